@@ -1,0 +1,1 @@
+"""Typed Kubernetes and Koordinator objects, accounting, defaults and merging. No I/O."""

@@ -1,0 +1,19 @@
+"""Bad input, and how it is quoted back."""
+
+MAX_QUOTED_CHARS = 60
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message names the field and says what is wrong with it."""
+
+
+def quoted(value: object) -> str:
+    """Somebody else's text, made short and printable."""
+    text = ascii(value)
+    return text if len(text) <= MAX_QUOTED_CHARS else text[:MAX_QUOTED_CHARS] + "..."
+
+
+def explain(error: Exception) -> str:
+    """Turn msgspec's "Expected `int` - at `$.a.b`" into "a.b: Expected `int`"."""
+    problem, found, place = str(error).rpartition(" - at `$")
+    return f"{place.strip('.`')}: {problem}" if found else place

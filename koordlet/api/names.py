@@ -1,0 +1,35 @@
+"""Names of resources, labels, annotations and objects."""
+
+CPU = "cpu"
+MEMORY = "memory"
+BATCH_CPU = "kubernetes.io/batch-cpu"  # a plain count of millicores
+BATCH_MEMORY = "kubernetes.io/batch-memory"
+MID_CPU = "kubernetes.io/mid-cpu"
+MID_MEMORY = "kubernetes.io/mid-memory"
+BATCH_RESOURCES = (BATCH_CPU, BATCH_MEMORY)
+RECLAIMED_RESOURCES = (BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY)
+
+NAMESPACE = "koordinator-system"
+CONFIG_MAP = "slo-controller-config"
+MANAGER_LEASE = "koordinator-manager"
+
+# On pods.
+QOS_CLASS = "koordinator.sh/qosClass"
+PRIORITY_CLASS = "koordinator.sh/priority-class"
+CPU_BURST = "koordinator.sh/cpuBurst"
+MEMORY_QOS = "koordinator.sh/memoryQOS"
+POD_RESCTRL = "node.koordinator.sh/resctrl"
+STATIC_POD_HASH = "kubernetes.io/config.hash"
+STATIC_POD_MIRROR = "kubernetes.io/config.mirror"
+
+# On pods and on the Node.
+PAUSE = "koordlet.koordinator.sh/pause"
+
+# On the Node.
+NORMALIZATION_RATIO = "node.koordinator.sh/cpu-normalization-ratio"
+RESERVATION = "node.koordinator.sh/reservation"
+COLOCATION_STRATEGY = "node.koordinator.sh/colocation-strategy"
+THIRD_PARTY_ALLOCATIONS = "node.koordinator.sh/thirdPartyAllocations"
+NETWORK_BANDWIDTH = "node.koordinator.sh/network-bandwidth"
+ORIGIN_ALLOCATABLE = "node.koordinator.sh/originExtendedAllocatable"
+PUBLISHED_BY_AGENT = "koordlet.koordinator.sh/publishes-capacity"

@@ -1,0 +1,36 @@
+"""Things that an operator should be told."""
+
+from msgspec import Struct
+
+from koordlet.api.objects import Metadata
+
+
+class Subject(Struct, frozen=True):
+    """The object that an Event about a notice is attached to."""
+
+    kind: str  # Pod, Node, NodeSLO or ConfigMap
+    namespace: str
+    name: str
+    uid: str
+
+    @classmethod
+    def of(cls, kind: str, metadata: Metadata) -> "Subject":
+        return cls(kind, metadata.namespace, metadata.name, metadata.uid)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
+
+
+class Notice(Struct, frozen=True):
+    """A warning. It is raised anew for as long as it holds, and logged only when it first appears.
+
+    So its message must not carry figures that move from tick to tick.
+    """
+
+    reason: str  # CamelCase, from a small fixed set: it is a metric label and an Event's reason
+    message: str
+    subject: Subject | None = None  # with one, the notice also becomes an Event
+    setting: str = ""  # with one, the notice names a setting that this node cannot honour
+
+    def __str__(self) -> str:
+        return f"{self.subject}: {self.message}" if self.subject else self.message

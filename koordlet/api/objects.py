@@ -1,0 +1,152 @@
+"""The Kubernetes objects that the agent reads, cut down to the fields that it uses.
+
+Two objects are equal when those fields are, so an update that changes nothing else starts no work.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct, field
+
+from koordlet.api.errors import InputError, explain, quoted
+from koordlet.api.quantity import parse_amount
+
+T = TypeVar("T")
+
+
+class Amounts(dict[str, int]):
+    """A resource list in integers: `cpu` in millicores, all else in whole units. Never changed once built."""
+
+
+class Wire(Struct, frozen=True, rename="camel", gc=False):
+    """Base of the types that mirror the API's JSON."""
+
+
+class OwnerReference(Wire, frozen=True):
+    kind: str = ""
+
+
+class Metadata(Wire, frozen=True):
+    name: str
+    namespace: str = ""
+    uid: str = ""
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+    owner_references: tuple[OwnerReference, ...] = ()
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+
+
+class Resources(Wire, frozen=True):
+    requests: Amounts = field(default_factory=Amounts)
+    limits: Amounts = field(default_factory=Amounts)
+
+
+class Container(Wire, frozen=True):
+    name: str
+    resources: Resources = field(default_factory=Resources)
+    restart_policy: str = ""
+
+
+class PodSpec(Wire, frozen=True):
+    containers: tuple[Container, ...]
+    init_containers: tuple[Container, ...] = ()
+    node_name: str = ""
+    priority: int = 0
+    overhead: Amounts = field(default_factory=Amounts)
+    resources: Resources = field(default_factory=Resources)
+
+
+class Running(Wire, frozen=True):
+    pass
+
+
+class ContainerState(Wire, frozen=True):
+    running: Running | None = None
+
+
+class ContainerStatus(Wire, frozen=True):
+    name: str
+    container_id: str = field(default="", name="containerID")
+    state: ContainerState = ContainerState()
+    resources: Resources | None = None
+    allocated_resources: Amounts = field(default_factory=Amounts)
+
+
+class PodCondition(Wire, frozen=True):
+    type: str
+    reason: str = ""
+
+
+class PodStatus(Wire, frozen=True):
+    phase: str = "Pending"
+    qos_class: str = ""
+    start_time: datetime | None = None
+    conditions: tuple[PodCondition, ...] = ()
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+
+class Pod(Wire, frozen=True):
+    metadata: Metadata
+    spec: PodSpec
+    status: PodStatus = PodStatus()
+
+    @property
+    def key(self) -> str:
+        return f"{self.metadata.namespace or 'default'}/{self.metadata.name}"
+
+    @property
+    def active(self) -> bool:
+        return self.status.phase not in ("Succeeded", "Failed")
+
+
+class NodeStatus(Wire, frozen=True):
+    capacity: Amounts = field(default_factory=Amounts)
+    allocatable: Amounts = field(default_factory=Amounts)
+
+
+class Node(Wire, frozen=True):
+    metadata: Metadata
+    status: NodeStatus = field(default_factory=NodeStatus)
+
+
+class NodeSLO(Wire, frozen=True):
+    metadata: Metadata
+    spec: Any = None  # checked as a layer of the settings, where a broken one falls back to the last good one
+
+
+class ConfigMap(Wire, frozen=True):
+    metadata: Metadata
+    data: Mapping[str, Any] = {}  # likewise, key by key
+
+
+def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:
+    """An object as the API server sends it."""
+    try:
+        return msgspec.json.decode(data, type=kind, dec_hook=decode_amounts)
+    except msgspec.DecodeError as error:
+        raise InputError(explain(error)) from error
+
+
+def convert(document: object, kind: type[T]) -> T:
+    """An object from parsed YAML or JSON that holds no nulls."""
+    try:
+        return msgspec.convert(document, kind, dec_hook=decode_amounts)
+    except msgspec.ValidationError as error:
+        raise InputError(explain(error)) from error
+
+
+def decode_amounts(_kind: type, document: object) -> Amounts:
+    """msgspec's hook for `Amounts`, the one type here that it does not know."""
+    if not isinstance(document, dict):
+        raise InputError(f"expected a map of resource names to quantities, got {quoted(document)}")
+    amounts = Amounts()
+    for resource, value in document.items():
+        try:
+            amounts[str(resource)] = parse_amount(resource, value)
+        except InputError as error:
+            raise InputError(f"{quoted(resource)}: {error}") from error
+    return amounts

@@ -1,0 +1,1 @@
+"""Where each pod's cgroups are, what this kernel can do, and sampling."""

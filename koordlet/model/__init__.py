@@ -1,0 +1,1 @@
+"""What the layers hand each other: the snapshot that policies read, and the wishes that they return."""

@@ -1,0 +1,36 @@
+"""What the agent knows of the cluster, and what it has to tell it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from koordlet.api.notices import Notice
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+
+
+class ClusterState(Struct, frozen=True):
+    """The objects of one node. An object that has not changed stays the same Python object."""
+
+    node: Node
+    pods: tuple[Pod, ...] = ()
+    nodeslo: NodeSLO | None = None
+    config_map: ConfigMap | None = None
+    # False while a file or object is unreadable and has no last good version: absent may then not mean deleted.
+    complete: bool = True
+
+
+class Offer(Struct, frozen=True):
+    """Reclaimed capacity for the Node's status. With no amounts, it withdraws what the agent published."""
+
+    amounts: Mapping[str, int] = {}
+    before_third_parties: Mapping[str, int] = {}  # for the originExtendedAllocatable annotation
+    reasons: Mapping[str, str] = {}
+    diff_threshold: float = 0.1  # a smaller relative change waits...
+    refresh_after_s: float = 300  # ...until the published figure is this old
+
+
+class Inputs(Struct, frozen=True):
+    """One reading of a source."""
+
+    state: ClusterState | None  # None until every kind has been listed once and the Node exists
+    notices: tuple[Notice, ...] = ()
