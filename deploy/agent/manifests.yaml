@@ -1,0 +1,245 @@
+# Written by `make manifests` from deploy/chart.
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: koord-batch
+  labels:
+    app.kubernetes.io/name: koordlet
+description: Batch pods, which run on the CPU and memory that services leave idle.
+value: 5000
+# A service without a class has priority 0, and must not be preempted for a batch pod.
+preemptionPolicy: Never
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: koordlet
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: koordlet
+  labels:
+    app.kubernetes.io/name: koordlet
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: koordlet
+  labels:
+    app.kubernetes.io/name: koordlet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: koordlet}
+subjects:
+  - {kind: ServiceAccount, name: koordlet, namespace: koordinator-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: koordlet
+  # Koordinator's objects are here, wherever the agent runs.
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: koordlet
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: koordlet}
+subjects:
+  - {kind: ServiceAccount, name: koordlet, namespace: koordinator-system}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: koordlet-metrics
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  # Every agent is scraped, the unready ones above all.
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: koordlet
+  ports:
+    - {name: metrics, port: 9316, targetPort: metrics}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: koordlet
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: koordlet
+  minReadySeconds: 5
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      # One agent holds the node's lock, so a surged pod could never become ready.
+      maxSurge: 0
+      maxUnavailable: 20%
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: koordlet
+      annotations:
+        # With nsdelegate, the kernel refuses a container's writes to its own cgroup.
+        koordinator.sh/cpuBurst: '{"policy": "none"}'
+        koordinator.sh/memoryQOS: '{"policy": "none"}'
+    spec:
+      serviceAccountName: koordlet
+      priorityClassName: "system-node-critical"
+      terminationGracePeriodSeconds: 30
+      enableServiceLinks: false
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+        - operator: Exists
+      containers:
+        - name: koordlet
+          image: localhost/koordlet:0.1.0
+          imagePullPolicy: IfNotPresent
+          command: [/koordlet, run]
+          args:
+            - --addr=:9316
+          env:
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef: {fieldPath: spec.nodeName}
+          ports:
+            - {name: metrics, containerPort: 9316}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          # Slow to kill: a restart on an overloaded node only adds load.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 5
+          resources:
+            limits:
+              cpu: 500m
+              memory: 256Mi
+            requests:
+              cpu: 50m
+              memory: 96Mi
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            # Root owns the cgroup files, so writing them takes no capability.
+            runAsUser: 0
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+            seccompProfile: {type: RuntimeDefault}
+            # Where SELinux enforces, the usual container type may not write to the host's files.
+            seLinuxOptions: {type: spc_t}
+          volumeMounts:
+            - {name: cgroup, mountPath: /host-cgroup, readOnly: false}
+            - {name: state, mountPath: /host-var-run-koordlet, readOnly: false}
+      volumes:
+        - name: cgroup
+          hostPath: {path: /sys/fs/cgroup, type: Directory}
+        # The journal and the lock must outlive the pod.
+        - name: state
+          hostPath: {path: /var/run/koordlet, type: DirectoryOrCreate}
+---
+# RBAC cannot say "its own node". The token of a pod names the pod's node, so admission can.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: koordlet-own-node
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:koordinator-system:koordlet'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - name: isEvent
+      expression: request.resource.resource == 'events'
+    - name: new
+      expression: dyn(object)
+    - name: both
+      expression: "[dyn(object), dyn(oldObject)]"
+    - name: resources
+      expression: "['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory']"
+    - name: annotations
+      expression: >-
+        ['node.koordinator.sh/originExtendedAllocatable', 'koordlet.koordinator.sh/publishes-capacity']
+  validations:
+    - message: koordlet may write only with the token of a pod, which names its node
+      reason: Forbidden
+      expression: variables.node != ''
+    - message: koordlet may write only to its own Node
+      reason: Forbidden
+      expression: variables.isEvent || request.name == variables.node
+    - message: koordlet may report only Events of its own node
+      reason: Forbidden
+      expression: >-
+        !variables.isEvent || (
+          variables.new.?source.?host.orValue('') == variables.node &&
+          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO']) ||
+            variables.new.involvedObject.?name.orValue('') == variables.node))
+    # Each key of either version is one of the agent's, or is the same in both.
+    - message: koordlet may change only the batch resources in a Node's status
+      reason: Forbidden
+      expression: >-
+        variables.isEvent || variables.both.all(a, variables.both.all(b, a.status.all(field,
+          field in ['capacity', 'allocatable']
+            ? a.status[field].all(name,
+                name in variables.resources || a.status[field][?name] == b.status[?field][?name])
+            : a.status[?field] == b.status[?field])))
+    # A status patch can carry labels, and labels decide which pods, with their secrets, come to a node.
+    - message: koordlet may change only its own annotations in a Node's metadata
+      reason: Forbidden
+      expression: >-
+        variables.isEvent || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
+          field == 'annotations'
+            ? a.metadata[field].all(name,
+                name in variables.annotations || a.metadata[field][?name] == b.metadata[?field][?name])
+            : field == 'managedFields' || a.metadata[?field] == b.metadata[?field])))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: koordlet-own-node
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  policyName: koordlet-own-node
+  validationActions: [Deny]

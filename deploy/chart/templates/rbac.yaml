@@ -1,0 +1,59 @@
+{{- $capacity := eq (include "koordlet.capacityGate" .) "true" -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: koordlet
+  namespace: {{ .Release.Namespace }}
+  labels:
+    {{- include "koordlet.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: koordlet
+  labels:
+    {{- include "koordlet.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
+  {{- if not .Values.dryRun }}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  {{- if $capacity }}
+  - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  {{- end }}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: koordlet
+  labels:
+    {{- include "koordlet.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: koordlet}
+subjects:
+  - {kind: ServiceAccount, name: koordlet, namespace: {{ .Release.Namespace }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: koordlet
+  # Koordinator's objects are here, wherever the agent runs.
+  namespace: koordinator-system
+  labels:
+    {{- include "koordlet.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [list, watch]}
+  {{- if $capacity }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager], verbs: [get]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: koordlet
+  namespace: koordinator-system
+  labels:
+    {{- include "koordlet.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: koordlet}
+subjects:
+  - {kind: ServiceAccount, name: koordlet, namespace: {{ .Release.Namespace }}}

@@ -1,0 +1,15 @@
+# The chart's dryRun=true.
+apiVersion: kustomize.config.k8s.io/v1alpha1
+kind: Component
+patches:
+  - target: {kind: DaemonSet, name: koordlet}
+    patch: |
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --dry-run}
+      - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/0/readOnly, value: true}
+      - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/1/readOnly, value: true}
+  - target: {kind: ClusterRole, name: koordlet}
+    patch: |
+      - {op: test, path: /rules/3/resources, value: [nodes/status]}
+      - {op: remove, path: /rules/3}
+      - {op: test, path: /rules/2/resources, value: [events]}
+      - {op: remove, path: /rules/2}

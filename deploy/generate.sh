@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Writes kustomize's manifests from the chart, and the chart's CRDs from config/crd.
+set -euo pipefail
+cd "$(dirname "$0")"
+
+render() { # FOLDER HELM_ARG...
+  local manifests
+  manifests=$(helm template koordlet chart --namespace koordinator-system --kube-version 1.34.0 "${@:2}")
+  {
+    echo "# Written by \`make manifests\` from deploy/chart."
+    grep -v -e '^# Source: ' -e '^$' <<<"$manifests"
+  } >"$1/manifests.yaml"
+}
+
+cp ../config/crd/*.yaml chart/crds/
+render agent
+render components/service-monitor --show-only templates/service-monitor.yaml --set metrics.serviceMonitor.enabled=true
+render components/tenant-policy --show-only templates/tenant-policy.yaml --set tenantPolicy.enabled=true

@@ -1,0 +1,148 @@
+#!/usr/bin/env bash
+# Usage: uninstall.sh [--force] [--namespace NAME] [--timeout SECONDS]
+#
+# Takes koordlet out of kubectl's current cluster: restores every node's files, withdraws the batch
+# capacity that it published, and deletes its objects. It can be run again after a failure.
+#
+#   --force      go on although batch pods hold resources, or some nodes cannot be restored
+#   --namespace  where the DaemonSet is (koordinator-system)
+#   --timeout    how long to wait for the nodes (300)
+set -euo pipefail
+
+namespace=koordinator-system timeout=300 force=false
+selector=app.kubernetes.io/name=koordlet
+published=koordlet.koordinator.sh/publishes-capacity
+
+say() { echo "uninstall: $*"; }
+die() { say "$*" >&2; exit 1; }
+usage() { sed -n '2,/^set /s/^# \{0,1\}//p' "$0"; }
+indent() { sed 's/^/  /'; }
+k() { kubectl --namespace "$namespace" "$@"; }
+
+while (($#)); do
+  case $1:${2:-} in
+    --force:*) force=true ;;
+    --namespace:?* | -n:?*) namespace=$2 && shift ;;
+    --timeout:?*) timeout=$2 && shift ;;
+    --help:* | -h:*) usage && exit ;;
+    *) usage >&2 && exit 2 ;;
+  esac
+  shift
+done
+[[ $timeout =~ ^[1-9][0-9]*$ ]] || { say "--timeout takes a number of seconds, not $timeout" >&2 && exit 2; }
+
+batch_pods() {
+  kubectl get pods --all-namespaces --field-selector 'status.phase!=Succeeded,status.phase!=Failed' -o jsonpath='
+{range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.nodeName} {.spec..resources.requests}{"\n"}{end}' |
+    awk '/"kubernetes.io\/batch-/ { print $1, ($2 ~ /^[{]/ ? "(not scheduled)" : "on " $2) }'
+}
+
+publishing_nodes() {
+  kubectl get nodes -o jsonpath="{range .items[?(@.metadata.annotations.${published//./\\.})]}{.metadata.name}{\"\\n\"}{end}"
+}
+
+# The agents become pods that run `koordlet restore` and then sleep. They keep the image, flags, mounts and
+# tolerations, and on each node the DaemonSet controller lets the agent exit first.
+start_restoring() {
+  local pod=/spec/template/spec mounts index=0 writable=
+  local main=$pod/containers/0 init=$pod/initContainers/0
+  [[ $(k get daemonset koordlet -o jsonpath='{.spec.template.spec.initContainers[0].name}') != restore ]] || return 0
+  mounts=$(k get daemonset koordlet -o jsonpath='{.spec.template.spec.containers[0].volumeMounts[*].name}')
+  for _ in $mounts; do # a dry run may have followed a real one
+    writable+="{op: add, path: $init/volumeMounts/$((index++))/readOnly, value: false},"
+  done
+  k patch daemonset koordlet --type json --patch "[
+    {op: add, path: /spec/updateStrategy, value: {rollingUpdate: {maxSurge: 0, maxUnavailable: 100%}}},
+    {op: add, path: $main/startupProbe, value: null},
+    {op: add, path: $main/livenessProbe, value: null},
+    {op: add, path: $main/readinessProbe, value: null},
+    {op: add, path: $pod/initContainers, value: []},
+    {op: copy, from: $main, path: $init},
+    $writable
+    {op: add, path: $init/name, value: restore},
+    {op: add, path: $init/ports, value: []},
+    {op: add, path: $init/command, value: [/koordlet, restore]},
+    {op: add, path: $main/command, value: [sleep, infinity]},
+    {op: add, path: $main/args, value: []},
+    {op: add, path: $pod/terminationGracePeriodSeconds, value: 1}
+  ]" >/dev/null
+}
+
+restored_nodes() {
+  k get pods --selector $selector -o jsonpath='
+{range .items[*]}{.spec.nodeName} {.status.initContainerStatuses[?(@.name=="restore")].state.terminated.exitCode}{"\n"}{end}' |
+    awk '$2 == "0" { print $1 }'
+}
+
+# By the pod's affinity, which names its node even before it is scheduled.
+agent_nodes() {
+  k get pods --selector $selector -o jsonpath='{range .items[*]}{.spec.affinity..matchFields[0].values[0]}{"\n"}{end}'
+}
+
+# Sets $missing to those of the nodes that are not restored in time.
+await_restoring() { # NODES
+  local end=$((SECONDS + timeout)) restored
+  while :; do
+    restored=$(restored_nodes)
+    missing=$(comm -23 <(sort -u <<<"$1") <(sort -u <<<"$restored") | sed '/^$/d')
+    [[ $missing ]] && ((SECONDS < end)) || return 0
+    sleep 2
+  done
+}
+
+# Only where an agent published: koord-manager's figures are not ours to remove.
+withdraw_capacity() {
+  local nodes node none='{"kubernetes.io/batch-cpu": null, "kubernetes.io/batch-memory": null}'
+  nodes=$(publishing_nodes)
+  for node in $nodes; do
+    kubectl patch node "$node" --subresource status --type merge --patch "{
+      \"metadata\": {\"annotations\": {\"$published\": null, \"node.koordinator.sh/originExtendedAllocatable\": null}},
+      \"status\": {\"capacity\": $none, \"allocatable\": $none}}" >/dev/null
+    say "withdrew the batch capacity of $node"
+  done
+}
+
+delete_objects() {
+  local monitors
+  [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace"
+  monitors=$(kubectl get crd servicemonitors.monitoring.coreos.com --ignore-not-found -o name)
+  k delete --selector $selector --ignore-not-found "daemonset,service,serviceaccount${monitors:+,servicemonitor}"
+  kubectl delete --selector $selector --ignore-not-found --namespace koordinator-system role,rolebinding
+  kubectl delete --selector $selector --ignore-not-found \
+    clusterrole,clusterrolebinding,priorityclass,validatingadmissionpolicy,validatingadmissionpolicybinding
+}
+
+found=$(kubectl get daemonsets --all-namespaces --selector $selector -o jsonpath='{.items[*].metadata.namespace}')
+[[ -z $found || $found == "$namespace" ]] || die "koordlet runs in $found, not in $namespace; pass --namespace"
+release=$(k get daemonsets --selector $selector -o jsonpath='{.items[*].metadata.annotations.meta\.helm\.sh/release-name}')
+[[ -z $release ]] || command -v helm >/dev/null || die "helm installed koordlet, and is not on PATH"
+
+holders=$(batch_pods)
+if [[ $holders ]]; then
+  say "these pods hold batch resources; they will lose their limits, and a restarting kubelet rejects them:"
+  indent <<<"$holders"
+  $force || die "nothing was changed. Delete them, or pass --force"
+fi
+
+# A node that published but has no agent any more is owed a restore too.
+nodes=$(agent_nodes && publishing_nodes)
+if [[ $found ]]; then
+  say "restoring the nodes"
+  start_restoring
+else
+  say "there is no DaemonSet to restore the nodes with"
+  timeout=0
+fi
+await_restoring "$nodes"
+withdraw_capacity
+
+if [[ $missing ]]; then
+  say "these nodes are NOT restored, and keep koordlet's values until they reboot:"
+  indent <<<"$missing"
+  [[ -z $found ]] || $force ||
+    die "the DaemonSet stays and keeps trying; see kubectl -n $namespace logs POD -c restore. Run this again, or pass --force"
+fi
+delete_objects
+say "left in place: the NodeSLO CRD and its objects, the ConfigMap slo-controller-config and the namespace"
+[[ -z $missing ]] || die "koordlet is removed, but the nodes above are not restored"
+say "koordlet is removed"

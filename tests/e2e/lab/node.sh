@@ -1,0 +1,154 @@
+#!/usr/bin/env bash
+# node.sh up [--cgroup v2|v1] [--driver systemd|cgroupfs]  boot a fresh guest and join it
+# node.sh exec COMMAND [ARG...]  run a command as root in the guest
+# node.sh put LOCAL GUEST_PATH   copy a file or folder in
+# node.sh get GUEST_PATH LOCAL   copy a file or folder out
+# node.sh reboot                 reboot the guest, keeping its disk
+# node.sh down                   stop the guest and discard its disk
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+guest=$LAB_DIR/guest
+ssh_options=(-F /dev/null -i "$guest/ssh-key" -o "Port=$SSH_PORT" -o BatchMode=yes -o IdentitiesOnly=yes
+  -o HostKeyAlias=lab -o "UserKnownHostsFile=$guest/known_hosts" -o KexAlgorithms=curve25519-sha256
+  -o ConnectTimeout=60 -o ServerAliveInterval=30 -o "ControlPath=$LAB_DIR/run/ssh.sock")
+
+# shellcheck disable=SC2029
+in_guest() { ssh "${ssh_options[@]}" root@127.0.0.1 "${*@Q}"; }
+
+boot() { # CGROUP
+  local args="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off panic=-1"
+  args+=" no_timer_check tsc=reliable init_on_alloc=0 systemd.ssh_auto=no"
+  [[ $1 == v2 ]] || args+=" systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
+  # restrict=on: these three forwards are the guest's only links to anything.
+  local net="user,id=net,restrict=on,ipv6=off,net=${NODE_IP%.*.*}.0.0/16"
+  net+=",host=${NODE_IP%.*}.2,dns=${NODE_IP%.*}.3,dhcpstart=$NODE_IP"
+  net+=",hostfwd=tcp:127.0.0.1:$SSH_PORT-$NODE_IP:22"
+  net+=",hostfwd=tcp:127.0.0.1:$KUBELET_PORT-$NODE_IP:$KUBELET_PORT"
+  net+=",guestfwd=tcp:$SERVICE_IP:443-cmd:socat -lf /dev/null STDIO TCP:127.0.0.1:$API_PORT"
+  start qemu qemu-system-x86_64 -nodefaults -no-reboot -display none -serial stdio \
+    -machine q35 -accel tcg -cpu "${LAB_CPU_MODEL:-Nehalem}" -smp "${LAB_CPUS:-2}" -m "${LAB_MEMORY:-4G}" \
+    -kernel "$guest/vmlinuz-$1" -append "$args" -device virtio-rng-pci \
+    -drive "id=disk,if=none,cache=unsafe,file=$LAB_DIR/run/node.qcow2" -device nvme,drive=disk,serial=lab \
+    -netdev "$net" -device virtio-net-pci,netdev=net,romfile=
+  await 400 qemu ssh -n -o ConnectTimeout=8 "${ssh_options[@]}" root@127.0.0.1 true
+  # A login costs an emulated guest about a second, so later commands share this one.
+  rm -f "$LAB_DIR/run/ssh.sock"
+  start ssh ssh -M -N "${ssh_options[@]}" root@127.0.0.1
+}
+
+configure() { # DRIVER
+  local etc=$LAB_DIR/run/etc systemd=false
+  [[ $1 == cgroupfs ]] || systemd=true
+  cert kubelet "/O=system:nodes/CN=system:node:$NODE" "IP:127.0.0.1,IP:$NODE_IP,DNS:$NODE"
+  mkdir -p "$etc"/{kubernetes/manifests,containerd}
+  cp "$PKI"/{ca.crt,kubelet.crt,kubelet.key} "$etc/kubernetes/"
+  (umask 077 && kubeconfig kubelet "https://$SERVICE_IP" >"$etc/kubernetes/kubelet.conf")
+  cat >"$etc/kubernetes/kubelet.yaml" <<END
+apiVersion: kubelet.config.k8s.io/v1beta1
+kind: KubeletConfiguration
+cgroupDriver: $1
+failCgroupV1: false
+port: $KUBELET_PORT
+tlsCertFile: /etc/kubernetes/kubelet.crt
+tlsPrivateKeyFile: /etc/kubernetes/kubelet.key
+authentication: {x509: {clientCAFile: /etc/kubernetes/ca.crt}}
+makeIPTablesUtilChains: false
+staticPodPath: /etc/kubernetes/manifests
+fileCheckFrequency: 5s
+END
+  cat >"$etc/containerd/config.toml" <<END
+version = 2
+[plugins."io.containerd.grpc.v1.cri"]
+  sandbox_image = "localhost/pause:lab"
+  cni.bin_dir = "/usr/lib/cni"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+  runtime_type = "io.containerd.runc.v2"
+  options.SystemdCgroup = $systemd
+[plugins."io.containerd.nri.v1.nri"]
+  disable = false
+END
+  tar -C "$etc" -c kubernetes containerd | in_guest sh -c 'tar -C /etc -xm && systemctl start containerd'
+  rm -r "$etc"
+}
+
+join() {
+  # With --cloud-provider=external, kubelet leaves these addresses alone.
+  kubectl create -f - >/dev/null <<END
+apiVersion: v1
+kind: Node
+metadata: {name: $NODE}
+status:
+  addresses:
+  - {type: InternalIP, address: $NODE_IP}
+  - {type: ExternalIP, address: 127.0.0.1}
+  - {type: Hostname, address: $NODE}
+END
+  in_guest systemctl start kubelet </dev/null
+  await 400 qemu kubectl wait --for condition=Ready --timeout 5s node/$NODE
+}
+
+forget_node() {
+  running apiserver || return 0
+  kubectl delete node $NODE --ignore-not-found >/dev/null
+  kubectl delete pods -A --field-selector spec.nodeName=$NODE --force >/dev/null 2>&1
+}
+
+up() {
+  local cgroup=v2 driver=systemd mode=$LAB_DIR/run/node.mode
+  while (($#)); do
+    case "$1 ${2:-}" in
+      "--cgroup v1" | "--cgroup v2") cgroup=$2 ;;
+      "--driver systemd" | "--driver cgroupfs") driver=$2 ;;
+      *) usage ;;
+    esac
+    shift 2
+  done
+  [[ -f $guest/base.img && -d $LAB_DIR/images/pause.oci ]] || die "run guest-build.sh and image.sh base first"
+  running controller-manager || die "run control-plane.sh up --full first"
+  if running qemu; then
+    if ! grep -sqx "$cgroup $driver" "$mode" || ! kubectl get node $NODE >/dev/null; then
+      die "a guest is running with other options, or has not joined; run node.sh down first"
+    fi
+  else
+    need_free "$SSH_PORT" "$KUBELET_PORT"
+    rm -f "$mode"
+    forget_node
+    qemu-img create -q -f qcow2 -F raw -b "$guest/base.img" "$LAB_DIR/run/node.qcow2"
+    boot "$cgroup"
+    configure "$driver"
+    "$LAB_SRC/image.sh" import pause >/dev/null
+    join
+    echo "$cgroup $driver" >"$mode"
+  fi
+  say "$NODE is up (cgroup $cgroup, $driver driver)"
+}
+
+# QEMU exits when the guest reboots, so that a panic cannot pass unseen.
+reboot() {
+  local cgroup
+  read -r cgroup _ <"$LAB_DIR/run/node.mode"
+  in_guest systemctl reboot --force </dev/null || true
+  for _ in {1..600}; do running qemu || break; sleep 0.2; done
+  stop ssh
+  stop qemu
+  boot "$cgroup"
+  in_guest systemctl start containerd kubelet </dev/null
+}
+
+[[ ${1:-} != @(exec|put|get|reboot) ]] || running qemu || die "no guest is running; see $LAB_DIR/log/qemu.log"
+case ${1:-}:$# in
+  up:*) up "${@:2}" ;;
+  exec:1) usage ;;
+  exec:*) in_guest "${@:2}" ;;
+  put:3) scp -qrp "${ssh_options[@]}" "$(realpath "$2")" "root@127.0.0.1:$3" ;;
+  get:3) scp -qrp "${ssh_options[@]}" "root@127.0.0.1:$2" "$(realpath -m "$3")" ;;
+  reboot:1) reboot ;;
+  down:1)
+    stop ssh
+    stop qemu
+    rm -f "$LAB_DIR"/run/node.{qcow2,mode}
+    forget_node
+    ;;
+  *) usage ;;
+esac

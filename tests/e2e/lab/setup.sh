@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# setup.sh        install etcd, the Kubernetes programs and helm
+# setup.sh --all  also what the guest and the image builds need
+set -euo pipefail
+source "$(dirname "$0")/common.sh"
+
+packages=(openssl iproute2)
+case ${1:-} in
+  "") ;;
+  --all) packages+=(qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs
+    openssh-client socat buildah) ;;
+  *) usage ;;
+esac
+
+# The guest's build finds its mirror in apt's lists, which a new machine may lack.
+if ! dpkg -s "${packages[@]}" >/dev/null 2>&1 || [[ ${1:-} && ! -f $LAB_DIR/guest/base.img ]]; then
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends "${packages[@]}" \
+    >"$LAB_DIR/log/apt.log"
+fi
+[[ -x $LAB_DIR/k8s/bin/kube-apiserver ]] || micromamba create -q -y -p "$LAB_DIR/k8s" -c conda-forge \
+  kubernetes-{server,node,client}=1.34.3 etcd
+[[ -x $LAB_DIR/k8s/bin/helm ]] || micromamba install -q -y -p "$LAB_DIR/k8s" -c conda-forge kubernetes-helm
+say "tools are in $LAB_DIR/k8s/bin"
