@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format e2e bench generate lock
+.PHONY: demo test lint format bench generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -20,6 +20,11 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+generate: $(INSTALLED)
+	$(BIN)/python -c 'import yaml, koordlet.api.crd as crd; \
+		print("# Written by `make generate`.", yaml.safe_dump(crd.nodeslo_crd(), sort_keys=False), sep="\n", end="")' \
+		>config/crd/nodeslo.yaml
+
 # Needs uv.
 lock:
 	uv pip compile -q --universal --python-version 3.11 --no-header --generate-hashes \
@@ -32,3 +37,5 @@ $(INSTALLED): pyproject.toml requirements/dev.txt
 	$(BIN)/pip install -q -r requirements/dev.txt
 	$(BIN)/pip install -q --no-deps -e .
 	touch $@
+
+-include deploy/deploy.mk

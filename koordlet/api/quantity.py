@@ -9,10 +9,8 @@ from koordlet.api.errors import InputError, quoted
 MAX_AMOUNT = 2**63 - 1  # Kubernetes caps quantities here too
 MAX_QUANTITY_CHARS = 64
 
-_QUANTITY = re.compile(
-    r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII
-)
-_SCALES = {
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII)
+_SCALES: dict[str | None, Fraction] = {
     None: Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
     **{suffix: Fraction(1000**power) for power, suffix in enumerate("kMGTPE", 1)},

@@ -1,0 +1,104 @@
+"""A mounted cgroup tree, v1 or v2. A cgroup is named by its path below the root, such as `a/b`."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TypeVar
+
+from cgroups.errors import GoneError, NotMountedError, UnreadableError
+from cgroups.files import OpenFiles, write_file
+from cgroups.knobs import CPU_QUOTA_US, UNLIMITED, Knob
+
+T = TypeVar("T")
+
+CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory")
+UNIFIED = "unified"  # on a v1 host, the v2 tree beside the controllers: it has the pressure files
+
+
+class Hierarchy:
+    def __init__(self, root: Path, most_open_files: int = 512) -> None:
+        self.root = root
+        self.v2 = (root / "cgroup.controllers").exists()
+        self.files = OpenFiles(most_open_files)
+        self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in (*CONTROLLERS, UNIFIED)}
+        if not os.path.isdir(self._mounts["cpu"]):
+            raise NotMountedError(f"{root} has neither cgroup.controllers (v2) nor a cpu folder (v1)")
+
+    def folder(self, cgroup: str, controller: str = "cpu") -> str:
+        return f"{self._mounts[controller]}/{cgroup}"
+
+    def file(self, cgroup: str, knob: Knob) -> str:
+        return f"{self._mounts[knob.controller]}/{cgroup}/{knob.name if self.v2 else knob.v1_file}"
+
+    def read_only(self) -> bool:
+        return bool(os.statvfs(self._mounts["cpu"]).f_flag & os.ST_RDONLY)
+
+    def children(self, cgroup: str) -> dict[str, int]:
+        """Names and inodes; none if the cgroup is gone."""
+        try:
+            with os.scandir(self.folder(cgroup)) as entries:
+                return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        except OSError as error:
+            raise UnreadableError(f"listing {error.filename}: {error.strerror}") from error
+
+    def inode(self, cgroup: str, controller: str = "cpu") -> int | None:
+        """Tells a cgroup from a later one at the same path. None if it is gone."""
+        try:
+            return os.stat(self.folder(cgroup, controller)).st_ino
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def has(self, cgroup: str, knob: Knob) -> bool:
+        return os.path.exists(self.file(cgroup, knob))
+
+    def populated(self, cgroup: str) -> bool:
+        """Whether a process runs in the cgroup or below. v1 shows only those of the reader's PID namespace."""
+        listed = self.files.read(f"{self.folder(cgroup)}/cgroup.procs") or b""
+        return bool(listed.strip()) or any(self.populated(f"{cgroup}/{child}") for child in self.children(cgroup))
+
+    def threads(self, cgroup: str) -> list[int]:
+        """Thread ids. v2 shows 0 for a thread outside the reader's PID namespace; v1 leaves it out."""
+        path = f"{self.folder(cgroup)}/{'cgroup.threads' if self.v2 else 'tasks'}"
+        return self.parse(path, lambda content: list(map(int, content.split()))) or []
+
+    def parse(self, path: str, parser: Callable[[bytes], T]) -> T | None:
+        """A file's content as `parser` reads it, or None if there is no such file."""
+        content = self.files.read(path)
+        try:
+            return None if content is None else parser(content)
+        except (ValueError, LookupError) as error:
+            raise UnreadableError(f"{path} holds something unexpected: {content!r:.80}") from error
+
+    def read(self, cgroup: str, knob: Knob) -> int | None:
+        return self.parse(self.file(cgroup, knob), lambda content: knob.parse(content.decode().strip()))
+
+    def period_us(self, cgroup: str) -> int:
+        path = f"{self.folder(cgroup)}/{'cpu.max' if self.v2 else 'cpu.cfs_period_us'}"
+        period_us = self.parse(path, lambda content: int(content.split()[1 if self.v2 else 0]))
+        if period_us is None:
+            raise GoneError(path)
+        return period_us
+
+    def spell(self, cgroup: str, knob: Knob, value: int) -> str:
+        """The text that sets a knob to a value."""
+        if not self.v2 and value == UNLIMITED and knob.v1_file != knob.name:
+            return "-1"
+        if self.v2 and knob is CPU_QUOTA_US:
+            return f"{knob.render(value)} {self.period_us(cgroup)}"
+        return knob.render(value)
+
+    def write(self, cgroup: str, knob: Knob, value: int) -> None:
+        write_file(self.file(cgroup, knob), self.spell(cgroup, knob, value))
+
+    def close_except(self, cgroups: Iterable[str]) -> None:
+        """Drop the descriptors that were kept for any other cgroup."""
+        mounts = set(self._mounts.values())
+        self.files.close_except({f"{mount}/{cgroup}" for cgroup in cgroups for mount in mounts})
+
+
+def _v1_mount(root: Path, controller: str) -> Path:
+    """Controllers may share a folder, such as `cpu,cpuacct`, with or without a link to it."""
+    shared = (path for path in root.glob("*,*") if controller in path.name.split(","))
+    return root / controller if (root / controller).is_dir() else next(shared, root / controller)

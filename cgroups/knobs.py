@@ -1,0 +1,114 @@
+"""The writable files of a cgroup. Every value is an integer; a knob hides how its file spells it."""
+
+import mmap
+from collections.abc import Callable, Mapping
+
+from msgspec import Struct
+
+from cgroups.cpulist import parse_cpu_list, render_cpu_list
+
+UNLIMITED = 2**63 - 1  # above every limit, so min() and max() need no special case
+PAGE_BYTES = mmap.PAGESIZE
+DEFAULT_PERIOD_US = 100_000
+MIN_QUOTA_US = 1_000
+MAX_QUOTA_US = 2**43 - 1  # the kernel holds quota plus burst in 44 bits
+MIN_SHARES, MAX_SHARES = 2, 262_144
+
+
+def _parse_limit(text: str) -> int:
+    word = text.partition(" ")[0]  # cpu.max has the period as a second word
+    # v1 shows an unlimited memory limit as the largest whole number of pages.
+    return UNLIMITED if word in ("max", "-1") or int(word) > UNLIMITED - 2**20 else int(word)
+
+
+def _render_limit(value: int) -> str:
+    return "max" if value == UNLIMITED else str(value)
+
+
+class Knob(Struct, frozen=True, eq=False):
+    """One setting. It is named by its file on cgroup v2, and journals keep that name."""
+
+    name: str
+    v1_file: str
+    parse: Callable[[str], int] = int
+    render: Callable[[int], str] = str
+    step: int = 1  # the kernel rounds a value down to a multiple of this
+
+    @property
+    def controller(self) -> str:
+        return self.name.partition(".")[0]
+
+    def same(self, one: int, other: int) -> bool:
+        return one // self.step == other // self.step
+
+
+def _bytes(name: str, v1_file: str = "") -> Knob:
+    return Knob(name, v1_file or name, _parse_limit, _render_limit, PAGE_BYTES)
+
+
+def _number(name: str) -> Knob:
+    return Knob(name, name)
+
+
+CPU_QUOTA_US = Knob("cpu.max", "cpu.cfs_quota_us", _parse_limit, _render_limit)
+CPU_BURST_US = Knob("cpu.max.burst", "cpu.cfs_burst_us")
+CPU_WEIGHT = Knob("cpu.weight", "cpu.shares")  # in the file's own unit: see weight_of
+CPU_IDLE = _number("cpu.idle")
+CPUS = Knob("cpuset.cpus", "cpuset.cpus", parse_cpu_list, render_cpu_list)
+MEMORY_MAX = _bytes("memory.max", "memory.limit_in_bytes")
+
+# Mainline has these on v2 only; Anolis has them on v1 too.
+MEMORY_MIN = _bytes("memory.min")
+MEMORY_LOW = _bytes("memory.low")
+MEMORY_HIGH = _bytes("memory.high")
+MEMORY_OOM_GROUP = _number("memory.oom.group")
+
+# Anolis only.
+CPU_GROUP_IDENTITY = _number("cpu.bvt_warp_ns")
+MEMORY_WMARK_RATIO = _number("memory.wmark_ratio")
+MEMORY_WMARK_SCALE = _number("memory.wmark_scale_factor")
+MEMORY_WMARK_MIN_ADJ = _number("memory.wmark_min_adj")
+MEMORY_USE_PRIORITY_OOM = _number("memory.use_priority_oom")
+MEMORY_PRIORITY = _number("memory.priority")
+PAGE_CACHE_ENABLE = _number("memory.pagecache_limit.enable")
+PAGE_CACHE_SIZE = _bytes("memory.pagecache_limit.size")
+PAGE_CACHE_SYNC = _number("memory.pagecache_limit.sync")
+
+KNOBS: Mapping[str, Knob] = {
+    knob.name: knob
+    for knob in (
+        CPU_QUOTA_US,
+        CPU_BURST_US,
+        CPU_WEIGHT,
+        CPU_IDLE,
+        CPUS,
+        MEMORY_MAX,
+        MEMORY_MIN,
+        MEMORY_LOW,
+        MEMORY_HIGH,
+        MEMORY_OOM_GROUP,
+        CPU_GROUP_IDENTITY,
+        MEMORY_WMARK_RATIO,
+        MEMORY_WMARK_SCALE,
+        MEMORY_WMARK_MIN_ADJ,
+        MEMORY_USE_PRIORITY_OOM,
+        MEMORY_PRIORITY,
+        PAGE_CACHE_ENABLE,
+        PAGE_CACHE_SIZE,
+        PAGE_CACHE_SYNC,
+    )
+}
+
+
+def shares_of(millicores: int) -> int:
+    return min(max(millicores * 1024 // 1000, MIN_SHARES), MAX_SHARES)
+
+
+def weight_of(shares: int, *, v2: bool) -> int:
+    """What CPU_WEIGHT's file holds for these shares. On v2 that is the kubelet's linear conversion."""
+    return 1 + (shares - MIN_SHARES) * 9999 // (MAX_SHARES - MIN_SHARES) if v2 else shares
+
+
+def quota_of(per_default_period_us: int, period_us: int) -> int:
+    """The same share of a CPU over another period, within what the kernel accepts."""
+    return min(max(per_default_period_us * period_us // DEFAULT_PERIOD_US, MIN_QUOTA_US), MAX_QUOTA_US)

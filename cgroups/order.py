@@ -1,0 +1,50 @@
+"""An order of writes that the kernel accepts, from any legal state to any other.
+
+The kernel checks each write against the values around it:
+- a burst may not exceed its cgroup's quota;
+- on v1, a quota and a set of CPUs must lie within the parent's;
+- a weight is refused while the cgroup is idle.
+
+So whatever makes room goes first, from the top down, and whatever takes room follows, from the bottom up.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import IntEnum, auto
+
+from msgspec import Struct
+
+from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPUS, Knob
+
+
+class Move(Struct, frozen=True, gc=False):
+    cgroup: str
+    knob: Knob
+    old: int
+    new: int
+
+
+class _Phase(IntEnum):
+    RELEASE = auto()  # lower bursts, leave idle
+    WIDEN = auto()
+    NARROW = auto()
+    TAKE = auto()  # raise bursts, become idle
+
+
+def safe_order(moves: Iterable[Move]) -> list[Move]:
+    """The writes to make. A set of CPUs that both gains and loses takes two."""
+    steps = [step for move in moves for step in _steps(move)]
+    steps.sort(key=lambda step: (step[0], step[1].cgroup.count("/") * (-1 if step[0] is _Phase.NARROW else 1)))
+    return [move for _, move in steps]
+
+
+def _steps(move: Move) -> Iterator[tuple[_Phase, Move]]:
+    if move.knob in (CPU_BURST_US, CPU_IDLE):
+        yield _Phase.TAKE if move.new > move.old else _Phase.RELEASE, move
+    elif move.knob is CPUS:
+        both = move.old | move.new
+        if both != move.old:
+            yield _Phase.WIDEN, Move(move.cgroup, CPUS, move.old, both)
+        if both != move.new:
+            yield _Phase.NARROW, Move(move.cgroup, CPUS, both, move.new)
+    else:
+        yield _Phase.WIDEN if move.new > move.old else _Phase.NARROW, move

@@ -1,0 +1,107 @@
+"""A mounted resctrl filesystem. A group is named by its folder; the root group's name is empty."""
+
+import contextlib
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from cgroups.errors import GoneError, RefusedError, UnreadableError
+from cgroups.files import write_file
+from cgroups.schemata import BANDWIDTH, CACHES, Bandwidth, Cache, Hardware, Schemata, parse_schemata, render_schemata
+
+ROOT_GROUP = ""
+_NOT_GROUPS = ("info", "mon_groups", "mon_data")
+
+
+class Resctrl:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+
+    def hardware(self, proc: Path) -> Hardware | None:
+        """None unless resctrl is mounted and can allocate something."""
+        root = self.schemata(ROOT_GROUP)
+        if not root:
+            return None
+        with _reading(self.root / "info"):
+            amd = "AuthenticAMD" in (proc / "cpuinfo").read_text()
+            caches = {
+                name: Cache(self._info(name, "cbm_mask", 16).bit_length(), self._info(name, "min_cbm_bits"))
+                for name in CACHES
+                if name in root
+            }
+            bandwidth = None
+            if BANDWIDTH in root:
+                mounts = (proc / "mounts").read_text() if (proc / "mounts").exists() else ""
+                in_mibps = "mba_MBps" in mounts or (not amd and max(root[BANDWIDTH].values()) > 100)
+                least, step = self._info(BANDWIDTH, "min_bandwidth"), self._info(BANDWIDTH, "bandwidth_gran")
+                bandwidth = Bandwidth(least, max(step, 1), in_mibps)
+        return Hardware(root, caches, bandwidth, amd)
+
+    def inode(self, group: str) -> int | None:
+        try:
+            return (self.root / group).stat().st_ino
+        except FileNotFoundError:
+            return None
+
+    def schemata(self, group: str) -> Schemata | None:
+        path = self.root / group / "schemata"
+        with _reading(path):
+            return parse_schemata(path.read_text()) if path.exists() else None
+
+    def groups_by_thread(self) -> dict[int, str]:
+        """Threads that are not listed are in the root group."""
+        with _reading(self.root):
+            files = [path for path in self.root.glob("*/tasks") if path.parent.name not in _NOT_GROUPS]
+            return {int(thread): path.parent.name for path in files for thread in path.read_bytes().split()}
+
+    def make_group(self, group: str) -> None:
+        with self._refusals(self.root / group, "mkdir"):
+            (self.root / group).mkdir()
+
+    def remove_group(self, group: str) -> None:
+        """The kernel returns the group's threads to the root group."""
+        with self._refusals(self.root / group, "rmdir"):
+            (self.root / group).rmdir()
+
+    def write_schemata(self, group: str, schemata: Schemata) -> None:
+        try:
+            write_file(str(self.root / group / "schemata"), render_schemata(schemata))
+        except RefusedError as error:
+            raise error.because(self._last_status()) from error
+
+    def move_threads(self, group: str, threads: Iterable[int]) -> None:
+        path = self.root / group / "tasks"
+        with self._refusals(path, "thread ids"):
+            descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+            try:
+                # One id to a write. Id 0 would move the writer itself.
+                for thread in filter(None, threads):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.write(descriptor, b"%d\n" % thread)
+            finally:
+                os.close(descriptor)
+
+    def _info(self, resource: str, name: str, base: int = 10) -> int:
+        return int((self.root / "info" / resource / name).read_text(), base)
+
+    def _last_status(self) -> str:
+        with contextlib.suppress(OSError):
+            return (self.root / "info/last_cmd_status").read_text().strip().removeprefix("ok")
+        return ""
+
+    @contextlib.contextmanager
+    def _refusals(self, path: Path, text: str) -> Iterator[None]:
+        try:
+            yield
+        except FileNotFoundError as error:
+            raise GoneError(str(path)) from error
+        except OSError as error:
+            raise RefusedError(str(path), text, error.errno, error.strerror).because(self._last_status()) from error
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise UnreadableError(f"reading {path}: {error}") from error

@@ -1,0 +1,64 @@
+"""A cgroup's counters. Each reader gives None where the file is absent: absent is not zero."""
+
+from msgspec import Struct
+
+from cgroups.hierarchy import UNIFIED, Hierarchy
+
+PRESSURE_RESOURCES = ("cpu", "memory", "io")
+
+
+class Memory(Struct, frozen=True, gc=False):
+    anonymous_bytes: int  # with what is locked in memory
+    cache_bytes: int
+
+
+class Stall(Struct, frozen=True, gc=False):
+    """One line of a pressure file: percentages of time over 10, 60 and 300 s, and the total."""
+
+    avg10: float
+    avg60: float
+    avg300: float
+    total_us: int
+
+
+def _field(lines: bytes, name: bytes) -> int:
+    """One value of a `name value` file. Searching is several times cheaper than splitting memory.stat."""
+    start = 0 if lines.startswith(name) else lines.index(b"\n" + name) + 1
+    return int(lines[start + len(name) : start + len(name) + 32].partition(b"\n")[0])
+
+
+def cpu_used_ns(tree: Hierarchy, cgroup: str) -> int | None:
+    if tree.v2:
+        return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, b"usage_usec ") * 1000)
+    return tree.parse(f"{tree.folder(cgroup, 'cpuacct')}/cpuacct.usage", int)
+
+
+def throttled_periods(tree: Hierarchy, cgroup: str) -> int | None:
+    return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, b"nr_throttled "))
+
+
+# On v1 the plain names leave out the cgroups below.
+_LISTS = (b"inactive_anon ", b"active_anon ", b"inactive_file ", b"active_file ", b"unevictable ")
+_V1_LISTS = tuple(b"total_" + name for name in _LISTS)
+
+
+def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
+    def parse(stat: bytes) -> Memory:
+        sizes = [_field(stat, name) for name in (_LISTS if tree.v2 else _V1_LISTS)]
+        return Memory(sizes[0] + sizes[1] + sizes[4], sizes[2] + sizes[3])
+
+    return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.stat", parse)
+
+
+def pressure(tree: Hierarchy, cgroup: str, resource: str) -> dict[str, Stall] | None:
+    """By degree: `some`, and `full` (for CPU, from Linux 5.13)."""
+    return tree.parse(f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure", _parse_pressure)
+
+
+def _parse_pressure(content: bytes) -> dict[str, Stall]:
+    stalls = {}
+    for degree, *pairs in map(str.split, content.decode().splitlines()):
+        named = dict(pair.split("=") for pair in pairs)
+        averages = float(named["avg10"]), float(named["avg60"]), float(named["avg300"])
+        stalls[degree] = Stall(*averages, int(named["total"]))
+    return stalls

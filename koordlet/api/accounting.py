@@ -1,0 +1,134 @@
+"""What a pod asks for, by Kubernetes' rules, and which classes that puts it in."""
+
+from collections.abc import Callable, Iterable, Mapping
+from enum import StrEnum
+from fractions import Fraction
+from typing import TypeVar
+
+from msgspec import Struct
+
+from koordlet.api.classes import KubeQos, Priority, Qos
+from koordlet.api.names import BATCH_RESOURCES, CPU, MEMORY, PRIORITY_CLASS, QOS_CLASS
+from koordlet.api.objects import Amounts, Container, ContainerStatus, Pod, Resources
+
+Number = TypeVar("Number", int, Fraction)
+Class = TypeVar("Class", bound=StrEnum)
+
+
+class Account(Struct, frozen=True):
+    qos: Qos  # BE for a batch pod; else the label; else by Kubernetes' class
+    labelled_qos: Qos | None
+    kube_qos: KubeQos
+    priority: Priority
+    batch: bool  # labelled BE, or names a batch resource
+    total: Resources
+    containers: Mapping[str, Resources]  # init containers too, with requests defaulted
+
+
+def account(pod: Pod) -> Account:
+    containers = {container.name: defaulted(container.resources) for container in every_container(pod)}
+    named = [pod.spec.overhead, *(resources.requests for resources in containers.values())]
+    labelled = _member(Qos, pod.metadata.labels.get(QOS_CLASS))
+    batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in BATCH_RESOURCES)
+    kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers.values())
+    qos = Qos.BE if batch else labelled or kube_qos.default_qos
+    total = Resources(_requests(pod, containers), _limits(pod))
+    return Account(qos, labelled, kube_qos, _priority(pod, qos), batch, total, containers)
+
+
+def every_container(pod: Pod) -> tuple[Container, ...]:
+    return (*pod.spec.init_containers, *pod.spec.containers)
+
+
+def statuses(pod: Pod) -> dict[str, ContainerStatus]:
+    return {status.name: status for status in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
+
+
+def is_sidecar(container: Container) -> bool:
+    return container.restart_policy == "Always"
+
+
+def defaulted(resources: Resources) -> Resources:
+    """As the API server does: a limit without a request is the request too."""
+    return Resources(Amounts(resources.limits | resources.requests), resources.limits)
+
+
+def aggregate(pod: Pod, amount_of: Callable[[Container], Number], zero: Number) -> Number:
+    """The most that runs at once: containers with sidecars, or an init container with the sidecars before it."""
+    sidecars = peak = zero
+    for container in pod.spec.init_containers:
+        peak = max(peak, sidecars + amount_of(container))
+        if is_sidecar(container):
+            sidecars += amount_of(container)
+    return max(peak, sum(map(amount_of, pod.spec.containers), sidecars))
+
+
+def cgroup_limit(pod: Pod, resource: str, resources_of: Callable[[Container], Resources]) -> int | None:
+    """The limit that the kubelet puts on the pod's cgroup: none unless every container has one."""
+    limit = pod.spec.resources.limits.get(resource)
+    if not limit:
+        if not all(resources_of(container).limits.get(resource) for container in every_container(pod)):
+            return None
+        limit = aggregate(pod, lambda container: resources_of(container).limits[resource], 0)
+    return limit + pod.spec.overhead.get(resource, 0)
+
+
+def extended(amounts: Mapping[str, int]) -> dict[str, int]:
+    """The resources with a domain in their name: batch, mid and devices."""
+    return {name: amount for name, amount in amounts.items() if "/" in name}
+
+
+def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
+    def total(resource: str) -> int:
+        return aggregate(pod, lambda container: by_container[container.name].get(resource, 0), 0)
+
+    names = dict.fromkeys(name for amounts in by_container.values() for name in amounts)
+    return Amounts({name: total(name) for name in names})
+
+
+def _requests(pod: Pod, containers: Mapping[str, Resources]) -> Amounts:
+    observed = statuses(pod)
+    infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in pod.status.conditions)
+    held: dict[str, Mapping[str, int]] = {name: resources.requests for name, resources in containers.items()}
+    # In mid-resize a container holds the largest of what is wanted, allocated and in force.
+    for container in (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers):
+        status = observed.get(container.name)
+        if status and status.resources:
+            wanted = extended(held[container.name]) if infeasible else held[container.name]
+            lists = (wanted, status.resources.requests, status.allocated_resources)
+            held[container.name] = {name: max(a.get(name, 0) for a in lists) for each in lists for name in each}
+    requests = _aggregate_all(pod, held)
+    # A pod-level limit stands in for a request only where no container has one.
+    requests = Amounts(_pod_level(pod.spec.resources.limits) | requests | _pod_level(pod.spec.resources.requests))
+    for name, amount in pod.spec.overhead.items():
+        requests[name] = requests.get(name, 0) + amount
+    return requests
+
+
+def _limits(pod: Pod) -> Amounts:
+    limits = _aggregate_all(pod, {container.name: container.resources.limits for container in every_container(pod)})
+    limits |= _pod_level(pod.spec.resources.limits)
+    return Amounts({name: limit and limit + pod.spec.overhead.get(name, 0) for name, limit in limits.items()})
+
+
+def _pod_level(amounts: Amounts) -> dict[str, int]:
+    return {name: n for name, n in amounts.items() if name in (CPU, MEMORY) or name.startswith("hugepages-")}
+
+
+def _kube_qos(pod: Pod, containers: Iterable[Resources]) -> KubeQos:
+    pod_level = pod.spec.resources
+    judged = [defaulted(pod_level)] if pod_level.requests or pod_level.limits else containers
+    pairs = [(each.requests.get(name, 0), each.limits.get(name, 0)) for each in judged for name in (CPU, MEMORY)]
+    if not any(request or limit for request, limit in pairs):
+        return KubeQos.BEST_EFFORT
+    return KubeQos.GUARANTEED if all(limit and request == limit for request, limit in pairs) else KubeQos.BURSTABLE
+
+
+def _priority(pod: Pod, qos: Qos) -> Priority:
+    label = pod.metadata.labels.get(PRIORITY_CLASS)
+    named = Priority.of_value(pod.spec.priority) if label is None else _member(Priority, label)
+    return named or (Priority.BATCH if qos is Qos.BE else Priority.PROD)
+
+
+def _member(kind: type[Class], text: str | None) -> Class | None:
+    return next((member for member in kind if member == text), None)

@@ -1,0 +1,127 @@
+"""The ConfigMap slo-controller-config: each key holds JSON for the cluster, and entries for groups of nodes."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec import Struct, defstruct
+
+from koordlet.api.colocation import ColocationConfig, ColocationForNodes
+from koordlet.api.documents import Document, Layer, overlay, parse_json, read_layer
+from koordlet.api.errors import InputError
+from koordlet.api.layers import LayerReader
+from koordlet.api.names import CONFIG_MAP, NAMESPACE
+from koordlet.api.nodeslo import (
+    CpuBurstStrategy,
+    HostApplication,
+    OwnSettings,
+    QosStrategy,
+    SystemStrategy,
+    Thresholds,
+)
+from koordlet.api.notices import Subject
+from koordlet.api.objects import ConfigMap, Wire, convert
+from koordlet.api.selectors import LabelSelector
+
+COLOCATION_KEY = "colocation-config"
+
+
+class _Applications(Wire, frozen=True):
+    applications: tuple[HostApplication, ...] = ()
+
+
+def _for_nodes(fields: type) -> type:
+    """An entry for a group of nodes has its settings inline, beside a name and a selector."""
+    extra = [("name", str, ""), ("node_selector", LabelSelector | None, None)]
+    return defstruct(f"{fields.__name__}ForNodes", extra, bases=(fields,), frozen=True)
+
+
+def _strategies(strategy: type) -> type:
+    entries = tuple[_for_nodes(strategy), ...]  # type: ignore[misc, valid-type]
+    fields = [("cluster_strategy", strategy | None, None), ("node_strategies", entries, ())]
+    return defstruct(f"{strategy.__name__}Config", fields, bases=(Wire,), frozen=True)
+
+
+def _applications() -> type:
+    entries = tuple[_for_nodes(_Applications), ...]  # type: ignore[misc, valid-type]
+    return defstruct("ApplicationConfig", [("node_configs", entries, ())], bases=(_Applications,), frozen=True)
+
+
+_APPLICATIONS_KEY = "host-application-config"
+# Each key, the place in a NodeSLO's spec that it feeds, and its type.
+_STRATEGY_KEYS = {
+    "resource-threshold-config": (("resourceUsedThresholdWithBE",), _strategies(Thresholds)),
+    "resource-qos-config": (("resourceQOSStrategy",), _strategies(QosStrategy)),
+    "cpu-burst-config": (("cpuBurstStrategy",), _strategies(CpuBurstStrategy)),
+    "system-config": (("systemStrategy",), _strategies(SystemStrategy)),
+    "koordlet-config": (("extensions", "koordlet"), _strategies(OwnSettings)),
+}
+_TYPES = {
+    **{key: kind for key, (_, kind) in _STRATEGY_KEYS.items()},
+    _APPLICATIONS_KEY: _applications(),
+    COLOCATION_KEY: ColocationConfig,
+}
+
+
+class NodeConfig(Struct, frozen=True):
+    """What the ConfigMap says of one node."""
+
+    spec: Document  # in the shape of a NodeSLO's spec
+    colocation: Document
+    colocation_entry: Document
+
+
+def read_config_map(
+    config_map: ConfigMap | None, labels: Mapping[str, str], reader: LayerReader, *, complete: bool
+) -> NodeConfig:
+    subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
+
+    def read(key: str) -> Document:
+        if config_map is None:
+            return {} if complete else reader.keep(subject.kind, key)
+        if key not in config_map.data:
+            return {}
+        return reader.read(subject, key, partial(_parse, config_map.data[key], _TYPES[key]))
+
+    def first_match(key: str, entries: list[Document]) -> Document | None:
+        for position, entry in enumerate(entries):
+            selector = convert(entry["nodeSelector"], LabelSelector) if "nodeSelector" in entry else None
+            if selector is None or not selector.valid:
+                reader.warn(subject, f"{key}: node entry {position} has no valid nodeSelector and matches nothing")
+            elif selector.matches(labels):
+                return {name: value for name, value in entry.items() if name not in ("name", "nodeSelector")}
+        return None
+
+    parts = []
+    for key, (place, _) in _STRATEGY_KEYS.items():
+        config = read(key)
+        part = overlay(config.get("clusterStrategy", {}), first_match(key, config.get("nodeStrategies", [])) or {})
+        for name in reversed(place):
+            part = {name: part}
+        parts.append(part)
+
+    config = read(_APPLICATIONS_KEY)
+    entry = first_match(_APPLICATIONS_KEY, config.get("nodeConfigs", []))
+    parts.append({"hostApplications": (config if entry is None else entry).get("applications", [])})
+
+    colocation = read(COLOCATION_KEY)
+    entries = [
+        _colocation_entry(entry, f"{COLOCATION_KEY}: nodeConfigs[{position}]", subject, reader)
+        for position, entry in enumerate(colocation.get("nodeConfigs", []))
+    ]
+    return NodeConfig(overlay(*parts), colocation, first_match(COLOCATION_KEY, entries) or {})
+
+
+def _colocation_entry(entry: Document, name: str, subject: Subject, reader: LayerReader) -> Document:
+    """An entry with an invalid value still takes its nodes, so that they do not fall to a later entry."""
+    if checked := reader.read(subject, name, partial(_parse, entry, ColocationForNodes)):
+        return checked
+    try:
+        selector = {key: value for key, value in entry.items() if key.lower() == "nodeselector"}
+        return _parse(selector, ColocationForNodes).document
+    except InputError:
+        return {}
+
+
+def _parse(value: object, kind: type) -> Layer:
+    # In a folder of manifests, JSON that is typed without quotes arrives already parsed.
+    return read_layer(parse_json(value) if isinstance(value, str) else value, kind, any_case=True)

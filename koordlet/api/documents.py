@@ -1,0 +1,97 @@
+"""Layers of settings as plain documents: reading one against its type, and laying one over another."""
+
+import difflib
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import msgspec
+from msgspec import Struct, inspect
+
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.nodeslo import Extensions
+from koordlet.api.objects import convert
+
+Document = Mapping[str, Any]
+
+MAX_LAYER_BYTES = 1024 * 1024  # a ConfigMap holds no more
+MAX_DEPTH = 32
+MAX_UNKNOWN_KEYS_NAMED = 5
+
+
+class Layer(Struct, frozen=True):
+    """A checked document, with its keys spelled as the type spells them and nothing in it that is empty."""
+
+    document: Document = {}
+    ignored: tuple[str, ...] = ()  # a remark for each unknown key
+
+
+def parse_json(text: str, most_bytes: int = MAX_LAYER_BYTES) -> object:
+    if len(text) > most_bytes:
+        raise InputError(f"it is {len(text)} bytes long; the limit is {most_bytes}")
+    try:
+        return msgspec.json.decode(text.lstrip("\ufeff").strip() or "{}")
+    except (ValueError, RecursionError) as error:
+        raise InputError(str(error)) from error
+
+
+def read_layer(document: object, kind: type, *, any_case: bool) -> Layer:
+    """Check a document against a type. Go reads hand-written JSON with keys in any case, so we can too."""
+    ignored: list[str] = []
+    tidied = _Tidier(any_case, ignored).tidy({} if document is None else document, _shape(kind), "", 0)
+    convert(tidied, kind)
+    return Layer(tidied, tuple(ignored[:MAX_UNKNOWN_KEYS_NAMED]))
+
+
+def overlay(*documents: Document) -> Document:
+    """Later documents win. Maps merge by key at every depth; a list replaces the one before it."""
+    merged: dict[str, Any] = {}
+    for document in documents:
+        for key, value in document.items():
+            both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
+            merged[key] = overlay(merged[key], value) if both_maps else value
+    return merged
+
+
+@cache
+def _shape(kind: type) -> inspect.Type:
+    return inspect.type_info(kind)
+
+
+class _Tidier(Struct):
+    any_case: bool
+    ignored: list[str]
+
+    def tidy(self, value: object, shape: inspect.Type, place: str, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise InputError(f"{place}: nested more than {MAX_DEPTH} deep")
+        if isinstance(shape, inspect.UnionType):
+            shape = shape.types[0]  # an optional value
+        if isinstance(shape, inspect.StructType) and isinstance(value, dict):
+            return self._tidy_struct(value, shape, place, depth)
+        if isinstance(shape, inspect.VarTupleType) and isinstance(value, list):
+            return [self.tidy(item, shape.item_type, f"{place}[{i}]", depth + 1) for i, item in enumerate(value)]
+        return value
+
+    def _tidy_struct(self, value: Document, shape: inspect.StructType, place: str, depth: int) -> Document:
+        fields = {self._folded(field.encode_name): field for field in shape.fields}
+        tidied = {}
+        for key, item in value.items():
+            field = fields.get(self._folded(str(key)))
+            if field is None:
+                if shape.cls is not Extensions and len(self.ignored) < MAX_UNKNOWN_KEYS_NAMED:
+                    self.ignored.append(_unknown(str(key), shape, place))
+            elif item not in (None, "", []):  # as in Go, where these are left out of the JSON
+                name = field.encode_name
+                tidied[name] = self.tidy(item, field.type, f"{place}.{name}".lstrip("."), depth + 1)
+        return tidied
+
+    def _folded(self, key: str) -> str:
+        return key.lower() if self.any_case else key
+
+
+def _unknown(key: str, shape: inspect.StructType, place: str) -> str:
+    names = {field.encode_name.lower(): field.encode_name for field in shape.fields}
+    near = difflib.get_close_matches(key[:100].lower(), names, n=1)
+    hint = f"; did you mean {names[near[0]]}?" if near else ""
+    return f"unknown key {quoted(key)}{f' in {place}' if place else ''} is ignored{hint}"

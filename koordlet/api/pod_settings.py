@@ -1,0 +1,55 @@
+"""A pod's settings in force: its annotations, laid over its node's settings."""
+
+from msgspec import Struct
+
+from koordlet.api import names
+from koordlet.api.classes import Qos
+from koordlet.api.defaults import CLASS_DEFAULTS
+from koordlet.api.documents import Document, overlay
+from koordlet.api.layers import LayerReader
+from koordlet.api.nodeslo import CpuBurst, MemoryQos, PodMemoryQos
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Pod, convert
+from koordlet.api.settings import Settings, read_annotation, read_pause
+
+
+class PodAnnotations(Struct, frozen=True):
+    cpu_burst: Document = {}
+    memory_qos: Document = {}
+    paused: bool = False
+
+
+class MemoryAsk(Struct, frozen=True):
+    values: MemoryQos
+    explicit: frozenset[str]  # the keys that somebody wrote, as opposed to defaults
+    with_defaults: bool  # False where the class is off and only the explicit keys apply
+
+
+def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
+    subject = Subject.of("Pod", pod.metadata)
+    return PodAnnotations(
+        cpu_burst=read_annotation(reader, subject, pod.metadata, names.CPU_BURST, CpuBurst),
+        memory_qos=read_annotation(reader, subject, pod.metadata, names.MEMORY_QOS, PodMemoryQos),
+        paused=read_pause(reader, subject, pod.metadata),
+    )
+
+
+def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:
+    if not annotations.cpu_burst:
+        return settings.spec.cpu_burst
+    return convert(overlay(settings.asked.get("cpuBurstStrategy", {}), annotations.cpu_burst), CpuBurst)
+
+
+def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryAsk | None:
+    """None where nothing is asked for."""
+    policy = annotated.get("policy", "default")
+    of_class = settings.asked_of_class(qos, "memoryQOS")
+    # Upstream does not read systemClass's `enable`, so its fields apply unless it is written as false.
+    class_on = policy == "default" and of_class.get("enable", qos is Qos.SYSTEM)
+    explicit = overlay(of_class if class_on else {}, annotated)
+    with_defaults = qos is not Qos.SYSTEM and (class_on or policy == "auto")
+    keys = frozenset(explicit.keys() - {"policy", "enable"})
+    if policy == "none" or not (keys or with_defaults):
+        return None
+    defaults = CLASS_DEFAULTS[qos.settings_key]["memoryQOS"] if with_defaults else {}
+    return MemoryAsk(convert(overlay(defaults, explicit), MemoryQos), keys, with_defaults)

@@ -1,0 +1,167 @@
+"""A node's settings in force: defaults < ConfigMap < NodeSLO, and what the Node's own metadata adds."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+
+from msgspec import Struct, field
+
+from cgroups.cpulist import parse_cpu_list
+from koordlet.api import names
+from koordlet.api.classes import Priority, Qos
+from koordlet.api.colocation import Colocation
+from koordlet.api.configmap import NodeConfig, read_config_map
+from koordlet.api.defaults import CLASS_DEFAULTS
+from koordlet.api.documents import Document, Layer, overlay, parse_json, read_layer
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.layers import LayerReader
+from koordlet.api.nodeslo import ClassQos, NodeSloSpec
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Amounts, ConfigMap, Metadata, Node, NodeSLO, Wire, convert
+
+_RATIO_LABELS = {
+    "node.koordinator.sh/cpu-reclaim-ratio": "cpuReclaimThresholdPercent",
+    "node.koordinator.sh/memory-reclaim-ratio": "memoryReclaimThresholdPercent",
+    "node.koordinator.sh/mid-static-cpu-reserved-ratio": "midStaticCPUReservedPercent",
+    "node.koordinator.sh/mid-static-memory-reserved-ratio": "midStaticMemoryReservedPercent",
+}
+_MAX_RATIO = 1000
+
+
+class Reservation(Wire, frozen=True):
+    resources: Amounts = field(default_factory=Amounts)
+    reserved_cpus: str = field(default="", name="reservedCPUs")
+    apply_policy: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            parse_cpu_list(self.reserved_cpus)
+        except ValueError as error:
+            raise InputError(f"reservedCPUs: {error}") from error
+
+    def amount(self, resource: str) -> int:
+        if resource == names.CPU and self.reserved_cpus:
+            return parse_cpu_list(self.reserved_cpus).bit_count() * 1000
+        return self.resources.get(resource, 0)
+
+
+class _Allocation(Wire, frozen=True):
+    name: str = ""
+    priority: str = ""
+    resources: Amounts = field(default_factory=Amounts)
+
+
+class _ThirdParties(Wire, frozen=True):
+    allocations: tuple[_Allocation, ...] = ()
+
+
+class Settings(Struct, frozen=True):
+    spec: NodeSloSpec
+    asked: Document  # the layers without the defaults: what somebody really wrote
+    colocation: Colocation
+    reservation: Reservation
+    third_party: Mapping[str, int]  # batch resources that another scheduler has taken
+    normalization_ratio: float  # at least 1
+    paused: bool
+
+    def of_class(self, qos: Qos) -> ClassQos:
+        classes = self.spec.qos
+        by_class = {Qos.LS: classes.ls_class, Qos.BE: classes.be_class, Qos.SYSTEM: classes.system_class}
+        return by_class.get(qos, classes.lsr_class)
+
+    def asked_of_class(self, qos: Qos, block: str) -> Document:
+        asked: Document = self.asked.get("resourceQOSStrategy", {}).get(qos.settings_key, {}).get(block, {})
+        return asked
+
+
+def read_settings(
+    node: Node,
+    nodeslo: NodeSLO | None,
+    config_map: ConfigMap | None,
+    reader: LayerReader,
+    *,
+    complete: bool = True,
+) -> Settings:
+    """While the inputs are not `complete`, an absent object may be the unreadable one: its layers stay."""
+    config = read_config_map(config_map, node.metadata.labels, reader, complete=complete)
+    if nodeslo:
+        parse = partial(read_layer, nodeslo.spec, NodeSloSpec, any_case=False)
+        own = reader.read(Subject.of("NodeSLO", nodeslo.metadata), "spec", parse)
+    else:
+        own = {} if complete else reader.keep("NodeSLO", "spec")
+    asked = overlay(config.spec, own)
+
+    subject = Subject.of("Node", node.metadata)
+    annotation = partial(read_annotation, reader, subject, node.metadata)
+    third_party = convert(annotation(names.THIRD_PARTY_ALLOCATIONS, _ThirdParties), _ThirdParties)
+    taken = [each.resources for each in third_party.allocations if each.priority == Priority.BATCH]
+    ratio = _read_ratio(reader, subject, "annotation", node.metadata.annotations, names.NORMALIZATION_RATIO)
+    return Settings(
+        spec=convert(_with_class_defaults(asked), NodeSloSpec),
+        asked=asked,
+        colocation=_colocation(config, annotation(names.COLOCATION_STRATEGY, Colocation), node, reader),
+        reservation=convert(annotation(names.RESERVATION, Reservation), Reservation),
+        third_party={name: sum(each.get(name, 0) for each in taken) for name in names.BATCH_RESOURCES},
+        normalization_ratio=max(ratio or 1.0, 1.0),
+        paused=read_pause(reader, subject, node.metadata),
+    )
+
+
+def read_annotation(
+    reader: LayerReader,
+    subject: Subject,
+    metadata: Metadata,
+    name: str,
+    kind: type,
+    most_bytes: int = 16 * 1024,
+) -> Document:
+    if name not in metadata.annotations:
+        return {}
+    text = metadata.annotations[name]
+    return reader.read(
+        subject, f"annotation {name}", lambda: read_layer(parse_json(text, most_bytes), kind, any_case=True)
+    )
+
+
+def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
+    text = metadata.annotations.get(names.PAUSE, "false")
+    if text.strip().lower() not in ("true", "false"):
+        reader.warn(subject, f'annotation {names.PAUSE} is {quoted(text)} and is ignored: only "true" pauses')
+    return text.strip().lower() == "true"
+
+
+def _with_class_defaults(asked: Document) -> Document:
+    """A block that is not enabled is dropped, which leaves the "none" variant that the types default to."""
+    classes = dict(asked.get("resourceQOSStrategy", {}))
+    for key, blocks in CLASS_DEFAULTS.items():
+        merged = overlay(blocks, classes.get(key, {}))
+        classes[key] = {name: block for name, block in merged.items() if name not in blocks or block.get("enable")}
+    return {**asked, "resourceQOSStrategy": classes}
+
+
+def _colocation(config: NodeConfig, annotated: Document, node: Node, reader: LayerReader) -> Colocation:
+    labelled = {}
+    for label, setting in _RATIO_LABELS.items():
+        ratio = _read_ratio(reader, Subject.of("Node", node.metadata), "label", node.metadata.labels, label)
+        if ratio is not None:
+            labelled[setting] = int(ratio * 100)  # as upstream does, so 0.29 gives 28
+    merged = overlay(config.colocation, config.colocation_entry, annotated, labelled)
+    # A node can opt out, but never in.
+    return convert(
+        {**merged, "enable": merged.get("enable", False) and config.colocation.get("enable", False)},
+        Colocation,
+    )
+
+
+def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping[str, str], name: str) -> float | None:
+    def parse() -> Layer:
+        try:
+            ratio = float(texts[name])
+        except ValueError:
+            ratio = math.nan
+        if not 0 <= ratio <= _MAX_RATIO:
+            raise InputError(f"{quoted(texts[name])} is not a number from 0 to {_MAX_RATIO}")
+        return Layer({"ratio": ratio})
+
+    ratio: float | None = reader.read(subject, f"{what} {name}", parse).get("ratio") if name in texts else None
+    return ratio

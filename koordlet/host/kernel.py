@@ -1,0 +1,62 @@
+"""The host's roots, and what its kernel can do."""
+
+import re
+from pathlib import Path
+
+from msgspec import Struct
+
+from cgroups.errors import NotMountedError, UnreadableError
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
+from cgroups.resctrl import Resctrl
+from koordlet.api.notices import Notice
+from koordlet.model.snapshot import Kernel, Tiers
+
+
+class HostError(Exception):
+    """The host cannot be managed. The message says what failed, why and what to do."""
+
+
+class Roots(Struct, frozen=True):
+    cgroup: Path
+    proc: Path
+    sys_fs: Path
+
+
+class Host:
+    def __init__(self, roots: Roots, most_open_files: int = 512) -> None:
+        self.proc = roots.proc
+        self.resctrl = Resctrl(roots.sys_fs / "resctrl")
+        try:
+            self.tree = Hierarchy(roots.cgroup, most_open_files)
+        except (NotMountedError, OSError) as error:
+            raise HostError(
+                f"cannot manage cgroups: {error}. Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
+            ) from error
+
+    def require_writable(self) -> None:
+        if self.tree.read_only():
+            raise HostError(
+                f"cannot manage cgroups: {self.tree.root} is mounted read-only. "
+                "Remove readOnly from that volumeMount in the DaemonSet, or preview with --dry-run."
+            )
+
+    def boot_id(self) -> str:
+        return self._kernel_value("random/boot_id")
+
+    def probe(self, tiers: Tiers) -> tuple[Kernel, tuple[Notice, ...]]:
+        # The hierarchy's root lacks most files, so look at the pods' root.
+        knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
+        release = tuple(map(int, re.findall(r"\d+", self._kernel_value("osrelease"))[:2]))
+        anolis = CPU_GROUP_IDENTITY in knobs or self.tree.has("", CPU_GROUP_IDENTITY)
+        try:
+            return Kernel(self.tree.v2, knobs, release, anolis, self.resctrl.hardware(self.proc)), ()
+        except UnreadableError as error:
+            return Kernel(self.tree.v2, knobs, release, anolis), (Notice("CollectorFailed", f"resctrl: {error}"),)
+
+    def _kernel_value(self, name: str) -> str:
+        path = self.proc / "sys/kernel" / name
+        try:
+            return path.read_text().strip()
+        except OSError as error:
+            raise HostError(f"cannot read {path}: {error.strerror}. Point --proc-root-dir at a /proc.") from error

@@ -1,0 +1,73 @@
+"""Finds the kubelet's cgroups by looking at the tree.
+
+Every path comes from a directory listing and none from a pod's text, so no name or annotation can lead outside.
+"""
+
+import re
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+
+from cgroups.hierarchy import Hierarchy
+from koordlet.model.snapshot import Tiers
+
+_MAX_ROOT_DEPTH = 4  # a kubelet's cgroup root may add up to three levels
+
+_ROOT = re.compile(r"kubepods|(.*-)?kubepods\.slice")
+_POD = re.compile(r"pod(?P<plain>.+)|.*kubepods(?:-burstable|-besteffort)?-pod(?P<escaped>.+)\.slice")
+_CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?(?P<id>.+?)(?:\.scope)?")
+_MONITOR_PREFIX = "crio-conmon-"
+_CRUN_CHILD = "container"
+
+
+class PodFolder(Struct, frozen=True, gc=False):
+    cgroup: str
+    inode: int
+
+
+def find_tiers(tree: Hierarchy, uids: Collection[str]) -> Tiers | None:
+    """A node that changed its driver has two pod roots: the live one is the one with the pods."""
+
+    def liveliness(tiers: Tiers) -> tuple[int, int]:
+        found = find_pods(tree, tiers)
+        return sum(uid in found for uid in uids), len(found)
+
+    return max(map(_tiers_under, _pod_roots(tree, "", 1)), key=liveliness, default=None)
+
+
+def find_pods(tree: Hierarchy, tiers: Tiers) -> dict[str, PodFolder]:
+    """By the UID in the folder's name."""
+    found = {}
+    for tier in (tiers.root, tiers.burstable, tiers.best_effort):
+        for name, inode in tree.children(tier).items():
+            if match := _POD.fullmatch(name):
+                found[match["plain"] or match["escaped"].replace("_", "-")] = PodFolder(f"{tier}/{name}", inode)
+    return found
+
+
+def find_containers(tree: Hierarchy, pod_cgroup: str) -> dict[str, tuple[str, ...]]:
+    """The cgroups of each container and sandbox, by bare id."""
+    found = {}
+    for name in sorted(tree.children(pod_cgroup)):
+        match = _CONTAINER.fullmatch(name)
+        if match and not name.startswith(_MONITOR_PREFIX):
+            outer = f"{pod_cgroup}/{name}"
+            inner = f"{outer}/{_CRUN_CHILD}"
+            found[match["id"]] = (outer, inner) if tree.inode(inner) else (outer,)
+    return found
+
+
+def _pod_roots(tree: Hierarchy, cgroup: str, depth: int) -> Iterator[str]:
+    for name in sorted(tree.children(cgroup)):
+        path = f"{cgroup}/{name}".lstrip("/")
+        if _ROOT.fullmatch(name):
+            yield path
+        elif depth < _MAX_ROOT_DEPTH and not name.endswith((".scope", ".service")):
+            yield from _pod_roots(tree, path, depth + 1)
+
+
+def _tiers_under(root: str) -> Tiers:
+    name = root.rpartition("/")[2]
+    # A slice repeats its parent's name, which carries the kubelet's cgroup root down the tree.
+    pattern = f"{name.removesuffix('.slice')}-{{}}.slice" if name.endswith(".slice") else "{}"
+    return Tiers(root, f"{root}/{pattern.format('burstable')}", f"{root}/{pattern.format('besteffort')}")

@@ -1,0 +1,130 @@
+"""Joins each pod to its cgroups. A pod that has not changed keeps its view, and costs no reads."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.hierarchy import Hierarchy
+from koordlet.api import names
+from koordlet.api.accounting import account, every_container, is_sidecar, statuses
+from koordlet.api.documents import Document
+from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Notice
+from koordlet.api.objects import Pod
+from koordlet.api.pod_settings import read_annotations
+from koordlet.host.layout import PodFolder, find_containers
+from koordlet.model.snapshot import ContainerView, PodView
+
+_SETTLE_S = 10  # for so long, a pod's status may lag behind its containers
+_LOOK_AGAIN_S = 30
+
+_ASTRAY = Notice(
+    "ContainersNotFound",
+    "running containers were not found under their pods' cgroups, so they get no settings and no samples; "
+    "the runtime's and the kubelet's cgroup drivers may differ",
+)
+
+
+class Tracked(Struct):
+    view: PodView
+    folder: PodFolder | None
+    notices: tuple[Notice, ...]
+    good_layers: Mapping[str, Document]
+    missing_since_s: float | None = None  # since when a running container's cgroup has not been found
+    looked_s: float = 0
+
+
+class PodTracker:
+    def __init__(self, tree: Hierarchy, good_layers: Mapping[str, Mapping[str, Document]]) -> None:
+        self._tree = tree
+        self._inherited_layers = good_layers
+        self._first = True
+        self.tracked: dict[str, Tracked] = {}
+        self.notices: tuple[Notice, ...] = ()
+
+    def update(self, pods: Iterable[Pod], folders: Mapping[str, PodFolder], now_s: float) -> tuple[PodView, ...]:
+        active = {pod.metadata.uid or pod.key: pod for pod in pods if pod.active}
+        claimed = _claim_folders(active, folders)
+        self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
+        self._first = False
+        self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)
+        if any(each.view.astray for each in self.tracked.values()):
+            self.notices += (_ASTRAY,)
+        return tuple(each.view for each in self.tracked.values())
+
+    @property
+    def searching(self) -> bool:
+        return any(each.missing_since_s is not None for each in self.tracked.values())
+
+    def _track(self, uid: str, pod: Pod, folder: PodFolder | None, now_s: float) -> Tracked:
+        known = self.tracked.get(uid)
+        if known is None or known.view.pod is not pod:
+            reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
+            view = PodView(pod, account(pod), read_annotations(pod, reader))
+            since_s = known.missing_since_s if known else None
+            known = Tracked(view, folder, tuple(reader.notices), reader.good, since_s)
+        elif known.folder == folder and not _worth_another_look(known, now_s):
+            return known
+        elif known.folder != folder:
+            known.view, known.folder = replace(known.view), folder  # a new object, even at the same path
+        self._locate(known, now_s)
+        return known
+
+    def _locate(self, tracked: Tracked, now_s: float) -> None:
+        view, folder = tracked.view, tracked.folder
+        found = find_containers(self._tree, folder.cgroup) if folder else {}
+        observed = statuses(view.pod)
+        containers, missing = [], False
+        for container in every_container(view.pod):
+            status = observed.get(container.name)
+            if status is None:
+                continue
+            cgroups = found.pop(status.container_id.rpartition("://")[2], None)
+            if cgroups:
+                resources = view.account.containers[container.name]
+                lasting = is_sidecar(container) or container in view.pod.spec.containers
+                enacted = status.resources or resources
+                containers.append(
+                    ContainerView(container.name, status.container_id, cgroups, resources, enacted, lasting)
+                )
+            elif folder and status.state.running and not view.pod.metadata.deletion_timestamp:
+                missing = True
+
+        if not missing:
+            tracked.missing_since_s = None
+        elif tracked.missing_since_s is None:
+            tracked.missing_since_s = now_s - (_SETTLE_S if self._first else 0)
+        settled = tracked.missing_since_s is not None and now_s - tracked.missing_since_s >= _SETTLE_S
+        located = replace(
+            view,
+            cgroup=folder.cgroup if folder else None,
+            containers=tuple(containers),
+            sandboxes=tuple(cgroup for cgroups in found.values() for cgroup in cgroups),
+            astray=settled and not containers,
+        )
+        tracked.view = view if located == view else located
+        tracked.looked_s = now_s
+
+
+def _worth_another_look(tracked: Tracked, now_s: float) -> bool:
+    if tracked.missing_since_s is None:
+        return False
+    return tracked.looked_s - tracked.missing_since_s < _SETTLE_S or now_s - tracked.looked_s >= _LOOK_AGAIN_S
+
+
+def _claim_folders(pods: Mapping[str, Pod], folders: Mapping[str, PodFolder]) -> dict[str, PodFolder]:
+    """A static pod's folder is named after a hash in its mirror's annotations.
+
+    Anyone can write those, so a hash never takes a folder from a pod's own UID, or from an older mirror.
+    """
+    claimed = {uid: folders[uid] for uid in pods if uid in folders}
+    mirrors = [uid for uid in pods.keys() - claimed if names.STATIC_POD_MIRROR in pods[uid].metadata.annotations]
+    taken = set(claimed)
+    for uid in sorted(mirrors, key=lambda uid: str(pods[uid].metadata.creation_timestamp)):
+        annotations = pods[uid].metadata.annotations
+        digest = annotations.get(names.STATIC_POD_HASH, annotations[names.STATIC_POD_MIRROR])
+        if digest in folders and digest not in taken:
+            claimed[uid] = folders[digest]
+            taken.add(digest)
+    return claimed

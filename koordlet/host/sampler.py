@@ -1,0 +1,177 @@
+"""Reads the counters that the open gates need, once per round."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+import psutil
+
+from cgroups import stats
+from cgroups.errors import UnreadableError
+from koordlet.api.notices import Notice
+from koordlet.host.applications import cgroup_of
+from koordlet.host.kernel import Host
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import History, Sample, Usage
+
+log = logging.getLogger(__name__)
+
+_NODE = ""  # the node's key among the cgroups' counters
+
+
+class Sampler:
+    def __init__(self, host: Host, clock: Callable[[], float]) -> None:
+        psutil.PROCFS_PATH = str(host.proc)  # process-wide, as psutil has no other way
+        self._tree = host.tree
+        self._clock = clock
+        self.usage = Usage()
+        self._problems: dict[Sample, list[Notice]] = {}
+        self._kind = Sample.NOTHING
+        # Counters of the last round and this one: when each was read, and its nanoseconds of CPU time.
+        self._cpu_before: dict[str, tuple[float, float]] = {}
+        self._cpu_now: dict[str, tuple[float, float]] = {}
+        self._throttled_periods: dict[str, int] = {}
+        self._node_anonymous_bytes = 0
+
+    @property
+    def notices(self) -> Iterator[Notice]:
+        return (notice for notices in self._problems.values() for notice in notices)
+
+    def sample(self, snapshot: Snapshot, needs: Sample) -> None:
+        """One round. A collector that fails, fails alone."""
+        usage = self.usage
+        usage.sampled_s = self._clock()
+        usage.rounds = {kind: usage.rounds.get(kind, 0) + 1 for kind in needs}
+        usage.container_cpu_milli, usage.throttled = {}, set()
+        self._cpu_before, self._cpu_now = self._cpu_now, {}
+        watched = self._watched(snapshot) if needs & (Sample.POD_CPU | Sample.POD_MEMORY) else []
+        if not watched:
+            usage.pods, usage.host_applications = {}, {}
+        collectors: Mapping[Sample, Callable[[], None]] = {
+            Sample.NODE: partial(self._node, snapshot),
+            Sample.POD_CPU: partial(self._pod_cpu, snapshot, watched),
+            Sample.POD_MEMORY: partial(self._pod_memory, snapshot, watched),
+            Sample.CONTAINER_CPU: partial(self._container_cpu, snapshot),
+            Sample.THROTTLING: partial(self._throttling, snapshot),
+        }
+        for kind, collector in collectors.items():
+            self._problems.pop(kind, None)
+            if kind in needs:
+                self._run(kind, collector)
+
+    def sample_pressure(self, snapshot: Snapshot) -> None:
+        self._problems.pop(Sample.PRESSURE, None)
+        self._run(Sample.PRESSURE, partial(self._pressure, snapshot))
+
+    def _run(self, kind: Sample, collector: Callable[[], None]) -> None:
+        self._kind = kind
+        try:
+            collector()
+        except Exception as error:
+            log.debug("collector failed", exc_info=True)
+            self._fail(error)
+
+    def _fail(self, problem: object) -> None:
+        name = str(self._kind.name).lower().replace("_", " ")
+        self._problems.setdefault(self._kind, []).append(Notice("CollectorFailed", f"cannot sample {name}: {problem}"))
+
+    def _watched(self, snapshot: Snapshot) -> list[tuple[str, History]]:
+        """Keep a history for each pod and host application, and drop those of the departed."""
+        usage, applications = self.usage, snapshot.settings.spec.host_applications
+        cgroups = [pod.cgroup for pod in snapshot.pods if pod.cgroup and not pod.astray]
+        usage.pods = {cgroup: usage.pods.get(cgroup) or History() for cgroup in cgroups}
+        usage.host_applications = {a.name: usage.host_applications.get(a.name) or History() for a in applications}
+        by_cgroup = {cgroup_of(a, snapshot.tiers): usage.host_applications[a.name] for a in applications}
+        by_cgroup.pop("", None)  # the whole node is no application
+        return [*usage.pods.items(), *by_cgroup.items()]
+
+    def _node(self, snapshot: Snapshot) -> None:
+        at_s, keep_s = self.usage.sampled_s, snapshot.settings.colocation.window_s
+        times = psutil.cpu_times()
+        busy_s = times.user + times.nice + times.system + times.irq + times.softirq
+        if (millicores := self._rate(_NODE, busy_s * 1e9)) is not None:
+            self.usage.node.cpu_milli.add(at_s, millicores, keep_s)
+        memory = psutil.virtual_memory()
+        unused = memory.free if snapshot.settings.colocation.counts_page_cache else memory.available
+        self.usage.node.memory_bytes.add(at_s, memory.total - unused, keep_s)
+        self._node_anonymous_bytes = memory.total - memory.available
+
+    def _pod_cpu(self, snapshot: Snapshot, watched: list[tuple[str, History]]) -> None:
+        at_s, keep_s = self.usage.sampled_s, snapshot.settings.colocation.window_s
+        total = 0.0
+        for cgroup, history in watched:
+            if (millicores := self._cgroup_millicores(cgroup)) is not None:
+                history.cpu_milli.add(at_s, millicores, keep_s)
+                total += millicores
+        node = self.usage.node.cpu_milli.last(at_s)
+        if node is not None and self.usage.tried(Sample.POD_CPU):
+            self.usage.system.cpu_milli.add(at_s, max(node - total, 0), keep_s)
+
+    def _pod_memory(self, snapshot: Snapshot, watched: list[tuple[str, History]]) -> None:
+        at_s, colocation = self.usage.sampled_s, snapshot.settings.colocation
+        keep_s, with_cache = colocation.window_s, colocation.counts_page_cache
+        total = 0
+        for cgroup, history in watched:
+            try:
+                memory = stats.memory(self._tree, cgroup)
+            except UnreadableError as error:
+                self._fail(error)
+                continue
+            if memory:
+                history.memory_bytes.add(at_s, memory.anonymous_bytes + with_cache * memory.cache_bytes, keep_s)
+                total += memory.anonymous_bytes
+        if self.usage.node.memory_bytes.last(at_s) is not None:
+            # Whatever the collect policy, the system's share leaves the page cache out.
+            self.usage.system.memory_bytes.add(at_s, max(self._node_anonymous_bytes - total, 0), keep_s)
+
+    def _container_cpu(self, snapshot: Snapshot) -> None:
+        for cgroups in _limited_containers(snapshot):
+            if (millicores := self._cgroup_millicores(cgroups[0])) is not None:
+                self.usage.container_cpu_milli[cgroups[0]] = millicores
+
+    def _throttling(self, snapshot: Snapshot) -> None:
+        before, self._throttled_periods = self._throttled_periods, {}
+        in_a_row = self.usage.tried(Sample.THROTTLING)
+        for cgroups in _limited_containers(snapshot):
+            for cgroup in cgroups:
+                try:
+                    periods = stats.throttled_periods(self._tree, cgroup)
+                except UnreadableError as error:
+                    self._fail(error)
+                    continue
+                if periods is not None:
+                    self._throttled_periods[cgroup] = periods
+                    if in_a_row and periods > before.get(cgroup, periods):
+                        self.usage.throttled.add(cgroups[0])
+
+    def _pressure(self, snapshot: Snapshot) -> None:
+        pods = [pod for pod in snapshot.pods if pod.cgroup and not pod.astray]
+        cgroups = [cgroup for pod in pods for cgroup in (pod.cgroup, *(c.cgroups[0] for c in pod.containers)) if cgroup]
+        self.usage.pressure = {}  # so that a failure leaves no stale figures
+        self.usage.pressure = {
+            (cgroup, resource): stalls
+            for cgroup in cgroups
+            for resource in stats.PRESSURE_RESOURCES
+            if (stalls := stats.pressure(self._tree, cgroup, resource))
+        }
+        if cgroups and not self.usage.pressure:
+            self._fail("the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1")
+
+    def _cgroup_millicores(self, cgroup: str) -> float | None:
+        try:
+            used_ns = stats.cpu_used_ns(self._tree, cgroup)
+        except UnreadableError as error:
+            self._fail(error)
+            return None
+        return None if used_ns is None else self._rate(cgroup, used_ns)
+
+    def _rate(self, key: str, used_ns: float) -> float | None:
+        """Millicores since the last round. A counter that fell belongs to a new cgroup, and gives no rate."""
+        now_s = self._clock()
+        self._cpu_now[key] = now_s, used_ns
+        then_s, before_ns = self._cpu_before.get(key, (now_s, 0))
+        return (used_ns - before_ns) / (now_s - then_s) / 1e6 if now_s > then_s and used_ns >= before_ns else None
+
+
+def _limited_containers(snapshot: Snapshot) -> list[tuple[str, ...]]:
+    return [c.cgroups for pod in snapshot.pods for c in pod.containers if "cpu" in c.resources.limits]

@@ -1,0 +1,95 @@
+"""All that a policy may know: the node at one moment. Cgroups are named by their path below the root."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, field
+
+from cgroups.knobs import Knob
+from cgroups.schemata import Hardware
+from koordlet.api.accounting import Account
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Node, Pod, Resources
+from koordlet.api.pod_settings import PodAnnotations
+from koordlet.api.settings import Settings
+from koordlet.model.usage import Usage
+
+
+class Kernel(Struct, frozen=True):
+    v2: bool
+    knobs: frozenset[Knob]
+    release: tuple[int, ...]
+    anolis: bool = False
+    resctrl: Hardware | None = None
+
+
+class Tiers(Struct, frozen=True):
+    """The kubelet's QoS cgroups. Guaranteed pods sit directly under the root."""
+
+    root: str
+    burstable: str
+    best_effort: str
+
+
+class ContainerView(Struct, frozen=True):
+    """A container whose cgroup exists."""
+
+    name: str
+    id: str  # as in the pod's status, with the runtime's prefix
+    cgroups: tuple[str, ...]  # under crun a second one, inside the first, has limits of its own
+    resources: Resources  # as in the spec
+    enacted: Resources  # as the kubelet has applied them; differs in mid-resize
+    lasting: bool = True  # False for an init container that is no sidecar
+
+
+class PodView(Struct, frozen=True):
+    """A pod that is Pending or Running."""
+
+    pod: Pod
+    account: Account
+    annotations: PodAnnotations
+    cgroup: str | None = None  # None until the kubelet has made it
+    containers: tuple[ContainerView, ...] = ()
+    sandboxes: tuple[str, ...] = ()
+    astray: bool = False  # its containers run, but not under its cgroup, whose counters therefore mean nothing
+
+    @property
+    def subject(self) -> Subject:
+        return Subject.of("Pod", self.pod.metadata)
+
+    @property
+    def tier(self) -> str | None:
+        return self.cgroup and self.cgroup.rpartition("/")[0]
+
+    @property
+    def resizing(self) -> bool:
+        return any(
+            container.resources.limits.get(name) != container.enacted.limits.get(name)
+            for container in self.containers
+            for name in ("cpu", "memory")
+        )
+
+
+class Intervals(Struct, frozen=True):
+    """From the command line. One that is not positive turns its features off."""
+
+    collect_s: float = 1
+    reconcile_s: float = 1
+    hooks_s: float = 10
+    capacity_s: float = 5
+    pressure_s: float = 10
+
+
+class Snapshot(Struct, frozen=True):
+    node: Node
+    settings: Settings
+    kernel: Kernel
+    tiers: Tiers
+    pods: tuple[PodView, ...]
+    complete: bool = True  # False while a pod may be missing here because it could not be read
+    revision: int = 0  # rises whenever a field above changes
+    intervals: Intervals = Intervals()
+    usage: Usage = field(default_factory=Usage)
+    # What the journal held at start-up, so that a controller can go on where the last agent stopped.
+    inherited: Mapping[tuple[str, Knob], int] = {}
+    now_s: float = 0  # monotonic
+    wall_s: float = 0

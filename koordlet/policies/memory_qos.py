@@ -1,0 +1,140 @@
+"""CgroupReconcile: protects a class's memory from reclaim, and throttles it short of its limit."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from cgroups import knobs
+from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
+from koordlet.api.accounting import cgroup_limit
+from koordlet.api.classes import Qos
+from koordlet.api.names import BATCH_MEMORY, MEMORY
+from koordlet.api.nodeslo import MemoryQos
+from koordlet.api.notices import Notice
+from koordlet.api.objects import Amounts
+from koordlet.api.pod_settings import MemoryAsk, memory_qos
+from koordlet.api.quantity import show_bytes
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.wishes import How, Outcome, Wish
+
+_ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
+_OLD_KERNEL = Notice(
+    "UnsupportedSetting",
+    "memory.high is set as asked, but before Linux 5.9 a process that allocates fast can stall on it for good",
+    setting="memory.high",
+)
+
+_Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    notices: dict[Notice, None] = {}
+
+    def asked(qos: Qos, pod: PodView | None = None) -> tuple[MemoryAsk, list[_Flag]] | None:
+        ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
+        return ask and (ask, list(_flags(ask, snapshot, pod, notices)))
+
+    by_class = {qos: asked(qos) for qos in Qos}
+    wishes: list[Wish] = []
+    protected: Counter[tuple[str, Knob]] = Counter()
+    for pod in snapshot.pods:
+        found = asked(pod.account.qos, pod) if pod.annotations.memory_qos else by_class[pod.account.qos]
+        if found and pod.cgroup and pod.tier:
+            own = list(_for_pod(pod, pod.cgroup, *found, snapshot))
+            wishes += own
+            for wish in own:
+                if wish.cgroup == pod.cgroup and wish.knob in (MEMORY_MIN, MEMORY_LOW):
+                    protected.update(
+                        dict.fromkeys({(pod.tier, wish.knob), (snapshot.tiers.root, wish.knob)}, wish.value)
+                    )
+
+    # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
+    for (tier, knob), total in protected.items():
+        wishes.append(Wish(tier, knob, total, f"its pods' {knob.name} come to {show_bytes(total)}", How.AT_LEAST))
+    tiers = snapshot.tiers
+    for tier, qos in ((tiers.root, Qos.LSR), (tiers.burstable, Qos.LS), (tiers.best_effort, Qos.BE)):
+        _, flags = by_class[qos] or (None, [])
+        wishes += (Wish(tier, *flag) for flag in flags if flag[0] in _ON_TIERS)
+
+    if protected and "/" in tiers.root:
+        above = tiers.root.rpartition("/")[0]
+        message = (
+            f"memory protection holds against the rest of the node only up to the values on {above}, which is not ours"
+        )
+        notices[Notice("UnsupportedSetting", message, setting="memory protection under a cgroup root")] = None
+    if snapshot.kernel.release < (5, 9) and any(wish.knob is MEMORY_HIGH for wish in wishes):
+        notices[_OLD_KERNEL] = None
+    return Outcome(tuple(wishes), notices=tuple(notices))
+
+
+def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:
+    """A default goes only where its file exists. An explicit ask goes anyway, so that a missing file is named."""
+    values = ask.values
+    for key, knob, value, most in (
+        ("wmarkRatio", knobs.MEMORY_WMARK_RATIO, values.wmark_ratio, None),
+        ("wmarkScalePermill", knobs.MEMORY_WMARK_SCALE, values.wmark_scale_permill, None),
+        ("wmarkMinAdj", knobs.MEMORY_WMARK_MIN_ADJ, values.wmark_min_adj, None),
+        ("priorityEnable", knobs.MEMORY_USE_PRIORITY_OOM, values.priority_enable, 1),
+        ("priority", knobs.MEMORY_PRIORITY, values.priority, 12),
+        ("oomKillGroup", MEMORY_OOM_GROUP, values.oom_kill_group, 1),
+    ):
+        explicit, exists = key in ask.explicit, knob in snapshot.kernel.knobs
+        if most is not None and not 0 <= value <= most:
+            message = f"memoryQOS.{key} {value} is outside 0 to {most}, and is skipped"
+            notices[Notice("InvalidSetting", message, pod.subject if pod else None)] = None
+        elif (explicit and value) or (exists and knob is not MEMORY_OOM_GROUP and (explicit or ask.with_defaults)):
+            yield knob, value, f"memoryQOS.{key} {value}"
+
+
+def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], snapshot: Snapshot) -> Iterator[Wish]:
+    def memory(amounts: Amounts) -> int:
+        return (amounts.get(BATCH_MEMORY) if pod.account.batch else 0) or amounts.get(MEMORY, 0)
+
+    allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
+    for container in pod.containers:
+        request, limit = memory(container.resources.requests), memory(container.resources.limits) or allocatable
+        for cgroup in container.cgroups if container.lasting else ():
+            yield from _protections(cgroup, request, ask.values)
+            yield from _throttle(cgroup, request, limit, ask.values)
+            yield from (Wish(cgroup, *flag) for flag in flags)
+    yield from _protections(pod_cgroup, memory(pod.account.total.requests), ask.values)
+    yield from (Wish(pod_cgroup, *flag) for flag in flags)
+    yield from _page_cache(pod, pod_cgroup, ask.values)
+
+
+def _protections(cgroup: str, request: int, values: MemoryQos) -> Iterator[Wish]:
+    least, low = request * values.min_limit_percent // 100, request * values.low_limit_percent // 100
+    if least:
+        yield Wish(
+            cgroup, MEMORY_MIN, least, f"minLimitPercent {values.min_limit_percent} of request {show_bytes(request)}"
+        )
+    if low:
+        reason = f"lowLimitPercent {values.low_limit_percent} of request {show_bytes(request)}"
+        yield Wish(cgroup, MEMORY_LOW, max(low, least), reason + (", raised to memory.min" if low < least else ""))
+
+
+def _throttle(cgroup: str, request: int, limit: int, values: MemoryQos) -> Iterator[Wish]:
+    percent = values.throttling_percent
+    high = (request + (limit - request) * percent // 100) // PAGE_BYTES * PAGE_BYTES
+    # At or below the request, it would throttle memory that the container was promised.
+    if percent and high > request:
+        reason = f"throttlingPercent {percent} of the way from request {show_bytes(request)} to {show_bytes(limit)}"
+        yield Wish(cgroup, MEMORY_HIGH, max(high, request * values.min_limit_percent // 100), reason)
+
+
+def _page_cache(pod: PodView, cgroup: str, values: MemoryQos) -> Iterator[Wish]:
+    size, enable = values.page_cache_limit_size, values.page_cache_enable
+    if size is None and enable is None and values.page_cache_limit_percent is None:
+        return
+    limits = (cgroup_limit(pod.pod, name, lambda container: container.resources) for name in (BATCH_MEMORY, MEMORY))
+    limit = next(filter(None, limits), None)
+    if size is not None:
+        size = max(min(size, limit or size), 0)
+    elif limit and values.page_cache_limit_percent is not None:
+        size = limit * values.page_cache_limit_percent // 100
+    reason = f"page cache limit {'unset' if size is None else show_bytes(size)}"
+    if size is not None:
+        yield Wish(cgroup, knobs.PAGE_CACHE_SIZE, size, reason)
+    if size:
+        yield Wish(cgroup, knobs.PAGE_CACHE_SYNC, int(bool(values.page_cache_reclaim_sync)), reason)
+    if size is not None or enable is not None:
+        yield Wish(cgroup, knobs.PAGE_CACHE_ENABLE, int(bool(size) if enable is None else enable), reason)
