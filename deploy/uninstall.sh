@@ -92,11 +92,14 @@ await_restoring() { # NODES
 
 # Only where an agent published: koord-manager's figures are not ours to remove.
 withdraw_capacity() {
-  local nodes node none='{"kubernetes.io/batch-cpu": null, "kubernetes.io/batch-memory": null}'
+  local nodes node mark none='{"kubernetes.io/batch-cpu": null, "kubernetes.io/batch-memory": null}'
   nodes=$(publishing_nodes)
   for node in $nodes; do
+    mark=null
+    # The mark tells the next run that this node is still owed a restore.
+    $force || ! grep -qxF "$node" <<<"$missing" || mark='"true"'
     kubectl patch node "$node" --subresource status --type merge --patch "{
-      \"metadata\": {\"annotations\": {\"$published\": null, \"node.koordinator.sh/originExtendedAllocatable\": null}},
+      \"metadata\": {\"annotations\": {\"$published\": $mark, \"node.koordinator.sh/originExtendedAllocatable\": null}},
       \"status\": {\"capacity\": $none, \"allocatable\": $none}}" >/dev/null
     say "withdrew the batch capacity of $node"
   done
@@ -139,8 +142,7 @@ withdraw_capacity
 if [[ $missing ]]; then
   say "these nodes are NOT restored, and keep koordlet's values until they reboot:"
   indent <<<"$missing"
-  [[ -z $found ]] || $force ||
-    die "the DaemonSet stays and keeps trying; see kubectl -n $namespace logs POD -c restore. Run this again, or pass --force"
+  $force || die "see kubectl -n $namespace logs POD -c restore. Then run this again, or pass --force"
 fi
 delete_objects
 say "left in place: the NodeSLO CRD and its objects, the ConfigMap slo-controller-config and the namespace"

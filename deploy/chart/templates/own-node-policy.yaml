@@ -27,7 +27,7 @@ spec:
     - name: resources
       expression: "['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory']"
     - name: annotations
-      expression: >-
+      expression: |-
         ['node.koordinator.sh/originExtendedAllocatable', 'koordlet.koordinator.sh/publishes-capacity']
   validations:
     - message: koordlet may write only with the token of a pod, which names its node
@@ -38,7 +38,7 @@ spec:
       expression: variables.isEvent || request.name == variables.node
     - message: koordlet may report only Events of its own node
       reason: Forbidden
-      expression: >-
+      expression: |-
         !variables.isEvent || (
           variables.new.?source.?host.orValue('') == variables.node &&
           (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO']) ||
@@ -46,7 +46,7 @@ spec:
     # Each key of either version is one of the agent's, or is the same in both.
     - message: koordlet may change only the batch resources in a Node's status
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.isEvent || variables.both.all(a, variables.both.all(b, a.status.all(field,
           field in ['capacity', 'allocatable']
             ? a.status[field].all(name,
@@ -55,7 +55,7 @@ spec:
     # A status patch can carry labels, and labels decide which pods, with their secrets, come to a node.
     - message: koordlet may change only its own annotations in a Node's metadata
       reason: Forbidden
-      expression: >-
+      expression: |-
         variables.isEvent || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
           field == 'annotations'
             ? a.metadata[field].all(name,

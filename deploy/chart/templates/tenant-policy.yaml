@@ -16,12 +16,12 @@ spec:
       expression: dyn(object.spec.containers) + dyn(object.spec).?initContainers.orValue([])
     # The API server has already copied each limit without a request into the requests.
     - name: isBatch
-      expression: >-
+      expression: |-
         variables.containers.exists(c,
           c.?resources.?requests.orValue({}).exists(name, name.startsWith('kubernetes.io/batch-')))
     # One container without a limit would leave the whole pod without it. Zero means no limit.
     - name: unlimited
-      expression: >-
+      expression: |-
         variables.containers.filter(c, !['cpu', 'memory'].all(resource,
           [resource, 'kubernetes.io/batch-' + resource].exists(name,
             quantity(c.?resources.?limits[?name].orValue('0')).isGreaterThan(quantity('0'))))
@@ -29,10 +29,10 @@ spec:
   validations:
     - message: batch resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
       reason: Forbidden
-      expression: >-
+      expression: |-
         !variables.isBatch ||
         namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') == 'allowed'
-    - messageExpression: >-
+    - messageExpression: |-
         'every container of a batch pod needs limits for kubernetes.io/batch-cpu and ' +
         'kubernetes.io/batch-memory; missing in: ' + variables.unlimited.join(', ')
       expression: "!variables.isBatch || variables.unlimited.size() == 0"

@@ -1,0 +1,23 @@
+import pytest
+
+from tests.deploy.tools import DEPLOY, program
+from tests.support.apiserver import ApiServer, unavailable_reason
+from tests.support.needs import skip_or_fail
+
+
+@pytest.fixture(scope="session")
+def deploy_server(tmp_path_factory):
+    """Not the shared API server: admission policies and the ConfigMap would reach other tests."""
+    program("kubectl")
+    if reason := unavailable_reason():
+        skip_or_fail(reason)
+    with ApiServer(tmp_path_factory.mktemp("deploy-apiserver")) as server:
+        yield server
+
+
+@pytest.fixture
+def cluster(deploy_server):
+    """After `kubectl apply -k deploy`."""
+    if not deploy_server.request("GET", "/apis/apps/v1/daemonsets")["items"]:
+        deploy_server.kubectl("apply", "--warnings-as-errors", "-k", DEPLOY)
+    return deploy_server

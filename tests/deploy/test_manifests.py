@@ -1,0 +1,112 @@
+"""The chart and the kustomization say the same, and ask for little."""
+
+import json
+import os
+import tomllib
+
+import pytest
+import yaml
+
+from tests.deploy.tools import DEPLOY, NAMESPACE, REPO, chart, grants, helm_template, kustomize
+
+
+def pod_spec(objects):
+    return objects["DaemonSet", "koordlet"]["spec"]["template"]["spec"]
+
+
+@pytest.mark.parametrize(
+    ("components", "values"),
+    [
+        pytest.param([], {}, id="defaults"),
+        pytest.param(["dry-run"], {"dryRun": True}, id="dry run"),
+        pytest.param(
+            ["resctrl", "service-monitor", "tenant-policy"],
+            {
+                "resctrl": {"enabled": True},
+                "metrics": {"serviceMonitor": {"enabled": True}},
+                "tenantPolicy": {"enabled": True},
+            },
+            id="the other components",
+        ),
+    ],
+)
+def test_kustomize_gives_what_the_chart_gives(tmp_path, components, values):
+    deploy = os.path.relpath(DEPLOY, tmp_path)
+    overlay = {"resources": [deploy], "components": [f"{deploy}/components/{name}" for name in components]}
+    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
+
+    objects = kustomize(tmp_path)
+
+    del objects["Namespace", NAMESPACE]  # Helm makes it with --create-namespace
+    assert objects == chart(**values), "run `make manifests`"
+
+
+def test_the_chart_carries_the_current_crds():
+    def texts(folder):
+        return {path.name: path.read_text() for path in folder.glob("*.yaml")}
+
+    assert texts(DEPLOY / "chart/crds") == texts(REPO / "config/crd"), "run `make manifests`"
+
+
+def test_the_chart_names_the_current_version():
+    version = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]["version"]
+
+    assert yaml.safe_load((DEPLOY / "chart/Chart.yaml").read_text())["appVersion"] == version
+
+
+def test_the_agent_folder_leaves_out_what_koordinator_owns():
+    kinds = {kind for kind, _ in kustomize(DEPLOY / "agent")}
+
+    assert "DaemonSet" in kinds
+    assert not kinds & {"CustomResourceDefinition", "Namespace"}
+
+
+def test_the_default_pod_has_two_host_paths_and_no_other_privilege():
+    spec = pod_spec(chart())
+
+    security = spec["containers"][0]["securityContext"]
+    assert [volume["hostPath"]["path"] for volume in spec["volumes"]] == ["/sys/fs/cgroup", "/var/run/koordlet"]
+    assert not spec.keys() & {"hostNetwork", "hostPID", "hostIPC"}
+    assert "privileged" not in security
+    assert security["capabilities"] == {"drop": ["ALL"]}
+    assert security["readOnlyRootFilesystem"]
+
+
+def test_a_dry_run_is_not_able_to_write():
+    objects = chart(dryRun=True, resctrl={"enabled": True})
+
+    assert {verb for _, _, verb in grants(objects)} == {"get", "list", "watch"}
+    assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("gates", "flag", "publishes"),
+    [
+        ({"BatchCapacity": False}, "BatchCapacity=false", False),
+        ({"AllBeta": False}, "AllBeta=false", False),
+        ({"AllBeta": False, "BatchCapacity": True}, "AllBeta=false,BatchCapacity=true", True),
+    ],
+)
+def test_rights_follow_the_capacity_gate(gates, flag, publishes):
+    objects = chart(featureGates=gates)
+
+    resources = {resource for _, resource, _ in grants(objects)}
+    assert ("nodes/status" in resources, "leases" in resources) == (publishes, publishes)
+    assert f"--feature-gates={flag}" in pod_spec(objects)["containers"][0]["args"]
+
+
+def test_another_namespace_keeps_the_policy_and_the_role_aimed_right():
+    objects = chart(namespace="qos")
+
+    [condition] = objects["ValidatingAdmissionPolicy", "koordlet-own-node"]["spec"]["matchConditions"]
+    assert "system:serviceaccount:qos:koordlet" in condition["expression"]
+    assert objects["RoleBinding", "koordlet"]["metadata"]["namespace"] == NAMESPACE
+    assert objects["RoleBinding", "koordlet"]["subjects"][0]["namespace"] == "qos"
+
+
+@pytest.mark.parametrize("values", [{"dryrun": True}, {"dryRun": "false"}])
+def test_a_mistyped_value_is_refused(values):
+    done = helm_template(values)
+
+    assert done.returncode != 0
+    assert next(iter(values)) in done.stderr

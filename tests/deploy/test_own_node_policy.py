@@ -1,0 +1,131 @@
+"""What the agent's token may write, on a real API server."""
+
+import json
+import ssl
+from http.client import HTTPSConnection
+
+import pytest
+
+from tests.deploy import objects
+from tests.deploy.tools import NAMESPACE
+from tests.support.apiserver import wait_for
+
+BATCH = {"kubernetes.io/batch-cpu": "1000", "kubernetes.io/batch-memory": "1Gi"}
+PUBLISH = {
+    "metadata": {
+        "annotations": {
+            "node.koordinator.sh/originExtendedAllocatable": "{}",
+            "koordlet.koordinator.sh/publishes-capacity": "true",
+        }
+    },
+    "status": {"capacity": BATCH, "allocatable": BATCH},
+}
+WITHDRAW = {
+    "metadata": {"annotations": dict.fromkeys(PUBLISH["metadata"]["annotations"])},
+    "status": {"capacity": dict.fromkeys(BATCH), "allocatable": dict.fromkeys(BATCH)},
+}
+
+
+class Caller:
+    """Each call gives the refusal, or "" if there is none."""
+
+    def __init__(self, server, token):
+        self.server = server
+        self.token = token
+
+    def patch_status(self, node, patch):
+        return self._send("PATCH", f"/api/v1/nodes/{node}/status", patch, "application/merge-patch+json")
+
+    def create_event(self, host, kind, name):
+        event = {
+            "metadata": {"generateName": "test."},
+            "involvedObject": {"kind": kind, "name": name, "namespace": "default" if kind == "Pod" else ""},
+            "source": {"host": host},
+        }
+        return self._send("POST", "/api/v1/namespaces/default/events", event, "application/json")
+
+    def _send(self, method, path, body, content_type):
+        tls = ssl.create_default_context(cafile=self.server.ca_file)
+        connection = HTTPSConnection("127.0.0.1", self.server.port, timeout=30, context=tls)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": content_type}
+        connection.request(method, path, json.dumps(body), headers)
+        with connection.getresponse() as response:
+            return json.load(response)["message"] if response.status >= 400 else ""
+
+
+@pytest.fixture
+def agent(cluster):
+    """On the node `mine`."""
+    for name in ("mine", "other"):
+        cluster.apply(objects.node(name))
+    agent = Caller(cluster, objects.pod_token(cluster, "mine"))
+    # A new policy takes a moment to come into force.
+    wait_for(lambda: "koordlet-own-node" in agent.patch_status("other", {}))
+    return agent
+
+
+def test_it_publishes_and_withdraws_on_its_own_node(cluster, agent):
+    assert agent.patch_status("mine", PUBLISH) == ""
+    assert "kubernetes.io/batch-cpu" in cluster.get(objects.node("mine"))["status"]["allocatable"]
+    assert agent.patch_status("mine", WITHDRAW) == ""
+
+
+def test_a_node_without_annotations_is_no_obstacle(cluster, agent):
+    cluster.request("PATCH", "/api/v1/nodes/mine", {"metadata": {"annotations": None}})
+
+    assert agent.patch_status("mine", PUBLISH) == ""
+    assert agent.patch_status("mine", WITHDRAW) == ""
+
+
+def test_a_write_to_another_node_is_refused(agent):
+    assert "only to its own Node" in agent.patch_status("other", PUBLISH)
+
+
+def test_a_token_without_a_node_is_refused(cluster, agent):
+    unbound = Caller(cluster, cluster.token(NAMESPACE, "koordlet"))
+
+    assert "names its node" in unbound.patch_status("mine", PUBLISH)
+
+
+@pytest.mark.parametrize(
+    "status",
+    [
+        pytest.param({"allocatable": {"cpu": "64"}}, id="a changed resource"),
+        pytest.param({"capacity": {"example.com/gpu": "1"}}, id="a new resource"),
+        pytest.param({"capacity": {"memory": None}}, id="a removed resource"),
+        pytest.param({"capacity": None}, id="all resources removed"),
+        pytest.param({"addresses": None}, id="a removed field"),
+        pytest.param({"conditions": [{"type": "Ready", "status": "False"}]}, id="a new field"),
+    ],
+)
+def test_the_rest_of_its_status_is_refused(agent, status):
+    assert "only the batch resources" in agent.patch_status("mine", {"status": status})
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"labels": {"zone": "b"}},
+        {"labels": None},
+        {"annotations": {"new": "x"}},
+        {"annotations": None},
+        {"finalizers": ["example.com/hold"]},
+    ],
+    ids=str,
+)
+def test_the_rest_of_its_metadata_is_refused(agent, metadata):
+    assert "only its own annotations" in agent.patch_status("mine", {"metadata": metadata})
+
+
+@pytest.mark.parametrize("subject", [("Pod", "web"), ("Node", "mine"), ("NodeSLO", "mine")], ids=str)
+def test_its_own_events_are_admitted(agent, subject):
+    assert agent.create_event("mine", *subject) == ""
+
+
+@pytest.mark.parametrize(
+    "event",
+    [("other", "Pod", "web"), ("", "Pod", "web"), ("mine", "Node", "other"), ("mine", "NodeSLO", "other")],
+    ids=str,
+)
+def test_events_of_another_node_are_refused(agent, event):
+    assert "only Events of its own node" in agent.create_event(*event)

@@ -1,0 +1,132 @@
+"""The agent as an operator meets it: installed from deploy/, configured and scraped."""
+
+import json
+import os
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.e2e.node import NAME
+from tests.e2e.shell import REPO, apply, attempt, eventually, get, kubectl, run
+
+NAMESPACE = "koordinator-system"
+GATES = ("CgroupReconcile", "PSICollector")
+# An emulated node is busy when idle. A threshold over 100%, with a cap, makes its batch-cpu steady.
+COLOCATION = {
+    "enable": True,
+    "cpuReclaimThresholdPercent": 300,
+    "batchCPUThresholdPercent": 100,
+    "metricReportIntervalSeconds": 30,
+}
+
+
+class Agent:
+    def __init__(self, node, folder):
+        self.node = node
+        self.folder = folder
+        # One mode goes through Helm, so that both ways in and out are used.
+        self.by_helm = node.driver == "cgroupfs"
+        self.installed_as = None
+
+    def install(self, *options):
+        """Or upgrade. The options are dry-run and resctrl."""
+        if self.installed_as != options:
+            (self._helm if self.by_helm else self._kustomize)(options)
+            self.installed_as = options
+        self.await_ready()
+
+    def _helm(self, options):
+        values = {
+            "image": {"tag": "lab"},
+            "featureGates": dict.fromkeys(GATES, True),
+            "dryRun": "dry-run" in options,
+            "resctrl": {"enabled": "resctrl" in options},
+        }
+        flags = ["--namespace", NAMESPACE, "--create-namespace", "--values", "-"]
+        run(
+            "helm",
+            "upgrade",
+            "--install",
+            "koordlet",
+            REPO / "deploy/chart",
+            *flags,
+            stdin=json.dumps(values),
+        )
+
+    def _kustomize(self, options):
+        deploy = os.path.relpath(REPO / "deploy", self.folder)
+        flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
+        patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag}]
+        overlay = {
+            "resources": [deploy],
+            "components": [f"{deploy}/components/{option}" for option in options],
+            "images": [{"name": "localhost/koordlet", "newTag": "lab"}],
+            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}],
+        }
+        (self.folder / "kustomization.yaml").write_text(json.dumps(overlay))
+        kubectl("apply", "-k", self.folder)
+
+    def uninstall(self, *flags):
+        done = attempt(REPO / "deploy/uninstall.sh", *flags)
+        if done.returncode == 0:
+            self.installed_as = None
+        return done
+
+    def await_ready(self):
+        kubectl("-n", NAMESPACE, "rollout", "status", "daemonset/koordlet", "--timeout=400s")
+
+    def pod(self):
+        pods = get("-n", NAMESPACE, "pods")["items"]
+        assert len(pods) == 1
+        return pods[0]
+
+    def status(self):
+        return self.pod()["status"]["containerStatuses"][0]
+
+    def pid(self):
+        container = self.status()["containerID"].partition("://")[2]
+        return int(self.node.sh(f"cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/{container}/init.pid"))
+
+    def kill(self):
+        """kill -9, and wait for the kubelet to bring it back."""
+        restarts = self.status()["restartCount"]
+        self.node.sh(f"kill -9 {self.pid()}")
+
+        def is_back():
+            status = self.status()
+            assert status["restartCount"] > restarts
+            assert status["ready"]
+
+        eventually(is_back, 400)
+
+    def log(self):
+        return kubectl("-n", NAMESPACE, "logs", "daemonset/koordlet")
+
+    def metric(self, name):
+        """The sum of its samples. Pod addresses exist only inside the guest."""
+        text = self.node.sh(f"curl -fsS http://{self.pod()['status']['podIP']}:9316/metrics")
+        families = text_string_to_metric_families(text)
+        values = [sample.value for family in families for sample in family.samples if sample.name == name]
+        assert values, f"no metric {name}"
+        return sum(values)
+
+
+def set_slo(spec):
+    apply(
+        {
+            "apiVersion": "slo.koordinator.sh/v1alpha1",
+            "kind": "NodeSLO",
+            "metadata": {"name": NAME},
+            "spec": spec,
+        }
+    )
+
+
+def set_colocation(**changes):
+    apply(
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "slo-controller-config", "namespace": NAMESPACE},
+            "data": {"colocation-config": json.dumps(COLOCATION | changes)},
+        }
+    )

@@ -1,0 +1,114 @@
+"""One guest for each mode. Any scenario can run alone: the fixtures bring the node to where it starts."""
+
+import json
+
+import pytest
+
+from tests.e2e import workloads
+from tests.e2e.agent import NAMESPACE, Agent, set_colocation, set_slo
+from tests.e2e.node import NAME, Node
+from tests.e2e.shell import LAB, LAB_DIR, attempt, eventually, kubectl, run
+from tests.e2e.workloads import BATCH_CPU, BATCH_MEMORY
+
+MODES = ("v2-systemd", "v2-cgroupfs", "v1-systemd")
+FIGURES = pytest.StashKey[list]()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--mode", action="append", choices=[*MODES, "v1-cgroupfs"], help="may be repeated")
+    parser.addoption("--keep", action="store_true", help="leave the last guest and its cluster running")
+
+
+def pytest_generate_tests(metafunc):
+    metafunc.parametrize("node", metafunc.config.getoption("mode") or MODES, indirect=True, scope="session")
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    terminalreporter.section("measured")
+    for line in config.stash.get(FIGURES, []):
+        terminalreporter.line(line)
+
+
+@pytest.fixture
+def report(node, pytestconfig):
+    """Adds a figure to the summary."""
+    return lambda text: pytestconfig.stash.setdefault(FIGURES, []).append(f"{node.mode}: {text}")
+
+
+@pytest.fixture(scope="session")
+def lab():
+    run(LAB / "setup.sh", "--all")
+    run(LAB / "guest-build.sh")
+    run(LAB / "image.sh", "base")
+    run(LAB / "image.sh", "koordlet")
+
+
+def shut_down():
+    run(LAB / "node.sh", "down")
+    run(LAB / "control-plane.sh", "down")
+
+
+@pytest.fixture(scope="session")
+def node(request, lab):
+    shut_down()
+    try:
+        run(LAB / "control-plane.sh", "up", "--full")
+        node = Node(request.param)
+        node.boot()
+        yield node
+    finally:
+        if not request.config.getoption("keep"):
+            shut_down()
+
+
+@pytest.fixture(scope="session")
+def untouched(node):
+    """The residents' settings on a node that never had the agent."""
+
+    def offer(cpu, memory):
+        resources = {BATCH_CPU: cpu, BATCH_MEMORY: memory}
+        patch = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
+        kubectl("patch", "node", NAME, "--subresource=status", "--type=merge", "--patch", patch)
+
+    offer("1000", "1Gi")  # just long enough to start the job
+    workloads.start(workloads.WEB, workloads.JOB)
+    offer(None, None)
+    return node.cgroups().settings(workloads.RESIDENTS)
+
+
+@pytest.fixture(scope="session")
+def installer(node, untouched, tmp_path_factory):
+    return Agent(node, tmp_path_factory.mktemp("overlay"))
+
+
+@pytest.fixture
+def agent(node, installer):
+    """Running, with capacity published and an empty NodeSLO."""
+    installer.install()
+    set_colocation()
+    set_slo({})
+
+    def has_capacity():
+        assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
+
+    eventually(has_capacity, 180)
+    node.expect(workloads.JOB_LIMITS | workloads.both("web", burst=0, quota=40_000))
+    return installer
+
+
+@pytest.fixture
+def everything(node, agent):
+    """Every feature is on. Gives the values that the residents then have."""
+    set_slo(workloads.EVERYTHING)
+    wanted = workloads.under_everything(node)
+    node.expect(wanted)
+    return wanted
+
+
+@pytest.fixture(autouse=True)
+def _keep_the_log(request, node):
+    """The guest is gone by the time that someone reads a failure."""
+    yield
+    log = attempt("kubectl", "-n", NAMESPACE, "logs", "daemonset/koordlet").stdout
+    (LAB_DIR / "log" / f"{request.node.name}.log").write_text(log)
+    assert "Traceback" not in log

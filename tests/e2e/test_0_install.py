@@ -1,0 +1,35 @@
+"""A dry run, and the privileges that the agent gets by with."""
+
+from tests.e2e import workloads
+from tests.e2e.agent import set_colocation, set_slo
+from tests.e2e.shell import eventually, get
+
+
+def test_a_dry_run_reports_and_changes_nothing(node, installer, untouched):
+    installer.install("dry-run")
+    set_colocation()
+    set_slo(workloads.EVERYTHING)
+
+    def has_reported():
+        lines = [line for line in installer.log().splitlines() if "would " in line]
+        for subject in ("BatchResource", "CPUBurst", "batch-cpu"):
+            assert any(subject in line for line in lines), subject
+
+    eventually(has_reported)
+
+    assert installer.metric("koordlet_dry_run") == 1
+    assert installer.metric("koordlet_planned_writes") >= 6
+    assert node.cgroups().settings(workloads.RESIDENTS) == untouched
+    assert node.sh("ls -A /var/run/koordlet") == ""
+    assert workloads.BATCH_CPU not in node.object()["status"]["capacity"]
+    assert not [event for event in get("events", "-A")["items"] if "koordlet" in str(event["source"])]
+
+
+def test_the_agent_works_without_capabilities_or_host_namespaces(node, agent):
+    pid = agent.pid()
+
+    status = dict(line.split(":\t", 1) for line in node.sh(f"cat /proc/{pid}/status").splitlines())
+    assert (int(status["CapBnd"], 16), status["NoNewPrivs"], status["Seccomp"]) == (0, "1", "2")
+    spaces = node.sh(f"readlink /proc/1/ns/net /proc/1/ns/pid /proc/{pid}/ns/net /proc/{pid}/ns/pid")
+    assert len(set(spaces.split())) == 4
+    assert node.sh(f"awk '$2 == \"/\" {{ print $4 }}' /proc/{pid}/mounts").startswith("ro,")
