@@ -1,0 +1,111 @@
+"""The objects of one node, from the API server."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+
+from koordlet.api.names import CONFIG_MAP, NAMESPACE
+from koordlet.api.notices import Notice
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+from koordlet.cluster.client import Client
+from koordlet.cluster.errors import ForbiddenError, NotFoundError, UnavailableError
+from koordlet.cluster.latest import Latest, state_of
+from koordlet.cluster.source import ClusterError
+from koordlet.cluster.watch import Failure, Resource, Timing, Watcher
+from koordlet.model.cluster import Inputs
+
+CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
+
+
+class ApiSource:
+    def __init__(self, client: Client, node_name: str, timing: Timing | None = None) -> None:
+        named = f"metadata.name={node_name}"
+        resources = (
+            Resource(Node, "nodes", named),
+            Resource(Pod, "pods", f"spec.nodeName={node_name}"),
+            Resource(NodeSLO, "nodeslos", named, "slo.koordinator.sh", "v1alpha1", optional=True),
+            Resource(ConfigMap, "configmaps", f"metadata.name={CONFIG_MAP}", namespace=NAMESPACE),
+        )
+        self._node_name = node_name
+        self._watchers = [Watcher(client, each, timing or Timing(), self._update) for each in resources]
+        self._threads: list[threading.Thread] = []
+        self._latest = Latest()
+        self._outage: Notice | None = None
+        self._lock = threading.Lock()
+
+    def load(self) -> None:
+        for watcher in self._watchers:
+            watcher.load()
+            failure = watcher.failure
+            # Go on after a 403, so that every missing permission is named at once.
+            if failure and not isinstance(failure.error, ForbiddenError | NotFoundError):
+                raise ClusterError(f"cannot list {watcher.resource.plural}: {failure.error}")
+        self._update()
+        inputs = self.inputs()
+        if inputs.state is None:
+            raise ClusterError("\n".join(str(each) for each in inputs.notices if each.reason != "MissingCRD"))
+
+    def follow(self, on_change: Callable[[], None]) -> None:
+        self._latest.on_change = on_change
+        for watcher in self._watchers:
+            thread = threading.Thread(target=watcher.run, name=f"watch-{watcher.resource.plural}", daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def inputs(self) -> Inputs:
+        return self._latest.inputs
+
+    def close(self) -> None:
+        self._latest.on_change = None
+        for watcher in self._watchers:
+            watcher.stop()
+        deadline_s = time.monotonic() + CLOSE_TIMEOUT_S
+        for thread in self._threads:
+            thread.join(max(deadline_s - time.monotonic(), 0))
+
+    def _update(self) -> None:
+        with self._lock:
+            # Read first: a list may arrive at any moment, and is marked only once its objects are there.
+            listed = all(watcher.store.listed for watcher in self._watchers)
+            entries = [entry for watcher in self._watchers for entry in watcher.store.entries.values()]
+            objects = [entry.good for entry in entries if entry.good]
+            state = state_of(objects, complete=len(objects) == len(entries)) if listed else None
+            self._latest.set(state, [*self._notices(), *(entry.notice for entry in entries if entry.notice)])
+
+    def _notices(self) -> Iterator[Notice]:
+        outage = None
+        for watcher in self._watchers:
+            failure = watcher.failure
+            if failure and isinstance(failure.error, UnavailableError):
+                # One notice for the whole outage, in the words of its first failure.
+                message = f"{failure.error}; retrying, and any objects read before stay in force"
+                outage = self._outage or Notice("APIUnavailable", message)
+            elif failure:
+                yield _explain(watcher.resource, failure)
+        self._outage = outage
+        if outage:
+            yield outage
+        nodes = self._watchers[0].store
+        if nodes.listed and not nodes.entries:
+            yield Notice(
+                "NodeNotFound",
+                f"the cluster has no Node named {self._node_name!r}. Set NODE_NAME to this node's name.",
+            )
+
+
+def _explain(resource: Resource, failure: Failure) -> Notice:
+    if isinstance(failure.error, ForbiddenError):
+        name = f"{resource.plural}.{resource.group}".rstrip(".")
+        where = f" in namespace {resource.namespace}" if resource.namespace else ""
+        return Notice(
+            "Forbidden",
+            f"the agent may not {failure.verb} {name}{where}. "
+            f"Grant its service account the verbs list and watch on {name}.",
+        )
+    if isinstance(failure.error, NotFoundError) and resource.optional:
+        return Notice(
+            "MissingCRD",
+            f"the CRD {resource.plural}.{resource.group} is not installed, so this node has no NodeSLO. "
+            "To use one, apply config/crd/nodeslo.yaml; no restart is needed.",
+        )
+    return Notice("APIError", f"cannot read from the cluster: {failure.error}")

@@ -1,0 +1,186 @@
+"""Publishes reclaimed capacity in the Node's status."""
+
+import json
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from http import HTTPStatus
+from typing import Literal
+from urllib.parse import quote
+
+from msgspec import Struct
+
+from koordlet.api.names import (
+    BATCH_RESOURCES,
+    MANAGER_LEASE,
+    NAMESPACE,
+    ORIGIN_ALLOCATABLE,
+    PUBLISHED_BY_AGENT,
+)
+from koordlet.api.notices import Notice
+from koordlet.api.objects import Node
+from koordlet.cluster.client import Client
+from koordlet.cluster.errors import ApiError, ForbiddenError
+from koordlet.cluster.lease import manager_is_live
+from koordlet.cluster.pacing import Backoff
+from koordlet.model.cluster import Offer
+
+LEASE_INTERVAL_S = 300
+CACHE_LAG_S = 10
+QUICK_RETRIES = 3  # within one sync, as `run --once` has no second
+MAX_QUICK_WAIT_S = 3
+MAX_RETRY_S = 60
+
+_ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
+_LEASE_FORBIDDEN = Notice(
+    "Forbidden",
+    f"batch capacity is not published: the agent may not get the Lease {NAMESPACE}/{MANAGER_LEASE}, so it "
+    "cannot tell whether koord-manager does. Grant get on that Lease, or set --publish-capacity=always.",
+)
+
+log = logging.getLogger(__name__)
+
+
+class _Figures(Struct, frozen=True):
+    """The part of a Node that the publisher writes. None is absent, which is also how a patch deletes."""
+
+    capacity: Mapping[str, int | None]
+    allocatable: Mapping[str, int | None]
+    annotations: Mapping[str, str | None]
+
+
+class CapacityPublisher:
+    def __init__(
+        self,
+        client: Client,
+        node_name: str,
+        mode: Literal["auto", "always", "never"],
+        clock: Callable[[], float] = time.monotonic,
+        wall_clock: Callable[[], float] = time.time,
+    ) -> None:
+        self.yielding = False
+        self.failed = False
+        self._client = client
+        self._path = f"/api/v1/nodes/{quote(node_name, safe='')}/status"
+        self._mode = mode
+        self._clock = clock
+        self._wall_clock = wall_clock
+        self._notices: tuple[Notice, ...] = ()
+        self._backoff = Backoff(first_s=2)
+        self._retry_at_s = self._lease_read_at_s = self._written_at_s = -math.inf
+        self._written: _Figures | None = None
+        self._written_over: Node | None = None
+        self._outdated: deque[_Figures] = deque(maxlen=8)  # what the cache may show until our writes reach it
+
+    def sync(self, node: Node, offer: Offer) -> tuple[Notice, ...]:
+        if self._mode == "never":
+            return ()
+        wanted = _wanted(offer)
+        current = self._current(node, wanted)
+        if not offer.amounts and current.annotations[PUBLISHED_BY_AGENT] is None:
+            self.yielding = self.failed = False
+            self._notices = ()
+            return ()
+        due = not self.yielding and self._is_due(current, wanted, offer)
+        lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S
+        if not due:
+            self.failed = False
+        if not (due or lease_due):
+            return self._notices if self.yielding else ()
+        if self._clock() < self._retry_at_s:
+            self.failed = due
+            return self._notices
+        try:
+            self._notices = self._read_lease() if self._mode == "auto" else ()
+            due = not self.yielding and self._is_due(current, wanted, offer)
+            if due:
+                self._write(wanted)
+                self._outdated.append(current)
+                self._written, self._written_over, self._written_at_s = wanted, node, self._clock()
+            self.failed = False
+            self._backoff.reset()
+        except ApiError as error:
+            self.failed = due
+            self._retry_at_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, error.retry_after_s)
+            self._notices = (_explain(error),)
+        return self._notices
+
+    def _current(self, node: Node, wanted: _Figures) -> _Figures:
+        """What the Node holds, as far as we know: the cache may not show our last write yet."""
+        cached = _Figures(
+            {name: node.status.capacity.get(name) for name in wanted.capacity},
+            {name: node.status.allocatable.get(name) for name in wanted.capacity},
+            {name: node.metadata.annotations.get(name) for name in _ANNOTATIONS},
+        )
+        may_lag = node is self._written_over or self._clock() - self._written_at_s < CACHE_LAG_S
+        if self._written and may_lag and cached in self._outdated:
+            return self._written
+        self._outdated.clear()
+        return cached
+
+    def _is_due(self, current: _Figures, wanted: _Figures, offer: Offer) -> bool:
+        if current == wanted:
+            return False
+        if not offer.amounts or self._clock() - self._written_at_s > offer.refresh_after_s:
+            return True
+        return any(
+            _moved(amounts.get(name), new, offer.diff_threshold)
+            for amounts in (current.capacity, current.allocatable)
+            for name, new in wanted.capacity.items()
+        )
+
+    def _read_lease(self) -> tuple[Notice, ...]:
+        notices: tuple[Notice, ...] = ()
+        try:
+            live = manager_is_live(self._client, self._wall_clock())
+            if live and not self.yielding:
+                log.info("koord-manager is running, so batch capacity is left to it")
+            self.yielding = live
+        except ForbiddenError:
+            self.yielding, notices = True, (_LEASE_FORBIDDEN,)
+        self._lease_read_at_s = self._clock()
+        return notices
+
+    def _write(self, figures: _Figures) -> None:
+        amounts = {name: None if n is None else str(n) for name, n in figures.capacity.items()}
+        patch = {
+            "metadata": {"annotations": figures.annotations},
+            "status": {"capacity": amounts, "allocatable": amounts},
+        }
+        backoff = Backoff(first_s=0.05)
+        for retries_left in range(QUICK_RETRIES, -1, -1):
+            try:
+                self._client.send("patch", self._path, body=patch)
+                return
+            except ApiError as error:
+                wait_s = backoff.next_s(MAX_QUICK_WAIT_S, error.retry_after_s)
+                passing = error.status in (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+                if not (passing and retries_left and wait_s <= MAX_QUICK_WAIT_S):
+                    raise
+                time.sleep(wait_s)
+
+
+def _wanted(offer: Offer) -> _Figures:
+    amounts = {name: offer.amounts.get(name) for name in (*BATCH_RESOURCES, *offer.amounts)}
+    if not offer.amounts:
+        return _Figures(amounts, amounts, dict.fromkeys(_ANNOTATIONS))
+    resources = {name: str(n) for name, n in (offer.before_third_parties or offer.amounts).items()}
+    origin = json.dumps({"resources": resources}, sort_keys=True, separators=(",", ":"))
+    return _Figures(amounts, amounts, {ORIGIN_ALLOCATABLE: origin, PUBLISHED_BY_AGENT: "true"})
+
+
+def _moved(old: int | None, new: int | None, threshold: float) -> bool:
+    if old is None or new is None:
+        return old != new
+    return abs(new - old) > old * threshold
+
+
+def _explain(error: ApiError) -> Notice:
+    if isinstance(error, ForbiddenError):
+        return Notice(
+            "Forbidden",
+            f"cannot publish batch capacity: {error}. Grant the agent patch on nodes/status.",
+        )
+    return Notice("CapacityNotPublished", f"cannot publish batch capacity: {error}; retrying")

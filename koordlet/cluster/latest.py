@@ -1,0 +1,64 @@
+"""What both sources do to keep unchanged things the same Python objects."""
+
+import logging
+import operator
+from collections.abc import Callable, Iterable, Sequence
+
+from koordlet.api.notices import Notice
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+from koordlet.model.cluster import ClusterState, Inputs
+
+Object = Node | Pod | NodeSLO | ConfigMap
+
+log = logging.getLogger(__name__)
+
+
+def keep_if_same(old: Object | None, new: Object) -> Object:
+    if old is None or old is new or old != new:
+        return new
+    # A NodeSLO's spec is untyped here, and to Python the wrong `1` equals the corrected `true`.
+    return new if isinstance(new, NodeSLO) and repr(old) != repr(new) else old
+
+
+def state_of(objects: Sequence[Object], *, complete: bool) -> ClusterState | None:
+    node = next((each for each in objects if isinstance(each, Node)), None)
+    if node is None:
+        return None
+    return ClusterState(
+        node=node,
+        pods=tuple(sorted((each for each in objects if isinstance(each, Pod)), key=lambda pod: pod.key)),
+        nodeslo=next((each for each in objects if isinstance(each, NodeSLO)), None),
+        config_map=next((each for each in objects if isinstance(each, ConfigMap)), None),
+        complete=complete,
+    )
+
+
+class Latest:
+    """A source's latest reading. One thread at a time may set it, and any may read it."""
+
+    def __init__(self) -> None:
+        self.inputs = Inputs(None)
+        self.on_change: Callable[[], None] | None = None
+
+    def set(self, state: ClusterState | None, notices: Iterable[Notice]) -> None:
+        old = self.inputs
+        new = Inputs(old.state if _same(old.state, state) else state, tuple(dict.fromkeys(notices)))
+        if new.state is old.state and new.notices == old.notices:
+            return
+        self.inputs = new
+        try:
+            if on_change := self.on_change:
+                on_change()
+        except Exception:
+            log.exception("failed to act on a changed object")
+
+
+def _same(old: ClusterState | None, new: ClusterState | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    old_objects, new_objects = ((s.node, s.nodeslo, s.config_map, *s.pods) for s in (old, new))
+    return (
+        old.complete == new.complete
+        and len(old_objects) == len(new_objects)
+        and all(map(operator.is_, old_objects, new_objects))
+    )

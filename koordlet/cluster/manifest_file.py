@@ -1,0 +1,106 @@
+"""The objects in one manifest file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import Struct
+
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.names import CONFIG_MAP, NAMESPACE
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert
+from koordlet.cluster.latest import Object
+from koordlet.cluster.parsing import Map, parse, shown, text_of, tidy
+
+_KINDS: dict[str, type[Object]] = {"Node": Node, "Pod": Pod, "NodeSLO": NodeSLO, "ConfigMap": ConfigMap}
+_MAX_LIST_DEPTH = 4
+
+
+class Key(Struct, frozen=True):
+    kind: str
+    name: str  # a pod's has its namespace in front
+
+    def __str__(self) -> str:
+        return f"{self.kind} {shown(self.name)}"
+
+
+class Found(Struct, frozen=True):
+    key: Key
+    node_name: str  # whose it is; empty if it is any node's
+    good: Object | None
+    problem: str = ""
+
+
+class Contents(Struct, frozen=True):
+    found: tuple[Found, ...] = ()
+    problems: tuple[str, ...] = ()  # parts of the file that could be any object
+    blank: bool = False  # no bytes at all, as in the midst of a rewrite
+
+
+def read_contents(data: bytes) -> Contents:
+    try:
+        documents = parse(data)
+    except InputError as error:
+        return Contents(problems=(str(error),))
+    parts = [part for i, document in enumerate(documents, 1) for part in _read(document, f"document {i}", "", 0)]
+    return Contents(
+        found=tuple(part for part in parts if isinstance(part, Found)),
+        problems=tuple(part for part in parts if isinstance(part, str)),
+        blank=not data,
+    )
+
+
+def _read(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
+    """Each object of ours in a document, or what is wrong with a part that cannot be identified."""
+    if document is None or document == {}:
+        return
+    if not isinstance(document, Map):
+        yield f"{place}: expected an object with a kind and metadata"
+        return
+    kind = text_of(document.get("kind")) or listed_kind
+    group = text_of(document.get("apiVersion")).rpartition("/")[0]
+    meant = next((name for name in _KINDS if name.lower() == kind.lower()), None)
+    if "kind" in document.duplicates:
+        yield f"{place}: duplicate key 'kind'. Is a `---` line missing between two objects?"
+    elif not kind:
+        yield f"{place}: kind is missing"
+    elif group and not kind.lower().startswith("nodeslo"):
+        return  # other projects have a kind Node too
+    elif kind.endswith("List") and kind.removesuffix("List") in ("", *_KINDS):
+        yield from _read_list(document, place, kind.removesuffix("List"), depth)
+    elif kind == meant:
+        yield from _read_object(document, place, kind)
+    elif meant:
+        yield f"{place}: kind is {quoted(kind)}; did you mean {meant}?"
+
+
+def _read_list(document: Map, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
+    items = document.get("items") or []
+    if document.duplicates:
+        yield f"{place}: duplicate key {quoted(document.duplicates[0])}"
+    elif not isinstance(items, list):
+        yield f"{place}: items: expected a list"
+    elif depth >= _MAX_LIST_DEPTH:
+        yield f"{place}: lists are nested more than {_MAX_LIST_DEPTH} deep"
+    else:
+        for i, item in enumerate(items):
+            yield from _read(item, f"{place}, items[{i}]", listed_kind, depth + 1)
+
+
+def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
+    name, namespace = (_peek(document, "metadata", field) for field in ("name", "namespace"))
+    if not name:
+        yield f"{place}: {kind}: metadata.name is missing"
+        return
+    if kind == "ConfigMap" and (name != CONFIG_MAP or namespace not in ("", NAMESPACE)):
+        return
+    key = Key(kind, f"{namespace or 'default'}/{name}" if kind == "Pod" else name)
+    node_name = {"Pod": _peek(document, "spec", "nodeName"), "ConfigMap": ""}.get(kind, name)
+    try:
+        yield Found(key, node_name, convert(tidy(document), _KINDS[kind]))
+    except InputError as error:
+        yield Found(key, node_name, None, str(error))
+
+
+def _peek(document: Map, part: str, field: str) -> str:
+    inner = document.get(part)
+    return text_of(inner.get(field)) if isinstance(inner, Map) else ""

@@ -1,0 +1,166 @@
+"""The objects of one node, from a folder of manifests."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from koordlet.api.notices import Notice
+from koordlet.cluster.folder import Folder
+from koordlet.cluster.latest import Latest, Object, keep_if_same, state_of
+from koordlet.cluster.manifest_file import Contents, Found, Key
+from koordlet.cluster.parsing import shown
+from koordlet.cluster.source import ClusterError
+from koordlet.model.cluster import Inputs
+
+POLL_S = 2  # for what inotify cannot see, such as the target of a symlink
+DELETION_DELAY_S = 1  # an editor may delete a file just before it puts the new one there
+MAX_NOTICES = 50
+_UNREAD = "unread file"  # the kind of the stand-in for whatever a file that was never readable may hold
+
+log = logging.getLogger(__name__)
+
+
+class _Held(Struct, frozen=True):
+    file: str
+    good: Object | None  # the last version that could be read
+    missing_since_s: float | None = None
+
+
+class ManifestSource:
+    def __init__(self, folder: Path, node_name: str) -> None:
+        self._path = folder
+        self._folder = Folder(folder)
+        self._named = bool(node_name)
+        self._node_name = node_name
+        self._files: Mapping[str, Contents] | None = None
+        self._held: dict[Key, _Held] = {}
+        self._latest = Latest()
+        self._closed = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def load(self) -> None:
+        self._refresh()
+        inputs = self.inputs()
+        if inputs.state is None:
+            raise ClusterError("\n".join(map(str, inputs.notices)))
+
+    def follow(self, on_change: Callable[[], None]) -> None:
+        self._latest.on_change = on_change
+        self._folder.start_watching()
+        self._thread = threading.Thread(target=self._run, name="manifests", daemon=True)
+        self._thread.start()
+
+    def inputs(self) -> Inputs:
+        return self._latest.inputs
+
+    def close(self) -> None:
+        self._latest.on_change = None
+        self._closed.set()
+        self._folder.wake()
+        if self._thread:
+            self._thread.join(timeout=1)
+            if not self._thread.is_alive():  # else it is parsing, and still needs its descriptors
+                self._folder.stop_watching()
+
+    def _run(self) -> None:
+        while not self._closed.is_set():
+            try:
+                self._refresh()
+                self._folder.wait(DELETION_DELAY_S / 4 if self._deleting() else POLL_S)
+            except Exception as error:
+                log.exception("failed to read %s", self._path)
+                self._unreadable(f"unexpected {type(error).__name__}; see the log")
+                self._closed.wait(POLL_S)
+
+    def _deleting(self) -> bool:
+        return self._files is not None and any(each.missing_since_s for each in self._held.values())
+
+    def _unreadable(self, why: str) -> None:
+        self._files = None
+        message = f"cannot read the folder {self._path}: {why}. --manifests takes a folder of YAML or JSON files."
+        self._latest.set(self.inputs().state, [Notice("InvalidManifest", message)])
+
+    def _refresh(self) -> None:
+        try:
+            files = self._folder.read()
+        except OSError as error:
+            self._unreadable(str(error.strerror))
+            return
+        old, self._files = self._files, files
+        if old and old.keys() == files.keys() and all(old[n] is files[n] for n in old) and not self._deleting():
+            return
+        found = [(file, each) for file, contents in files.items() for each in contents.found]
+        nodes = sorted({each.node_name for _, each in found if each.key.kind == "Node"})
+        if not self._named and len(nodes) == 1:
+            self._node_name = nodes[0]
+        held: dict[Key, _Held] = {}
+        notices = [*self._take_objects(found, held), *self._keep_absent(files, held)]
+        self._held = held
+        objects = [each.good for each in held.values() if each.good]
+        state = state_of(objects, complete=len(objects) == len(held))
+        self._latest.set(state, [*self._remarks(found, nodes), *notices[:MAX_NOTICES]])
+
+    def _take_objects(self, found: list[tuple[str, Found]], held: dict[Key, _Held]) -> Iterator[Notice]:
+        """Hold this node's objects. Of two alike, the one already in force wins, or else the first."""
+        versions: dict[Key, list[tuple[str, Found]]] = {}
+        for file, each in found:
+            if each.node_name in ("", self._node_name):
+                versions.setdefault(each.key, []).append((file, each))
+        for key, candidates in versions.items():
+            old = self._held.get(key, _Held("", None))
+            file, chosen = next((pair for pair in candidates if pair[0] == old.file), candidates[0])
+            held[key] = _Held(file, keep_if_same(old.good, chosen.good) if chosen.good else old.good)
+            if chosen.problem:
+                yield self._invalid(file, f"{key}: {chosen.problem}", kept=old.good is not None)
+            if len(candidates) > 1:
+                places = " and ".join(dict.fromkeys(shown(name) for name, _ in candidates))
+                message = f"{key} is defined more than once, in {places}; the first in {shown(file)} is used"
+                yield Notice("DuplicateObject", message)
+
+    def _keep_absent(self, files: Mapping[str, Contents], held: dict[Key, _Held]) -> Iterator[Notice]:
+        """Hold on to what may be in an unreadable part of a file, and for a moment to what has gone."""
+        now_s = time.monotonic()
+        for key, old in self._held.items():
+            contents = files.get(old.file)
+            if key in held or (key.kind == "Node" and key.name != self._node_name):
+                continue
+            if contents and (contents.problems or contents.blank):
+                held[key] = _Held(old.file, old.good)
+            elif not (contents and key.kind == _UNREAD):
+                since_s = old.missing_since_s or now_s
+                if now_s - since_s < DELETION_DELAY_S:
+                    held[key] = structs.replace(old, missing_since_s=since_s)
+        in_force = {each.file for each in held.values() if each.good}
+        readable_before = {each.file for each in self._held.values()}
+        for file, contents in files.items():
+            if contents.problems and file not in readable_before:
+                held[Key(_UNREAD, file)] = _Held(file, None)
+            kept = file in in_force and Key(_UNREAD, file) not in held
+            for problem in contents.problems:
+                yield self._invalid(file, problem, kept=kept)
+            if contents.blank and file in in_force:
+                yield self._invalid(file, "it is empty (delete the file to delete its objects)", kept=True)
+
+    def _remarks(self, found: list[tuple[str, Found]], nodes: list[str]) -> Iterator[Notice]:
+        name = self._node_name
+        if Key("Node", name) not in self._held:
+            if nodes:
+                which = f"no Node named {shown(name)}" if name else "several Nodes"
+                advice = f"Set NODE_NAME to one of: {', '.join(map(shown, nodes[:5]))}."
+            else:
+                which, advice = "no Node", "Add one, as `kubectl get node NAME -o yaml` writes it."
+            yield Notice("NodeNotFound", f"{self._path} has {which}. {advice}")
+            return
+        others = [(file, each.key) for file, each in found if each.key.kind == "NodeSLO"]
+        if others and Key("NodeSLO", name) not in self._held:
+            file, key = others[0]
+            message = f"{self._path / shown(file)}: {key} is ignored, as this node is named {shown(name)}"
+            yield Notice("NodeSLONotForThisNode", message)
+
+    def _invalid(self, file: str, problem: str, *, kept: bool) -> Notice:
+        outcome = " (the last good version stays in force)" if kept else ""
+        return Notice("InvalidManifest", f"{self._path / shown(file)}: {problem}{outcome}")

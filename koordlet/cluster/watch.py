@@ -1,0 +1,204 @@
+"""List and watch one kind of object, for as long as the agent runs."""
+
+import logging
+import random
+import threading
+import time
+from collections.abc import Callable
+from http import HTTPStatus
+
+from msgspec import Raw, Struct
+
+from koordlet.api.errors import InputError
+from koordlet.api.objects import T, Wire, decode_json
+from koordlet.cluster.client import Client, Stream, Verb
+from koordlet.cluster.errors import (
+    ApiError,
+    ExpiredError,
+    ForbiddenError,
+    NotFoundError,
+    UnavailableError,
+    error_for,
+)
+from koordlet.cluster.latest import Object
+from koordlet.cluster.pacing import Backoff
+from koordlet.cluster.store import Header, Identity, Store
+
+log = logging.getLogger(__name__)
+
+
+class Timing(Struct, frozen=True):
+    watch_s: tuple[int, int] = (180, 300)  # the server is asked to end a watch somewhere in this range
+    grace_s: float = 15  # and so much later we end it ourselves
+    steady_s: float = 10  # a watch that ends sooner counts as a failure
+    first_retry_s: float = 0.5
+    outage_retry_s: float = 20
+    refused_retry_s: float = 50  # a missing CRD or permission waits for a person
+
+
+class Resource(Struct, frozen=True):
+    kind: type[Object]
+    plural: str
+    selector: str
+    group: str = ""
+    version: str = "v1"
+    namespace: str = ""
+    optional: bool = False  # a custom resource: without its CRD there are simply none
+
+    @property
+    def path(self) -> str:
+        root = f"/apis/{self.group}" if self.group else "/api"
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return f"{root}/{self.version}{scope}/{self.plural}"
+
+
+class Failure(Struct, frozen=True):
+    verb: Verb
+    error: ApiError
+
+
+class _List(Wire, frozen=True):
+    metadata: Identity
+    items: tuple[Raw, ...] | None
+
+
+class _Event(Wire, frozen=True):
+    type: str
+    object: Raw
+
+
+class _Status(Wire, frozen=True):
+    code: int = HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+class Watcher:
+    def __init__(self, client: Client, resource: Resource, timing: Timing, changed: Callable[[], None]) -> None:
+        self.resource = resource
+        self.store = Store(resource.kind)
+        self.failure: Failure | None = None  # stays until a watch is open again
+        self._client = client
+        self._timing = timing
+        self._changed = changed
+        self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
+        self._must_list = True
+        self._stream: Stream | None = None
+        self._stopped = threading.Event()
+        # Kept apart, so that the 410 at the end of an outage does not wait out the outage's long delay.
+        self._after_failure = Backoff(timing.first_retry_s)
+        self._after_watch = Backoff(timing.first_retry_s)
+
+    def load(self) -> None:
+        """List the very latest, once. A failure is left in `failure`."""
+        self._version = ""
+        try:
+            self._list()
+            self.failure = None
+        except ApiError as error:
+            self.failure = Failure("list", error)
+
+    def run(self) -> None:
+        delay_s = 0.0
+        while not self._stopped.wait(delay_s):
+            try:
+                delay_s = self._list_and_watch()
+            except Exception as error:
+                log.exception("failed to follow %s", self.resource.plural)
+                delay_s = self._failed(ApiError(f"unexpected {type(error).__name__}; see the log"))
+                try:
+                    self._changed()
+                except Exception:
+                    log.exception("failed to report on %s", self.resource.plural)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if stream := self._stream:
+            stream.abort()
+
+    def _list_and_watch(self) -> float:
+        """One round. Returns how long to wait before the next."""
+        try:
+            if self._must_list:
+                self._list()
+                self._changed()
+            return self._watch()
+        except ExpiredError:
+            if self._must_list:
+                self._version = ""
+            self._must_list = True
+            return self._after_watch.next_s(self._timing.outage_retry_s)
+        except ApiError as error:
+            delay_s = self._failed(error)
+            self._changed()
+            return delay_s
+
+    def _failed(self, error: ApiError) -> float:
+        self.failure = Failure("list" if self._must_list else "watch", error)
+        # The server that comes back may have lost history, and a watch from its future would stay silent.
+        self._must_list = True
+        refused = isinstance(error, ForbiddenError | NotFoundError)
+        most_s = self._timing.refused_retry_s if refused else self._timing.outage_retry_s
+        return self._after_failure.next_s(most_s, error.retry_after_s)
+
+    def _list(self) -> None:
+        # With a version, the server answers from its cache, and never with older objects than we have.
+        query = {"fieldSelector": self.resource.selector, "resourceVersion": self._version}
+        try:
+            found = self._decode(self._client.send("list", self.resource.path, query), _List)
+        except ApiError as error:
+            if error.status == HTTPStatus.GATEWAY_TIMEOUT:  # "too large resource version": etcd was restored
+                self._version = ""
+            if isinstance(error, NotFoundError) and self.resource.optional:
+                self.store.replace(())
+            raise
+        self.store.replace(found.items or ())
+        self._version = found.metadata.resource_version
+        self._must_list = False
+
+    def _watch(self) -> float:
+        term_s = random.randint(*self._timing.watch_s)
+        query = {
+            "fieldSelector": self.resource.selector,
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(term_s),
+        }
+        started_s = time.monotonic()
+        self._stream = self._client.watch(self.resource.path, query, term_s + self._timing.grace_s)
+        if self._stopped.is_set():
+            self._stream.abort()
+        self.failure = None
+        self._after_failure.reset()
+        self._changed()
+        try:
+            for line in self._stream.lines():
+                if line.strip():
+                    self._apply(self._decode(line, _Event))
+        except ApiError as error:
+            if not isinstance(error, ExpiredError):
+                log.warning("listing %s again: %s", self.resource.plural, error)
+            self._must_list = True  # an event may have been lost
+        lasted_s = time.monotonic() - started_s
+        if lasted_s >= min(self._timing.steady_s, term_s):
+            self._after_watch.reset()
+        # A watch that is cut short was probably cut on every node at once.
+        return 0 if lasted_s >= term_s else self._after_watch.next_s(self._timing.outage_retry_s)
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            code = self._decode(event.object, _Status).code
+            raise error_for(code, f"the watch ended with status {code}")
+        identity = self._decode(event.object, Header).metadata
+        self._version = identity.resource_version or self._version
+        if event.type == "DELETED":
+            self.store.remove(identity)
+        elif event.type in ("ADDED", "MODIFIED"):
+            self.store.put(event.object)
+        else:
+            return  # a bookmark
+        self._changed()
+
+    def _decode(self, data: bytes | Raw, kind: type[T]) -> T:
+        try:
+            return decode_json(data, kind)
+        except InputError as error:
+            raise UnavailableError(f"the API server at {self._client.host} sent a garbled answer") from error
