@@ -44,11 +44,14 @@ publishing_nodes() {
 # The agents become pods that run `koordlet restore` and then sleep. They keep the image, flags, mounts and
 # tolerations, and on each node the DaemonSet controller lets the agent exit first.
 start_restoring() {
-  local pod=/spec/template/spec mounts index=0 writable=
+  local pod=/spec/template/spec args mounts index=0 writable=
   local main=$pod/containers/0 init=$pod/initContainers/0
   [[ $(k get daemonset koordlet -o jsonpath='{.spec.template.spec.initContainers[0].name}') != restore ]] || return 0
+  # A dry run may have followed a real one, so its flag and its read-only mounts must go.
+  args=$(k get daemonset koordlet -o go-template='
+{{- range (index .spec.template.spec.containers 0).args }}{{ printf "%q,\n" . }}{{ end }}' | sed '/^"--*dry-run/d')
   mounts=$(k get daemonset koordlet -o jsonpath='{.spec.template.spec.containers[0].volumeMounts[*].name}')
-  for _ in $mounts; do # a dry run may have followed a real one
+  for _ in $mounts; do
     writable+="{op: add, path: $init/volumeMounts/$((index++))/readOnly, value: false},"
   done
   k patch daemonset koordlet --type json --patch "[
@@ -62,6 +65,7 @@ start_restoring() {
     {op: add, path: $init/name, value: restore},
     {op: add, path: $init/ports, value: []},
     {op: add, path: $init/command, value: [/koordlet, restore]},
+    {op: add, path: $init/args, value: [$args]},
     {op: add, path: $main/command, value: [sleep, infinity]},
     {op: add, path: $main/args, value: []},
     {op: add, path: $pod/terminationGracePeriodSeconds, value: 1}

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.deploy import objects
-from tests.deploy.tools import DEPLOY, NAMESPACE, attempt
+from tests.deploy.tools import DEPLOY, NAMESPACE, attempt, chart
 
 CPU = "kubernetes.io/batch-cpu"
 PUBLISHED = {
@@ -66,6 +66,8 @@ def test_nodes_that_are_not_restored_are_named(server):
     for obj in (*ours, managed, restoring_pod("good", 0), restoring_pod("refusing", 1)):
         server.apply(obj)
 
+    server.apply(chart(dryRun=True, extraArgs=["--state-dir", "/a b"])["DaemonSet", "koordlet"])
+
     first = uninstall(server)
     kept = server.request("GET", DAEMONSET)["spec"]["template"]["spec"]
     server.delete(restoring_pod("refusing", 1))
@@ -73,7 +75,9 @@ def test_nodes_that_are_not_restored_are_named(server):
 
     assert first.returncode == 1
     assert first.stdout.endswith("until they reboot:\n  agentless\n  refusing\n")
-    assert kept["initContainers"][0]["command"] == ["/koordlet", "restore"]
+    [restore] = kept["initContainers"]
+    assert restore["command"] + restore["args"] == ["/koordlet", "restore", "--addr=:9316", "--state-dir", "/a b"]
+    assert not any(mount.get("readOnly") for mount in restore["volumeMounts"])
     assert forced.returncode == 1
     assert "  agentless\n" in forced.stdout
     assert server.request("GET", "/apis/apps/v1/daemonsets")["items"] == []

@@ -87,7 +87,7 @@ class History:
 
     def load(self, lines, pods):
         for seconds, path, file, text in lines:
-            if text is not None and (name := name_of(path, pods)):
+            if name := name_of(path, pods):
                 self.changes[name, KNOBS[file]].append((seconds, number(text)))
 
     def values(self, name, knob):

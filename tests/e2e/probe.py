@@ -1,8 +1,7 @@
 """Runs in the guest, with its own Python: reads the kubelet's cgroups and prints JSON.
 
 probe.py read    {cgroup: {file: text}}: every setting, and the counters
-probe.py record  a line [seconds, cgroup, file, text] for each change of a limit, until stdin closes;
-                 text is null when the cgroup has gone
+probe.py record  a line [seconds, cgroup, file, text] for each change of a limit, until stdin closes
 """
 
 import glob
@@ -11,6 +10,7 @@ import os
 import select
 import sys
 import time
+from contextlib import suppress
 
 ROOT = "/sys/fs/cgroup"
 V2 = os.path.exists(f"{ROOT}/cgroup.controllers")
@@ -39,41 +39,72 @@ OTHER_SETTINGS = {
 }
 COUNTERS = {"cpu.stat", "cpuacct.usage", "memory.events"}
 PERIOD_S = 0.2
+RESCAN_S = 5
 
 
-def read(names):
+class Files:
+    """The named files of every cgroup, kept open: under emulation, a walk costs far more than the reads."""
+
+    def __init__(self, names):
+        self.opened_at = time.monotonic()
+        self.links = {}  # a folder's link count moves with its number of children
+        self.descriptors = {}
+        for mount in MOUNTS:
+            for top in glob.glob(f"{mount}/kubepods*"):
+                self._open(mount, top, names)
+
+    def _open(self, mount, folder, names):
+        with suppress(OSError):  # the container has just ended
+            self.links[folder] = os.stat(folder).st_nlink
+            entries = os.listdir(folder)
+            for name in names.intersection(entries):
+                self.descriptors[folder[len(mount) + 1 :], name] = os.open(f"{folder}/{name}", os.O_RDONLY)
+            for name in entries:
+                if "." not in name or name.endswith((".slice", ".scope")):
+                    self._open(mount, f"{folder}/{name}", names)
+
+    def read(self):
+        texts = {}
+        for key, descriptor in self.descriptors.items():
+            with suppress(OSError):
+                texts[key] = os.pread(descriptor, 4096, 0).decode().strip()
+        return texts
+
+    def are_stale(self):
+        try:
+            moved = any(os.stat(folder).st_nlink != links for folder, links in self.links.items())
+        except OSError:
+            return True
+        return moved or time.monotonic() - self.opened_at > (RESCAN_S if self.links else 1)
+
+    def close(self):
+        for descriptor in self.descriptors.values():
+            os.close(descriptor)
+
+
+def read():
     cgroups = {}
-    for mount in MOUNTS:
-        for top in glob.glob(f"{mount}/kubepods*"):
-            for folder, _, files in os.walk(top):
-                for name in names.intersection(files):
-                    try:
-                        with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                            text = file.read(4096).decode().strip()
-                    except OSError:  # the container has just ended
-                        continue
-                    cgroups.setdefault(folder[len(mount) + 1 :], {})[name] = text
-    return cgroups
+    for (path, name), text in Files(LIMITS | OTHER_SETTINGS | COUNTERS).read().items():
+        cgroups.setdefault(path, {})[name] = text
+    print(json.dumps(cgroups))
 
 
 def record():
-    last = {}
+    files, last = Files(LIMITS), None
     while True:
-        now = {(path, name): text for path, files in read(LIMITS).items() for name, text in files.items()}
+        now = files.read()
         seconds = time.monotonic()
-        for key in now.keys() | last.keys():
-            if now.get(key) != last.get(key):
-                print(json.dumps([seconds, *key, now.get(key)]))
-        sys.stdout.flush()
-        if not last:
+        if last is None:
             print("recording", file=sys.stderr, flush=True)
+        for key, text in now.items() - (last or {}).items():
+            print(json.dumps([seconds, *key, text]))
         last = now
         if select.select([sys.stdin], [], [], PERIOD_S)[0]:
             return
+        if files.are_stale():
+            files.close()
+            files = Files(LIMITS)
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "record":
-        record()
-    else:
-        print(json.dumps(read(LIMITS | OTHER_SETTINGS | COUNTERS)))
+    {"read": read, "record": record}[sys.argv[1]]()

@@ -1,5 +1,7 @@
 """A dry run, and the privileges that the agent gets by with."""
 
+import re
+
 from tests.e2e import workloads
 from tests.e2e.agent import set_colocation, set_slo
 from tests.e2e.shell import eventually, get
@@ -11,9 +13,9 @@ def test_a_dry_run_reports_and_changes_nothing(node, installer, untouched):
     set_slo(workloads.EVERYTHING)
 
     def has_reported():
-        lines = [line for line in installer.log().splitlines() if "would " in line]
-        for subject in ("BatchResource", "CPUBurst", "batch-cpu"):
-            assert any(subject in line for line in lines), subject
+        log = installer.log()
+        for pattern in ("would write.*BatchResource", "would write.*CPUBurst", "capacity.*batch-cpu"):
+            assert re.search(pattern, log), pattern
 
     eventually(has_reported)
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# image.sh base                     build localhost/pause:lab and localhost/python:lab
+# image.sh base                     build localhost/pause:lab and localhost/slim:lab
 # image.sh koordlet                 build localhost/koordlet:lab from deploy/Containerfile
 # image.sh build NAME DIR [ARG...]  build DIR's Containerfile as localhost/NAME:lab (ARGs go to buildah)
 # image.sh import NAME...           load localhost/NAME:lab into the running node
@@ -42,12 +42,14 @@ base() {
     printf '%s\n' 'FROM scratch' 'COPY bin /bin' 'ENV PATH=/bin' 'CMD ["catatonit", "-P"]' >"$dir/Containerfile"
     build pause "$dir"
   fi
-  if ! built python; then # Debian 12, so Python 3.11
-    mmdebstrap --mode=unshare --variant=apt --include=python3 \
-      --dpkgopt='path-exclude=/usr/share/'{doc,man,locale}'/*' bookworm "$dir/root.tar" "$mirror"
+  if ! built slim; then # Debian 12's Python 3.11 and a shell, merely unpacked: the guest is slow to load more
+    # shellcheck disable=SC2016
+    mmdebstrap --mode=unshare --variant=extract --include=python3,dash,coreutils,base-files \
+      --extract-hook='rm -rf "$1"/usr/share/doc "$1"/usr/share/man "$1"/usr/share/locale "$1"/usr/share/info \
+        "$1"/usr/lib/*/gconv "$1"/usr/lib/*/libdb-*' bookworm "$dir/root.tar" "$mirror"
     printf '%s\n' 'FROM scratch' 'ADD root.tar /' 'CMD ["python3"]' \
       'ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin' >"$dir/Containerfile"
-    build python "$dir"
+    build slim "$dir"
   fi
   rm -rf "$dir"
 }
@@ -62,15 +64,15 @@ koordlet() {
     "${download[@]}" pip hatchling
     cp "$repo/requirements/runtime.txt" "$wheels/"
   fi
-  if ! buildah inspect localhost/pip:lab >/dev/null 2>&1; then
+  if ! buildah inspect localhost/slim-pip:lab >/dev/null 2>&1; then
     rm -rf "$dir"
     "${pip[@]}" install --no-index --find-links "$wheels" --target "$dir/pip" pip
-    printf '%s\n' 'FROM localhost/python:lab' 'COPY pip /usr/lib/python3/dist-packages' \
+    printf '%s\n' 'FROM localhost/slim:lab' 'COPY pip /usr/lib/python3/dist-packages' \
       'ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels' >"$dir/Containerfile"
-    buildah build --isolation chroot --pull-never --tag localhost/pip:lab "$dir"
+    buildah build --isolation chroot --pull-never --tag localhost/slim-pip:lab "$dir"
   fi
   build koordlet "$repo" --file "$repo/deploy/Containerfile" --volume "$wheels:/wheels:ro" \
-    --build-arg BASE_IMAGE=localhost/python:lab --build-arg BUILD_IMAGE=localhost/pip:lab
+    --build-arg BASE_IMAGE=localhost/slim:lab --build-arg BUILD_IMAGE=localhost/slim-pip:lab
 }
 
 case ${1:-}:$# in

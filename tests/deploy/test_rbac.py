@@ -1,0 +1,103 @@
+"""The real agent under the shipped roles: they are enough, and it misses every verb that is taken away."""
+
+import os
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.deploy import objects
+from tests.deploy.tools import DEPLOY, NAMESPACE, grants
+from tests.support.apiserver import wait_for
+
+SHIPPED = {
+    (obj["kind"], obj["metadata"]["name"]): obj
+    for obj in yaml.safe_load_all((DEPLOY / "agent/manifests.yaml").read_text())
+}
+COMPLAINTS = {
+    ("events", "create"): "needs create on events",
+    ("leases", "get"): "may not get the Lease",
+    ("nodes/status", "patch"): "patch on nodes/status",
+}
+
+
+def give_it_work(server, node):
+    """Capacity to publish, and a broken annotation to report."""
+    server.apply(objects.node(node, {"node.koordinator.sh/reservation": "{"}))
+    server.apply(
+        {
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": "slo-controller-config", "namespace": NAMESPACE},
+            "data": {"colocation-config": '{"enable": true}'},
+        }
+    )
+
+
+@contextmanager
+def running_agent(server, token, node, folder):
+    """On a tree of plain folders without pods. Gives the path of its log."""
+    for tier in ("besteffort", "burstable"):
+        (folder / "cgroup/kubepods" / tier).mkdir(parents=True)
+    (folder / "cgroup/cgroup.controllers").write_text("cpu memory\n")
+    flags = {
+        "kubeconfig": server.write_kubeconfig(folder / "kubeconfig", {"token": token}),
+        "cgroup-root-dir": folder / "cgroup",
+        "sys-fs-root-dir": folder / "sys-fs",
+        "state-dir": folder / "state",
+        "addr": "127.0.0.1:0",
+        "collect-res-used-interval": "100ms",
+        "capacity-interval": "100ms",
+    }
+    command = [Path(sys.executable).with_name("koordlet"), "run", *(f"--{k}={v}" for k, v in flags.items())]
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, env=os.environ | {"NODE_NAME": node}, stderr=log) as agent,
+    ):
+        try:
+            yield folder / "log"
+        finally:
+            agent.kill()
+            print((folder / "log").read_text())
+
+
+def token_without(server, account, resource, verb):
+    for kind in ("ClusterRole", "Role"):
+        role, binding = SHIPPED[kind, "koordlet"], SHIPPED[f"{kind}Binding", "koordlet"]
+        metadata = role["metadata"] | {"name": account, "labels": {}}
+        rules = [
+            rule | {"resources": [each], "verbs": [action]}
+            for rule in role["rules"]
+            for each in rule["resources"]
+            for action in rule["verbs"]
+            if (each, action) != (resource, verb)
+        ]
+        subjects = [{"kind": "ServiceAccount", "name": account, "namespace": NAMESPACE}]
+        server.apply(role | {"metadata": metadata, "rules": rules})
+        server.apply(
+            binding | {"metadata": metadata, "subjects": subjects, "roleRef": binding["roleRef"] | {"name": account}}
+        )
+    return server.token(NAMESPACE, account)
+
+
+def test_the_shipped_rights_and_policy_let_it_do_its_work(cluster, tmp_path):
+    give_it_work(cluster, "whole")
+
+    with running_agent(cluster, objects.pod_token(cluster, "whole"), "whole", tmp_path) as log:
+        wait_for(lambda: "kubernetes.io/batch-cpu" in cluster.get(objects.node("whole"))["status"]["capacity"])
+        wait_for(lambda: cluster.request("GET", "/api/v1/events?fieldSelector=involvedObject.name=whole")["items"])
+
+    assert "forbidden" not in log.read_text().lower()
+
+
+@pytest.mark.parametrize(("resource", "verb"), sorted((resource, verb) for _, resource, verb in grants(SHIPPED)))
+def test_each_verb_is_needed(cluster, tmp_path, resource, verb):
+    name = f"no-{verb}-{resource.replace('/', '-')}"
+    give_it_work(cluster, name)
+    complaint = COMPLAINTS.get((resource, verb), f"may not {verb} {resource}")
+
+    with running_agent(cluster, token_without(cluster, name, resource, verb), name, tmp_path) as log:
+        wait_for(lambda: complaint in log.read_text())
