@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from cgroups.errors import GoneError, NotMountedError, UnreadableError
-from cgroups.files import OpenFiles, write_file
+from cgroups.files import OpenFiles
 from cgroups.knobs import CPU_QUOTA_US, UNLIMITED, Knob
 
 T = TypeVar("T")
@@ -71,9 +71,6 @@ class Hierarchy:
         except (ValueError, LookupError) as error:
             raise UnreadableError(f"{path} holds something unexpected: {content!r:.80}") from error
 
-    def read(self, cgroup: str, knob: Knob) -> int | None:
-        return self.parse(self.file(cgroup, knob), lambda content: knob.parse(content.decode().strip()))
-
     def period_us(self, cgroup: str) -> int:
         path = f"{self.folder(cgroup)}/{'cpu.max' if self.v2 else 'cpu.cfs_period_us'}"
         period_us = self.parse(path, lambda content: int(content.split()[1 if self.v2 else 0]))
@@ -88,9 +85,6 @@ class Hierarchy:
         if self.v2 and knob is CPU_QUOTA_US:
             return f"{knob.render(value)} {self.period_us(cgroup)}"
         return knob.render(value)
-
-    def write(self, cgroup: str, knob: Knob, value: int) -> None:
-        write_file(self.file(cgroup, knob), self.spell(cgroup, knob, value))
 
     def close_except(self, cgroups: Iterable[str]) -> None:
         """Drop the descriptors that were kept for any other cgroup."""

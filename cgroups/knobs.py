@@ -30,6 +30,7 @@ class Knob(Struct, frozen=True, eq=False):
 
     name: str
     v1_file: str
+    needs: str  # what a host must have for the file to exist
     parse: Callable[[str], int] = int
     render: Callable[[int], str] = str
     step: int = 1  # the kernel rounds a value down to a multiple of this
@@ -42,37 +43,36 @@ class Knob(Struct, frozen=True, eq=False):
         return one // self.step == other // self.step
 
 
-def _bytes(name: str, v1_file: str = "") -> Knob:
-    return Knob(name, v1_file or name, _parse_limit, _render_limit, PAGE_BYTES)
+def _bytes(name: str, needs: str, v1_file: str = "") -> Knob:
+    return Knob(name, v1_file or name, needs, _parse_limit, _render_limit, PAGE_BYTES)
 
 
-def _number(name: str) -> Knob:
-    return Knob(name, name)
+def _number(name: str, needs: str) -> Knob:
+    return Knob(name, name, needs)
 
 
-CPU_QUOTA_US = Knob("cpu.max", "cpu.cfs_quota_us", _parse_limit, _render_limit)
-CPU_BURST_US = Knob("cpu.max.burst", "cpu.cfs_burst_us")
-CPU_WEIGHT = Knob("cpu.weight", "cpu.shares")  # in the file's own unit: see weight_of
-CPU_IDLE = _number("cpu.idle")
-CPUS = Knob("cpuset.cpus", "cpuset.cpus", parse_cpu_list, render_cpu_list)
-MEMORY_MAX = _bytes("memory.max", "memory.limit_in_bytes")
+_ANOLIS = "an Anolis kernel"
+_MEMORY_V2 = "the memory controller on cgroup v2, or an Anolis kernel"
 
-# Mainline has these on v2 only; Anolis has them on v1 too.
-MEMORY_MIN = _bytes("memory.min")
-MEMORY_LOW = _bytes("memory.low")
-MEMORY_HIGH = _bytes("memory.high")
-MEMORY_OOM_GROUP = _number("memory.oom.group")
-
-# Anolis only.
-CPU_GROUP_IDENTITY = _number("cpu.bvt_warp_ns")
-MEMORY_WMARK_RATIO = _number("memory.wmark_ratio")
-MEMORY_WMARK_SCALE = _number("memory.wmark_scale_factor")
-MEMORY_WMARK_MIN_ADJ = _number("memory.wmark_min_adj")
-MEMORY_USE_PRIORITY_OOM = _number("memory.use_priority_oom")
-MEMORY_PRIORITY = _number("memory.priority")
-PAGE_CACHE_ENABLE = _number("memory.pagecache_limit.enable")
-PAGE_CACHE_SIZE = _bytes("memory.pagecache_limit.size")
-PAGE_CACHE_SYNC = _number("memory.pagecache_limit.sync")
+CPU_QUOTA_US = Knob("cpu.max", "cpu.cfs_quota_us", "CONFIG_CFS_BANDWIDTH", _parse_limit, _render_limit)
+CPU_BURST_US = Knob("cpu.max.burst", "cpu.cfs_burst_us", "Linux 5.14 or later")
+CPU_WEIGHT = Knob("cpu.weight", "cpu.shares", "the cpu controller")  # in the file's own unit: see weight_of
+CPU_IDLE = _number("cpu.idle", "Linux 5.15 or later")
+CPU_GROUP_IDENTITY = _number("cpu.bvt_warp_ns", _ANOLIS)
+CPUS = Knob("cpuset.cpus", "cpuset.cpus", "the cpuset controller", parse_cpu_list, render_cpu_list)
+MEMORY_MAX = _bytes("memory.max", "the memory controller", "memory.limit_in_bytes")
+MEMORY_MIN = _bytes("memory.min", _MEMORY_V2)
+MEMORY_LOW = _bytes("memory.low", _MEMORY_V2)
+MEMORY_HIGH = _bytes("memory.high", _MEMORY_V2)
+MEMORY_OOM_GROUP = _number("memory.oom.group", _MEMORY_V2)
+MEMORY_WMARK_RATIO = _number("memory.wmark_ratio", _ANOLIS)
+MEMORY_WMARK_SCALE = _number("memory.wmark_scale_factor", _ANOLIS)
+MEMORY_WMARK_MIN_ADJ = _number("memory.wmark_min_adj", _ANOLIS)
+MEMORY_USE_PRIORITY_OOM = _number("memory.use_priority_oom", _ANOLIS)
+MEMORY_PRIORITY = _number("memory.priority", _ANOLIS)
+PAGE_CACHE_ENABLE = _number("memory.pagecache_limit.enable", _ANOLIS)
+PAGE_CACHE_SIZE = _bytes("memory.pagecache_limit.size", _ANOLIS)
+PAGE_CACHE_SYNC = _number("memory.pagecache_limit.sync", _ANOLIS)
 
 KNOBS: Mapping[str, Knob] = {
     knob.name: knob

@@ -3,22 +3,12 @@
 from msgspec import Struct
 
 from cgroups.hierarchy import UNIFIED, Hierarchy
-
-PRESSURE_RESOURCES = ("cpu", "memory", "io")
+from cgroups.pressure import Stall, parse_pressure
 
 
 class Memory(Struct, frozen=True, gc=False):
     anonymous_bytes: int  # with what is locked in memory
     cache_bytes: int
-
-
-class Stall(Struct, frozen=True, gc=False):
-    """One line of a pressure file: percentages of time over 10, 60 and 300 s, and the total."""
-
-    avg10: float
-    avg60: float
-    avg300: float
-    total_us: int
 
 
 def _field(lines: bytes, name: bytes) -> int:
@@ -51,14 +41,4 @@ def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
 
 
 def pressure(tree: Hierarchy, cgroup: str, resource: str) -> dict[str, Stall] | None:
-    """By degree: `some`, and `full` (for CPU, from Linux 5.13)."""
-    return tree.parse(f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure", _parse_pressure)
-
-
-def _parse_pressure(content: bytes) -> dict[str, Stall]:
-    stalls = {}
-    for degree, *pairs in map(str.split, content.decode().splitlines()):
-        named = dict(pair.split("=") for pair in pairs)
-        averages = float(named["avg10"]), float(named["avg60"]), float(named["avg300"])
-        stalls[degree] = Stall(*averages, int(named["total"]))
-    return stalls
+    return tree.parse(f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure", parse_pressure)

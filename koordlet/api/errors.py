@@ -13,6 +13,11 @@ def quoted(value: object) -> str:
     return text if len(text) <= MAX_QUOTED_CHARS else text[:MAX_QUOTED_CHARS] + "..."
 
 
+def printable(text: str) -> str:
+    """Names and annotations are their authors' text, and must not reach a terminal as escapes."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def explain(error: Exception) -> str:
     """Turn msgspec's "Expected `int` - at `$.a.b`" into "a.b: Expected `int`"."""
     problem, found, place = str(error).rpartition(" - at `$")

@@ -31,7 +31,8 @@ class Host:
             self.tree = Hierarchy(roots.cgroup, most_open_files)
         except (NotMountedError, OSError) as error:
             raise HostError(
-                f"cannot manage cgroups: {error}. Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
+                f"cannot manage cgroups: {error}. "
+                "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
             ) from error
 
     def require_writable(self) -> None:

@@ -47,7 +47,7 @@ def find_pods(tree: Hierarchy, tiers: Tiers) -> dict[str, PodFolder]:
 
 def find_containers(tree: Hierarchy, pod_cgroup: str) -> dict[str, tuple[str, ...]]:
     """The cgroups of each container and sandbox, by bare id."""
-    found = {}
+    found: dict[str, tuple[str, ...]] = {}
     for name in sorted(tree.children(pod_cgroup)):
         match = _CONTAINER.fullmatch(name)
         if match and not name.startswith(_MONITOR_PREFIX):

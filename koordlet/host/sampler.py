@@ -6,7 +6,7 @@ from functools import partial
 
 import psutil
 
-from cgroups import stats
+from cgroups import pressure, stats
 from cgroups.errors import UnreadableError
 from koordlet.api.notices import Notice
 from koordlet.host.applications import cgroup_of
@@ -151,7 +151,7 @@ class Sampler:
         self.usage.pressure = {
             (cgroup, resource): stalls
             for cgroup in cgroups
-            for resource in stats.PRESSURE_RESOURCES
+            for resource in pressure.RESOURCES
             if (stalls := stats.pressure(self._tree, cgroup, resource))
         }
         if cgroups and not self.usage.pressure:

@@ -61,6 +61,16 @@ class PodView(Struct, frozen=True):
         return self.cgroup and self.cgroup.rpartition("/")[0]
 
     @property
+    def owners(self) -> dict[str, str]:
+        """Each of its cgroups, and what a person would call it."""
+        key = self.pod.key
+        return {
+            **({self.cgroup: key} if self.cgroup else {}),
+            **dict.fromkeys(self.sandboxes, f"{key} (sandbox)"),
+            **{cgroup: f"{key}/{container.name}" for container in self.containers for cgroup in container.cgroups},
+        }
+
+    @property
     def resizing(self) -> bool:
         return any(
             container.resources.limits.get(name) != container.enacted.limits.get(name)
@@ -89,7 +99,7 @@ class Snapshot(Struct, frozen=True):
     revision: int = 0  # rises whenever a field above changes
     intervals: Intervals = Intervals()
     usage: Usage = field(default_factory=Usage)
-    # What the journal held at start-up, so that a controller can go on where the last agent stopped.
+    # At the first tick, what the journal holds, so that a controller can go on where the last agent stopped.
     inherited: Mapping[tuple[str, Knob], int] = {}
     now_s: float = 0  # monotonic
     wall_s: float = 0

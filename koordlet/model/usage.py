@@ -6,7 +6,7 @@ from bisect import bisect_left
 
 from msgspec import Struct, field
 
-from cgroups.stats import Stall
+from cgroups.pressure import Stall
 
 
 class Sample(enum.Flag):

@@ -1,5 +1,6 @@
 """What a policy returns."""
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any
 
@@ -56,3 +57,10 @@ class Outcome(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     state: Any = None  # handed back at the policy's next run
     waiting: bool = False  # for samples: run again at the next tick, whatever the interval
+
+
+class Demand(Struct, frozen=True):
+    """The latest outcomes of all policies, by name."""
+
+    outcomes: Mapping[str, Outcome] = {}
+    failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays

@@ -73,7 +73,7 @@ def _burstable(snapshot: Snapshot) -> Iterator[tuple[PodView, CpuBurst]]:
 
 
 def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Wish]:
-    """The enforcer clamps these to the quotas in the files. The clamp here is to the spec, which a resize changes first."""
+    """Clamped to the spec, which a resize changes first. The enforcer clamps them to the quotas in the files."""
     percent = config.cpu_burst_percent if snapshot.kernel.anolis else min(config.cpu_burst_percent, 100)
     clamped = ", clamped to the quota" if percent < config.cpu_burst_percent else ""
     total_us = 0

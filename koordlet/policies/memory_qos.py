@@ -31,7 +31,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
 
     def asked(qos: Qos, pod: PodView | None = None) -> tuple[MemoryAsk, list[_Flag]] | None:
         ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
-        return ask and (ask, list(_flags(ask, snapshot, pod, notices)))
+        return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
 
     by_class = {qos: asked(qos) for qos in Qos}
     wishes: list[Wish] = []

@@ -1,0 +1,163 @@
+"""The long-running agent: the schedule, and the way in and out."""
+
+import contextlib
+import gc
+import logging
+import threading
+import time
+from datetime import UTC, datetime
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
+from apscheduler.schedulers.background import BackgroundScheduler
+from msgspec.structs import replace
+
+from cgroups.errors import CgroupError
+from koordlet.agent.pipeline import Pipeline
+from koordlet.agent.wiring import Config, open_cluster, open_host
+from koordlet.api.notices import Notice
+from koordlet.host.births import BirthWatch
+from koordlet.host.kernel import HostError
+from koordlet.model.snapshot import Tiers
+from koordlet.model.status import Status
+from koordlet.telemetry.logs import NewsLog, log_write
+from koordlet.telemetry.metrics import Metrics
+from koordlet.telemetry.server import Health, serve
+
+log = logging.getLogger(__name__)
+
+_TICK_S = 1.0
+_STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
+_WATCHDOG_S = 2
+_REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
+_MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
+
+
+class Daemon:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._host = open_host(config)
+        self._cluster = open_cluster(config)
+        self._pipeline = Pipeline(self._host, config.state_dir, config.gates, config.intervals, dry_run=config.dry_run)
+        self._news = NewsLog()
+        self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
+        self._status = Status()
+        self._ticked_s = self._rest_until_s = time.monotonic()
+        self._woken = threading.Event()
+        self._stopping = False
+        self._births: BirthWatch | None = None
+        self._watched: Tiers | None = None
+        self._scheduler = BackgroundScheduler(
+            # The tick has a thread of its own, so that a slow API call cannot hold it up.
+            executors={"tick": ThreadPoolExecutor(1), "default": ThreadPoolExecutor(2)},
+            job_defaults={"misfire_grace_time": None},
+            timezone=UTC,
+        )
+
+    def run(self, stop: threading.Event) -> None:
+        try:
+            server = serve(self._config.address, self._metrics, self._health)
+        except OSError as error:
+            address = ":".join(map(str, self._config.address))
+            raise HostError(f"cannot listen on {address}: {error.strerror}. Change --addr.") from error
+        host, port = server.server_address[:2]
+        fields = {"node": self._config.node_name, "addr": f"{host!s}:{port}", "dry_run": self._config.dry_run}
+        log.info("starting", extra={"fields": fields})
+        self._start()
+        while not stop.wait(_WATCHDOG_S):
+            # APScheduler goes by the wall clock, so a step back would stall every job for as long.
+            if time.monotonic() - self._ticked_s > _WATCHDOG_S:
+                for job in self._scheduler.get_jobs():
+                    with contextlib.suppress(JobLookupError):  # a one-off job that has just run
+                        job.modify(next_run_time=datetime.now(UTC))
+        self._stop()
+        server.shutdown()
+        server.server_close()
+        log.info("stopped")
+
+    def _start(self) -> None:
+        collect_s = self._config.intervals.collect_s
+        tick_s = min(collect_s, _TICK_S) if collect_s > 0 else _TICK_S
+        self._scheduler.add_job(
+            self._tick, "interval", seconds=tick_s, executor="tick", next_run_time=datetime.now(UTC)
+        )
+        if self._cluster.publisher:
+            self._scheduler.add_job(self._tell_cluster, "interval", seconds=_TICK_S)
+        try:
+            self._births = BirthWatch(self._host.tree, self._wake)
+        except OSError as error:
+            log.warning(
+                "new pods are found by the tick alone", extra={"fields": {"cause": f"inotify: {error.strerror}"}}
+            )
+        gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
+        self._scheduler.start()
+        self._cluster.source.follow(self._wake)
+
+    def _stop(self) -> None:
+        self._stopping = True
+        if self._births:
+            self._births.close()
+        # Queued behind any tick under way, and not behind an API call that hangs.
+        withdrawn = threading.Event()
+        self._scheduler.add_job(self._withdraw, args=[withdrawn], executor="tick")
+        withdrawn.wait(_STALLED_S)
+        self._scheduler.shutdown(wait=False)
+        self._cluster.source.close()
+
+    def _withdraw(self, done: threading.Event) -> None:
+        try:
+            for write in self._pipeline.withdraw():
+                log_write(write)
+            self._pipeline.close()
+        finally:
+            done.set()
+
+    def _wake(self) -> None:
+        """Any thread may call this. The tick is queued on the tick's thread, so no change is missed."""
+        if not self._woken.is_set() and not self._stopping:
+            self._woken.set()
+            self._scheduler.add_job(self._woken_tick, executor="tick")
+
+    def _woken_tick(self) -> None:
+        time.sleep(max(self._rest_until_s - time.monotonic(), 0))
+        self._woken.clear()
+        took_s = self._tick()
+        self._rest_until_s = time.monotonic() + min(took_s * _REST_FACTOR, _MOST_REST_S)
+
+    def _tick(self) -> float:
+        began_s = time.monotonic()
+        if self._stopping:
+            return 0
+        inputs = self._cluster.source.inputs()
+        status = Status()
+        try:
+            if inputs.state:
+                status = self._pipeline.tick(inputs.state)
+        except (HostError, CgroupError) as error:
+            status = Status(notices=(Notice("HostUnusable", str(error)),))
+        notices = (*self._config.notices, *inputs.notices, *status.notices, *self._cluster.notices)
+        self._status = status = replace(status, notices=notices)
+
+        for notice in self._news.report(status, began_s):
+            if self._cluster.recorder:
+                self._cluster.recorder.record(notice)
+        if self._births and status.snapshot and status.snapshot.tiers is not self._watched:
+            self._watched = status.snapshot.tiers
+            self._births.watch(self._watched)
+        self._ticked_s = time.monotonic()
+        publisher = self._cluster.publisher
+        self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
+        return self._ticked_s - began_s
+
+    def _tell_cluster(self) -> None:
+        self._cluster.publish(self._status)
+        if self._cluster.recorder:
+            self._cluster.recorder.flush()
+
+    def _health(self) -> Health:
+        silent_s = time.monotonic() - self._ticked_s
+        waiting = "; ".join(map(str, self._status.notices)) or "the first list of objects has not arrived"
+        return Health(
+            unhealthy=f"no tick has finished for {silent_s:.0f} s" if silent_s > _STALLED_S else "",
+            unready="" if self._status.snapshot else waiting,
+        )

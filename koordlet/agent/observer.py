@@ -1,0 +1,93 @@
+"""Joins the cluster's objects and the host into a snapshot, redoing only the parts that changed."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
+
+from koordlet.agent.good_layers import GoodLayers, LayerStore
+from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Notice
+from koordlet.api.settings import Settings, read_settings
+from koordlet.host.kernel import Host, HostError
+from koordlet.host.layout import PodFolder, find_pods, find_tiers
+from koordlet.host.pods import PodTracker
+from koordlet.model.cluster import ClusterState
+from koordlet.model.snapshot import Intervals, Kernel, PodView, Snapshot, Tiers
+from koordlet.model.usage import Usage
+
+_PROBE_EVERY_S = 60  # resctrl may be mounted, or the kubelet's driver changed, while the agent runs
+_SEARCH_EVERY_S = 5
+
+
+class Observer:
+    def __init__(self, host: Host, store: LayerStore, intervals: Intervals, usage: Usage) -> None:
+        self._host, self._store, self._intervals, self._usage = host, store, intervals, usage
+        self._pods = PodTracker(host.tree, store.stored.pods)
+        self._reader = LayerReader({})
+        self._reader.good = dict(store.stored.node)
+        self._kernel_notices: tuple[Notice, ...] = ()
+        self._probed_s = 0.0
+        self._state: ClusterState | None = None
+        self._folders: Mapping[str, PodFolder] = {}
+        self._snapshot: Snapshot | None = None
+
+    @property
+    def notices(self) -> Iterator[Notice]:
+        yield from (*self._kernel_notices, *self._reader.notices, *self._pods.notices)
+
+    def observe(self, state: ClusterState, now_s: float, wall_s: float) -> Snapshot:
+        last = self._snapshot
+        tiers, kernel = self._probe(state, now_s)
+        settings, pods = self._settings(state), self._views(state, tiers, now_s)
+        self._state = state
+        parts = (state.node, settings, kernel, tiers, pods, state.complete)
+        if last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete)):
+            self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)
+            return self._snapshot
+        good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
+        self._store.save(GoodLayers(node=self._reader.good, pods=good))
+        revision = last.revision + 1 if last else 0
+        self._snapshot = Snapshot(*parts, revision, self._intervals, self._usage, now_s=now_s, wall_s=wall_s)
+        return self._snapshot
+
+    def _probe(self, state: ClusterState, now_s: float) -> tuple[Tiers, Kernel]:
+        last = self._snapshot
+        if last and now_s - self._probed_s < (_PROBE_EVERY_S if self._folders else _SEARCH_EVERY_S):
+            return last.tiers, last.kernel
+        tiers = last.tiers if last and any(pod.cgroup for pod in last.pods) else None
+        tiers = tiers or find_tiers(self._host.tree, [pod.metadata.uid for pod in state.pods])
+        if tiers is None:
+            raise HostError(
+                f"there is no kubepods cgroup under {self._host.tree.root}. Is the kubelet running, "
+                "and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
+            )
+        kernel, self._kernel_notices = self._host.probe(tiers)
+        self._probed_s = now_s
+        return (last.tiers, last.kernel) if last and (tiers, kernel) == (last.tiers, last.kernel) else (tiers, kernel)
+
+    def _settings(self, state: ClusterState) -> Settings:
+        known, last = self._state, self._snapshot
+        parts = (state.node, state.nodeslo, state.config_map, state.complete)
+        if known and last and _same(parts, (known.node, known.nodeslo, known.config_map, known.complete)):
+            return last.settings
+        reader = LayerReader(self._reader.good)
+        settings = read_settings(state.node, state.nodeslo, state.config_map, reader, complete=state.complete)
+        self._reader = reader
+        return settings
+
+    def _views(self, state: ClusterState, tiers: Tiers, now_s: float) -> tuple[PodView, ...]:
+        last, before, folders = self._snapshot, self._folders, find_pods(self._host.tree, tiers)
+        if last and state is self._state and folders == before and not self._pods.searching:
+            return last.pods
+        self._folders = folders
+        views = self._pods.update(state.pods, folders, now_s)
+        if last and len(views) == len(last.pods) and _same(views, last.pods):
+            return last.pods
+        unchanged = {folder.cgroup for uid, folder in folders.items() if before.get(uid) == folder}
+        kept = [cgroup for view in views if view.cgroup in unchanged for cgroup in view.owners]
+        self._host.tree.close_except(kept)
+        return views
+
+
+def _same(these: tuple[object, ...], those: tuple[object, ...]) -> bool:
+    return all(this is that for this, that in zip(these, those, strict=True))

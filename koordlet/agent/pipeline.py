@@ -1,0 +1,136 @@
+"""One tick: objects and samples, to a snapshot, to the policies, to the kernel. No API call is made here."""
+
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.agent.features import FEATURES, Feature, Gates, unheeded_settings
+from koordlet.agent.good_layers import LayerStore
+from koordlet.agent.observer import Observer
+from koordlet.agent.runner import EARLY, PolicyRunner
+from koordlet.api.names import PAUSE
+from koordlet.api.notices import Notice
+from koordlet.enforce.enforcer import Enforcer
+from koordlet.enforce.journal import Journal
+from koordlet.host.kernel import Host
+from koordlet.host.sampler import Sampler
+from koordlet.model.cluster import ClusterState, Offer
+from koordlet.model.snapshot import Intervals, Snapshot
+from koordlet.model.status import Reading, Status
+from koordlet.model.usage import History, Sample
+from koordlet.model.wishes import Demand
+from koordlet.model.writes import Write
+
+_PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone or published")
+_NOT_SAMPLED = Notice(
+    "UnsupportedSetting",
+    "nothing is sampled, as --collect-res-used-interval is not positive; what rests on usage is idle",
+    setting="collect-res-used-interval",
+)
+
+
+class Clock(Struct, frozen=True):
+    monotonic: Callable[[], float] = time.monotonic
+    wall: Callable[[], float] = time.time
+
+
+def open_journal(host: Host, state_dir: Path, *, dry_run: bool) -> Journal:
+    journal = Journal(state_dir, host.boot_id())
+    if not dry_run:
+        host.require_writable()
+        journal.lock()
+    journal.load()
+    return journal
+
+
+class Pipeline:
+    def __init__(
+        self,
+        host: Host,
+        state_dir: Path,
+        gates: Gates,
+        intervals: Intervals,
+        *,
+        dry_run: bool,
+        clock: Clock = Clock(),  # noqa: B008 (it is frozen)
+        features: Iterable[Feature] = FEATURES,
+    ) -> None:
+        self._intervals, self._clock, self._gates = intervals, clock, gates
+        self._journal = open_journal(host, state_dir, dry_run=dry_run)
+        self._host = host
+        self._sampler = Sampler(host, clock.monotonic)
+        self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
+        self._runner = PolicyRunner((feature for feature in features if feature.gate in gates.open), intervals)
+        self._enforcer = Enforcer(host.tree, host.resctrl, self._journal, dry_run=dry_run)
+        self._last: tuple[Snapshot, Demand] | None = None
+        self._unheeded: tuple[Notice, ...] = ()
+        self._pressure_sampled_s: float | None = None
+
+    def tick(self, state: ClusterState) -> Status:
+        snapshot = self._observe(state)
+        needs = self._sample(snapshot)
+        if self._last is None:
+            snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
+        if self._last is None or self._last[0].revision != snapshot.revision:
+            self._unheeded = tuple(unheeded_settings(snapshot, self._runner.running))
+        demand = self._runner.run(snapshot)
+        self._last = snapshot, demand
+        return self._status(snapshot, demand, self._enforcer.enforce(snapshot, demand), needs)
+
+    def take_baseline(self, state: ClusterState) -> bool:
+        """For a single pass: a first sample. True if a policy needs rates, and so a second one."""
+        return self._sample(self._observe(state)) not in Sample.NODE | Sample.PRESSURE
+
+    def withdraw(self) -> list[Write]:
+        return self._enforcer.withdraw(*self._last) if self._last else []
+
+    def close(self) -> None:
+        self._host.tree.close_except(())
+        self._journal.close()
+
+    def _observe(self, state: ClusterState) -> Snapshot:
+        return self._observer.observe(state, self._clock.monotonic(), self._clock.wall())
+
+    def _sample(self, snapshot: Snapshot) -> Sample:
+        needs, usage, every = self._runner.needs(snapshot), self._sampler.usage, self._intervals
+        if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * EARLY):
+            self._sampler.sample(snapshot, needs)
+        last_s = self._pressure_sampled_s
+        if Sample.PRESSURE in needs and (last_s is None or snapshot.now_s - last_s >= every.pressure_s * EARLY):
+            self._pressure_sampled_s = snapshot.now_s
+            self._sampler.sample_pressure(snapshot)
+        return needs
+
+    def _status(self, snapshot: Snapshot, demand: Demand, writes: list[Write], needs: Sample) -> Status:
+        usage, outcomes = self._sampler.usage, demand.outcomes.values()
+        notices = [
+            *self._gates.notices,
+            *self._observer.notices,
+            *self._unheeded,
+            *self._sampler.notices,
+            *(notice for outcome in outcomes for notice in outcome.notices),
+            *self._enforcer.notices,
+            *([_PAUSED] if snapshot.settings.paused else []),
+            *([_NOT_SAMPLED] if needs and self._intervals.collect_s <= 0 else []),
+        ]
+
+        def latest(history: History) -> Reading:
+            return Reading(history.cpu_milli.last(usage.sampled_s), history.memory_bytes.last(usage.sampled_s))
+
+        # With its gate closed, capacity is off like any other feature: what we published is withdrawn.
+        offers = [outcome.offer for outcome in outcomes if outcome.offer is not None]
+        return Status(
+            snapshot=snapshot,
+            notices=tuple(dict.fromkeys(notices)),
+            writes=tuple(writes),
+            offer=next(iter(offers), None if "BatchCapacity" in self._runner.running else Offer()),
+            failed_policies=demand.failed,
+            planned_writes=self._enforcer.planned_writes,
+            values=self._enforcer.values,
+            node=latest(usage.node),
+            host_applications={name: latest(history) for name, history in usage.host_applications.items()},
+            pressure=usage.pressure,
+        )

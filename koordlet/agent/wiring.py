@@ -1,0 +1,83 @@
+"""Builds the agent's parts from its configuration."""
+
+import resource
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from msgspec import Struct, field
+
+from koordlet.agent.features import Gates
+from koordlet.api.notices import Notice
+from koordlet.cluster.source import ClusterError, Source
+from koordlet.host.kernel import Host, Roots
+from koordlet.model.snapshot import Intervals
+from koordlet.model.status import Status
+
+if TYPE_CHECKING:
+    from koordlet.cluster.capacity import CapacityPublisher
+    from koordlet.cluster.events import EventRecorder
+
+_MOST_OPEN_FILES = 65536
+_SPARE_DESCRIPTORS = 256
+
+
+class Config(Struct, frozen=True):
+    roots: Roots
+    state_dir: Path
+    node_name: str = ""
+    manifests: Path | None = None
+    kubeconfig: Path | None = None
+    api_qps: float = 20
+    api_burst: int = 30
+    publish_capacity: Literal["auto", "always", "never"] = "auto"
+    gates: Gates = Gates()
+    intervals: Intervals = Intervals()
+    address: tuple[str, int] = ("", 9316)
+    dry_run: bool = False
+    notices: tuple[Notice, ...] = ()  # about the flags themselves
+
+
+class Cluster(Struct):
+    """Where objects come from and, unless they are files or this is a dry run, where news goes."""
+
+    source: Source
+    publisher: "CapacityPublisher | None" = None
+    recorder: "EventRecorder | None" = None
+    requests: Counter[tuple[str, str]] = field(default_factory=Counter)
+    notices: tuple[Notice, ...] = ()
+
+    def publish(self, status: Status) -> None:
+        snapshot = status.snapshot
+        if self.publisher and snapshot and status.offer is not None and not snapshot.settings.paused:
+            self.notices = self.publisher.sync(snapshot.node, status.offer)
+
+
+def open_host(config: Config) -> Host:
+    """Cgroup files are kept open, a few for each container, so take all the descriptors that may be had."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    soft = max(soft, min(hard, _MOST_OPEN_FILES))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
+    return Host(config.roots, max(min(soft, _MOST_OPEN_FILES) - _SPARE_DESCRIPTORS, 0))
+
+
+def open_cluster(config: Config) -> Cluster:
+    # Each source is imported only if it is used: the Kubernetes client alone takes 34 MiB.
+    if config.manifests:
+        from koordlet.cluster.manifests import ManifestSource
+
+        return Cluster(ManifestSource(config.manifests, config.node_name))
+    if not config.node_name:
+        raise ClusterError("NODE_NAME is not set. Set it to this node's name, or read objects from --manifests=DIR.")
+
+    from koordlet.cluster.apiserver import ApiSource
+    from koordlet.cluster.capacity import CapacityPublisher
+    from koordlet.cluster.client import connect
+    from koordlet.cluster.events import EventRecorder
+
+    client = connect(config.kubeconfig, config.api_qps, config.api_burst)
+    cluster = Cluster(ApiSource(client, config.node_name), requests=client.requests)
+    if not config.dry_run:
+        cluster.publisher = CapacityPublisher(client, config.node_name, config.publish_capacity)
+        cluster.recorder = EventRecorder(client, config.node_name)
+    return cluster

@@ -1,0 +1,65 @@
+"""Values as Go's flag package reads them."""
+
+import re
+
+from koordlet.api.errors import InputError, quoted
+
+_UNITS_S = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_PART = re.compile(rf"([0-9]+\.?[0-9]*|\.[0-9]+)({'|'.join(_UNITS_S)})")
+_MAX_DURATION_S = 2**63 / 1e9
+
+
+def parse_bool(text: str) -> bool:
+    if text in ("1", "t", "T", "true", "TRUE", "True"):
+        return True
+    if text in ("0", "f", "F", "false", "FALSE", "False"):
+        return False
+    raise InputError(f"{quoted(text)} is not true or false")
+
+
+def parse_int(text: str) -> int:
+    try:
+        value = int(text, 8) if re.fullmatch(r"[+-]?0[0-9]+", text) else int(text, 0)
+    except ValueError:
+        raise InputError(f"{quoted(text)} is not a whole number") from None
+    if abs(value) >= 2**63:
+        raise InputError(f"{quoted(text)} is out of range")
+    return value
+
+
+def parse_float(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{quoted(text)} is not a number") from None
+
+
+def parse_duration_s(text: str) -> float:
+    unsigned = text[1:] if text.startswith(("+", "-")) else text
+    if unsigned != "0" and not re.fullmatch(f"(?:{_PART.pattern})+", unsigned):
+        raise InputError(f"{quoted(text)} is not a duration such as 500ms, 10s or 1m30s")
+    seconds: float = sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(unsigned))
+    if seconds > _MAX_DURATION_S:
+        raise InputError(f"{quoted(text)} is out of range")
+    return -seconds if text.startswith("-") else seconds
+
+
+def parse_switches(text: str) -> list[tuple[str, bool]]:
+    """`A=true,B=false`."""
+    switches = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        name, equals, value = part.partition("=")
+        if not equals:
+            raise InputError(f"{quoted(part)} needs =true or =false")
+        try:
+            switches.append((name.strip(), parse_bool(value.strip())))
+        except InputError as error:
+            raise InputError(f"{quoted(name)}: {error}") from None
+    return switches
+
+
+def parse_address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
+        raise InputError(f"{quoted(text)} is not an address such as :9316 or 127.0.0.1:9316")
+    return host.strip("[]"), int(port)

@@ -1,0 +1,97 @@
+"""The one way in to the kernel's files."""
+
+from collections.abc import Mapping
+
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
+from cgroups.resctrl import Resctrl
+from koordlet.api.notices import Notice
+from koordlet.enforce.groups import GroupPass
+from koordlet.enforce.journal import Journal
+from koordlet.enforce.merge import File
+from koordlet.enforce.originals import Survey
+from koordlet.enforce.planner import Circumstances
+from koordlet.enforce.scopes import ScopeEnforcer
+from koordlet.model.snapshot import Kernel, Snapshot
+from koordlet.model.wishes import Demand, GroupWish
+from koordlet.model.writes import Write
+
+SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
+
+
+class Enforcer:
+    def __init__(self, tree: Hierarchy, resctrl: Resctrl, journal: Journal, *, dry_run: bool) -> None:
+        self._tree, self._resctrl, self._journal, self._dry_run = tree, resctrl, journal, dry_run
+        self._scopes = ScopeEnforcer(tree, journal, dry_run=dry_run)
+        self._groups = GroupPass(resctrl, tree, journal, dry_run)
+        self._group_wishes: Mapping[str, tuple[str, GroupWish]] = {}
+        self._swept_s: float | None = None
+
+    @property
+    def notices(self) -> list[Notice]:
+        return [*self._journal.notices, *self._scopes.notices, *self._groups.notices]
+
+    @property
+    def planned_writes(self) -> int:
+        """In a dry run, how many files are not as they would be."""
+        return self._scopes.planned_writes + (len(self._groups.writes) if self._dry_run else 0)
+
+    @property
+    def values(self) -> Mapping[str, Mapping[File, int]]:
+        return self._scopes.values
+
+    def inherited(self, snapshot: Snapshot) -> dict[File, int]:
+        """The files that still hold an earlier agent's value, set for the resources that the pod has now."""
+        held = {}
+        for pod in snapshot.pods:
+            entries = self._journal.entries(pod.cgroup) if pod.cgroup else {}
+            survey = Survey(self._tree, entries, pod)
+            for entry in entries.values():
+                state = survey.state(entry.place, KNOBS[entry.knob]) if entry.knob in KNOBS else None
+                if state and state.entry and not state.overwritten and state.basis == entry.basis:
+                    held[entry.place, KNOBS[entry.knob]] = state.current
+        return held
+
+    def enforce(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
+        if snapshot.settings.paused:
+            self._swept_s = None
+            return []
+        sweep = self._swept_s is None or snapshot.now_s - self._swept_s >= SWEEP_S
+        if sweep:
+            self._swept_s = snapshot.now_s
+        self._scopes.want(snapshot, {policy: outcome.wishes for policy, outcome in demand.outcomes.items()})
+        circumstances = Circumstances(snapshot.kernel, demand.failed, snapshot.complete)
+        writes = self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
+
+        groups = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
+        if sweep or groups != self._group_wishes:
+            frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
+            writes += self._enforce_groups(groups, frozen, demand.failed)
+        return writes
+
+    def withdraw(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
+        """On the way out: take back what loosens and leave the rest, so that batch work is not set loose."""
+        if snapshot.settings.paused or self._dry_run:
+            return []
+        wishes = {
+            policy: tuple(wish for wish in outcome.wishes if not wish.loosens)
+            for policy, outcome in demand.outcomes.items()
+        }
+        self._scopes.want(snapshot, wishes)
+        circumstances = Circumstances(snapshot.kernel, demand.failed, snapshot.complete, stopping=True)
+        return self._scopes.enforce(circumstances, snapshot.now_s, sweep=True)
+
+    def restore(self) -> list[Write]:
+        """Undo the whole journal. For an enforcer that has been given no wishes."""
+        anolis = any(self._tree.has(entry.place, CPU_GROUP_IDENTITY) for entry in self._journal)
+        circumstances = Circumstances(Kernel(self._tree.v2, frozenset(), (), anolis), restoring=True)
+        return self._scopes.enforce(circumstances, 0, sweep=True) + self._enforce_groups({}, set(), frozenset())
+
+    def _enforce_groups(
+        self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: set[str], failed: frozenset[str]
+    ) -> list[Write]:
+        before = self._groups.writes if self._dry_run else []
+        self._group_wishes = wishes
+        self._groups = GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
+        self._groups.run(wishes, frozen, failed)
+        return [write for write in self._groups.writes if write not in before]

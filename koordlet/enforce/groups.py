@@ -1,0 +1,172 @@
+"""Keeps resctrl as wished: which groups exist, their schemata, and which cgroups' threads are in them."""
+
+import contextlib
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.errors import GoneError, RefusedError, UnreadableError
+from cgroups.hierarchy import Hierarchy
+from cgroups.resctrl import ROOT_GROUP, Resctrl
+from cgroups.schemata import Schemata, parse_schemata, render_schemata
+from koordlet.api.notices import Notice
+from koordlet.enforce.executor import unrecorded
+from koordlet.enforce.journal import Entry, Journal
+from koordlet.model.wishes import GroupWish
+from koordlet.model.writes import Result, Write
+
+RESCTRL_SCOPE = "resctrl"
+_GROUP, _SCHEMATA, _THREADS = "resctrl.group", "resctrl.schemata", "resctrl.tasks"
+_UNDO = "no longer asked for: the original goes back"
+_HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's fixed inode for it
+_NO_THREADS = Notice(
+    "UnsupportedSetting",
+    "pods' threads cannot join their resctrl groups, as the agent cannot see them; give it hostPID",
+    setting="resctrlQOS",
+)
+
+
+class GroupPass(Struct):
+    """One comparison of resctrl with the wishes. It leaves what it did in `writes` and `notices`."""
+
+    resctrl: Resctrl
+    tree: Hierarchy
+    journal: Journal
+    dry_run: bool
+    writes: list[Write] = []
+    notices: list[Notice] = []
+
+    def run(self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: Collection[str], failed: frozenset[str]) -> None:
+        """`wishes` has each group's policy and wish. The threads of `frozen` cgroups stay where they are."""
+        members = {cgroup: name for name, (_, wish) in wishes.items() for cgroup in wish.members}
+        entries = [e for e in self.journal.entries(RESCTRL_SCOPE).values() if failed.isdisjoint(e.policies)]
+        if not (wishes or entries):
+            return
+        with self._reporting():
+            group_of = self.resctrl.groups_by_thread()
+            # Undo first: the hardware has few groups to give.
+            for entry in entries:
+                if entry.knob == _THREADS and entry.place not in members and entry.place not in frozen:
+                    with self._reporting():
+                        self._return_threads(entry, group_of)
+            for name in {entry.place for entry in entries if entry.knob != _THREADS} - wishes.keys():
+                with self._reporting():
+                    self._undo_group(name)
+            for policy, wish in wishes.values():
+                with self._reporting():
+                    self._make_group(policy, wish)
+                    self._set_schemata(wish.name, wish.schemata, policy, wish.reason)
+                    self._move_threads(policy, wish, frozen, group_of)
+
+    def _make_group(self, policy: str, wish: GroupWish) -> None:
+        if self.resctrl.inode(wish.name) is None:
+            # Until mkdir has returned, the inode is unknown; 0 stands for any.
+            entry = Entry(RESCTRL_SCOPE, wish.name, _GROUP, 0, "absent", ("present",), (policy,))
+            write = Write(str(self.resctrl.root / wish.name), "absent", "present", policy, wish.reason, wish.name)
+            try:
+                self._write(write, entry, partial(self.resctrl.make_group, wish.name))
+            except RefusedError:
+                self._settle(entry.forgotten())
+                raise
+            self._settle(replace(entry, inode=self.resctrl.inode(wish.name) or 0))
+
+    def _undo_group(self, name: str) -> None:
+        made, changed = self._entry(name, _GROUP), self._entry(name, _SCHEMATA)
+        inode = self.resctrl.inode(name)
+        if made and inode and made.inode in (0, inode):
+            write = Write(str(self.resctrl.root / name), "present", "absent", made.policies[0], _UNDO, name)
+            self._write(write, None, partial(self.resctrl.remove_group, name))
+        elif changed and inode:
+            self._set_schemata(name, {}, changed.policies[0], _UNDO)
+        for entry in filter(None, (made, changed)):
+            self._settle(entry.forgotten())
+
+    def _set_schemata(self, name: str, wished: Schemata, policy: str, reason: str) -> None:
+        current, inode = self.resctrl.schemata(name) or {}, self.resctrl.inode(name) or 0
+        stored = self._entry(name, _SCHEMATA)
+        stored = stored if stored and stored.inode == inode else None
+        ours = stored is not None and current in map(parse_schemata, stored.ours)
+        # A line no longer wished for goes back. Domains come and go with their CPUs: the file says which exist.
+        original = parse_schemata(stored.original) if stored and ours else current
+        lines = {**original, **wished}
+        target: Schemata = {
+            line: {d: lines.get(line, {}).get(d, value) for d, value in old.items()} for line, old in current.items()
+        }
+        target = target or dict(wished)  # in a dry run, the group may not exist
+        old, new = render_schemata(current), render_schemata(target)
+        entry = Entry(RESCTRL_SCOPE, name, _SCHEMATA, inode, render_schemata(original), (old, new), (policy,))
+        if target != current:
+            path, repair = str(self.resctrl.root / name / "schemata"), stored is not None and not ours
+            write = Write(path, old, new, policy, reason, name, repair=repair)
+            self._write(write, entry, partial(self.resctrl.write_schemata, name, target))
+        self._settle(replace(entry, ours=(new,) if target != original else ()))
+
+    def _move_threads(self, policy: str, wish: GroupWish, frozen: Collection[str], group_of: Mapping[int, str]) -> None:
+        threads_of = {cgroup: self.tree.threads(cgroup) for cgroup in wish.members if cgroup not in frozen}
+        if threads_of and not any(map(any, threads_of.values())) and not _sees_host_threads():
+            self.notices.append(_NO_THREADS)
+        for cgroup, threads in threads_of.items():
+            strays = sorted(thread for thread in threads if thread and group_of.get(thread) != wish.name)
+            if strays:
+                stored, found = self._entry(cgroup, _THREADS), group_of.get(strays[0], ROOT_GROUP)
+                original = stored.original if stored and found in (ROOT_GROUP, *stored.ours) else found
+                ours = tuple(dict.fromkeys((*(stored.ours if stored else ()), wish.name)))
+                entry = Entry(RESCTRL_SCOPE, cgroup, _THREADS, self.tree.inode(cgroup) or 0, original, ours, (policy,))
+                write = self._thread_write(wish.name, strays, policy, f"threads of {cgroup.rpartition('/')[2]}")
+                self._write(write, entry, partial(self.resctrl.move_threads, wish.name, strays))
+                self._settle(replace(entry, ours=(wish.name,)))
+
+    def _return_threads(self, entry: Entry, group_of: Mapping[int, str]) -> None:
+        if self.tree.inode(entry.place) == entry.inode:
+            moved = sorted(thread for thread in self.tree.threads(entry.place) if group_of.get(thread) in entry.ours)
+            home = entry.original if self.resctrl.inode(entry.original) else ROOT_GROUP
+            if moved:
+                write = self._thread_write(home, moved, entry.policies[0], _UNDO)
+                self._write(write, None, partial(self.resctrl.move_threads, home, moved))
+        self._settle(entry.forgotten())
+
+    def _thread_write(self, group: str, threads: list[int], policy: str, reason: str) -> Write:
+        shown = " ".join(map(str, threads[:8])) + (f" and {len(threads) - 8} more" if len(threads) > 8 else "")
+        return Write(str(self.resctrl.root / group / "tasks"), "", shown, policy, reason, group or "resctrl")
+
+    def _entry(self, place: str, knob: str) -> Entry | None:
+        return self.journal.entries(RESCTRL_SCOPE).get((place, knob))
+
+    def _write(self, write: Write, announcement: Entry | None, action: Callable[[], None]) -> None:
+        if self.dry_run:
+            self.writes.append(write)
+            return
+        self.journal.record([announcement] if announcement else [])
+        try:
+            action()
+        except RefusedError:
+            self.writes.append(replace(write, result=Result.REFUSED))
+            raise
+        self.writes.append(replace(write, result=Result.DONE))
+
+    def _settle(self, entry: Entry) -> None:
+        if not self.dry_run and entry != (self._entry(entry.place, entry.knob) or entry.forgotten()):
+            self.journal.settle([entry])
+
+    @contextlib.contextmanager
+    def _reporting(self) -> Iterator[None]:
+        """One group's trouble leaves the others alone."""
+        try:
+            yield
+        except RefusedError as error:
+            self.notices.append(
+                Notice("WriteRefused", f"resctrl refuses {error.path}, and it will be retried: {error.cause}")
+            )
+        except (GoneError, UnreadableError) as error:
+            self.notices.append(
+                Notice("FileUnreadable", f"resctrl: {'no such file: ' * isinstance(error, GoneError)}{error}")
+            )
+        except OSError as error:
+            self.notices.append(unrecorded(error))
+
+
+def _sees_host_threads() -> bool:
+    return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE

@@ -1,0 +1,174 @@
+"""The record of what the agent has changed, which lets everything be undone, also after `kill -9`.
+
+The file is JSON lines: a header, then entries. A later entry replaces an earlier one for the same file, and one
+with nothing in `ours` deletes it. Nothing is synced to disk, as cgroups do not outlive a boot either.
+"""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.api.notices import Notice
+
+FORMAT_VERSION = 1
+_SLACK_LINES = 1000  # superseded lines that may pile up, beyond three per live entry
+
+
+class StateError(Exception):
+    """The state folder cannot be used. The message says what failed, why and what to do."""
+
+
+class Header(Struct, frozen=True, rename="camel"):
+    version: int
+    boot_id: str = ""
+
+
+class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
+    scope: str  # the pod's cgroup; "" for the QoS tiers; "resctrl"
+    place: str  # a cgroup, or a resctrl group
+    knob: str
+    inode: int  # of the place, to tell it from a later one of the same name
+    original: str
+    ours: tuple[str, ...]  # our last value and, while a write is under way, those to come
+    policies: tuple[str, ...] = ()
+    basis: int = 0  # the request or limit that the kubelet made the original from
+
+    def forgotten(self) -> "Entry":
+        return replace(self, ours=())
+
+
+class Journal:
+    """Reads the file. Only `lock` makes it writable, so that `plan` can work beside a running agent."""
+
+    def __init__(self, folder: Path, boot_id: str) -> None:
+        self._path = folder / "journal.jsonl"
+        self._header = Header(FORMAT_VERSION, boot_id)
+        self._scopes: dict[str, dict[tuple[str, str], Entry]] = {}
+        self._lines: int | None = None  # None while the file is not known to match memory
+        self._lock: int | None = None
+        self.notices: tuple[Notice, ...] = ()
+
+    def lock(self) -> None:
+        folder = self._path.parent
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise StateError(
+                f"cannot keep a journal in {folder}: {error.strerror}. Point --state-dir at a writable folder."
+            ) from error
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            os.close(descriptor)
+            raise StateError(f"another koordlet holds the lock in {folder}. Stop it first.") from error
+        self._lock = descriptor
+
+    def close(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def load(self) -> None:
+        try:
+            first, *lines = self._path.read_bytes().split(b"\n")
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise StateError(f"cannot read {self._path}: {error.strerror}. Run as the agent's user.") from error
+        header = _decoded(first, Header)
+        if header and header.version > FORMAT_VERSION:
+            raise StateError(
+                f"{self._path} has format {header.version}, from a later koordlet; this one reads up to "
+                f"{FORMAT_VERSION}. Run `koordlet restore` with the later one first."
+            )
+        if header and header.boot_id != self._header.boot_id:
+            return
+        # What follows the last newline is a torn record: the write that it announced was never made.
+        entries = [_decoded(line, Entry) for line in lines[:-1]] if header else [None]
+        self._remember(filter(None, entries))
+        if None in entries:
+            self._set_aside()
+
+    def entries(self, scope: str) -> Mapping[tuple[str, str], Entry]:
+        """By place and knob."""
+        return self._scopes.get(scope, {})
+
+    def scopes(self) -> list[str]:
+        return list(self._scopes)
+
+    def __iter__(self) -> Iterator[Entry]:
+        return (entry for entries in self._scopes.values() for entry in entries.values())
+
+    def record(self, entries: Sequence[Entry]) -> None:
+        """Before a write. If this raises OSError, the write must not be made."""
+        if entries:
+            self._store(entries)
+            self._remember(entries)
+
+    def settle(self, entries: Sequence[Entry]) -> None:
+        """After a write. If this fails, the earlier record still covers what the file holds."""
+        if entries:
+            self._remember(entries)
+            with contextlib.suppress(OSError):
+                self._store(entries)
+
+    def _remember(self, entries: Iterable[Entry]) -> None:
+        for entry in entries:
+            scope = self._scopes.setdefault(entry.scope, {})
+            scope[entry.place, entry.knob] = entry
+            if not entry.ours:
+                del scope[entry.place, entry.knob]
+                if not scope:
+                    del self._scopes[entry.scope]
+
+    def _store(self, entries: Sequence[Entry]) -> None:
+        assert self._lock is not None, "only the holder of the lock writes"
+        encode = msgspec.json.Encoder().encode_lines
+        lines, self._lines = self._lines, None
+        live = sum(map(len, self._scopes.values()))
+        if lines is not None and lines < 3 * live + _SLACK_LINES and self._path.exists():
+            with self._path.open("ab") as file:
+                file.write(encode(entries))
+            self._lines = lines + len(entries)
+        else:
+            merged = {(entry.scope, entry.place, entry.knob): entry for entry in (*self, *entries)}
+            kept = [entry for entry in merged.values() if entry.ours]
+            replace_file(self._path, encode([self._header, *kept]))
+            self._lines = len(kept)
+
+    def _set_aside(self) -> None:
+        copy = self._path.with_suffix(".damaged")
+        message = f"{self._path} is damaged, so some original values may be lost"
+        if self._lock is not None:
+            with contextlib.suppress(OSError):
+                copy.write_bytes(self._path.read_bytes())
+                message += f"; a copy is at {copy}"
+        self.notices = (Notice("JournalDamaged", message),)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A reader, or a crash, finds the old content or the new."""
+    draft = path.with_suffix(".tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+Record = TypeVar("Record", Header, Entry)
+
+
+def _decoded(line: bytes, kind: type[Record]) -> Record | None:
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except (ValueError, RecursionError):
+        return None

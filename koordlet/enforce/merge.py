@@ -1,0 +1,136 @@
+"""Wishes become one value per file.
+
+| Knob   | Rule |
+|--------|------|
+| any    | Start from the original, and apply the wishes in the order of `How`. |
+| quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised. |
+| burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
+|        | A pod's is at most the sum of its containers'. |
+| weight | None while the cgroup is idle. |
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from msgspec import Struct
+
+from cgroups.knobs import (
+    CPU_BURST_US,
+    CPU_IDLE,
+    CPU_QUOTA_US,
+    CPU_WEIGHT,
+    DEFAULT_PERIOD_US,
+    MAX_QUOTA_US,
+    UNLIMITED,
+    Knob,
+    quota_of,
+    weight_of,
+)
+from koordlet.model.snapshot import Kernel
+from koordlet.model.wishes import How, Wish
+
+File = tuple[str, Knob]
+
+
+class Originals(Protocol):
+    def original(self, cgroup: str, knob: Knob) -> int | None:
+        """What the file would hold without the agent. None if there is no such file."""
+
+    def period_us(self, cgroup: str) -> int: ...
+
+
+class Decision(Struct, frozen=True, gc=False):
+    value: int
+    policies: tuple[str, ...]
+    reason: str
+    binds_paused_pod: bool = False
+
+
+def merge(
+    wishes: Mapping[str, Sequence[Wish]], pod: str | None, files: Originals, kernel: Kernel
+) -> dict[File, Decision]:
+    """`wishes` are by policy, and all for one pod, whose cgroup is `pod`, or all for the QoS tiers."""
+    by_file: dict[File, list[tuple[str, Wish]]] = defaultdict(list)
+    for policy, own in wishes.items():
+        for wish in own:
+            by_file[wish.cgroup, wish.knob].append((policy, wish))
+    decisions = {}
+    for (cgroup, knob), wishing in by_file.items():
+        if (original := files.original(cgroup, knob)) is not None:
+            decisions[cgroup, knob] = _combine(original, wishing, files, kernel)
+
+    if pod:
+        _raise_pod_quota(pod, decisions, files)
+    # Deepest first, as a pod's burst rests on its containers'.
+    for cgroup in sorted((cgroup for cgroup, knob in decisions if knob is CPU_BURST_US), key=len, reverse=True):
+        _clamp_burst(cgroup, cgroup == pod, decisions, files, kernel)
+    for cgroup in [cgroup for cgroup, knob in decisions if knob is CPU_WEIGHT]:
+        if _final(cgroup, CPU_IDLE, decisions, files):
+            del decisions[cgroup, CPU_WEIGHT]
+    return decisions
+
+
+def _combine(original: int, wishing: list[tuple[str, Wish]], files: Originals, kernel: Kernel) -> Decision:
+    wishing.sort(key=lambda pair: pair[1].how)
+    value = original
+    for _, wish in wishing:
+        wanted = _in_file_units(wish, files, kernel)
+        value = wanted if wish.how is How.SET else (min if wish.how is How.AT_MOST else max)(value, wanted)
+    return Decision(
+        value,
+        tuple({policy: None for policy, _ in wishing}),
+        "; ".join([wish.reason for _, wish in wishing]),
+        any(wish.binds_paused_pod for _, wish in wishing),
+    )
+
+
+def _in_file_units(wish: Wish, files: Originals, kernel: Kernel) -> int:
+    if wish.knob is CPU_QUOTA_US:
+        return quota_of(wish.value, files.period_us(wish.cgroup))
+    if wish.knob is CPU_BURST_US:
+        return min(wish.value * files.period_us(wish.cgroup) // DEFAULT_PERIOD_US, MAX_QUOTA_US)
+    if wish.knob is CPU_WEIGHT:
+        return weight_of(wish.value, v2=kernel.v2)
+    # As the file will read: the kernel takes a huge number of bytes for no limit.
+    return wish.knob.parse(wish.knob.render(min(wish.value, UNLIMITED))) if wish.knob.step > 1 else wish.value
+
+
+def _final(cgroup: str, knob: Knob, decisions: Mapping[File, Decision], files: Originals) -> int | None:
+    decision = decisions.get((cgroup, knob))
+    return decision.value if decision else files.original(cgroup, knob)
+
+
+def _of_containers(pod: str, knob: Knob, decisions: Mapping[File, Decision]) -> Iterable[tuple[str, Decision]]:
+    return [(cgroup, d) for (cgroup, k), d in decisions.items() if k is knob and cgroup.rpartition("/")[0] == pod]
+
+
+def _raise_pod_quota(pod: str, decisions: dict[File, Decision], files: Originals) -> None:
+    raised_us = 0
+    policies: dict[str, None] = {}
+    for cgroup, decision in _of_containers(pod, CPU_QUOTA_US, decisions):
+        gain_us = decision.value - (files.original(cgroup, CPU_QUOTA_US) or UNLIMITED)
+        if gain_us > 0:
+            raised_us += gain_us * files.period_us(pod) // files.period_us(cgroup)
+            policies |= dict.fromkeys(decision.policies)
+    if raised_us and (quota_us := _final(pod, CPU_QUOTA_US, decisions, files)) not in (None, UNLIMITED):
+        assert quota_us is not None
+        reason = f"the kubelet's {quota_us} plus {raised_us} that its containers were raised by"
+        decisions[pod, CPU_QUOTA_US] = Decision(min(quota_us + raised_us, MAX_QUOTA_US), tuple(policies), reason)
+
+
+def _clamp_burst(cgroup: str, is_pod: bool, decisions: dict[File, Decision], files: Originals, kernel: Kernel) -> None:
+    decision = decisions.pop((cgroup, CPU_BURST_US))
+    kubelet_us = files.original(cgroup, CPU_QUOTA_US)
+    if kubelet_us is None or kubelet_us == UNLIMITED:
+        return
+    burst_us, reason = decision.value, decision.reason
+    if is_pod:
+        burst_us = min(burst_us, sum(each.value for _, each in _of_containers(cgroup, CPU_BURST_US, decisions)))
+        if not burst_us:
+            return
+    # Above the kubelet's quota, a burst would make the kernel refuse the runtime's next update.
+    quota_us = min(kubelet_us, _final(cgroup, CPU_QUOTA_US, decisions, files) or UNLIMITED)
+    if burst_us > quota_us and not kernel.anolis:
+        burst_us, reason = quota_us, f"{reason}; the quota in force is {quota_us}"
+    decisions[cgroup, CPU_BURST_US] = Decision(burst_us, decision.policies, reason)

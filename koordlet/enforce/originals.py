@@ -1,0 +1,115 @@
+"""Tells what each file holds, and what it would hold without the agent."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from cgroups.errors import GoneError, UnreadableError
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import (
+    CPU_QUOTA_US,
+    CPU_WEIGHT,
+    DEFAULT_PERIOD_US,
+    MEMORY_MAX,
+    UNLIMITED,
+    Knob,
+    quota_of,
+    shares_of,
+    weight_of,
+)
+from koordlet.api.accounting import cgroup_limit
+from koordlet.api.names import CPU, MEMORY
+from koordlet.api.notices import Notice
+from koordlet.enforce.journal import Entry
+from koordlet.model.snapshot import PodView
+
+
+class FileState(Struct, frozen=True, gc=False):
+    current: int
+    original: int
+    inode: int
+    basis: int
+    entry: Entry | None = None
+    overwritten: bool = False  # the journal has a value of ours, and the file holds another
+
+
+class Survey:
+    """One look at the files of one pod, or of the tiers. Each is read once."""
+
+    def __init__(self, tree: Hierarchy, entries: Mapping[tuple[str, str], Entry], pod: PodView | None) -> None:
+        self._tree = tree
+        self._entries = entries
+        self._pod = pod
+        self._states: dict[tuple[str, Knob], FileState | None] = {}
+        self._inodes: dict[tuple[str, str], int | None] = {}
+        self._periods_us: dict[str, int] = {}
+        self.seen: list[tuple[str, bytes | None]] = []  # while these read the same, so does the plan
+        self.unreadable: dict[tuple[str, Knob], Notice] = {}
+
+    def state(self, cgroup: str, knob: Knob) -> FileState | None:
+        """None if the file is missing or unreadable."""
+        if (cgroup, knob) not in self._states:
+            try:
+                self._states[cgroup, knob] = self._look(cgroup, knob)
+            except (UnreadableError, ValueError) as error:
+                self._states[cgroup, knob] = None
+                message = f"{self._tree.file(cgroup, knob)} is left alone, as it cannot be read: {error}"
+                self.unreadable[cgroup, knob] = Notice("FileUnreadable", message)
+        return self._states[cgroup, knob]
+
+    def original(self, cgroup: str, knob: Knob) -> int | None:
+        state = self.state(cgroup, knob)
+        return state.original if state else None
+
+    def period_us(self, cgroup: str) -> int:
+        if cgroup not in self._periods_us:
+            try:
+                self._periods_us[cgroup] = self._tree.period_us(cgroup)
+            except (GoneError, UnreadableError):
+                return DEFAULT_PERIOD_US  # the write will find the same fault, and report it
+        return self._periods_us[cgroup]
+
+    def inode(self, cgroup: str, knob: Knob) -> int | None:
+        key = cgroup, "cpu" if self._tree.v2 else knob.controller
+        if key not in self._inodes:
+            self._inodes[key] = self._tree.inode(*key)
+        return self._inodes[key]
+
+    def _look(self, cgroup: str, knob: Knob) -> FileState | None:
+        path, inode = self._tree.file(cgroup, knob), self.inode(cgroup, knob)
+        content = self._tree.files.read(path) if inode else None
+        self.seen.append((path, content))
+        if inode is None or content is None:
+            return None
+        current = knob.parse(content.decode().strip())
+        entry = self._entries.get((cgroup, knob.name))
+        basis = self._basis(cgroup, knob)
+        if entry is None or entry.inode != inode:
+            return FileState(current, current, inode, basis)
+        basis = basis or entry.basis
+        if not any(knob.same(current, knob.parse(text)) for text in entry.ours):
+            return FileState(current, current, inode, basis, entry, overwritten=True)
+        original = knob.parse(entry.original)
+        # After a resize the kubelet may have written the very value that we held, which no reading can show.
+        if basis != entry.basis and (original != UNLIMITED or not entry.basis):
+            original = self._kubelet_value(cgroup, knob, basis)
+        return FileState(current, original, inode, basis, entry)
+
+    def _basis(self, cgroup: str, knob: Knob) -> int:
+        """The native request or limit in force, from which the kubelet makes this file's value. 0 for none."""
+        pod = self._pod
+        if pod is None or knob not in (CPU_QUOTA_US, MEMORY_MAX, CPU_WEIGHT):
+            return 0
+        resource = MEMORY if knob is MEMORY_MAX else CPU
+        for container in pod.containers:
+            if cgroup in container.cgroups:
+                return (container.enacted.requests if knob is CPU_WEIGHT else container.enacted.limits).get(resource, 0)
+        if cgroup != pod.cgroup or knob is CPU_WEIGHT:
+            return 0
+        enacted = {container.name: container.enacted for container in pod.containers}
+        return cgroup_limit(pod.pod, resource, lambda container: enacted.get(container.name, container.resources)) or 0
+
+    def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
+        if knob is CPU_QUOTA_US:
+            return quota_of(basis * 100, self.period_us(cgroup))
+        return weight_of(shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis

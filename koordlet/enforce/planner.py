@@ -1,0 +1,146 @@
+"""Compares what is wished for with what the files hold, for one pod or for the QoS tiers."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, KNOBS, Knob
+from cgroups.order import Move
+from koordlet.api.notices import Notice, Subject
+from koordlet.enforce.journal import Entry, Journal
+from koordlet.enforce.merge import Decision, File, merge
+from koordlet.enforce.originals import FileState, Survey
+from koordlet.model.snapshot import Kernel, PodView
+from koordlet.model.wishes import Wish
+
+
+class Circumstances(Struct, frozen=True):
+    """Why a value of ours may have to stay though nobody wishes for it."""
+
+    kernel: Kernel
+    failed: frozenset[str] = frozenset()
+    complete: bool = True
+    stopping: bool = False  # what loosens goes, whatever else holds
+    restoring: bool = False  # everything goes
+
+
+class Change(Struct, frozen=True):
+    move: Move
+    entry: Entry  # as the journal is to stand after the write
+    policy: str
+    reason: str
+    owner: str
+    subject: Subject | None
+    repair: bool
+
+
+class Plan(Struct):
+    changes: list[Change] = []
+    entries: list[Entry] = []  # journal updates that need no write
+    values: dict[File, int] = {}  # what the wished-for files are to hold
+    seen: list[tuple[str, bytes | None]] = []
+    notices: list[Notice] = []
+    unsettled: bool = False  # worth another plan later, even if no file changes
+
+
+class Planner(Struct):
+    tree: Hierarchy
+    journal: Journal
+    circumstances: Circumstances
+
+    def plan(self, scope: str, wishes: Mapping[str, Sequence[Wish]], pod: PodView | None) -> Plan:
+        stored = self.journal.entries(scope)
+        survey = Survey(self.tree, stored, pod)
+        decisions = merge(wishes, scope or None, survey, self.circumstances.kernel)
+        plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=survey.seen)
+        owners = pod.owners if pod else {}
+        orphaned = bool(scope) and pod is None and self._may_still_run(scope)
+
+        for cgroup, knob in dict.fromkeys([*decisions, *((e.place, KNOBS[e.knob]) for e in stored.values())]):
+            state, decision = survey.state(cgroup, knob), decisions.get((cgroup, knob))
+            if state is None:
+                self._lost(stored[cgroup, knob.name], survey, plan)
+            elif pod and pod.annotations.paused and (state.entry or not (decision and decision.binds_paused_pod)):
+                continue
+            elif self._stays(state, knob, decision, orphaned=orphaned):
+                plan.unsettled = True
+            else:
+                decision = decision or self._undo(cgroup, knob, state, survey, decisions)
+                entry = _entry(scope, cgroup, knob, state, decision, pod)
+                if not knob.same(state.current, decision.value):
+                    move = Move(cgroup, knob, state.current, decision.value)
+                    policy, owner = "+".join(decision.policies), owners.get(cgroup, cgroup.rpartition("/")[2])
+                    subject = pod.subject if pod else None
+                    plan.changes.append(Change(move, entry, policy, decision.reason, owner, subject, state.overwritten))
+                elif entry != stored.get((cgroup, knob.name), entry.forgotten()):
+                    plan.entries.append(entry)
+
+        plan.notices += survey.unreadable.values()
+        plan.notices += {
+            self._missing(wish): None for own in wishes.values() for wish in own if self._lacks(wish, survey)
+        }
+        return plan
+
+    def _may_still_run(self, pod_cgroup: str) -> bool:
+        """A pod missing from the snapshot keeps its limits while it runs, or while its object may be unreadable."""
+        circumstances = self.circumstances
+        return not circumstances.restoring and (not circumstances.complete or self.tree.populated(pod_cgroup))
+
+    def _stays(self, state: FileState, knob: Knob, decision: Decision | None, *, orphaned: bool) -> bool:
+        if state.entry is None:
+            return False
+        loosened = knob is CPU_BURST_US or (knob is CPU_QUOTA_US and state.current > state.original)
+        if loosened and self.circumstances.stopping:
+            return False
+        silent = self.circumstances.failed.difference(decision.policies if decision else ())
+        return orphaned or not silent.isdisjoint(state.entry.policies)
+
+    def _undo(
+        self, cgroup: str, knob: Knob, state: FileState, survey: Survey, decisions: Mapping[File, Decision]
+    ) -> Decision:
+        value = state.original
+        if knob is CPU_BURST_US and not state.overwritten and not self.circumstances.kernel.anolis:
+            # Somebody's earlier burst may no longer fit under the quota.
+            quota = decisions.get((cgroup, CPU_QUOTA_US))
+            value = min(value, quota.value if quota else survey.original(cgroup, CPU_QUOTA_US) or value)
+        cause = "the agent is stopping" if self.circumstances.stopping else "no longer asked for"
+        reason = "the original goes back" if self.circumstances.restoring else f"{cause}: the original goes back"
+        return Decision(value, state.entry.policies if state.entry else (), reason)
+
+    def _lost(self, entry: Entry, survey: Survey, plan: Plan) -> None:
+        """The journal has a file that cannot be read. Forget it only if its cgroup is really gone."""
+        knob, top = KNOBS[entry.knob], entry.place.partition("/")[0]
+        if (entry.place, knob) in survey.unreadable:
+            plan.unsettled = True
+        elif survey.inode(top, knob) is None:
+            plan.unsettled = True
+            message = f"the journal has values under {top}, which {self.tree.root} lacks; is --cgroup-root-dir right?"
+            plan.notices.append(Notice("FileUnreadable", message))
+        else:
+            plan.entries.append(entry.forgotten())
+
+    def _lacks(self, wish: Wish, survey: Survey) -> bool:
+        if survey.state(wish.cgroup, wish.knob) or (wish.cgroup, wish.knob) in survey.unreadable:
+            return False
+        # Otherwise the cgroup has just gone, or is still being made, which is routine.
+        return wish.knob not in self.circumstances.kernel.knobs or bool(
+            self.tree.inode(wish.cgroup, wish.knob.controller)
+        )
+
+    def _missing(self, wish: Wish) -> Notice:
+        name = wish.knob.name if self.tree.v2 else wish.knob.v1_file
+        version = "v2" if self.tree.v2 else "v1"
+        message = (
+            f"{name} is asked for, but this kernel's cgroups ({version}) have no such file; it needs {wish.knob.needs}"
+        )
+        return Notice("UnsupportedSetting", message, setting=name)
+
+
+def _entry(scope: str, cgroup: str, knob: Knob, state: FileState, decision: Decision, pod: PodView | None) -> Entry:
+    # In mid-resize the entry outlives an undo, so that the original can still move to the kubelet's new value.
+    needed = not knob.same(decision.value, state.original) or (state.entry and pod and pod.resizing)
+    ours = (knob.render(decision.value),) if needed else ()
+    return Entry(
+        scope, cgroup, knob.name, state.inode, knob.render(state.original), ours, decision.policies, state.basis
+    )

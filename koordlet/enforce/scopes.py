@@ -1,0 +1,135 @@
+"""Keeps the cgroups as wished, and plans again only where something has changed.
+
+A scope is the files of one pod, or those of the QoS tiers. It is planned when its wishes or its pod change, or
+when a file that its last plan read no longer holds the same bytes.
+"""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct, field
+
+from cgroups.errors import CgroupError
+from cgroups.hierarchy import Hierarchy
+from koordlet.api.notices import Notice
+from koordlet.enforce.executor import execute, preview
+from koordlet.enforce.groups import RESCTRL_SCOPE
+from koordlet.enforce.journal import Journal
+from koordlet.enforce.merge import File
+from koordlet.enforce.planner import Circumstances, Plan, Planner
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.wishes import Wish
+from koordlet.model.writes import Write
+
+log = logging.getLogger(__name__)
+
+TIERS_SCOPE = ""
+_NEW_POD_S = 10  # for so long after a pod changes, the kubelet and the runtime may still be writing its files
+
+
+class _Scope(Struct):
+    pod: PodView | None = None
+    wishes: dict[str, list[Wish]] = {}
+    plan: Plan = field(default_factory=Plan)
+    stale: bool = True
+    watch_closely_until_s: float = 0
+
+
+class ScopeEnforcer:
+    def __init__(self, tree: Hierarchy, journal: Journal, *, dry_run: bool) -> None:
+        self._tree = tree
+        self._journal = journal
+        self._dry_run = dry_run
+        self._scopes = {name: _Scope() for name in (TIERS_SCOPE, *journal.scopes()) if name != RESCTRL_SCOPE}
+        self._scope_of: dict[str, str] = {}
+        self._revision = -1
+        self._wishes: dict[str, tuple[Wish, ...]] = {}
+        self._circumstances: Circumstances | None = None
+
+    @property
+    def notices(self) -> Iterator[Notice]:
+        return (notice for scope in self._scopes.values() for notice in scope.plan.notices)
+
+    @property
+    def planned_writes(self) -> int:
+        return sum(len(scope.plan.changes) for scope in self._scopes.values()) if self._dry_run else 0
+
+    @property
+    def values(self) -> dict[str, Mapping[File, int]]:
+        """By pod cgroup, what the files that are wished for are to hold."""
+        return {name: scope.plan.values for name, scope in self._scopes.items()}
+
+    def want(self, snapshot: Snapshot, wishes: Mapping[str, tuple[Wish, ...]]) -> None:
+        new_cgroups = snapshot.revision != self._revision and self._follow_pods(snapshot)
+        for policy in wishes.keys() | self._wishes.keys():
+            own = wishes.get(policy, ())
+            if new_cgroups or own != self._wishes.get(policy):
+                self._hand_out(policy, own)
+        self._wishes = dict(wishes)
+
+    def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
+        """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
+        planner = Planner(self._tree, self._journal, circumstances)
+        everything, self._circumstances = circumstances != self._circumstances, circumstances
+        changes, entries = [], []
+        for name, scope in list(self._scopes.items()):
+            due = sweep or name == TIERS_SCOPE or now_s < scope.watch_closely_until_s
+            if everything or scope.stale or (sweep and scope.plan.unsettled) or (due and self._drifted(scope.plan)):
+                before, scope.plan = scope.plan.changes, self._plan(planner, name, scope)
+                # A dry run's changes stand for good, and are news only once.
+                changes += [c for c in scope.plan.changes if not (self._dry_run and c in before)]
+                entries += scope.plan.entries
+                scope.stale = bool(scope.plan.changes) and not self._dry_run  # to read back what is written
+                if name and scope.pod is None and not (scope.stale or scope.plan.unsettled):
+                    del self._scopes[name]
+        if self._dry_run:
+            return preview(self._tree, changes)
+
+        self._journal.settle(entries)
+        done = execute(self._tree, self._journal, changes)
+        for name, notices in done.problems.items():
+            scope = self._scopes[name]
+            scope.plan.notices += notices
+            scope.stale, scope.plan.unsettled, scope.plan.seen = False, True, []  # try again at the next sweep
+        return done.writes
+
+    def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
+        try:
+            return planner.plan(name, scope.wishes, scope.pod)
+        except Exception as error:  # one pod's files spoil only that pod
+            log.debug("planning failed", exc_info=True)
+            message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
+            return Plan(notices=[Notice("FileUnreadable", message)], unsettled=True)
+
+    def _drifted(self, plan: Plan) -> bool:
+        read = self._tree.files.read
+        try:
+            for path, content in plan.seen:
+                if read(path) != content:
+                    return True
+        except CgroupError:
+            return True
+        return False
+
+    def _follow_pods(self, snapshot: Snapshot) -> bool:
+        pods = {pod.cgroup: pod for pod in snapshot.pods if pod.cgroup}
+        changed = self._revision < 0
+        for name in pods.keys() | self._scopes.keys():
+            scope, pod = self._scopes.get(name) or self._scopes.setdefault(name, _Scope()), pods.get(name)
+            if scope.pod is not pod:
+                scope.pod, scope.stale, scope.watch_closely_until_s = pod, True, snapshot.now_s + _NEW_POD_S
+                changed = True
+        tiers = dict.fromkeys((snapshot.tiers.root, snapshot.tiers.burstable, snapshot.tiers.best_effort), TIERS_SCOPE)
+        if changed or not tiers.keys() <= self._scope_of.keys():
+            self._scope_of = tiers | {cgroup: name for name, pod in pods.items() for cgroup in pod.owners}
+        self._revision = snapshot.revision
+        return changed
+
+    def _hand_out(self, policy: str, wishes: tuple[Wish, ...]) -> None:
+        by_scope: dict[str | None, list[Wish]] = {}
+        for wish in wishes:
+            by_scope.setdefault(self._scope_of.get(wish.cgroup), []).append(wish)
+        for name, scope in self._scopes.items():
+            own = by_scope.get(name, [])
+            if own != scope.wishes.get(policy, []):
+                scope.wishes[policy], scope.stale = own, True

@@ -1,0 +1,32 @@
+"""What one tick leaves behind, for the report, the metrics and the logs. Other threads may read it."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from cgroups.knobs import Knob
+from cgroups.pressure import Stall
+from koordlet.api.notices import Notice
+from koordlet.model.cluster import Offer
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.writes import Write
+
+
+class Reading(Struct, frozen=True):
+    """The latest sample of the node or of a host application."""
+
+    cpu_milli: float | None = None
+    memory_bytes: float | None = None
+
+
+class Status(Struct, frozen=True):
+    snapshot: Snapshot | None = None  # None until the inputs have arrived. Its `usage` belongs to the tick's thread.
+    notices: tuple[Notice, ...] = ()
+    writes: tuple[Write, ...] = ()
+    offer: Offer | None = None
+    failed_policies: frozenset[str] = frozenset()
+    planned_writes: int = 0
+    values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup
+    node: Reading = Reading()
+    host_applications: Mapping[str, Reading] = {}
+    pressure: Mapping[tuple[str, str], Mapping[str, Stall]] = {}

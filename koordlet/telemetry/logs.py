@@ -1,0 +1,95 @@
+"""Logs as `key=value` lines on standard error, which say nothing while nothing changes."""
+
+import json
+import logging
+import re
+import sys
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+from koordlet.api.notices import Notice
+from koordlet.model.status import Status
+from koordlet.model.writes import Result, Write
+
+log = logging.getLogger(__name__)
+
+DEBUG_VERBOSITY = 5  # upstream's manifests pass -v=4
+_FORGET_AFTER_S = 300  # a warning that comes and goes is repeated no more often
+_PLAIN = re.compile(r"[\w./:+-]+", flags=re.ASCII)
+
+
+class _KeyValues(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "msg": record.getMessage(),
+            **getattr(record, "fields", {}),
+            **({"error": self.formatException(record.exc_info)} if record.exc_info else {}),
+        }
+        # Quoting as JSON keeps a pod author's newlines and escapes from forging a line.
+        texts = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in fields.items()}
+        return " ".join(f"{key}={text if _PLAIN.fullmatch(text) else json.dumps(text)}" for key, text in texts.items())
+
+
+def configure_logging(verbosity: int) -> None:
+    handler = logging.StreamHandler(sys.stderr)
+    handler.setFormatter(_KeyValues())
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)  # libraries speak only of errors
+    logging.getLogger("koordlet").setLevel(logging.DEBUG if verbosity >= DEBUG_VERBOSITY else logging.INFO)
+    logging.captureWarnings(True)
+
+
+def log_write(write: Write) -> None:
+    verbs = {Result.PLANNED: "would write", Result.DONE: "repaired" if write.repair else "wrote"}
+    fields = {"owner": write.owner, "from": write.old, "to": write.new, "policy": write.policy}
+    fields |= {"reason": write.reason, "path": write.path}
+    # A refusal is a warning, given once, however often the write is retried.
+    level = logging.DEBUG if write.routine or write.result is Result.REFUSED else logging.INFO
+    log.log(level, verbs.get(write.result, "refused"), extra={"fields": fields})
+
+
+class NewsLog:
+    """Logs what a tick did, and what is different from the tick before."""
+
+    def __init__(self) -> None:
+        self._seen_s: dict[Notice, float] = {}
+        self._ready = False
+        self._capacity: Mapping[str, int] = {}
+
+    def report(self, status: Status, now_s: float) -> list[Notice]:
+        """Returns the notices that are new."""
+        if status.snapshot and not self._ready:
+            snapshot = status.snapshot
+            fields = {
+                "cgroup": "v2" if snapshot.kernel.v2 else "v1",
+                "root": snapshot.tiers.root,
+                "pods": len(snapshot.pods),
+            }
+            log.info("ready", extra={"fields": fields})
+        self._ready = status.snapshot is not None
+        for write in status.writes:
+            log_write(write)
+        self._report_capacity(status)
+
+        new = [notice for notice in status.notices if notice not in self._seen_s]
+        for notice in new:
+            log.warning("%s", notice, extra={"fields": {"reason": notice.reason}})
+        recent = {notice: at_s for notice, at_s in self._seen_s.items() if now_s - at_s < _FORGET_AFTER_S}
+        self._seen_s = recent | dict.fromkeys(status.notices, now_s)
+        return new
+
+    def _report_capacity(self, status: Status) -> None:
+        offer, logged = status.offer, self._capacity
+        if offer is None:
+            return
+        if offer.amounts.keys() != logged.keys() or any(
+            abs(amount - logged[name]) > logged[name] * offer.diff_threshold for name, amount in offer.amounts.items()
+        ):
+            self._capacity = offer.amounts
+            for name, amount in offer.amounts.items():
+                log.info(
+                    "capacity", extra={"fields": {"resource": name, "amount": amount, "reason": offer.reasons[name]}}
+                )
+            if not offer.amounts:
+                log.info("no capacity is offered")

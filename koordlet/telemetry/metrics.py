@@ -1,0 +1,89 @@
+"""The agent's metrics. Upstream's keep their names and their split into internal and external."""
+
+import collections
+import time
+from collections.abc import Callable, Iterable, Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from koordlet.model.status import Status
+from koordlet.model.writes import Result, Write
+from koordlet.telemetry.series import Gauges
+
+_TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
+_UPDATE_BUCKETS_MS = tuple(0.01 * 4**power for power in range(8))
+
+
+class _Computed(Collector):
+    def __init__(self, families: Callable[[], Iterable[Metric]]) -> None:
+        self._families = families
+
+    def collect(self) -> Iterable[Metric]:
+        return self._families()
+
+
+class Metrics:
+    def __init__(self, node: str, api_requests: collections.Counter[tuple[str, str]], *, dry_run: bool) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._node, self._api_requests, self._dry_run = node, api_requests, dry_run
+        self._started_s = time.time()
+        self._status = Status()
+        self._yielding = False
+        self.internal, self.external, self.everything = CollectorRegistry(), CollectorRegistry(), CollectorRegistry()
+        self.external.register(_Computed(self._external))
+        self.internal.register(_Computed(self._internal))
+        self.everything.register(_Computed(lambda: [*self.internal.collect(), *self.external.collect()]))
+        ProcessCollector(registry=self.internal)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(f"koordlet_{name}", meaning, ("node", *labels), registry=self.internal)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"koordlet_{name}", meaning, labels, buckets=buckets, registry=self.internal)
+
+        self._writes = counter("writes", "Writes that the kernel accepted", "policy", "file")
+        self._refusals = counter("write_refusals", "Writes that the kernel refused", "policy", "file")
+        self._repairs = counter("drift_repairs", "Values of ours that someone had written over", "file", "routine")
+        self._ticks = histogram("tick_duration_seconds", "How long a tick takes", _TICK_BUCKETS_S, "node")
+        self._updates = histogram(
+            "resource_update_duration_milliseconds", "How long a write takes", _UPDATE_BUCKETS_MS, "type", "status"
+        )
+
+    def observe(self, status: Status, took_s: float, *, yielding: bool) -> None:
+        self._status, self._yielding = status, yielding
+        if status.snapshot:
+            self._node = status.snapshot.node.metadata.name
+        if self._node:
+            self._ticks.labels(self._node).observe(took_s)
+        for write in status.writes:
+            if write.result is not Result.PLANNED:
+                self._count(write)
+
+    def _count(self, write: Write) -> None:
+        done = write.result is Result.DONE
+        (self._writes if done else self._refusals).labels(self._node, write.policy, write.file).inc()
+        self._updates.labels(write.file, "success" if done else "failed").observe(write.took_s * 1000)
+        if done and write.repair:
+            self._repairs.labels(self._node, write.file, str(write.routine).lower()).inc()
+
+    def _external(self) -> Iterator[Metric]:
+        status = self._status
+        if status.snapshot:
+            yield from Gauges(self._node).external(status, status.snapshot)
+
+    def _internal(self) -> Iterator[Metric]:
+        status, gauges = self._status, Gauges(self._node)
+        yield gauges.single("start_time", "When the agent started, in Unix seconds", int(self._started_s))
+        yield gauges.single("dry_run", "1 in a dry run", self._dry_run)
+        yield gauges.single("capacity_yielding", "1 while publishing is left to koord-manager", self._yielding)
+        yield from gauges.condition(status)
+        if status.snapshot:
+            yield from gauges.internal(status, status.snapshot)
+        requests = CounterMetricFamily(
+            "koordlet_api_requests", "Requests to the API server", labels=("node", "verb", "code")
+        )
+        for labels, count in self._api_requests.copy().items():
+            requests.add_metric((self._node, *labels), count)
+        yield requests

@@ -1,0 +1,67 @@
+"""The result of one pass, for a person. Imported only when needed, as rich takes 7 MiB."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from koordlet.api.accounting import extended
+from koordlet.api.errors import printable
+from koordlet.api.quantity import show_bytes
+from koordlet.model.status import Status
+from koordlet.model.writes import Result, Write
+
+_PIPE_COLUMNS = 200
+
+
+def open_console() -> Console:
+    console = Console(highlight=False)
+    return console if console.is_terminal else Console(highlight=False, width=_PIPE_COLUMNS)
+
+
+def print_table(console: Console, title: str, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    if table.row_count:
+        console.print(table)
+
+
+def print_status(console: Console, status: Status) -> None:
+    print_table(console, "Pods", ("Pod", "Class", "Requests", "Limits", "Extended resources"), _pod_rows(status))
+    for result, title in ((Result.PLANNED, "Would write"), (Result.DONE, "Wrote"), (Result.REFUSED, "Refused")):
+        rows = [_write_row(write) for write in status.writes if write.result is result]
+        print_table(console, title, ("Where", "File", "From", "To", "Policy", "Reason"), rows)
+    if not status.writes:
+        console.print("No file needs a change.\n")
+    if offer := status.offer:
+        rows = [(name, _amount(name, amount), offer.reasons[name]) for name, amount in offer.amounts.items()]
+        print_table(console, "Reclaimed capacity", ("Resource", "Amount", "Reason"), rows)
+    for notice in status.notices:
+        console.print(Text.assemble(("warning: ", "yellow"), printable(str(notice))), soft_wrap=True)
+
+
+def _write_row(write: Write) -> tuple[str, ...]:
+    old, new = (text.replace("\n", " ") for text in (write.old, write.new))
+    return write.owner, write.file, old, new, write.policy, write.reason
+
+
+def _pod_rows(status: Status) -> Iterable[tuple[str, ...]]:
+    for pod in status.snapshot.pods if status.snapshot else ():
+        total = pod.account.total
+        native = ({name: n for name, n in each.items() if "/" not in name} for each in (total.requests, total.limits))
+        yield pod.pod.key, pod.account.qos, *map(_amounts, native), _amounts(extended(total.requests))
+
+
+def _amounts(amounts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name.removeprefix('kubernetes.io/')} {_amount(name, n)}" for name, n in amounts.items())
+
+
+def _amount(resource: str, amount: int) -> str:
+    if resource.endswith("cpu"):
+        return f"{amount}m"
+    return show_bytes(amount) if resource.endswith(("memory", "storage")) or "hugepages" in resource else str(amount)
