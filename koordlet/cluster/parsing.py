@@ -15,11 +15,12 @@ import yaml
 from koordlet.api.errors import InputError, quoted
 
 MAX_DEPTH = 64
-MAX_VALUES = 1_000_000
+MAX_VALUES = 500_000
 MAX_ALIASED_BYTES = 2 * 1024 * 1024
 _VALUE_BYTES = 8  # what a value weighs beside its text
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
+_TOO_MANY = f"more than {MAX_VALUES} values; split the file"
 _TEXT_KEYS = frozenset(("name", "namespace", "uid", "nodeName"))
 _TEXT_MAPS = frozenset(("labels", "annotations"))
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -50,6 +51,8 @@ class Map(dict[str, Any]):
 
 def parse(data: bytes) -> list[Any]:
     """The documents in a file. Both libraries work out the encoding for themselves."""
+    if data.count(b",") > MAX_VALUES:  # the JSON parser cannot be stopped halfway
+        raise InputError(_TOO_MANY)
     try:
         # JSON first: it is far quicker, and YAML refuses the way it escapes an emoji.
         return [json.loads(data, object_pairs_hook=Map, parse_float=Unquoted)]
@@ -63,7 +66,7 @@ def parse(data: bytes) -> list[Any]:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise InputError(f"{place}{error.problem} {error.context or ''}".rstrip()) from error
-    except yaml.YAMLError as error:
+    except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"it is not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}") from error
 
 
@@ -138,7 +141,7 @@ class _YamlReader:
     def _value(self, event: Any, depth: int) -> Any:
         self._values += 1
         if self._values > MAX_VALUES:
-            raise _at(event, f"more than {MAX_VALUES} values; split the file")
+            raise _at(event, _TOO_MANY)
         if depth > MAX_DEPTH:
             raise _at(event, _TOO_DEEP)
         if isinstance(event, yaml.AliasEvent):

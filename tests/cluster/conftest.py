@@ -1,0 +1,37 @@
+import pytest
+
+from tests.cluster.kit import MockServer
+from tests.support.apiserver import ApiServer, unavailable_reason
+from tests.support.needs import skip_or_fail
+
+
+@pytest.fixture
+def mock(tmp_path):
+    server = MockServer(tmp_path)
+    yield server
+    server.close()
+
+
+@pytest.fixture(scope="module")
+def own_apiserver(tmp_path_factory):
+    """For tests that restart the server, or change its CRD, ConfigMap or Lease."""
+    if reason := unavailable_reason():
+        skip_or_fail(reason)
+    with ApiServer(tmp_path_factory.mktemp("own-apiserver")) as server:
+        yield server
+
+
+@pytest.fixture
+def follow():
+    """Follows a source until the test ends. Returns the list of readings that it announced."""
+    sources = []
+
+    def start(source):
+        readings = []
+        sources.append(source)
+        source.follow(lambda: readings.append(source.inputs()))
+        return readings
+
+    yield start
+    for source in sources:
+        source.close()

@@ -1,0 +1,230 @@
+"""CapacityPublisher on a real API server, and on a mock for conflicts and 429s."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from koordlet.api.objects import Node, convert, decode_json
+from koordlet.cluster.capacity import CapacityPublisher
+from koordlet.cluster.client import connect
+from koordlet.model.cluster import Offer
+from tests.cluster import kit
+
+CPU, MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
+ORIGIN, MARK = "node.koordinator.sh/originExtendedAllocatable", "koordlet.koordinator.sh/publishes-capacity"
+NOON = datetime(2026, 1, 1, 12, tzinfo=UTC).timestamp()
+LEASE = {
+    "apiVersion": "coordination.k8s.io/v1",
+    "kind": "Lease",
+    "metadata": {"name": "koordinator-manager", "namespace": "koordinator-system"},
+}
+
+
+def offer(cpu=25000):
+    return Offer({CPU: cpu, MEMORY: 2**30})
+
+
+class Rig:
+    """One node, and a publisher with no more rights than it is said to need."""
+
+    def __init__(self, server, mode, rules):
+        self.server, self.name, self.clock = server, kit.unique("node"), kit.Clock()
+        self.set_status({"cpu": "8"})
+        kit.grant(server, self.name, *rules)
+        self.client = connect(server.token_kubeconfig("default", self.name), 0, 0)
+        self.restart(mode)
+
+    def restart(self, mode):
+        self.publisher = CapacityPublisher(self.client, self.name, mode, self.clock, lambda: NOON)
+
+    def set_status(self, amounts):
+        self.server.apply({**kit.node(self.name), "status": {"capacity": amounts, "allocatable": amounts}})
+
+    def node(self):
+        return decode_json(json.dumps(self.server.get(kit.node(self.name))).encode(), Node)
+
+    def sync(self, wanted, after_s=1):
+        self.clock.now_s += after_s
+        return self.publisher.sync(self.node(), wanted)
+
+    def published(self):
+        return self.node().status.allocatable.get(CPU)
+
+
+@pytest.fixture
+def rig(own_apiserver):
+    own_apiserver.apply(kit.namespace())
+    own_apiserver.delete(LEASE)
+    usual = [("", "nodes/status", "patch"), ("coordination.k8s.io", "leases", "get")]
+    return lambda mode="always", rules=usual: Rig(own_apiserver, mode, rules)
+
+
+def hold_lease(server, renewed, holder="manager"):
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": f"2026-01-01T{renewed}.000000Z"}
+    server.apply({**LEASE, "spec": spec})
+
+
+def test_publishes_and_withdraws_with_one_patch_each(rig):
+    r = rig()
+
+    assert r.sync(Offer({CPU: 25000, MEMORY: 33_000_000_000}, {CPU: 26000, MEMORY: 7})) == ()
+    node = r.node()
+    assert node.status.capacity == node.status.allocatable == {"cpu": 8000, CPU: 25000, MEMORY: 33 * 10**9}
+    assert json.loads(node.metadata.annotations[ORIGIN]) == {"resources": {CPU: "26000", MEMORY: "7"}}
+    assert node.metadata.annotations[MARK] == "true"
+
+    r.restart("always")
+    r.sync(Offer())
+    r.sync(Offer())
+    node = r.node()
+    assert (node.status.capacity, node.status.allocatable) == ({"cpu": 8000}, {"cpu": 8000})
+    assert (node.metadata.annotations, r.client.requests) == ({}, {("patch", "200"): 2})
+
+
+@pytest.mark.parametrize(
+    ("cpu", "after_s", "writes"),
+    [(22500, 1, 1), (22499, 1, 2), (27500, 1, 1), (27501, 1, 2), (25001, 300, 1), (25001, 301, 2), (25000, 999, 1)],
+)
+def test_a_small_change_waits(rig, cpu, after_s, writes):
+    r = rig()
+    r.sync(offer(25000))
+
+    r.sync(offer(cpu), after_s)
+
+    assert (r.published(), r.client.requests.total()) == (cpu if writes == 2 else 25000, writes)
+
+
+def test_a_new_process_writes_any_difference_but_nothing_equal(rig):
+    r = rig()
+    r.sync(offer())
+    r.restart("always")
+
+    r.sync(offer())
+    assert r.client.requests.total() == 1
+    r.sync(offer(25001))
+    assert r.published() == 25001
+
+
+def test_zero_is_a_figure_and_a_resource_may_go(rig):
+    r = rig()
+    r.sync(offer(0))
+    assert r.published() == 0
+
+    r.sync(Offer({MEMORY: 2**30}))
+    assert r.published() is None
+
+
+def test_a_lagging_cache_causes_no_second_write(rig):
+    r = rig()
+    stale = r.node()
+
+    for _ in range(4):
+        r.publisher.sync(stale, offer())
+        r.clock.now_s += 200
+    assert r.client.requests.total() == 1
+
+    r.publisher.sync(stale, Offer())  # the cache does not show our mark yet
+    assert r.published() is None
+
+
+def test_figures_that_someone_zeroes_come_back(rig):
+    r = rig()
+    r.sync(offer())
+    r.set_status({CPU: "0"})
+
+    r.sync(offer())
+
+    assert r.published() == 25000
+
+
+@pytest.mark.parametrize(("mode", "wanted"), [("always", Offer()), ("auto", Offer()), ("never", offer())])
+def test_off_means_untouched(rig, mode, wanted):
+    r = rig(mode)
+    r.set_status({CPU: "5"})
+
+    assert r.sync(wanted) == ()
+    assert (r.published(), r.client.requests.total()) == (5, 0)
+
+
+def test_yields_to_a_live_lease_and_takes_over_when_it_expires(rig):
+    r = rig("auto")
+    hold_lease(r.server, "11:59:46")
+    assert r.sync(offer()) == ()
+    assert (r.publisher.yielding, r.published()) == (True, None)
+
+    hold_lease(r.server, "11:59:44")
+    r.sync(offer(), after_s=299)
+    assert r.client.requests == {("get", "200"): 1}
+    r.sync(offer())
+    assert (r.publisher.yielding, r.published()) == (False, 25000)
+
+
+@pytest.mark.parametrize(("wanted", "after_s"), [(offer(1), 1), (Offer(), 1), (offer(), 300)])
+def test_a_manager_that_arrives_later_is_never_overwritten(rig, wanted, after_s):
+    r = rig("auto")
+    r.sync(offer())
+    hold_lease(r.server, "12:00:00")
+
+    r.sync(wanted, after_s)
+
+    assert (r.publisher.yielding, r.published()) == (True, 25000)
+
+
+@pytest.mark.parametrize(("mode", "holder"), [("auto", ""), ("always", "manager")])
+def test_a_lease_that_does_not_count(rig, mode, holder):
+    r = rig(mode)
+    hold_lease(r.server, "12:00:00", holder)
+
+    r.sync(offer())
+
+    assert r.published() == 25000
+
+
+def test_yields_with_a_warning_if_it_may_not_read_the_lease(rig):
+    r = rig("auto", [("", "nodes/status", "patch")])
+
+    [notice] = r.sync(offer())
+
+    assert "may not get the Lease koordinator-system/koordinator-manager" in notice.message
+    assert r.sync(offer()) == (notice,)
+    assert (r.publisher.yielding, r.publisher.failed, r.client.requests) == (True, False, {("get", "403"): 1})
+
+
+def test_a_refused_patch_is_reported_and_tried_again_later(rig):
+    r = rig("always", [("", "nodes", "list")])
+
+    [notice] = r.sync(offer())
+    assert r.sync(offer(), after_s=0.5) == (notice,)
+    assert ("patch on nodes/status" in notice.message, r.publisher.failed) == (True, True)
+    assert r.client.requests.total() == 1
+
+    kit.grant(r.server, r.name, ("", "nodes/status", "patch"))
+    assert r.sync(offer(), after_s=3) == ()
+    assert (r.publisher.failed, r.published()) == (False, 25000)
+
+
+def test_a_conflict_and_a_429_are_retried_within_one_sync(mock):
+    mock.refuse("patch", "status", 409)
+    mock.refuse("patch", "status", 429)
+    client = connect(mock.kubeconfig, 0, 0)
+
+    assert CapacityPublisher(client, "n1", "always").sync(convert(kit.node(), Node), offer()) == ()
+    assert client.requests == {("patch", "409"): 1, ("patch", "429"): 1, ("patch", "200"): 1}
+
+
+@pytest.mark.parametrize(
+    ("mode", "verb", "what"), [("always", "patch", "status"), ("auto", "get", "koordinator-manager")]
+)
+def test_a_long_retry_after_is_waited_out_between_syncs(mock, mode, verb, what):
+    mock.refuse(verb, what, 429, retry_after=30)
+    clock, node = kit.Clock(), convert(kit.node(), Node)
+    publisher = CapacityPublisher(connect(mock.kubeconfig, 0, 0), "n1", mode, clock)
+
+    for after_s in (0, 29):
+        clock.now_s += after_s
+        assert [notice.reason for notice in publisher.sync(node, offer())] == ["CapacityNotPublished"]
+        assert (publisher.failed, len(mock.seen)) == (True, 1)
+
+    clock.now_s += 17
+    assert (publisher.sync(node, offer()), mock.seen[-1]["verb"]) == ((), "patch")

@@ -1,0 +1,160 @@
+import socket
+
+import pytest
+
+from koordlet.cluster import client as client_module
+from koordlet.cluster.client import connect
+from koordlet.cluster.errors import ApiError, ForbiddenError, UnavailableError
+from koordlet.cluster.source import ClusterError
+from tests.cluster.kit import Clock, unique
+from tests.support.apiserver import wait_for
+
+WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+@pytest.fixture(autouse=True)
+def no_surroundings(monkeypatch, tmp_path):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
+    monkeypatch.setenv("HOME", str(tmp_path))
+
+
+def enter_pod(monkeypatch, folder, port, token="t", ca="ca"):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
+    (folder / "token").write_text(token)
+    (folder / "ca.crt").write_text(ca)
+
+
+def test_flag_then_variable_then_pod_then_home(mock, tmp_path, monkeypatch):
+    def config(path, port):
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(mock.kubeconfig.read_text().replace(str(mock.server_port), str(port)))
+        return path
+
+    def port(flag=None):
+        return connect(flag, 0, 0, account_folder=tmp_path).host.rpartition(":")[2]  # makes no request
+
+    config(tmp_path / ".kube/config", 1)
+    assert port() == "1"
+    enter_pod(monkeypatch, tmp_path, 2)
+    assert port() == "2"
+    monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{config(tmp_path / 'variable', 3)}")
+    assert port() == "3"
+    assert port(config(tmp_path / "flag", 4)) == "4"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (None, "no such file"),
+        ("", "empty"),
+        ("token: secret: x", "not valid YAML"),
+        ("[1]", ""),
+        (
+            "{current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {}}]}",
+            "names no server",
+        ),
+    ],
+)
+def test_an_unusable_kubeconfig_is_named_with_a_remedy(tmp_path, text, cause):
+    if text is not None:
+        (tmp_path / "config").write_text(text)
+
+    with pytest.raises(ClusterError, match=f"--kubeconfig={tmp_path}/config: .*{cause}.*--manifests") as error:
+        connect(tmp_path / "config", 0, 0)
+
+    assert "secret" not in str(error.value).replace(str(tmp_path), "")
+
+
+def test_no_configuration_at_all(tmp_path):
+    with pytest.raises(ClusterError, match=r"not a pod.*--kubeconfig"):
+        connect(None, 0, 0, account_folder=tmp_path)
+
+
+@pytest.mark.parametrize("in_cluster", [True, False])
+def test_a_revoked_token_is_reread_at_once(apiserver, tmp_path, monkeypatch, in_cluster):
+    old, new = unique("old"), unique("new")
+    kubeconfig = apiserver.token_kubeconfig("default", old, token_file=tmp_path / "token")
+    if in_cluster:
+        token = (tmp_path / "token").read_text()
+        enter_pod(monkeypatch, tmp_path, apiserver.port, token, apiserver.ca_file.read_text())
+    client = connect(None if in_cluster else kubeconfig, 0, 0, account_folder=tmp_path, clock=Clock())
+    apiserver.request("DELETE", f"/api/v1/namespaces/default/serviceaccounts/{old}")
+    (tmp_path / "token").write_text(apiserver.token("default", new) + "\n")
+
+    wait_for(lambda: new.encode() in client.send("create", WHO_AM_I, body={"status": {}}))
+
+    assert client.requests["create", "401"] == 1
+
+
+def test_the_token_file_is_reread_each_minute_and_may_be_empty_for_a_moment(mock, tmp_path):
+    token, clock = tmp_path / "token", Clock()
+    token.write_text("one\n")
+    mock.write_kubeconfig({"tokenFile": str(token)})
+    client = connect(mock.kubeconfig, 0, 0, clock=clock)
+
+    for text in ("", "two"):
+        token.write_text(text)
+        clock.now_s += 60
+        client.send("get", "/x")
+
+    assert [request["headers"]["Authorization"] for request in mock.seen] == ["Bearer one", "Bearer two"]
+    assert mock.seen[0]["headers"]["User-Agent"] == "koordlet"
+
+
+def test_another_clusters_token_is_never_sent(mock):
+    client = connect(mock.kubeconfig, 0, 0)
+    mock.write_kubeconfig({"token": "other"}, scheme="https")
+    mock.refuse("get", "x", 401)
+
+    with pytest.raises(ApiError, match="credentials"):
+        client.send("get", "/x")
+
+    assert len(mock.seen) == 1
+
+
+def test_requests_beyond_the_burst_wait_their_turn(mock, monkeypatch):
+    waits_s = []
+    monkeypatch.setattr(client_module.time, "sleep", waits_s.append)
+    client = connect(mock.kubeconfig, 4, 2, clock=Clock())
+
+    for _ in range(4):
+        client.send("get", "/x")
+
+    assert waits_s == [0.25, 0.5]
+
+
+def test_refusals_are_typed_counted_and_not_retried(mock):
+    client = connect(mock.kubeconfig, 0, 0)
+    mock.refuse("get", "x", 429, retry_after=7, body=b"<html>")
+    mock.refuse("patch", "x", 403, body=b'{"message": "not you"}')
+
+    with pytest.raises(UnavailableError) as busy:
+        client.send("get", "/x")
+    with pytest.raises(ForbiddenError, match="not you"):
+        client.send("patch", "/x", body={"a": None})
+
+    assert busy.value.retry_after_s == 7
+    assert client.requests == {("get", "429"): 1, ("patch", "403"): 1}
+
+
+def test_a_closed_port(mock):
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        mock.kubeconfig.write_text(mock.kubeconfig.read_text().replace(str(mock.server_port), str(port)))
+        client = connect(mock.kubeconfig, 0, 0)
+
+        with pytest.raises(UnavailableError, match=f"127.0.0.1:{port}: Connection refused$"):
+            client.send("get", "/x")
+
+    assert client.requests == {("get", "0"): 1}
+
+
+def test_an_untrusted_certificate(apiserver, mock):
+    mock.write_kubeconfig({}, scheme="https")
+    mock.kubeconfig.write_text(mock.kubeconfig.read_text().replace(str(mock.server_port), str(apiserver.port)))
+
+    with pytest.raises(ApiError, match="is not trusted: self"):
+        connect(mock.kubeconfig, 0, 0).send("get", "/version")
