@@ -10,12 +10,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from inotify_simple import INotify, flags
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from koordlet.cluster.manifest_file import Contents, read_contents
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 SETTLE_S = 0.01  # lets the steps of one save arrive together
+BLANK_DELAY_S = 1  # a truncation shows in the size before inotify tells of it
 WRITER_TIMEOUT_S = 5  # a writer that neither writes nor closes is taken to be done
 
 _EVENTS = flags.MODIFY | flags.CLOSE_WRITE | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -27,6 +28,7 @@ class _File(Struct, frozen=True):
     contents: Contents
     signature: tuple[int, ...] = ()
     digest: bytes = b""
+    blank_since_s: float | None = None
 
 
 class Folder:
@@ -102,6 +104,11 @@ class Folder:
         if moved_on or name in self._writing:  # a writer came while we read
             self._touched.add(name)
             return old
+        if old and not data and not old.contents.blank:
+            since_s = old.blank_since_s or time.monotonic()
+            if time.monotonic() - since_s < BLANK_DELAY_S:
+                self._touched.add(name)
+                return structs.replace(old, blank_since_s=since_s)
         digest = hashlib.sha256(data).digest()
         return _File(old.contents if old and old.digest == digest else read_contents(data), signature, digest)
 

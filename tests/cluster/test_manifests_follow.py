@@ -111,6 +111,16 @@ def test_a_half_written_file_is_not_read(tmp_path, source, follow):
     assert all(reading.notices == () for reading in readings)
 
 
+def test_a_file_that_is_empty_for_a_moment_gives_no_warning(tmp_path, source, follow, monkeypatch):
+    monkeypatch.setattr(folder, "BLANK_DELAY_S", 60)
+    (tmp_path / "slo.yaml").write_text("")
+
+    follow(source)
+    catch_up(tmp_path, source)
+
+    assert (percent(source), reasons(source)) == (100, [])
+
+
 def test_delete_then_rename_is_no_deletion(tmp_path, source, follow, monkeypatch):
     monkeypatch.setattr(manifests, "DELETION_DELAY_S", 60)  # however slow this machine is
     readings = follow(source)
