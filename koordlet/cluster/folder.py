@@ -48,6 +48,7 @@ class Folder:
             self._inotify = INotify()
         except OSError as error:
             log.warning("cannot watch %s: %s. Edits are found by polling.", self._path, error.strerror)
+        self._add_watch()
 
     def stop_watching(self) -> None:
         if self._inotify:
@@ -71,9 +72,7 @@ class Folder:
 
     def read(self) -> dict[str, Contents]:
         """Every file's contents, by name. Raises OSError if the folder cannot be listed."""
-        if self._inotify:
-            with suppress(OSError):  # every time, as the folder may be new or replaced
-                self._inotify.add_watch(self._path, _EVENTS)
+        self._add_watch()  # every time, as the folder may be new or replaced
         self._take_events()
         touched, self._touched = self._touched, set()
         files = {}
@@ -111,6 +110,11 @@ class Folder:
                 return structs.replace(old, blank_since_s=since_s)
         digest = hashlib.sha256(data).digest()
         return _File(old.contents if old and old.digest == digest else read_contents(data), signature, digest)
+
+    def _add_watch(self) -> None:
+        if self._inotify:
+            with suppress(OSError):
+                self._inotify.add_watch(self._path, _EVENTS)
 
     def _take_events(self) -> None:
         now_s = time.monotonic()
