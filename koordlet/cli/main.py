@@ -84,6 +84,16 @@ def restore(context: typer.Context, options: Options) -> None:
         raise StateError("not everything could be undone; the warnings say why")
 
 
+@app.command()
+def demo(
+    folders: Annotated[bool, typer.Option("--folders", help="Use plain folders, even as root.")] = False,
+) -> None:
+    """Show the agent at work on a small stand-in node. Needs no cluster, and leaves nothing behind."""
+    from koordlet.demo.story import run_demo
+
+    run_demo(folders=folders)
+
+
 def _start(context: typer.Context, options: Options) -> Config:
     configure_logging(options.v)
     return options.config(context.obj)

@@ -1,0 +1,1 @@
+"""`koordlet demo`, and the stand-in node that it shares with the benchmark."""

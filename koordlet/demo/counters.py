@@ -1,0 +1,52 @@
+"""Advances the CPU counters that are plain files, as a kernel would."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from cgroups import stats
+from koordlet.demo.node import ROOT, Node
+
+_SYSTEM_MILLI = 300
+_PERIODS_PER_S = 10
+
+
+@contextmanager
+def counting(node: Node, every_s: float) -> Iterator[None]:
+    began_s, stop = time.monotonic(), threading.Event()
+
+    def keep_counting() -> None:
+        while not stop.wait(every_s):
+            _count(node, time.monotonic() - began_s)
+
+    _count(node, 0)
+    thread = threading.Thread(target=keep_counting, name="counters", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _count(node: Node, age_s: float) -> None:
+    for cgroup in () if node.scratch else node.cgroups:
+        used_us = int(sum(container.used.cpu_milli for container in cgroup.inside) * 1000 * age_s)
+        periods = int(age_s * _PERIODS_PER_S)
+        throttled = periods * any(container.throttled for container in cgroup.inside)
+        text = f"usage_usec {used_us}\nnr_periods {periods}\nnr_throttled {throttled}\n"
+        _overwrite(f"{node.tree.folder(cgroup.path)}/cpu.stat", text)
+
+    # The node's use is its pods' and a little more, whatever else the host is doing.
+    busy_s = (stats.cpu_used_ns(node.tree, ROOT) or 0) / 1e9 + _SYSTEM_MILLI / 1000 * age_s
+    idle_s = max(node.size.cpu_milli / 1000 * age_s - busy_s, 0)
+    busy, idle = (int(seconds * os.sysconf("SC_CLK_TCK")) for seconds in (busy_s, idle_s))
+    _overwrite(f"{node.folder}/proc/stat", f"cpu  {busy} 0 0 {idle} 0 0 0 0 0 0\n")
+
+
+def _overwrite(path: str, text: str) -> None:
+    """In place and without truncating, so that a reader never finds the file empty. Counters only grow longer."""
+    with open(path, "r+b", buffering=0) as file:
+        file.write(text.encode())

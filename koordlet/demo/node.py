@@ -1,0 +1,165 @@
+"""A node's files as the kubelet leaves them: cgroups, /proc and resctrl, below one folder.
+
+With scratch cgroups, the CPU files are the kernel's. Otherwise all are plain files, laid out as cgroup v2.
+"""
+
+import itertools
+import os
+import uuid
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from cgroups import knobs
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import UNLIMITED, Knob, shares_of, weight_of
+from koordlet.demo.objects import GIB, Container, Pod, Size
+from koordlet.demo.scratch import Scratch
+
+ROOT = "kubepods"
+_SYSTEM_BYTES = GIB
+_THREADS_PER_CONTAINER = 8
+_V2_CPU_FILES = ("cpu.max", "cpu.max.burst", "cpu.weight", "cpu.stat", "cgroup.procs", "cgroup.threads")
+_COUNTERS = ("cpu.stat", "cpuacct.", "stat")
+
+
+class Cgroup(Struct, frozen=True):
+    path: str
+    inside: Sequence[Container]
+    values: Mapping[Knob, int] = {}  # those that the kubelet sets; a weight is in shares
+    threads: int = 0
+
+
+def pod_cgroup(pod: Pod) -> str:
+    return f"{ROOT}/{'besteffort' if pod.batch else 'burstable'}/pod{pod.uid}"
+
+
+def container_cgroup(pod: Pod, name: str) -> str:
+    return f"{pod_cgroup(pod)}/{pod.container_id(name)}"
+
+
+class Node:
+    def __init__(self, folder: Path, size: Size, pods: Sequence[Pod], scratch: Scratch | None) -> None:
+        self.folder, self.size, self.scratch = folder, size, scratch
+        self.cgroups = _cgroups(pods)
+        self._thread_ids = itertools.count(1000)
+        self.tree = self._mount()
+        for cgroup in self.cgroups:
+            self._build_cpu(cgroup)
+            self._build_memory(cgroup)
+        self._build_proc()
+        self._build_resctrl()
+
+    def flags(self) -> list[str]:
+        """Every root of the agent's, so that it sees nothing of the host."""
+        folders = {"cgroup-root": "cgroup", "proc-root": "proc", "sys-fs-root": "sys-fs", "state": "state"}
+        return [f"--{flag}-dir={self.folder / name}" for flag, name in folders.items()]
+
+    def contents(self) -> dict[str, str]:
+        """Every file and folder, less the usage counters, which move by themselves."""
+        found = {}
+        for top in ("cgroup", "proc", "sys-fs"):
+            for folder, _, names in os.walk(self.folder / top, followlinks=True):
+                found[folder] = "a folder"
+                found |= {f"{folder}/{n}": Path(folder, n).read_text() for n in names if not n.startswith(_COUNTERS)}
+        # In the kernel's resctrl, a thread that is written to the root group leaves the group that it was in.
+        resctrl = self.folder / "sys-fs/resctrl"
+        returned = set(found[f"{resctrl}/tasks"].split())
+        for path in map(str, resctrl.rglob("tasks")):
+            found[path] = " ".join(thread for thread in found[path].split() if thread not in returned)
+        return found
+
+    def _mount(self) -> Hierarchy:
+        root = self.folder / "cgroup"
+        root.mkdir(parents=True)
+        if self.scratch and not self.scratch.v2:
+            (root / "cpu").symlink_to(self.scratch.cpu)
+            (root / "cpuacct").symlink_to(self.scratch.cpuacct)
+        else:
+            _put(root, {"cgroup.controllers": "cpu memory"})
+        return Hierarchy(root, most_open_files=0)
+
+    def _build_cpu(self, cgroup: Cgroup) -> None:
+        folder = Path(self.tree.folder(cgroup.path))
+        if self.scratch is None:
+            threads = "\n".join(map(str, itertools.islice(self._thread_ids, cgroup.threads)))
+            _put(folder, {"cpu.max": "max 100000", "cpu.max.burst": 0, "cpu.stat": ""})
+            _put(folder, {"cgroup.threads": threads, "cgroup.procs": threads.partition("\n")[0]})
+        else:
+            self.scratch.make(cgroup.path)
+            if self.scratch.v2:  # one folder holds both the kernel's CPU files and our memory files
+                folder.mkdir()
+                for name in _V2_CPU_FILES:
+                    (folder / name).symlink_to(self.scratch.cpu / cgroup.path / name)
+        shares = cgroup.values.get(knobs.CPU_WEIGHT, knobs.MIN_SHARES)
+        self._set(cgroup, knobs.CPU_WEIGHT, weight_of(shares, v2=self.tree.v2))
+        self._set(cgroup, knobs.CPU_QUOTA_US, cgroup.values.get(knobs.CPU_QUOTA_US, UNLIMITED))
+
+    def _build_memory(self, cgroup: Cgroup) -> None:
+        """These have v2's protections under v1 too, as an Anolis kernel does, so that memory QoS has work to do."""
+        lists = dict.fromkeys(("inactive_anon", "active_anon", "inactive_file", "active_file", "unevictable"), 0)
+        lists["active_anon"] = sum(container.used.memory_bytes for container in cgroup.inside)
+        stat = "\n".join(f"{'' if self.tree.v2 else 'total_'}{name} {size}" for name, size in lists.items())
+        files = {"memory.stat": stat, "memory.min": 0, "memory.low": 0, "memory.high": "max", "memory.oom.group": 0}
+        _put(Path(self.tree.folder(cgroup.path, "memory")), files)
+        self._set(cgroup, knobs.MEMORY_MAX, cgroup.values.get(knobs.MEMORY_MAX, UNLIMITED))
+
+    def _set(self, cgroup: Cgroup, knob: Knob, value: int) -> None:
+        text = self.tree.spell(cgroup.path, knob, value)
+        Path(self.tree.file(cgroup.path, knob)).write_text(f"{text}\n")
+
+    def _build_proc(self) -> None:
+        used_bytes = _SYSTEM_BYTES + sum(container.used.memory_bytes for container in self.cgroups[0].inside)
+        free_kib = (self.size.memory_bytes - used_bytes) // 1024
+        memory = {"MemTotal": self.size.memory_bytes // 1024, "MemFree": free_kib, "MemAvailable": free_kib}
+        memory |= dict.fromkeys(("Buffers", "Cached", "Active", "Inactive", "Shmem", "Slab", "SReclaimable"), 0)
+        files = {
+            "meminfo": "\n".join(f"{name}: {kib} kB" for name, kib in memory.items()),
+            "stat": "",
+            "cpuinfo": "processor\t: 0\nvendor_id\t: GenuineIntel\nflags\t\t: rdt_a cat_l3 mba",
+            "sys/kernel/random/boot_id": uuid.uuid4(),
+            "sys/kernel/osrelease": "6.12.0",
+        }
+        _put(self.folder / "proc", files)
+
+    def _build_resctrl(self) -> None:
+        resctrl = self.folder / "sys-fs/resctrl"
+        _put(resctrl / "info", {"last_cmd_status": "ok"})
+        _put(resctrl / "info/L3", {"cbm_mask": "3ff", "min_cbm_bits": 1, "num_closids": 16})
+        _put(resctrl / "info/MB", {"min_bandwidth": 10, "bandwidth_gran": 10, "num_closids": 8})
+        for group in (".", "LS", "BE"):  # made beforehand, as a plain folder does not fill itself on mkdir
+            _put(resctrl / group, {"schemata": "L3:0=3ff\nMB:0=100", "tasks": ""})
+
+
+def _cgroups(pods: Sequence[Pod]) -> list[Cgroup]:
+    """Parents first."""
+    services = [container for pod in pods if not pod.batch for container in pod.containers]
+    batch = [container for pod in pods if pod.batch for container in pod.containers]
+    cgroups = [
+        Cgroup(ROOT, services + batch, {knobs.CPU_WEIGHT: 1024}),
+        Cgroup(f"{ROOT}/burstable", services, {knobs.CPU_WEIGHT: _kubelet_values(services)[knobs.CPU_WEIGHT]}),
+        Cgroup(f"{ROOT}/besteffort", batch),
+    ]
+    for pod in pods:
+        # The kubelet does not know batch resources, so it leaves a batch pod without limits.
+        cgroups.append(Cgroup(pod_cgroup(pod), pod.containers, {} if pod.batch else _kubelet_values(pod.containers)))
+        cgroups.append(Cgroup(container_cgroup(pod, "sandbox"), (), threads=1))
+        for container in pod.containers:
+            values = {} if pod.batch else _kubelet_values([container])
+            cgroups.append(Cgroup(container_cgroup(pod, container.name), [container], values, _THREADS_PER_CONTAINER))
+    return cgroups
+
+
+def _kubelet_values(containers: Sequence[Container]) -> dict[Knob, int]:
+    return {
+        knobs.CPU_WEIGHT: shares_of(sum(container.request.cpu_milli for container in containers)),
+        knobs.CPU_QUOTA_US: sum(container.limit.cpu_milli for container in containers) * 100,
+        knobs.MEMORY_MAX: sum(container.limit.memory_bytes for container in containers),
+    }
+
+
+def _put(folder: Path, files: Mapping[str, object]) -> None:
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text("" if text == "" else f"{text}\n")

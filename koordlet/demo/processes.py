@@ -1,0 +1,52 @@
+"""Child processes that cannot outlive the one that started them."""
+
+import ctypes
+import signal
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_PR_SET_PDEATHSIG = 1
+
+
+def python_module(name: str, *arguments: str) -> list[str]:
+    return [sys.executable, "-P", "-m", name, *arguments]  # -P: import nothing from the current folder
+
+
+@contextmanager
+def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    """Call from the main thread: the kernel kills the child when the calling thread ends, even by `kill -9`."""
+    prctl = ctypes.CDLL(None).prctl
+    with subprocess.Popen(
+        command,
+        text=True,
+        process_group=0,  # Ctrl-C is for the parent, which ends things in order
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
+        **{"stdin": subprocess.DEVNULL, **options},
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def tidy_exit() -> Iterator[ExitStack]:
+    """A stack that is also unwound on Ctrl-C, SIGTERM and SIGHUP. No signal cuts the unwinding short."""
+    leaving = False
+
+    def leave(number: int, _frame: object) -> None:
+        nonlocal leaving
+        if not leaving:
+            leaving = True
+            sys.exit(128 + number)
+
+    with ExitStack() as stack:
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            stack.callback(signal.signal, number, signal.signal(number, leave))
+        try:
+            yield stack
+        finally:
+            leaving = True

@@ -1,0 +1,99 @@
+"""Scratch cgroups of the running kernel. Only CPU is borrowed, and no cgroup of the host's is changed."""
+
+import errno
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from msgspec import Struct
+
+from cgroups.errors import CgroupError
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_BURST_US, CPU_WEIGHT, weight_of
+from koordlet.demo.errors import DemoError, NoScratchError
+
+_SHARES = 102_400  # so that the host's other work disturbs a measurement less
+_REMOVE_TIMEOUT_S = 5
+
+
+class Scratch(Struct, frozen=True):
+    v2: bool
+    cpu: Path
+    cpuacct: Path  # the same as `cpu` where the two share a hierarchy
+
+    @property
+    def tops(self) -> list[Path]:
+        return sorted({self.cpu, self.cpuacct})
+
+    def make(self, cgroup: str) -> None:
+        """Its parent must exist."""
+        for top in self.tops:
+            if self.v2:
+                ((top / cgroup).parent / "cgroup.subtree_control").write_text("+cpu")
+            (top / cgroup).mkdir()
+
+    def adopt(self, cgroup: str, pid: int) -> None:
+        for top in self.tops:
+            (top / cgroup / "cgroup.procs").write_text(str(pid))
+
+
+@contextmanager
+def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup")) -> Iterator[Scratch]:
+    """Raises NoScratchError. End the processes inside before leaving."""
+    if os.geteuid() != 0:
+        raise NoScratchError("real cgroups need root")
+    with ExitStack() as stack:
+        try:
+            scratch = _place(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}")
+            for top in scratch.tops:
+                stack.callback(_remove, top)  # first, so that a signal cannot come between the two
+                top.mkdir()
+            weight_file = CPU_WEIGHT.name if scratch.v2 else CPU_WEIGHT.v1_file
+            (scratch.cpu / weight_file).write_text(str(weight_of(_SHARES, v2=scratch.v2)))
+        except (OSError, CgroupError) as error:
+            raise NoScratchError(f"no cgroup can be made: {error}") from error
+        if not (scratch.cpu / (CPU_BURST_US.name if scratch.v2 else CPU_BURST_US.v1_file)).exists():
+            raise NoScratchError(f"CPU burst needs {CPU_BURST_US.needs}")
+        yield scratch
+
+
+def v2_parent(mount: Path, own: Path) -> Path:
+    """The nearest cgroup that hands out the CPU controller already, and lies within our memory cgroup."""
+    for folder in (mount / each for each in (own, *own.parents)):
+        if "cpu" in (folder / "cgroup.subtree_control").read_text().split():
+            return folder
+        if "memory" in (folder / "cgroup.controllers").read_text().split():
+            break
+    raise NoScratchError(
+        f"{folder} does not hand out the cpu controller, and the demo neither changes that "
+        "nor takes processes out of their memory cgroup"
+    )
+
+
+def _place(tree: Hierarchy, name: str) -> Scratch:
+    if tree.v2:
+        own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+        top = v2_parent(tree.root, Path(own)) / name
+        return Scratch(True, top, top)
+    cpu, cpuacct = (Path(tree.folder("", controller)).resolve() for controller in ("cpu", "cpuacct"))
+    if not ((cpu / "cpu.cfs_quota_us").exists() and (cpuacct / "cpuacct.usage").exists()):
+        raise NoScratchError(f"{tree.root} lacks the cpu or the cpuacct controller")
+    if any((folder / "memory.stat").exists() for folder in (cpu, cpuacct)):
+        raise NoScratchError("the cpu and memory controllers share a hierarchy")
+    return Scratch(False, cpu / name, cpuacct / name)
+
+
+def _remove(top: Path) -> None:
+    deadline_s = time.monotonic() + _REMOVE_TIMEOUT_S
+    for folder, _, _ in os.walk(top, topdown=False):
+        while os.path.exists(folder):
+            try:
+                os.rmdir(folder)
+            except OSError as error:
+                # A process that has just ended may hold its cgroup for a moment.
+                if error.errno != errno.EBUSY or time.monotonic() > deadline_s:
+                    raise DemoError(f"cannot remove the scratch cgroup {folder}: {error.strerror}") from error
+                time.sleep(0.02)
