@@ -1,3 +1,4 @@
+import psutil
 import pytest
 from hypothesis import settings
 
@@ -20,3 +21,19 @@ def apiserver(tmp_path_factory):
         yield server
     finally:
         server.stop()
+
+
+@pytest.fixture
+def make_rig(tmp_path, monkeypatch):
+    from tests.support.rig import Rig
+
+    monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)  # the sampler sets it for the whole process
+    rigs = []
+
+    def make(pods, **options):
+        rigs.append(Rig(tmp_path / f"node{len(rigs)}", pods, **options))
+        return rigs[-1]
+
+    yield make
+    for rig in rigs:
+        rig.close()

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from koordlet.agent.features import FEATURES, Feature, Gates, unheeded_settings
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
-from koordlet.agent.runner import EARLY, PolicyRunner
+from koordlet.agent.runner import PolicyRunner
 from koordlet.api.names import PAUSE
 from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
@@ -24,6 +24,7 @@ from koordlet.model.usage import History, Sample
 from koordlet.model.wishes import Demand
 from koordlet.model.writes import Write
 
+_EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 _PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone or published")
 _NOT_SAMPLED = Notice(
     "UnsupportedSetting",
@@ -96,10 +97,10 @@ class Pipeline:
 
     def _sample(self, snapshot: Snapshot) -> Sample:
         needs, usage, every = self._runner.needs(snapshot), self._sampler.usage, self._intervals
-        if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * EARLY):
+        if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * _EARLY):
             self._sampler.sample(snapshot, needs)
         last_s = self._pressure_sampled_s
-        if Sample.PRESSURE in needs and (last_s is None or snapshot.now_s - last_s >= every.pressure_s * EARLY):
+        if Sample.PRESSURE in needs and (last_s is None or snapshot.now_s - last_s >= every.pressure_s * _EARLY):
             self._pressure_sampled_s = snapshot.now_s
             self._sampler.sample_pressure(snapshot)
         return needs

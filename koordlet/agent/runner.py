@@ -1,6 +1,7 @@
 """Runs each policy when it is due, and keeps one's failure from the others."""
 
 import logging
+import math
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -14,8 +15,6 @@ from koordlet.model.wishes import Demand, Outcome
 
 log = logging.getLogger(__name__)
 
-EARLY = 0.9  # ticks jitter, so what is nearly due is due
-
 
 class _Slot(Struct):
     feature: Feature
@@ -25,6 +24,7 @@ class _Slot(Struct):
     needs_revision: int = -1
     revision: int = -1
     ran_s: float = 0
+    turn_s: float = -math.inf
     failed: bool = False
 
 
@@ -32,6 +32,7 @@ class PolicyRunner:
     def __init__(self, features: Iterable[Feature], intervals: Intervals) -> None:
         slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features]
         self._slots = [slot for slot in slots if slot.interval_s > 0]
+        self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
         self.running = frozenset(slot.feature.gate for slot in self._slots)
 
     def needs(self, snapshot: Snapshot) -> Sample:
@@ -48,14 +49,13 @@ class PolicyRunner:
 
     def run(self, snapshot: Snapshot) -> Demand:
         for slot in self._slots:
-            due = snapshot.now_s - slot.ran_s >= slot.interval_s * EARLY
+            due = slot.outcome.waiting or snapshot.now_s - slot.turn_s >= slot.interval_s - self._slack_s
             new_samples = bool(slot.needs) and snapshot.usage.sampled_s > slot.ran_s
-            if (
-                slot.revision != snapshot.revision
-                or (new_samples and (due or slot.outcome.waiting))
-                or (due and slot.failed)
-            ):
+            if due and (new_samples or slot.failed):
+                slot.turn_s = snapshot.now_s
                 self._decide(slot, snapshot)
+            elif slot.revision != snapshot.revision:
+                self._decide(slot, snapshot)  # out of turn, which does not put the next turn off
         return Demand(
             {slot.feature.gate: slot.outcome for slot in self._slots},
             frozenset(slot.feature.gate for slot in self._slots if slot.failed),

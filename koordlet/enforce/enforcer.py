@@ -24,7 +24,7 @@ class Enforcer:
         self._tree, self._resctrl, self._journal, self._dry_run = tree, resctrl, journal, dry_run
         self._scopes = ScopeEnforcer(tree, journal, dry_run=dry_run)
         self._groups = GroupPass(resctrl, tree, journal, dry_run)
-        self._group_wishes: Mapping[str, tuple[str, GroupWish]] = {}
+        self._revision = -1
         self._swept_s: float | None = None
 
     @property
@@ -64,7 +64,8 @@ class Enforcer:
         writes = self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
 
         groups = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
-        if sweep or groups != self._group_wishes:
+        if sweep or snapshot.revision != self._revision:
+            self._revision = snapshot.revision
             frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
             writes += self._enforce_groups(groups, frozen, demand.failed)
         return writes
@@ -91,7 +92,6 @@ class Enforcer:
         self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: set[str], failed: frozenset[str]
     ) -> list[Write]:
         before = self._groups.writes if self._dry_run else []
-        self._group_wishes = wishes
         self._groups = GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
         self._groups.run(wishes, frozen, failed)
         return [write for write in self._groups.writes if write not in before]

@@ -1,0 +1,127 @@
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import closing
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import psutil
+import pytest
+
+from koordlet.agent.daemon import Daemon as InProcess
+from koordlet.agent.wiring import Config
+from koordlet.host.births import BirthWatch
+from koordlet.host.kernel import Host
+from tests.conformance.node import NODE_NAME, Node
+from tests.conformance.play import LAYOUTS
+from tests.support.apiserver import wait_for
+from tests.support.daemon import Daemon
+from tests.support.rig import BURST, JOB, WEB
+
+PODS = {"web": WEB, "job": JOB}
+
+
+@pytest.fixture
+def node(tmp_path):
+    with closing(Node(tmp_path, LAYOUTS["v2-systemd"], PODS)) as made:
+        made.write_manifests({"pods": PODS, "nodeslo": BURST})
+        yield made
+
+
+def daemon(node, *flags):
+    return Daemon(node, NODE_NAME, f"--manifests={node.root / 'manifests'}", *flags)
+
+
+def test_it_follows_edits_and_withdraws_bursts_on_sigterm(node):
+    with daemon(node) as agent:
+        wait_for(lambda: node.read()["web", "burst"] == "200000")
+        node.write_manifests({"pods": PODS, "nodeslo": {"cpuBurstStrategy": {"policy": "auto", "cpuBurstPercent": 5}}})
+        wait_for(lambda: node.read()["web", "burst"] == "10000")
+
+        second, plan = agent.run("restore"), agent.run("plan")
+        assert (second.returncode, "another koordlet" in second.stderr) == (1, True)
+        assert (plan.returncode, "No file needs a change" in plan.stdout) == (0, True)
+        assert agent.stop() == 0
+
+    assert (node.read()["web", "burst"], node.read()["job", "quota"]) == ("0", "50000")
+    assert 'reason="the agent is stopping: the original goes back"' in agent.log
+
+
+def test_a_dry_run_reports_in_logs_and_metrics_and_changes_nothing(node):
+    before = node.read()
+    with daemon(node, "--dry-run") as agent:
+        wait_for(lambda: agent.metric("koordlet_planned_writes") == 8)
+        assert (agent.metric("koordlet_dry_run"), agent.metric("koordlet_writes_total")) == (1, None)
+        assert agent.stop() == 0
+
+    assert agent.log.count('msg="would write"') == 8
+    assert (node.read(), list((node.root / "state").iterdir())) == (before, [])
+
+
+def test_it_is_healthy_but_not_ready_until_the_node_is_there(node):
+    (node.root / "manifests/node.yaml").unlink()
+    with daemon(node) as agent:
+        assert [agent.get(path)[0] for path in ("/healthz", "/readyz", "/metrics", "/")] == [200, 503, 200, 404]
+
+        node.write_manifests({"pods": PODS})
+        wait_for(lambda: agent.get("/readyz")[0] == 200)
+
+
+def test_a_client_that_never_speaks_holds_up_no_other(node):
+    with daemon(node) as agent, socket.create_connection(agent.address.split(":")):
+        assert agent.get("/healthz") == (200, "ok\n")
+
+
+def test_a_port_that_is_taken_is_one_clear_line(node):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        done = daemon(node).run(f"--addr=127.0.0.1:{taken.getsockname()[1]}")
+
+    assert (done.returncode, done.stderr.count("\n"), "Change --addr" in done.stderr) == (1, 1, True)
+
+
+def test_the_daemon_loads_none_of_the_heavy_modules():
+    code = (
+        "import sys, koordlet.cli.main, koordlet.agent.daemon, koordlet.cluster.apiserver, koordlet.cluster.client;"
+        "print([name for name in ('rich', 'kubernetes.client.api', 'koordlet.demo') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
+def test_a_new_pod_cgroup_is_told_at_once(make_rig, layout):
+    rig, born = make_rig({}, layout=layout), threading.Event()
+    rig.tick()
+    tree, tiers = Host(rig.roots).tree, rig.status.snapshot.tiers
+    with closing(BirthWatch(tree, born.set)) as watch:
+        watch.watch(tiers)
+        assert not born.wait(0.1)
+
+        Path(tree.folder(f"{tiers.best_effort}/pod1")).mkdir()
+
+        assert born.wait(30)
+
+
+def test_ticks_go_on_after_the_wall_clock_steps_back(make_rig, monkeypatch):
+    class AnHourAgo(datetime):
+        @classmethod
+        def now(cls, tz=None):
+            return datetime.now(tz) - timedelta(hours=1)
+
+    rig, stop = make_rig({"job": JOB}), threading.Event()
+    manifests = rig.state_dir.with_name("manifests")
+    monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)
+    monkeypatch.setattr("gc.freeze", lambda: None)
+    agent = InProcess(Config(rig.roots, rig.state_dir, NODE_NAME, manifests, address=("127.0.0.1", 0)))
+    thread = threading.Thread(target=agent.run, args=[stop])
+    thread.start()
+    try:
+        wait_for(lambda: rig["job", "quota"] == 50_000)
+        for module in ("apscheduler.schedulers.base", "apscheduler.triggers.date", "koordlet.agent.daemon"):
+            monkeypatch.setattr(f"{module}.datetime", AnHourAgo)
+        for _ in range(2):
+            rig["job", "quota"] = "max"
+            wait_for(lambda: rig["job", "quota"] == 50_000)
+    finally:
+        stop.set()
+        thread.join()

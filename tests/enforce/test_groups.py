@@ -1,0 +1,138 @@
+import os
+
+import pytest
+
+from cgroups.files import write_file
+from tests.enforce.fake_resctrl import FakeResctrl
+from tests.support.rig import JOB, PAUSED, WEB
+
+
+def classes(**blocks):
+    enabled = {f"{name}Class": {"resctrlQOS": {"enable": True, **block}} for name, block in blocks.items()}
+    return {"resourceQOSStrategy": enabled}
+
+
+@pytest.fixture
+def make_node(make_rig, monkeypatch):
+    def make(nodeslo, layout="v2-systemd", **hardware):
+        rig = make_rig({"job": JOB, "web": WEB}, layout=layout, gates=["RdtResctrl"], nodeslo=nodeslo)
+        fake = FakeResctrl(rig.roots.sys_fs / "resctrl", monkeypatch, **hardware)
+        for target, threads in {"job/@sandbox": [10], "job/main": [11, 12], "web/app": [21]}.items():
+            run_in(rig, target, threads)
+            fake.threads |= dict.fromkeys(threads, "")
+        return rig, fake
+
+    return make
+
+
+def run_in(rig, target, threads):
+    rig.node.file(target, "cpu/tasks", "cgroup.threads").write_text("".join(f"{thread}\n" for thread in threads))
+
+
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])
+def test_an_enabled_class_gets_a_group_its_masks_and_its_threads(make_node, layout):
+    rig, fake = make_node(classes(be={"mbaPercent": 45}), layout)
+
+    rig.tick()
+
+    assert fake.groups.keys() == {"", "BE"}
+    assert fake.groups["BE"] == {"L3": {0: 0b111, 2: 0b111}, "MB": {0: 50, 2: 50}}
+    assert fake.threads == {10: "BE", 11: "BE", 12: "BE", 21: ""}
+    assert (rig.tick(10), rig.warnings) == ([], "")
+
+
+@pytest.mark.parametrize(
+    ("block", "hardware", "expected"),
+    [
+        pytest.param(
+            {"catRangeStartPercent": 95, "catRangeEndPercent": 100},
+            {"least_bits": 2, "bandwidth": False},
+            {"L3": {0: 0x300, 2: 0x300}},
+            id="an empty mask at the top widens downward",
+        ),
+        pytest.param(
+            {"mbaPercent": 1},
+            {"caches": ("L3CODE", "L3DATA"), "domains": (1,)},
+            {"L3CODE": {1: 7}, "L3DATA": {1: 7}, "MB": {1: 20}},
+            id="CDP, and the least bandwidth",
+        ),
+    ],
+)
+def test_the_hardware_accepts_what_is_written(make_node, block, hardware, expected):
+    rig, fake = make_node(classes(be=block), **hardware)
+    rig.tick()
+
+    assert (fake.groups["BE"], rig.tick(5), rig.warnings) == (expected, [], "")
+
+
+@pytest.mark.parametrize("undo", [lambda rig: rig.restore(), lambda rig: rig.edit(nodeslo=None).start().tick()])
+def test_only_the_groups_that_we_made_are_removed(make_node, undo):
+    rig, fake = make_node(classes(be={}, ls={"catRangeStartPercent": 50}))
+    for group in ("LS", "theirs"):
+        os.mkdir(fake.root / group)
+    write_file(str(fake.root / "LS/schemata"), "L3:0=f")
+    write_file(str(fake.root / "theirs/tasks"), "11")
+    write_file(str(fake.root / "theirs/tasks"), "12")
+    rig.tick()
+    assert (fake.groups["LS"]["L3"], fake.threads[11], fake.threads[21]) == ({0: 0x3E0, 2: 0x3E0}, "BE", "LS")
+
+    undo(rig)
+
+    assert fake.groups.keys() == {"", "LS", "theirs"}
+    assert fake.groups["LS"]["L3"] == {0: 0xF, 2: 0x3FF}
+    assert fake.threads == {10: "", 11: "theirs", 12: "theirs", 21: ""}
+    assert (rig.state_dir / "journal.jsonl").exists()
+    assert rig.restore()[0].writes == ()
+
+
+def test_with_no_group_to_be_had_the_kernels_words_are_reported(make_node):
+    rig, fake = make_node(classes(ls={}, be={}), closids=2)
+
+    rig.tick()
+
+    assert "Out of CLOSIDs" in rig.warnings
+    assert (fake.groups.keys(), fake.threads[21]) == ({"", "LS"}, "LS")
+    rig.edit(nodeslo=classes(be={})).tick()
+    assert (fake.groups.keys(), rig.warnings) == ({"", "BE"}, "")
+
+
+def test_new_threads_join_and_dead_or_hidden_ones_are_passed_over(make_node):
+    rig, fake = make_node(classes(be={}))
+    rig.tick()
+    fake.threads[14] = ""
+    run_in(rig, "job/main", [0, 11, 12, 13, 14])
+
+    rig.tick(4)
+
+    assert (fake.threads[14], rig.warnings) == ("BE", "")
+
+
+def test_drift_in_a_schemata_is_repaired(make_node):
+    rig, fake = make_node(classes(be={}))
+    rig.tick()
+    write_file(str(fake.root / "BE/schemata"), "L3:2=ff")
+
+    [write] = rig.tick(4)
+
+    assert (write.repair, fake.groups["BE"]["L3"]) == (True, {0: 7, 2: 7})
+
+
+def test_threads_follow_their_pods_class_unless_it_is_paused(make_node):
+    rig, fake = make_node(classes(be={}, ls={}))
+    rig.tick()
+
+    rig.edit(pods={"web": {"qos": "BE"} | PAUSED}).tick()
+    assert fake.threads[21] == "LS"
+    rig.edit(pods={"web": {"annotations": {"koordlet.koordinator.sh/pause": "false"}}}).tick()
+    assert fake.threads[21] == "BE"
+    rig.edit(pods={"web": {"qos": "SYSTEM"}}).tick()
+    assert fake.threads[21] == ""
+
+
+def test_a_dry_run_makes_no_group(make_node):
+    rig, fake = make_node(classes(be={}))
+
+    planned = rig.start(dry_run=True).tick(10)
+
+    assert [write.file for write in planned] == ["BE", "schemata", "tasks", "tasks"]
+    assert (fake.groups.keys(), set(fake.threads.values())) == ({""}, {""})
