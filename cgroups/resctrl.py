@@ -51,8 +51,11 @@ class Resctrl:
     def groups_by_thread(self) -> dict[int, str]:
         """Threads that are not listed are in the root group."""
         with _reading(self.root):
-            files = [path for path in self.root.glob("*/tasks") if path.parent.name not in _NOT_GROUPS]
-            return {int(thread): path.parent.name for path in files for thread in path.read_bytes().split()}
+            groups: dict[int, str] = {}
+            for path in self.root.glob("*/tasks"):
+                if path.parent.name not in _NOT_GROUPS:
+                    groups |= dict.fromkeys(map(int, path.read_bytes().split()), path.parent.name)
+            return groups
 
     def make_group(self, group: str) -> None:
         with self._refusals(self.root / group, "mkdir"):

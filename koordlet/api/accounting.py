@@ -1,6 +1,6 @@
 """What a pod asks for, by Kubernetes' rules, and which classes that puts it in."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 from fractions import Fraction
 from typing import TypeVar
@@ -30,7 +30,7 @@ def account(pod: Pod) -> Account:
     named = [pod.spec.overhead, *(resources.requests for resources in containers.values())]
     labelled = _member(Qos, pod.metadata.labels.get(QOS_CLASS))
     batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in BATCH_RESOURCES)
-    kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers.values())
+    kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers)
     qos = Qos.BE if batch else labelled or kube_qos.default_qos
     total = Resources(_requests(pod, containers), _limits(pod))
     return Account(qos, labelled, kube_qos, _priority(pod, qos), batch, total, containers)
@@ -97,12 +97,16 @@ def _requests(pod: Pod, containers: Mapping[str, Resources]) -> Amounts:
             wanted = extended(held[container.name]) if infeasible else held[container.name]
             lists = (wanted, status.resources.requests, status.allocated_resources)
             held[container.name] = {name: max(a.get(name, 0) for a in lists) for each in lists for name in each}
-    requests = _aggregate_all(pod, held)
-    # A pod-level limit stands in for a request only where no container has one.
-    requests = Amounts(_pod_level(pod.spec.resources.limits) | requests | _pod_level(pod.spec.resources.requests))
+    requests = _with_pod_level(pod, held)
     for name, amount in pod.spec.overhead.items():
         requests[name] = requests.get(name, 0) + amount
     return requests
+
+
+def _with_pod_level(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
+    """A pod-level limit stands in for a request only where no container has one."""
+    own = pod.spec.resources
+    return Amounts(_pod_level(own.limits) | _aggregate_all(pod, by_container) | _pod_level(own.requests))
 
 
 def _limits(pod: Pod) -> Amounts:
@@ -115,9 +119,11 @@ def _pod_level(amounts: Amounts) -> dict[str, int]:
     return {name: n for name, n in amounts.items() if name in (CPU, MEMORY) or name.startswith("hugepages-")}
 
 
-def _kube_qos(pod: Pod, containers: Iterable[Resources]) -> KubeQos:
-    pod_level = pod.spec.resources
-    judged = [defaulted(pod_level)] if pod_level.requests or pod_level.limits else containers
+def _kube_qos(pod: Pod, containers: Mapping[str, Resources]) -> KubeQos:
+    judged, own = list(containers.values()), pod.spec.resources
+    if own.requests or own.limits:
+        requests = _with_pod_level(pod, {name: resources.requests for name, resources in containers.items()})
+        judged = [Resources(requests, own.limits)]
     pairs = [(each.requests.get(name, 0), each.limits.get(name, 0)) for each in judged for name in (CPU, MEMORY)]
     if not any(request or limit for request, limit in pairs):
         return KubeQos.BEST_EFFORT

@@ -1,13 +1,15 @@
 """The ConfigMap slo-controller-config: each key holds JSON for the cluster, and entries for groups of nodes."""
 
-from collections.abc import Mapping
+import difflib
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import islice
 
 from msgspec import Struct, defstruct
 
 from koordlet.api.colocation import ColocationConfig, ColocationForNodes
 from koordlet.api.documents import Document, Layer, overlay, parse_json, read_layer
-from koordlet.api.errors import InputError
+from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.nodeslo import (
@@ -18,11 +20,12 @@ from koordlet.api.nodeslo import (
     SystemStrategy,
     Thresholds,
 )
-from koordlet.api.notices import Subject
+from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import ConfigMap, Wire, convert
 from koordlet.api.selectors import LabelSelector
 
 COLOCATION_KEY = "colocation-config"
+_MOST_FOREIGN_KEYS_CHECKED = 20
 
 
 class _Applications(Wire, frozen=True):
@@ -74,6 +77,8 @@ def read_config_map(
     config_map: ConfigMap | None, labels: Mapping[str, str], reader: LayerReader, *, complete: bool
 ) -> NodeConfig:
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
+    if config_map:
+        reader.notices += (Notice("UnknownSetting", remark, subject) for remark in _misspelt_keys(config_map))
 
     def read(key: str) -> Document:
         if config_map is None:
@@ -113,13 +118,21 @@ def read_config_map(
 
 def _colocation_entry(entry: Document, name: str, subject: Subject, reader: LayerReader) -> Document:
     """An entry with an invalid value still takes its nodes, so that they do not fall to a later entry."""
-    if checked := reader.read(subject, name, partial(_parse, entry, ColocationForNodes)):
-        return checked
+    checked = reader.read(subject, name, partial(_parse, entry, ColocationForNodes))
     try:
         selector = {key: value for key, value in entry.items() if key.lower() == "nodeselector"}
-        return _parse(selector, ColocationForNodes).document
+        bare = _parse(selector, ColocationForNodes).document
     except InputError:
-        return {}
+        return checked
+    # Entries are known by position, so the last good one may be another entry, meant for other nodes.
+    return checked if checked.get("nodeSelector") == bare.get("nodeSelector") else bare
+
+
+def _misspelt_keys(config_map: ConfigMap) -> Iterator[str]:
+    """Only near misses, as koord-manager and its plugins keep keys of their own here."""
+    for key in islice((key for key in config_map.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED):
+        for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1, cutoff=0.85):
+            yield f"unknown key {quoted(key)} is ignored; did you mean {near}?"
 
 
 def _parse(value: object, kind: type) -> Layer:

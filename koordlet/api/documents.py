@@ -18,6 +18,8 @@ MAX_LAYER_BYTES = 1024 * 1024  # a ConfigMap holds no more
 MAX_DEPTH = 32
 MAX_UNKNOWN_KEYS_NAMED = 5
 
+_TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
+
 
 class Layer(Struct, frozen=True):
     """A checked document, with its keys spelled as the type spells them and nothing in it that is empty."""
@@ -27,11 +29,13 @@ class Layer(Struct, frozen=True):
 
 
 def parse_json(text: str, most_bytes: int = MAX_LAYER_BYTES) -> object:
-    if len(text) > most_bytes:
-        raise InputError(f"it is {len(text)} bytes long; the limit is {most_bytes}")
+    if (size_bytes := len(text.encode(errors="replace"))) > most_bytes:
+        raise InputError(f"it is {size_bytes} bytes long; the limit is {most_bytes}")
     try:
         return msgspec.json.decode(text.lstrip("\ufeff").strip() or "{}")
-    except (ValueError, RecursionError) as error:
+    except RecursionError as error:
+        raise InputError(_TOO_DEEP) from error
+    except ValueError as error:
         raise InputError(str(error)) from error
 
 
@@ -63,14 +67,16 @@ class _Tidier(Struct):
     ignored: list[str]
 
     def tidy(self, value: object, shape: inspect.Type, place: str, depth: int) -> Any:
-        if depth > MAX_DEPTH:
-            raise InputError(f"{place}: nested more than {MAX_DEPTH} deep")
         if isinstance(shape, inspect.UnionType):
             shape = shape.types[0]  # an optional value
         if isinstance(shape, inspect.StructType) and isinstance(value, dict):
             return self._tidy_struct(value, shape, place, depth)
         if isinstance(shape, inspect.VarTupleType) and isinstance(value, list):
             return [self.tidy(item, shape.item_type, f"{place}[{i}]", depth + 1) for i, item in enumerate(value)]
+        if isinstance(shape, inspect.LiteralType) and isinstance(value, str) and value not in shape.values:
+            raise InputError(f"{place}: {quoted(value)} is none of {', '.join(map(str, shape.values))}")
+        if _deeper_than(value, MAX_DEPTH - depth):  # the types bound every other depth
+            raise InputError(f"{place}: {_TOO_DEEP}".removeprefix(": "))
         return value
 
     def _tidy_struct(self, value: Document, shape: inspect.StructType, place: str, depth: int) -> Document:
@@ -88,6 +94,13 @@ class _Tidier(Struct):
 
     def _folded(self, key: str) -> str:
         return key.lower() if self.any_case else key
+
+
+def _deeper_than(value: object, levels: int) -> bool:
+    if not isinstance(value, dict | list):
+        return False
+    items = value.values() if isinstance(value, dict) else value
+    return levels <= 0 or any(_deeper_than(item, levels - 1) for item in items)
 
 
 def _unknown(key: str, shape: inspect.StructType, place: str) -> str:

@@ -1,8 +1,8 @@
 """The spec of a NodeSLO, with upstream's defaults. The CRD is generated from these types.
 
 Every field has a default, so one type checks a partial layer and holds the merged result. The ranges are
-those of upstream's CRD, so that whatever it admits is accepted here. Defaults that differ by class are in
-`defaults.py`.
+those of upstream's CRD, so that whatever it admits is accepted here, but for a misspelt policy or base.
+Defaults that differ by class are in `defaults.py`.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from koordlet.api.objects import Wire
 
 _INT64 = 2**63 - 1
 
-Integer = Annotated[int, Meta(ge=-_INT64, le=_INT64)]
+Integer = Annotated[int, Meta(ge=-_INT64 - 1, le=_INT64)]
 Natural = Annotated[int, Meta(ge=0, le=_INT64)]
 Positive = Annotated[int, Meta(ge=1, le=_INT64)]
 Percent = Annotated[int, Meta(ge=0, le=100)]
@@ -225,3 +225,6 @@ class PodMemoryQos(MemoryQos, frozen=True):
     """The annotation koordinator.sh/memoryQOS."""
 
     policy: Literal["default", "none", "auto"] = "default"
+    # A protection adds up on the tiers, so one above the request would let a pod's author take the node's memory.
+    min_limit_percent: Percent = 0
+    low_limit_percent: Percent = 0

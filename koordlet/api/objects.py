@@ -127,7 +127,9 @@ def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     """An object as the API server sends it."""
     try:
         return msgspec.json.decode(data, type=kind, dec_hook=decode_amounts)
-    except msgspec.DecodeError as error:
+    except RecursionError as error:
+        raise InputError("it is nested too deep") from error
+    except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(explain(error)) from error
 
 
@@ -135,7 +137,7 @@ def convert(document: object, kind: type[T]) -> T:
     """An object from parsed YAML or JSON that holds no nulls."""
     try:
         return msgspec.convert(document, kind, dec_hook=decode_amounts)
-    except msgspec.ValidationError as error:
+    except (msgspec.ValidationError, UnicodeError) as error:
         raise InputError(explain(error)) from error
 
 

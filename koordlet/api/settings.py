@@ -156,7 +156,7 @@ def _colocation(config: NodeConfig, annotated: Document, node: Node, reader: Lay
 def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping[str, str], name: str) -> float | None:
     def parse() -> Layer:
         try:
-            ratio = float(texts[name])
+            ratio = math.nan if "_" in texts[name] else float(texts[name])  # Python reads 1_2 as 12
         except ValueError:
             ratio = math.nan
         if not 0 <= ratio <= _MAX_RATIO:

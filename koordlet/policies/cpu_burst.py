@@ -56,7 +56,9 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     # A run that a changed object brought forward is no step: steps come one to an interval, on fresh samples.
     sampled_s, interval_s = snapshot.usage.sampled_s, snapshot.intervals.reconcile_s
     ready = snapshot.usage.tried(Sample.THROTTLING)
-    step = ready and (state.stepped_s is None or sampled_s - state.stepped_s >= interval_s / 2)
+    step = ready and (
+        state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - snapshot.intervals.collect_s / 2
+    )
     scalings = quota_burst.rescale(snapshot, candidates, state.scalings, step=step)
     raises = tuple(wish for scaling in scalings.values() for wish in scaling.wishes)
     return Outcome(

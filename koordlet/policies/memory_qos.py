@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
-from koordlet.api.accounting import cgroup_limit
+from koordlet.api.accounting import aggregate, cgroup_limit
 from koordlet.api.classes import Qos
 from koordlet.api.names import BATCH_MEMORY, MEMORY
 from koordlet.api.nodeslo import MemoryQos
@@ -96,7 +96,11 @@ def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], 
             yield from _protections(cgroup, request, ask.values)
             yield from _throttle(cgroup, request, limit, ask.values)
             yield from (Wish(cgroup, *flag) for flag in flags)
-    yield from _protections(pod_cgroup, memory(pod.account.total.requests), ask.values)
+    pod_request = pod.account.total.requests.get(MEMORY, 0)
+    if pod.account.total.requests.get(BATCH_MEMORY):
+        # The pod's value caps its containers', so it must cover those with a native request too.
+        pod_request = aggregate(pod.pod, lambda each: memory(pod.account.containers[each.name].requests), 0)
+    yield from _protections(pod_cgroup, pod_request, ask.values)
     yield from (Wish(pod_cgroup, *flag) for flag in flags)
     yield from _page_cache(pod, pod_cgroup, ask.values)
 

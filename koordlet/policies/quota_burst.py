@@ -111,7 +111,7 @@ def rescale(
         wishes = was.wishes
         if quota_us == base_us:
             wishes = ()
-        elif quota_us != was.quota_us or not wishes:
+        elif quota_us != was.quota_us or len(wishes) != len(container.cgroups):
             reason = f"{cause}: {quota_us // 100}m, between its limit {limit_milli}m and {ceiling_us // 100}m"
             wishes = tuple(Wish(each, CPU_QUOTA_US, quota_us, reason, How.AT_LEAST) for each in container.cgroups)
         scalings[cgroup] = Scaling(base_us, quota_us, bucket, wishes)

@@ -1,6 +1,6 @@
 """RdtResctrl: gives each class a range of the last-level cache and a share of memory bandwidth."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.api.classes import Qos
@@ -33,6 +33,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             f"bandwidth {config.mba_percent}%"
         )
         groups.append(GroupWish(qos.value, schemata, _members(snapshot, qos), reason))
+        notices += _left_out(snapshot, qos)
     return Outcome(groups=tuple(groups), notices=tuple(notices))
 
 
@@ -91,6 +92,13 @@ def _members(snapshot: Snapshot, group: Qos) -> tuple[str, ...]:
         for cgroups in (pod.sandboxes, *(container.cgroups for container in pod.containers))
         for cgroup in cgroups
     )
+
+
+def _left_out(snapshot: Snapshot, group: Qos) -> Iterator[Notice]:
+    for pod in snapshot.pods:
+        if pod.account.qos in _GROUPS[group] and POD_RESCTRL in pod.pod.metadata.annotations:
+            message = f"annotation {POD_RESCTRL} keeps it out of group {group}, and groups for pods are not implemented"
+            yield Notice("UnsupportedSetting", message, pod.subject, setting=POD_RESCTRL)
 
 
 def _unsupported(setting: str, message: str) -> Notice:

@@ -129,9 +129,7 @@ class ApiServer:
         """Server-side apply, and then the status, if one is given. A CRD is served when this returns."""
         path = self.path_of(obj)
         body = {key: value for key, value in obj.items() if key != "status"}
-        stored = self.request(
-            "PATCH", f"{path}?fieldManager=tests&force=true", body, "application/apply-patch+yaml"
-        )
+        stored = self.request("PATCH", f"{path}?fieldManager=tests&force=true", body, "application/apply-patch+yaml")
         if obj["kind"] == "CustomResourceDefinition":
             spec = obj["spec"]
             prefix = f"/apis/{spec['group']}/{spec['versions'][0]['name']}"

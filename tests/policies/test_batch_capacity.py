@@ -1,0 +1,159 @@
+"""On a node of 100 CPUs and 120G whose system uses 7 and 12G. Results are in cores and G."""
+
+import pytest
+from msgspec.structs import replace
+
+from koordlet.api import names
+from koordlet.model.usage import History, Sample, Usage
+from koordlet.policies.batch_capacity import decide, needs
+from tests.support.builders import NOW_S, G, cgroup_of, container, history, node, pod, snapshot, started, usage
+
+
+def service(name, cpu, memory, **fields):
+    return pod(name, container(requests={"cpu": cpu, "memory": memory}), **fields)
+
+
+PODS = [
+    (service("web", 20, "20G", qos="LS"), history(11, 11 * G)),
+    (service("api", 20, "40G"), history(22, 22 * G)),
+    (pod("job", qos="BE"), history(10, 10 * G)),
+]
+
+
+def moment(pods=PODS, *, reclaim=(65, 65), by=("usage", "usage"), more=None, spec=None, sampled_for_s=100, **of_node):
+    keys = "cpuReclaimThresholdPercent", "memoryReclaimThresholdPercent", "cpuCalculatePolicy", "memoryCalculatePolicy"
+    config = {"enable": True, **dict(zip(keys, (*reclaim, *by), strict=True)), **(more or {})}
+    used = usage(
+        system=history(7, 12 * G, since_s=NOW_S - sampled_for_s),
+        pods={cgroup_of(each): samples for each, samples in pods},
+        host_applications={"daemon": history(3, 2 * G)},
+    )
+    on = node(**{"cpu": 100, "memory": "120G"} | of_node)
+    return snapshot(*(each for each, _ in pods), spec=spec, config={"colocation-config": config}, on=on, usage=used)
+
+
+def offered(at):
+    amounts = decide(at, None).offer.amounts
+    return amounts[names.BATCH_CPU] / 1000, amounts[names.BATCH_MEMORY] / G
+
+
+def caps(percent):
+    return {"batchCPUThresholdPercent": percent, "batchMemoryThresholdPercent": percent}
+
+
+def hosting(priority):
+    return {"hostApplications": [{"name": "daemon", "priority": priority}]}
+
+
+RESERVED = {names.RESERVATION: {"reservedCPUs": "0-19", "resources": {"memory": "20G"}}}
+KUBELET_RESERVES = {"cpu": 90, "memory": "100G"}
+PUBLISHED = {"batch_cpu": 20_000, "batch_memory": "40G"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        pytest.param({}, (25, 33), id="by usage"),
+        pytest.param({"reclaim": (None, None)}, (20, 33), id="defaults of 60 and 65"),
+        pytest.param({"annotations": RESERVED}, (12, 25), id="a reservation replaces a smaller system use"),
+        pytest.param({"reclaim": (70, 80), "by": ("maxUsageRequest", "request")}, (21, 36), id="by peak and request"),
+        pytest.param(
+            {"reclaim": (70, 80), "by": ("usage", "request"), "allocatable": KUBELET_RESERVES},
+            (27, 16),
+            id="the kubelet's reservation",
+        ),
+        pytest.param(
+            {"reclaim": (150, 120), "by": ("usage", "maxUsageRequest"), "more": caps(100)}, (100, 72), id="above 100%"
+        ),
+        pytest.param({"more": caps(10)}, (10, 12), id="capped"),
+        pytest.param({"more": caps(0)}, (0, 0), id="a cap of zero is a cap"),
+        pytest.param({"reclaim": (10, 10)}, (0, 0), id="never negative"),
+        pytest.param({"more": caps(10), "annotations": {names.NORMALIZATION_RATIO: "1.1"}}, (11, 12), id="normalized"),
+        pytest.param({"spec": hosting("koord-mid")}, (22, 31), id="a host application counts as system"),
+        pytest.param({"spec": hosting("koord-batch")}, (25, 33), id="a batch one does not"),
+        pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 59}, (20, 33), id="after a restart it only falls"),
+        pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 60}, (25, 33), id="until a report interval is up"),
+        pytest.param({"sampled_for_s": 1}, (25, 33), id="a first figure does not wait"),
+    ],
+)
+def test_capacity(fields, expected):
+    assert offered(moment(**fields)) == expected
+
+
+USED = history(4, 30 * G)
+
+
+@pytest.mark.parametrize(
+    ("fields", "samples", "by_usage", "by_peak", "by_request"),
+    [
+        pytest.param({}, USED, (4, 30), (10, 30), 20, id="a service"),
+        pytest.param({"priority": 7000}, USED, (4, 30), (10, 30), 20, id="mid"),
+        pytest.param({"qos": "LSE"}, USED, (10, 30), (10, 30), 20, id="LSE keeps its CPUs"),
+        pytest.param({}, History(), (10, 20), (10, 20), 20, id="no sample"),
+        pytest.param({}, history(1, G, since_s=0, now_s=NOW_S - 301), (10, 20), (10, 20), 20, id="stale samples"),
+        pytest.param({"status": started(59)}, USED, (10, 30), (10, 30), 20, id="young"),
+        pytest.param({"status": started(60)}, USED, (4, 30), (10, 30), 20, id="no longer young"),
+        pytest.param({"priority": 5000}, USED, (0, 0), (0, 0), 0, id="batch"),
+        pytest.param({"priority": 3000}, USED, (0, 0), (0, 0), 0, id="free"),
+    ],
+)
+def test_charge_for_a_pod_that_requests_10_cores_and_20g(fields, samples, by_usage, by_peak, by_request):
+    def charge(*policies):
+        without = offered(moment([], by=policies))
+        beside = offered(moment([(service("p", 10, "20G", **fields), samples)], by=policies))
+        return without[0] - beside[0], without[1] - beside[1]
+
+    assert charge("usage", "usage") == by_usage
+    assert charge("maxUsageRequest", "maxUsageRequest") == by_peak
+    assert charge("usage", "request")[1] == by_request
+
+
+def test_third_parties_come_off_after_the_original_is_recorded():
+    taken = {"resources": {names.BATCH_CPU: "5000", names.BATCH_MEMORY: "50G"}}
+    allocations = {"allocations": [taken | {"priority": "koord-batch"}, taken | {"priority": "koord-prod"}]}
+
+    offer = decide(moment(annotations={names.THIRD_PARTY_ALLOCATIONS: allocations}), None).offer
+
+    assert offer.amounts == {names.BATCH_CPU: 20_000, names.BATCH_MEMORY: 0}
+    assert offer.before_third_parties == {names.BATCH_CPU: 25_000, names.BATCH_MEMORY: 33 * G}
+
+
+def test_the_reason_carries_the_figures():
+    reason = decide(moment(), None).offer.reasons[names.BATCH_CPU]
+
+    assert reason == "capacity 100000m - margin 35000m - system 7000m - services 33000m (by usage)"
+
+
+def test_an_unknown_policy_acts_as_usage_and_says_so():
+    odd = moment(by=("request", "Request"))
+
+    assert offered(odd) == (25, 33)
+    assert ["acts as usage" in notice.message for notice in decide(odd, None).notices] == [True, True]
+
+
+def test_off_withdraws_and_samples_nothing():
+    off = moment(more={"enable": False})
+
+    assert (decide(off, None).offer.amounts, needs(off)) == ({}, Sample.NOTHING)
+
+
+def test_before_the_second_sample_it_waits_in_silence():
+    outcome = decide(replace(moment(), usage=Usage()), None)
+
+    assert (outcome.offer, outcome.waiting, outcome.notices) == (None, True, ())
+
+
+@pytest.mark.parametrize(
+    ("blind", "said"),
+    [
+        pytest.param(replace(moment(), usage=usage()), "cpu usage has no samples", id="no samples"),
+        pytest.param(moment(memory=0), "status.capacity has no memory", id="no capacity"),
+    ],
+)
+def test_without_an_input_the_figure_stands_for_15_minutes_and_is_then_withdrawn(blind, said):
+    first = decide(blind, None)
+    later = decide(replace(blind, now_s=NOW_S + 899), first.state)
+    last = decide(replace(blind, now_s=NOW_S + 900), later.state)
+
+    assert said in first.notices[0].message
+    assert (first.offer, later.offer, last.offer.amounts) == (None, None, {})
