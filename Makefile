@@ -10,6 +10,10 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n 2 $(ARGS)
 
+# Needs kube-apiserver and etcd: see docs/performance.md.
+bench: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.footprint $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

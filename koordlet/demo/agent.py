@@ -90,7 +90,7 @@ def parse_record(line: str) -> Record:
     return {key: json.loads(text) if text.startswith('"') else text for key, text in _FIELD.findall(line)}
 
 
-def total(scrape: str, metric: str, label: str = "") -> float:
-    """The sum of a metric's series, or of those with a label such as `policy="CPUBurst"`."""
-    lines = (line for line in scrape.splitlines() if line.startswith(f"{metric}{{") and label in line)
+def total(scrape: str, metric: str) -> float:
+    """The sum of a metric's series."""
+    lines = (line for line in scrape.splitlines() if line.startswith(f"{metric}{{"))
     return sum(float(line.rpartition(" ")[2]) for line in lines)

@@ -1,0 +1,1 @@
+"""Measurements of the running agent. See docs/performance.md."""
