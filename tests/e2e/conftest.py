@@ -112,3 +112,9 @@ def _keep_the_log(request, node):
     log = attempt("kubectl", "-n", NAMESPACE, "logs", "daemonset/koordlet").stdout
     (LAB_DIR / "log" / f"{request.node.name}.log").write_text(log)
     assert "Traceback" not in log
+
+
+def pytest_runtest_logreport(report):
+    """A run is long, so a failure is on disk at once."""
+    if report.failed:
+        (LAB_DIR / "log" / f"{report.head_line}.failure").write_text(report.longreprtext)
