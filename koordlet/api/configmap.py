@@ -8,7 +8,7 @@ from itertools import islice
 from msgspec import Struct, defstruct
 
 from koordlet.api.colocation import ColocationConfig, ColocationForNodes
-from koordlet.api.documents import Document, Layer, overlay, parse_json, read_layer
+from koordlet.api.documents import Document, overlay, parse_json, read_layer
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
@@ -82,10 +82,10 @@ def read_config_map(
 
     def read(key: str) -> Document:
         if config_map is None:
-            return {} if complete else reader.keep(subject.kind, key)
+            return {} if complete else reader.keep(subject.kind, key, _TYPES[key])
         if key not in config_map.data:
             return {}
-        return reader.read(subject, key, partial(_parse, config_map.data[key], _TYPES[key]))
+        return reader.read(subject, key, _TYPES[key], partial(_parse, config_map.data[key]))
 
     def first_match(key: str, entries: list[Document]) -> Document | None:
         for position, entry in enumerate(entries):
@@ -118,10 +118,10 @@ def read_config_map(
 
 def _colocation_entry(entry: Document, name: str, subject: Subject, reader: LayerReader) -> Document:
     """An entry with an invalid value still takes its nodes, so that they do not fall to a later entry."""
-    checked = reader.read(subject, name, partial(_parse, entry, ColocationForNodes))
+    checked = reader.read(subject, name, ColocationForNodes, lambda: entry)
     try:
         selector = {key: value for key, value in entry.items() if key.lower() == "nodeselector"}
-        bare = _parse(selector, ColocationForNodes).document
+        bare = read_layer(selector, ColocationForNodes, any_case=True).document
     except InputError:
         return checked
     # Entries are known by position, so the last good one may be another entry, meant for other nodes.
@@ -135,6 +135,6 @@ def _misspelt_keys(config_map: ConfigMap) -> Iterator[str]:
             yield f"unknown key {quoted(key)} is ignored; did you mean {near}?"
 
 
-def _parse(value: object, kind: type) -> Layer:
+def _parse(value: object) -> object:
     # In a folder of manifests, JSON that is typed without quotes arrives already parsed.
-    return read_layer(parse_json(value) if isinstance(value, str) else value, kind, any_case=True)
+    return parse_json(value) if isinstance(value, str) else value

@@ -1,8 +1,9 @@
 """Reads layers of settings, and stands in for a broken one with its last good version."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 
-from koordlet.api.documents import Document, Layer
+from koordlet.api.documents import Document, read_layer
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Subject
 
@@ -15,24 +16,29 @@ class LayerReader:
         self.good: dict[str, Document] = {}
         self.notices: list[Notice] = []
 
-    def read(self, subject: Subject, name: str, parse: Callable[[], Layer]) -> Document:
+    def read(
+        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], *, any_case: bool = True
+    ) -> Document:
         """`name` is the part of the subject that holds the layer, such as "annotation a.b/c"."""
         key = f"{subject.kind} {name}"
         try:
-            layer = parse()
+            layer = read_layer(parse(), kind, any_case=any_case)
         except InputError as error:
-            fallback = "its last good version stays" if key in self._last_good else "it is ignored"
+            kept = self.keep(subject.kind, name, kind)
+            fallback = "its last good version stays" if key in self.good else "it is ignored"
             self.warn(subject, f"{name} is broken, and {fallback}: {error}")
-            return self.keep(subject.kind, name)
+            return kept
         self.notices += [Notice("UnknownSetting", f"{name}: {remark}", subject) for remark in layer.ignored]
         self.good[key] = layer.document
         return layer.document
 
-    def keep(self, kind: str, name: str) -> Document:
+    def keep(self, object_kind: str, name: str, kind: type) -> Document:
         """The last good version of a layer that cannot be read now."""
-        key = f"{kind} {name}"
+        key = f"{object_kind} {name}"
         if key in self._last_good:
-            self.good[key] = self._last_good[key]
+            # It may come from a file that another release wrote. If it no longer fits its type, there is none.
+            with suppress(InputError):
+                self.good[key] = read_layer(self._last_good[key], kind, any_case=False).document
         return self.good.get(key, {})
 
     def warn(self, subject: Subject, message: str) -> None:

@@ -3,8 +3,9 @@
 import math
 from collections.abc import Mapping
 from functools import partial
+from typing import Annotated
 
-from msgspec import Struct, field
+from msgspec import Meta, Struct, field
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
@@ -12,7 +13,7 @@ from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import Colocation
 from koordlet.api.configmap import NodeConfig, read_config_map
 from koordlet.api.defaults import CLASS_DEFAULTS
-from koordlet.api.documents import Document, Layer, overlay, parse_json, read_layer
+from koordlet.api.documents import Document, overlay, parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import ClassQos, NodeSloSpec
@@ -55,6 +56,10 @@ class _ThirdParties(Wire, frozen=True):
     allocations: tuple[_Allocation, ...] = ()
 
 
+class _Ratio(Wire, frozen=True):
+    ratio: Annotated[float, Meta(ge=0, le=_MAX_RATIO)]
+
+
 class Settings(Struct, frozen=True):
     spec: NodeSloSpec
     asked: Document  # the layers without the defaults: what somebody really wrote
@@ -85,10 +90,10 @@ def read_settings(
     """While the inputs are not `complete`, an absent object may be the unreadable one: its layers stay."""
     config = read_config_map(config_map, node.metadata.labels, reader, complete=complete)
     if nodeslo:
-        parse = partial(read_layer, nodeslo.spec, NodeSloSpec, any_case=False)
-        own = reader.read(Subject.of("NodeSLO", nodeslo.metadata), "spec", parse)
+        subject = Subject.of("NodeSLO", nodeslo.metadata)
+        own = reader.read(subject, "spec", NodeSloSpec, lambda: nodeslo.spec, any_case=False)
     else:
-        own = {} if complete else reader.keep("NodeSLO", "spec")
+        own = {} if complete else reader.keep("NodeSLO", "spec", NodeSloSpec)
     asked = overlay(config.spec, own)
 
     subject = Subject.of("Node", node.metadata)
@@ -117,10 +122,7 @@ def read_annotation(
 ) -> Document:
     if name not in metadata.annotations:
         return {}
-    text = metadata.annotations[name]
-    return reader.read(
-        subject, f"annotation {name}", lambda: read_layer(parse_json(text, most_bytes), kind, any_case=True)
-    )
+    return reader.read(subject, f"annotation {name}", kind, partial(parse_json, metadata.annotations[name], most_bytes))
 
 
 def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
@@ -154,14 +156,13 @@ def _colocation(config: NodeConfig, annotated: Document, node: Node, reader: Lay
 
 
 def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping[str, str], name: str) -> float | None:
-    def parse() -> Layer:
+    def parse() -> Document:
         try:
             ratio = math.nan if "_" in texts[name] else float(texts[name])  # Python reads 1_2 as 12
         except ValueError:
             ratio = math.nan
         if not 0 <= ratio <= _MAX_RATIO:
             raise InputError(f"{quoted(texts[name])} is not a number from 0 to {_MAX_RATIO}")
-        return Layer({"ratio": ratio})
+        return {"ratio": ratio}
 
-    ratio: float | None = reader.read(subject, f"{what} {name}", parse).get("ratio") if name in texts else None
-    return ratio
+    return reader.read(subject, f"{what} {name}", _Ratio, parse).get("ratio") if name in texts else None
