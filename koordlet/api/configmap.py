@@ -63,6 +63,7 @@ _TYPES = {
     _APPLICATIONS_KEY: _applications(),
     COLOCATION_KEY: ColocationConfig,
 }
+CONFIG_KEYS = frozenset(_TYPES)
 
 
 class NodeConfig(Struct, frozen=True):
@@ -83,9 +84,9 @@ def read_config_map(
     def read(key: str) -> Document:
         if config_map is None:
             return {} if complete else reader.keep(subject.kind, key, _TYPES[key])
-        if key not in config_map.data:
+        if key not in config_map.data and key not in config_map.binary_data:
             return {}
-        return reader.read(subject, key, _TYPES[key], partial(_parse, config_map.data[key]))
+        return reader.read(subject, key, _TYPES[key], partial(_parse, config_map, key))
 
     def first_match(key: str, entries: list[Document]) -> Document | None:
         for position, entry in enumerate(entries):
@@ -135,6 +136,9 @@ def _misspelt_keys(config_map: ConfigMap) -> Iterator[str]:
             yield f"unknown key {quoted(key)} is ignored; did you mean {near}?"
 
 
-def _parse(value: object) -> object:
+def _parse(config_map: ConfigMap, key: str) -> object:
+    if key not in config_map.data:
+        raise InputError("it is under binaryData, where kubectl puts a file that is not UTF-8; save it as UTF-8")
+    value = config_map.data[key]
     # In a folder of manifests, JSON that is typed without quotes arrives already parsed.
     return parse_json(value) if isinstance(value, str) else value

@@ -1,6 +1,7 @@
 """Layers of settings as plain documents: reading one against its type, and laying one over another."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -31,12 +32,19 @@ class Layer(Struct, frozen=True):
 def parse_json(text: str, most_bytes: int = MAX_LAYER_BYTES) -> object:
     if (size_bytes := len(text.encode(errors="replace"))) > most_bytes:
         raise InputError(f"it is {size_bytes} bytes long; the limit is {most_bytes}")
+    text = text.lstrip("\ufeff")
     try:
-        return msgspec.json.decode(text.lstrip("\ufeff").strip() or "{}")
+        return msgspec.json.decode(text if text.strip() else "{}")
     except RecursionError as error:
         raise InputError(_TOO_DEEP) from error
     except ValueError as error:
-        raise InputError(str(error)) from error
+        raise InputError(re.sub(r"\(byte (\d+)\)$", lambda at: _place(text, int(at[1])), str(error))) from error
+
+
+def _place(text: str, offset: int) -> str:
+    """msgspec counts bytes, where people count lines."""
+    lines = text.encode()[:offset].decode(errors="ignore").split("\n")
+    return f"(line {len(lines)}, column {len(lines[-1]) + 1})"
 
 
 def read_layer(document: object, kind: type, *, any_case: bool) -> Layer:

@@ -121,6 +121,7 @@ class NodeSLO(Wire, frozen=True):
 class ConfigMap(Wire, frozen=True):
     metadata: Metadata
     data: Mapping[str, Any] = {}  # likewise, key by key
+    binary_data: Mapping[str, Any] = {}  # only to say that a key is in the wrong place
 
 
 def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:

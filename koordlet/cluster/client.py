@@ -218,7 +218,8 @@ def _configure(load: Loader) -> Any:
     try:
         load(configuration)
     except yaml.YAMLError as error:  # its text may quote a secret
-        raise ClusterError("it is not valid YAML") from error
+        mark = getattr(error, "problem_mark", None)
+        raise ClusterError("it is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from error
     except Exception as error:  # the loaders check little, so a wrong shape raises anything
         raise ClusterError(str(error).rstrip(".")) from error
     if not configuration.host:

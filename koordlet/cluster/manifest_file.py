@@ -1,10 +1,12 @@
 """The objects in one manifest file."""
 
+import difflib
 from collections.abc import Iterator
 from typing import Any
 
 from msgspec import Struct
 
+from koordlet.api.configmap import CONFIG_KEYS
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert
@@ -13,6 +15,10 @@ from koordlet.cluster.parsing import Map, parse, shown, text_of, tidy
 
 _KINDS: dict[str, type[Object]] = {"Node": Node, "Pod": Pod, "NodeSLO": NodeSLO, "ConfigMap": ConfigMap}
 _MAX_LIST_DEPTH = 4
+_SLO_GROUP = "slo.koordinator.sh"
+_BODIES = {"NodeSLO": "spec", "ConfigMap": "data"}  # an object may lack these, so a slip would pass for an empty one
+_OTHER_FIELDS = frozenset(("apiVersion", "kind", "metadata", "status", "binaryData", "immutable"))
+NO_NODE = "/"  # no node has this name
 
 
 class Key(Struct, frozen=True):
@@ -25,7 +31,7 @@ class Key(Struct, frozen=True):
 
 class Found(Struct, frozen=True):
     key: Key
-    node_name: str  # whose it is; empty if it is any node's
+    node_name: str  # whose it is; empty if it is any node's, and NO_NODE if it is misnamed
     good: Object | None
     problem: str = ""
 
@@ -58,19 +64,27 @@ def _read(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[F
         return
     kind = text_of(document.get("kind")) or listed_kind
     group = text_of(document.get("apiVersion")).rpartition("/")[0]
-    meant = next((name for name in _KINDS if name.lower() == kind.lower()), None)
+    meant = _nearest_kind(kind)
     if "kind" in document.duplicates:
         yield f"{place}: duplicate key 'kind'. Is a `---` line missing between two objects?"
     elif not kind:
         yield f"{place}: kind is missing"
-    elif group and not kind.lower().startswith("nodeslo"):
-        return  # other projects have a kind Node too
+    elif not (kind.isascii() and kind.replace("-", "").isalnum()):
+        yield f"{place}: kind is {quoted(kind)}, which is not the name of a kind"
+    elif group and group != _SLO_GROUP and not kind.lower().startswith("nodeslo"):
+        if kind in _KINDS and "." not in group:  # other projects have a kind Node too, but their groups have a dot
+            yield f"{place}: apiVersion is {quoted(text_of(document['apiVersion']))}, but that of a {kind} is v1"
     elif kind.endswith("List") and kind.removesuffix("List") in ("", *_KINDS):
         yield from _read_list(document, place, kind.removesuffix("List"), depth)
     elif kind == meant:
         yield from _read_object(document, place, kind)
     elif meant:
         yield f"{place}: kind is {quoted(kind)}; did you mean {meant}?"
+
+
+def _nearest_kind(kind: str) -> str | None:
+    names = {name.lower(): name for name in _KINDS}
+    return next((names[near] for near in difflib.get_close_matches(kind[:100].lower(), names, 1, 0.85)), None)
 
 
 def _read_list(document: Map, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
@@ -92,13 +106,23 @@ def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
         yield f"{place}: {kind}: metadata.name is missing"
         return
     if kind == "ConfigMap" and (name != CONFIG_MAP or namespace not in ("", NAMESPACE)):
+        data = document.get("data")
+        if name == CONFIG_MAP or (isinstance(data, Map) and not CONFIG_KEYS.isdisjoint(data)):
+            yield Found(Key(kind, f"{namespace}/{name}".removeprefix("/")), NO_NODE, None)
         return
     key = Key(kind, f"{namespace or 'default'}/{name}" if kind == "Pod" else name)
     node_name = {"Pod": _peek(document, "spec", "nodeName"), "ConfigMap": ""}.get(kind, name)
     try:
+        _check_body(document, kind)
         yield Found(key, node_name, convert(tidy(document), _KINDS[kind]))
     except InputError as error:
         yield Found(key, node_name, None, str(error))
+
+
+def _check_body(document: Map, kind: str) -> None:
+    body = _BODIES.get(kind)
+    if body and not document.get(body) and (strays := sorted(document.keys() - _OTHER_FIELDS - {body})):
+        raise InputError(f"it has no {body}, but an unknown key {quoted(strays[0])}; check spelling and indentation")
 
 
 def _peek(document: Map, part: str, field: str) -> str:

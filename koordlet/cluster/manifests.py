@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.cluster.folder import Folder
 from koordlet.cluster.latest import Latest, Object, keep_if_same, state_of
@@ -155,11 +156,14 @@ class ManifestSource:
                 which, advice = "no Node", "Add one, as `kubectl get node NAME -o yaml` writes it."
             yield Notice("NodeNotFound", f"{self._path} has {which}. {advice}")
             return
-        others = [(file, each.key) for file, each in found if each.key.kind == "NodeSLO"]
-        if others and Key("NodeSLO", name) not in self._held:
-            file, key = others[0]
-            message = f"{self._path / shown(file)}: {key} is ignored, as this node is named {shown(name)}"
-            yield Notice("NodeSLONotForThisNode", message)
+        for wanted, reason, why in (
+            (Key("NodeSLO", name), "NodeSLONotForThisNode", f"this node is named {shown(name)}"),
+            (Key("ConfigMap", CONFIG_MAP), "InvalidManifest", f"only {NAMESPACE}/{CONFIG_MAP} is read"),
+        ):
+            others = [(file, each.key) for file, each in found if each.key.kind == wanted.kind]
+            if others and wanted not in self._held:
+                file, key = others[0]
+                yield Notice(reason, f"{self._path / shown(file)}: {key} is ignored, as {why}")
 
     def _invalid(self, file: str, problem: str, *, kept: bool) -> Notice:
         outcome = " (the last good version stays in force)" if kept else ""

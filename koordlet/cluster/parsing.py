@@ -21,6 +21,7 @@ _VALUE_BYTES = 8  # what a value weighs beside its text
 
 _TOO_DEEP = f"nested more than {MAX_DEPTH} deep"
 _TOO_MANY = f"more than {MAX_VALUES} values; split the file"
+_STRAY_CHARACTER = "a tab, `, @ or % cannot stand here. Indent with spaces, and quote a value that starts with one."
 _TEXT_KEYS = frozenset(("name", "namespace", "uid", "nodeName"))
 _TEXT_MAPS = frozenset(("labels", "annotations"))
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
@@ -65,7 +66,8 @@ def parse(data: bytes) -> list[Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise InputError(f"{place}{error.problem} {error.context or ''}".rstrip()) from error
+        problem = f"{error.problem} {error.context or ''}".rstrip()
+        raise InputError(place + (_STRAY_CHARACTER if "cannot start any token" in problem else problem)) from error
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"it is not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}") from error
 

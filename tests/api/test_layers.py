@@ -1,11 +1,12 @@
-"""Last good layers come back from a file, so they are checked like any other input."""
+"""What is said of a broken layer, and what stands in for it."""
 
 import pytest
 
 from koordlet.api import names
 from koordlet.api.layers import LayerReader
-from koordlet.api.objects import Metadata, Pod, PodSpec
+from koordlet.api.objects import ConfigMap, Metadata, Pod, PodSpec
 from koordlet.api.pod_settings import read_annotations
+from koordlet.api.settings import read_settings
 from tests.support.builders import node, settings
 
 RATIO = f"Node annotation {names.NORMALIZATION_RATIO}"
@@ -53,3 +54,19 @@ def test_a_stored_pod_layer_is_checked_too(stored, kept, words):
 
     assert read_annotations(pod, reader).cpu_burst == kept
     assert words in reader.notices[0].message
+
+
+def test_a_syntax_error_is_placed_by_line_and_column():
+    reader = LayerReader({})
+
+    settings(config={"colocation-config": '{\n  "é": 1,\n  "é": yes\n}'}, reader=reader)
+
+    assert reader.notices[0].message.endswith("(line 3, column 8)")
+
+
+def test_a_key_that_kubectl_took_for_binary_is_broken_and_not_absent():
+    reader = LayerReader({"ConfigMap colocation-config": {"enable": True}})
+    config_map = ConfigMap(Metadata(names.CONFIG_MAP), binary_data={"colocation-config": "//57AH0A"})
+
+    assert read_settings(node(), None, config_map, reader).colocation.enable
+    assert "save it as UTF-8" in reader.notices[0].message

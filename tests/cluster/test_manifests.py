@@ -21,6 +21,9 @@ STRANGERS = [
     {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": 3},
     {"apiVersion": "longhorn.io/v1beta2", "kind": "Node", "metadata": {"name": "n1"}},
     {"apiVersion": "v1", "kind": "ServiceList", "items": [{"metadata": {"name": "s"}}]},
+    {"apiVersion": "v1", "kind": "Config", "clusters": []},
+    {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "web"}},
+    {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeMetric", "metadata": {"name": "n1"}},
     node("n2"),
     pod("far", on="n2", cpu="broken"),
     nodeslo("n2"),
@@ -153,9 +156,16 @@ DEEP_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n 
         ("kind: Pod\nmetadata: {generateName: a}", ["document 1", "metadata.name is missing"]),
         ("apiVersion: v1\nitems: []", ["kind is missing"]),
         ("kind: NodeSlo", ["did you mean NodeSLO"]),
+        ("kind: Pods", ["did you mean Pod"]),
+        ("apiVersion: slo.koordinator.sh/v1alpha1\nkind: NodeSOL", ["did you mean NodeSLO"]),
+        ('kind: " Pod"', ["not the name of a kind"]),
+        (POD + "apiVersion: apps/v1", ["'apps/v1', but that of a Pod is v1"]),
+        ("kind: NodeSLO\nmetadata: {name: n1}\nspec:\ncpuBurstStrategy: {}", ["no spec", "'cpuBurstStrategy'"]),
+        ("kind: ConfigMap\nmetadata: {name: slo-controller-config}\nData: {}", ["no data", "'Data'"]),
         ("kind: List\nitems: 3", ["items: expected a list"]),
         ("kind: List\nitems: [3]", ["items[0]: expected an object"]),
-        ("kind: Pod\n\tmetadata: x", ["line 2"]),
+        ("kind: Pod\n\tmetadata: x", ["line 2", "tab"]),
+        ("metadata:\n\tname: x", ["line 2", "Indent with spaces"]),
         ("kind: {{ .Values.kind }}", ["line 1", "template"]),
         (b"kind: caf\xe9\n", ["not UTF-8"]),
         ("a: &a [*a]", ["alias 'a'"]),
@@ -198,6 +208,23 @@ def test_a_nodeslo_for_another_name_only_is_pointed_out(tmp_path):
 
     assert inputs.state.nodeslo is None
     assert "NodeSLO default is ignored, as this node is named n1" in inputs.notices[0].message
+
+
+@pytest.mark.parametrize(
+    ("misnamed", "shown"),
+    [
+        (config_map(name="slo-config"), "koordinator-system/slo-config"),
+        (config_map(namespace="default"), "default/slo-controller-config"),
+    ],
+)
+def test_a_config_map_under_another_name_only_is_pointed_out(tmp_path, misnamed, shown):
+    unrelated = config_map(name="coredns") | {"data": {"Corefile": "."}}
+
+    inputs = load(tmp_path, {"a.yaml": yaml.safe_dump_all([node(), unrelated, misnamed])})
+
+    [notice] = inputs.notices
+    assert (inputs.state.config_map, inputs.state.complete) == (None, True)
+    assert f"ConfigMap {shown} is ignored, as only koordinator-system/slo-controller-config is read" in notice.message
 
 
 def test_folders_and_pipes_are_passed_over_but_a_dangling_link_is_not(tmp_path):
