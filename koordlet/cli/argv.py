@@ -1,13 +1,15 @@
 """Turns a command line in Go's syntax into one that typer reads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice
 from koordlet.cli.go_values import parse_bool
 from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
-_SWITCHES = ("once", "dry-run", "folders", "help", "h", "version")
+_SWITCHES = ("once", "dry-run", "folders", "help", "version")
+_SHORT_NAMES = {"h": "help", "o": "output"}
+_MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one
 
 
 def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
@@ -17,7 +19,8 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
     """
     words: list[str] = []
     options: list[str] = []
-    notices: list[Notice] = []
+    switches: dict[str, bool] = {}  # in both of these, the last word on a flag wins
+    idle_set: dict[str, bool] = {}
     rest = iter(argv)
     for word in rest:
         if word == "--":
@@ -25,33 +28,43 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
         elif not word.startswith("-") or word == "-":
             words.append(word)
         else:
-            name, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
-            idle = IDLE_FLAGS.get(name)
-            switch = name in _SWITCHES or (idle is not None and idle.parse is parse_bool)
-            if word in ("-ojson", "-otable"):  # as kubectl takes it
-                name, equals, value = "o", "=", word[2:]
-            given = value if equals else "true" if switch else next(rest, None)
+            name, given = _name_and_value(word, rest)
             try:
-                if idle:
-                    notices += _check(name, idle, given)
+                if name in IDLE_FLAGS:
+                    idle_set[name] = _is_turned_on(IDLE_FLAGS[name], given)
                 elif given is None:
                     options.append(f"--{name}")  # typer will say that it is unknown, or lacks a value
-                elif not switch:
-                    options.append(f"--{'output' if name == 'o' else name}={given}")
-                elif parse_bool(given):
-                    options.append(f"--{'help' if name == 'h' else name}")
+                elif name in _SWITCHES:
+                    switches[name] = parse_bool(given)
+                elif given or name in _MAY_BE_EMPTY:
+                    options.append(f"--{name}={given}")
+                else:
+                    raise InputError("it needs a value")
             except InputError as error:
                 raise InputError(f"--{name}: {error}") from None
-    if not words and not {"--help", "--version"} & set(options):
-        words = ["run"]
-    return [*words, *options], tuple(notices)
+    if switches.get("version"):
+        return ["--version"], ()
+    if switches.get("help"):
+        return [*words[:1], "--help"], ()
+    notices = tuple(
+        Notice("NotImplemented", f"--{name} is set, but what it configures is not implemented", setting=name)
+        for name, turned_on in idle_set.items()
+        if turned_on
+    )
+    return [*(words or ["run"]), *(f"--{name}" for name, on in switches.items() if on), *options], notices
 
 
-def _check(name: str, flag: Flag, text: str | None) -> list[Notice]:
+def _name_and_value(word: str, rest: Iterator[str]) -> tuple[str, str | None]:
+    if word in ("-ojson", "-otable"):  # as kubectl takes it
+        return "output", word[2:]
+    name, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
+    name = _SHORT_NAMES.get(name, name)
+    switch = name in _SWITCHES or (name in IDLE_FLAGS and IDLE_FLAGS[name].parse is parse_bool)
+    return name, value if equals else "true" if switch else next(rest, None)
+
+
+def _is_turned_on(flag: Flag, text: str | None) -> bool:
     if text is None:
         raise InputError("it needs a value")
     value = flag.parse(text)
-    turned_on = not flag.needless and (value if flag.parse is parse_bool else value != flag.parse(flag.default))
-    return [
-        Notice("NotImplemented", f"--{name} is set, but what it configures is not implemented", setting=name)
-    ] * bool(turned_on)
+    return not flag.needless and bool(value if flag.parse is parse_bool else value != flag.parse(flag.default))

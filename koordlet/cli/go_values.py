@@ -1,6 +1,8 @@
 """Values as Go's flag package reads them."""
 
+import math
 import re
+from contextlib import suppress
 
 from koordlet.api.errors import InputError, quoted
 
@@ -28,10 +30,10 @@ def parse_int(text: str) -> int:
 
 
 def parse_float(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"{quoted(text)} is not a number") from None
+    with suppress(ValueError):
+        if math.isfinite(value := float(text)):
+            return value
+    raise InputError(f"{quoted(text)} is not a number")
 
 
 def parse_duration_s(text: str) -> float:

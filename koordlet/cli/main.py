@@ -1,5 +1,6 @@
 """The `koordlet` command."""
 
+import io
 import json
 import os
 import signal
@@ -42,6 +43,7 @@ def koordlet(
     """A node QoS agent for Kubernetes. With no command, it runs as the daemon.
 
     NODE_NAME names the node. The flags of Koordinator's Go agent are accepted, in Go's syntax.
+    `koordlet run --help` lists those that have an effect.
     """
 
 
@@ -52,7 +54,7 @@ def run(
     options: Options,
     once: Annotated[bool, typer.Option("--once", help="Make one pass, and leave its values in place.")] = False,
 ) -> None:
-    """Keep this node's cgroups and capacity as its NodeSLO and pods ask."""
+    """Keep this node's cgroups and capacity as its settings ask."""
     config = _start(context, options)
     if once:
         _show(oneshot.single_pass(config), options)
@@ -109,9 +111,12 @@ def _show(status: Status, options: Options) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does: a locale may lack a character
     try:
         arguments, notices = normalise(sys.argv[1:])
         app(arguments, prog_name="koordlet", obj=notices)
-    except (InputError, CgroupError, ClusterError, HostError, StateError) as error:
-        print(f"koordlet: {printable(str(error))}", file=sys.stderr)
+    except (InputError, CgroupError, ClusterError, HostError, StateError, OSError) as error:
+        for line in str(error).split("\n"):
+            print(f"koordlet: {printable(line)}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, InputError) else FAILED)

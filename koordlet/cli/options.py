@@ -14,7 +14,7 @@ from koordlet.agent.features import resolve_gates
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice
-from koordlet.cli.go_values import parse_address, parse_duration_s, parse_int, parse_switches
+from koordlet.cli.go_values import parse_address, parse_duration_s, parse_float, parse_int, parse_switches
 from koordlet.host.kernel import Roots
 from koordlet.model.snapshot import Intervals
 
@@ -53,8 +53,8 @@ class Options:
     runtime_hooks_reconcile_interval: Annotated[str, _option("For BatchResource.", "DURATION")] = "10s"
     capacity_interval: Annotated[str, _option("For BatchCapacity.", "DURATION")] = "5s"
     psi_collector_interval: Annotated[str, _option("For PSICollector.", "DURATION")] = "10s"
-    kube_api_qps: Annotated[float, typer.Option(help="Requests a second to the API server.", min=0.01)] = 20
-    kube_api_burst: Annotated[int, typer.Option(help="Requests above that rate, in one go.", min=1)] = 30
+    kube_api_qps: Annotated[str, _option("Requests a second to the API server; 0 or less for no limit.", "N")] = "20"
+    kube_api_burst: Annotated[str, _option("Requests above that rate, in one go.", "N")] = "30"
     v: Annotated[int, _option("Log verbosity; 5 adds debugging.", "N", "--v")] = 0
 
     def config(self, notices: tuple[Notice, ...]) -> Config:
@@ -72,8 +72,8 @@ class Options:
             node_name=os.environ.get("NODE_NAME", ""),
             manifests=self.manifests,
             kubeconfig=Path(self.kubeconfig) if self.kubeconfig else None,
-            api_qps=self.kube_api_qps,
-            api_burst=self.kube_api_burst,
+            api_qps=self._parsed("kube_api_qps", parse_float),
+            api_burst=self._parsed("kube_api_burst", parse_int),
             publish_capacity=self.publish_capacity,
             gates=self._parsed("feature_gates", lambda texts: resolve_gates(parse_switches(",".join(texts or ())))),
             intervals=Intervals(

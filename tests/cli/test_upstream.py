@@ -1,0 +1,93 @@
+"""The flags and gates of Koordinator's Go agent."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+LINES = Path(__file__).with_name("upstream-flags.txt").read_text().splitlines()
+DEFAULTS = [word for line in LINES if not line.startswith("#") for word in line.split()]
+GATES = """
+    BECPUSuppress CPUBurst RdtResctrl NodeTopologyReport GroupIdentity CPUSetAllocator BatchResource
+    AuditEvents AuditEventsHTTPHandler BECPUManager BECPUEvict BEMemoryEvict CPUEvict MemoryEvict CPUAllocatableEvict
+    MemoryAllocatableEvict CgroupReconcile BlkIOReconcile SystemConfig CPUNormalization CoreSched Resctrl OOMScoreAdj
+    TCNetworkQoS TerwayQoS Accelerators RDMADevices GPUEnvInject RDMADeviceInject HamiCoreVGPUMonitor PodResourcesProxy
+    CPICollector Libpfm4 PSICollector ColdPageCollector ResctrlCollector HugePageReport PerCPUMetric
+    NodeMetricPromMetrics
+"""
+
+
+@pytest.fixture
+def plan(koordlet):
+    def run(*arguments):
+        done = koordlet("plan", "-o", "json", *arguments)
+        assert done.code == 0, done.err
+        return json.loads(done.out)
+
+    return run
+
+
+@pytest.mark.parametrize("separate", [False, True], ids=["-f=v", "--f v"])
+def test_every_flag_is_accepted(plan, node, separate):
+    arguments = []
+    for flag in DEFAULTS:
+        boolean = flag.endswith(("=true", "=false"))
+        arguments += f"--{flag}".split("=") if separate and not boolean else [f"-{flag}"]
+
+    report = plan(*arguments, *node.flags(), "-collect-res-used-interval=50ms")
+
+    assert len(report["writes"]) == 8
+    # These two are on by default, and to name one is to ask for it.
+    assert [each.split()[0] for each in report["warnings"]] == [
+        "--enable-node-metric-report",
+        "--enable-nri-runtime-hook",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "warned"),
+    [
+        pytest.param("-enable-pprof", ["--enable-pprof"], id="turned on"),
+        pytest.param("-cpi-collector-interval=2m", ["--cpi-collector-interval"], id="changed"),
+        pytest.param("-cpi-collector-interval=60s", [], id="the default, spelled another way"),
+        pytest.param("-enable-nri-runtime-hook=false", [], id="turned off"),
+        pytest.param("-enable-pprof -enable-pprof=false", [], id="turned off again"),
+        pytest.param("-tsdb-path=/x -logtostderr -v=4", [], id="of no use here"),
+        pytest.param("-kube-api-qps=-1 -kube-api-burst=0", [], id="no rate limit"),
+    ],
+)
+def test_a_flag_for_what_is_not_implemented_gets_a_warning(plan, flags, warned):
+    assert plan(*flags.split())["warnings"] == [
+        f"{flag} is set, but what it configures is not implemented" for flag in warned
+    ]
+
+
+def test_every_gate_is_accepted(plan):
+    warnings = plan("-feature-gates=" + ",".join(f"{gate}=true" for gate in GATES.split()))["warnings"]
+
+    assert "gate TerwayQoS is turned on, but is not implemented" in warnings
+    assert not [each for each in warnings if "CPUBurst" in each]
+
+
+@pytest.mark.parametrize(
+    ("gates", "acting"),
+    [
+        pytest.param([], {"BatchResource", "CPUBurst", "BatchCapacity"}, id="beta gates are open"),
+        pytest.param(["CPUBurst=false"], {"BatchResource", "BatchCapacity"}, id="one closed"),
+        pytest.param(["AllAlpha=false,AllBeta=false"], set(), id="all closed"),
+        pytest.param(["CPUBurst=true,AllBeta=false"], {"CPUBurst"}, id="a name beats its stage"),
+        pytest.param(["AllBeta=false,CPUBurst=false", "CPUBurst=true"], {"CPUBurst"}, id="the flag adds up"),
+    ],
+)
+def test_gates(plan, gates, acting):
+    report = plan(*(f"-feature-gates={each}" for each in gates))
+
+    assert {write["policy"] for write in report["writes"]} | (
+        {"BatchCapacity"} if report["capacity"] else set()
+    ) == acting
+
+
+def test_a_closed_gate_is_named_where_a_setting_needs_it(plan):
+    [warning] = plan("-feature-gates=CPUBurst=false")["warnings"]
+
+    assert warning.startswith("cpuBurstStrategy is set, but has no effect: gate CPUBurst is closed")
