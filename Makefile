@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench generate lock
+.PHONY: demo test lint format bench bench-latency generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -13,6 +13,10 @@ test: $(INSTALLED)
 # Needs kube-apiserver and etcd: see docs/performance.md.
 bench: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.footprint $(ARGS)
+
+# Needs root and a C compiler.
+bench-latency: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.latency $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import platform
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -13,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 
 from benchmarks import scenario
+from benchmarks.machine import describe_machine, memory_folder
 from benchmarks.measure import Figures, Run
 from koordlet.demo.agent import running_agent
 from koordlet.demo.counters import counting
@@ -78,10 +77,8 @@ def run(options: argparse.Namespace) -> dict:
     if reason := unavailable_reason():
         raise DemoError(reason)
     results, skipped = {}, {}
-    # A node's cgroups and journal are in memory. On ext4, each truncating write would wait for the disk.
-    in_memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tidy_exit() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="koordlet-bench-", dir=in_memory)))
+        folder = Path(stack.enter_context(memory_folder()))
         on_disk = stack.enter_context(tempfile.TemporaryDirectory(prefix="koordlet-bench-"))  # etcd's files are large
         server = stack.enter_context(ApiServer(on_disk))
         scenario.prepare_cluster(server)
@@ -94,10 +91,8 @@ def run(options: argparse.Namespace) -> dict:
                 skipped[layout] = str(cause)
                 continue
             results[layout] = compare(full, measure(server, folder / f"{layout}-empty", layout, FEWEST_PODS, options))
-    model = Path("/proc/cpuinfo").read_text().partition("model name")[2].partition("\n")[0].lstrip("\t: ")
-    system = f"Linux {platform.release()}, Python {platform.python_version()}"
     return {
-        "machine": f"{os.cpu_count()} CPUs ({model or platform.machine()}), {system}",
+        "machine": describe_machine(),
         **{name: getattr(options, name) for name in ("pods", "seconds", "edits")},
         "targets": {row.figure: row.target for row in ROWS if row.target is not None},
         "layouts": results,

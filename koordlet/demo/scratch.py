@@ -49,7 +49,7 @@ def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup")) -> Iterator[Scratch]:
         try:
             scratch = _place(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}")
             for top in scratch.tops:
-                stack.callback(_remove, top)  # first, so that a signal cannot come between the two
+                stack.callback(remove_tree, top)  # first, so that a signal cannot come between the two
                 top.mkdir()
             weight_file = CPU_WEIGHT.name if scratch.v2 else CPU_WEIGHT.v1_file
             (scratch.cpu / weight_file).write_text(str(weight_of(_SHARES, v2=scratch.v2)))
@@ -86,7 +86,7 @@ def _place(tree: Hierarchy, name: str) -> Scratch:
     return Scratch(False, cpu / name, cpuacct / name)
 
 
-def _remove(top: Path) -> None:
+def remove_tree(top: Path) -> None:
     deadline_s = time.monotonic() + _REMOVE_TIMEOUT_S
     for folder, _, _ in os.walk(top, topdown=False):
         while os.path.exists(folder):

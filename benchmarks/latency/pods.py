@@ -1,0 +1,71 @@
+"""A scenario's pods: their cgroups, and the API objects that describe them."""
+
+import hashlib
+import uuid
+
+import psutil
+from msgspec import Struct, field
+
+from benchmarks.latency.scenarios import Scenario
+from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.demo import objects
+from koordlet.demo.objects import Document, Size
+
+ROOT, BURSTABLE, BEST_EFFORT = "kubepods", "kubepods/burstable", "kubepods/besteffort"
+_BATCH_PODS = 2
+
+
+class Pod(Struct, frozen=True):
+    """It has one container."""
+
+    name: str
+    batch: bool
+    request_milli: int  # native; 0 puts the pod in the besteffort tier
+    limit_milli: int | None = None
+    uid: str = field(default_factory=lambda: str(uuid.uuid4()))
+
+    @property
+    def cgroup(self) -> str:
+        return f"{BURSTABLE if self.request_milli else BEST_EFFORT}/pod{self.uid}"
+
+    @property
+    def container_id(self) -> str:
+        return hashlib.sha256(self.uid.encode()).hexdigest()
+
+    @property
+    def container(self) -> str:
+        return f"{self.cgroup}/{self.container_id}"
+
+    def document(self, node_name: str) -> Document:
+        resources = {"requests": {CPU: f"{self.request_milli}m"} if self.request_milli else {BATCH_CPU: "1000"}}
+        if self.limit_milli:
+            resources["limits"] = {CPU: f"{self.limit_milli}m"}
+        container = {"name": "main", "image": "registry.example/load:1", "resources": resources}
+        started = "2020-01-01T00:00:00Z"
+        running = {"containerID": f"containerd://{self.container_id}", "state": {"running": {"startedAt": started}}}
+        labels = {"koordinator.sh/qosClass": "BE" if self.batch else "LS"}
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": self.name, "namespace": "default", "uid": self.uid, "labels": labels},
+            "spec": {"nodeName": node_name, "containers": [container]},
+            "status": {
+                "phase": "Running",
+                "qosClass": "Burstable" if self.request_milli else "BestEffort",
+                "startTime": started,
+                "containerStatuses": [container | running],
+            },
+        }
+
+
+def make_pods(scenario: Scenario, cpus: int) -> list[Pod]:
+    """The service comes first."""
+    node_milli = cpus * 1000
+    limit_milli = round(scenario.limit * node_milli) if scenario.limit else None
+    batch_milli = round(scenario.batch_request * node_milli / _BATCH_PODS)
+    batch = [Pod(f"batch-{index}", True, batch_milli) for index in range(_BATCH_PODS) if scenario.batch]
+    return [Pod("service", False, round(scenario.request * node_milli), limit_milli), *batch]
+
+
+def node_document(name: str, cpus: int) -> Document:
+    return objects.node_object(name, Size(cpus * 1000, psutil.virtual_memory().total))

@@ -1,0 +1,155 @@
+"""The kubelet's cgroups, in scratch cgroups of the running kernel, and a folder that shows an agent only those.
+
+CPU, CPU sets and pressure are the kernel's. Memory is plain files, so no process leaves its memory cgroup.
+"""
+
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from benchmarks.latency.pods import BEST_EFFORT, BURSTABLE, ROOT, Pod
+from cgroups import knobs, stats
+from cgroups.errors import CgroupError
+from cgroups.hierarchy import UNIFIED, Hierarchy
+from cgroups.knobs import Knob, shares_of, weight_of
+from koordlet.demo.errors import NoScratchError
+from koordlet.demo.scratch import remove_tree, v2_parent
+
+_MOUNT = Path("/sys/fs/cgroup")
+_V1_HIERARCHIES = {"cpu": "cpu.shares", "cpuacct": "cpuacct.usage", "cpuset": "cpuset.cpus", UNIFIED: "cgroup.procs"}
+_CONTROLS = (
+    *("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpu.cfs_burst_us", "cpu.shares"),
+    *("cpu.max", "cpu.max.burst", "cpu.weight", "cpu.idle", "cpuset.cpus"),
+)
+_MEMORY_STATS = ("cache", "rss", "inactive_anon", "active_anon", "inactive_file", "active_file", "unevictable")
+
+
+class Tree:
+    def __init__(self, root: Path, tops: dict[str, Path], pods: Sequence[Pod], cpus: int) -> None:
+        self.root, self.pods = root, pods
+        self.v2 = "cpu" not in tops
+        self._tops = sorted(set(tops.values()))
+        self._cpu = tops[UNIFIED if self.v2 else "cpu"]
+        self._pressure = tops.get(UNIFIED)
+        root.mkdir(parents=True)
+        if self.v2:
+            (root / "cgroup.controllers").write_text("cpuset cpu memory\n")
+        else:
+            for name, top in tops.items():
+                (root / name).symlink_to(top)
+        self._view = Hierarchy(root, most_open_files=0)
+        self._cgroups: list[str] = []
+        self._build(cpus)
+
+    def adopt(self, pod: Pod, pid: int) -> None:
+        for top in self._tops:
+            (top / pod.container / "cgroup.procs").write_text(str(pid))
+
+    def controls(self) -> dict[Path, str]:
+        """Every file by which an agent could favour the service."""
+        paths = (top / cgroup / name for top in self._tops for cgroup in self._cgroups for name in _CONTROLS)
+        return {path: path.read_text() for path in paths if path.exists()}
+
+    def put_back(self, controls: dict[Path, str]) -> None:
+        for path, text in controls.items():
+            if path.read_text() != text:
+                path.write_text(text)
+
+    def set_batch_idle(self) -> None:
+        for pod in self.pods:
+            if pod.batch:
+                (self._cpu / pod.cgroup / "cpu.idle").write_text("1")
+
+    def clear_batch_idle(self) -> None:
+        """The kernel refuses a weight while a cgroup is idle, and forgets the old one."""
+        for pod in self.pods:
+            if pod.batch:
+                (self._cpu / pod.cgroup / "cpu.idle").write_text("0")
+                self._set(pod.cgroup, knobs.CPU_WEIGHT, weight_of(shares_of(pod.request_milli), v2=self.v2))
+
+    def used_s(self, pod: Pod) -> float:
+        return (stats.cpu_used_ns(self._view, pod.cgroup) or 0) / 1e9
+
+    def stalled_s(self, pod: Pod) -> float:
+        """How long some task of the pod has waited for a CPU; 0 without PSI."""
+        if not self._pressure or not (path := self._pressure / pod.cgroup / "cpu.pressure").exists():
+            return 0
+        return int(path.read_text().partition("total=")[2].split()[0]) / 1e6
+
+    def _build(self, cpus: int) -> None:
+        # The top stands for kubepods among the host's cgroups, so an agent outside competes as a system daemon does.
+        requests_milli = {"": cpus * 1000, ROOT: cpus * 1000, BEST_EFFORT: 0}
+        requests_milli[BURSTABLE] = sum(pod.request_milli for pod in self.pods)
+        requests_milli |= {cgroup: pod.request_milli for pod in self.pods for cgroup in (pod.cgroup, pod.container)}
+        for cgroup, milli in requests_milli.items():
+            self._make(cgroup)
+            weight_file = self._cpu / cgroup / (knobs.CPU_WEIGHT.name if self.v2 else knobs.CPU_WEIGHT.v1_file)
+            weight_file.write_text(str(weight_of(shares_of(milli), v2=self.v2)))
+        for pod in self.pods:
+            for cgroup in (pod.cgroup, pod.container) if pod.limit_milli else ():
+                self._set(cgroup, knobs.CPU_QUOTA_US, pod.limit_milli * 100)
+
+    def _make(self, cgroup: str) -> None:
+        for top in self._tops:
+            folder = top / cgroup
+            if self.v2 and cgroup:
+                offered = (folder.parent / "cgroup.controllers").read_text().split()
+                (folder.parent / "cgroup.subtree_control").write_text("+cpu" + " +cpuset" * ("cpuset" in offered))
+            folder.mkdir(exist_ok=not cgroup)
+            if not self.v2 and (folder / "cpuset.cpus").exists():  # a v1 set starts empty, and takes no process
+                for name in ("cpuset.cpus", "cpuset.mems"):
+                    (folder / name).write_text((folder.parent / name).read_text())
+        if cgroup:
+            self._cgroups.append(cgroup)
+            self._show(cgroup)
+
+    def _show(self, cgroup: str) -> None:
+        folder = Path(self._view.folder(cgroup, "memory"))
+        folder.mkdir(parents=True)
+        prefix, used = ("", "memory.current") if self.v2 else ("total_", "memory.usage_in_bytes")
+        (folder / "memory.stat").write_text("".join(f"{prefix}{name} 0\n" for name in _MEMORY_STATS))
+        (folder / used).write_text("0\n")
+        Path(self._view.file(cgroup, knobs.MEMORY_MAX)).write_text("max\n" if self.v2 else f"{2**63 - 4096}\n")
+        for path in (self._cpu / cgroup).iterdir() if self.v2 else ():  # one folder holds both kinds of file
+            if path.name.startswith(("cpu", "cgroup.")) or path.suffix == ".pressure":
+                (folder / path.name).symlink_to(path)
+
+    def _set(self, cgroup: str, knob: Knob, value: int) -> None:
+        Path(self._view.file(cgroup, knob)).write_text(self._view.spell(cgroup, knob, value))
+
+
+@contextmanager
+def scratch_tree(root: Path, pods: Sequence[Pod], cpus: int) -> Iterator[Tree]:
+    """Raises NoScratchError. End the processes inside before leaving."""
+    if os.geteuid() != 0:
+        raise NoScratchError("real cgroups need root")
+    with ExitStack() as stack:
+        try:
+            name = f"koordlet-bench-{uuid.uuid4().hex[:8]}"
+            tops = {hierarchy: parent / name for hierarchy, parent in _parents().items()}
+            for top in set(tops.values()):
+                stack.callback(remove_tree, top)
+                top.mkdir()
+            tree = Tree(root, tops, pods, cpus)
+        except (OSError, CgroupError) as error:
+            raise NoScratchError(f"no cgroup can be made: {error}") from error
+        yield tree
+
+
+def _parents() -> dict[str, Path]:
+    host = Hierarchy(_MOUNT)
+    if host.v2:
+        own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
+        return {UNIFIED: v2_parent(_MOUNT, Path(own))}
+    parents = {}
+    for name, file in _V1_HIERARCHIES.items():
+        folder = Path(host.folder("", name)).resolve()
+        if (folder / "memory.stat").exists():
+            raise NoScratchError(f"{folder} holds the memory controller too")
+        if (folder / file).exists():
+            parents[name] = folder
+        elif name != UNIFIED:
+            raise NoScratchError(f"{_MOUNT} lacks the {name} controller")
+    return parents
