@@ -101,11 +101,11 @@ class Agent:
     def log(self):
         return kubectl("-n", NAMESPACE, "logs", "daemonset/koordlet")
 
-    def metric(self, name):
+    def metric(self, name, **labels):
         """The sum of its samples. Pod addresses exist only inside the guest."""
         text = self.node.sh(f"curl -fsS http://{self.pod()['status']['podIP']}:9316/metrics")
-        families = text_string_to_metric_families(text)
-        values = [sample.value for family in families for sample in family.samples if sample.name == name]
+        samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+        values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
         assert values, f"no metric {name}"
         return sum(values)
 

@@ -11,12 +11,15 @@ from tests.e2e.shell import LAB, LAB_DIR, attempt, eventually, kubectl, run
 from tests.e2e.workloads import BATCH_CPU, BATCH_MEMORY
 
 MODES = ("v2-systemd", "v2-cgroupfs", "v1-systemd")
+UNTOUCHED = LAB_DIR / "run/untouched.json"  # on disk for --reuse
 FIGURES = pytest.StashKey[list]()
 
 
 def pytest_addoption(parser):
     parser.addoption("--mode", action="append", choices=[*MODES, "v1-cgroupfs"], help="may be repeated")
     parser.addoption("--keep", action="store_true", help="leave the last guest and its cluster running")
+    parser.addoption("--reuse", action="store_true", help="use the guest that --keep left, and keep it")
+    parser.addoption("--rebuild", action="store_true", help="with --reuse: build and load the agent's image again")
 
 
 def pytest_generate_tests(metafunc):
@@ -36,28 +39,36 @@ def report(node, pytestconfig):
 
 
 @pytest.fixture(scope="session")
-def lab():
+def lab(pytestconfig):
     run(LAB / "setup.sh", "--all")
     run(LAB / "guest-build.sh")
     run(LAB / "image.sh", "base")
-    run(LAB / "image.sh", "koordlet")
+    if pytestconfig.getoption("rebuild") or not pytestconfig.getoption("reuse"):
+        run(LAB / "image.sh", "koordlet")
 
 
 def shut_down():
     run(LAB / "node.sh", "down")
     run(LAB / "control-plane.sh", "down")
+    UNTOUCHED.unlink(missing_ok=True)
 
 
 @pytest.fixture(scope="session")
 def node(request, lab):
-    shut_down()
+    option = request.config.getoption
+    if not option("reuse"):
+        shut_down()
+        run(LAB / "node.sh", "preload")
     try:
         run(LAB / "control-plane.sh", "up", "--full")
         node = Node(request.param)
         node.boot()
+        if option("rebuild") or not UNTOUCHED.exists():
+            run(LAB / "image.sh", "import", "koordlet")
+            kubectl("-n", NAMESPACE, "delete", "pods", "--all")
         yield node
     finally:
-        if not request.config.getoption("keep"):
+        if not (option("keep") or option("reuse")):
             shut_down()
 
 
@@ -70,10 +81,12 @@ def untouched(node):
         patch = json.dumps({"status": {"capacity": resources, "allocatable": resources}})
         kubectl("patch", "node", NAME, "--subresource=status", "--type=merge", "--patch", patch)
 
-    offer("1000", "1Gi")  # just long enough to start the job
-    workloads.start(workloads.WEB, workloads.JOB)
-    offer(None, None)
-    return node.cgroups().settings(workloads.RESIDENTS)
+    if not UNTOUCHED.exists():
+        offer("1000", "1Gi")  # just long enough to start the job
+        workloads.start(workloads.WEB, workloads.JOB)
+        offer(None, None)
+        UNTOUCHED.write_text(json.dumps(list(node.cgroups().settings(workloads.RESIDENTS).items())))
+    return {tuple(key): text for key, text in json.loads(UNTOUCHED.read_text())}
 
 
 @pytest.fixture(scope="session")

@@ -21,7 +21,6 @@ class Node:
 
     def boot(self):
         run(LAB / "node.sh", "up", "--cgroup", self.cgroup, "--driver", self.driver)
-        run(LAB / "image.sh", "import", "koordlet")
         self.put("/root/probe.py", Path(__file__).with_name("probe.py").read_text())
 
     def reboot(self):

@@ -85,6 +85,17 @@ def test_memory_qos(node, agent, untouched, report):
     await_untouched_web(node, untouched)
 
 
+def test_pressure_is_exported(node, agent):
+    if node.cgroup == "v1":
+        pytest.skip("a pure v1 host has no pressure files")
+
+    def has_stalled():
+        kubectl("exec", "job", "--", "sh", "-c", "timeout 2 yes >/dev/null; true")
+        assert agent.metric("koordlet_pod_psi", pod_name="job", psi_resource_type="cpu") > 0
+
+    eventually(has_stalled, 60)
+
+
 def test_what_the_kernel_lacks_is_named(node, agent, everything):
     def is_named():
         warnings = "".join(line for line in agent.log().splitlines() if "level=warn" in line)

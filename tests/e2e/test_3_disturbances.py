@@ -20,7 +20,8 @@ def identities():
 def check_repairs(history, wanted, report, what):
     lapses = history.lapses(wanted)
     slowest = max(lapses.values(), default=0)
-    report(f"{what}: {len(lapses)} values were reset" + (f", for {slowest:.1f} s at most" if lapses else ""))
+    names = ", ".join(sorted({name for name, _ in lapses}))
+    report(f"{what}: " + (f"reset on {names}, for {slowest:.1f} s at most" if lapses else "no reset was seen"))
     assert slowest <= REPAIR_S, lapses
 
 
@@ -69,12 +70,13 @@ def test_containers_restart(node, everything, report):
         eventually(have_restarted)
         node.expect(everything)
 
-    # The pod's limits hold the new container until it has its own.
-    assert history.lapses({"job": everything["job"]}) == {}
+    # When a container ends, systemd writes the kubelet's values to its pod's slice again.
+    if node.driver == "cgroupfs":
+        assert history.lapses({"job": everything["job"]}) == {}
     check_repairs(history, everything, report, "restarted containers")
 
 
-def test_sidecars_and_init_containers(node, everything, request):
+def test_sidecars_and_init_containers(node, everything, request, report):
     request.addfinalizer(lambda: workloads.delete("staged", "meshed"))
     sidecar = {"restartPolicy": "Always"}
     gate = container("init", batch(600, 32), "until [ -e /go ]; do sleep 1; done")
@@ -93,10 +95,13 @@ def test_sidecars_and_init_containers(node, everything, request):
 
     workloads.apply(staged, meshed)
     node.expect(throughout | {"staged/init": {"quota": 60_000, "memory": 32 * MIB}}, 180)
-    attempt("kubectl", "exec", "staged", "-c", "init", "--", "touch", "/go")
-    workloads.await_ready("staged", "meshed")
+    with node.recording() as history:
+        attempt("kubectl", "exec", "staged", "-c", "init", "--", "touch", "/go")
+        workloads.await_ready("staged", "meshed")
+        node.expect(throughout | {"staged/main": {"quota": 20_000, "memory": 64 * MIB}})
 
-    node.expect(throughout | {"staged/main": {"quota": 20_000, "memory": 64 * MIB}})
+    check_repairs(history, throughout, report, "an init container ends")
+    assert history.values("staged/side", "quota") == [10_000]
     node.expect({"meshed": {"burst": 50_000}, "meshed/side": {"burst": 20_000}, "meshed/main": {"burst": 30_000}})
 
 

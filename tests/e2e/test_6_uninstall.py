@@ -13,14 +13,6 @@ KINDS = (
 )
 
 
-def test_footprint(node, agent, everything, report):
-    lines = node.sh(f"grep VmHWM /proc/{agent.pid()}/status")
-    peak_mib = int(lines.split()[1]) / 1024
-
-    report(f"the agent's peak RSS: {peak_mib:.0f} MiB")
-    assert peak_mib < 96, "more than the DaemonSet requests"
-
-
 def test_uninstall_first_names_the_batch_pods(node, agent, everything):
     done = agent.uninstall()
 

@@ -15,7 +15,6 @@ build() { # NAME DIR [ARG...]
   buildah build --isolation chroot --pull-never --tag "localhost/$1:lab" "${@:3}" "$2"
   rm -rf "$images/$1.oci"
   buildah push -q "localhost/$1:lab" "oci:$images/$1.oci:localhost/$1:lab"
-  buildah rmi --prune >/dev/null
 }
 
 built() { [[ -f $images/$1.oci/index.json ]]; }
@@ -71,7 +70,8 @@ koordlet() {
       'ENV PIP_NO_INDEX=1 PIP_FIND_LINKS=/wheels' >"$dir/Containerfile"
     buildah build --isolation chroot --pull-never --tag localhost/slim-pip:lab "$dir"
   fi
-  build koordlet "$repo" --file "$repo/deploy/Containerfile" --volume "$wheels:/wheels:ro" \
+  # Cached layers keep their digests, so a guest that has them loads only the agent's own.
+  build koordlet "$repo" --layers --file "$repo/deploy/Containerfile" --volume "$wheels:/wheels:ro" \
     --build-arg BASE_IMAGE=localhost/slim:lab --build-arg BUILD_IMAGE=localhost/slim-pip:lab
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # node.sh up [--cgroup v2|v1] [--driver systemd|cgroupfs]  boot a fresh guest and join it
+# node.sh preload                load the images once, into the disk that every later guest starts from
 # node.sh exec COMMAND [ARG...]  run a command as root in the guest
 # node.sh put LOCAL GUEST_PATH   copy a file or folder in
 # node.sh get GUEST_PATH LOCAL   copy a file or folder out
@@ -94,6 +95,31 @@ forget_node() {
   kubectl delete pods -A --field-selector spec.nodeName=$NODE --force >/dev/null 2>&1
 }
 
+await_exit() {
+  for _ in {1..600}; do running qemu || break; sleep 0.2; done
+  stop ssh
+  stop qemu
+}
+
+# Unpacking the agent's dependencies takes an emulated guest minutes.
+preload() {
+  local stamp
+  stamp=$(cat "$LAB_SRC"/../../../{requirements/runtime.txt,deploy/Containerfile} | sha256sum)
+  ! grep -sqxF "$stamp" "$guest/preloaded.stamp" || return 0
+  [[ -f $guest/base.img && -d $LAB_DIR/images/koordlet.oci ]] || die "run guest-build.sh and image.sh first"
+  ! running qemu || die "run node.sh down first"
+  need_free "$SSH_PORT" "$KUBELET_PORT"
+  qemu-img create -q -f qcow2 -F raw -b "$guest/base.img" "$LAB_DIR/run/node.qcow2"
+  boot v2
+  in_guest systemctl start containerd </dev/null
+  "$LAB_SRC/image.sh" import pause koordlet >/dev/null
+  in_guest systemctl stop containerd </dev/null
+  in_guest systemctl reboot --force </dev/null || true
+  await_exit
+  mv "$LAB_DIR/run/node.qcow2" "$guest/preloaded.qcow2"
+  echo "$stamp" >"$guest/preloaded.stamp"
+}
+
 up() {
   local cgroup=v2 driver=systemd mode=$LAB_DIR/run/node.mode
   while (($#)); do
@@ -104,7 +130,7 @@ up() {
     esac
     shift 2
   done
-  [[ -f $guest/base.img && -d $LAB_DIR/images/pause.oci ]] || die "run guest-build.sh and image.sh base first"
+  [[ -f $guest/preloaded.qcow2 ]] || die "run node.sh preload first"
   running controller-manager || die "run control-plane.sh up --full first"
   if running qemu; then
     if ! grep -sqx "$cgroup $driver" "$mode" || ! kubectl get node $NODE >/dev/null; then
@@ -114,10 +140,9 @@ up() {
     need_free "$SSH_PORT" "$KUBELET_PORT"
     rm -f "$mode"
     forget_node
-    qemu-img create -q -f qcow2 -F raw -b "$guest/base.img" "$LAB_DIR/run/node.qcow2"
+    qemu-img create -q -f qcow2 -F qcow2 -b "$guest/preloaded.qcow2" "$LAB_DIR/run/node.qcow2"
     boot "$cgroup"
     configure "$driver"
-    "$LAB_SRC/image.sh" import pause >/dev/null
     join
     echo "$cgroup $driver" >"$mode"
   fi
@@ -129,9 +154,7 @@ reboot() {
   local cgroup
   read -r cgroup _ <"$LAB_DIR/run/node.mode"
   in_guest systemctl reboot --force </dev/null || true
-  for _ in {1..600}; do running qemu || break; sleep 0.2; done
-  stop ssh
-  stop qemu
+  await_exit
   boot "$cgroup"
   in_guest systemctl start containerd kubelet </dev/null
 }
@@ -139,6 +162,7 @@ reboot() {
 [[ ${1:-} != @(exec|put|get|reboot) ]] || running qemu || die "no guest is running; see $LAB_DIR/log/qemu.log"
 case ${1:-}:$# in
   up:*) up "${@:2}" ;;
+  preload:1) preload ;;
   exec:1) usage ;;
   exec:*) in_guest "${@:2}" ;;
   put:3) scp -qrp "${ssh_options[@]}" "$(realpath "$2")" "root@127.0.0.1:$3" ;;
