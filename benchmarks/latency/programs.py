@@ -4,6 +4,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -67,12 +68,17 @@ class Batch:
                 process = stack.enter_context(child([program.path, scenario.batch, str(counter)]))
                 tree.adopt(pod, process.pid)
                 self._counters[process] = counter
+        while not all(self._units()):  # until each has its memory
+            time.sleep(0.02)
 
     def set_running(self, running: bool) -> None:
         for process in self._counters:
             process.send_signal(signal.SIGCONT if running else signal.SIGSTOP)
 
     def units(self) -> int:
+        return sum(self._units())
+
+    def _units(self) -> list[int]:
         if any(process.poll() is not None for process in self._counters):
             raise DemoError("a batch process has ended")
-        return sum(int.from_bytes(path.read_bytes(), sys.byteorder) for path in self._counters.values())
+        return [int.from_bytes(path.read_bytes(), sys.byteorder) for path in self._counters.values()]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
 import psutil
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import astuple, replace
 
 from benchmarks.latency.arrivals import arrivals_s
@@ -52,7 +52,7 @@ class Rig(Struct):
     peers: Mapping[str, Peer]
     warm_up_s: float
     check_warnings: Callable[[list[str]], None]
-    slices: Iterator[int] = itertools.count()
+    slices: Iterator[int] = field(default_factory=itertools.count)
 
     def trial(self, setting: Setting, round_number: int, due_s: list[float], seconds: float) -> Trial:
         began_s = time.monotonic()

@@ -117,17 +117,31 @@ def read_until(process, text):
     return output
 
 
-def test_it_runs_from_a_wheel_outside_the_checkout(place, tmp_path):
-    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={tmp_path}"]
+def wheel(folder):
+    build = [sys.executable, "-m", "hatchling", "build", "--target=wheel", f"--directory={folder}"]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)
-    [wheel] = tmp_path.glob("*.whl")
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def git_url(_folder):
+    """What is committed, so a file that was never added shows here."""
+    if not (CHECKOUT / ".git").exists():
+        pytest.skip("this copy of the source is not a git checkout")
+    return f"git+{CHECKOUT.as_uri()}"
+
+
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_it_runs_installed_outside_the_checkout(place, tmp_path, source):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"
-    install = [sys.executable, "-m", "pip", f"--python={python}", "install", "--no-index", "--no-deps", wheel]
-    subprocess.run(install, check=True, capture_output=True, **place)
     # Borrow the dependencies, so that no registry is needed. The editable install does not come along this way.
     [site] = tmp_path.glob("venv/lib/*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    flags = ["--no-index", "--no-deps", "--no-build-isolation", "--ignore-installed"]
+    install = [sys.executable, "-m", "pip", f"--python={python}", "install", *flags, source(tmp_path)]
+    installed = subprocess.run(install, capture_output=True, **place)
 
+    assert installed.returncode == 0, installed.stderr
     assert run([python, "-c", "import koordlet; print(koordlet.__file__)"], place).startswith(str(site))
     assert_whole_story(run([tmp_path / "venv/bin/koordlet", "demo", "--folders"], place))
