@@ -34,8 +34,14 @@ def pytest_terminal_summary(terminalreporter, config):
 
 @pytest.fixture
 def report(node, pytestconfig):
-    """Adds a figure to the summary."""
-    return lambda text: pytestconfig.stash.setdefault(FIGURES, []).append(f"{node.mode}: {text}")
+    """Adds a figure to the summary, and at once to a file, as a long run may be cut short."""
+
+    def add(text):
+        pytestconfig.stash.setdefault(FIGURES, []).append(f"{node.mode}: {text}")
+        with (LAB_DIR / "log/figures.log").open("a") as log:
+            print(f"{node.mode}: {text}", file=log)
+
+    return add
 
 
 @pytest.fixture(scope="session")
