@@ -27,6 +27,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=5, help="trials of each setting (default: 5)")
     add("--seconds", type=float, default=4, help="length of a trial (default: 4)")
     add("--warm-up", type=float, default=0.5, metavar="SECONDS", help="once an agent is at work (default: 0.5)")
+    add("--guard-warm-up", type=float, default=2, metavar="SECONDS", help="the guard's time to learn (default: 2)")
     add("--seed", type=int, default=1, help="of the arrivals and the order (default: 1)")
     add("--estimate", action="store_true", help="only say how long it would take")
     add("--allow-warnings", action="store_true", help="go on when the agent warns")
@@ -51,14 +52,14 @@ def make_plan(options: argparse.Namespace) -> Plan:
         settings.append(parse_setting("peer"))
     if len({setting.name for setting in settings}) < len(settings):
         raise ValueError("a setting is named twice")
-    for name, least in (("rounds", 1), ("seconds", 0.1), ("warm_up", 0)):
+    for name, least in (("rounds", 1), ("seconds", 0.1), ("warm_up", 0), ("guard_warm_up", 0)):
         if not least <= getattr(options, name) < math.inf:
             raise ValueError(f"--{name.replace('_', '-')}: the least is {least}")
     for path in (options.save, options.chart):
         if path and not path.parent.is_dir():
             raise ValueError(f"there is no folder {path.parent}")
     scenarios = [scenario for scenario in SCENARIOS if _chosen(scenario, options)]
-    sizes = options.rounds, options.seconds, options.warm_up, options.seed
+    sizes = options.rounds, options.seconds, options.warm_up, options.guard_warm_up, options.seed
     return Plan(scenarios, settings, *sizes, options.peer, options.logs, options.allow_warnings)
 
 

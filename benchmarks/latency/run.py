@@ -25,8 +25,9 @@ from koordlet.demo.errors import DemoError
 from koordlet.demo.processes import tidy_exit
 
 # For the estimate: seconds to put a setting in force and take it back, and to start a scenario.
-_SWITCH_S = {"quota": 1.5, "peer": 1.5, "cpuset": 0.3, "guard": 0.3, "burst": 0.3}
-_PLAIN_SWITCH_S, _START_S, _PEER_START_S = 0.1, 1.5, 5
+_SWITCH_S = {"quota": 1.8, "peer": 0.5, "cpuset": 0.3, "guard": 0.3, "burst": 0.3}
+_START_S, _PEER_START_S = 1.5, 6
+_PLAIN_WARM_UP_S = 0.1  # without an agent, only caches need one
 
 
 class Plan(Struct, frozen=True):
@@ -35,6 +36,7 @@ class Plan(Struct, frozen=True):
     rounds: int
     seconds: float
     warm_up_s: float
+    guard_warm_up_s: float
     seed: int
     peer: Path | None = None
     logs: Path | None = None
@@ -43,16 +45,18 @@ class Plan(Struct, frozen=True):
     def settings_of(self, scenario: Scenario) -> Sequence[Setting]:
         return BURST_SETTINGS if scenario.kind == "burst" else self.settings
 
+    def warm_up_of(self, setting: Setting) -> float:
+        if setting.family == "guard":
+            return self.guard_warm_up_s
+        return self.warm_up_s if setting.gate or setting.family == "peer" else _PLAIN_WARM_UP_S
+
     def order(self, scenario: Scenario, round_number: int) -> list[Setting]:
         settings = self.settings_of(scenario)
         return random.Random(f"order {self.seed} {scenario.name} {round_number}").sample(settings, len(settings))
 
     def estimate(self) -> str:
         settings = [setting for scenario in self.scenarios for setting in self.settings_of(scenario)]
-        between_s = sum(
-            _SWITCH_S[each.family] + self.warm_up_s if each.family in _SWITCH_S else _PLAIN_SWITCH_S
-            for each in settings
-        )
+        between_s = sum(_SWITCH_S.get(each.family, 0) + self.warm_up_of(each) for each in settings)
         start_s = len(self.scenarios) * _START_S + sum(each.family == "peer" for each in settings) * _PEER_START_S
         minutes, seconds = divmod(round(self.rounds * (len(settings) * self.seconds + between_s) + start_s), 60)
         return f"{len(settings) * self.rounds} trials of {self.seconds:g} s: about {minutes} min {seconds} s"
@@ -98,7 +102,7 @@ def _set_up(stack: ExitStack, plan: Plan, result: Result, program: Program, clus
                 raise DemoError(f"the agent warns, so it is not fully at work: {warning}")
 
     batch = Batch(stack, program, scenario, tree, cpus)
-    return Rig(scenario, cpus, tree, service, batch, daemon, peers, plan.warm_up_s, check_warnings)
+    return Rig(scenario, cpus, tree, service, batch, daemon, peers, check_warnings)
 
 
 def _run_round(plan: Plan, rig: Rig, result: Result, number: int) -> None:
@@ -107,7 +111,7 @@ def _run_round(plan: Plan, rig: Rig, result: Result, number: int) -> None:
     if not due_s:
         raise DemoError(f"no request of {scenario.name} falls within {plan.seconds:g} s: raise --seconds")
     for setting in plan.order(scenario, number):
-        trial = rig.trial(setting, number, due_s, plan.seconds)
+        trial = rig.trial(setting, number, due_s, plan.seconds, plan.warm_up_of(setting))
         result.trials.append(trial)
         figures = f"p99 {trial.p99_ms:.2f} ms, batch {trial.batch_cores:.2f} cores, {trial.overhead_s:.1f} s between"
         print(f"{scenario.name} {number + 1}/{plan.rounds} {setting.name}: {figures}", file=sys.stderr)

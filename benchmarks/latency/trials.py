@@ -21,7 +21,7 @@ from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
 from koordlet.demo.workloads import percentile
 
-_SLICE_S = 0.1  # between measurements, the service gets its load in slices of this length
+_SLICE_S = 0.1  # while a setting is switched, the service gets its load in slices of this length
 _TIMEOUT_S = 20
 _FIRST_SAMPLE_S = 2.2  # two ticks
 _FEWEST_BATCH_CPUS = 2  # suppression by cpuset goes no lower, so on two CPUs it has nothing to take
@@ -50,15 +50,14 @@ class Rig(Struct):
     batch: Batch
     daemon: Daemon | None
     peers: Mapping[str, Peer]
-    warm_up_s: float
     check_warnings: Callable[[list[str]], None]
     slices: Iterator[int] = field(default_factory=itertools.count)
 
-    def trial(self, setting: Setting, round_number: int, due_s: list[float], seconds: float) -> Trial:
+    def trial(self, setting: Setting, round_number: int, due_s: list[float], seconds: float, warm_up_s: float) -> Trial:
         began_s = time.monotonic()
         self.batch.set_running(setting.family != "alone")
         with self._in_force(setting) as agent:
-            self._load_for(self.warm_up_s if agent else _SLICE_S)
+            self._load(self.scenario, warm_up_s, f"warm-up {round_number}")
             writes, before = self._writes(), self._counters(agent)
             self.service.begin(due_s, seconds)
             latencies_ms = self.service.finish()
@@ -95,7 +94,7 @@ class Rig(Struct):
             if setting.family in ("quota", "burst"):
                 self._load_until(f"{setting.name} to change a cgroup", changed)
             elif setting.family == "cpuset" and self.cpus > _FEWEST_BATCH_CPUS:
-                self._load_for(_FIRST_SAMPLE_S)
+                self._load(self.scenario, _FIRST_SAMPLE_S, "first sample")
             yield daemon.process
             daemon.configure({})
             self._load_until(f"{setting.name} to be undone", lambda: daemon.has_ticked() and not changed())
@@ -116,10 +115,6 @@ class Rig(Struct):
         if changed():
             raise DemoError(f"the cgroups are not as they were before {setting.name}")
 
-    def _load_for(self, seconds: float) -> None:
-        for _ in range(round(seconds / _SLICE_S)):
-            self._load_slice()
-
     def _load_until(self, what: str, condition: Callable[[], bool]) -> None:
         """The load never pauses, so that an agent's samples are those of a busy service."""
         deadline_s = time.monotonic() + _TIMEOUT_S
@@ -130,8 +125,10 @@ class Rig(Struct):
             self._load_slice()
 
     def _load_slice(self) -> None:
-        steady = replace(self.scenario, shape="steady")
-        self.service.begin(arrivals_s(steady, self.cpus, _SLICE_S, f"slice {next(self.slices)}"), _SLICE_S)
+        self._load(replace(self.scenario, shape="steady"), _SLICE_S, f"slice {next(self.slices)}")
+
+    def _load(self, scenario: Scenario, seconds: float, seed: str) -> None:
+        self.service.begin(arrivals_s(scenario, self.cpus, seconds, seed), seconds)
         self.service.finish()
         if self.daemon:
             self.check_warnings(self.daemon.warnings())
