@@ -17,6 +17,8 @@ COLOCATION = {
     "batchCPUThresholdPercent": 100,
     "metricReportIntervalSeconds": 30,
 }
+# The one departure from deploy/: an emulated CPU is so slow that under 500m each start takes minutes.
+CPU_LIMIT = "2"
 
 
 class Agent:
@@ -37,6 +39,7 @@ class Agent:
     def _helm(self, options):
         values = {
             "image": {"tag": "lab"},
+            "resources": {"limits": {"cpu": CPU_LIMIT}},
             "featureGates": dict.fromkeys(GATES, True),
             "dryRun": "dry-run" in options,
             "resctrl": {"enabled": "resctrl" in options},
@@ -55,7 +58,11 @@ class Agent:
     def _kustomize(self, options):
         deploy = os.path.relpath(REPO / "deploy", self.folder)
         flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
-        patch = [{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": flag}]
+        main = "/spec/template/spec/containers/0"
+        patch = [
+            {"op": "add", "path": f"{main}/args/-", "value": flag},
+            {"op": "replace", "path": f"{main}/resources/limits/cpu", "value": CPU_LIMIT},
+        ]
         overlay = {
             "resources": [deploy],
             "components": [f"{deploy}/components/{option}" for option in options],
