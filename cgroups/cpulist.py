@@ -20,6 +20,10 @@ def parse_cpu_list(text: str) -> int:
     return mask
 
 
+def cpus_in(mask: int) -> list[int]:
+    return [cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1]
+
+
 def render_cpu_list(mask: int) -> str:
     runs = (run.span() for run in re.finditer("1+", f"{mask:b}"[::-1]))
     return ",".join(str(first) if end - first == 1 else f"{first}-{end - 1}" for first, end in runs)

@@ -1,13 +1,13 @@
 """A mounted cgroup tree, v1 or v2. A cgroup is named by its path below the root, such as `a/b`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from cgroups.errors import GoneError, NotMountedError, UnreadableError
 from cgroups.files import OpenFiles
-from cgroups.knobs import CPU_QUOTA_US, UNLIMITED, Knob
+from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob
 
 T = TypeVar("T")
 
@@ -33,15 +33,21 @@ class Hierarchy:
     def read_only(self) -> bool:
         return bool(os.statvfs(self._mounts["cpu"]).f_flag & os.ST_RDONLY)
 
-    def children(self, cgroup: str) -> dict[str, int]:
+    def children(self, cgroup: str, controller: str = "cpu") -> dict[str, int]:
         """Names and inodes; none if the cgroup is gone."""
         try:
-            with os.scandir(self.folder(cgroup)) as entries:
+            with os.scandir(self.folder(cgroup, controller)) as entries:
                 return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
             raise UnreadableError(f"listing {error.filename}: {error.strerror}") from error
+
+    def subtree(self, cgroup: str, controller: str, levels: int) -> Iterator[str]:
+        """The cgroup and those up to `levels` below it, parents first."""
+        yield cgroup
+        for child in self.children(cgroup, controller) if levels else ():
+            yield from self.subtree(f"{cgroup}/{child}", controller, levels - 1)
 
     def inode(self, cgroup: str, controller: str = "cpu") -> int | None:
         """Tells a cgroup from a later one at the same path. None if it is gone."""
@@ -70,6 +76,14 @@ class Hierarchy:
             return None if content is None else parser(content)
         except (ValueError, LookupError) as error:
             raise UnreadableError(f"{path} holds something unexpected: {content!r:.80}") from error
+
+    def read(self, cgroup: str, knob: Knob) -> int | None:
+        return self.parse(self.file(cgroup, knob), lambda content: knob.parse(content.decode().strip()))
+
+    def usable_cpus(self, cgroup: str) -> int | None:
+        """Its own set of CPUs or, where that is empty, the one that it inherits."""
+        path = f"{self.folder(cgroup, 'cpuset')}/{'cpuset.cpus.effective' if self.v2 else 'cpuset.effective_cpus'}"
+        return self.read(cgroup, CPUS) or self.parse(path, lambda content: CPUS.parse(content.decode()))
 
     def period_us(self, cgroup: str) -> int:
         path = f"{self.folder(cgroup)}/{'cpu.max' if self.v2 else 'cpu.cfs_period_us'}"

@@ -64,6 +64,7 @@ MEMORY_MAX = _bytes("memory.max", "the memory controller", "memory.limit_in_byte
 MEMORY_MIN = _bytes("memory.min", _MEMORY_V2)
 MEMORY_LOW = _bytes("memory.low", _MEMORY_V2)
 MEMORY_HIGH = _bytes("memory.high", _MEMORY_V2)
+MEMORY_SOFT_LIMIT = _bytes("memory.soft_limit", "cgroup v1", "memory.soft_limit_in_bytes")  # v2 has none
 MEMORY_OOM_GROUP = _number("memory.oom.group", _MEMORY_V2)
 MEMORY_WMARK_RATIO = _number("memory.wmark_ratio", _ANOLIS)
 MEMORY_WMARK_SCALE = _number("memory.wmark_scale_factor", _ANOLIS)
@@ -86,6 +87,7 @@ KNOBS: Mapping[str, Knob] = {
         MEMORY_MIN,
         MEMORY_LOW,
         MEMORY_HIGH,
+        MEMORY_SOFT_LIMIT,
         MEMORY_OOM_GROUP,
         CPU_GROUP_IDENTITY,
         MEMORY_WMARK_RATIO,
@@ -107,6 +109,11 @@ def shares_of(millicores: int) -> int:
 def weight_of(shares: int, *, v2: bool) -> int:
     """What CPU_WEIGHT's file holds for these shares. On v2 that is the kubelet's linear conversion."""
     return 1 + (shares - MIN_SHARES) * 9999 // (MAX_SHARES - MIN_SHARES) if v2 else shares
+
+
+def default_weight(*, v2: bool) -> int:
+    """A new cgroup's, and what the kernel sets when a cgroup stops being idle."""
+    return 100 if v2 else 1024
 
 
 def quota_of(per_default_period_us: int, period_us: int) -> int:

@@ -27,6 +27,25 @@ def throttled_periods(tree: Hierarchy, cgroup: str) -> int | None:
     return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, b"nr_throttled "))
 
 
+def throttled_us(tree: Hierarchy, cgroup: str) -> int | None:
+    """By its own quota, summed over the CPUs. The kernel adds a throttling only when it ends."""
+    name, per_us = (b"throttled_usec ", 1) if tree.v2 else (b"throttled_time ", 1000)
+    return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, name) // per_us)
+
+
+def charged_bytes(tree: Hierarchy, cgroup: str) -> int | None:
+    """All that counts against the memory limit, the kernel's own share included."""
+    return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.{'current' if tree.v2 else 'usage_in_bytes'}", int)
+
+
+def memory_limit_hits(tree: Hierarchy, cgroup: str) -> int | None:
+    """How often it met a limit of its own. On v2 those of the cgroups below count too."""
+    folder = tree.folder(cgroup, "memory")
+    if tree.v2:
+        return tree.parse(f"{folder}/memory.events", lambda events: _field(events, b"high ") + _field(events, b"max "))
+    return tree.parse(f"{folder}/memory.failcnt", int)
+
+
 # On v1 the plain names leave out the cgroups below.
 _LISTS = (b"inactive_anon ", b"active_anon ", b"inactive_file ", b"active_file ", b"unevictable ")
 _V1_LISTS = tuple(b"total_" + name for name in _LISTS)
@@ -42,3 +61,9 @@ def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
 
 def pressure(tree: Hierarchy, cgroup: str, resource: str) -> dict[str, Stall] | None:
     return tree.parse(f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure", parse_pressure)
+
+
+def stalled_us(tree: Hierarchy, cgroup: str, resource: str) -> int | None:
+    """For how long some task has stalled, as a mean over the CPUs, each weighted by how busy the cgroup kept it."""
+    path = f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure"
+    return tree.parse(path, lambda content: int(content.partition(b"total=")[2].partition(b"\n")[0]))

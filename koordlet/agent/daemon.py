@@ -8,6 +8,7 @@ import time
 from datetime import UTC, datetime
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.job import Job
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 from msgspec.structs import replace
@@ -18,15 +19,17 @@ from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.api.notices import Notice
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import HostError
+from koordlet.model.evictions import Verdict
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
-from koordlet.telemetry.logs import NewsLog, log_write
+from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 from koordlet.telemetry.metrics import Metrics
 from koordlet.telemetry.server import Health, serve
 
 log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
+_BEAT_S = 0.1
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
 _WATCHDOG_S = 2
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
@@ -45,11 +48,12 @@ class Daemon:
         self._ticked_s = self._rest_until_s = time.monotonic()
         self._woken = threading.Event()
         self._stopping = False
+        self._beats: Job | None = None
         self._births: BirthWatch | None = None
         self._watched: Tiers | None = None
         self._scheduler = BackgroundScheduler(
             # The tick has a thread of its own, so that a slow API call cannot hold it up.
-            executors={"tick": ThreadPoolExecutor(1), "default": ThreadPoolExecutor(2)},
+            executors={"tick": ThreadPoolExecutor(1), "default": ThreadPoolExecutor(3)},
             job_defaults={"misfire_grace_time": None},
             timezone=UTC,
         )
@@ -132,7 +136,7 @@ class Daemon:
         status = Status()
         try:
             if inputs.state:
-                status = self._pipeline.tick(inputs.state)
+                status = self._pipeline.tick(inputs.state, self._cluster.evictions.attempts())
         except (HostError, CgroupError) as error:
             status = Status(notices=(Notice("HostUnusable", str(error)),))
         notices = (*self._config.notices, *inputs.notices, *status.notices, *self._cluster.notices)
@@ -141,6 +145,10 @@ class Daemon:
         for notice in self._news.report(status, began_s):
             if self._cluster.recorder:
                 self._cluster.recorder.record(notice)
+        if status.evictions:
+            self._cluster.evictions.submit(status.evictions)
+            self._scheduler.add_job(self._evict)
+        self._keep_beating(wanted=bool(status.snapshot) and self._pipeline.beating)
         if self._births and status.snapshot and status.snapshot.tiers is not self._watched:
             self._watched = status.snapshot.tiers
             self._births.watch(self._watched)
@@ -148,6 +156,26 @@ class Daemon:
         publisher = self._cluster.publisher
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
         return self._ticked_s - began_s
+
+    def _keep_beating(self, *, wanted: bool) -> None:
+        if wanted and not self._beats:
+            self._beats = self._scheduler.add_job(self._beat, "interval", seconds=_BEAT_S, executor="tick")
+        elif self._beats and not wanted:
+            self._beats.remove()
+            self._beats = None
+
+    def _beat(self) -> None:
+        if not self._stopping and self._pipeline.beat():
+            self._tick()
+
+    def _evict(self) -> None:
+        self._cluster.evictions.flush()
+        for attempt in self._cluster.evictions.take_news():
+            self._metrics.evictions.count(attempt)
+            if not attempt.repeated and attempt.verdict is not Verdict.GONE:
+                log_eviction(attempt)
+                if self._cluster.recorder:
+                    self._cluster.recorder.record(attempt.notice)
 
     def _tell_cluster(self) -> None:
         self._cluster.publish(self._status)

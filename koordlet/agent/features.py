@@ -11,15 +11,32 @@ from koordlet.api.notices import Notice
 from koordlet.model.snapshot import Intervals, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome
-from koordlet.policies import batch_capacity, batch_resource, cpu_burst, memory_qos, resctrl
+from koordlet.policies import (
+    batch_capacity,
+    batch_resource,
+    cpu_burst,
+    cpu_eviction,
+    cpu_guard,
+    cpu_suppress,
+    memory_eviction,
+    memory_guard,
+    memory_qos,
+    resctrl,
+)
 
 
 class Feature(Struct, frozen=True):
-    gate: str
+    name: str  # its gate, unless `gates` names them. Journals keep it.
     interval_s: Callable[[Intervals], float]
     decide: Callable[[Snapshot, Any], Outcome]
     # A policy that needs no samples depends on the objects alone, and runs only when those change.
     needs: Callable[[Snapshot], Sample] = lambda _: Sample.NOTHING
+    gates: tuple[str, ...] = ()  # it runs if one of them is open
+    protective: bool = False  # a pod's pause does not stop it
+
+    @property
+    def every_gate(self) -> frozenset[str]:
+        return frozenset(self.gates or (self.name,))
 
 
 FEATURES = (
@@ -28,6 +45,27 @@ FEATURES = (
     Feature("CgroupReconcile", lambda every: every.reconcile_s, memory_qos.decide),
     Feature("RdtResctrl", lambda every: every.reconcile_s, resctrl.decide),
     Feature("BatchCapacity", lambda every: every.capacity_s, batch_capacity.decide, batch_capacity.needs),
+    Feature("BECPUSuppress", lambda every: every.suppress_s, cpu_suppress.decide, cpu_suppress.needs, protective=True),
+    Feature(
+        "CPUEviction", lambda every: every.cpu_evict_s, cpu_eviction.decide, cpu_eviction.needs, cpu_eviction.GATES
+    ),
+    Feature(
+        "MemoryEviction",
+        lambda every: every.memory_evict_s,
+        memory_eviction.decide,
+        memory_eviction.needs,
+        memory_eviction.GATES,
+        protective=True,
+    ),
+    Feature("PressureGuard", lambda every: every.collect_s, cpu_guard.decide, cpu_guard.needs, protective=True),
+    Feature(
+        "MemoryGuard",
+        lambda every: every.collect_s,
+        memory_guard.decide,
+        memory_guard.needs,
+        (memory_guard.GATE,),
+        protective=True,
+    ),
     Feature("PSICollector", lambda every: every.pressure_s, lambda *_: Outcome(), lambda _: Sample.PRESSURE),
 )
 
@@ -45,7 +83,14 @@ ALPHA_GATES = (
     *("SystemConfig", "TCNetworkQoS", "TerwayQoS"),
 )
 _STAGES = {"AllAlpha": ALPHA_GATES, "AllBeta": BETA_GATES}
-_IMPLEMENTED = frozenset(feature.gate for feature in FEATURES)
+_IMPLEMENTED = frozenset(gate for feature in FEATURES for gate in feature.every_gate)
+_EVICTION_GATES = (*cpu_eviction.GATES, *memory_eviction.GATES)
+_THRESHOLD_GATES = {
+    "cpuEvictBESatisfactionLowerPercent": "BECPUEvict",
+    "cpuAllocatableEvictThresholdPercent": "CPUAllocatableEvict",
+    "cpuEvictThresholdPercent": "CPUEvict",
+    "memoryAllocatableEvictThresholdPercent": "MemoryAllocatableEvict",
+}
 
 
 class Gates(Struct, frozen=True):
@@ -77,6 +122,7 @@ def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[N
     spec, colocation = snapshot.settings.spec, snapshot.settings.colocation
     classes = [*map(snapshot.settings.of_class, Qos), spec.qos.cgroup_root]
     system = snapshot.settings.asked.get("systemStrategy", {}).keys() - {"totalNetworkBandwidth"}
+    thresholds = snapshot.settings.asked.get("resourceUsedThresholdWithBE", {}) if spec.thresholds.enable else {}
     annotations = [pod.annotations for pod in snapshot.pods]
     for setting, gate, asked in (
         ("cpuBurstStrategy", "CPUBurst", spec.cpu_burst.policy != "none" or any(a.cpu_burst for a in annotations)),
@@ -87,7 +133,18 @@ def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[N
         ),
         ("resctrlQOS", "RdtResctrl", any(c.resctrl.enable for c in classes)),
         ("colocation-config", "BatchCapacity", colocation.enable),
-        ("resourceUsedThresholdWithBE", "BECPUSuppress", spec.thresholds.enable),
+        ("pressureGuard", "PressureGuard", snapshot.settings.own.pressure_guard.enable),
+        *((key, gate, key in thresholds) for key, gate in _THRESHOLD_GATES.items()),
+        (
+            "memoryEvictThresholdPercent",
+            "BEMemoryEvict",
+            "memoryEvictThresholdPercent" in thresholds and "MemoryEvict" not in running,
+        ),
+        (
+            "resourceUsedThresholdWithBE",
+            "BECPUSuppress",
+            spec.thresholds.enable and running.isdisjoint(_EVICTION_GATES),
+        ),
         ("cpuQOS", "GroupIdentity", any(c.cpu.enable for c in classes)),
         ("blkioQOS", "BlkIOReconcile", any(c.blkio.enable for c in classes)),
         ("networkQOS", "TCNetworkQoS", any(c.network.enable for c in classes)),

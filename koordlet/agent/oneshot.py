@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from koordlet.agent.pipeline import Pipeline, open_journal
 from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.enforce.enforcer import Enforcer
+from koordlet.model.evictions import Verdict
 from koordlet.model.status import Status
 
 
@@ -16,24 +17,31 @@ def single_pass(config: Config) -> Status:
     cluster.source.load()
     inputs = cluster.source.inputs()
     assert inputs.state is not None
-    with closing(Pipeline(host, config.state_dir, config.gates, config.intervals, dry_run=config.dry_run)) as pipeline:
+    intervals = replace(config.intervals, single_pass=True)
+    with closing(Pipeline(host, config.state_dir, config.gates, intervals, dry_run=config.dry_run)) as pipeline:
         if pipeline.take_baseline(inputs.state):
             time.sleep(max(config.intervals.collect_s, 0))
-        status = pipeline.tick(inputs.state)
+        status = pipeline.tick(inputs.state, {})
     cluster.publish(status)
-    notices = (*config.notices, *inputs.notices, *status.notices, *cluster.notices)
+    cluster.evictions.submit(status.evictions)
+    cluster.evictions.flush()
+    attempts = cluster.evictions.take_news()
+    stayed = [attempt for attempt in attempts if attempt.cause]
+    notices = (*config.notices, *inputs.notices, *status.notices, *cluster.notices, *(each.notice for each in stayed))
     if cluster.recorder:
-        for notice in notices:
+        for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
             cluster.recorder.record(notice)
         cluster.recorder.flush()
-    return replace(status, notices=notices)
+    return replace(status, notices=notices, evictions=tuple(each.eviction for each in attempts if not each.cause))
 
 
 def restore(config: Config) -> tuple[Status, bool]:
     """What was undone, and whether that was everything."""
     host = open_host(config)
     with closing(open_journal(host, config.state_dir, dry_run=config.dry_run)) as journal:
-        enforcer = Enforcer(host.tree, host.resctrl, journal, dry_run=config.dry_run)
+        enforcer = Enforcer(host.tree, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
         writes = enforcer.restore()
+        enforcer.close()
+        host.tree.close_except(())
         status = Status(notices=tuple(dict.fromkeys(enforcer.notices)), writes=tuple(writes))
         return status, config.dry_run or not (journal.scopes() or journal.notices)

@@ -1,7 +1,7 @@
 """One tick: objects and samples, to a snapshot, to the policies, to the kernel. No API call is made here."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from msgspec import Struct
@@ -12,12 +12,13 @@ from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.runner import PolicyRunner
 from koordlet.api.names import PAUSE
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Subject
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
 from koordlet.host.kernel import Host
 from koordlet.host.sampler import Sampler
 from koordlet.model.cluster import ClusterState, Offer
+from koordlet.model.evictions import Attempt
 from koordlet.model.snapshot import Intervals, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History, Sample
@@ -25,7 +26,7 @@ from koordlet.model.wishes import Demand
 from koordlet.model.writes import Write
 
 _EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
-_PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone or published")
+_PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
 _NOT_SAMPLED = Notice(
     "UnsupportedSetting",
     "nothing is sampled, as --collect-res-used-interval is not positive; what rests on usage is idle",
@@ -57,29 +58,46 @@ class Pipeline:
         *,
         dry_run: bool,
         clock: Clock = Clock(),  # noqa: B008 (it is frozen)
-        features: Iterable[Feature] = FEATURES,
+        features: Sequence[Feature] = FEATURES,
     ) -> None:
         self._intervals, self._clock, self._gates = intervals, clock, gates
         self._journal = open_journal(host, state_dir, dry_run=dry_run)
         self._host = host
         self._sampler = Sampler(host, clock.monotonic)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
-        self._runner = PolicyRunner((feature for feature in features if feature.gate in gates.open), intervals)
-        self._enforcer = Enforcer(host.tree, host.resctrl, self._journal, dry_run=dry_run)
+        self._runner = PolicyRunner(features, gates.open, intervals)
+        protective = frozenset(feature.name for feature in features if feature.protective)
+        self._enforcer = Enforcer(
+            host.tree, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=intervals.single_pass
+        )
         self._last: tuple[Snapshot, Demand] | None = None
         self._unheeded: tuple[Notice, ...] = ()
         self._pressure_sampled_s: float | None = None
 
-    def tick(self, state: ClusterState) -> Status:
-        snapshot = self._observe(state)
+    def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
+        snapshot = replace(self._observe(state), attempts=attempts)
         needs = self._sample(snapshot)
         if self._last is None:
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
             self._unheeded = tuple(unheeded_settings(snapshot, self._runner.running))
         demand = self._runner.run(snapshot)
+        if not self._runner.watched:
+            self._sampler.sample_beat(snapshot, ())
         self._last = snapshot, demand
         return self._status(snapshot, demand, self._enforcer.enforce(snapshot, demand), needs)
+
+    @property
+    def beating(self) -> bool:
+        return bool(self._runner.watched)
+
+    def beat(self) -> bool:
+        """A quick look between two ticks, for the policies that ask for it. True if it calls for a tick now."""
+        if self._last is None or not (watched := self._runner.watched):
+            return False
+        snapshot = replace(self._last[0], now_s=self._clock.monotonic())
+        self._sampler.sample_beat(snapshot, watched)
+        return self._runner.beat(snapshot)
 
     def take_baseline(self, state: ClusterState) -> bool:
         """For a single pass: a first sample. True if a policy needs rates, and so a second one."""
@@ -89,11 +107,13 @@ class Pipeline:
         return self._enforcer.withdraw(*self._last) if self._last else []
 
     def close(self) -> None:
+        self._enforcer.close()
         self._host.tree.close_except(())
         self._journal.close()
 
     def _observe(self, state: ClusterState) -> Snapshot:
-        return self._observer.observe(state, self._clock.monotonic(), self._clock.wall())
+        snapshot = self._observer.observe(state, self._clock.monotonic(), self._clock.wall())
+        return replace(snapshot, gates=self._runner.running)
 
     def _sample(self, snapshot: Snapshot) -> Sample:
         needs, usage, every = self._runner.needs(snapshot), self._sampler.usage, self._intervals
@@ -128,6 +148,8 @@ class Pipeline:
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
             offer=next(iter(offers), None if "BatchCapacity" in self._runner.running else Offer()),
+            evictions=() if snapshot.settings.paused else demand.evictions,
+            figures=tuple(figure for outcome in outcomes for figure in outcome.figures),
             failed_policies=demand.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from koordlet.agent.features import Feature
 from koordlet.api.notices import Notice
-from koordlet.model.snapshot import Intervals, Snapshot
+from koordlet.model.evictions import Eviction
+from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Demand, Outcome
 
@@ -29,11 +30,16 @@ class _Slot(Struct):
 
 
 class PolicyRunner:
-    def __init__(self, features: Iterable[Feature], intervals: Intervals) -> None:
-        slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features]
+    def __init__(self, features: Iterable[Feature], gates: frozenset[str], intervals: Intervals) -> None:
+        slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features if feature.every_gate & gates]
         self._slots = [slot for slot in slots if slot.interval_s > 0]
         self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
-        self.running = frozenset(slot.feature.gate for slot in self._slots)
+        self.running = gates & {gate for slot in self._slots for gate in slot.feature.every_gate}
+        self._evictions: list[Eviction] = []
+
+    @property
+    def watched(self) -> list[PodView]:
+        return [pod for slot in self._slots for pod in slot.outcome.watch]
 
     def needs(self, snapshot: Snapshot) -> Sample:
         needs = Sample.NOTHING
@@ -43,7 +49,7 @@ class PolicyRunner:
                 try:
                     slot.needs = slot.feature.needs(snapshot)
                 except Exception:  # it keeps its earlier needs; `decide` reads the same objects, and will report
-                    log.debug("cannot tell what %s needs", slot.feature.gate, exc_info=True)
+                    log.debug("cannot tell what %s needs", slot.feature.name, exc_info=True)
             needs |= slot.needs
         return needs
 
@@ -56,18 +62,32 @@ class PolicyRunner:
                 self._decide(slot, snapshot)
             elif slot.revision != snapshot.revision:
                 self._decide(slot, snapshot)  # out of turn, which does not put the next turn off
+        evictions, self._evictions = tuple({each.pod: each for each in self._evictions}.values()), []
         return Demand(
-            {slot.feature.gate: slot.outcome for slot in self._slots},
-            frozenset(slot.feature.gate for slot in self._slots if slot.failed),
+            {slot.feature.name: slot.outcome for slot in self._slots},
+            frozenset(slot.feature.name for slot in self._slots if slot.failed),
+            evictions,
         )
+
+    def beat(self, snapshot: Snapshot) -> bool:
+        """Run the policies that watch pods. True if one has other wishes now."""
+        changed = False
+        for slot in self._slots:
+            if slot.outcome.watch:
+                before, ran_s = slot.outcome.wishes, slot.ran_s
+                self._decide(slot, snapshot)
+                slot.ran_s = ran_s  # a beat is not its turn
+                changed |= slot.outcome.wishes != before
+        return changed
 
     def _decide(self, slot: _Slot, snapshot: Snapshot) -> None:
         slot.revision, slot.ran_s = snapshot.revision, max(snapshot.now_s, snapshot.usage.sampled_s)
         try:
             slot.outcome, slot.failed = slot.feature.decide(snapshot, slot.outcome.state), False
+            self._evictions += slot.outcome.evictions
         except Exception as error:
             if not slot.failed:
-                log.exception("policy failed", extra={"fields": {"policy": slot.feature.gate}})
-            message = f"{slot.feature.gate} failed, and its files keep their values: {type(error).__name__}"
-            slot.outcome = replace(slot.outcome, offer=None, notices=(Notice("PolicyFailed", message),))
+                log.exception("policy failed", extra={"fields": {"policy": slot.feature.name}})
+            message = f"{slot.feature.name} failed, and its files keep their values: {type(error).__name__}"
+            slot.outcome = replace(slot.outcome, offer=None, watch=(), notices=(Notice("PolicyFailed", message),))
             slot.failed = True

@@ -2,6 +2,7 @@
 
 import resource
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,6 +10,7 @@ from msgspec import Struct, field
 
 from koordlet.agent.features import Gates
 from koordlet.api.notices import Notice
+from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.snapshot import Intervals
@@ -44,6 +46,7 @@ class Cluster(Struct):
     source: Source
     publisher: "CapacityPublisher | None" = None
     recorder: "EventRecorder | None" = None
+    evictions: Evictions = field(default_factory=Evictions)
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
     notices: tuple[Notice, ...] = ()
 
@@ -74,10 +77,12 @@ def open_cluster(config: Config) -> Cluster:
     from koordlet.cluster.capacity import CapacityPublisher
     from koordlet.cluster.client import connect
     from koordlet.cluster.events import EventRecorder
+    from koordlet.cluster.evict_api import evict
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
     cluster = Cluster(ApiSource(client, config.node_name), requests=client.requests)
     if not config.dry_run:
         cluster.publisher = CapacityPublisher(client, config.node_name, config.publish_capacity)
         cluster.recorder = EventRecorder(client, config.node_name)
+        cluster.evictions = Evictions(partial(evict, client))
     return cluster

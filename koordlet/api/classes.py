@@ -37,5 +37,10 @@ class Priority(StrEnum):
         return {9: cls.PROD, 7: cls.MID, 5: cls.BATCH, 3: cls.FREE}.get(priority // 1000)
 
     @property
+    def default_value(self) -> int:
+        """What a pod's priority of 0 stands for."""
+        return {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500}.get(self, 3500)
+
+    @property
     def high(self) -> bool:
         return self in (Priority.PROD, Priority.MID)

@@ -197,11 +197,26 @@ class HostApplication(Wire, frozen=True):
     cgroup_path: CgroupPath | None = None
 
 
+class PressureGuard(Wire, frozen=True):
+    """Lets batch pods have all that is idle, and cuts them only while services wait."""
+
+    enable: bool = False
+    # How much longer services may wait for a CPU than they would without batch work, per time that they run.
+    cpu_wait_percent: Annotated[int, Meta(ge=1, le=1000)] = 10
+    cpu_floor_percent: Percent = 5  # of the node's CPUs, which batch pods always keep
+    idle_batch_pods: bool = True
+    memory_stall_percent: Annotated[int, Meta(ge=1, le=100)] = 5
+    memory_reserve_percent: Annotated[int, Meta(ge=0, le=40)] = 5  # of the node's memory, to be kept available
+
+
 class OwnSettings(Wire, frozen=True):
     """Settings that only this agent has."""
 
     # What mbaPercent 100 stands for on AMD, in the hardware's unit of 1/8 GB/s.
     amd_peak_bandwidth: Annotated[int, Meta(ge=1, le=1_000_000)] = 160
+    # From 1, as with 0 the API server drops a pod without waiting for its containers to end.
+    eviction_grace_period_seconds: Annotated[int, Meta(ge=1, le=3600)] = 10
+    pressure_guard: PressureGuard = PressureGuard()
 
 
 class Extensions(Wire, frozen=True):

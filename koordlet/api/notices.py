@@ -17,6 +17,10 @@ class Subject(Struct, frozen=True):
     def of(cls, kind: str, metadata: Metadata) -> "Subject":
         return cls(kind, metadata.namespace, metadata.name, metadata.uid)
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace or 'default'}/{self.name}"
+
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
 

@@ -36,7 +36,8 @@ class Metadata(Wire, frozen=True):
     annotations: Mapping[str, str] = {}
     owner_references: tuple[OwnerReference, ...] = ()
     creation_timestamp: datetime | None = None
-    deletion_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None  # when the grace period ends
+    deletion_grace_period_seconds: int = 0
 
 
 class Resources(Wire, frozen=True):
@@ -55,6 +56,7 @@ class PodSpec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     priority: int = 0
+    termination_grace_period_seconds: int = 30
     overhead: Amounts = field(default_factory=Amounts)
     resources: Resources = field(default_factory=Resources)
 

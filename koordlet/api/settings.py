@@ -10,13 +10,13 @@ from msgspec import Meta, Struct, field
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.colocation import Colocation
+from koordlet.api.colocation import MAX_WINDOW_S, Colocation
 from koordlet.api.configmap import NodeConfig, read_config_map
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay, parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
-from koordlet.api.nodeslo import ClassQos, NodeSloSpec
+from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, ConfigMap, Metadata, Node, NodeSLO, Wire, convert
 
@@ -29,16 +29,28 @@ _RATIO_LABELS = {
 _MAX_RATIO = 1000
 
 
+def check_cpu_list(name: str, text: str) -> None:
+    try:
+        parse_cpu_list(text)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from error
+
+
+class SystemCpus(Wire, frozen=True):
+    cpuset: str = ""
+    cpuset_exclusive: bool = True
+
+    def __post_init__(self) -> None:
+        check_cpu_list("cpuset", self.cpuset)
+
+
 class Reservation(Wire, frozen=True):
     resources: Amounts = field(default_factory=Amounts)
     reserved_cpus: str = field(default="", name="reservedCPUs")
     apply_policy: str = ""
 
     def __post_init__(self) -> None:
-        try:
-            parse_cpu_list(self.reserved_cpus)
-        except ValueError as error:
-            raise InputError(f"reservedCPUs: {error}") from error
+        check_cpu_list("reservedCPUs", self.reserved_cpus)
 
     def amount(self, resource: str) -> int:
         if resource == names.CPU and self.reserved_cpus:
@@ -65,9 +77,30 @@ class Settings(Struct, frozen=True):
     asked: Document  # the layers without the defaults: what somebody really wrote
     colocation: Colocation
     reservation: Reservation
+    system_cpus: SystemCpus
     third_party: Mapping[str, int]  # batch resources that another scheduler has taken
     normalization_ratio: float  # at least 1
     paused: bool
+
+    @property
+    def own(self) -> OwnSettings:
+        return self.spec.extensions.koordlet
+
+    @property
+    def history_s(self) -> int:
+        """For how long samples are kept."""
+        return max(self.colocation.window_s, min(self.spec.thresholds.cpu_evict_time_window_seconds or 0, MAX_WINDOW_S))
+
+    @property
+    def withheld_cpus(self) -> int:
+        """The CPUs that the Node's annotations keep from pods."""
+        system = parse_cpu_list(self.system_cpus.cpuset) if self.system_cpus.cpuset_exclusive else 0
+        return parse_cpu_list(self.reservation.reserved_cpus) | system
+
+    def reserved(self, node: Node, resource: str) -> int:
+        """What is set aside for the system, by the kubelet or by the Node's annotation."""
+        capacity = node.status.capacity.get(resource, 0)
+        return max(capacity - node.status.allocatable.get(resource, capacity), self.reservation.amount(resource), 0)
 
     def of_class(self, qos: Qos) -> ClassQos:
         classes = self.spec.qos
@@ -106,6 +139,7 @@ def read_settings(
         asked=asked,
         colocation=_colocation(config, annotation(names.COLOCATION_STRATEGY, Colocation), node, reader),
         reservation=convert(annotation(names.RESERVATION, Reservation), Reservation),
+        system_cpus=convert(annotation(names.SYSTEM_CPUS, SystemCpus), SystemCpus),
         third_party={name: sum(each.get(name, 0) for each in taken) for name in names.BATCH_RESOURCES},
         normalization_ratio=max(ratio or 1.0, 1.0),
         paused=read_pause(reader, subject, node.metadata),

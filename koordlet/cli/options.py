@@ -44,6 +44,10 @@ class Options:
     addr: Annotated[str, _option("Where to serve metrics and health.", "HOST:PORT")] = ":9316"
     cgroup_root_dir: Annotated[Path | None, _root("The cgroup tree.", "/host-cgroup", "/sys/fs/cgroup")] = None
     sys_fs_root_dir: Annotated[Path | None, _root("The folder above resctrl.", "/host-sys-fs", "/sys/fs")] = None
+    sys_root_dir: Annotated[Path | None, _root("A /sys, for the CPUs' topology.", "/host-sys", "/sys")] = None
+    var_lib_kubelet_dir: Annotated[Path, _option("The folder with cpu_manager_state.", "DIR")] = Path(
+        "/var/lib/kubelet"
+    )
     proc_root_dir: Annotated[Path, _option("A /proc.", "DIR")] = Path("/proc")
     state_dir: Annotated[Path | None, _root("The journal's folder.", "/host-var-run-koordlet", "/var/run/koordlet")] = (
         None
@@ -52,6 +56,11 @@ class Options:
     reconcile_interval_seconds: Annotated[str, _option("For CPUBurst, CgroupReconcile and RdtResctrl.", "N")] = "1"
     runtime_hooks_reconcile_interval: Annotated[str, _option("For BatchResource.", "DURATION")] = "10s"
     capacity_interval: Annotated[str, _option("For BatchCapacity.", "DURATION")] = "5s"
+    cpu_suppress_interval_seconds: Annotated[str, _option("For BECPUSuppress.", "N")] = "1"
+    cpu_evict_interval_seconds: Annotated[str, _option("For the three CPU evictions.", "N")] = "1"
+    memory_evict_interval_seconds: Annotated[str, _option("For the three memory evictions.", "N")] = "1"
+    cpu_evict_cool_time_seconds: Annotated[str, _option("The rest after a start or a CPU eviction.", "N")] = "20"
+    memory_evict_cool_time_seconds: Annotated[str, _option("The rest after a memory eviction.", "N")] = "4"
     psi_collector_interval: Annotated[str, _option("For PSICollector.", "DURATION")] = "10s"
     kube_api_qps: Annotated[str, _option("Requests a second to the API server; 0 or less for no limit.", "N")] = "20"
     kube_api_burst: Annotated[str, _option("Requests above that rate, in one go.", "N")] = "30"
@@ -67,6 +76,8 @@ class Options:
                 cgroup=self.cgroup_root_dir or _default("/host-cgroup", "/sys/fs/cgroup"),
                 proc=self.proc_root_dir,
                 sys_fs=self.sys_fs_root_dir or _default("/host-sys-fs", "/sys/fs"),
+                sys=self.sys_root_dir or _default("/host-sys", "/sys"),
+                kubelet=self.var_lib_kubelet_dir,
             ),
             state_dir=self.state_dir or _default("/host-var-run-koordlet", "/var/run/koordlet"),
             node_name=os.environ.get("NODE_NAME", ""),
@@ -82,6 +93,11 @@ class Options:
                 hooks_s=self._parsed("runtime_hooks_reconcile_interval", parse_duration_s),
                 capacity_s=self._parsed("capacity_interval", parse_duration_s),
                 pressure_s=self._parsed("psi_collector_interval", parse_duration_s),
+                suppress_s=self._parsed("cpu_suppress_interval_seconds", parse_int),
+                cpu_evict_s=self._parsed("cpu_evict_interval_seconds", parse_int),
+                memory_evict_s=self._parsed("memory_evict_interval_seconds", parse_int),
+                cpu_evict_rest_s=self._parsed("cpu_evict_cool_time_seconds", parse_int),
+                memory_evict_rest_s=self._parsed("memory_evict_cool_time_seconds", parse_int),
             ),
             address=self._parsed("addr", parse_address),
             dry_run=self.dry_run,

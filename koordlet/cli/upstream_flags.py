@@ -43,8 +43,8 @@ _NEEDLESS = {
     ),
     **_flags(
         str,
-        """stderrthreshold vmodule log_backtrace_at configmap-name configmap-namespace sys-root-dir var-run-root-dir
-        run-root-dir var-lib-kubelet-dir containerd-endpoint docker-endpoint pouch-endpoint default-runtime-type
+        """stderrthreshold vmodule log_backtrace_at configmap-name configmap-namespace var-run-root-dir
+        run-root-dir containerd-endpoint docker-endpoint pouch-endpoint default-runtime-type
         kubelet-preferred-address-type tsdb-path""",
         needless=True,
     ),
@@ -58,8 +58,7 @@ _NOT_IMPLEMENTED = {
     ),
     **_flags(
         parse_int,
-        """cpu-suppress-interval-seconds=1 cpu-evict-interval-seconds=1 memory-evict-interval-seconds=1
-        cpu-evict-cool-time-seconds=20 memory-evict-cool-time-seconds=4 runtime-hooks-nri-backoff-steps=2147483647
+        """runtime-hooks-nri-backoff-steps=2147483647
         prediction-safety-margin-percent=10 prediction-model-checkpoint-max-per-step=12 audit-verbose=3
         audit-max-disk-space-mb=16 audit-max-concurrent-readers=4 audit-max-events-limit=2048""",
     ),

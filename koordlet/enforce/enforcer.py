@@ -11,6 +11,7 @@ from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.originals import Survey
 from koordlet.enforce.planner import Circumstances
+from koordlet.enforce.reclaim import Reclaimer
 from koordlet.enforce.scopes import ScopeEnforcer
 from koordlet.model.snapshot import Kernel, Snapshot
 from koordlet.model.wishes import Demand, GroupWish
@@ -20,9 +21,21 @@ SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
 
 
 class Enforcer:
-    def __init__(self, tree: Hierarchy, resctrl: Resctrl, journal: Journal, *, dry_run: bool) -> None:
+    def __init__(
+        self,
+        tree: Hierarchy,
+        resctrl: Resctrl,
+        journal: Journal,
+        protective: frozenset[str] = frozenset(),
+        *,
+        dry_run: bool,
+        single_pass: bool,
+    ) -> None:
+        """`protective` names the policies that a pod's pause does not stop."""
+        self._protective = protective
+        self._reclaimer = Reclaimer(patient=single_pass)
         self._tree, self._resctrl, self._journal, self._dry_run = tree, resctrl, journal, dry_run
-        self._scopes = ScopeEnforcer(tree, journal, dry_run=dry_run)
+        self._scopes = ScopeEnforcer(tree, journal, self._reclaimer, dry_run=dry_run)
         self._groups = GroupPass(resctrl, tree, journal, dry_run)
         self._revision = -1
         self._swept_s: float | None = None
@@ -60,7 +73,7 @@ class Enforcer:
         if sweep:
             self._swept_s = snapshot.now_s
         self._scopes.want(snapshot, {policy: outcome.wishes for policy, outcome in demand.outcomes.items()})
-        circumstances = Circumstances(snapshot.kernel, demand.failed, snapshot.complete)
+        circumstances = Circumstances(snapshot.kernel, demand.silent, snapshot.complete, protective=self._protective)
         writes = self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
 
         groups = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
@@ -79,7 +92,9 @@ class Enforcer:
             for policy, outcome in demand.outcomes.items()
         }
         self._scopes.want(snapshot, wishes)
-        circumstances = Circumstances(snapshot.kernel, demand.failed, snapshot.complete, stopping=True)
+        circumstances = Circumstances(
+            snapshot.kernel, demand.silent, snapshot.complete, stopping=True, protective=self._protective
+        )
         return self._scopes.enforce(circumstances, snapshot.now_s, sweep=True)
 
     def restore(self) -> list[Write]:
@@ -87,6 +102,9 @@ class Enforcer:
         anolis = any(self._tree.has(entry.place, CPU_GROUP_IDENTITY) for entry in self._journal)
         circumstances = Circumstances(Kernel(self._tree.v2, frozenset(), (), anolis), restoring=True)
         return self._scopes.enforce(circumstances, 0, sweep=True) + self._enforce_groups({}, set(), frozenset())
+
+    def close(self) -> None:
+        self._reclaimer.close()
 
     def _enforce_groups(
         self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: set[str], failed: frozenset[str]

@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from cgroups.errors import GoneError, RefusedError, UnreadableError
 from cgroups.files import write_file
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import MEMORY_MAX
+from cgroups.knobs import CPUS, MEMORY_MAX
 from cgroups.order import Move, safe_order
 from koordlet.api.notices import Notice
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.planner import Change
+from koordlet.enforce.reclaim import Reclaimer, reclaims
 from koordlet.model.writes import Result, Write
 
 
@@ -37,7 +38,7 @@ def preview(tree: Hierarchy, changes: Sequence[Change]) -> list[Write]:
     ]
 
 
-def execute(tree: Hierarchy, journal: Journal, changes: Sequence[Change]) -> Done:
+def execute(tree: Hierarchy, journal: Journal, reclaimer: Reclaimer, changes: Sequence[Change]) -> Done:
     done = Done()
     by_file = {(change.move.cgroup, change.move.knob): change for change in changes}
     moves = safe_order(change.move for change in changes)
@@ -61,7 +62,10 @@ def execute(tree: Hierarchy, journal: Journal, changes: Sequence[Change]) -> Don
             continue
         began_s = time.perf_counter()
         try:
-            write_file(write.path, write.new)
+            if not reclaims(move):
+                write = _write(tree, move, write)
+            elif not reclaimer.write(write.path, write.new):
+                settled[file] = replace(change.entry, ours=(move.knob.render(move.old), move.knob.render(move.new)))
             result = Result.DONE
         except GoneError:
             settled[file] = change.entry.forgotten()
@@ -73,6 +77,18 @@ def execute(tree: Hierarchy, journal: Journal, changes: Sequence[Change]) -> Don
         done.writes.append(replace(write, result=result, took_s=time.perf_counter() - began_s))
     journal.settle(list(settled.values()))
     return done
+
+
+def _write(tree: Hierarchy, move: Move, write: Write) -> Write:
+    try:
+        write_file(write.path, write.new)
+    except RefusedError as error:
+        if not (move.knob is CPUS and not move.new and error.errno == errno.ENOSPC):
+            raise
+        # The set cannot be emptied while it has tasks. As it is cut down to the parent's, every CPU does the same.
+        write = replace(write, new=CPUS.render(tree.usable_cpus("") or move.old))
+        write_file(write.path, write.new)
+    return write
 
 
 def _announcements(changes: Sequence[Change], moves: Sequence[Move]) -> list[Entry]:

@@ -6,7 +6,8 @@
 | quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised. |
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
 |        | A pod's is at most the sum of its containers'. |
-| weight | None while the cgroup is idle. |
+| weight | None while the cgroup is idle. Leaving idle resets it, so whoever makes a cgroup idle answers for it. |
+| CPUs   | At most means the CPUs in both sets or, if there is none, the first. |
 """
 
 from collections import defaultdict
@@ -20,10 +21,12 @@ from cgroups.knobs import (
     CPU_IDLE,
     CPU_QUOTA_US,
     CPU_WEIGHT,
+    CPUS,
     DEFAULT_PERIOD_US,
     MAX_QUOTA_US,
     UNLIMITED,
     Knob,
+    default_weight,
     quota_of,
     weight_of,
 )
@@ -45,6 +48,7 @@ class Decision(Struct, frozen=True, gc=False):
     policies: tuple[str, ...]
     reason: str
     binds_paused_pod: bool = False
+    dormant: bool = False  # the kernel will set this value itself, so it is journalled and not written
 
 
 def merge(
@@ -58,7 +62,9 @@ def merge(
     decisions = {}
     for (cgroup, knob), wishing in by_file.items():
         if (original := files.original(cgroup, knob)) is not None:
-            decisions[cgroup, knob] = _combine(original, wishing, files, kernel)
+            decision = _combine(original, wishing, files, kernel)
+            if decision.policies:
+                decisions[cgroup, knob] = decision
 
     if pod:
         _raise_pod_quota(pod, decisions, files)
@@ -68,21 +74,35 @@ def merge(
     for cgroup in [cgroup for cgroup, knob in decisions if knob is CPU_WEIGHT]:
         if _final(cgroup, CPU_IDLE, decisions, files):
             del decisions[cgroup, CPU_WEIGHT]
+    for (cgroup, knob), idle in list(decisions.items()):
+        if knob is CPU_IDLE and idle.value and files.original(cgroup, CPU_IDLE) == 0:
+            decisions[cgroup, CPU_WEIGHT] = Decision(default_weight(v2=kernel.v2), idle.policies, "", dormant=True)
     return decisions
 
 
 def _combine(original: int, wishing: list[tuple[str, Wish]], files: Originals, kernel: Kernel) -> Decision:
     wishing.sort(key=lambda pair: pair[1].how)
-    value = original
-    for _, wish in wishing:
-        wanted = _in_file_units(wish, files, kernel)
-        value = wanted if wish.how is How.SET else (min if wish.how is How.AT_MOST else max)(value, wanted)
+    value, counted = original, []
+    for policy, wish in wishing:
+        before, value = value, _applied(wish, _in_file_units(wish, files, kernel), value)
+        if wish.how < How.CAP or value != before:  # a cap that does not bite has no part in the value
+            counted.append((policy, wish))
     return Decision(
         value,
-        tuple({policy: None for policy, _ in wishing}),
-        "; ".join([wish.reason for _, wish in wishing]),
-        any(wish.binds_paused_pod for _, wish in wishing),
+        tuple({policy: None for policy, _ in counted}),
+        "; ".join([wish.reason for _, wish in counted]),
+        any(wish.binds_paused_pod for _, wish in counted),
     )
+
+
+def _applied(wish: Wish, wanted: int, value: int) -> int:
+    if wish.how is How.SET:
+        return wanted
+    if wish.knob is CPUS:
+        return (value & wanted or value) if value else wanted  # an empty set stands for the parent's
+    if wish.how is How.AT_LEAST:
+        return max(value, wanted)
+    return value if wish.how is How.CAP_IF_LIMITED and value == UNLIMITED else min(value, wanted)
 
 
 def _in_file_units(wish: Wish, files: Originals, kernel: Kernel) -> int:

@@ -3,16 +3,20 @@
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgroups.errors import GoneError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import (
+    CPU_IDLE,
     CPU_QUOTA_US,
     CPU_WEIGHT,
+    CPUS,
     DEFAULT_PERIOD_US,
     MEMORY_MAX,
     UNLIMITED,
     Knob,
+    default_weight,
     quota_of,
     shares_of,
     weight_of,
@@ -85,7 +89,11 @@ class Survey:
         entry = self._entries.get((cgroup, knob.name))
         basis = self._basis(cgroup, knob)
         if entry is None or entry.inode != inode:
+            if knob is CPUS and not self._tree.v2:
+                return self._newborn_cpus(cgroup, current, inode)
             return FileState(current, current, inode, basis)
+        if knob is CPU_WEIGHT and (idle := self.state(cgroup, CPU_IDLE)) and idle.entry and idle.current:
+            current = default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
         basis = basis or entry.basis
         if not any(knob.same(current, knob.parse(text)) for text in entry.ours):
             return FileState(current, current, inode, basis, entry, overwritten=True)
@@ -94,6 +102,16 @@ class Survey:
         if basis != entry.basis and (original != UNLIMITED or not entry.basis):
             original = self._kubelet_value(cgroup, knob, basis)
         return FileState(current, original, inode, basis, entry)
+
+    def _newborn_cpus(self, cgroup: str, current: int, inode: int) -> FileState | None:
+        """On v1 a new cgroup copies its parent's CPUs. Under a set of ours, all that were there have an entry."""
+        if not current:
+            return None  # the runtime is yet to fill it in
+        parent = self.state(cgroup.rpartition("/")[0], CPUS) if "/" in cgroup else None
+        if parent is None or parent.entry is None:
+            return FileState(current, current, inode, 0)
+        entry = replace(parent.entry, place=cgroup, inode=inode, ours=(CPUS.render(current),))
+        return FileState(current, parent.original, inode, 0, entry)
 
     def _basis(self, cgroup: str, knob: Knob) -> int:
         """The native request or limit in force, from which the kubelet makes this file's value. 0 for none."""

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, KNOBS, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, KNOBS, Knob
 from cgroups.order import Move
 from koordlet.api.notices import Notice, Subject
+from koordlet.enforce.descent import TIERS_SCOPE, reach, with_descended
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import Decision, File, merge
 from koordlet.enforce.originals import FileState, Survey
@@ -23,6 +25,7 @@ class Circumstances(Struct, frozen=True):
     complete: bool = True
     stopping: bool = False  # what loosens goes, whatever else holds
     restoring: bool = False  # everything goes
+    protective: frozenset[str] = frozenset()  # the policies that a pod's pause does not stop
 
 
 class Change(Struct, frozen=True):
@@ -48,27 +51,39 @@ class Planner(Struct):
     tree: Hierarchy
     journal: Journal
     circumstances: Circumstances
+    from_tiers: Sequence[tuple[str, Wish]] = ()
+    under_way: frozenset[str] = frozenset()  # the paths of writes that are yet to return
 
     def plan(self, scope: str, wishes: Mapping[str, Sequence[Wish]], pod: PodView | None) -> Plan:
         stored = self.journal.entries(scope)
-        survey = Survey(self.tree, stored, pod)
-        decisions = merge(wishes, scope or None, survey, self.circumstances.kernel)
+        files = [(entry.place, KNOBS[entry.knob]) for entry in stored.values()]
+        tier_cpus = self.journal.entries(TIERS_SCOPE).get(tier_file := (scope.rpartition("/")[0], CPUS.name))
+        if tier_cpus and not self.tree.v2:
+            survey = Survey(self.tree, {**stored, tier_file: tier_cpus}, pod)
+            files += [(cgroup, CPUS) for cgroup in reach(self.tree, scope, CPUS) if survey.state(cgroup, CPUS)]
+        else:
+            survey = Survey(self.tree, stored, pod)
+        every_wish = with_descended(self.tree, scope, wishes, self.from_tiers)
+        decisions = merge(every_wish, scope or None, survey, self.circumstances.kernel)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=survey.seen)
         owners = pod.owners if pod else {}
         orphaned = bool(scope) and pod is None and self._may_still_run(scope)
 
-        for cgroup, knob in dict.fromkeys([*decisions, *((e.place, KNOBS[e.knob]) for e in stored.values())]):
+        for cgroup, knob in dict.fromkeys([*decisions, *files]):
             state, decision = survey.state(cgroup, knob), decisions.get((cgroup, knob))
             if state is None:
-                self._lost(stored[cgroup, knob.name], survey, plan)
-            elif pod and pod.annotations.paused and (state.entry or not (decision and decision.binds_paused_pod)):
+                if (cgroup, knob.name) in stored:
+                    self._lost(stored[cgroup, knob.name], survey, plan)
+            elif pod and pod.annotations.paused and self._frozen(state, decision):
                 continue
-            elif self._stays(state, knob, decision, orphaned=orphaned):
+            elif self._stays(state, knob, decision, orphaned=orphaned) or self._busy(cgroup, knob):
                 plan.unsettled = True
             else:
                 decision = decision or self._undo(cgroup, knob, state, survey, decisions)
-                entry = _entry(scope, cgroup, knob, state, decision, pod)
-                if not knob.same(state.current, decision.value):
+                entry = _entry(scope, cgroup, knob, state, decision, pod, wished=(cgroup, knob) in decisions)
+                if decision.dormant:
+                    entry = replace(entry, ours=tuple(dict.fromkeys(map(str, (state.current, decision.value)))))
+                if not (decision.dormant or knob.same(state.current, decision.value)):
                     move = Move(cgroup, knob, state.current, decision.value)
                     policy, owner = "+".join(decision.policies), owners.get(cgroup, cgroup.rpartition("/")[2])
                     subject = pod.subject if pod else None
@@ -87,6 +102,15 @@ class Planner(Struct):
         circumstances = self.circumstances
         return not circumstances.restoring and (not circumstances.complete or self.tree.populated(pod_cgroup))
 
+    def _frozen(self, state: FileState, decision: Decision | None) -> bool:
+        policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
+        if not self.circumstances.protective.isdisjoint(policies):
+            return False
+        return bool(state.entry) or not (decision and decision.binds_paused_pod)
+
+    def _busy(self, cgroup: str, knob: Knob) -> bool:
+        return bool(self.under_way) and self.tree.file(cgroup, knob) in self.under_way
+
     def _stays(self, state: FileState, knob: Knob, decision: Decision | None, *, orphaned: bool) -> bool:
         if state.entry is None:
             return False
@@ -94,6 +118,8 @@ class Planner(Struct):
         if loosened and self.circumstances.stopping:
             return False
         silent = self.circumstances.failed.difference(decision.policies if decision else ())
+        # A pod's own wishes go with its object, while those that come from its tier do not.
+        orphaned = orphaned and not self.circumstances.protective.issuperset(state.entry.policies)
         return orphaned or not silent.isdisjoint(state.entry.policies)
 
     def _undo(
@@ -137,9 +163,12 @@ class Planner(Struct):
         return Notice("UnsupportedSetting", message, setting=name)
 
 
-def _entry(scope: str, cgroup: str, knob: Knob, state: FileState, decision: Decision, pod: PodView | None) -> Entry:
+def _entry(
+    scope: str, cgroup: str, knob: Knob, state: FileState, decision: Decision, pod: PodView | None, *, wished: bool
+) -> Entry:
     # In mid-resize the entry outlives an undo, so that the original can still move to the kubelet's new value.
     needed = not knob.same(decision.value, state.original) or (state.entry and pod and pod.resizing)
+    needed = needed or (knob is CPUS and wished)  # so that a set without an entry is known to be a newborn's
     ours = (knob.render(decision.value),) if needed else ()
     return Entry(
         scope, cgroup, knob.name, state.inode, knob.render(state.original), ours, decision.policies, state.basis

@@ -11,19 +11,21 @@ from msgspec import Struct, field
 
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPUS
 from koordlet.api.notices import Notice
+from koordlet.enforce.descent import TIERS_SCOPE, descending
 from koordlet.enforce.executor import execute, preview
 from koordlet.enforce.groups import RESCTRL_SCOPE
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.planner import Circumstances, Plan, Planner
+from koordlet.enforce.reclaim import Reclaimer
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import Wish
 from koordlet.model.writes import Write
 
 log = logging.getLogger(__name__)
 
-TIERS_SCOPE = ""
 _NEW_POD_S = 10  # for so long after a pod changes, the kubelet and the runtime may still be writing its files
 
 
@@ -36,7 +38,8 @@ class _Scope(Struct):
 
 
 class ScopeEnforcer:
-    def __init__(self, tree: Hierarchy, journal: Journal, *, dry_run: bool) -> None:
+    def __init__(self, tree: Hierarchy, journal: Journal, reclaimer: Reclaimer, *, dry_run: bool) -> None:
+        self._reclaimer = reclaimer
         self._tree = tree
         self._journal = journal
         self._dry_run = dry_run
@@ -45,6 +48,7 @@ class ScopeEnforcer:
         self._revision = -1
         self._wishes: dict[str, tuple[Wish, ...]] = {}
         self._circumstances: Circumstances | None = None
+        self._from_tiers: list[tuple[str, Wish]] = []
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -69,29 +73,43 @@ class ScopeEnforcer:
 
     def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
         """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
-        planner = Planner(self._tree, self._journal, circumstances)
         everything, self._circumstances = circumstances != self._circumstances, circumstances
+        tiers = self._scopes[TIERS_SCOPE]
+        if everything or tiers.stale or (sweep and tiers.plan.unsettled) or self._drifted(tiers.plan):
+            tiers.stale = True
+            self._descend()
+        planner = Planner(self._tree, self._journal, circumstances, self._from_tiers, self._reclaimer.under_way())
         changes, entries = [], []
         for name, scope in list(self._scopes.items()):
-            due = sweep or name == TIERS_SCOPE or now_s < scope.watch_closely_until_s
+            due = name != TIERS_SCOPE and (sweep or now_s < scope.watch_closely_until_s)
             if everything or scope.stale or (sweep and scope.plan.unsettled) or (due and self._drifted(scope.plan)):
                 before, scope.plan = scope.plan.changes, self._plan(planner, name, scope)
                 # A dry run's changes stand for good, and are news only once.
                 changes += [c for c in scope.plan.changes if not (self._dry_run and c in before)]
                 entries += scope.plan.entries
                 scope.stale = bool(scope.plan.changes) and not self._dry_run  # to read back what is written
-                if name and scope.pod is None and not (scope.stale or scope.plan.unsettled):
+                if name and scope.pod is None and not (scope.stale or scope.plan.unsettled or scope.plan.values):
                     del self._scopes[name]
         if self._dry_run:
             return preview(self._tree, changes)
 
         self._journal.settle(entries)
-        done = execute(self._tree, self._journal, changes)
+        done = execute(self._tree, self._journal, self._reclaimer, changes)
         for name, notices in done.problems.items():
             scope = self._scopes[name]
             scope.plan.notices += notices
             scope.stale, scope.plan.unsettled, scope.plan.seen = False, True, []  # try again at the next sweep
         return done.writes
+
+    def _descend(self) -> None:
+        """Before a tier's file changes, plan all that lies below it, whether or not a pod is known for it."""
+        before, self._from_tiers = self._from_tiers, descending(self._scopes[TIERS_SCOPE].wishes, v2=self._tree.v2)
+        files = {(wish.cgroup, wish.knob) for _, wish in (*before, *self._from_tiers) if before != self._from_tiers}
+        # On v1, a cgroup that was born under our set of CPUs has a copy of it.
+        files |= {(place, CPUS) for place, knob in self._journal.entries(TIERS_SCOPE) if knob == CPUS.name}
+        for tier, knob in files:
+            for child in self._tree.children(tier, knob.controller):
+                self._scopes.setdefault(f"{tier}/{child}", _Scope()).stale = True
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:

@@ -21,10 +21,13 @@ class Roots(Struct, frozen=True):
     cgroup: Path
     proc: Path
     sys_fs: Path
+    sys: Path
+    kubelet: Path
 
 
 class Host:
     def __init__(self, roots: Roots, most_open_files: int = 512) -> None:
+        self.roots = roots
         self.proc = roots.proc
         self.resctrl = Resctrl(roots.sys_fs / "resctrl")
         try:

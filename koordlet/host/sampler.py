@@ -1,28 +1,35 @@
 """Reads the counters that the open gates need, once per round."""
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 import psutil
 
 from cgroups import pressure, stats
 from cgroups.errors import UnreadableError
+from cgroups.knobs import CPU_QUOTA_US, UNLIMITED
+from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.api.notices import Notice
 from koordlet.host.applications import cgroup_of
+from koordlet.host.beats import BeatSampler
 from koordlet.host.kernel import Host
-from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import History, Sample, Usage
+from koordlet.host.processors import read_processors, read_topology
+from koordlet.host.waits import CpuWaitMeter, MemoryStallMeter
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Beat, Cpu, History, NodeMemory, PodMemory, Sample, Usage
 
 log = logging.getLogger(__name__)
 
 _NODE = ""  # the node's key among the cgroups' counters
+_TOPOLOGY_EVERY_S = 60
+_NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
 
 
 class Sampler:
     def __init__(self, host: Host, clock: Callable[[], float]) -> None:
         psutil.PROCFS_PATH = str(host.proc)  # process-wide, as psutil has no other way
-        self._tree = host.tree
+        self._tree, self._roots = host.tree, host.roots
         self._clock = clock
         self.usage = Usage()
         self._problems: dict[Sample, list[Notice]] = {}
@@ -31,7 +38,11 @@ class Sampler:
         self._cpu_before: dict[str, tuple[float, float]] = {}
         self._cpu_now: dict[str, tuple[float, float]] = {}
         self._throttled_periods: dict[str, int] = {}
-        self._node_anonymous_bytes = 0
+        self._topology: tuple[Cpu, ...] = ()
+        self._topology_read_s = 0.0
+        self._bystander_meter = CpuWaitMeter(host)
+        self._stall_meter = MemoryStallMeter(host)
+        self._beats = BeatSampler(host, clock)
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -43,6 +54,8 @@ class Sampler:
         usage.sampled_s = self._clock()
         usage.rounds = {kind: usage.rounds.get(kind, 0) + 1 for kind in needs}
         usage.container_cpu_milli, usage.throttled = {}, set()
+        usage.node_memory, usage.pod_memory, usage.charged_bytes = None, {}, {}
+        usage.memory_stalls, usage.bystander_waits = {}, {}
         self._cpu_before, self._cpu_now = self._cpu_now, {}
         watched = self._watched(snapshot) if needs & (Sample.POD_CPU | Sample.POD_MEMORY) else []
         if not watched:
@@ -53,6 +66,11 @@ class Sampler:
             Sample.POD_MEMORY: partial(self._pod_memory, snapshot, watched),
             Sample.CONTAINER_CPU: partial(self._container_cpu, snapshot),
             Sample.THROTTLING: partial(self._throttling, snapshot),
+            Sample.PROCESSORS: partial(self._processors, snapshot),
+            Sample.BEST_EFFORT: partial(self._best_effort, snapshot),
+            Sample.BYSTANDERS: partial(self._bystanders, snapshot),
+            Sample.BATCH_MEMORY: partial(self._batch_memory, snapshot),
+            Sample.MEMORY_STALLS: partial(self._memory_stalls, snapshot),
         }
         for kind, collector in collectors.items():
             self._problems.pop(kind, None)
@@ -62,6 +80,11 @@ class Sampler:
     def sample_pressure(self, snapshot: Snapshot) -> None:
         self._problems.pop(Sample.PRESSURE, None)
         self._run(Sample.PRESSURE, partial(self._pressure, snapshot))
+
+    def sample_beat(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
+        self._problems.pop(Sample.CPU_WAITS, None)
+        if pods:
+            self._run(Sample.CPU_WAITS, partial(self._beat, snapshot, pods))
 
     def _run(self, kind: Sample, collector: Callable[[], None]) -> None:
         self._kind = kind
@@ -86,7 +109,7 @@ class Sampler:
         return [*usage.pods.items(), *by_cgroup.items()]
 
     def _node(self, snapshot: Snapshot) -> None:
-        at_s, keep_s = self.usage.sampled_s, snapshot.settings.colocation.window_s
+        at_s, keep_s = self.usage.sampled_s, snapshot.settings.history_s
         times = psutil.cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
         if (millicores := self._rate(_NODE, busy_s * 1e9)) is not None:
@@ -94,7 +117,7 @@ class Sampler:
         memory = psutil.virtual_memory()
         unused = memory.free if snapshot.settings.colocation.counts_page_cache else memory.available
         self.usage.node.memory_bytes.add(at_s, memory.total - unused, keep_s)
-        self._node_anonymous_bytes = memory.total - memory.available
+        self.usage.node_memory = NodeMemory(memory.total - memory.available, memory.available)
 
     def _pod_cpu(self, snapshot: Snapshot, watched: list[tuple[str, History]]) -> None:
         at_s, keep_s = self.usage.sampled_s, snapshot.settings.colocation.window_s
@@ -119,10 +142,11 @@ class Sampler:
                 continue
             if memory:
                 history.memory_bytes.add(at_s, memory.anonymous_bytes + with_cache * memory.cache_bytes, keep_s)
+                self.usage.pod_memory[cgroup] = PodMemory(memory.anonymous_bytes, memory.cache_bytes)
                 total += memory.anonymous_bytes
-        if self.usage.node.memory_bytes.last(at_s) is not None:
+        if node := self.usage.node_memory:
             # Whatever the collect policy, the system's share leaves the page cache out.
-            self.usage.system.memory_bytes.add(at_s, max(self._node_anonymous_bytes - total, 0), keep_s)
+            self.usage.system.memory_bytes.add(at_s, max(node.used_bytes - total, 0), keep_s)
 
     def _container_cpu(self, snapshot: Snapshot) -> None:
         for cgroups in _limited_containers(snapshot):
@@ -144,6 +168,53 @@ class Sampler:
                     if in_a_row and periods > before.get(cgroup, periods):
                         self.usage.throttled.add(cgroups[0])
 
+    def _processors(self, snapshot: Snapshot) -> None:
+        self.usage.processors = None  # so that a failure leaves no stale figures
+        if not self._topology or self.usage.sampled_s - self._topology_read_s >= _TOPOLOGY_EVERY_S:
+            self._topology, self._topology_read_s = read_topology(self._roots.sys), self.usage.sampled_s
+        usable = self._tree.usable_cpus(snapshot.tiers.root)
+        self.usage.processors = read_processors(self._topology, usable, self._roots.kubelet)
+
+    def _best_effort(self, snapshot: Snapshot) -> None:
+        tier, figures = snapshot.tiers.best_effort, self.usage.best_effort
+        at_s, keep_s = self.usage.sampled_s, snapshot.settings.history_s
+        quota_us = self._tree.read(tier, CPU_QUOTA_US) or UNLIMITED
+        figures.quota_milli = None if quota_us == UNLIMITED else quota_us * 1000 // self._tree.period_us(tier)
+        # Never a sandbox's, which the kubelet's CPU manager leaves wide.
+        held = [c.cgroups[0] for pod in snapshot.pods if pod.account.batch and pod.tier == tier for c in pod.containers]
+        counts = [cpus.bit_count() for cgroup in (tier, *held) if (cpus := self._tree.usable_cpus(cgroup))]
+        figures.cpu_count = min(counts, default=None)
+        bounds = (figures.quota_milli, min(counts, default=0) * 1000, snapshot.node.status.capacity.get(CPU))
+        for series, value in (
+            (figures.used_milli, self._cgroup_millicores(tier)),
+            (figures.allowed_milli, min(filter(None, bounds), default=None)),
+            (figures.offered_milli, snapshot.node.status.allocatable.get(BATCH_CPU)),
+        ):
+            if value is not None:
+                series.add(at_s, value, keep_s)
+
+    def _bystanders(self, snapshot: Snapshot) -> None:
+        pods = [pod for pod in snapshot.pods if pod.tier == snapshot.tiers.best_effort and not pod.account.batch]
+        self.usage.bystander_waits = self._bystander_meter.measure(pods, self._clock())
+
+    def _batch_memory(self, snapshot: Snapshot) -> None:
+        for pod in snapshot.pods:
+            if pod.account.batch and pod.cgroup and (charged := stats.charged_bytes(self._tree, pod.cgroup)):
+                self.usage.charged_bytes[pod.cgroup] = charged
+
+    def _memory_stalls(self, snapshot: Snapshot) -> None:
+        services = (pod for pod in snapshot.pods if pod.tier != snapshot.tiers.best_effort and not pod.account.batch)
+        shares = self._stall_meter.measure(snapshot.tiers.root, services, self._clock())
+        if shares is None:
+            self._fail(f"{_NO_PSI}; the guard goes by available memory alone")
+        self.usage.memory_stalls = shares or {}
+
+    def _beat(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
+        self.usage.beat = Beat(self._clock())
+        self.usage.beat = self._beats.sample(snapshot, pods)
+        if self._beats.blind:
+            self._fail(f"{_NO_PSI}; without it the agent needs hostPID, to read the services' schedstat")
+
     def _pressure(self, snapshot: Snapshot) -> None:
         pods = [pod for pod in snapshot.pods if pod.cgroup and not pod.astray]
         cgroups = [cgroup for pod in pods for cgroup in (pod.cgroup, *(c.cgroups[0] for c in pod.containers)) if cgroup]
@@ -155,7 +226,7 @@ class Sampler:
             if (stalls := stats.pressure(self._tree, cgroup, resource))
         }
         if cgroups and not self.usage.pressure:
-            self._fail("the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1")
+            self._fail(_NO_PSI)
 
     def _cgroup_millicores(self, cgroup: str) -> float | None:
         try:

@@ -11,7 +11,8 @@ from koordlet.api.notices import Subject
 from koordlet.api.objects import Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
-from koordlet.model.usage import Usage
+from koordlet.model.evictions import Attempt
+from koordlet.model.usage import NodeMemory, Usage
 
 
 class Kernel(Struct, frozen=True):
@@ -87,6 +88,13 @@ class Intervals(Struct, frozen=True):
     hooks_s: float = 10
     capacity_s: float = 5
     pressure_s: float = 10
+    suppress_s: float = 1
+    cpu_evict_s: float = 1
+    memory_evict_s: float = 1
+    # Not intervals, but rests: after an eviction, and for CPU after the daemon's start too.
+    cpu_evict_rest_s: float = 20
+    memory_evict_rest_s: float = 4
+    single_pass: bool = False
 
 
 class Snapshot(Struct, frozen=True):
@@ -101,5 +109,20 @@ class Snapshot(Struct, frozen=True):
     usage: Usage = field(default_factory=Usage)
     # At the first tick, what the journal holds, so that a controller can go on where the last agent stopped.
     inherited: Mapping[tuple[str, Knob], int] = {}
+    gates: frozenset[str] = frozenset()  # those that are open
+    attempts: Mapping[Subject, Attempt] = {}  # the latest eviction of each pod
     now_s: float = 0  # monotonic
     wall_s: float = 0
+
+    @property
+    def fresh_s(self) -> float:
+        """A sample from before this is stale."""
+        return self.now_s - 2 * self.intervals.collect_s
+
+    @property
+    def last_node_memory(self) -> NodeMemory | None:
+        return self.usage.node_memory if self.usage.sampled_s >= self.fresh_s else None
+
+    def last_cpu_milli(self, pod: PodView) -> float | None:
+        history = self.usage.pods.get(pod.cgroup or "")
+        return history.cpu_milli.last(self.fresh_s) if history else None

@@ -8,7 +8,9 @@ from cgroups.knobs import Knob
 from cgroups.pressure import Stall
 from koordlet.api.notices import Notice
 from koordlet.model.cluster import Offer
+from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import Snapshot
+from koordlet.model.wishes import Figure
 from koordlet.model.writes import Write
 
 
@@ -24,6 +26,8 @@ class Status(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     writes: tuple[Write, ...] = ()
     offer: Offer | None = None
+    evictions: tuple[Eviction, ...] = ()
+    figures: tuple[Figure, ...] = ()
     failed_policies: frozenset[str] = frozenset()
     planned_writes: int = 0
     values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup

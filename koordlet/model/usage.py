@@ -19,6 +19,12 @@ class Sample(enum.Flag):
     CONTAINER_CPU = enum.auto()
     THROTTLING = enum.auto()
     PRESSURE = enum.auto()
+    PROCESSORS = enum.auto()
+    BEST_EFFORT = enum.auto()  # what the tier uses and may use
+    BYSTANDERS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
+    BATCH_MEMORY = enum.auto()
+    MEMORY_STALLS = enum.auto()
+    CPU_WAITS = enum.auto()  # at each beat, of the pods that an outcome names
 
 
 class Series:
@@ -44,6 +50,9 @@ class Series:
         values = self._values[bisect_left(self._times_s, since_s) :]
         return sum(values) / len(values) if values else None
 
+    def count(self, since_s: float) -> int:
+        return len(self._times_s) - bisect_left(self._times_s, since_s)
+
     def last(self, since_s: float) -> float | None:
         return self._values[-1] if self._values and self._times_s[-1] >= since_s else None
 
@@ -53,6 +62,55 @@ class History(Struct):
     memory_bytes: Series = field(default_factory=Series)
 
 
+class PodMemory(Struct, frozen=True, gc=False):
+    anonymous_bytes: int
+    cache_bytes: int
+
+
+class NodeMemory(Struct, frozen=True):
+    used_bytes: int  # page cache that can be dropped is not in use
+    available_bytes: int
+
+
+class Cpu(Struct, frozen=True, gc=False):
+    id: int
+    core: int  # the first of its siblings
+    socket: int
+    numa_node: int
+
+
+class Processors(Struct, frozen=True):
+    cpus: tuple[Cpu, ...]  # those that pods may use
+    pinning: bool | None  # whether the kubelet's CPU manager is static; None if that cannot be told
+    shared: int  # as a mask, those that it has not given to one container
+
+
+class BestEffort(Struct):
+    """The kubelet's besteffort tier."""
+
+    used_milli: Series = field(default_factory=Series)
+    allowed_milli: Series = field(default_factory=Series)  # by its quota, and by its batch containers' sets of CPUs
+    offered_milli: Series = field(default_factory=Series)  # the Node's allocatable batch-cpu
+    quota_milli: int | None = None  # None for no limit
+    cpu_count: int | None = None  # the smallest set
+
+
+class Wait(Struct, frozen=True, gc=False):
+    """Since a pod was last looked at. What its own quota made it wait is left out."""
+
+    waited_us: float
+    ran_us: float
+
+
+class Beat(Struct, frozen=True):
+    """The latest of the quick looks between two ticks."""
+
+    at_s: float = 0
+    waits: dict[str, Wait] = {}
+    best_effort_milli: float | None = None
+    outside_milli: dict[str, float] = {}  # batch pods in the other tiers
+
+
 class Usage(Struct):
     """Pods and containers are keyed by their cgroup. What could not be read is absent, never zero."""
 
@@ -60,7 +118,15 @@ class Usage(Struct):
     system: History = field(default_factory=History)  # the node, less pods and host applications
     pods: dict[str, History] = {}
     host_applications: dict[str, History] = {}
+    best_effort: BestEffort = field(default_factory=BestEffort)
+    processors: Processors | None = None
+    beat: Beat = field(default_factory=Beat)
     # Of the latest round only.
+    node_memory: NodeMemory | None = None
+    pod_memory: dict[str, PodMemory] = {}
+    charged_bytes: dict[str, int] = {}  # batch pods
+    memory_stalls: dict[str, float] = {}  # services: the share of time, unless their own limits were the cause
+    bystander_waits: dict[str, Wait] = {}
     container_cpu_milli: dict[str, float] = {}
     throttled: set[str] = set()
     pressure: dict[tuple[str, str], dict[str, Stall]] = {}  # by cgroup and resource, then by degree

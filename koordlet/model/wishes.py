@@ -10,6 +10,8 @@ from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
 from cgroups.schemata import Schemata
 from koordlet.api.notices import Notice
 from koordlet.model.cluster import Offer
+from koordlet.model.evictions import Eviction
+from koordlet.model.snapshot import PodView
 
 
 class How(IntEnum):
@@ -18,6 +20,8 @@ class How(IntEnum):
     SET = 1
     AT_MOST = 2
     AT_LEAST = 3
+    CAP = 4
+    CAP_IF_LIMITED = 5
 
 
 class Wish(Struct, frozen=True, gc=False):
@@ -33,6 +37,7 @@ class Wish(Struct, frozen=True, gc=False):
     reason: str
     how: How = How.SET
     binds_paused_pod: bool = False  # applied once even there, so that pausing is no way round a limit
+    descends: bool = False  # on a QoS tier: the cgroups below follow it, as far as the kernel needs them to
 
     @property
     def loosens(self) -> bool:
@@ -48,15 +53,28 @@ class GroupWish(Struct, frozen=True):
     reason: str
 
 
+class Figure(Struct, frozen=True):
+    """A gauge that a policy shows in the metrics."""
+
+    name: str
+    meaning: str
+    value: float
+    labels: Mapping[str, str] = {}
+
+
 class Outcome(Struct, frozen=True):
     """Everything that a policy wants now. Whatever it wanted before and leaves out is undone."""
 
     wishes: tuple[Wish, ...] = ()
     groups: tuple[GroupWish, ...] = ()
     offer: Offer | None = None  # None leaves the Node as it is
+    evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
     notices: tuple[Notice, ...] = ()
+    figures: tuple[Figure, ...] = ()
     state: Any = None  # handed back at the policy's next run
     waiting: bool = False  # for samples: run again at the next tick, whatever the interval
+    undecided: bool = False  # too early to tell, so what an earlier agent wrote for this policy stays
+    watch: tuple[PodView, ...] = ()  # run again at every beat, with how long these pods have waited for a CPU
 
 
 class Demand(Struct, frozen=True):
@@ -64,3 +82,9 @@ class Demand(Struct, frozen=True):
 
     outcomes: Mapping[str, Outcome] = {}
     failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays
+    evictions: tuple[Eviction, ...] = ()  # of the policies that have just run
+
+    @property
+    def silent(self) -> frozenset[str]:
+        """The policies whose files keep their values."""
+        return self.failed.union(policy for policy, outcome in self.outcomes.items() if outcome.undecided)

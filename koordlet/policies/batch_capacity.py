@@ -108,8 +108,7 @@ def _reclaimable(snapshot: Snapshot, resource: _Resource) -> tuple[int, str]:
 
     capacity = status.capacity[resource.native]
     margin = int(Fraction(capacity * (100 - resource.reclaim_percent), 100))
-    unallocatable = capacity - status.allocatable.get(resource.native, capacity)
-    system = max(unallocatable, settings.reservation.amount(resource.native), 0)
+    system = settings.reserved(snapshot.node, resource.native)
     if policy != "request":
         applications = [a for a in settings.spec.host_applications if a.priority not in (Priority.BATCH, Priority.FREE)]
         hosted = sum(mean(snapshot.usage.host_applications.get(a.name)) or 0 for a in applications)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from koordlet.api.notices import Notice
+from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
 
@@ -47,6 +48,15 @@ def log_write(write: Write) -> None:
     # A refusal is a warning, given once, however often the write is retried.
     level = logging.DEBUG if write.routine or write.result is Result.REFUSED else logging.INFO
     log.log(level, verbs.get(write.result, "refused"), extra={"fields": fields})
+
+
+def log_eviction(attempt: Attempt) -> None:
+    eviction = attempt.eviction
+    fields = {"pod": eviction.pod.key, "policy": eviction.policy, "reason": eviction.reason}
+    if attempt.cause:
+        log.warning("cannot evict", extra={"fields": {**fields, "cause": attempt.cause}})
+    else:
+        log.info("would evict" if attempt.verdict is Verdict.REPORTED else "evicted", extra={"fields": fields})
 
 
 class NewsLog:

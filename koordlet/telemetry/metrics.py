@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
+from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.series import Gauges
 
 _TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
@@ -31,6 +32,7 @@ class Metrics:
         self._started_s = time.time()
         self._status = Status()
         self._yielding = False
+        self.evictions = EvictionMetrics()
         self.internal, self.external, self.everything = CollectorRegistry(), CollectorRegistry(), CollectorRegistry()
         self.external.register(_Computed(self._external))
         self.internal.register(_Computed(self._internal))
@@ -81,6 +83,7 @@ class Metrics:
         yield from gauges.condition(status)
         if status.snapshot:
             yield from gauges.internal(status, status.snapshot)
+        yield from self.evictions.collect(self._node)
         requests = CounterMetricFamily(
             "koordlet_api_requests", "Requests to the API server", labels=("node", "verb", "code")
         )

@@ -16,7 +16,7 @@ def report(status: Status) -> dict[str, Any]:
             for write in status.writes
             if write.result is not Result.REFUSED  # those are among the warnings
         ],
-        "evictions": [],
+        "evictions": [{"pod": each.pod.key, "policy": each.policy, "reason": each.reason} for each in status.evictions],
         "capacity": dict(status.offer.amounts) if status.offer else {},
         "pods": [_pod(pod) for pod in status.snapshot.pods] if status.snapshot else [],
         "warnings": [str(notice) for notice in status.notices],

@@ -92,6 +92,9 @@ class Gauges:
                 for resource, used in ((CPU, _cores(reading.cpu_milli)), (MEMORY, reading.memory_bytes))
             ),
         )
+        for figure in status.figures:
+            rows = [(tuple(figure.labels.values()), figure.value)]
+            yield self.family(figure.name, figure.meaning, tuple(figure.labels), rows)
         offered = status.offer.amounts.items() if status.offer else ()
         meaning = "Capacity as worked out, whether or not it is published"
         yield self.family("reclaimed_capacity", meaning, ("resource",), (((name,), n) for name, n in offered))

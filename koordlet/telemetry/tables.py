@@ -38,6 +38,8 @@ def print_status(console: Console, status: Status) -> None:
         print_table(console, title, ("Where", "File", "From", "To", "Policy", "Reason"), rows)
     if not status.writes:
         console.print("No file needs a change.\n")
+    evictions = [(eviction.pod.key, eviction.policy, eviction.reason) for eviction in status.evictions]
+    print_table(console, "Evictions", ("Pod", "Policy", "Reason"), evictions)
     if offer := status.offer:
         rows = [(name, _amount(name, amount), offer.reasons[name]) for name, amount in offer.amounts.items()]
         print_table(console, "Reclaimed capacity", ("Resource", "Amount", "Reason"), rows)

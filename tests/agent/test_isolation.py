@@ -12,7 +12,7 @@ def failing(gate):
     def decide(*_):
         raise ZeroDivisionError
 
-    return [replace(feature, decide=decide) if feature.gate == gate else feature for feature in FEATURES]
+    return [replace(feature, decide=decide) if feature.name == gate else feature for feature in FEATURES]
 
 
 def test_a_policy_that_raises_keeps_its_files_even_after_a_restart(make_rig):

@@ -6,6 +6,7 @@ from koordlet.agent import oneshot
 from koordlet.agent.features import FEATURES, Gates
 from koordlet.agent.pipeline import Clock, Pipeline
 from koordlet.agent.wiring import Config
+from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.manifests import ManifestSource
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.snapshot import Intervals
@@ -32,10 +33,11 @@ class Rig:
         folder.mkdir()
         self.node = Node(folder, LAYOUTS[layout] | {"cpus": 16} | (host or {}), pods)
         self.case = {"pods": copy.deepcopy(pods), **objects}
-        self.roots = Roots(folder / "cgroup", folder / "proc", folder / "sys/fs")
+        self.roots = Roots(*(folder / name for name in ("cgroup", "proc", "sys/fs", "sys", "kubelet")))
         self.state_dir = folder / "state"
         self.gates, self.features = gates, features
         self.now_s = 1000.0
+        self.evictions = Evictions(clock=lambda: self.now_s)
         self.pipeline = self.state = self.status = None
         self.before = self.node.read()
         self.edit()
@@ -70,7 +72,9 @@ class Rig:
         for _ in range(seconds):
             self.now_s += 1
             self.node._tick(self.now_s)
-            self.status = self.pipeline.tick(self.state)
+            self.status = self.pipeline.tick(self.state, self.evictions.attempts())
+            self.evictions.submit(self.status.evictions)
+            self.evictions.flush()
             writes += self.status.writes
         return writes
 

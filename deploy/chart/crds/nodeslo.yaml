@@ -1174,5 +1174,39 @@ spec:
                         format: int64
                         minimum: 1
                         maximum: 1000000
+                      evictionGracePeriodSeconds:
+                        type: integer
+                        format: int64
+                        minimum: 1
+                        maximum: 3600
+                      pressureGuard:
+                        type: object
+                        description: Lets batch pods have all that is idle, and cuts
+                          them only while services wait.
+                        properties:
+                          enable:
+                            type: boolean
+                          cpuWaitPercent:
+                            type: integer
+                            format: int64
+                            minimum: 1
+                            maximum: 1000
+                          cpuFloorPercent:
+                            type: integer
+                            format: int64
+                            minimum: 0
+                            maximum: 100
+                          idleBatchPods:
+                            type: boolean
+                          memoryStallPercent:
+                            type: integer
+                            format: int64
+                            minimum: 1
+                            maximum: 100
+                          memoryReservePercent:
+                            type: integer
+                            format: int64
+                            minimum: 0
+                            maximum: 40
           status:
             type: object

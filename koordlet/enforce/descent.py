@@ -1,0 +1,44 @@
+"""Carries a wish for a QoS tier down to the cgroups below it, as the tree really is.
+
+A pod whose object is yet to arrive, or has gone, is there too, and on v1 its values must lie within the tier's.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_QUOTA_US, CPUS, Knob
+from koordlet.model.wishes import How, Wish
+
+TIERS_SCOPE = ""
+MOST_CGROUPS_IN_A_POD = 1000  # a privileged container can make its own
+_MOST_LEVELS = 16
+
+
+def descending(wishes: Mapping[str, Sequence[Wish]], *, v2: bool) -> list[tuple[str, Wish]]:
+    """Of a tier's wishes, by policy. v2 accepts a quota above the parent's."""
+    return [
+        (policy, wish)
+        for policy, own in wishes.items()
+        for wish in own
+        if wish.descends and (wish.knob is CPUS or not v2)
+    ]
+
+
+def reach(tree: Hierarchy, scope: str, knob: Knob) -> Iterator[str]:
+    """On v2 what lies below a container follows it without being written."""
+    return islice(tree.subtree(scope, knob.controller, 1 if tree.v2 else _MOST_LEVELS), MOST_CGROUPS_IN_A_POD)
+
+
+def with_descended(
+    tree: Hierarchy, scope: str, wishes: Mapping[str, Sequence[Wish]], from_tiers: Sequence[tuple[str, Wish]]
+) -> Mapping[str, Sequence[Wish]]:
+    combined = dict(wishes)
+    for policy, wish in from_tiers:
+        if scope.rpartition("/")[0] == wish.cgroup:
+            quota = wish.knob is CPU_QUOTA_US
+            how = How.CAP_IF_LIMITED if quota else wish.how
+            reason = "cgroup v1 allows no quota above the tier's" if quota else "as its tier"
+            below = [Wish(cgroup, wish.knob, wish.value, reason, how) for cgroup in reach(tree, scope, wish.knob)]
+            combined[policy] = [*combined.get(policy, ()), *below]
+    return combined

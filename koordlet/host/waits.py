@@ -1,0 +1,115 @@
+"""Measures how long pods wait for a CPU or for memory, through no limit of their own."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+
+from msgspec import Struct
+
+from cgroups import stats
+from koordlet.api.names import CPU
+from koordlet.host.kernel import Host
+from koordlet.model.snapshot import PodView
+from koordlet.model.usage import Wait
+
+MOST_THREADS = 512  # read in one look, where there is no PSI
+_RELIST_THREADS_S = 1
+_THROTTLED_LATELY_S = 60
+
+
+class _Look(Struct):
+    """A pod's counters."""
+
+    at_s: float
+    throttled_us: int
+    throttled_s: float | None  # when that last rose
+    counters: dict[int, tuple[int, int]]  # µs waited and run: by thread, or with PSI for the whole pod under 0
+    threads: Sequence[int] = ()
+    listed_s: float = 0
+    unjudged: Wait | None = None
+
+
+class CpuWaitMeter:
+    """By pressure stall time, or where cgroups have none by the threads' run-queue delay."""
+
+    def __init__(self, host: Host) -> None:
+        self._tree, self._proc = host.tree, host.proc
+        self._looks: dict[str, _Look] = {}
+        self.blind = False  # there were pods to look at, and none had either signal
+
+    def measure(self, pods: Sequence[PodView], now_s: float) -> dict[str, Wait]:
+        before, self._looks, waits = self._looks, {}, {}
+        for pod in pods:
+            if pod.cgroup:
+                last = before.get(pod.cgroup)
+                look = self._looks[pod.cgroup] = self._look(pod, last, now_s, max(MOST_THREADS // len(pods), 1))
+                if last and (wait := _judge(last, look)):
+                    waits[pod.cgroup] = wait
+        self.blind = any(pod.containers for pod in pods) and not any(look.counters for look in self._looks.values())
+        return waits
+
+    def _look(self, pod: PodView, last: _Look | None, now_s: float, most_threads: int) -> _Look:
+        assert pod.cgroup
+        limited = [cgroup for each in pod.containers if CPU in each.enacted.limits for cgroup in each.cgroups]
+        if limited or CPU in pod.pod.spec.resources.limits:
+            limited.append(pod.cgroup)
+        throttled_us = sum(stats.throttled_us(self._tree, cgroup) or 0 for cgroup in limited)
+        rose = throttled_us > (last.throttled_us if last else 0)
+        look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
+
+        stalled_us = stats.stalled_us(self._tree, pod.cgroup, "cpu")
+        if stalled_us is not None:
+            if (used_ns := stats.cpu_used_ns(self._tree, pod.cgroup)) is not None:
+                look.counters[0] = stalled_us, used_ns // 1000
+            return look
+        if last and now_s - last.listed_s < _RELIST_THREADS_S:
+            look.threads, look.listed_s = last.threads, last.listed_s
+        else:
+            listed = [thread for each in pod.containers for thread in self._tree.threads(each.cgroups[-1]) if thread]
+            look.threads, look.listed_s = listed[:: -(-len(listed) // most_threads) or 1], now_s
+        for thread in look.threads:
+            with contextlib.suppress(OSError, ValueError):  # it has ended
+                ran_ns, waited_ns, _ = (self._proc / f"{thread}/schedstat").read_bytes().split()
+                look.counters[thread] = int(waited_ns) // 1000, int(ran_ns) // 1000
+        return look
+
+
+def _judge(last: _Look, look: _Look) -> Wait | None:
+    both = look.counters.keys() & last.counters.keys()
+    waited_us, ran_us = (sum(max(look.counters[key][n] - last.counters[key][n], 0) for key in both) for n in (0, 1))
+    if not both:
+        return None
+    if 0 in both:
+        ran_us = min(ran_us, int((look.at_s - last.at_s) * 1e6))  # stall time is that of one CPU, not of all
+    if look.throttled_s is None or look.at_s - look.throttled_s > _THROTTLED_LATELY_S:
+        return Wait(waited_us, ran_us)
+    # Waiting counts at once, and throttling only when it ends. So a pod that meets its quota is judged a look late.
+    throttled_us = max(look.throttled_us - last.throttled_us, 0)
+    look.unjudged = Wait(waited_us - throttled_us, ran_us)
+    return last.unjudged and Wait(max(last.unjudged.waited_us - throttled_us, 0), last.unjudged.ran_us)
+
+
+class MemoryStallMeter:
+    def __init__(self, host: Host) -> None:
+        self._tree = host.tree
+        self._root_stalled_us: int | None = None
+        self._looked_s = 0.0
+        self._counters: dict[str, tuple[int, int]] = {}  # µs stalled, and how often a limit of its own was met
+
+    def measure(self, root: str, pods: Iterable[PodView], now_s: float) -> dict[str, float] | None:
+        """The share of time that each pod stalled. None without PSI."""
+        root_before_us, self._root_stalled_us = self._root_stalled_us, stats.stalled_us(self._tree, root, "memory")
+        elapsed_us, self._looked_s = (now_s - self._looked_s) * 1e6, now_s
+        if self._root_stalled_us is None:
+            return None
+        if self._root_stalled_us == root_before_us:
+            return {}  # no pod stalled, so none need be read
+        before, self._counters, shares = self._counters, {}, {}
+        for pod in pods:
+            if pod.cgroup and (stalled_us := stats.stalled_us(self._tree, pod.cgroup, "memory")) is not None:
+                limited = [pod.cgroup] if self._tree.v2 else pod.owners
+                hits = sum(stats.memory_limit_hits(self._tree, cgroup) or 0 for cgroup in limited)
+                self._counters[pod.cgroup] = stalled_us, hits
+                stalled_before_us, hits_before = before.get(pod.cgroup, (stalled_us, hits))
+                if stalled_us > stalled_before_us and hits == hits_before and elapsed_us > 0:
+                    shares[pod.cgroup] = min((stalled_us - stalled_before_us) / elapsed_us, 1)
+        return shares

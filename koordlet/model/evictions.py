@@ -1,0 +1,43 @@
+"""What a policy asks of the Eviction API, and how that went."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from koordlet.api.notices import Notice, Subject
+
+
+class Eviction(Struct, frozen=True):
+    pod: Subject
+    policy: str  # the gate
+    reason: str
+    grace_s: int
+    figures: Mapping[str, float] = {}  # those that led to it; each name carries its unit
+
+
+class Verdict(StrEnum):
+    PENDING = "pending"
+    EVICTED = "evicted"
+    GONE = "gone"  # the pod had left already
+    REFUSED = "refused"  # by a disruption budget or an admission rule: another pod may still go
+    FAILED = "failed"  # the API server is out of reach, or lets the agent evict nobody
+    REPORTED = "reported"  # in a dry run, or with nobody to send it to
+
+
+class Attempt(Struct, frozen=True):
+    eviction: Eviction
+    verdict: Verdict
+    at_s: float  # monotonic; of the verdict
+    cause: str = ""
+    repeated: bool = False  # the attempt before it failed of the same cause
+
+    @property
+    def notice(self) -> Notice:
+        """For the pod's Event, under upstream's reasons."""
+        eviction = self.eviction
+        if self.cause:
+            return Notice(
+                "evictPodFail", f"{eviction.policy} cannot evict it: {self.cause}. {eviction.reason}", eviction.pod
+            )
+        return Notice("evictPodSuccess", f"evicted by {eviction.policy}: {eviction.reason}", eviction.pod)

@@ -1,0 +1,160 @@
+"""BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.knobs import CPU_QUOTA_US, CPUS
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.names import CPU
+from koordlet.api.nodeslo import HostApplication
+from koordlet.api.notices import Notice
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Sample
+from koordlet.model.wishes import Figure, How, Outcome, Wish
+from koordlet.policies import bystanders
+from koordlet.policies.cpu_pick import pick_cpus
+
+_LEAST_QUOTA_US = 2000
+_LEAST_CPUS = 2
+_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT
+
+
+class Budget(Struct, frozen=True):
+    millicores: int
+    room_milli: int  # of those, for the pods in the tier that are not batch pods
+    others_milli: int
+    batch_milli: int
+    reason: str
+
+
+class State(Struct, frozen=True):
+    bound: Wish | None = None  # for the tier
+    stepped_s: float = -math.inf
+    starved: frozenset[str] = frozenset()
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    config = snapshot.settings.spec.thresholds
+    if not config.enable:
+        return Sample.NOTHING
+    by_cpus = config.cpu_suppress_policy == "cpuset"
+    return _SAMPLES | Sample.BYSTANDERS | (Sample.PROCESSORS if by_cpus else Sample.NOTHING)
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    config, usage, state = snapshot.settings.spec.thresholds, snapshot.usage, earlier or State()
+    if not config.enable:
+        return Outcome()
+    budget = work_out_budget(snapshot) if snapshot.pods and usage.tried(_SAMPLES) else None
+    notices: list[Notice] = []
+    if budget:
+        # A run that a changed object brought forward is no step upward.
+        may_rise = usage.sampled_s - state.stepped_s >= snapshot.intervals.suppress_s - snapshot.intervals.collect_s / 2
+        by_cpus = config.cpu_suppress_policy == "cpuset"
+        bound = _cpus(snapshot, budget, state.bound, may_rise=may_rise) if by_cpus else None
+        if by_cpus and not bound:
+            message = (
+                "batch pods are suppressed by quota, as there is no cpuset controller or no CPU that they may have"
+            )
+            notices.append(Notice("UnsupportedSetting", message, setting="cpuSuppressPolicy"))
+        bound = bound or _quota(snapshot, budget, state.bound, may_rise=may_rise)
+        if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
+            bound = state.bound  # with its old figures, so that nothing is planned again
+        stepped_s = usage.sampled_s if may_rise else state.stepped_s
+        state = State(bound, stepped_s, bystanders.starved(snapshot, state.starved))
+    if state.bound is None:
+        return Outcome(waiting=True, undecided=True)
+    wishes = (*_placed(snapshot, state.bound), *bystanders.weights(snapshot, state.starved))
+    return Outcome(wishes, notices=tuple(notices), figures=tuple(_figures(state.bound, budget)), state=state)
+
+
+def work_out_budget(snapshot: Snapshot) -> Budget | None:
+    settings, usage = snapshot.settings, snapshot.usage
+    config, capacity = settings.spec.thresholds, snapshot.node.status.capacity.get(CPU)
+    system = usage.system.cpu_milli.last(snapshot.fresh_s)
+    if system is None or not capacity:
+        return None
+    system = max(int(system), settings.reserved(snapshot.node, CPU))
+    used = {False: 0.0, True: 0.0}  # by whether it is best-effort work
+    for pod in snapshot.pods:
+        used[pod.account.batch or pod.account.kube_qos is KubeQos.BEST_EFFORT] += snapshot.last_cpu_milli(pod) or 0
+    for application in settings.spec.host_applications:
+        if history := usage.host_applications.get(application.name):
+            used[_in_the_tier(application)] += history.cpu_milli.last(snapshot.fresh_s) or 0
+
+    services, percent = int(used[False]), config.cpu_suppress_threshold_percent
+    millicores = capacity * percent // 100 - services - system
+    reason = f"{percent}% of {capacity}m - services {services}m - system {system}m = {millicores}m"
+    room_milli = bystanders.room_milli(snapshot)
+    for floor_milli, name in (
+        (capacity * (config.cpu_suppress_min_percent or 0) // 100, "cpuSuppressMinPercent"),
+        (room_milli, "the tier's pods that are not batch pods"),
+    ):
+        if floor_milli and floor_milli > millicores:
+            millicores, reason = floor_milli, f"{reason}, raised to {floor_milli}m for {name}"
+    return Budget(millicores, room_milli, services + system, int(used[True]), reason)
+
+
+def _in_the_tier(application: HostApplication) -> bool:
+    path = application.cgroup_path
+    return application.qos == Qos.BE and path is not None and path.base == "KubepodsBesteffort"
+
+
+def _quota(snapshot: Snapshot, budget: Budget, last: Wish | None, *, may_rise: bool) -> Wish:
+    found_milli = snapshot.usage.best_effort.quota_milli
+    now_us = last.value if last and last.knob is CPU_QUOTA_US else found_milli and found_milli * 100
+    quota_us, reason = max(budget.millicores * 100, _LEAST_QUOTA_US), budget.reason
+    whole_us = snapshot.node.status.capacity[CPU] * 100
+    if now_us:
+        most_us = max(now_us + may_rise * whole_us // 10, budget.room_milli * 100)
+        if abs(quota_us - now_us) < whole_us / 100 and quota_us > _LEAST_QUOTA_US and now_us >= budget.room_milli * 100:
+            quota_us = now_us
+        elif quota_us > most_us:
+            quota_us, reason = most_us, f"{reason}; it rises by a tenth of the node at a time"
+    return Wish(snapshot.tiers.best_effort, CPU_QUOTA_US, quota_us, reason, descends=True)
+
+
+def _cpus(snapshot: Snapshot, budget: Budget, last: Wish | None, *, may_rise: bool) -> Wish | None:
+    processors = snapshot.usage.processors
+    if processors is None or CPUS not in snapshot.kernel.knobs:
+        return None
+    held = {Qos.LSE: 0, Qos.LSR: 0}
+    for pod in snapshot.pods:
+        if pod.account.qos in held:
+            held[pod.account.qos] |= pod.annotations.cpus
+    free = processors.shared & ~snapshot.settings.withheld_cpus & ~held[Qos.LSE]
+    eligible = [cpu for cpu in processors.cpus if free >> cpu.id & 1]
+    if not eligible:
+        return None
+    count, reason = max(math.ceil(budget.millicores / 1000), _LEAST_CPUS), budget.reason
+    now = last.value.bit_count() if last and last.knob is CPUS else snapshot.usage.best_effort.cpu_count
+    if now and count > (most := now + may_rise * math.ceil(len(processors.cpus) / 10)):
+        count, reason = most, f"{reason}; it rises by a tenth of the node at a time"
+    cpus = pick_cpus(eligible, held[Qos.LSR], count)
+    reason = f"{cpus.bit_count()} of {len(eligible)} eligible CPUs, for {reason}"
+    return Wish(snapshot.tiers.best_effort, CPUS, cpus, reason, descends=True)
+
+
+def _placed(snapshot: Snapshot, bound: Wish) -> Iterator[Wish]:
+    processors = snapshot.usage.processors
+    pinning = processors.pinning if processors else None
+    if bound.knob is not CPUS or pinning is False:
+        yield bound
+        return
+    # A static CPU manager gives a new container the whole shared pool, which v1 refuses under a narrower parent.
+    # Where the pool is unknown, a container's own set stands for it.
+    how = How.SET if pinning else How.AT_MOST
+    for pod in snapshot.pods:
+        for container in pod.containers if pod.tier == bound.cgroup else ():
+            yield from (replace(bound, cgroup=cgroup, how=how, descends=False) for cgroup in container.cgroups)
+
+
+def _figures(bound: Wish, budget: Budget | None) -> Iterator[Figure]:
+    kind, cores = ("cpuset", bound.value.bit_count()) if bound.knob is CPUS else ("cfsQuota", bound.value / 100_000)
+    yield Figure("be_suppress_cpu_cores", "What suppression leaves the besteffort tier", cores, {"type": kind})
+    if budget:
+        yield Figure("be_suppress_ls_used_cpu_cores", "What services and the system use", budget.others_milli / 1000)
+        yield Figure("be_suppress_be_used_cpu_cores", "What best-effort work uses", budget.batch_milli / 1000)

@@ -1,0 +1,91 @@
+"""BEMemoryEvict, MemoryAllocatableEvict and MemoryEvict, tried in that order."""
+
+import math
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from msgspec import Struct
+
+from koordlet.api.names import MEMORY
+from koordlet.api.nodeslo import Thresholds
+from koordlet.api.notices import Notice
+from koordlet.api.quantity import show_bytes
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Sample
+from koordlet.model.wishes import Outcome, Wish
+from koordlet.policies.eviction_modes import Allocatable, Band, misconfigured, usage_band
+from koordlet.policies.memory_fallback import lowered_limits, used_bytes
+from koordlet.policies.victims import Need, Round, batch_pods, by_priority, last_eviction_s
+
+GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
+
+
+class State(Struct, frozen=True):
+    evicted_s: float = -math.inf
+    limits: Mapping[str, Wish] = {}
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    enabled = snapshot.settings.spec.thresholds.enable
+    return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY if enabled else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    config, state = snapshot.settings.spec.thresholds, earlier or State()
+    evicted_s = last_eviction_s(snapshot, GATES, state.evicted_s)
+    if not config.enable:
+        return Outcome(state=State(evicted_s))
+    memory, capacity = snapshot.last_node_memory, snapshot.node.status.capacity.get(MEMORY)
+    if memory is None or not capacity:
+        return Outcome(tuple(state.limits.values()), state=state, waiting=True)
+
+    band = usage_band(
+        "memory eviction", MEMORY, config.memory_evict_threshold_percent, config.memory_evict_lower_percent
+    )
+    allocatable = Allocatable(
+        "MemoryAllocatableEvict",
+        MEMORY,
+        config.memory_allocatable_evict_threshold_percent,
+        config.memory_allocatable_evict_lower_percent,
+        partial(used_bytes, snapshot),
+        show_bytes,
+        "bytes",
+    )
+    by_usage = partial(_usage, snapshot, config, band, memory.used_bytes, capacity)
+    evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_rest_s)
+    evicting.cover_all((*by_usage("BEMemoryEvict"), *allocatable.needs(snapshot), *by_usage("MemoryEvict")))
+
+    # Requests that outgrow the allocatable are no shortage, so only usage lowers a limit, or keeps it low.
+    percent = memory.used_bytes * 100 // capacity
+    short = isinstance(band, Band) and percent >= (band.lower if state.limits else band.upper)
+    limits = lowered_limits(snapshot, evicting.unevictable, state.limits) if short else {}
+    return Outcome(
+        tuple(limits.values()),
+        evictions=tuple(evicting.evictions),
+        notices=tuple(evicting.notices),
+        state=State(evicted_s, limits),
+    )
+
+
+def _usage(
+    snapshot: Snapshot, config: Thresholds, band: Band | Notice | None, used: int, capacity: int, gate: str
+) -> Iterator[Need | Notice]:
+    if gate not in snapshot.gates or band is None:
+        return
+    highest, use = config.evict_enabled_priority_threshold, partial(used_bytes, snapshot)
+    if isinstance(band, Notice):
+        yield band
+    elif gate == "MemoryEvict" and highest is None:
+        yield misconfigured(gate, "evictEnabledPriorityThreshold")
+    elif (percent := used * 100 // capacity) >= band.upper:
+        yield Need(
+            gate,
+            capacity * (percent - band.lower) // 100,
+            f"the node uses {show_bytes(used)} of {show_bytes(capacity)}, or {percent}% "
+            f"(threshold {band.upper}%, down to {band.lower}%)",
+            {"used_bytes": used, "capacity_bytes": capacity},
+            use,
+            by_priority(snapshot, highest or 0, use) if gate == "MemoryEvict" else batch_pods(snapshot, use),
+            show_bytes,
+            "bytes",
+        )
