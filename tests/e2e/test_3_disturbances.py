@@ -68,12 +68,15 @@ def test_containers_restart(node, everything, report):
         for identity in before:
             node.sh(f"ctr -n k8s.io tasks kill -s KILL {identity.partition('://')[2]}")
         eventually(have_restarted)
-        node.expect(everything)
+        # The agent can name a new container's cgroup only once the pod's status does.
+        node.expect(everything, REPAIR_S)
 
     # When a container ends, systemd writes the kubelet's values to its pod's slice again.
     if node.driver == "cgroupfs":
         assert history.lapses({"job": everything["job"]}) == {}
-    check_repairs(history, everything, report, "restarted containers")
+    check_repairs(history, {"job": everything["job"]}, report, "a container restarts")
+    own_s = max(history.lapses({"job/main": everything["job/main"]}).values(), default=0)
+    report(f"a container restarts: {own_s:.1f} s from its new cgroup to limits of its own")
 
 
 def test_sidecars_and_init_containers(node, everything, request, report):

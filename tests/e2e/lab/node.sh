@@ -60,6 +60,10 @@ fileCheckFrequency: 5s
 END
   cat >"$etc/containerd/config.toml" <<END
 version = 2
+# With the defaults, a restarting containerd gives up on a slow guest's shims, and its pods are recreated.
+[timeouts]
+  "io.containerd.timeout.shim.load" = "60s"
+  "io.containerd.timeout.task.state" = "60s"
 [plugins."io.containerd.grpc.v1.cri"]
   sandbox_image = "localhost/pause:lab"
   cni.bin_dir = "/usr/lib/cni"
