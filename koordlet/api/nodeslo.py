@@ -201,7 +201,7 @@ class PressureGuard(Wire, frozen=True):
     """Lets batch pods have all that is idle, and cuts them only while services wait."""
 
     enable: bool = False
-    # How much longer services may wait for a CPU than they would without batch work, per time that they run.
+    # How much longer a service's work may take, by waiting for a CPU, than it would without batch work.
     cpu_wait_percent: Annotated[int, Meta(ge=1, le=1000)] = 10
     cpu_floor_percent: Percent = 5  # of the node's CPUs, which batch pods always keep
     idle_batch_pods: bool = True

@@ -16,17 +16,19 @@ _DEBT_US = 5000  # waiting beyond the tolerance adds up, and this much of it bri
 _FREE_SHARE = 0.01  # of the time: a service that does next to nothing waits long for the little that it runs
 _SMOOTHING_S = 1
 _FORGETTING_S = 20  # how slowly a service's own level follows its waiting down
+_NOISE = 1.2
 _LEARNING_S = 0.5
 _HELPFUL = 0.75  # at the floor, waiting must fall below this share of what it was before the cut
 _STEP_S = 0.5
 _STEP_SHARE, _LEAST_STEP_SHARE = 0.25, 0.025  # of the allowance, and of the node
 LEAST_HOLD_S, MOST_HOLD_S = 1.0, 16.0
-_RELAPSE_S = 2  # a cut so soon after a step up shows that the step was one too many
-_SETTLED_S = 30
+_PROBE_HOLDS = 4
+_SERIES_S = 2  # cuts that follow each other more closely are one series
+_SETTLED_S = 120  # a cut after a step up doubles the hold, unless the last cut is older than this
 
 
 class Bounds(Struct, frozen=True):
-    tolerance: float  # of waiting per time run
+    tolerance: float  # the share by which batch work may slow a service down
     floor_milli: float
     capacity_milli: float
 
@@ -44,9 +46,13 @@ class Service(Struct, frozen=True, gc=False):
     def level(self) -> float:
         return self.waited_us / self.ran_us if self.ran_us else 0
 
+    def bearable(self, tolerance: float) -> float:
+        """The level at which its work, waiting included, takes longer by the tolerance."""
+        return self.own + tolerance * (1 + self.own)
+
     def calm(self, tolerance: float) -> bool:
         """Half the tolerance: in between, the allowance holds, so that it does not oscillate."""
-        return self.waited_us <= (self.own + tolerance / 2) * self.ran_us + _FREE_SHARE * 1e6
+        return self.waited_us <= self.bearable(tolerance / 2) * self.ran_us + _FREE_SHARE * 1e6
 
 
 class Governor(Struct, frozen=True):
@@ -74,21 +80,26 @@ def govern(last: Governor, waits: Mapping[str, Wait], batch_milli: float, bounds
     worst = max(waits, key=lambda name: _overdrawn(services[name]), default="")
     if worst and _overdrawn(services[worst]) > 1:
         return _cut(state, worst, waits[worst], batch_milli, bounds)
-    rested = now_s - state.cut_s >= state.hold_s and now_s - state.raised_s >= _STEP_S
-    if state.allowed_milli is not None and rested and all(services[name].calm(bounds.tolerance) for name in waits):
-        raised = state.allowed_milli + max(state.allowed_milli * _STEP_SHARE, bounds.capacity_milli * _LEAST_STEP_SHARE)
-        allowed = raised if raised < bounds.capacity_milli else None
-        return replace(state, allowed_milli=allowed, raised_s=now_s, cause="services no longer wait")
-    return state
+    return _give_back(state, bounds, calm=all(services[name].calm(bounds.tolerance) for name in waits))
+
+
+def _give_back(state: Governor, bounds: Bounds, *, calm: bool) -> Governor:
+    """Also, far more slowly, while waiting is merely bearable: it may not be due to batch work at all."""
+    hold_s, step_s = (state.hold_s, _STEP_S) if calm else (state.hold_s * _PROBE_HOLDS,) * 2
+    if state.allowed_milli is None or state.at_s - state.cut_s < hold_s or state.at_s - state.raised_s < step_s:
+        return state
+    raised = state.allowed_milli + max(state.allowed_milli * _STEP_SHARE, bounds.capacity_milli * _LEAST_STEP_SHARE)
+    allowed = raised if raised < bounds.capacity_milli else None
+    return replace(state, allowed_milli=allowed, raised_s=state.at_s, cause="services wait within the tolerance")
 
 
 def _observe(last: Service, wait: Wait, tolerance: float, elapsed_s: float) -> Service:
     kept = 1 - elapsed_s / _SMOOTHING_S
     waited_us = last.waited_us * kept + wait.waited_us / _SMOOTHING_S
     ran_us = last.ran_us * kept + wait.ran_us / _SMOOTHING_S
-    borne_us = (last.own + tolerance) * wait.ran_us + _FREE_SHARE * elapsed_s * 1e6
-    # What it waits beside batch work is an upper bound of what it would wait alone.
-    above = max(last.own - waited_us / ran_us, 0) if ran_us else 0
+    borne_us = last.bearable(tolerance) * wait.ran_us + _FREE_SHARE * elapsed_s * 1e6
+    # What it waits beside batch work is an upper bound of what it would wait alone; noise must not wear that down.
+    above = max(last.own - waited_us / ran_us * _NOISE, 0) if ran_us else 0
     return Service(
         max(last.debt_us + wait.waited_us - borne_us, 0),
         waited_us,
@@ -110,10 +121,12 @@ def _cut(state: Governor, worst: str, wait: Wait, batch_milli: float, bounds: Bo
     services = {
         name: replace(each, debt_us=0, floor_waited_us=0, floor_ran_us=0) for name, each in state.services.items()
     }
-    if state.raised_s >= state.cut_s or now_s - state.cut_s > _RELAPSE_S:  # the first of a series
+    if state.raised_s >= state.cut_s or now_s - state.cut_s > _SERIES_S:  # the first of a series
         level = max(service.level, wait.waited_us / max(wait.ran_us, 1))
         services[worst] = replace(services[worst], before_cut=level)
-        hold_s = min(state.hold_s * 2, MOST_HOLD_S) if now_s - state.raised_s < _RELAPSE_S else state.hold_s
+        hold_s = (
+            min(state.hold_s * 2, MOST_HOLD_S) if state.raised_s > state.cut_s > now_s - _SETTLED_S else state.hold_s
+        )
         hold_s = LEAST_HOLD_S if now_s - state.cut_s > _SETTLED_S else hold_s
         state = replace(state, hold_s=hold_s, before_cut_milli=state.allowed_milli, worst=worst)
 

@@ -90,7 +90,14 @@ def test_a_name_cannot_forge_a_series(observed):
 
 
 def test_the_manual_lists_every_metric_and_no_other(observed):
-    _, metrics = observed
+    rig, metrics = observed
+    rig.gates = (*rig.gates, "BECPUSuppress", "PressureGuard")
+    protection = {
+        "resourceUsedThresholdWithBE": {"enable": True},
+        "extensions": {"koordlet": {"pressureGuard": {"enable": True}}},
+    }
+    rig.edit(nodeslo=rig.case["nodeslo"] | protection).start().tick(3)
+    metrics.observe(rig.status, 0, yielding=False)
     manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
     families = [family for family in metrics.everything.collect() if family.name.startswith("koordlet_")]
 
