@@ -10,7 +10,7 @@ from cgroups.order import Move
 
 _THREADS = 8
 _PATIENCE_EACH_S = 0.02
-PATIENCE_IN_ALL_S = 0.1
+_PATIENCE_IN_ALL_S = 0.1
 
 
 def reclaims(move: Move) -> bool:
@@ -36,11 +36,12 @@ class Reclaimer:
         if late := self._left.pop(path, None):
             late.result()
         write, began_s = self._pool.submit(write_file, path, text), time.monotonic()
-        patience_s = min(_PATIENCE_EACH_S, max(PATIENCE_IN_ALL_S - self._waited_s, 0))
-        if wait([write], None if self._patient else patience_s).done:
+        patience_s = min(_PATIENCE_EACH_S, max(_PATIENCE_IN_ALL_S - self._waited_s, 0))
+        done = wait([write], None if self._patient else patience_s).done
+        self._waited_s += time.monotonic() - began_s  # many writes that each return in time add up too
+        if done:
             write.result()
             return True
-        self._waited_s += time.monotonic() - began_s
         # A refusal is kept for the retry, which does not come if the cgroup has gone.
         self._left = {p: w for p, w in self._left.items() if not w.done() or (w.exception() and os.path.exists(p))}
         self._left[path] = write

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgroups.knobs import CPU_QUOTA_US, CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.names import CPU
 from koordlet.api.nodeslo import HostApplication
@@ -45,15 +45,20 @@ def needs(snapshot: Snapshot) -> Sample:
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
-    config, usage, state = snapshot.settings.spec.thresholds, snapshot.usage, earlier or State()
+    config, usage = snapshot.settings.spec.thresholds, snapshot.usage
     if not config.enable:
         return Outcome()
-    budget = work_out_budget(snapshot) if snapshot.pods and usage.tried(_SAMPLES) else None
+    # A pod that the last agent gave a weight need not starve again to keep it.
+    state = earlier or State(starved=frozenset(cgroup for cgroup, knob in snapshot.inherited if knob is CPU_WEIGHT))
+    by_cpus = config.cpu_suppress_policy == "cpuset"
+    # Just after a change of policy, the CPUs are yet to be read.
+    sampled = usage.tried(_SAMPLES) and (not by_cpus or Sample.PROCESSORS in usage.rounds)
+    budget = work_out_budget(snapshot) if snapshot.pods and sampled else None
     notices: list[Notice] = []
     if budget:
         # A run that a changed object brought forward is no step upward.
-        may_rise = usage.sampled_s - state.stepped_s >= snapshot.intervals.suppress_s - snapshot.intervals.collect_s / 2
-        by_cpus = config.cpu_suppress_policy == "cpuset"
+        every = snapshot.intervals
+        may_rise = usage.sampled_s - state.stepped_s >= max(every.suppress_s, every.collect_s) - every.collect_s / 2
         bound = _cpus(snapshot, budget, state.bound, may_rise=may_rise) if by_cpus else None
         if by_cpus and not bound:
             message = (
@@ -66,7 +71,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         stepped_s = usage.sampled_s if may_rise else state.stepped_s
         state = State(bound, stepped_s, bystanders.starved(snapshot, state.starved))
     if state.bound is None:
-        return Outcome(waiting=True, undecided=True)
+        return Outcome(state=state, waiting=True, undecided=True)
     wishes = (*_placed(snapshot, state.bound), *bystanders.weights(snapshot, state.starved))
     return Outcome(wishes, notices=tuple(notices), figures=tuple(_figures(state.bound, budget)), state=state)
 
@@ -131,7 +136,8 @@ def _cpus(snapshot: Snapshot, budget: Budget, last: Wish | None, *, may_rise: bo
         return None
     count, reason = max(math.ceil(budget.millicores / 1000), _LEAST_CPUS), budget.reason
     now = last.value.bit_count() if last and last.knob is CPUS else snapshot.usage.best_effort.cpu_count
-    if now and count > (most := now + may_rise * math.ceil(len(processors.cpus) / 10)):
+    step = may_rise * math.ceil(len(processors.cpus) / 10)
+    if now and count > (most := max(now + step, math.ceil(budget.room_milli / 1000))):
         count, reason = most, f"{reason}; it rises by a tenth of the node at a time"
     cpus = pick_cpus(eligible, held[Qos.LSR], count)
     reason = f"{cpus.bit_count()} of {len(eligible)} eligible CPUs, for {reason}"
