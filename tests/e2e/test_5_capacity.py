@@ -15,9 +15,13 @@ def test_a_restarting_kubelet_rejects_only_the_batch_pods_that_no_longer_fit(nod
         assert node.object()["status"]["allocatable"][BATCH_CPU] == "400"
 
     def is_rejected():
-        status = get("pod", "late")["status"]
-        assert status["phase"] == "Failed"
-        return status
+        late = get("pod", "late")
+        events = get("events", f"--field-selector=involvedObject.uid={late['metadata']['uid']}")["items"]
+        assert f"OutOf{BATCH_CPU}" in [event["reason"] for event in events]
+        assert "late" not in node.cgroups().files
+        # Its process ends with 0 on SIGTERM, which the kubelet may count as success.
+        assert late["status"]["phase"] in ("Failed", "Succeeded")
+        return late["status"]["phase"]
 
     set_colocation(batchCPUThresholdPercent=20)
     eventually(has_fallen)
@@ -25,9 +29,7 @@ def test_a_restarting_kubelet_rejects_only_the_batch_pods_that_no_longer_fit(nod
 
     node.restart_kubelet()
 
-    status = eventually(is_rejected)
-    report(f"600 held of 400, kubelet restarted: the younger batch pod failed with {status['reason']}")
-    assert status["reason"] == f"OutOf{BATCH_CPU}"
+    report(f"600 held of 400, kubelet restarted: the younger batch pod was stopped, as {eventually(is_rejected)}")
     workloads.await_ready(*workloads.RESIDENTS)
     assert {name: workloads.main_status(name)["containerID"] for name in workloads.RESIDENTS} == before
     node.expect(JOB_LIMITS)
