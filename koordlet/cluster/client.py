@@ -20,7 +20,7 @@ from kubernetes.client.exceptions import ApiException
 from kubernetes.config import load_kube_config
 from kubernetes.config.incluster_config import InClusterConfigLoader
 
-from koordlet.cluster.errors import ApiError, UnavailableError, error_for
+from koordlet.cluster.errors import ApiError, StatusBody, UnavailableError, error_for
 from koordlet.cluster.pacing import TokenBucket
 from koordlet.cluster.source import ClusterError
 
@@ -141,16 +141,19 @@ class Client:
                 self._configuration.api_key = fresh.api_key
 
     def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
-        message = f"the API server at {self.host} answered {response.status}"
+        message, body = f"the API server at {self.host} answered {response.status}", StatusBody()
+        with suppress(msgspec.DecodeError, ValueError):  # a proxy's answer is no Status
+            body = msgspec.json.decode(response.data, type=StatusBody)
         if response.status == HTTPStatus.UNAUTHORIZED:
             message += ": it does not accept the agent's credentials. Renew the token or certificate"
-        elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR:
-            with suppress(ValueError, LookupError, TypeError):  # a proxy's answer is no Status
-                message += f": {msgspec.json.decode(response.data)['message'][:MAX_MESSAGE_CHARS]}"
+        elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR and body.message:
+            message += f": {body.message[:MAX_MESSAGE_CHARS]}"
         response.drain_conn()
         asked = response.headers.get("Retry-After", "")
         retry_after_s = min(float(asked), MAX_RETRY_AFTER_S) if asked.isdecimal() else 0
-        return error_for(response.status, message, retry_after_s)
+        error = error_for(response.status, message, retry_after_s)
+        error.body = body
+        return error
 
     @contextmanager
     def _network_errors(self) -> Iterator[None]:

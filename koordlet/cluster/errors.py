@@ -2,7 +2,27 @@
 
 from http import HTTPStatus
 
+from msgspec import Struct
+
 from koordlet.cluster.source import ClusterError
+
+
+class Cause(Struct, frozen=True):
+    reason: str = ""
+    message: str = ""
+
+
+class Details(Struct, frozen=True):
+    name: str = ""
+    causes: tuple[Cause, ...] = ()
+
+
+class StatusBody(Struct, frozen=True):
+    """The API server's own account of a refusal. Empty if the answer had none, as a proxy's has not."""
+
+    reason: str = ""
+    message: str = ""
+    details: Details = Details()
 
 
 class ApiError(ClusterError):
@@ -12,6 +32,7 @@ class ApiError(ClusterError):
         super().__init__(message)
         self.status = status  # 0 if there was no answer
         self.retry_after_s = retry_after_s
+        self.body = StatusBody()
 
 
 class UnavailableError(ApiError):

@@ -4,7 +4,7 @@ import logging
 from http import HTTPStatus
 
 from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, ConflictError, NotFoundError
+from koordlet.cluster.errors import ApiError
 from koordlet.model.evictions import Eviction, Verdict
 
 log = logging.getLogger(__name__)
@@ -22,23 +22,31 @@ def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
     }
     try:
         client.send("create", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body=body)
-    except NotFoundError:
-        return Verdict.GONE, ""
     except ApiError as error:
-        if isinstance(error, ConflictError) and "UID" in str(error):
-            return Verdict.GONE, ""
-        return Verdict.REFUSED if _about_this_pod(error) else Verdict.FAILED, str(error)
+        return _judge(error)
     except Exception as error:
         log.exception("failed to evict")
         return Verdict.FAILED, type(error).__name__
     return Verdict.EVICTED, ""
 
 
-def _about_this_pod(error: ApiError) -> bool:
-    """An overloaded server answers 429 as a disruption budget does, and RBAC 403 as a webhook does."""
-    if error.status == HTTPStatus.TOO_MANY_REQUESTS:
-        return "too many requests" not in str(error).lower() and ": " in str(error).partition("answered")[2]
-    if error.status == HTTPStatus.FORBIDDEN:
-        return "cannot create resource" not in str(error)
-    # A pod under two budgets gives 500, whose text the client does not keep.
-    return error.status not in (0, HTTPStatus.UNAUTHORIZED) and error.status <= HTTPStatus.INTERNAL_SERVER_ERROR
+def _judge(error: ApiError) -> tuple[Verdict, str]:
+    """Where the text decides, the server gives no reason or cause that would."""
+    body = error.body
+    if budget := next((cause for cause in body.details.causes if cause.reason == "DisruptionBudget"), None):
+        # Without its count of healthy pods, which would make each refusal a new Event.
+        return Verdict.REFUSED, f"{error} ({budget.message.partition(' needs ')[0].rstrip('.')})"
+    match error.status:
+        case HTTPStatus.NOT_FOUND if body.reason == "NotFound" and body.details.name:
+            return Verdict.GONE, ""
+        case HTTPStatus.CONFLICT if "UID in" in body.message:
+            return Verdict.GONE, ""
+        case HTTPStatus.INTERNAL_SERVER_ERROR if "more than one PodDisruptionBudget" in body.message:
+            return Verdict.REFUSED, f"{error}: the pod is under more than one disruption budget"
+        case HTTPStatus.FORBIDDEN if "cannot create resource" in body.message:
+            return Verdict.FAILED, f"{error}. The agent needs create on pods/eviction"
+        case HTTPStatus.BAD_REQUEST | HTTPStatus.FORBIDDEN | HTTPStatus.CONFLICT | HTTPStatus.UNPROCESSABLE_ENTITY:
+            about_this_pod = bool(body.message)
+        case _:  # a webhook may deny with any code, and an overloaded server answers 429 too
+            about_this_pod = "denied the request" in body.message
+    return Verdict.REFUSED if about_this_pod else Verdict.FAILED, str(error)
