@@ -15,6 +15,10 @@ from koordlet.policies.victims import Need, Round, batch_pods, by_priority, last
 
 GATES = ("BECPUEvict", "CPUAllocatableEvict", "CPUEvict")
 _MOST_LOWER_SATISFACTION = 60
+_WINDOW_TOO_LONG = Notice(
+    "EvictionNotJudged",
+    "BECPUEvict and CPUEvict are left out: one pass cannot sample a third of cpuEvictTimeWindowSeconds",
+)
 _show = "{}m".format
 
 
@@ -45,13 +49,19 @@ def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
     )
     evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_rest_s)
     evicting.cover_all((*_satisfaction(snapshot, config), *allocatable.needs(snapshot), *_usage(snapshot, config)))
+    if every.single_pass and needs(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
+        evicting.notices.append(_WINDOW_TOO_LONG)
     return Outcome(evictions=tuple(evicting.evictions), notices=tuple(evicting.notices), state=rested_from_s)
+
+
+def _window_s(snapshot: Snapshot) -> float:
+    asked_s = snapshot.settings.spec.thresholds.cpu_evict_time_window_seconds or 0
+    return max(min(asked_s, MAX_WINDOW_S), snapshot.intervals.collect_s)
 
 
 def _mean_and_last(snapshot: Snapshot, series: Series) -> tuple[int, int] | None:
     """None unless a third of the window has samples, and the last is fresh."""
-    collect_s = snapshot.intervals.collect_s
-    window_s = max(min(snapshot.settings.spec.thresholds.cpu_evict_time_window_seconds or 0, MAX_WINDOW_S), collect_s)
+    collect_s, window_s = snapshot.intervals.collect_s, _window_s(snapshot)
     since_s = snapshot.usage.sampled_s - window_s + collect_s / 2
     mean, last = series.mean(since_s), series.last(snapshot.fresh_s)
     if mean is None or last is None or series.count(since_s) * collect_s < window_s // 3:

@@ -77,4 +77,5 @@ class Allocatable(Struct, frozen=True):
             [pod for pod in by_priority(snapshot, highest, request) if self.sampled(pod) is not None],
             self.show,
             self.unit,
+            shortage=False,
         )

@@ -55,9 +55,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_rest_s)
     evicting.cover_all((*by_usage("BEMemoryEvict"), *allocatable.needs(snapshot), *by_usage("MemoryEvict")))
 
-    # Requests that outgrow the allocatable are no shortage, so only usage lowers a limit, or keeps it low.
-    percent = memory.used_bytes * 100 // capacity
-    short = isinstance(band, Band) and percent >= (band.lower if state.limits else band.upper)
+    # Limits stay until the node is where eviction would have brought it.
+    short = isinstance(band, Band) and memory.used_bytes * 100 // capacity > band.lower
     limits = lowered_limits(snapshot, evicting.unevictable, state.limits) if short else {}
     return Outcome(
         tuple(limits.values()),

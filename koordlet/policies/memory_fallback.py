@@ -30,7 +30,7 @@ def lowered_limits(
     lacking = snapshot.node.status.capacity.get(MEMORY, 0) * CRITICAL_PERCENT // 100 - memory.available_bytes
     for cgroup, pod in unevictable.items():
         charged, used = snapshot.usage.charged_bytes.get(cgroup), used_bytes(snapshot, pod)
-        if not (pod.account.batch and charged and used):
+        if not (charged and used):
             continue
         cause = f"{show_bytes(memory.available_bytes)} is available and the pod cannot be evicted"
         if lacking > 0 and snapshot.kernel.v2:  # v1 refuses a limit that reclaim cannot reach

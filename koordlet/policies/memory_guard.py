@@ -29,6 +29,7 @@ _WORTH_A_WRITE = 0.95
 class State(Struct, frozen=True):
     began_s: float | None = None
     troubled_s: float = -math.inf
+    short_s: float = -math.inf
     gave_up_s: float = -math.inf
     evicted_s: float = -math.inf
     squeezes: Mapping[str, Wish] = {}
@@ -60,10 +61,12 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         f"and services stall on it {stall_percent:.0f}% of the time"
     )
     began_s = now_s if state.began_s is None else state.began_s
-    if short or (stalling and now_s - began_s < GIVE_UP_AFTER_S and now_s - state.gave_up_s >= REST_S):
+    state = replace(state, short_s=now_s) if short else state
+    suspected = stalling and now_s - state.gave_up_s >= REST_S
+    if short or (suspected and now_s - max(began_s, state.short_s) < GIVE_UP_AFTER_S):
         state = replace(state, began_s=began_s, troubled_s=now_s, squeezes=_squeeze(snapshot, state.squeezes, cause))
-    elif state.began_s is not None and (stalling or now_s - state.troubled_s >= RELEASE_AFTER_S):
-        state = State(gave_up_s=now_s if stalling else state.gave_up_s, evicted_s=state.evicted_s)
+    elif state.began_s is not None and (suspected or now_s - state.troubled_s >= RELEASE_AFTER_S):
+        state = State(gave_up_s=now_s if suspected else state.gave_up_s, evicted_s=state.evicted_s)
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
     if short and (available < reserve / 2 or now_s - began_s >= EVICT_AFTER_S):

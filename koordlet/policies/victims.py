@@ -10,7 +10,7 @@ from koordlet.model.evictions import Eviction, Verdict
 from koordlet.model.snapshot import PodView, Snapshot
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
-RETRY_S = 10  # after a refusal
+RETRY_S = 10  # after a refusal, at least
 _KILL_S = 2  # after the grace period, for the kubelet to kill the containers
 _ANSWER_S = 3  # with no answer for longer, the API server counts as down
 _FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
@@ -25,6 +25,7 @@ class Need(Struct, frozen=True):
     order: Iterable[PodView]
     show: Callable[[int], str]
     unit: str
+    shortage: bool = True  # False if only requests are too high, which no lowered limit helps
 
 
 def effective_priority(pod: PodView) -> int:
@@ -54,16 +55,40 @@ def last_eviction_s(snapshot: Snapshot, gates: Iterable[str], earlier_s: float) 
     return max([earlier_s, *(attempt.at_s for attempt in done if attempt.eviction.policy in gates)])
 
 
+def _enough(victims: Iterable[tuple[PodView, int]], amount: int) -> list[tuple[PodView, int]]:
+    """The first that free this amount together, or all."""
+    taken = []
+    for pod, freed in victims:
+        if amount <= 0:
+            break
+        taken.append((pod, freed))
+        amount -= freed
+    return taken
+
+
+def _unanswered(snapshot: Snapshot) -> bool:
+    """A slow server may yet grant what it was asked, and would then take the stand-in too."""
+    return any(attempt.verdict is Verdict.PENDING for attempt in snapshot.attempts.values())
+
+
+def _sampled_a_departed_pod(snapshot: Snapshot) -> bool:
+    """Between two samples, the node's figure still holds what a pod that has just gone used."""
+    return not snapshot.usage.pods.keys() <= {pod.cgroup for pod in snapshot.pods}
+
+
 class Round:
     """What one need has taken counts toward the next."""
 
     def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
         self._snapshot = snapshot
-        self._resting = resting
+        self._resting = resting or _unanswered(snapshot) or _sampled_a_departed_pod(snapshot)
         self._grace_s = snapshot.settings.own.eviction_grace_period_seconds
+        # One round may try only one pod, and retries must not keep it from ever reaching the last.
+        every, refusals = snapshot.intervals, sum(bool(attempt.cause) for attempt in snapshot.attempts.values())
+        self._retry_s = max(RETRY_S, 2 * refusals * max(every.collect_s, every.cpu_evict_s, every.memory_evict_s))
         self.evictions: list[Eviction] = []
         self.notices: list[Notice] = []
-        self.unevictable: dict[str, PodView] = {}  # by cgroup: needed as victims, but the API server will not have it
+        self.unevictable: dict[str, PodView] = {}  # by cgroup: batch pods that are needed, but cannot be evicted
 
     def cover_all(self, needs: Iterable[Need | Notice]) -> None:
         """A mode that is misconfigured gives a notice in place of its need."""
@@ -88,19 +113,19 @@ class Round:
             self.notices.append(Notice("EvictionCannotHelp", message))
             return
 
-        refused, api_down = [], self._api_down()
-        for pod, freed in victims:
-            if self._refused_lately(pod):
-                refused.append(pod)
-                continue
-            if not self._resting:
-                self.evictions.append(self._eviction(pod, need, freed))
-            left -= freed
-            if left <= 0:
-                break
-        if api_down or left > 0:
-            blocked = [pod for pod, _ in victims] if api_down else refused
-            self.unevictable |= {pod.cgroup: pod for pod in blocked if pod.cgroup}
+        taken = _enough([(pod, freed) for pod, freed in victims if not self._refused_lately(pod)], left)
+        if not self._resting:
+            self.evictions += [self._eviction(pod, need, freed) for pod, freed in taken]
+        if not need.shortage:
+            return
+        if not self._api_down():
+            # A retry will most likely be refused again.
+            left -= sum(freed for pod, freed in taken if pod.subject not in snapshot.attempts)
+            victims = [(pod, freed) for pod, freed in victims if pod.subject in snapshot.attempts]
+        # Both usage modes answer the same shortage, so a later one that covers it leaves nothing to hold.
+        blocked = _enough([(pod, freed) for pod, freed in victims if pod.account.batch], left)
+        earlier = self.unevictable if left > 0 else {}
+        self.unevictable = earlier | {pod.cgroup: pod for pod, _ in blocked if pod.cgroup}
 
     def _eviction(self, pod: PodView, need: Need, freed: int) -> Eviction:
         reason = (
@@ -140,7 +165,7 @@ class Round:
 
     def _refused_lately(self, pod: PodView) -> bool:
         attempt = self._snapshot.attempts.get(pod.subject)
-        return attempt is not None and self._snapshot.now_s - attempt.at_s < RETRY_S
+        return attempt is not None and self._snapshot.now_s - attempt.at_s < self._retry_s
 
     def _api_down(self) -> bool:
         """By the latest attempt."""
