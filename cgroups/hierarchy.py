@@ -20,7 +20,8 @@ class Hierarchy:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
         self.files = OpenFiles(most_open_files)
-        self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in (*CONTROLLERS, UNIFIED)}
+        names = (*CONTROLLERS, "pids", UNIFIED)
+        self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in names}
         if not os.path.isdir(self._mounts["cpu"]):
             raise NotMountedError(f"{root} has neither cgroup.controllers (v2) nor a cpu folder (v1)")
 
@@ -55,12 +56,18 @@ class Hierarchy:
             return os.stat(self.folder(cgroup, controller)).st_ino
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except OSError as error:
+            raise UnreadableError(f"looking at {error.filename}: {error.strerror}") from error
 
     def has(self, cgroup: str, knob: Knob) -> bool:
         return os.path.exists(self.file(cgroup, knob))
 
     def populated(self, cgroup: str) -> bool:
-        """Whether a process runs in the cgroup or below. v1 shows only those of the reader's PID namespace."""
+        """Whether a process runs in the cgroup or below."""
+        # v1 lists only the processes of the reader's PID namespace, but its pids controller counts them all.
+        tasks: int | None = None if self.v2 else self.parse(f"{self.folder(cgroup, 'pids')}/pids.current", int)
+        if tasks:
+            return True
         listed = self.files.read(f"{self.folder(cgroup)}/cgroup.procs") or b""
         return bool(listed.strip()) or any(self.populated(f"{cgroup}/{child}") for child in self.children(cgroup))
 

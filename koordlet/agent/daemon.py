@@ -5,6 +5,7 @@ import gc
 import logging
 import threading
 import time
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from apscheduler.executors.pool import ThreadPoolExecutor
@@ -32,6 +33,7 @@ _TICK_S = 1.0
 _BEAT_S = 0.1
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
 _WATCHDOG_S = 2
+_RECORD_AGAIN_S = 60
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
 _MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
 
@@ -46,6 +48,7 @@ class Daemon:
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._status = Status()
         self._ticked_s = self._rest_until_s = time.monotonic()
+        self._recorded_s = self._ticked_s
         self._woken = threading.Event()
         self._stopping = False
         self._beats: Job | None = None
@@ -142,9 +145,7 @@ class Daemon:
         notices = (*self._config.notices, *inputs.notices, *status.notices, *self._cluster.notices)
         self._status = status = replace(status, notices=notices)
 
-        for notice in self._news.report(status, began_s):
-            if self._cluster.recorder:
-                self._cluster.recorder.record(notice)
+        self._record(self._news.report(status, began_s), began_s)
         if status.evictions:
             self._cluster.evictions.submit(status.evictions)
             self._scheduler.add_job(self._evict)
@@ -156,6 +157,14 @@ class Daemon:
         publisher = self._cluster.publisher
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
         return self._ticked_s - began_s
+
+    def _record(self, notices: Iterable[Notice], now_s: float) -> None:
+        """Events expire, or are dropped in a rush, so standing notices are offered again. The recorder spaces them."""
+        if now_s - self._recorded_s >= _RECORD_AGAIN_S:
+            notices, self._recorded_s = self._status.notices, now_s
+        if self._cluster.recorder:
+            for notice in notices:
+                self._cluster.recorder.record(notice)
 
     def _keep_beating(self, *, wanted: bool) -> None:
         if wanted and not self._beats:

@@ -1,6 +1,7 @@
 """The table of features, and the gates."""
 
 from collections.abc import Callable, Iterable, Iterator
+from difflib import get_close_matches
 from typing import Any
 
 from msgspec import Struct
@@ -101,9 +102,9 @@ class Gates(Struct, frozen=True):
 def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
     """AllAlpha and AllBeta set every gate of their stage that is not named itself."""
     named = dict(switches)
-    known = [*_STAGES, *BETA_GATES, *ALPHA_GATES]
-    for name in named.keys() - known:
-        near = next((f"; did you mean {gate}?" for gate in known if gate.lower() == name.lower()), "")
+    known = {gate.lower(): gate for gate in (*_STAGES, *BETA_GATES, *ALPHA_GATES)}
+    for name in named.keys() - known.values():
+        near = "".join(f"; did you mean {known[gate]}?" for gate in get_close_matches(name.lower(), known, 1, 0.75))
         raise InputError(f"unknown feature gate {quoted(name)}{near}")
     asked = {gate: named[stage] for stage, gates in _STAGES.items() if stage in named for gate in gates}
     asked |= {gate: value for gate, value in named.items() if gate not in _STAGES}

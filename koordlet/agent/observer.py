@@ -61,7 +61,7 @@ class Observer:
                 f"there is no kubepods cgroup under {self._host.tree.root}. Is the kubelet running, "
                 "and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
             )
-        kernel, self._kernel_notices = self._host.probe(tiers)
+        kernel, self._kernel_notices = self._host.probe(tiers, last.kernel.resctrl if last else None)
         self._probed_s = now_s
         return (last.tiers, last.kernel) if last and (tiers, kernel) == (last.tiers, last.kernel) else (tiers, kernel)
 
@@ -79,8 +79,8 @@ class Observer:
         last, before, folders = self._snapshot, self._folders, find_pods(self._host.tree, tiers)
         if last and state is self._state and folders == before and not self._pods.searching:
             return last.pods
-        self._folders = folders
         views = self._pods.update(state.pods, folders, now_s)
+        self._folders = folders  # only now, so that a failed update is made again
         if last and len(views) == len(last.pods) and _same(views, last.pods):
             return last.pods
         unchanged = {folder.cgroup for uid, folder in folders.items() if before.get(uid) == folder}

@@ -8,11 +8,13 @@ from msgspec.structs import replace
 from koordlet.agent.pipeline import Pipeline, open_journal
 from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.enforce.enforcer import Enforcer
+from koordlet.enforce.journal import Journal
 from koordlet.model.evictions import Verdict
 from koordlet.model.status import Status
 
 
-def single_pass(config: Config) -> Status:
+def single_pass(config: Config) -> tuple[Status, bool]:
+    """What was done, and whether any capacity that was to be published was."""
     host, cluster = open_host(config), open_cluster(config)
     cluster.source.load()
     inputs = cluster.source.inputs()
@@ -22,7 +24,8 @@ def single_pass(config: Config) -> Status:
         if pipeline.take_baseline(inputs.state):
             time.sleep(max(config.intervals.collect_s, 0))
         status = pipeline.tick(inputs.state, {})
-    cluster.publish(status)
+    if not config.dry_run:  # beside a running agent, a plan has no cause to call the Node's figures stale
+        cluster.publish(status)
     cluster.evictions.submit(status.evictions)
     cluster.evictions.flush()
     attempts = cluster.evictions.take_news()
@@ -32,12 +35,19 @@ def single_pass(config: Config) -> Status:
         for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
             cluster.recorder.record(notice)
         cluster.recorder.flush()
-    return replace(status, notices=notices, evictions=tuple(each.eviction for each in attempts if not each.cause))
+    evictions = tuple(each.eviction for each in attempts if not each.cause)
+    return replace(status, notices=notices, evictions=evictions), not (cluster.publisher and cluster.publisher.failed)
 
 
 def restore(config: Config) -> tuple[Status, bool]:
     """What was undone, and whether that was everything."""
     host = open_host(config)
+    unopened = Journal(config.state_dir, host.boot_id())
+    if absence := unopened.absence():
+        if unopened.ever_locked and not config.dry_run:  # an agent that is yet to write must still be stopped first
+            unopened.lock()
+            unopened.close()
+        return Status(notices=(absence,)), True
     with closing(open_journal(host, config.state_dir, dry_run=config.dry_run)) as journal:
         enforcer = Enforcer(host.tree, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
         writes = enforcer.restore()

@@ -81,8 +81,10 @@ def open_cluster(config: Config) -> Cluster:
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
     cluster = Cluster(ApiSource(client, config.node_name), requests=client.requests)
+    cluster.publisher = CapacityPublisher(
+        client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity
+    )
     if not config.dry_run:
-        cluster.publisher = CapacityPublisher(client, config.node_name, config.publish_capacity)
         cluster.recorder = EventRecorder(client, config.node_name)
         cluster.evictions = Evictions(partial(evict, client))
     return cluster

@@ -57,7 +57,10 @@ def run(
     """Keep this node's cgroups and capacity as its settings ask."""
     config = _start(context, options)
     if once:
-        _show(oneshot.single_pass(config), options)
+        status, published = oneshot.single_pass(config)
+        _show(status, options)
+        if not published:
+            raise ClusterError("batch capacity could not be published; the warnings say why")
         return
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
@@ -73,7 +76,8 @@ def run(
 @with_options
 def plan(context: typer.Context, options: Options) -> None:
     """Show what one pass would do, and write nothing. Works beside a running agent."""
-    _show(oneshot.single_pass(replace(_start(context, options), dry_run=True)), options)
+    status, _ = oneshot.single_pass(replace(_start(context, options), dry_run=True))
+    _show(status, options)
 
 
 @app.command()

@@ -11,6 +11,7 @@ from typing import Literal
 from urllib.parse import quote
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from koordlet.api.names import (
     BATCH_RESOURCES,
@@ -19,7 +20,7 @@ from koordlet.api.names import (
     ORIGIN_ALLOCATABLE,
     PUBLISHED_BY_AGENT,
 )
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ApiError, ForbiddenError
@@ -36,9 +37,10 @@ MAX_RETRY_S = 60
 _ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
 _LEASE_FORBIDDEN = Notice(
     "Forbidden",
-    f"batch capacity is not published: the agent may not get the Lease {NAMESPACE}/{MANAGER_LEASE}, so it "
-    "cannot tell whether koord-manager does. Grant get on that Lease, or set --publish-capacity=always.",
+    f"batch capacity is left as it is: the agent may not get the Lease {NAMESPACE}/{MANAGER_LEASE}, so it cannot "
+    "tell whether koord-manager publishes it. Grant get on that Lease, or set --publish-capacity=always.",
 )
+_HANDS_OFF = {"never": "--publish-capacity is never", "dry-run": "this is a dry run"}
 
 log = logging.getLogger(__name__)
 
@@ -56,12 +58,13 @@ class CapacityPublisher:
         self,
         client: Client,
         node_name: str,
-        mode: Literal["auto", "always", "never"],
+        mode: Literal["auto", "always", "never", "dry-run"],
         clock: Callable[[], float] = time.monotonic,
         wall_clock: Callable[[], float] = time.time,
     ) -> None:
         self.yielding = False
-        self.failed = False
+        self.failed = False  # a write is due, and could not be made
+        self._manager_live = False
         self._client = client
         self._path = f"/api/v1/nodes/{quote(node_name, safe='')}/status"
         self._mode = mode
@@ -75,15 +78,20 @@ class CapacityPublisher:
         self._outdated: deque[_Figures] = deque(maxlen=8)  # what the cache may show until our writes reach it
 
     def sync(self, node: Node, offer: Offer) -> tuple[Notice, ...]:
-        if self._mode == "never":
-            return ()
+        cause = _HANDS_OFF.get(self._mode)
+        notices = () if cause else self._sync(node, offer)
+        if any(notice.reason == "Forbidden" for notice in notices):
+            cause = "the agent lacks the rights"
+        return (*notices, _stale(node, cause)) if cause and PUBLISHED_BY_AGENT in node.metadata.annotations else notices
+
+    def _sync(self, node: Node, offer: Offer) -> tuple[Notice, ...]:
         wanted = _wanted(offer)
         current = self._current(node, wanted)
         if not offer.amounts and current.annotations[PUBLISHED_BY_AGENT] is None:
             self.yielding = self.failed = False
             self._notices = ()
             return ()
-        due = not self.yielding and self._is_due(current, wanted, offer)
+        due = self._is_due(current, wanted, offer)
         lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S
         if not due:
             self.failed = False
@@ -94,17 +102,18 @@ class CapacityPublisher:
             return self._notices
         try:
             self._notices = self._read_lease() if self._mode == "auto" else ()
-            due = not self.yielding and self._is_due(current, wanted, offer)
+            due = self._is_due(current, wanted, offer)
             if due:
-                self._write(wanted)
+                self._written = self._disown(current) if self.yielding else self._write(wanted)
                 self._outdated.append(current)
-                self._written, self._written_over, self._written_at_s = wanted, node, self._clock()
+                self._written_over, self._written_at_s = node, self._clock()
             self.failed = False
             self._backoff.reset()
         except ApiError as error:
             self.failed = due
             self._retry_at_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, error.retry_after_s)
-            self._notices = (_explain(error),)
+            verb = "hand over" if self.yielding else "publish" if offer.amounts else "withdraw"
+            self._notices = (_explain(error, verb),)
         return self._notices
 
     def _current(self, node: Node, wanted: _Figures) -> _Figures:
@@ -121,9 +130,12 @@ class CapacityPublisher:
         return cached
 
     def _is_due(self, current: _Figures, wanted: _Figures, offer: Offer) -> bool:
+        marked = current.annotations[PUBLISHED_BY_AGENT] is not None
+        if self.yielding:
+            return marked and self._manager_live
         if current == wanted:
             return False
-        if not offer.amounts or self._clock() - self._written_at_s > offer.refresh_after_s:
+        if not (offer.amounts and marked) or self._clock() - self._written_at_s > offer.refresh_after_s:
             return True
         return any(
             _moved(amounts.get(name), new, offer.diff_threshold)
@@ -137,18 +149,24 @@ class CapacityPublisher:
             live = manager_is_live(self._client, self._wall_clock())
             if live and not self.yielding:
                 log.info("koord-manager is running, so batch capacity is left to it")
-            self.yielding = live
+            self.yielding = self._manager_live = live
         except ForbiddenError:
-            self.yielding, notices = True, (_LEASE_FORBIDDEN,)
+            self.yielding, self._manager_live, notices = True, False, (_LEASE_FORBIDDEN,)
         self._lease_read_at_s = self._clock()
         return notices
 
-    def _write(self, figures: _Figures) -> None:
+    def _write(self, figures: _Figures) -> _Figures:
         amounts = {name: None if n is None else str(n) for name, n in figures.capacity.items()}
-        patch = {
-            "metadata": {"annotations": figures.annotations},
-            "status": {"capacity": amounts, "allocatable": amounts},
-        }
+        status = {"capacity": amounts, "allocatable": amounts}
+        self._send({"metadata": {"annotations": figures.annotations}, "status": status})
+        return figures
+
+    def _disown(self, figures: _Figures) -> _Figures:
+        """The figures are koord-manager's from here on. With our mark, an uninstall would remove them."""
+        self._send({"metadata": {"annotations": {PUBLISHED_BY_AGENT: None}}})
+        return replace(figures, annotations={**figures.annotations, PUBLISHED_BY_AGENT: None})
+
+    def _send(self, patch: dict[str, object]) -> None:
         backoff = Backoff(first_s=0.05)
         for retries_left in range(QUICK_RETRIES, -1, -1):
             try:
@@ -177,10 +195,15 @@ def _moved(old: int | None, new: int | None, threshold: float) -> bool:
     return abs(new - old) > old * threshold
 
 
-def _explain(error: ApiError) -> Notice:
+def _explain(error: ApiError, verb: str) -> Notice:
     if isinstance(error, ForbiddenError):
-        return Notice(
-            "Forbidden",
-            f"cannot publish batch capacity: {error}. Grant the agent patch on nodes/status.",
-        )
-    return Notice("CapacityNotPublished", f"cannot publish batch capacity: {error}; retrying")
+        return Notice("Forbidden", f"cannot {verb} batch capacity: {error}. Grant the agent patch on nodes/status.")
+    return Notice("CapacityNotPublished", f"cannot {verb} batch capacity: {error}; retrying")
+
+
+def _stale(node: Node, cause: str) -> Notice:
+    message = (
+        f"it still offers batch capacity that koordlet published, which is neither updated nor withdrawn, as {cause}. "
+        "To withdraw it, let the agent publish with colocation turned off."
+    )
+    return Notice("CapacityNotPublished", message, Subject.of("Node", node.metadata))

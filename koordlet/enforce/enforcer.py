@@ -6,11 +6,11 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
 from cgroups.resctrl import Resctrl
 from koordlet.api.notices import Notice
-from koordlet.enforce.groups import GroupPass
+from koordlet.enforce.groups import RESCTRL_KNOBS, GroupPass
+from koordlet.enforce.holds import Circumstances
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.originals import Survey
-from koordlet.enforce.planner import Circumstances
 from koordlet.enforce.reclaim import Reclaimer
 from koordlet.enforce.scopes import ScopeEnforcer
 from koordlet.model.snapshot import Kernel, Snapshot
@@ -37,12 +37,14 @@ class Enforcer:
         self._tree, self._resctrl, self._journal, self._dry_run = tree, resctrl, journal, dry_run
         self._scopes = ScopeEnforcer(tree, journal, self._reclaimer, dry_run=dry_run)
         self._groups = GroupPass(resctrl, tree, journal, dry_run)
+        unknown = {entry.knob for entry in journal} - KNOBS.keys() - RESCTRL_KNOBS
+        self._unknown_knobs = [_unknown_knob(name) for name in sorted(unknown)]
         self._revision = -1
         self._swept_s: float | None = None
 
     @property
     def notices(self) -> list[Notice]:
-        return [*self._journal.notices, *self._scopes.notices, *self._groups.notices]
+        return [*self._journal.notices, *self._unknown_knobs, *self._scopes.notices, *self._groups.notices]
 
     @property
     def planned_writes(self) -> int:
@@ -113,3 +115,11 @@ class Enforcer:
         self._groups = GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
         self._groups.run(wishes, frozen, failed)
         return [write for write in self._groups.writes if write not in before]
+
+
+def _unknown_knob(name: str) -> Notice:
+    message = (
+        f"the journal has values of {name}, which this koordlet does not know, so they stay. "
+        "To undo them, run `koordlet restore` with the release that wrote them."
+    )
+    return Notice("FileUnreadable", message)

@@ -22,6 +22,7 @@ RESCTRL_SCOPE = "resctrl"
 _GROUP, _SCHEMATA, _THREADS = "resctrl.group", "resctrl.schemata", "resctrl.tasks"
 _UNDO = "no longer asked for: the original goes back"
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's fixed inode for it
+RESCTRL_KNOBS = frozenset((_GROUP, _SCHEMATA, _THREADS))
 _NO_THREADS = Notice(
     "UnsupportedSetting",
     "pods' threads cannot join their resctrl groups, as the agent cannot see them; give it hostPID",
@@ -43,6 +44,7 @@ class GroupPass(Struct):
         """`wishes` has each group's policy and wish. The threads of `frozen` cgroups stay where they are."""
         members = {cgroup: name for name, (_, wish) in wishes.items() for cgroup in wish.members}
         entries = [e for e in self.journal.entries(RESCTRL_SCOPE).values() if failed.isdisjoint(e.policies)]
+        entries = [entry for entry in entries if entry.knob in RESCTRL_KNOBS]
         if not (wishes or entries):
             return
         with self._reporting():

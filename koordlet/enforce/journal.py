@@ -55,6 +55,19 @@ class Journal:
         self._lock: int | None = None
         self.notices: tuple[Notice, ...] = ()
 
+    def absence(self) -> Notice | None:
+        """None also if there is no telling: opening it will say why."""
+        with contextlib.suppress(OSError):
+            try:
+                self._path.stat()
+            except FileNotFoundError:
+                return Notice("NoJournal", f"no journal at {self._path}, so nothing is undone; is --state-dir right?")
+        return None
+
+    @property
+    def ever_locked(self) -> bool:
+        return self._path.with_name("lock").exists()
+
     def lock(self) -> None:
         folder = self._path.parent
         try:
@@ -151,6 +164,8 @@ class Journal:
             with contextlib.suppress(OSError):
                 copy.write_bytes(self._path.read_bytes())
                 message += f"; a copy is at {copy}"
+            with contextlib.suppress(OSError):
+                self._store(())  # or the damage would be found again at every start
         self.notices = (Notice("JournalDamaged", message),)
 
 

@@ -14,6 +14,7 @@ from cgroups.knobs import (
     CPUS,
     DEFAULT_PERIOD_US,
     MEMORY_MAX,
+    MEMORY_MIN,
     UNLIMITED,
     Knob,
     default_weight,
@@ -26,6 +27,9 @@ from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
 from koordlet.enforce.journal import Entry
 from koordlet.model.snapshot import PodView
+
+_FROM_LIMITS = {CPU_QUOTA_US: CPU, MEMORY_MAX: MEMORY}
+_FROM_REQUESTS = {CPU_WEIGHT: CPU, MEMORY_MIN: MEMORY}
 
 
 class FileState(Struct, frozen=True, gc=False):
@@ -65,6 +69,13 @@ class Survey:
         state = self.state(cgroup, knob)
         return state.original if state else None
 
+    def original_under(self, cgroup: str, knob: Knob, state: FileState, ours: int) -> int:
+        """The original to record. A new cgroup is unlimited until the kubelet writes, unseen if it writes `ours`."""
+        fresh = state.entry is None or state.overwritten
+        if fresh and knob in _FROM_LIMITS and state.original == UNLIMITED and state.basis:
+            return ours if knob.same(ours, self._kubelet_value(cgroup, knob, state.basis)) else UNLIMITED
+        return state.original
+
     def period_us(self, cgroup: str) -> int:
         if cgroup not in self._periods_us:
             try:
@@ -87,19 +98,19 @@ class Survey:
             return None
         current = knob.parse(content.decode().strip())
         entry = self._entries.get((cgroup, knob.name))
-        basis = self._basis(cgroup, knob)
+        basis, reported = self._basis(cgroup, knob)
         if entry is None or entry.inode != inode:
             if knob is CPUS and not self._tree.v2:
                 return self._newborn_cpus(cgroup, current, inode)
             return FileState(current, current, inode, basis)
         if knob is CPU_WEIGHT and (idle := self.state(cgroup, CPU_IDLE)) and idle.entry and idle.current:
             current = default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
-        basis = basis or entry.basis
+        basis = basis if basis and reported else entry.basis  # the spec may hold a resize that is never granted
         if not any(knob.same(current, knob.parse(text)) for text in entry.ours):
             return FileState(current, current, inode, basis, entry, overwritten=True)
         original = knob.parse(entry.original)
         # After a resize the kubelet may have written the very value that we held, which no reading can show.
-        if basis != entry.basis and (original != UNLIMITED or not entry.basis):
+        if basis != entry.basis and _follows_resize(knob, original, entry.basis):
             original = self._kubelet_value(cgroup, knob, basis)
         return FileState(current, original, inode, basis, entry)
 
@@ -113,21 +124,31 @@ class Survey:
         entry = replace(parent.entry, place=cgroup, inode=inode, ours=(CPUS.render(current),))
         return FileState(current, parent.original, inode, 0, entry)
 
-    def _basis(self, cgroup: str, knob: Knob) -> int:
-        """The native request or limit in force, from which the kubelet makes this file's value. 0 for none."""
-        pod = self._pod
-        if pod is None or knob not in (CPU_QUOTA_US, MEMORY_MAX, CPU_WEIGHT):
-            return 0
-        resource = MEMORY if knob is MEMORY_MAX else CPU
+    def _basis(self, cgroup: str, knob: Knob) -> tuple[int, bool]:
+        """The native request or limit from which the kubelet makes this file's value, or 0 for none.
+
+        And whether the pod's status vouches for it. If not, it comes from the spec.
+        """
+        pod, resource = self._pod, _FROM_LIMITS.get(knob) or _FROM_REQUESTS.get(knob)
+        if pod is None or resource is None:
+            return 0, False
         for container in pod.containers:
             if cgroup in container.cgroups:
-                return (container.enacted.requests if knob is CPU_WEIGHT else container.enacted.limits).get(resource, 0)
+                amounts = container.enacted.limits if knob in _FROM_LIMITS else container.enacted.requests
+                return amounts.get(resource, 0), pod.reported.get(container.name) is not None
         if cgroup != pod.cgroup or knob is CPU_WEIGHT:
-            return 0
-        enacted = {container.name: container.enacted for container in pod.containers}
-        return cgroup_limit(pod.pod, resource, lambda container: enacted.get(container.name, container.resources)) or 0
+            return 0, False
+        basis = cgroup_limit(pod.pod, resource, pod.enacted) if knob in _FROM_LIMITS else pod.enacted_request(resource)
+        return basis or 0, None not in pod.reported.values()
 
     def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
         if knob is CPU_QUOTA_US:
             return quota_of(basis * 100, self.period_us(cgroup))
         return weight_of(shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis
+
+
+def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:
+    """Not if the kubelet left the file alone the last time, as it does with the feature for it turned off."""
+    if knob is MEMORY_MIN:
+        return bool(original and old_basis)
+    return original != UNLIMITED or not old_basis

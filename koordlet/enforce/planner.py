@@ -10,22 +10,12 @@ from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, KNOBS, Knob
 from cgroups.order import Move
 from koordlet.api.notices import Notice, Subject
 from koordlet.enforce.descent import TIERS_SCOPE, reach, with_descended
+from koordlet.enforce.holds import Circumstances, Holds
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import Decision, File, merge
 from koordlet.enforce.originals import FileState, Survey
-from koordlet.model.snapshot import Kernel, PodView
+from koordlet.model.snapshot import PodView
 from koordlet.model.wishes import Wish
-
-
-class Circumstances(Struct, frozen=True):
-    """Why a value of ours may have to stay though nobody wishes for it."""
-
-    kernel: Kernel
-    failed: frozenset[str] = frozenset()
-    complete: bool = True
-    stopping: bool = False  # what loosens goes, whatever else holds
-    restoring: bool = False  # everything goes
-    protective: frozenset[str] = frozenset()  # the policies that a pod's pause does not stop
 
 
 class Change(Struct, frozen=True):
@@ -56,7 +46,7 @@ class Planner(Struct):
 
     def plan(self, scope: str, wishes: Mapping[str, Sequence[Wish]], pod: PodView | None) -> Plan:
         stored = self.journal.entries(scope)
-        files = [(entry.place, KNOBS[entry.knob]) for entry in stored.values()]
+        files = [(entry.place, KNOBS[entry.knob]) for entry in stored.values() if entry.knob in KNOBS]
         tier_cpus = self.journal.entries(TIERS_SCOPE).get(tier_file := (scope.rpartition("/")[0], CPUS.name))
         if tier_cpus and not self.tree.v2:
             survey = Survey(self.tree, {**stored, tier_file: tier_cpus}, pod)
@@ -67,19 +57,20 @@ class Planner(Struct):
         decisions = merge(every_wish, scope or None, survey, self.circumstances.kernel)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=survey.seen)
         owners = pod.owners if pod else {}
-        orphaned = bool(scope) and pod is None and self._may_still_run(scope)
+        holds = Holds(self.circumstances, pod, orphaned=bool(scope) and pod is None and self._may_still_run(scope))
 
         for cgroup, knob in dict.fromkeys([*decisions, *files]):
             state, decision = survey.state(cgroup, knob), decisions.get((cgroup, knob))
             if state is None:
                 if (cgroup, knob.name) in stored:
                     self._lost(stored[cgroup, knob.name], survey, plan)
-            elif pod and pod.annotations.paused and self._frozen(state, decision):
+            elif holds.frozen(knob, state, decision):
                 continue
-            elif self._stays(state, knob, decision, orphaned=orphaned) or self._busy(cgroup, knob):
+            elif holds.stays(cgroup, knob, state, decision) or self._busy(cgroup, knob):
                 plan.unsettled = True
             else:
                 decision = decision or self._undo(cgroup, knob, state, survey, decisions)
+                state = replace(state, original=survey.original_under(cgroup, knob, state, decision.value))
                 entry = _entry(scope, cgroup, knob, state, decision, pod, wished=(cgroup, knob) in decisions)
                 if decision.dormant:
                     entry = replace(entry, ours=tuple(dict.fromkeys(map(str, (state.current, decision.value)))))
@@ -92,9 +83,8 @@ class Planner(Struct):
                     plan.entries.append(entry)
 
         plan.notices += survey.unreadable.values()
-        plan.notices += {
-            self._missing(wish): None for own in wishes.values() for wish in own if self._lacks(wish, survey)
-        }
+        lacking = (wish for own in wishes.values() for wish in own if self._lacks(wish, survey))
+        plan.notices += dict.fromkeys(self._missing(wish, pod) for wish in lacking)
         return plan
 
     def _may_still_run(self, pod_cgroup: str) -> bool:
@@ -102,25 +92,8 @@ class Planner(Struct):
         circumstances = self.circumstances
         return not circumstances.restoring and (not circumstances.complete or self.tree.populated(pod_cgroup))
 
-    def _frozen(self, state: FileState, decision: Decision | None) -> bool:
-        policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
-        if not self.circumstances.protective.isdisjoint(policies):
-            return False
-        return bool(state.entry) or not (decision and decision.binds_paused_pod)
-
     def _busy(self, cgroup: str, knob: Knob) -> bool:
         return bool(self.under_way) and self.tree.file(cgroup, knob) in self.under_way
-
-    def _stays(self, state: FileState, knob: Knob, decision: Decision | None, *, orphaned: bool) -> bool:
-        if state.entry is None:
-            return False
-        loosened = knob is CPU_BURST_US or (knob is CPU_QUOTA_US and state.current > state.original)
-        if loosened and self.circumstances.stopping:
-            return False
-        silent = self.circumstances.failed.difference(decision.policies if decision else ())
-        # A pod's own wishes go with its object, while those that come from its tier do not.
-        orphaned = orphaned and not self.circumstances.protective.issuperset(state.entry.policies)
-        return orphaned or not silent.isdisjoint(state.entry.policies)
 
     def _undo(
         self, cgroup: str, knob: Knob, state: FileState, survey: Survey, decisions: Mapping[File, Decision]
@@ -149,13 +122,16 @@ class Planner(Struct):
     def _lacks(self, wish: Wish, survey: Survey) -> bool:
         if survey.state(wish.cgroup, wish.knob) or (wish.cgroup, wish.knob) in survey.unreadable:
             return False
-        # Otherwise the cgroup has just gone, or is still being made, which is routine.
-        return wish.knob not in self.circumstances.kernel.knobs or bool(
-            self.tree.inode(wish.cgroup, wish.knob.controller)
-        )
+        if wish.knob not in self.circumstances.kernel.knobs:
+            return True
+        # A cgroup that has just gone, or is still being made, is routine.
+        return bool(self.tree.inode(wish.cgroup, wish.knob.controller)) and not self.tree.has(wish.cgroup, wish.knob)
 
-    def _missing(self, wish: Wish) -> Notice:
+    def _missing(self, wish: Wish, pod: PodView | None) -> Notice:
         name = wish.knob.name if self.tree.v2 else wish.knob.v1_file
+        if wish.knob in self.circumstances.kernel.knobs:
+            message = f"{name} is asked for, but the cgroup {wish.cgroup} lacks it; is its controller enabled there?"
+            return Notice("FileUnreadable", message, pod.subject if pod else None)
         version = "v2" if self.tree.v2 else "v1"
         message = (
             f"{name} is asked for, but this kernel's cgroups ({version}) have no such file; it needs {wish.knob.needs}"
@@ -166,9 +142,12 @@ class Planner(Struct):
 def _entry(
     scope: str, cgroup: str, knob: Knob, state: FileState, decision: Decision, pod: PodView | None, *, wished: bool
 ) -> Entry:
+    # An undo ends the entry, even if the original no longer fits and less went back.
+    needed = wished and not knob.same(decision.value, state.original)
     # In mid-resize the entry outlives an undo, so that the original can still move to the kubelet's new value.
-    needed = not knob.same(decision.value, state.original) or (state.entry and pod and pod.resizing)
+    needed = needed or bool(state.entry and pod and pod.resizing)
     needed = needed or (knob is CPUS and wished)  # so that a set without an entry is known to be a newborn's
+    needed = needed or decision.binds_paused_pod  # so that a later edit is not taken for a pod without its limits
     ours = (knob.render(decision.value),) if needed else ()
     return Entry(
         scope, cgroup, knob.name, state.inode, knob.render(state.original), ours, decision.policies, state.basis

@@ -16,9 +16,10 @@ from koordlet.api.notices import Notice
 from koordlet.enforce.descent import TIERS_SCOPE, descending
 from koordlet.enforce.executor import execute, preview
 from koordlet.enforce.groups import RESCTRL_SCOPE
+from koordlet.enforce.holds import Circumstances
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
-from koordlet.enforce.planner import Circumstances, Plan, Planner
+from koordlet.enforce.planner import Plan, Planner
 from koordlet.enforce.reclaim import Reclaimer
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import Wish

@@ -9,6 +9,7 @@ from cgroups.errors import NotMountedError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
 from cgroups.resctrl import Resctrl
+from cgroups.schemata import Hardware
 from koordlet.api.notices import Notice
 from koordlet.model.snapshot import Kernel, Tiers
 
@@ -48,7 +49,7 @@ class Host:
     def boot_id(self) -> str:
         return self._kernel_value("random/boot_id")
 
-    def probe(self, tiers: Tiers) -> tuple[Kernel, tuple[Notice, ...]]:
+    def probe(self, tiers: Tiers, last_resctrl: Hardware | None = None) -> tuple[Kernel, tuple[Notice, ...]]:
         # The hierarchy's root lacks most files, so look at the pods' root.
         knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
         release = tuple(map(int, re.findall(r"\d+", self._kernel_value("osrelease"))[:2]))
@@ -56,7 +57,8 @@ class Host:
         try:
             return Kernel(self.tree.v2, knobs, release, anolis, self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
-            return Kernel(self.tree.v2, knobs, release, anolis), (Notice("CollectorFailed", f"resctrl: {error}"),)
+            kernel = Kernel(self.tree.v2, knobs, release, anolis, last_resctrl, resctrl_unknown=last_resctrl is None)
+            return kernel, (Notice("CollectorFailed", f"resctrl: {error}"),)
 
     def _kernel_value(self, name: str) -> str:
         path = self.proc / "sys/kernel" / name

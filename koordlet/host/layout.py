@@ -3,11 +3,13 @@
 Every path comes from a directory listing and none from a pod's text, so no name or annotation can lead outside.
 """
 
+import contextlib
 import re
 from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
+from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
 from koordlet.model.snapshot import Tiers
 
@@ -63,7 +65,8 @@ def _pod_roots(tree: Hierarchy, cgroup: str, depth: int) -> Iterator[str]:
         if _ROOT.fullmatch(name):
             yield path
         elif depth < _MAX_ROOT_DEPTH and not name.endswith((".scope", ".service")):
-            yield from _pod_roots(tree, path, depth + 1)
+            with contextlib.suppress(UnreadableError):  # somebody's private cgroup
+                yield from _pod_roots(tree, path, depth + 1)
 
 
 def _tiers_under(root: str) -> Tiers:

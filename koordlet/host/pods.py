@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
 from koordlet.api import names
 from koordlet.api.accounting import account, every_container, is_sidecar, statuses
@@ -24,6 +25,7 @@ _ASTRAY = Notice(
     "running containers were not found under their pods' cgroups, so they get no settings and no samples; "
     "the runtime's and the kubelet's cgroup drivers may differ",
 )
+_PAUSED = f"it has the annotation {names.PAUSE}, so its files follow no change of settings and are not repaired"
 
 
 class Tracked(Struct):
@@ -33,6 +35,8 @@ class Tracked(Struct):
     good_layers: Mapping[str, Document]
     missing_since_s: float | None = None  # since when a running container's cgroup has not been found
     looked_s: float = 0
+    found: Mapping[str, tuple[str, ...]] = {}  # in its folder, when that could last be listed
+    unlisted: Notice | None = None
 
 
 class PodTracker:
@@ -49,6 +53,7 @@ class PodTracker:
         self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
         self._first = False
         self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)
+        self.notices += tuple(each.unlisted for each in self.tracked.values() if each.unlisted)
         if any(each.view.astray for each in self.tracked.values()):
             self.notices += (_ASTRAY,)
         return tuple(each.view for each in self.tracked.values())
@@ -62,20 +67,32 @@ class PodTracker:
         if known is None or known.view.pod is not pod:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
             view = PodView(pod, account(pod), read_annotations(pod, reader))
+            paused = [Notice("Paused", _PAUSED, view.subject)] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
-            known = Tracked(view, folder, tuple(reader.notices), reader.good, since_s)
+            found = known.found if known and known.folder == folder else {}
+            known = Tracked(view, folder, (*reader.notices, *paused), reader.good, since_s, found=found)
         elif known.folder == folder and not _worth_another_look(known, now_s):
             return known
         elif known.folder != folder:
             known.view, known.folder = replace(known.view), folder  # a new object, even at the same path
+            known.found = {}
         self._locate(known, now_s)
         return known
 
+    def _list(self, tracked: Tracked) -> None:
+        try:
+            tracked.found = find_containers(self._tree, tracked.folder.cgroup) if tracked.folder else {}
+            tracked.unlisted = None
+        except UnreadableError as error:
+            message = f"its containers cannot be listed, so a new one gets no settings: {error}"
+            tracked.unlisted = Notice("FileUnreadable", message, tracked.view.subject)
+
     def _locate(self, tracked: Tracked, now_s: float) -> None:
-        view, folder = tracked.view, tracked.folder
-        found = find_containers(self._tree, folder.cgroup) if folder else {}
+        self._list(tracked)
+        view, folder, found = tracked.view, tracked.folder, dict(tracked.found)
+        unlisted = tracked.unlisted is not None
         observed = statuses(view.pod)
-        containers, missing = [], False
+        containers, missing = [], unlisted
         for container in every_container(view.pod):
             status = observed.get(container.name)
             if status is None:
@@ -101,7 +118,8 @@ class PodTracker:
             cgroup=folder.cgroup if folder else None,
             containers=tuple(containers),
             sandboxes=tuple(cgroup for cgroups in found.values() for cgroup in cgroups),
-            astray=settled and not containers,
+            astray=settled and not containers and not unlisted,
+            unlisted=unlisted,
         )
         tracked.view = view if located == view else located
         tracked.looked_s = now_s

@@ -2,7 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
+from itertools import product
 
 import psutil
 
@@ -92,6 +94,14 @@ class Sampler:
             collector()
         except Exception as error:
             log.debug("collector failed", exc_info=True)
+            self._fail(error)
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """One bad file spoils only its own figure."""
+        try:
+            yield
+        except UnreadableError as error:
             self._fail(error)
 
     def _fail(self, problem: object) -> None:
@@ -199,8 +209,10 @@ class Sampler:
 
     def _batch_memory(self, snapshot: Snapshot) -> None:
         for pod in snapshot.pods:
-            if pod.account.batch and pod.cgroup and (charged := stats.charged_bytes(self._tree, pod.cgroup)):
-                self.usage.charged_bytes[pod.cgroup] = charged
+            if pod.account.batch and pod.cgroup:
+                with self._alone():
+                    if charged := stats.charged_bytes(self._tree, pod.cgroup):
+                        self.usage.charged_bytes[pod.cgroup] = charged
 
     def _memory_stalls(self, snapshot: Snapshot) -> None:
         services = (pod for pod in snapshot.pods if pod.tier != snapshot.tiers.best_effort and not pod.account.batch)
@@ -218,14 +230,12 @@ class Sampler:
     def _pressure(self, snapshot: Snapshot) -> None:
         pods = [pod for pod in snapshot.pods if pod.cgroup and not pod.astray]
         cgroups = [cgroup for pod in pods for cgroup in (pod.cgroup, *(c.cgroups[0] for c in pod.containers)) if cgroup]
-        self.usage.pressure = {}  # so that a failure leaves no stale figures
-        self.usage.pressure = {
-            (cgroup, resource): stalls
-            for cgroup in cgroups
-            for resource in pressure.RESOURCES
-            if (stalls := stats.pressure(self._tree, cgroup, resource))
-        }
-        if cgroups and not self.usage.pressure:
+        self.usage.pressure = found = {}  # so that a failure leaves no stale figures
+        for cgroup, resource in product(cgroups, pressure.RESOURCES):
+            with self._alone():
+                if stalls := stats.pressure(self._tree, cgroup, resource):
+                    found[cgroup, resource] = stalls
+        if cgroups and not found and Sample.PRESSURE not in self._problems:
             self._fail(_NO_PSI)
 
     def _cgroup_millicores(self, cgroup: str) -> float | None:

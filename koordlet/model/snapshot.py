@@ -6,9 +6,9 @@ from msgspec import Struct, field
 
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
-from koordlet.api.accounting import Account
+from koordlet.api.accounting import Account, aggregate, is_sidecar, statuses
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Node, Pod, Resources
+from koordlet.api.objects import Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
 from koordlet.model.evictions import Attempt
@@ -21,6 +21,7 @@ class Kernel(Struct, frozen=True):
     release: tuple[int, ...]
     anolis: bool = False
     resctrl: Hardware | None = None
+    resctrl_unknown: bool = False  # it could not be read, which is not to say that there is none
 
 
 class Tiers(Struct, frozen=True):
@@ -52,6 +53,7 @@ class PodView(Struct, frozen=True):
     containers: tuple[ContainerView, ...] = ()
     sandboxes: tuple[str, ...] = ()
     astray: bool = False  # its containers run, but not under its cgroup, whose counters therefore mean nothing
+    unlisted: bool = False  # its cgroup cannot be listed, so it may have containers beyond those here
 
     @property
     def subject(self) -> Subject:
@@ -72,12 +74,31 @@ class PodView(Struct, frozen=True):
         }
 
     @property
+    def reported(self) -> dict[str, Resources | None]:
+        """For each container that can be resized, running or not, what its status says is in force."""
+        observed, spec = statuses(self.pod), self.pod.spec
+        names = (container.name for container in (*filter(is_sidecar, spec.init_containers), *spec.containers))
+        return {name: observed[name].resources if name in observed else None for name in names}
+
+    @property
     def resizing(self) -> bool:
         return any(
-            container.resources.limits.get(name) != container.enacted.limits.get(name)
-            for container in self.containers
-            for name in ("cpu", "memory")
+            enacted.limits.get(resource) != self.account.containers[name].limits.get(resource)
+            for name, enacted in self.reported.items()
+            if enacted
+            for resource in ("cpu", "memory")
         )
+
+    def enacted(self, container: Container) -> Resources:
+        """As the kubelet has applied them or, where the status does not say, as in the spec."""
+        return self.reported.get(container.name) or self.account.containers[container.name]
+
+    def enacted_request(self, resource: str) -> int:
+        """The whole pod's, without a resize that is yet to be granted."""
+        spec = self.pod.spec
+        total = aggregate(self.pod, lambda container: self.enacted(container).requests.get(resource, 0), 0)
+        own = spec.resources.requests.get(resource) or total or spec.resources.limits.get(resource, 0)
+        return own + spec.overhead.get(resource, 0)
 
 
 class Intervals(Struct, frozen=True):

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 from msgspec import Struct
+from msgspec.structs import fields
 
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.colocation import Colocation
+from koordlet.api.colocation import MAX_WINDOW_S, Colocation
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 from koordlet.api.notices import Notice
 from koordlet.api.quantity import MAX_AMOUNT, show_bytes
@@ -17,6 +18,7 @@ from koordlet.model.usage import History, Sample, Series
 from koordlet.model.wishes import Outcome
 
 _SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
+_MID_SETTINGS = [field for field in fields(Colocation) if field.name.startswith("mid_")]
 
 
 class _Resource(Struct, frozen=True):
@@ -152,3 +154,10 @@ def _remarks(config: Colocation, resources: tuple[_Resource, ...]) -> Iterator[N
     if config.metric_memory_collect_policy not in ("usageWithoutPageCache", "usageWithPageCache"):
         message = f"metricMemoryCollectPolicy {config.metric_memory_collect_policy!r:.40} acts as usageWithoutPageCache"
         yield Notice("UnsupportedSetting", f"colocation-config: {message}", setting="metricMemoryCollectPolicy")
+    if (window_s := config.metric_aggregate_duration_seconds) > MAX_WINDOW_S:
+        message = f"metricAggregateDurationSeconds {window_s} acts as {MAX_WINDOW_S}, as samples are kept in memory"
+        yield Notice("UnsupportedSetting", f"colocation-config: {message}", setting="metricAggregateDurationSeconds")
+    for field in _MID_SETTINGS:
+        if getattr(config, field.name) != field.default:
+            message = f"{field.encode_name} is set, but has no effect: mid resources are not implemented"
+            yield Notice("UnsupportedSetting", f"colocation-config: {message}", setting=field.encode_name)

@@ -10,7 +10,7 @@ from koordlet.api.classes import Qos
 from koordlet.api.names import BATCH_MEMORY, MEMORY
 from koordlet.api.nodeslo import MemoryQos
 from koordlet.api.notices import Notice
-from koordlet.api.objects import Amounts
+from koordlet.api.objects import Amounts, Container
 from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
@@ -86,20 +86,25 @@ def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dic
 
 
 def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], snapshot: Snapshot) -> Iterator[Wish]:
-    def memory(amounts: Amounts) -> int:
-        return (amounts.get(BATCH_MEMORY) if pod.account.batch else 0) or amounts.get(MEMORY, 0)
+    def memory(in_spec: Amounts, enacted: Amounts) -> int:
+        """Native memory as it is in force: the spec may hold a resize that is never granted."""
+        return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or enacted.get(MEMORY, 0)
+
+    def request_of(container: Container) -> int:
+        return memory(pod.account.containers[container.name].requests, pod.enacted(container).requests)
 
     allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
     for container in pod.containers:
-        request, limit = memory(container.resources.requests), memory(container.resources.limits) or allocatable
+        request = memory(container.resources.requests, container.enacted.requests)
+        limit = memory(container.resources.limits, container.enacted.limits) or allocatable
         for cgroup in container.cgroups if container.lasting else ():
             yield from _protections(cgroup, request, ask.values)
             yield from _throttle(cgroup, request, limit, ask.values)
             yield from (Wish(cgroup, *flag) for flag in flags)
-    pod_request = pod.account.total.requests.get(MEMORY, 0)
+    pod_request = pod.enacted_request(MEMORY)
     if pod.account.total.requests.get(BATCH_MEMORY):
         # The pod's value caps its containers', so it must cover those with a native request too.
-        pod_request = aggregate(pod.pod, lambda each: memory(pod.account.containers[each.name].requests), 0)
+        pod_request = aggregate(pod.pod, request_of, 0)
     yield from _protections(pod_cgroup, pod_request, ask.values)
     yield from (Wish(pod_cgroup, *flag) for flag in flags)
     yield from _page_cache(pod, pod_cgroup, ask.values)
@@ -129,8 +134,8 @@ def _page_cache(pod: PodView, cgroup: str, values: MemoryQos) -> Iterator[Wish]:
     size, enable = values.page_cache_limit_size, values.page_cache_enable
     if size is None and enable is None and values.page_cache_limit_percent is None:
         return
-    limits = (cgroup_limit(pod.pod, name, lambda container: container.resources) for name in (BATCH_MEMORY, MEMORY))
-    limit = next(filter(None, limits), None)
+    limit = cgroup_limit(pod.pod, BATCH_MEMORY, lambda container: container.resources)
+    limit = limit or cgroup_limit(pod.pod, MEMORY, pod.enacted)
     if size is not None:
         size = max(min(size, limit or size), 0)
     elif limit and values.page_cache_limit_percent is not None:

@@ -14,11 +14,17 @@ _GROUPS = {Qos.LSR: (Qos.LSE, Qos.LSR), Qos.LS: (Qos.LS,), Qos.BE: (Qos.BE,)}
 _AMD_LEAST_MAXIMUM = 2048  # AMD's largest value means unlimited, and is this or more
 
 
+class ResctrlUnreadableError(Exception):
+    """Raised so that the groups stay as they are: a failure is not "off"."""
+
+
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
     enabled = {qos: config for qos in _GROUPS if (config := snapshot.settings.of_class(qos).resctrl).enable}
     hardware = snapshot.kernel.resctrl
     if not enabled:
         return Outcome()
+    if snapshot.kernel.resctrl_unknown:
+        raise ResctrlUnreadableError
     if hardware is None:
         message = "resctrlQOS is enabled, but resctrl is not mounted; it needs Intel RDT or AMD QoS and /sys/fs/resctrl"
         return Outcome(notices=(_unsupported("resctrlQOS", message),))

@@ -1,9 +1,12 @@
 """What is broken spoils only itself, and leaves the values in force alone."""
 
+from unittest.mock import Mock
+
 import pytest
 from msgspec.structs import replace
 
 from koordlet.agent.features import FEATURES
+from koordlet.host.pods import PodTracker
 from koordlet.model.snapshot import Intervals
 from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
 
@@ -120,3 +123,45 @@ def test_a_quota_steps_once_an_interval_however_often_objects_change(make_rig):
     assert rig["web/app", "quota"] == 240_000
     rig.tick(2)
     assert rig["web/app", "quota"] == 288_000
+
+
+def test_a_pod_that_appears_in_a_tick_that_fails_is_found_at_the_next(make_rig, monkeypatch):
+    rig = make_rig({"web": WEB, "job": JOB})
+    folder = rig.node.file("job", None, "x").parent
+    away = folder.rename(rig.node.root / "away")
+    rig.tick()
+    away.rename(folder)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(PodTracker, "update", Mock(side_effect=MemoryError))
+        with pytest.raises(MemoryError):
+            rig.tick()
+    rig.tick()
+
+    assert rig["job", "quota"] == 50_000
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "after a restart"])
+def test_resctrl_that_cannot_be_probed_is_not_off(make_rig, restart):
+    host = {"resctrl": {"schemata": "L3:0=fff\nMB:0=100", "cbm_mask": "fff"}}
+    rig = make_rig(
+        {"job": JOB}, host=host, nodeslo={"resourceQOSStrategy": {"beClass": {"resctrlQOS": {"enable": True}}}}
+    )
+    rig.tick()
+    assert ("resctrl/BE", "schemata") in rig.changed()
+    (rig.roots.sys_fs / "resctrl/info/L3/min_cbm_bits").write_text("x")
+    rig.now_s += 60
+
+    assert (rig.start() if restart else rig).tick(2) == []
+    assert "resctrl: reading" in rig.warnings
+    assert rig.status.failed_policies == ({"RdtResctrl"} if restart else set())
+
+
+def test_a_bad_pressure_file_spoils_only_its_own_figure(make_rig):
+    rig = make_rig({"web": WEB, "job": JOB}, gates=("PSICollector",))
+    rig.node.file("job", None, "io.pressure").write_text("some x\n")
+
+    rig.tick()
+
+    assert len(rig.status.pressure) == 4 * 3 - 1
+    assert "io.pressure" in rig.warnings

@@ -169,6 +169,24 @@ def test_a_manager_that_arrives_later_is_never_overwritten(rig, wanted, after_s)
     r.sync(wanted, after_s)
 
     assert (r.publisher.yielding, r.published()) == (True, 25000)
+    assert r.node().metadata.annotations.keys() == {ORIGIN}, "with our mark, an uninstall would remove its figures"
+    r.sync(wanted, after_s=300)
+    assert r.client.requests["patch", "200"] == 2
+
+
+@pytest.mark.parametrize(
+    ("mode", "cause"), [("never", "is never"), ("dry-run", "a dry run"), ("auto", "rights"), ("always", "rights")]
+)
+def test_figures_of_ours_that_cannot_be_withdrawn_are_named(mock, mode, cause):
+    mock.refuse("get", "koordinator-manager", 403)
+    mock.refuse("patch", "status", 403)
+    node = convert({"metadata": {"name": "n1", "annotations": {MARK: "true"}}}, Node)
+    publisher = CapacityPublisher(connect(mock.kubeconfig, 0, 0), "n1", mode, kit.Clock())
+
+    for _ in range(2):
+        *others, stale = publisher.sync(node, Offer())
+        assert ("still offers batch capacity" in stale.message, cause in stale.message) == (True, True)
+    assert len(mock.seen) == len(others) == (cause == "rights")
 
 
 @pytest.mark.parametrize(("mode", "holder"), [("auto", ""), ("always", "manager")])

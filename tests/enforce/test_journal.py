@@ -116,7 +116,7 @@ def test_a_crash_at_every_write_can_be_undone(make_rig, monkeypatch, layout, aft
             rig.start().tick()
         assert rig.restore()[1]
         assert rig.changed() == {}, f"crash at write {fatal}"
-    assert fatal >= 10
+    assert fatal >= 8  # a lowered memory limit is written by the reclaimer, and not counted here
 
 
 def test_no_record_no_write_but_an_undo_goes_ahead(make_rig, monkeypatch):

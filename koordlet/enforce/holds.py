@@ -1,0 +1,64 @@
+"""Tells when a file is left as it is, whatever is or is not wished for."""
+
+from msgspec import Struct
+
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
+from koordlet.enforce.merge import Decision
+from koordlet.enforce.originals import FileState
+from koordlet.model.snapshot import Kernel, PodView
+
+
+class Circumstances(Struct, frozen=True):
+    """Why a value of ours may have to stay though nobody wishes for it."""
+
+    kernel: Kernel
+    failed: frozenset[str] = frozenset()
+    complete: bool = True
+    stopping: bool = False  # what loosens goes, whatever else holds
+    restoring: bool = False  # everything goes
+    protective: frozenset[str] = frozenset()  # the policies that a pod's pause does not stop
+
+
+class Holds(Struct, frozen=True):
+    """For the files of one pod, or of the tiers."""
+
+    circumstances: Circumstances
+    pod: PodView | None
+    orphaned: bool  # the pod's object is missing, and it may still run
+
+    def frozen(self, knob: Knob, state: FileState, decision: Decision | None) -> bool:
+        """By the pod's pause."""
+        if not (self.pod and self.pod.annotations.paused):
+            return False
+        policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
+        if not self.circumstances.protective.isdisjoint(policies):
+            return False
+        if state.entry is None:
+            return not (decision and decision.binds_paused_pod)
+        if state.overwritten or not _loosened(knob, state):
+            return True
+        # Left in place, it would make the kernel refuse a downsize.
+        lowered = (decision.value if decision else state.original) < state.current
+        return not (self.circumstances.stopping or (lowered and self.pod.resizing))
+
+    def stays(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
+        """For now, as those who wished for our value cannot speak."""
+        if state.entry is None:
+            return False
+        loosened = _loosened(knob, state)
+        if loosened and self.circumstances.stopping:
+            return False
+        silent = self.circumstances.failed.difference(decision.policies if decision else ())
+        unclaimed = self.orphaned or (not loosened and self._may_be_a_container(cgroup))
+        # A pod's own wishes go with its object and its status, while those that come from its tier do not.
+        unclaimed = unclaimed and not self.circumstances.protective.issuperset(state.entry.policies)
+        return unclaimed or not silent.isdisjoint(state.entry.policies)
+
+    def _may_be_a_container(self, cgroup: str) -> bool:
+        """A live container that the pod's status does not name looks like a sandbox."""
+        pod = self.pod
+        return pod is not None and (cgroup in pod.sandboxes or (pod.unlisted and cgroup not in pod.owners))
+
+
+def _loosened(knob: Knob, state: FileState) -> bool:
+    return knob is CPU_BURST_US or (knob is CPU_QUOTA_US and state.current > state.original)
