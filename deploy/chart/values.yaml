@@ -10,16 +10,20 @@ imagePullSecrets: []
 # and the agent has no right to write to the API server.
 dryRun: false
 
-# For example {CgroupReconcile: true}. With BatchCapacity off, the agent loses the right to patch its Node.
+# For example {CgroupReconcile: true}.
 featureGates: {}
 # More flags for the agent, such as --publish-capacity=never.
 extraArgs: []
+
+# The kubelet's folder, such as /var/lib/kubelet, to mount read-only. Suppression by cpuset reads cpu_manager_state there,
+# and without it narrows containers but not their tier. The folder also holds every pod's secrets.
+kubeletDir: ""
 
 resctrl:
   # Grants what cache and bandwidth classes need: the host's /sys/fs, hostPID and CAP_DAC_OVERRIDE.
   enabled: false
 
-# Sized from docs/performance.md. The limits leave room for start-up and for a relist.
+# Sized from docs/e2e.md and docs/performance.md. The limits leave room for start-up and for a relist.
 resources:
   requests: {cpu: 50m, memory: 96Mi}
   limits: {cpu: 500m, memory: 256Mi}
@@ -40,7 +44,7 @@ metrics:
     interval: 30s
     labels: {}
 
-# Lets each agent write only to its own Node, and only its own fields there.
+# Lets each agent write only to its own Node, and only its own fields there, and evict only there.
 ownNodePolicy:
   enabled: true
 
