@@ -28,7 +28,8 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
+  # Also with the gate BatchCapacity closed: the agent must withdraw what it published.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -234,6 +235,51 @@ spec:
                 name in variables.annotations || a.metadata[field][?name] == b.metadata[?field][?name])
             : field == 'managedFields' || a.metadata[?field] == b.metadata[?field])))
 ---
+# An Eviction does not say where its pod runs, so the second policy takes the namespace's pods as its parameters.
+# That costs one evaluation for each of them. The first makes the agent label its Evictions, so that nobody else pays.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: koordlet-labels-evictions
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:koordinator-system:koordlet'
+  validations:
+    - message: koordlet may evict only with its label on the Eviction
+      reason: Forbidden
+      expression: dyn(object).metadata.?labels[?'app.kubernetes.io/name'].orValue('') == 'koordlet'
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: koordlet-own-pods
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  failurePolicy: Fail
+  paramKind: {apiVersion: v1, kind: Pod}
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        app.kubernetes.io/name: koordlet
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/eviction]}
+  matchConditions:
+    - name: the-victim
+      expression: params.metadata.name == request.name
+  validations:
+    - message: koordlet may evict only pods of its own node
+      reason: Forbidden
+      expression: |-
+        params.spec.?nodeName.orValue('') in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
@@ -242,4 +288,26 @@ metadata:
     app.kubernetes.io/name: koordlet
 spec:
   policyName: koordlet-own-node
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: koordlet-labels-evictions
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  policyName: koordlet-labels-evictions
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: koordlet-own-pods
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  policyName: koordlet-own-pods
+  # Every pod of the request's namespace. In an empty one there is nothing to evict.
+  paramRef: {selector: {}, parameterNotFoundAction: Allow}
   validationActions: [Deny]

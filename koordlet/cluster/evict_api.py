@@ -16,7 +16,8 @@ def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
     body = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
-        "metadata": {"namespace": pod.namespace, "name": pod.name},
+        # The admission policy that keeps the agent to its own node goes by this label.
+        "metadata": {"namespace": pod.namespace, "name": pod.name, "labels": {"app.kubernetes.io/name": "koordlet"}},
         # By now the name may be another pod's.
         "deleteOptions": {"gracePeriodSeconds": eviction.grace_s, "preconditions": {"uid": pod.uid}},
     }

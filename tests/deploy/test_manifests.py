@@ -75,24 +75,26 @@ def test_the_default_pod_has_two_host_paths_and_no_other_privilege():
 def test_a_dry_run_is_not_able_to_write():
     objects = chart(dryRun=True, resctrl={"enabled": True})
 
-    assert {verb for _, _, verb in grants(objects)} == {"get", "list", "watch"}
+    assert {verb for _, _, verb in grants(objects)} == {"list", "watch"}
     assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 3
 
 
-@pytest.mark.parametrize(
-    ("gates", "flag", "publishes"),
-    [
-        ({"BatchCapacity": False}, "BatchCapacity=false", False),
-        ({"AllBeta": False}, "AllBeta=false", False),
-        ({"AllBeta": False, "BatchCapacity": True}, "AllBeta=false,BatchCapacity=true", True),
-    ],
-)
-def test_rights_follow_the_capacity_gate(gates, flag, publishes):
-    objects = chart(featureGates=gates)
+def test_an_agent_whose_capacity_gate_is_closed_can_still_withdraw():
+    objects = chart(featureGates={"AllBeta": False, "CPUBurst": True})
 
-    resources = {resource for _, resource, _ in grants(objects)}
-    assert ("nodes/status" in resources, "leases" in resources) == (publishes, publishes)
-    assert f"--feature-gates={flag}" in pod_spec(objects)["containers"][0]["args"]
+    assert {"nodes/status", "leases"} <= {resource for _, resource, _ in grants(objects)}
+    assert "--feature-gates=AllBeta=false,CPUBurst=true" in pod_spec(objects)["containers"][0]["args"]
+
+
+def test_the_kubelets_folder_is_mounted_read_only_where_the_agent_looks():
+    spec = pod_spec(chart(kubeletDir="/data/kubelet"))
+
+    assert spec["volumes"][-1]["hostPath"]["path"] == "/data/kubelet"
+    assert spec["containers"][0]["volumeMounts"][-1] == {
+        "name": "kubelet",
+        "mountPath": "/var/lib/kubelet",
+        "readOnly": True,
+    }
 
 
 def test_another_namespace_keeps_the_policy_and_the_role_aimed_right():

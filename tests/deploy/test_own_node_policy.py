@@ -11,6 +11,7 @@ from tests.deploy.tools import NAMESPACE
 from tests.support.apiserver import wait_for
 
 BATCH = {"kubernetes.io/batch-cpu": "1000", "kubernetes.io/batch-memory": "1Gi"}
+LABELS = {"app.kubernetes.io/name": "koordlet"}
 PUBLISH = {
     "metadata": {
         "annotations": {
@@ -43,6 +44,11 @@ class Caller:
             "source": {"host": host},
         }
         return self._send("POST", "/api/v1/namespaces/default/events", event, "application/json")
+
+    def evict(self, name, labels=LABELS, *, dry_run=False):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name, "labels": labels}}
+        path = f"/api/v1/namespaces/default/pods/{name}/eviction{'?dryRun=All' * dry_run}"
+        return self._send("POST", path, eviction, "application/json")
 
     def _send(self, method, path, body, content_type):
         tls = ssl.create_default_context(cafile=self.server.ca_file)
@@ -129,3 +135,22 @@ def test_its_own_events_are_admitted(agent, subject):
 )
 def test_events_of_another_node_are_refused(agent, event):
     assert "only Events of its own node" in agent.create_event(*event)
+
+
+def test_it_evicts_on_its_own_node_and_nowhere_else(cluster, agent):
+    for name, node in (("here", "mine"), ("there", "other"), ("unbound", "")):
+        cluster.apply(objects.pod(name, nodeName=node))
+    # The policy's cache of pods follows the server's by a moment.
+    wait_for(lambda: "only pods of its own node" in agent.evict("unbound", dry_run=True))
+
+    assert "only pods of its own node" in agent.evict("there")
+    assert "only with its label" in agent.evict("there", labels={})
+    assert "only pods of its own node" in Caller(cluster, cluster.token(NAMESPACE, "koordlet")).evict("here")
+    assert agent.evict("here") == ""
+
+
+def test_other_peoples_evictions_are_not_judged(cluster, agent):
+    cluster.apply(objects.pod("drained", nodeName="other"))
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}}
+
+    assert cluster.request("POST", "/api/v1/namespaces/default/pods/drained/eviction", eviction)["status"] == "Success"

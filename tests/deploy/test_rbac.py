@@ -1,5 +1,6 @@
 """The real agent under the shipped roles: they are enough, and it misses every verb that is taken away."""
 
+import json
 import os
 import subprocess
 import sys
@@ -19,29 +20,39 @@ SHIPPED = {
 }
 COMPLAINTS = {
     ("events", "create"): "needs create on events",
+    ("pods/eviction", "create"): 'cannot create resource \\"pods/eviction',
     ("leases", "get"): "may not get the Lease",
     ("nodes/status", "patch"): "patch on nodes/status",
 }
 
 
 def give_it_work(server, node):
-    """Capacity to publish, and a broken annotation to report."""
+    """Capacity to publish, a broken annotation to report, and a batch pod to evict, whose UID is returned."""
+    thresholds = {"enable": True, "memoryEvictThresholdPercent": 0}
     server.apply(objects.node(node, {"node.koordinator.sh/reservation": "{"}))
     server.apply(
         {
             "apiVersion": "v1",
             "kind": "ConfigMap",
             "metadata": {"name": "slo-controller-config", "namespace": NAMESPACE},
-            "data": {"colocation-config": '{"enable": true}'},
+            "data": {
+                "colocation-config": '{"enable": true}',
+                "resource-threshold-config": json.dumps({"clusterStrategy": thresholds}),
+            },
         }
     )
+    job = objects.pod(f"job-{node}", nodeName=node)
+    job["metadata"]["labels"] = {"koordinator.sh/qosClass": "BE"}
+    return server.apply(job)["metadata"]["uid"]
 
 
 @contextmanager
-def running_agent(server, token, node, folder):
-    """On a tree of plain folders without pods. Gives the path of its log."""
-    for tier in ("besteffort", "burstable"):
-        (folder / "cgroup/kubepods" / tier).mkdir(parents=True)
+def running_agent(server, token, node, job_uid, folder):
+    """On a tree of plain folders. Gives the path of its log."""
+    for cgroup in (f"besteffort/pod{job_uid}", "burstable"):
+        (folder / "cgroup/kubepods" / cgroup).mkdir(parents=True)
+    lists = f"inactive_anon 0\nactive_anon {2**34}\ninactive_file 0\nactive_file 0\nunevictable 0\n"
+    (folder / f"cgroup/kubepods/besteffort/pod{job_uid}/memory.stat").write_text(lists)
     (folder / "cgroup/cgroup.controllers").write_text("cpu memory\n")
     flags = {
         "kubeconfig": server.write_kubeconfig(folder / "kubeconfig", {"token": token}),
@@ -50,6 +61,7 @@ def running_agent(server, token, node, folder):
         "state-dir": folder / "state",
         "addr": "127.0.0.1:0",
         "collect-res-used-interval": "100ms",
+        "feature-gates": "BEMemoryEvict=true",
         "capacity-interval": "100ms",
     }
     command = [Path(sys.executable).with_name("koordlet"), "run", *(f"--{k}={v}" for k, v in flags.items())]
@@ -84,11 +96,12 @@ def token_without(server, account, resource, verb):
 
 
 def test_the_shipped_rights_and_policy_let_it_do_its_work(cluster, tmp_path):
-    give_it_work(cluster, "whole")
+    job_uid = give_it_work(cluster, "whole")
 
-    with running_agent(cluster, objects.pod_token(cluster, "whole"), "whole", tmp_path) as log:
+    with running_agent(cluster, objects.pod_token(cluster, "whole"), "whole", job_uid, tmp_path) as log:
         wait_for(lambda: "kubernetes.io/batch-cpu" in cluster.get(objects.node("whole"))["status"]["capacity"])
         wait_for(lambda: cluster.request("GET", "/api/v1/events?fieldSelector=involvedObject.name=whole")["items"])
+        wait_for(lambda: "msg=evicted" in log.read_text())
 
     assert "forbidden" not in log.read_text().lower()
 
@@ -96,8 +109,8 @@ def test_the_shipped_rights_and_policy_let_it_do_its_work(cluster, tmp_path):
 @pytest.mark.parametrize(("resource", "verb"), sorted((resource, verb) for _, resource, verb in grants(SHIPPED)))
 def test_each_verb_is_needed(cluster, tmp_path, resource, verb):
     name = f"no-{verb}-{resource.replace('/', '-')}"
-    give_it_work(cluster, name)
+    job_uid = give_it_work(cluster, name)
     complaint = COMPLAINTS.get((resource, verb), f"may not {verb} {resource}")
 
-    with running_agent(cluster, token_without(cluster, name, resource, verb), name, tmp_path) as log:
+    with running_agent(cluster, token_without(cluster, name, resource, verb), name, job_uid, tmp_path) as log:
         wait_for(lambda: complaint in log.read_text())

@@ -51,4 +51,8 @@ def test_every_flag_and_implemented_gate_is_documented():
     flags = [f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(Options)]
     text = (ROOT / "docs/cli.md").read_text()
 
-    assert [name for name in (*flags, *(feature.gate for feature in FEATURES)) if f"`{name}`" not in text] == []
+    assert [
+        name
+        for name in (*flags, *(gate for feature in FEATURES for gate in feature.every_gate))
+        if f"`{name}`" not in text
+    ] == []

@@ -78,7 +78,7 @@ def test_running_counts_for_one_cpu_as_stalling_does(counters):
 def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(counters):
     _, look = looks(counters, LIMITED)
     waits = []
-    # It waits 40 ms under its quota in the second beat, which is booked in the third, and 30 ms for others in the fifth.
+    # 40 ms under its quota in the second beat, booked in the third; then 30 ms for others in the fifth.
     for waited_ms, throttled_ms in ((100, 100), (140, 100), (140, 140), (140, 140), (170, 140), (170, 140)):
         counters.cpu(LIMITED, waited_ms=waited_ms, ran_ms=0, throttled_ms=throttled_ms)
         waits.append(look())

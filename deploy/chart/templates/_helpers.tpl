@@ -2,8 +2,3 @@
 {{- define "koordlet.labels" -}}
 app.kubernetes.io/name: koordlet
 {{- end }}
-
-{{/* "true" if the BatchCapacity gate is open. It is a Beta gate, on by default. */}}
-{{- define "koordlet.capacityGate" -}}
-{{- dig "BatchCapacity" (dig "AllBeta" true .Values.featureGates) .Values.featureGates }}
-{{- end }}

@@ -109,6 +109,9 @@ spec:
             {{- if .Values.resctrl.enabled }}
             - {name: sys-fs, mountPath: /host-sys-fs, readOnly: {{ .Values.dryRun }}}
             {{- end }}
+            {{- if .Values.kubeletDir }}
+            - {name: kubelet, mountPath: /var/lib/kubelet, readOnly: true}
+            {{- end }}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
@@ -119,4 +122,9 @@ spec:
         # Not /sys/fs/resctrl itself: a pod could not start on a node whose CPU has none.
         - name: sys-fs
           hostPath: {path: /sys/fs, type: Directory}
+        {{- end }}
+        {{- with .Values.kubeletDir }}
+        # Not the one file: the kubelet replaces it, and a mount of it would go stale.
+        - name: kubelet
+          hostPath: {path: {{ quote . }}, type: Directory}
         {{- end }}

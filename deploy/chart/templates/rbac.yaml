@@ -1,4 +1,3 @@
-{{- $capacity := eq (include "koordlet.capacityGate" .) "true" -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -17,10 +16,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
   {{- if not .Values.dryRun }}
-  - {apiGroups: [""], resources: [events], verbs: [create]}
-  {{- if $capacity }}
+  - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
+  # Also with the gate BatchCapacity closed: the agent must withdraw what it published.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
-  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -43,7 +41,7 @@ metadata:
     {{- include "koordlet.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [list, watch]}
-  {{- if $capacity }}
+  {{- if not .Values.dryRun }}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager], verbs: [get]}
   {{- end }}
 ---

@@ -11,5 +11,9 @@ patches:
     patch: |
       - {op: test, path: /rules/3/resources, value: [nodes/status]}
       - {op: remove, path: /rules/3}
-      - {op: test, path: /rules/2/resources, value: [events]}
+      - {op: test, path: /rules/2/resources, value: [events, pods/eviction]}
       - {op: remove, path: /rules/2}
+  - target: {kind: Role, name: koordlet}
+    patch: |
+      - {op: test, path: /rules/1/resources, value: [leases]}
+      - {op: remove, path: /rules/1}
