@@ -35,7 +35,7 @@ def single_pass(config: Config) -> tuple[Status, bool]:
         for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
             cluster.recorder.record(notice)
         cluster.recorder.flush()
-    evictions = tuple(each.eviction for each in attempts if not each.cause)
+    evictions = tuple(each.eviction for each in attempts if each.verdict in (Verdict.EVICTED, Verdict.REPORTED))
     return replace(status, notices=notices, evictions=evictions), not (cluster.publisher and cluster.publisher.failed)
 
 

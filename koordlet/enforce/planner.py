@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, KNOBS, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, KNOBS, UNLIMITED, Knob, quota_of
 from cgroups.order import Move
 from koordlet.api.notices import Notice, Subject
 from koordlet.enforce.descent import TIERS_SCOPE, reach, with_descended
@@ -61,12 +61,16 @@ class Planner(Struct):
 
         for cgroup, knob in dict.fromkeys([*decisions, *files]):
             state, decision = survey.state(cgroup, knob), decisions.get((cgroup, knob))
+            held = state and (holds.frozen(knob, state, decision) or holds.stays(cgroup, knob, state, decision))
+            cap = self._tiers_cap(scope, cgroup, state, survey) if state and held and knob is CPU_QUOTA_US else None
+            if cap:
+                decision = decisions[cgroup, knob] = cap
             if state is None:
                 if (cgroup, knob.name) in stored:
                     self._lost(stored[cgroup, knob.name], survey, plan)
-            elif holds.frozen(knob, state, decision):
+            elif not cap and holds.frozen(knob, state, decision):
                 continue
-            elif holds.stays(cgroup, knob, state, decision) or self._busy(cgroup, knob):
+            elif (held and not cap) or self._busy(cgroup, knob):
                 plan.unsettled = True
             else:
                 decision = decision or self._undo(cgroup, knob, state, survey, decisions)
@@ -91,6 +95,15 @@ class Planner(Struct):
         """A pod missing from the snapshot keeps its limits while it runs, or while its object may be unreadable."""
         circumstances = self.circumstances
         return not circumstances.restoring and (not circumstances.complete or self.tree.populated(pod_cgroup))
+
+    def _tiers_cap(self, scope: str, cgroup: str, state: FileState, survey: Survey) -> Decision | None:
+        """Even a quota that is to stay must give way, or v1 refuses the tier's."""
+        tier = scope.rpartition("/")[0]
+        caps = [(w.value, policy) for policy, w in self.from_tiers if (w.cgroup, w.knob) == (tier, CPU_QUOTA_US)]
+        if not caps or not (most_us := quota_of(min(caps)[0], survey.period_us(cgroup))) < state.current < UNLIMITED:
+            return None
+        policies = dict.fromkeys((*(state.entry.policies if state.entry else ()), min(caps)[1]))
+        return Decision(most_us, tuple(policies), "cgroup v1 allows no quota above the tier's")
 
     def _busy(self, cgroup: str, knob: Knob) -> bool:
         return bool(self.under_way) and self.tree.file(cgroup, knob) in self.under_way

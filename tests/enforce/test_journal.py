@@ -106,6 +106,7 @@ def test_a_crash_at_every_write_can_be_undone(make_rig, monkeypatch, layout, aft
 
         with monkeypatch.context() as patch:
             patch.setattr(executor, "write_file", write)
+            patch.setattr(executor, "reclaims", lambda _: False)  # a crash on another thread would end only that
             try:
                 rig.tick(3)
                 rig.edit(nodeslo={"cpuBurstStrategy": {"policy": "auto", "cpuBurstPercent": 10}}).tick()
@@ -116,7 +117,7 @@ def test_a_crash_at_every_write_can_be_undone(make_rig, monkeypatch, layout, aft
             rig.start().tick()
         assert rig.restore()[1]
         assert rig.changed() == {}, f"crash at write {fatal}"
-    assert fatal >= 8  # a lowered memory limit is written by the reclaimer, and not counted here
+    assert fatal >= 10
 
 
 def test_no_record_no_write_but_an_undo_goes_ahead(make_rig, monkeypatch):

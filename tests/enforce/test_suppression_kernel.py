@@ -90,7 +90,6 @@ def test_a_batch_pod_arrives_under_a_quota(limited):
     assert values(limited, "quota", "late") == ["max", 150_000, 150_000]
 
 
-@pytest.mark.xfail(reason="its quota stays above the new one of the tier, which v1 then refuses", strict=True)
 def test_a_running_pod_that_is_deleted_from_the_api_does_not_hold_the_tier_up(limited):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as process:
         put(limited.node.file("job/main", "cpu/cgroup.procs", None), process.pid)
