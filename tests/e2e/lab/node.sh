@@ -107,10 +107,12 @@ await_exit() {
 
 # Unpacking the agent's dependencies takes an emulated guest minutes.
 preload() {
-  local stamp
-  stamp=$(cat "$LAB_SRC"/../../../{requirements/runtime.txt,deploy/Containerfile} | sha256sum)
+  local image=$LAB_DIR/images/koordlet.oci manifest stamp
+  [[ -f $guest/base.img && -d $image ]] || die "run guest-build.sh and image.sh first"
+  manifest=$(grep -oE '[0-9a-f]{64}' "$image/index.json")
+  # The layers below the agent's own two.
+  stamp=$(sed 's/.*"layers":\[//; s/\].*//' "$image/blobs/sha256/$manifest" | grep -oE '[0-9a-f]{64}' | head -n -2 | xargs)
   ! grep -sqxF "$stamp" "$guest/preloaded.stamp" || return 0
-  [[ -f $guest/base.img && -d $LAB_DIR/images/koordlet.oci ]] || die "run guest-build.sh and image.sh first"
   ! running qemu || die "run node.sh down first"
   need_free "$SSH_PORT" "$KUBELET_PORT"
   qemu-img create -q -f qcow2 -F raw -b "$guest/base.img" "$LAB_DIR/run/node.qcow2"
