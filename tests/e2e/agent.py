@@ -9,7 +9,7 @@ from tests.e2e.node import NAME
 from tests.e2e.shell import REPO, apply, attempt, eventually, get, kubectl, run
 
 NAMESPACE = "koordinator-system"
-GATES = ("CgroupReconcile", "PSICollector")
+GATES = ("BEMemoryEvict", "CgroupReconcile", "PSICollector")
 # An emulated node is busy when idle. A threshold over 100%, with a cap, makes its batch-cpu steady.
 COLOCATION = {
     "enable": True,
@@ -17,8 +17,9 @@ COLOCATION = {
     "batchCPUThresholdPercent": 100,
     "metricReportIntervalSeconds": 30,
 }
-# The one departure from deploy/: an emulated CPU is so slow that under 500m each start takes minutes.
+# An emulated CPU is so slow that under 500m each start takes minutes.
 CPU_LIMIT = "2"
+KUBELET_DIR = "/var/lib/kubelet"  # mounted, so that suppression by cpuset narrows the tier itself
 
 
 class Agent:
@@ -41,6 +42,7 @@ class Agent:
             "image": {"tag": "lab"},
             "resources": {"limits": {"cpu": CPU_LIMIT}},
             "featureGates": dict.fromkeys(GATES, True),
+            "kubeletDir": KUBELET_DIR,
             "dryRun": "dry-run" in options,
             "resctrl": {"enabled": "resctrl" in options},
         }
@@ -59,7 +61,11 @@ class Agent:
         deploy = os.path.relpath(REPO / "deploy", self.folder)
         flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
         main = "/spec/template/spec/containers/0"
+        mount = {"name": "kubelet", "mountPath": KUBELET_DIR, "readOnly": True}
+        volume = {"name": "kubelet", "hostPath": {"path": KUBELET_DIR, "type": "Directory"}}
         patch = [
+            {"op": "add", "path": f"{main}/volumeMounts/-", "value": mount},
+            {"op": "add", "path": "/spec/template/spec/volumes/-", "value": volume},
             {"op": "add", "path": f"{main}/args/-", "value": flag},
             {"op": "replace", "path": f"{main}/resources/limits/cpu", "value": CPU_LIMIT},
         ]
@@ -108,11 +114,15 @@ class Agent:
     def log(self):
         return kubectl("-n", NAMESPACE, "logs", "daemonset/koordlet")
 
-    def metric(self, name, **labels):
-        """The sum of its samples. Pod addresses exist only inside the guest."""
+    def samples(self, name, **labels):
+        """Pod addresses exist only inside the guest."""
         text = self.node.sh(f"curl -fsS http://{self.pod()['status']['podIP']}:9316/metrics")
         samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-        values = [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+        return [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
+
+    def metric(self, name, **labels):
+        """The sum of its samples, of which there must be one."""
+        values = self.samples(name, **labels)
         assert values, f"no metric {name}"
         return sum(values)
 

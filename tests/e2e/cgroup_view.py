@@ -5,7 +5,7 @@ This shares no code with the agent, so that the two cannot be wrong in the same 
 
 from collections import defaultdict
 
-from tests.e2e.probe import COUNTERS
+from tests.e2e.probe import COUNTERS, EFFECTIVE_CPUS
 
 V1_NO_MEMORY_LIMIT = 9223372036854771712
 KNOBS = {
@@ -15,11 +15,13 @@ KNOBS = {
     "cpu.cfs_burst_us": "burst",
     "cpu.weight": "weight",
     "cpu.shares": "weight",
+    "cpu.idle": "idle",
     "memory.max": "memory",
     "memory.limit_in_bytes": "memory",
     "memory.min": "min",
     "memory.low": "low",
     "memory.high": "high",
+    "memory.soft_limit_in_bytes": "soft",
 }
 
 
@@ -48,6 +50,7 @@ class Cgroups:
     """One reading."""
 
     def __init__(self, by_path, pods):
+        self.by_path = by_path
         self.files = {name: files for path, files in by_path.items() if (name := name_of(path, pods))}
 
     def knobs(self, name):
@@ -65,6 +68,14 @@ class Cgroups:
         if "cpuacct.usage" in self.files[name]:
             return int(self.files[name]["cpuacct.usage"]) / 1e9
         return self.counter(name, "cpu.stat", "usage_usec") / 1e6
+
+    def anonymous_bytes(self, name):
+        return self.counter(name, "memory.stat", "anon" if "memory.max" in self.files[name] else "total_rss")
+
+    def cpu_sets(self, within=""):
+        """The sets in force, in every cgroup with this in its path: sandboxes too."""
+        chosen = (files for path, files in self.by_path.items() if within in path)
+        return {text for files in chosen for file, text in files.items() if file in EFFECTIVE_CPUS}
 
     def settings(self, pods):
         """Of those pods and the tiers, less the tiers' weights, which follow the requests of all pods."""

@@ -111,7 +111,7 @@ def agent(node, installer):
         assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
 
     eventually(has_capacity, 180)
-    node.expect(workloads.JOB_LIMITS | workloads.both("web", burst=0, quota=40_000))
+    node.expect(workloads.under_nothing(node))
     return installer
 
 

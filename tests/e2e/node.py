@@ -35,6 +35,14 @@ class Node:
     def object(self):
         return get("node", NAME)
 
+    def memory(self):
+        """The bytes in use, and in all."""
+        fields = {line.split(":")[0]: int(line.split()[1]) * 1024 for line in self.sh("cat /proc/meminfo").splitlines()}
+        return fields["MemTotal"] - fields["MemAvailable"], fields["MemTotal"]
+
+    def oom_kills(self):
+        return int(self.sh("grep '^oom_kill ' /proc/vmstat").split()[1])
+
     def restart_kubelet(self):
         """Returns when the new kubelet has started its cgroup manager and taken up its pods."""
         self.sh("systemctl restart kubelet")
@@ -50,7 +58,7 @@ class Node:
     @contextmanager
     def recording(self):
         """Gives a History, which is filled at the end of the block."""
-        history = History()
+        history, earlier = History(), get("pods", "-A")["items"]
         with tempfile.TemporaryFile() as lines:
             with subprocess.Popen(
                 [LAB / "node.sh", "exec", *PROBE, "record"],
@@ -64,4 +72,5 @@ class Node:
                 time.sleep(1)
                 assert recorder.poll() is None, recorder.stderr.read()
             lines.seek(0)
-            history.load(map(json.loads, lines), get("pods", "-A")["items"])
+            pods = {pod["metadata"]["uid"]: pod for pod in (*earlier, *get("pods", "-A")["items"])}
+            history.load(map(json.loads, lines), pods.values())

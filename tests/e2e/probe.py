@@ -19,6 +19,7 @@ LIMITS = {
     "cpu.max",
     "cpu.max.burst",
     "cpu.weight",
+    "cpu.idle",
     "memory.max",
     "memory.min",
     "memory.low",
@@ -27,17 +28,18 @@ LIMITS = {
     "cpu.cfs_burst_us",
     "cpu.shares",
     "memory.limit_in_bytes",
+    "memory.soft_limit_in_bytes",
 }
+EFFECTIVE_CPUS = {"cpuset.cpus.effective", "cpuset.effective_cpus"}
 OTHER_SETTINGS = {
-    "cpu.idle",
     "cpu.cfs_period_us",
     "cpuset.cpus",
+    *EFFECTIVE_CPUS,
     "memory.oom.group",
     "memory.swap.max",
     "memory.memsw.limit_in_bytes",
-    "memory.soft_limit_in_bytes",
 }
-COUNTERS = {"cpu.stat", "cpuacct.usage", "memory.events"}
+COUNTERS = {"cpu.stat", "cpuacct.usage", "memory.events", "memory.stat"}
 PERIOD_S = 0.2
 RESCAN_S = 5
 

@@ -14,8 +14,9 @@ def test_a_dry_run_reports_and_changes_nothing(node, installer, untouched):
 
     def has_reported():
         log = installer.log()
-        for pattern in ("would write.*BatchResource", "would write.*CPUBurst", "capacity.*batch-cpu"):
-            assert re.search(pattern, log), pattern
+        for policy in ("BatchResource", "CPUBurst", "BECPUSuppress", "PressureGuard"):
+            assert re.search(f"would write.*{policy}", log), policy
+        assert re.search("capacity.*batch-cpu", log)
 
     eventually(has_reported)
 

@@ -86,9 +86,6 @@ def test_memory_qos(node, agent, untouched, report):
 
 
 def test_pressure_is_exported(node, agent):
-    if node.cgroup == "v1":
-        pytest.skip("a pure v1 host has no pressure files")
-
     def has_stalled():
         kubectl("exec", "job", "--", "sh", "-c", "timeout 2 yes >/dev/null; true")
         assert agent.metric("koordlet_pod_psi", pod_name="job", psi_resource_type="cpu") > 0

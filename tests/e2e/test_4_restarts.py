@@ -3,7 +3,7 @@
 from tests.e2e import workloads
 from tests.e2e.agent import set_slo
 from tests.e2e.shell import eventually
-from tests.e2e.workloads import BATCH_CPU, JOB_LIMITS, both
+from tests.e2e.workloads import BATCH_CPU, IDLE_JOB, both
 
 
 def test_kill_9_keeps_the_limits_and_the_originals(node, agent, everything):
@@ -11,9 +11,9 @@ def test_kill_9_keeps_the_limits_and_the_originals(node, agent, everything):
         agent.kill()
         node.expect(everything)
 
-    assert history.lapses(JOB_LIMITS | both("web", burst=40_000)) == {}
+    assert history.lapses(IDLE_JOB | both("web", burst=40_000)) == {}
     set_slo({})
-    node.expect(both("web", burst=0, quota=40_000))
+    node.expect(workloads.under_nothing(node))
 
 
 def test_a_rolling_update_keeps_the_limits(node, agent, everything):
@@ -26,7 +26,7 @@ def test_a_rolling_update_keeps_the_limits(node, agent, everything):
 
     assert agent.pod()["metadata"]["name"] != old
     assert agent.status()["restartCount"] == 0
-    assert history.lapses(JOB_LIMITS) == {}
+    assert history.lapses(IDLE_JOB) == {}
     assert history.values("web/main", "burst") == [40_000, 0, 40_000]
     assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
 
@@ -50,4 +50,4 @@ def test_a_reboot_starts_clean(node, agent, everything, report):
     report(f"after a reboot the batch container ran {max(limited_at - started_at, 0):.0f} s without limits")
     assert "level=error" not in agent.log()
     set_slo({})
-    node.expect(both("web", burst=0, quota=40_000))
+    node.expect(workloads.under_nothing(node))

@@ -1,5 +1,7 @@
 """The pods and settings of the scenarios, with the values that they should lead to, worked out by hand."""
 
+import pytest
+
 from tests.e2e.shell import apply, get, kubectl
 
 MIB = 1 << 20
@@ -47,6 +49,12 @@ def main_status(name):
     return get("pod", name)["status"]["containerStatuses"][0]
 
 
+def events(uid, reason):
+    """The messages."""
+    found = get("events", f"--field-selector=involvedObject.uid={uid},reason={reason}")["items"]
+    return [event["message"] for event in found]
+
+
 def both(name, **knobs):
     """The same values for a pod and its one container."""
     return {name: knobs, f"{name}/main": knobs}
@@ -55,11 +63,29 @@ def both(name, **knobs):
 # These two run before the agent is installed, and in every scenario.
 WEB = pod("web", container("main", service(400)))
 JOB = pod("job", container("main", batch(300, 48)))
+JOB["metadata"]["annotations"] = {"koordinator.sh/eviction-policy": "[]"}
 RESIDENTS = ("web", "job")
 JOB_LIMITS = both("job", quota=30_000, memory=48 * MIB)
+IDLE_JOB = JOB_LIMITS | {"job": JOB_LIMITS["job"] | {"idle": 1}}
 
 MEMORY_QOS = {"enable": True, "minLimitPercent": 50, "lowLimitPercent": 75, "throttlingPercent": 50}
+# An emulated node is so busy that suppression would starve batch pods. This leaves them one core, come what may.
+SUPPRESSION = {
+    "enable": True,
+    "cpuSuppressPolicy": "cfsQuota",
+    "cpuSuppressThresholdPercent": 50,
+    "cpuSuppressMinPercent": 50,
+}
+
+
+def guard(**settings):
+    # The floor is the largest batch pod's limit, which v1 would otherwise cap at the tier's.
+    return {"extensions": {"koordlet": {"pressureGuard": {"enable": True, "cpuFloorPercent": 35, **settings}}}}
+
+
 EVERYTHING = {
+    **guard(),
+    "resourceUsedThresholdWithBE": SUPPRESSION,
     # Quota burst needs an idle node, which an emulated one is only by this measure.
     "cpuBurstStrategy": {"policy": "auto", "sharePoolThresholdPercent": 100},
     "resourceQOSStrategy": {
@@ -69,13 +95,20 @@ EVERYTHING = {
 }
 
 
+def under_nothing(node):
+    """What an empty NodeSLO leaves: the batch limits."""
+    job = JOB_LIMITS["job"] | {"idle": 0, "weight": 12 if node.cgroup == "v2" else 307}
+    return JOB_LIMITS | both("web", burst=0, quota=40_000) | {"job": job, "besteffort": {"quota": None}}
+
+
 def under_everything(node):
     """What EVERYTHING makes of the residents. The quota of `web` is left out: it moves with throttling."""
-    wanted = JOB_LIMITS | both("web", burst=40_000)
+    tier = {"quota": pytest.approx(85_000, abs=15_000)}  # from the guard's floor to suppression's one core
+    wanted = IDLE_JOB | both("web", burst=40_000) | {"besteffort": tier}
     if node.cgroup == "v1":
         return wanted
     return wanted | {
         "web": {"burst": 40_000, "min": 8 * MIB, "low": 12 * MIB},
         "web/main": {"burst": 40_000, "min": 8 * MIB, "low": 12 * MIB, "high": 40 * MIB},
-        "besteffort": {"low": 24 * MIB},
+        "besteffort": tier | {"low": 24 * MIB},
     }
