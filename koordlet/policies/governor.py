@@ -18,7 +18,6 @@ _SMOOTHING_S = 1
 _FORGETTING_S = 20  # how slowly a service's own level follows its waiting down
 _NOISE = 1.2
 _LEARNING_S = 0.5
-_HELPFUL = 0.75  # at the floor, waiting must fall below this share of what it was before the cut
 _STEP_S = 0.5
 _STEP_SHARE, _LEAST_STEP_SHARE = 0.25, 0.025  # of the allowance, and of the node
 LEAST_HOLD_S, MOST_HOLD_S = 1.0, 16.0
@@ -66,6 +65,7 @@ class Governor(Struct, frozen=True):
     hold_s: float = LEAST_HOLD_S
     before_cut_milli: float | None = None
     learning_since_s: float | None = None
+    learnt: bool = False  # since the last cut
 
 
 def govern(last: Governor, waits: Mapping[str, Wait], batch_milli: float, bounds: Bounds, now_s: float) -> Governor:
@@ -76,11 +76,14 @@ def govern(last: Governor, waits: Mapping[str, Wait], batch_milli: float, bounds
         services[name] = _observe(services.get(name, Service()), wait, bounds.tolerance, elapsed_s)
     state = replace(last, services=services, at_s=now_s)
     if state.learning_since_s is not None:
-        return _learn(state, now_s) if now_s - state.learning_since_s >= _LEARNING_S else state
+        return _learn(state, bounds.tolerance) if now_s - state.learning_since_s >= _LEARNING_S else state
     worst = max(waits, key=lambda name: _overdrawn(services[name]), default="")
     if worst and _overdrawn(services[worst]) > 1:
         return _cut(state, worst, waits[worst], batch_milli, bounds)
-    return _give_back(state, bounds, calm=all(services[name].calm(bounds.tolerance) for name in waits))
+    calm = bool(waits) and all(services[name].calm(bounds.tolerance) for name in waits)
+    if not calm and state.allowed_milli == bounds.floor_milli and not state.learnt:
+        return _begin_learning(state)
+    return _give_back(state, bounds, calm=calm)
 
 
 def _give_back(state: Governor, bounds: Bounds, *, calm: bool) -> Governor:
@@ -118,12 +121,9 @@ def _overdrawn(service: Service) -> float:
 
 def _cut(state: Governor, worst: str, wait: Wait, batch_milli: float, bounds: Bounds) -> Governor:
     now_s, service = state.at_s, state.services[worst]
-    services = {
-        name: replace(each, debt_us=0, floor_waited_us=0, floor_ran_us=0) for name, each in state.services.items()
-    }
+    services = {name: replace(each, debt_us=0) for name, each in state.services.items()}
     if state.raised_s >= state.cut_s or now_s - state.cut_s > _SERIES_S:  # the first of a series
-        level = max(service.level, wait.waited_us / max(wait.ran_us, 1))
-        services[worst] = replace(services[worst], before_cut=level)
+        services[worst] = replace(services[worst], before_cut=service.level)
         hold_s = (
             min(state.hold_s * 2, MOST_HOLD_S) if state.raised_s > state.cut_s > now_s - _SETTLED_S else state.hold_s
         )
@@ -132,19 +132,24 @@ def _cut(state: Governor, worst: str, wait: Wait, batch_milli: float, bounds: Bo
 
     present_milli = min(batch_milli, state.allowed_milli or math.inf)
     if present_milli <= bounds.floor_milli:
-        return replace(state, services=services, cut_s=now_s, learning_since_s=now_s)
+        return _begin_learning(replace(state, services=services, cut_s=now_s))
     allowed = max(present_milli / (4 if _overdrawn(service) > 4 else 2), bounds.floor_milli)
     cause = f"{{}} waited {wait.waited_us / 1000:.0f} ms for a CPU while it ran {wait.ran_us / 1000:.0f} ms"
-    return replace(state, services=services, cut_s=now_s, allowed_milli=allowed, cause=cause, worst=worst)
+    return replace(state, services=services, cut_s=now_s, allowed_milli=allowed, cause=cause, worst=worst, learnt=False)
 
 
-def _learn(state: Governor, now_s: float) -> Governor:
+def _begin_learning(state: Governor) -> Governor:
+    services = {name: replace(each, floor_waited_us=0, floor_ran_us=0) for name, each in state.services.items()}
+    return replace(state, services=services, learning_since_s=state.at_s, learnt=True)
+
+
+def _learn(state: Governor, tolerance: float) -> Governor:
     """Batch work has been at its floor for a while, so whatever waiting is left is the services' own."""
     services = {
         name: replace(each, own=each.floor_waited_us / each.floor_ran_us, debt_us=0) if each.floor_ran_us else each
         for name, each in state.services.items()
     }
     state, worst = replace(state, services=services, learning_since_s=None), services.get(state.worst, Service())
-    if worst.own < worst.before_cut * _HELPFUL:
+    if worst.before_cut > worst.bearable(tolerance):
         return state
-    return replace(state, allowed_milli=state.before_cut_milli, raised_s=now_s, cause="cutting did not help {}")
+    return replace(state, allowed_milli=state.before_cut_milli, raised_s=state.at_s, cause="cutting did not help {}")
