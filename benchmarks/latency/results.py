@@ -26,6 +26,7 @@ class Trial(Struct, frozen=True):
     agent_writes: int = 0
     other_cores: float = 0  # the rest of the machine, and what the hypervisor took
     overhead_s: float = 0
+    repeats: int = 0  # as the hypervisor took CPU time
 
 
 class Spread(Struct, frozen=True):

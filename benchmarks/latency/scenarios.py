@@ -46,14 +46,13 @@ SCENARIOS = (
     Scenario("wake", "easy", batch="wake"),
     Scenario("stepped", "easy", shape="stepped"),
     Scenario("bursty", "easy", shape="bursty"),
-    Scenario("fan-out", "hard", request_ms=2, fan_out=True),
-    Scenario("fan-out-wake", "hard", request_ms=2, workers_per_cpu=2, fan_out=True, batch="wake"),
+    Scenario("fan-out", "easy", request_ms=2, fan_out=True),
+    Scenario("saturated", "easy", load=0.8, request=0.8),
+    Scenario("cache", "easy", load=0.15, table_kib=8192, batch="thrash"),
     Scenario("threads", "hard", load=0.5, workers_per_cpu=4),
-    Scenario("saturated", "hard", load=0.8, request=0.8),
-    Scenario("cache", "hard", table_kib=8192, batch="thrash"),
-    Scenario("cache-bursty", "hard", shape="bursty", table_kib=768, batch="thrash"),
     Scenario("burstable", "hard", batch_request=0.5),
     Scenario("burstable-stepped", "hard", shape="stepped", batch_request=0.25),
+    Scenario("burstable-fan-out", "hard", request_ms=2, fan_out=True, batch="thrash", batch_request=0.25),
     # A spike is one and a half periods' quota; the mean use is a third of the limit.
     Scenario("throttled", "burst", load=0.087, shape="spiky", request=0.25, limit=0.25, batch=None),
 )

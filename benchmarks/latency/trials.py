@@ -21,6 +21,8 @@ from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
 from koordlet.demo.workloads import percentile
 
+# What a hypervisor takes lands in p99, whatever the setting. Such a trial is repeated, and the calmest try counts.
+MOST_STOLEN_CORES, MOST_TRIES = 0.02, 3
 _SLICE_S = 0.1  # while a setting is switched, the service gets its load in slices of this length
 _TIMEOUT_S = 20
 _FIRST_SAMPLE_S = 2.2  # two ticks
@@ -36,6 +38,7 @@ class _Counters(Struct, frozen=True):
     stalled_s: float
     agent_s: float
     idle_s: float
+    stolen_s: float
 
     def rates_since(self, before: "_Counters") -> "_Counters":
         pairs = zip(astuple(self), astuple(before), strict=True)
@@ -58,10 +61,10 @@ class Rig(Struct):
         self.batch.set_running(setting.family != "alone")
         with self._in_force(setting) as agent:
             self._load(self.scenario, warm_up_s, f"warm-up {round_number}")
-            writes, before = self._writes(), self._counters(agent)
-            self.service.begin(due_s, seconds)
-            latencies_ms = self.service.finish()
-            rates, writes = self._counters(agent).rates_since(before), self._writes() - writes
+            tries = [self._measure(agent, due_s, seconds)]
+            while tries[-1][0].stolen_s > MOST_STOLEN_CORES and len(tries) < MOST_TRIES:
+                tries.append(self._measure(agent, due_s, seconds))
+            rates, latencies_ms, writes = min(tries, key=lambda each: each[0].stolen_s)
         return Trial(
             setting.name,
             round_number,
@@ -76,7 +79,16 @@ class Rig(Struct):
             agent_writes=writes,
             other_cores=max(self.cpus - rates.idle_s - rates.batch_s - rates.service_s - rates.agent_s, 0),
             overhead_s=time.monotonic() - began_s - seconds,
+            repeats=len(tries) - 1,
         )
+
+    def _measure(
+        self, agent: "subprocess.Popen[str] | None", due_s: list[float], seconds: float
+    ) -> tuple[_Counters, list[float], int]:
+        writes, before = self._writes(), self._counters(agent)
+        self.service.begin(due_s, seconds)
+        latencies_ms = self.service.finish()
+        return self._counters(agent).rates_since(before), latencies_ms, self._writes() - writes
 
     @contextmanager
     def _in_force(self, setting: Setting) -> Iterator["subprocess.Popen[str] | None"]:
@@ -147,6 +159,7 @@ class Rig(Struct):
             self.tree.stalled_s(service),
             _cpu_s(agent.pid) if agent else 0,
             node.idle + node.iowait,
+            node.steal,
         )
 
 
