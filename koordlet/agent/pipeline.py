@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.agent.features import FEATURES, Feature, Gates, unheeded_settings
+from koordlet.agent.forecaster import Forecaster
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.runner import PolicyRunner
@@ -19,12 +20,14 @@ from koordlet.host.kernel import Host
 from koordlet.host.sampler import Sampler
 from koordlet.model.cluster import ClusterState, Offer
 from koordlet.model.evictions import Attempt
+from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History, Sample
 from koordlet.model.wishes import Demand
 from koordlet.model.writes import Write
 
+CHECKPOINTS = "prediction-checkpoints"
 _EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 _PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
 _NOT_SAMPLED = Notice(
@@ -59,10 +62,12 @@ class Pipeline:
         dry_run: bool,
         clock: Clock = Clock(),  # noqa: B008 (it is frozen)
         features: Sequence[Feature] = FEATURES,
+        forecaster: Forecaster | None = None,
     ) -> None:
         self._intervals, self._clock, self._gates = intervals, clock, gates
         self._journal = open_journal(host, state_dir, dry_run=dry_run)
         self._host = host
+        self._forecaster = forecaster or Forecaster(PredictionConfig(), state_dir / CHECKPOINTS, writable=not dry_run)
         self._sampler = Sampler(host, clock.monotonic)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
         self._runner = PolicyRunner(features, gates.open, intervals)
@@ -77,6 +82,7 @@ class Pipeline:
     def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
         snapshot = replace(self._observe(state), attempts=attempts)
         needs = self._sample(snapshot)
+        snapshot = replace(snapshot, forecast=self._forecaster.update(snapshot))
         if self._last is None:
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
@@ -108,6 +114,7 @@ class Pipeline:
 
     def close(self) -> None:
         self._enforcer.close()
+        self._forecaster.close()
         self._host.tree.close_except(())
         self._journal.close()
 
@@ -116,7 +123,8 @@ class Pipeline:
         return replace(snapshot, gates=self._runner.running)
 
     def _sample(self, snapshot: Snapshot) -> Sample:
-        needs, usage, every = self._runner.needs(snapshot), self._sampler.usage, self._intervals
+        needs = self._runner.needs(snapshot) | self._forecaster.needs(snapshot)
+        usage, every = self._sampler.usage, self._intervals
         if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * _EARLY):
             self._sampler.sample(snapshot, needs)
         last_s = self._pressure_sampled_s
@@ -132,6 +140,7 @@ class Pipeline:
             *self._observer.notices,
             *self._unheeded,
             *self._sampler.notices,
+            *self._forecaster.notices,
             *(notice for outcome in outcomes for notice in outcome.notices),
             *self._enforcer.notices,
             *([_PAUSED] if snapshot.settings.paused else []),
@@ -149,7 +158,7 @@ class Pipeline:
             writes=tuple(writes),
             offer=next(iter(offers), None if "BatchCapacity" in self._runner.running else Offer()),
             evictions=() if snapshot.settings.paused else demand.evictions,
-            figures=tuple(figure for outcome in outcomes for figure in outcome.figures),
+            figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),
             failed_policies=demand.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,

@@ -26,6 +26,8 @@ class Wire(Struct, frozen=True, rename="camel", gc=False):
 
 class OwnerReference(Wire, frozen=True):
     kind: str = ""
+    name: str = ""
+    uid: str = ""
 
 
 class Metadata(Wire, frozen=True):
@@ -55,6 +57,7 @@ class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
+    scheduler_name: str = ""
     priority: int = 0
     termination_grace_period_seconds: int = 30
     overhead: Amounts = field(default_factory=Amounts)

@@ -8,6 +8,7 @@ from koordlet.cli.go_values import parse_bool
 from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
 _SWITCHES = ("once", "dry-run", "folders", "help", "version")
+_OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check")  # these take none of the agent's flags
 _SHORT_NAMES = {"h": "help", "o": "output"}
 _MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one
 
@@ -17,6 +18,8 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
 
     Upstream's flags that do nothing here are checked and taken out; the notices name those that were turned on.
     """
+    if argv and argv[0] in _OWN_SYNTAX:
+        return list(argv), ()
     words: list[str] = []
     options: list[str] = []
     switches: dict[str, bool] = {}  # in both of these, the last word on a flag wins

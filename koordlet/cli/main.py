@@ -16,6 +16,7 @@ from cgroups.errors import CgroupError
 from koordlet.agent import oneshot
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable
+from koordlet.cli import queues_command, validate_command, workload_commands
 from koordlet.cli.argv import normalise
 from koordlet.cli.options import Options, with_options
 from koordlet.cluster.source import ClusterError
@@ -98,6 +99,10 @@ def demo(
     from koordlet.demo.story import run_demo
 
     run_demo(folders=folders)
+
+
+for module in (validate_command, workload_commands, queues_command):
+    module.add_commands(app)
 
 
 def _start(context: typer.Context, options: Options) -> Config:

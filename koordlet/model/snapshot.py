@@ -12,6 +12,7 @@ from koordlet.api.objects import Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
 from koordlet.model.evictions import Attempt
+from koordlet.model.forecast import Forecast
 from koordlet.model.usage import NodeMemory, Usage
 
 
@@ -132,6 +133,8 @@ class Snapshot(Struct, frozen=True):
     inherited: Mapping[tuple[str, Knob], int] = {}
     gates: frozenset[str] = frozenset()  # those that are open
     attempts: Mapping[Subject, Attempt] = {}  # the latest eviction of each pod
+    forecast: Forecast = Forecast()
+    reporting: bool = False  # the node has a NodeMetric to fill in
     now_s: float = 0  # monotonic
     wall_s: float = 0
 

@@ -1,0 +1,7 @@
+"""`koordlet validate`."""
+
+import typer
+
+
+def add_commands(app: typer.Typer) -> None:
+    pass

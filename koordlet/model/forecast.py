@@ -1,0 +1,25 @@
+"""What the peak predictor is given, and what it tells the policies and the reports."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+
+class PredictionConfig(Struct, frozen=True):
+    """From the command line."""
+
+    cold_start_s: float = 24 * 3600
+    margin_percent: int = 10
+    cpu_half_life_s: float = 12 * 3600
+    memory_half_life_s: float = 24 * 3600
+    training_s: float = 60
+    expiry_s: float = 1800
+    checkpoint_s: float = 600
+    checkpoints_per_step: int = 12
+
+
+class Forecast(Struct, frozen=True):
+    """By `cpu` in millicores and `memory` in bytes. Empty until there is a prediction."""
+
+    prod_reclaimable: Mapping[str, int] = {}
+    prod_peak: Mapping[str, int] = {}
