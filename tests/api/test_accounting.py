@@ -3,7 +3,8 @@ import pytest
 from koordlet.api.accounting import account, cgroup_limit
 from koordlet.api.names import BATCH_CPU, PRIORITY_CLASS
 from koordlet.api.objects import Pod, convert
-from tests.support.builders import MI, amounts, container, pod, pod_document
+from koordlet.testing import container, pod, pod_document
+from tests.support.builders import MI, amounts
 
 
 def asks(name, sidecar=False, **requests):

@@ -11,7 +11,8 @@ from koordlet.api.errors import InputError
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import NodeSLO, decode_json
 from koordlet.api.pod_settings import cpu_burst, read_annotations
-from tests.support.builders import node, pod, settings
+from koordlet.testing import node, pod
+from tests.support.builders import settings
 
 
 def read(text, name=names.CPU_BURST, last_good=None):

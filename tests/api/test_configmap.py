@@ -4,7 +4,8 @@ import pytest
 
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import COLOCATION_STRATEGY
-from tests.support.builders import node, settings
+from koordlet.testing import node
+from tests.support.builders import settings
 
 BATCH_NODE = node(labels={"pool": "batch"})
 BATCH_POOL, OTHER_POOL = {"matchLabels": {"pool": "batch"}}, {"matchLabels": {"pool": "other"}}

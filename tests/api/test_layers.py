@@ -7,7 +7,8 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.objects import ConfigMap, Metadata, Pod, PodSpec
 from koordlet.api.pod_settings import read_annotations
 from koordlet.api.settings import read_settings
-from tests.support.builders import node, settings
+from koordlet.testing import node
+from tests.support.builders import settings
 
 RATIO = f"Node annotation {names.NORMALIZATION_RATIO}"
 BAD_RATIO = {"on": node(annotations={names.NORMALIZATION_RATIO: "fast"})}

@@ -6,7 +6,8 @@ from msgspec.structs import astuple
 from koordlet.api import names
 from koordlet.api.classes import Qos
 from koordlet.api.layers import LayerReader
-from tests.support.builders import GI, node, settings
+from koordlet.testing import node
+from tests.support.builders import GI, settings
 
 
 def burst(percent):

@@ -7,7 +7,8 @@ import pytest
 from koordlet.host.kernel import Host, Roots
 from koordlet.host.waits import CpuWaitMeter, MemoryStallMeter
 from koordlet.model.usage import Wait
-from tests.support.builders import container, pod, view
+from koordlet.testing import container, pod
+from tests.support.builders import view
 
 FREE = view(pod("free", container(requests={"cpu": 1})))
 LIMITED = view(pod("limited", container(cpu=1)))

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from koordlet.api import names
 from koordlet.model.usage import History, Sample, Usage
 from koordlet.policies.batch_capacity import decide, needs
-from tests.support.builders import NOW_S, G, cgroup_of, container, history, node, pod, snapshot, started, usage
+from koordlet.testing import container, node, pod
+from tests.support.builders import NOW_S, G, cgroup_of, history, snapshot, started, usage
 
 
 def service(name, cpu, memory, **fields):

@@ -4,7 +4,8 @@ from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX
 from koordlet.api.names import NORMALIZATION_RATIO
 from koordlet.model.wishes import How
 from koordlet.policies.batch_resource import decide
-from tests.support.builders import GI, MI, V1, V2, amounts, container, node, pod, snapshot, view, wished
+from koordlet.testing import container, node, pod
+from tests.support.builders import GI, MI, V1, V2, amounts, snapshot, view, wished
 
 
 def outcome(*pods, **fields):

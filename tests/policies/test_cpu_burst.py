@@ -7,7 +7,8 @@ from koordlet.api.nodeslo import CpuBurst
 from koordlet.model.usage import History, Sample, Usage
 from koordlet.policies.cpu_burst import decide, needs
 from koordlet.policies.quota_burst import Bucket, NodeState, node_state, refill
-from tests.support.builders import ANOLIS, V2, cgroup_of, container, history, pod, snapshot, usage, view, wished
+from koordlet.testing import container, pod
+from tests.support.builders import ANOLIS, V2, cgroup_of, history, snapshot, usage, view, wished
 
 WEB = pod("web", container(cpu=2))
 MAIN = f"{cgroup_of(WEB)}/main"

@@ -10,7 +10,8 @@ from koordlet.model.usage import BestEffort, Cpu, Processors, Sample, Wait
 from koordlet.model.wishes import How
 from koordlet.policies.cpu_pick import pick_cpus
 from koordlet.policies.cpu_suppress import decide, needs, work_out_budget
-from tests.support.builders import NOW_S, V2, cgroup_of, container, history, node, pod, snapshot, usage, wished
+from koordlet.testing import container, node, pod
+from tests.support.builders import NOW_S, V2, cgroup_of, history, snapshot, usage, wished
 
 RESERVATION = "node.koordinator.sh/reservation"
 SYSTEM_QOS = "node.koordinator.sh/system-qos-resource"

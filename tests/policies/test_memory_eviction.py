@@ -9,7 +9,8 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.pod_settings import read_annotations
 from koordlet.model.evictions import Verdict
 from koordlet.policies.memory_eviction import GATES, decide
-from tests.support.builders import MI, NOW_S, V1, G, pod, wished
+from koordlet.testing import pod
+from tests.support.builders import MI, NOW_S, V1, G, wished
 from tests.support.evicting import ENABLED, amounts_needed, job, loaded_node, terminating, thresholds, tried, victims
 
 A, B, C = job("a", 5, priority=100), job("b", 20, priority=100), job("c", 10, priority=120)

@@ -6,7 +6,8 @@ from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP,
 from koordlet.api.names import MEMORY_QOS
 from koordlet.model.snapshot import Tiers
 from koordlet.policies import memory_qos
-from tests.support.builders import ANOLIS, GI, MI, V2, container, node, pod, snapshot, wished
+from koordlet.testing import container, node, pod
+from tests.support.builders import ANOLIS, GI, MI, V2, snapshot, wished
 
 APP = container(requests={"memory": "1Gi"}, memory="2Gi")
 WEB = pod("web", APP)

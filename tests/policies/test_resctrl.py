@@ -4,7 +4,8 @@ from msgspec.structs import replace
 from cgroups.schemata import Bandwidth, Cache, Hardware
 from koordlet.api.names import POD_RESCTRL
 from koordlet.policies.resctrl import cache_mask, decide
-from tests.support.builders import V2, cgroup_of, container, pod, snapshot
+from koordlet.testing import container, pod
+from tests.support.builders import V2, cgroup_of, snapshot
 
 TEN_WAYS = Cache(ways=10, least_ways=1)
 INTEL = Hardware({"L3": {0: 0x3FF, 2: 0x3FF}, "MB": {1: 100}}, {"L3": TEN_WAYS}, Bandwidth(10, 10, False), amd=False)

@@ -10,6 +10,7 @@ from koordlet.cluster.evictions import Evictions
 from koordlet.model.evictions import Attempt, Eviction, Verdict
 from koordlet.model.snapshot import PodView
 from koordlet.model.usage import NodeMemory, PodMemory
+from koordlet.testing import container, node, pod_document
 from tests.support import builders
 from tests.support.builders import NOW_S, WALL_S, G
 
@@ -25,7 +26,7 @@ class Loaded(Struct):
 
 def job(name, gb=None, *, cores=None, cache_gb=0, asks=None, qos="BE", metadata=None, **fields):
     """A pod that uses `gb` of memory and `cores`; None is no sample."""
-    document = builders.pod_document(name, builders.container(requests=asks), qos=qos, **fields)
+    document = pod_document(name, container(requests=asks), qos=qos, **fields)
     document["metadata"] |= metadata or {}
     used_bytes = None if gb is None else int(gb * G)
     return Loaded(builders.view(convert(document, Pod)), used_bytes, int(cache_gb * G), cores)
@@ -53,7 +54,7 @@ def loaded_node(pods, gates, spec, *, used_gb=0, allocatable=None, now_s=NOW_S, 
         pod_memory={pod.view.cgroup: PodMemory(pod.used_bytes, pod.cache_bytes) for pod in sampled},
         charged_bytes={pod.view.cgroup: pod.used_bytes + pod.cache_bytes for pod in sampled if pod.view.account.batch},
     )
-    on = builders.node(cpu=100, memory="120G", allocatable=allocatable)
+    on = node(cpu=100, memory="120G", allocatable=allocatable)
     views = (pod.view for pod in pods)
     return builders.snapshot(*views, spec=spec, on=on, usage=usage, gates=frozenset(gates), now_s=now_s, **fields)
 
