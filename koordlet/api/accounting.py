@@ -36,6 +36,11 @@ def account(pod: Pod) -> Account:
     return Account(qos, labelled, kube_qos, _priority(pod, qos), batch, total, containers)
 
 
+def pod_requests(pod: Pod) -> Amounts:
+    """The account's total requests alone, which is what a scheduler counts."""
+    return _requests(pod, {container.name: defaulted(container.resources) for container in every_container(pod)})
+
+
 def every_container(pod: Pod) -> tuple[Container, ...]:
     return (*pod.spec.init_containers, *pod.spec.containers)
 

@@ -1,8 +1,11 @@
-"""Label selectors."""
+"""Label selectors and node selectors."""
 
+import re
 from collections.abc import Mapping
 
 from koordlet.api.objects import Wire
+
+_INTEGER = re.compile(r"[-+]?[0-9]{1,19}")
 
 
 class Requirement(Wire, frozen=True):
@@ -35,3 +38,36 @@ class LabelSelector(Wire, frozen=True):
             and all(labels.get(key) == value for key, value in self.match_labels.items())
             and all(requirement.holds(labels) for requirement in self.match_expressions)
         )
+
+
+class NodeRequirement(Requirement, frozen=True):
+    """A node's labels can be compared as integers too."""
+
+    def met_by(self, labels: Mapping[str, str]) -> bool:
+        if self.operator not in ("Gt", "Lt"):
+            return self.valid and self.holds(labels)
+        numbers = (labels.get(self.key, ""), *self.values)
+        if len(numbers) != 2 or not all(map(_INTEGER.fullmatch, numbers)):
+            return False
+        found, bound = map(int, numbers)
+        return found > bound if self.operator == "Gt" else found < bound
+
+
+class NodeSelectorTerm(Wire, frozen=True):
+    match_expressions: tuple[NodeRequirement, ...] = ()
+    match_fields: tuple[NodeRequirement, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        """Unlike an empty label selector, an empty term matches nothing."""
+        return (
+            bool(self.match_expressions or self.match_fields)
+            and all(requirement.met_by(labels) for requirement in self.match_expressions)
+            and all(requirement.met_by({"metadata.name": name}) for requirement in self.match_fields)
+        )
+
+
+class NodeSelector(Wire, frozen=True):
+    node_selector_terms: tuple[NodeSelectorTerm, ...] = ()
+
+    def matches(self, name: str, labels: Mapping[str, str]) -> bool:
+        return any(term.matches(name, labels) for term in self.node_selector_terms)

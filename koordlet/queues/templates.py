@@ -1,0 +1,96 @@
+"""Pod templates, with the fields that decide where a pod may run."""
+
+from collections.abc import Mapping
+
+from msgspec import field
+
+from koordlet.api.objects import Container, Metadata, Pod, PodSpec, Wire
+from koordlet.api.selectors import NodeSelector
+
+
+class Taint(Wire, frozen=True):
+    key: str
+    effect: str
+    value: str = ""
+
+
+class Toleration(Wire, frozen=True):
+    key: str = ""
+    operator: str = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
+        )
+
+
+class Present(Wire, frozen=True):
+    """Something of which only the presence matters."""
+
+
+class NodeAffinity(Wire, frozen=True):
+    required: NodeSelector | None = field(default=None, name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class PodAffinity(Wire, frozen=True):
+    required: tuple[Present, ...] = field(default=(), name="requiredDuringSchedulingIgnoredDuringExecution")
+
+
+class Affinity(Wire, frozen=True):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
+
+
+class SpreadConstraint(Wire, frozen=True):
+    when_unsatisfiable: str = "DoNotSchedule"
+
+
+class Volume(Wire, frozen=True):
+    persistent_volume_claim: Present | None = None
+    ephemeral: Present | None = None
+
+
+class Port(Wire, frozen=True):
+    host_port: int = 0
+
+
+class Gate(Wire, frozen=True):
+    name: str = ""
+
+
+class TemplateContainer(Container, frozen=True):
+    ports: tuple[Port, ...] = ()
+
+
+class TemplateSpec(PodSpec, frozen=True):
+    containers: tuple[TemplateContainer, ...]
+    init_containers: tuple[TemplateContainer, ...] = ()
+    runtime_class_name: str = ""
+    node_selector: Mapping[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
+    resource_claims: tuple[Present, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    host_network: bool = False
+
+
+class TemplateMetadata(Wire, frozen=True):
+    labels: Mapping[str, str] = {}
+    annotations: Mapping[str, str] = {}
+
+
+class Template(Wire, frozen=True):
+    spec: TemplateSpec
+    metadata: TemplateMetadata = TemplateMetadata()
+
+    def pod(self, namespace: str = "") -> Pod:
+        """A pod that has just been made from it."""
+        own = self.metadata
+        return Pod(Metadata("", namespace, labels=own.labels, annotations=own.annotations), self.spec)
