@@ -4,6 +4,22 @@ Only the names in `__all__` are public: see docs/testing.md.
 """
 
 from koordlet.testing.objects import config_map, container, node, node_document, nodeslo, pod, pod_document
+from koordlet.testing.queues import cluster_queue, local_queue, pod_set, reservation, resource_flavor, workload
 from koordlet.testing.snapshots import snapshot
 
-__all__ = ["config_map", "container", "node", "node_document", "nodeslo", "pod", "pod_document", "snapshot"]
+__all__ = [
+    "cluster_queue",
+    "config_map",
+    "container",
+    "local_queue",
+    "node",
+    "node_document",
+    "nodeslo",
+    "pod",
+    "pod_document",
+    "pod_set",
+    "reservation",
+    "resource_flavor",
+    "snapshot",
+    "workload",
+]
