@@ -1,74 +1,109 @@
-"""A node at one moment, as a policy sees it."""
+"""A node at one moment, and what the agent's policies make of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
-from cgroups import knobs
-from koordlet.api.accounting import account, every_container, is_sidecar, statuses
-from koordlet.api.classes import KubeQos
+from koordlet.agent.features import FEATURES, resolve_gates, unheeded_settings
 from koordlet.api.layers import LayerReader
-from koordlet.api.objects import Node, Pod
-from koordlet.api.pod_settings import read_annotations
-from koordlet.api.settings import Settings, read_settings
-from koordlet.model.snapshot import ContainerView, Kernel, PodView, Snapshot, Tiers
-from koordlet.model.usage import History
-from koordlet.testing.objects import config_map, node, nodeslo
+from koordlet.api.names import BATCH_CPU, CPU, MEMORY
+from koordlet.api.objects import Amounts, Node, Pod, convert
+from koordlet.model.snapshot import Intervals, PodView, Snapshot
+from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, PodMemory, Processors, Sample, Usage
+from koordlet.testing.objects import Document, Quantities, node
+from koordlet.testing.views import NOW_S, TIERS, V1, V2, WALL_S, history, settings, view
 
-NOW_S, WALL_S = 1000.0, 1_800_000_000.0
-TIERS = Tiers("kubepods", "kubepods/burstable", "kubepods/besteffort")
-
-_V1_KNOBS = frozenset((knobs.CPU_QUOTA_US, knobs.CPU_BURST_US, knobs.CPU_WEIGHT, knobs.CPUS, knobs.MEMORY_MAX))
-_V2_KNOBS = _V1_KNOBS | {knobs.MEMORY_MIN, knobs.MEMORY_LOW, knobs.MEMORY_HIGH, knobs.MEMORY_OOM_GROUP}
-V1 = Kernel(v2=False, knobs=_V1_KNOBS, release=(6, 12))
-V2 = Kernel(v2=True, knobs=_V2_KNOBS, release=(6, 12))
+_STEADY_FOR_S = 3600  # the longest window of any policy
 
 
 def snapshot(
-    *pods: Pod, spec: object = None, config: Mapping[str, object] | None = None, on: Node | None = None
-) -> Snapshot:
-    on = on or node()
-    return Snapshot(on, settings(spec, config, on=on), V2, TIERS, tuple(map(view, pods)), now_s=NOW_S, wall_s=WALL_S)
-
-
-def settings(
+    *pods: Pod,
     spec: object = None,
     config: Mapping[str, object] | None = None,
-    *,
     on: Node | None = None,
-    reader: LayerReader | None = None,
-    complete: bool = True,
-) -> Settings:
-    """The settings in force on the node `on`. Pass a reader to see the warnings."""
-    objects = None if spec is None else nodeslo(spec), None if config is None else config_map(config)
-    return read_settings(on or node(), *objects, reader or LayerReader({}), complete=complete)
+    gates: Mapping[str, bool] | None = None,
+    use: Mapping[str, Quantities] | None = None,
+    system: Quantities | None = None,
+    cgroup_v2: bool = True,
+) -> Snapshot:
+    """The node `on`, under a NodeSLO's `spec` and the ConfigMap's data `config`.
+
+    `use` is the steady `cpu` and `memory` use of pods by name, and `system` that of the rest of the node.
+    Raises ValueError for a setting or annotation that the agent would warn of and ignore.
+    """
+    on, reader, opened = on or node(), LayerReader({}), resolve_gates((gates or {}).items())
+    views, in_force = tuple(view(pod, reader=reader) for pod in pods), settings(spec, config, on=on, reader=reader)
+    if notices := [*reader.notices, *opened.notices]:
+        raise ValueError("; ".join(map(str, notices)))
+    return Snapshot(
+        on,
+        in_force,
+        V2 if cgroup_v2 else V1,
+        TIERS,
+        views,
+        intervals=Intervals(single_pass=True),
+        usage=_usage(on, _by_cgroup(views, use or {}), _read_use(system or {})),
+        gates=opened.open,
+        now_s=NOW_S,
+        wall_s=WALL_S,
+    )
 
 
-def cgroup_of(pod: Pod) -> str:
-    tiers = {KubeQos.GUARANTEED: TIERS.root, KubeQos.BURSTABLE: TIERS.burstable}
-    return f"{tiers.get(account(pod).kube_qos, TIERS.best_effort)}/{pod.metadata.name}"
+def decide(snapshot: Snapshot) -> Document:
+    """What the policies whose gates are open ask for in their first round, as plain data."""
+    running = (feature for feature in FEATURES if feature.every_gate & snapshot.gates)
+    outcomes = {feature.name: feature.decide(snapshot, None) for feature in running}
+    owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
+    wishes: dict[str, dict[str, dict[str, int]]] = {}
+    for policy, outcome in outcomes.items():
+        for wish in outcome.wishes:
+            wishes.setdefault(policy, {}).setdefault(owners.get(wish.cgroup, wish.cgroup), {})[wish.knob.name] = wish.value
+    evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
+    offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
+    notices = [*unheeded_settings(snapshot, snapshot.gates), *(n for each in outcomes.values() for n in each.notices)]
+    return {
+        "wishes": wishes,
+        "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in evictions],
+        "capacity": dict(offer.amounts) if offer else {},
+        "warnings": list(dict.fromkeys(map(str, notices))),
+    }
 
 
-def view(pod: Pod, *, crun: bool = False) -> PodView:
-    """Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
-    figures, cgroup, observed = account(pod), cgroup_of(pod), statuses(pod)
-    containers = []
-    for each in every_container(pod):
-        outer, resources = f"{cgroup}/{each.name}", figures.containers[each.name]
-        cgroups = (outer, f"{outer}/container") if crun else (outer,)
-        enacted = observed[each.name].resources if each.name in observed else resources
-        lasting = is_sidecar(each) or each in pod.spec.containers
-        containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, enacted, lasting))
-    annotations = read_annotations(pod, LayerReader({}))
-    return PodView(pod, figures, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
+def _read_use(quantities: Quantities) -> tuple[int, int]:
+    """Millicores and bytes."""
+    amounts = convert(dict(quantities), Amounts)
+    if unknown := amounts.keys() - {CPU, MEMORY}:
+        raise ValueError(f"use is in cpu and memory, not in {', '.join(sorted(unknown))}")
+    return amounts.get(CPU, 0), amounts.get(MEMORY, 0)
 
 
-def history(
-    cores: float | None = None, memory_bytes: float | None = None, *, since_s: float = NOW_S - 100, now_s: float = NOW_S
-) -> History:
-    """Steady use, sampled at the start and at the end."""
-    made = History()
-    for at_s in (since_s, now_s):
-        if cores is not None:
-            made.cpu_milli.add(at_s, cores * 1000, keep_s=3600)
-        if memory_bytes is not None:
-            made.memory_bytes.add(at_s, memory_bytes, keep_s=3600)
-    return made
+def _by_cgroup(pods: Sequence[PodView], use: Mapping[str, Quantities]) -> dict[str, tuple[int, int]]:
+    by_key = {name if "/" in name else f"default/{name}": quantities for name, quantities in use.items()}
+    keys = {pod.pod.key for pod in pods}
+    if unknown := by_key.keys() - keys:
+        raise ValueError(f"use names pods that the snapshot does not have: {', '.join(sorted(unknown))}")
+    if len(keys) < len(pods):
+        raise ValueError("two pods have the same name")
+    return {pod.cgroup or "": _read_use(by_key.get(pod.pod.key, {})) for pod in pods}
+
+
+def _steady(millicores: int, memory_bytes: int = 0) -> History:
+    return history(millicores / 1000, memory_bytes, since_s=NOW_S - _STEADY_FOR_S)
+
+
+def _usage(on: Node, pods: Mapping[str, tuple[int, int]], system: tuple[int, int]) -> Usage:
+    millicores, used_bytes = map(sum, zip(system, *pods.values(), strict=True))
+    capacity_milli = on.status.capacity[CPU]
+    cpus = tuple(Cpu(number, core=number, socket=0, numa_node=0) for number in range(capacity_milli // 1000))
+    tier_milli = sum(milli for cgroup, (milli, _) in pods.items() if cgroup.startswith(f"{TIERS.best_effort}/"))
+    tier = (tier_milli, capacity_milli, on.status.allocatable.get(BATCH_CPU, 0))
+    used, allowed, offered = (_steady(milli).cpu_milli for milli in tier)
+    return Usage(
+        node=_steady(millicores, used_bytes),
+        system=_steady(*system),
+        pods={cgroup: _steady(*figures) for cgroup, figures in pods.items()},
+        best_effort=BestEffort(used, allowed, offered),
+        processors=Processors(cpus, pinning=False, shared=2 ** len(cpus) - 1),
+        node_memory=NodeMemory(used_bytes, on.status.capacity[MEMORY] - used_bytes),
+        pod_memory={cgroup: PodMemory(memory_bytes, 0) for cgroup, (_, memory_bytes) in pods.items()},
+        sampled_s=NOW_S,
+        rounds=dict.fromkeys(Sample, 2),
+    )

@@ -2,20 +2,16 @@
 
 from datetime import UTC, datetime
 
-from msgspec.structs import replace
-
 from cgroups import knobs
-from koordlet import testing
-from koordlet.model.snapshot import Kernel, PodView
+from koordlet.model.snapshot import Kernel, PodView, Snapshot
 from koordlet.model.usage import Sample, Usage
+from koordlet.testing import node
 from koordlet.testing.objects import NODE_NAME as NODE_NAME
 from koordlet.testing.objects import amounts as amounts
-from koordlet.testing.snapshots import NOW_S, TIERS, WALL_S, view
-from koordlet.testing.snapshots import V1 as V1
-from koordlet.testing.snapshots import V2 as V2
-from koordlet.testing.snapshots import cgroup_of as cgroup_of
-from koordlet.testing.snapshots import history as history
-from koordlet.testing.snapshots import settings as settings
+from koordlet.testing.views import NOW_S, TIERS, V2, WALL_S, settings, view
+from koordlet.testing.views import V1 as V1
+from koordlet.testing.views import cgroup_of as cgroup_of
+from koordlet.testing.views import history as history
 
 KI, MI, GI, G = 2**10, 2**20, 2**30, 10**9
 ANOLIS = Kernel(v2=True, knobs=frozenset(knobs.KNOBS.values()), release=(5, 10), anolis=True)
@@ -31,11 +27,11 @@ def usage(*, now_s=NOW_S, **fields):
     return Usage(sampled_s=now_s, rounds=dict.fromkeys(Sample, 2), **fields)
 
 
-def snapshot(*pods, spec=None, config=None, on=None, **fields):
+def snapshot(*pods, spec=None, config=None, on=None, kernel=V2, tiers=TIERS, **fields):
     """With no samples and no open gate. `pods` are pods or views of pods; `fields` are Snapshot's own."""
     views = tuple(each if isinstance(each, PodView) else view(each) for each in pods)
-    fields = {"pods": views, "usage": Usage(), "gates": frozenset()} | fields
-    return replace(testing.snapshot(spec=spec, config=config, on=on), **fields)
+    on, fields = on or node(), {"now_s": NOW_S, "wall_s": WALL_S} | fields
+    return Snapshot(on, settings(spec, config, on=on), kernel, tiers, views, **fields)
 
 
 def wished(outcome, knob):
