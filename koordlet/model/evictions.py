@@ -5,6 +5,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from koordlet.api.gangs import Gang
 from koordlet.api.notices import Notice, Subject
 
 
@@ -14,6 +15,7 @@ class Eviction(Struct, frozen=True):
     reason: str
     grace_s: int
     figures: Mapping[str, float] = {}  # those that led to it; each name carries its unit
+    gang: Gang | None = None  # the one that it breaks, which the next rounds must know after the pod has left
 
 
 class Verdict(StrEnum):

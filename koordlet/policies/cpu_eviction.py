@@ -7,11 +7,12 @@ from koordlet.api.colocation import MAX_WINDOW_S
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.api.nodeslo import Thresholds
 from koordlet.api.notices import Notice
-from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample, Series
 from koordlet.model.wishes import Outcome
 from koordlet.policies.eviction_modes import Allocatable, Band, misconfigured, usage_band
-from koordlet.policies.victims import Need, Round, batch_pods, by_priority, last_eviction_s
+from koordlet.policies.lineups import by_cpu_use, by_satisfaction
+from koordlet.policies.victims import Need, Round, last_eviction_s
 
 GATES = ("BECPUEvict", "CPUAllocatableEvict", "CPUEvict")
 _MOST_LOWER_SATISFACTION = 60
@@ -43,7 +44,6 @@ def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
         CPU,
         config.cpu_allocatable_evict_threshold_percent,
         config.cpu_allocatable_evict_lower_percent,
-        snapshot.last_cpu_milli,
         _show,
         "millicores",
     )
@@ -79,10 +79,8 @@ def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Not
         yield misconfigured("BECPUEvict", problem)
         return
 
-    def request(pod: PodView) -> int:
-        return pod.account.total.requests.get(BATCH_CPU, 0)
-
-    tier, requested = snapshot.usage.best_effort, sum(map(request, snapshot.pods))
+    lineup, tier = by_satisfaction(snapshot), snapshot.usage.best_effort
+    requested = sum(lineup.frees(pod) or 0 for pod in snapshot.pods)
     by_allocatable = config.cpu_evict_policy == "evictByAllocatable"
     used = _mean_and_last(snapshot, tier.used_milli)
     allowed = _mean_and_last(snapshot, tier.offered_milli if by_allocatable else tier.allowed_milli)
@@ -94,16 +92,12 @@ def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Not
         starved = allowed_milli * 100 <= requested * lower
         amounts.append(requested * upper // 100 - allowed_milli if busy and starved else 0)
 
-    sampled = {pod.cgroup: milli for pod in snapshot.pods if (milli := snapshot.last_cpu_milli(pod)) is not None}
-    order = batch_pods(snapshot, lambda pod: sampled.get(pod.cgroup, 0) / request(pod) if request(pod) else 0)
     yield Need(
-        "BECPUEvict",
+        lineup,
         min(amounts),
         f"batch pods request {requested}m, may use {allowed[1]}m and use {used[1]}m "
         f"(satisfaction is to be above {lower}%, up to {upper}%)",
         {"requested_millicores": requested, "allowed_millicores": allowed[1], "used_millicores": used[1]},
-        request,
-        [pod for pod in order if pod.cgroup in sampled],
         _show,
         "millicores",
     )
@@ -120,19 +114,13 @@ def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
     if not used or not capacity or used[0] * 100 // capacity < band.upper:
         return
 
-    def use(pod: PodView) -> int | None:
-        millicores = snapshot.last_cpu_milli(pod)
-        return None if millicores is None else int(millicores)
-
     # A long window still remembers the load that the last victim took with it, so the last sample bounds the need.
     percent = min(used) * 100 // capacity
     yield Need(
-        "CPUEvict",
+        by_cpu_use(snapshot, config.evict_enabled_priority_threshold),
         capacity * (percent - band.lower) // 100,
         f"the node uses {used[0]}m of {capacity}m (threshold {band.upper}%, down to {band.lower}%)",
         {"used_millicores": used[0], "capacity_millicores": capacity},
-        use,
-        by_priority(snapshot, config.evict_enabled_priority_threshold, use),
         _show,
         "millicores",
     )

@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
-from koordlet.api.classes import Priority
 from koordlet.api.notices import Notice
-from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.policies.victims import Need, by_priority, effective_priority
-
-HIGHEST_ALLOCATABLE_PRIORITY = 7999  # prod pods are never evicted for their requests
+from koordlet.model.snapshot import Snapshot
+from koordlet.policies.lineups import HIGHEST_ALLOCATABLE_PRIORITY, Lineup, by_requests
+from koordlet.policies.victims import Need
 
 
 class Band(Struct, frozen=True):
@@ -39,7 +37,6 @@ class Allocatable(Struct, frozen=True):
     native: str
     upper: int | None
     lower: int | None
-    sampled: Callable[[PodView], object]
     show: Callable[[int], str]
     unit: str
 
@@ -54,27 +51,20 @@ class Allocatable(Struct, frozen=True):
             problem = f"allocatableEvictPriorityThreshold, of at most {HIGHEST_ALLOCATABLE_PRIORITY}"
             yield misconfigured(self.gate, problem)
         else:
-            for resource in (f"kubernetes.io/batch-{self.native}", f"kubernetes.io/mid-{self.native}", self.native):
-                yield from self._need(snapshot, resource, Band(self.upper, self.lower), highest)
+            for resource, lineup in by_requests(snapshot, self.gate, self.native, highest).items():
+                yield from self._need(snapshot, resource, Band(self.upper, self.lower), lineup)
 
-    def _need(self, snapshot: Snapshot, resource: str, band: Band, highest: int) -> Iterator[Need]:
-        def request(pod: PodView) -> int:
-            kind = {Priority.BATCH: "kubernetes.io/batch-", Priority.MID: "kubernetes.io/mid-"}
-            counts = kind.get(pod.account.priority, "") + self.native == resource and effective_priority(pod) <= highest
-            return pod.account.total.requests.get(resource, 0) if counts else 0
-
+    def _need(self, snapshot: Snapshot, resource: str, band: Band, lineup: Lineup) -> Iterator[Need]:
         allocatable = snapshot.node.status.allocatable.get(resource)  # absent is unknown, and 0 a value like any other
-        requested = sum(map(request, snapshot.pods))
+        requested = sum(lineup.frees(pod) or 0 for pod in snapshot.pods)
         if allocatable is None or requested * 100 <= allocatable * band.upper:
             return
         yield Need(
-            self.gate,
+            lineup,
             (requested * 100 - allocatable * band.lower) // 100,
-            f"pods of priority up to {highest} request {self.show(requested)} of {resource}, and the Node has "
+            f"pods of priority up to {lineup.highest} request {self.show(requested)} of {resource}, and the Node has "
             f"{self.show(allocatable)} (threshold {band.upper}%, down to {band.lower}%)",
             {f"requested_{self.unit}": requested, f"allocatable_{self.unit}": allocatable},
-            request,
-            [pod for pod in by_priority(snapshot, highest, request) if self.sampled(pod) is not None],
             self.show,
             self.unit,
             shortage=False,

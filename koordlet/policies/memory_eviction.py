@@ -14,8 +14,9 @@ from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome, Wish
 from koordlet.policies.eviction_modes import Allocatable, Band, misconfigured, usage_band
-from koordlet.policies.memory_fallback import lowered_limits, used_bytes
-from koordlet.policies.victims import Need, Round, batch_pods, by_priority, last_eviction_s
+from koordlet.policies.lineups import by_memory_use
+from koordlet.policies.memory_fallback import lowered_limits
+from koordlet.policies.victims import Need, Round, last_eviction_s
 
 GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
 
@@ -47,7 +48,6 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         MEMORY,
         config.memory_allocatable_evict_threshold_percent,
         config.memory_allocatable_evict_lower_percent,
-        partial(used_bytes, snapshot),
         show_bytes,
         "bytes",
     )
@@ -71,20 +71,18 @@ def _usage(
 ) -> Iterator[Need | Notice]:
     if gate not in snapshot.gates or band is None:
         return
-    highest, use = config.evict_enabled_priority_threshold, partial(used_bytes, snapshot)
+    highest = config.evict_enabled_priority_threshold
     if isinstance(band, Notice):
         yield band
     elif gate == "MemoryEvict" and highest is None:
         yield misconfigured(gate, "evictEnabledPriorityThreshold")
     elif (percent := used * 100 // capacity) >= band.upper:
         yield Need(
-            gate,
+            by_memory_use(snapshot, gate, highest if gate == "MemoryEvict" else None),
             capacity * (percent - band.lower) // 100,
             f"the node uses {show_bytes(used)} of {show_bytes(capacity)}, or {percent}% "
             f"(threshold {band.upper}%, down to {band.lower}%)",
             {"used_bytes": used, "capacity_bytes": capacity},
-            use,
-            by_priority(snapshot, highest or 0, use) if gate == "MemoryEvict" else batch_pods(snapshot, use),
             show_bytes,
             "bytes",
         )

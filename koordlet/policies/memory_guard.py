@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,8 +12,9 @@ from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
-from koordlet.policies.memory_fallback import lowered_limits, used_bytes
-from koordlet.policies.victims import Need, Round, batch_pods, last_eviction_s
+from koordlet.policies.lineups import by_memory_use
+from koordlet.policies.memory_fallback import lowered_limits
+from koordlet.policies.victims import Need, Round, last_eviction_s
 
 GATE = "PressureGuard"
 EVICT_AFTER_S = 3  # of squeezing that has not ended the shortage
@@ -70,10 +70,9 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
     if short and (available < reserve / 2 or now_s - began_s >= EVICT_AFTER_S):
-        use = partial(used_bytes, snapshot)
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
-        order = batch_pods(snapshot, use)
-        evicting.cover(Need(GATE, 2 * reserve - available, cause, figures, use, order, show_bytes, "bytes"))
+        lineup = by_memory_use(snapshot, GATE)
+        evicting.cover(Need(lineup, 2 * reserve - available, cause, figures, show_bytes, "bytes"))
         state = replace(state, limits=lowered_limits(snapshot, evicting.unevictable, state.limits))
     return Outcome(
         (*state.squeezes.values(), *state.limits.values()),

@@ -1,15 +1,15 @@
 """One round of evictions: who may go, who is going already, and how many it takes."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from koordlet.api.names import STATIC_POD_MIRROR
 from koordlet.api.notices import Notice
 from koordlet.model.evictions import Eviction, Verdict
 from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.policies.least_work import Turn, broken_gangs, least_work_first
+from koordlet.policies.lineups import Lineup
 
-SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 RETRY_S = 10  # after a refusal, at least
 _KILL_S = 2  # after the grace period, for the kubelet to kill the containers
 _ANSWER_S = 3  # with no answer for longer, the API server counts as down
@@ -17,36 +17,16 @@ _FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth
 
 
 class Need(Struct, frozen=True):
-    gate: str
+    lineup: Lineup
     amount: int
     reason: str
     figures: Mapping[str, float]
-    frees: Callable[[PodView], int | None]  # None for a pod without a fresh sample
-    order: Iterable[PodView]
     show: Callable[[int], str]
     unit: str
     shortage: bool = True  # False if only requests are too high, which no lowered limit helps
 
-
-def effective_priority(pod: PodView) -> int:
-    return pod.pod.spec.priority or pod.account.priority.default_value
-
-
-def by_priority(snapshot: Snapshot, threshold: int, size: Callable[[PodView], int | None]) -> list[PodView]:
-    """The victims of the modes that go by priority, in their order."""
-
-    def place(pod: PodView) -> tuple[int, ...]:
-        terms, priority = pod.annotations.eviction, effective_priority(pod)
-        return terms.rank, priority, priority if terms.sub_priority is None else terms.sub_priority, -(size(pod) or 0)
-
-    pods = (pod for pod in snapshot.pods if pod.annotations.eviction.enabled and effective_priority(pod) <= threshold)
-    return sorted(pods, key=place)
-
-
-def batch_pods(snapshot: Snapshot, size: Callable[[PodView], float | None]) -> list[PodView]:
-    """The victims of the other modes, in their order."""
-    pods = (pod for pod in snapshot.pods if pod.account.batch)
-    return sorted(pods, key=lambda pod: (pod.pod.spec.priority, -(size(pod) or 0)))
+    def freed_by(self, pods: Iterable[PodView]) -> int:
+        return sum(self.lineup.frees(pod) or 0 for pod in pods)
 
 
 def last_eviction_s(snapshot: Snapshot, gates: Iterable[str], earlier_s: float) -> float:
@@ -55,14 +35,14 @@ def last_eviction_s(snapshot: Snapshot, gates: Iterable[str], earlier_s: float) 
     return max([earlier_s, *(attempt.at_s for attempt in done if attempt.eviction.policy in gates)])
 
 
-def _enough(victims: Iterable[tuple[PodView, int]], amount: int) -> list[tuple[PodView, int]]:
+def _enough(turns: Iterable[Turn], need: Need, amount: int) -> list[Turn]:
     """The first that free this amount together, or all."""
     taken = []
-    for pod, freed in victims:
+    for turn in turns:
         if amount <= 0:
             break
-        taken.append((pod, freed))
-        amount -= freed
+        taken.append(turn)
+        amount -= need.freed_by([turn.pod])
     return taken
 
 
@@ -99,42 +79,54 @@ class Round:
                 self.cover(need)
 
     def cover(self, need: Need) -> None:
-        snapshot = self._snapshot
+        snapshot, lineup = self._snapshot, need.lineup
         chosen = {eviction.pod for eviction in self.evictions}
-        leaving = [pod for pod in snapshot.pods if pod.subject in chosen or self._leaving(pod)]
-        left = need.amount - sum(need.frees(pod) or 0 for pod in leaving)
+        left = need.amount - need.freed_by(pod for pod in snapshot.pods if pod.subject in chosen or self._leaving(pod))
         if left <= 0:
             return
-        passed = {pod.subject for pod in leaving}
-        victims = [(pod, need.frees(pod) or 0) for pod in need.order if pod.subject not in passed]
-        victims = [(pod, freed) for pod, freed in victims if freed > 0 and self._may_go(pod, need.gate)]
-        if need.amount - left + sum(freed for _, freed in victims) < need.amount * _FUTILE_SHARE:
-            message = f"{need.gate} is over its threshold, but evicting the pods that it may evict would not help"
+        victims = [pod for pod in snapshot.pods if pod.subject not in chosen and not self._spared(pod, lineup)]
+        if need.amount - left + need.freed_by(victims) < need.amount * _FUTILE_SHARE:
+            message = f"{lineup.gate} is over its threshold, but evicting the pods that it may evict would not help"
             self.notices.append(Notice("EvictionCannotHelp", message))
             return
 
-        taken = _enough([(pod, freed) for pod, freed in victims if not self._refused_lately(pod)], left)
+        taken = _enough(self.turns(lineup, [pod for pod in victims if not self._refused_lately(pod)]), need, left)
+        if need.shortage:
+            self._hold(need, victims, [turn.pod for turn in taken], left)
         if not self._resting:
-            self.evictions += [self._eviction(pod, need, freed) for pod, freed in taken]
-        if not need.shortage:
-            return
+            self.evictions += [self._eviction(turn, need) for turn in taken]
+
+    def turns(self, lineup: Lineup, victims: Iterable[PodView]) -> Iterator[Turn]:
+        """The order in which they go."""
+        broken = broken_gangs(self._snapshot) | {eviction.gang for eviction in self.evictions}
+        return least_work_first(self._snapshot, lineup.ranks(victims), broken, by_requests=lineup.by_requests)
+
+    def passed_over(self, pod: PodView, lineup: Lineup) -> str:
+        """Why the pod has no turn in this round. Empty if it has one."""
+        lately = "its eviction was refused or failed a moment ago, and will be tried again"
+        return self._spared(pod, lineup) or (lately if self._refused_lately(pod) else "")
+
+    def _hold(self, need: Need, victims: list[PodView], taken: list[PodView], left: int) -> None:
+        """Note the batch pods that are needed, but cannot be evicted."""
+        attempts = self._snapshot.attempts
         if not self._api_down():
             # A retry will most likely be refused again.
-            left -= sum(freed for pod, freed in taken if pod.subject not in snapshot.attempts)
-            victims = [(pod, freed) for pod, freed in victims if pod.subject in snapshot.attempts]
+            left -= need.freed_by(pod for pod in taken if pod.subject not in attempts)
+            victims = [pod for pod in victims if pod.subject in attempts]
         # Both usage modes answer the same shortage, so a later one that covers it leaves nothing to hold.
-        blocked = _enough([(pod, freed) for pod, freed in victims if pod.account.batch], left)
+        blocked = _enough(self.turns(need.lineup, [pod for pod in victims if pod.account.batch]), need, left)
         earlier = self.unevictable if left > 0 else {}
-        self.unevictable = earlier | {pod.cgroup: pod for pod, _ in blocked if pod.cgroup}
+        self.unevictable = earlier | {turn.pod.cgroup: turn.pod for turn in blocked if turn.pod.cgroup}
 
-    def _eviction(self, pod: PodView, need: Need, freed: int) -> Eviction:
+    def _eviction(self, turn: Turn, need: Need) -> Eviction:
+        spec, freed = turn.pod.pod.spec, need.freed_by([turn.pod])
         reason = (
             f"{need.reason}, so {need.show(need.amount)} must be freed; "
-            f"this pod, of priority {pod.pod.spec.priority}, frees {need.show(freed)}"
+            f"this pod, of priority {spec.priority}, frees {need.show(freed)}{turn.rule and '; '}{turn.rule}"
         )
-        grace_s = max(min(pod.pod.spec.termination_grace_period_seconds, self._grace_s), 1)
+        grace_s = max(min(spec.termination_grace_period_seconds, self._grace_s), 1)
         figures = {**need.figures, f"need_{need.unit}": need.amount, f"freed_{need.unit}": freed}
-        return Eviction(pod.subject, need.gate, reason, grace_s, figures)
+        return Eviction(turn.pod.subject, need.lineup.gate, reason, grace_s, figures, turn.breaks)
 
     def _leaving(self, pod: PodView) -> bool:
         """A pod counts as freed only for as long as the grace period that the agent would give it."""
@@ -150,18 +142,12 @@ class Round:
         began_s = metadata.deletion_timestamp.timestamp() - metadata.deletion_grace_period_seconds
         return snapshot.wall_s < began_s + min(metadata.deletion_grace_period_seconds, self._grace_s) + _KILL_S
 
-    def _may_go(self, pod: PodView, gate: str) -> bool:
+    def _spared(self, pod: PodView, lineup: Lineup) -> str:
         metadata, attempt = pod.pod.metadata, self._snapshot.attempts.get(pod.subject)
         # Evicting a pod that is terminating can only shorten its grace period.
         overdue = metadata.deletion_timestamp and metadata.deletion_grace_period_seconds <= self._grace_s
-        return not (
-            overdue
-            or (attempt and attempt.verdict in (Verdict.EVICTED, Verdict.GONE))
-            or STATIC_POD_MIRROR in metadata.annotations
-            or any(owner.kind in ("DaemonSet", "Node") for owner in metadata.owner_references)
-            or pod.pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY
-            or not pod.annotations.eviction.allows(gate)
-        )
+        going = overdue or self._leaving(pod) or (attempt and attempt.verdict in (Verdict.EVICTED, Verdict.GONE))
+        return lineup.exemption(pod) or ("it is on its way out already" if going else "")
 
     def _refused_lately(self, pod: PodView) -> bool:
         attempt = self._snapshot.attempts.get(pod.subject)

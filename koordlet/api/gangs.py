@@ -1,0 +1,89 @@
+"""What a pod says about the gang that it belongs to. Its author writes all of this, so it only ever breaks ties."""
+
+from msgspec import Struct
+
+from koordlet.api.objects import Metadata, Pod
+
+_KUEUE = "kueue.x-k8s.io/"
+_YUNIKORN = "yunikorn.apache.org/"
+_POD_GROUP = "pod-group.scheduling.sigs.k8s.io"
+_MOST_NAME_CHARS = 253  # of an object's name; an annotation may be a thousand times as long
+_MOST_LABEL_CHARS = 63
+
+
+class Gang(Struct, frozen=True):
+    """Pods that are of use only together. A name means nothing in another namespace, or to another scheduler."""
+
+    namespace: str
+    kind: str
+    name: str
+
+
+def gang_of(pod: Pod) -> Gang | None:
+    metadata = pod.metadata
+    namespace = metadata.namespace or "default"
+    for kind, name in (
+        ("Kueue pod group", _kueue_pod_group(metadata)),
+        ("Kueue workload", _kueue_workload(metadata)),
+        ("YuniKorn application", _yunikorn_application(pod, namespace)),
+        ("pod group", _coscheduled_group(metadata)),
+    ):
+        if name:
+            return Gang(namespace, kind, name[:_MOST_NAME_CHARS])
+    return None
+
+
+def is_placeholder(pod: Pod) -> bool:
+    """A pause pod, with which YuniKorn holds room for a member of a gang. Before 1.6 it had the other two marks."""
+    annotations, labels = pod.metadata.annotations, pod.metadata.labels
+    marks = (
+        annotations.get(f"internal.{_YUNIKORN}placeholder"),
+        annotations.get(f"{_YUNIKORN}placeholder"),
+        labels.get("placeholder"),
+    )
+    return pod.spec.scheduler_name == "yunikorn" and "true" in marks
+
+
+def is_driver(pod: Pod) -> bool:
+    return pod.metadata.labels.get("spark-role") == "driver"
+
+
+def _kueue_pod_group(metadata: Metadata) -> str | None:
+    if metadata.annotations.get(f"{_KUEUE}pod-group-total-count") == "1":
+        return None
+    return metadata.annotations.get(f"{_KUEUE}pod-group-name") or metadata.labels.get(f"{_KUEUE}pod-group-name")
+
+
+def _kueue_workload(metadata: Metadata) -> str | None:
+    if metadata.labels.get(f"{_KUEUE}managed") == "true":  # a plain pod, which outside a group is a workload by itself
+        return None
+    if name := metadata.annotations.get(f"{_KUEUE}workload"):
+        return name
+    # Not every Kueue names the workload, but the pods of one job have one owner.
+    started_by_kueue = f"{_KUEUE}podset" in metadata.labels or f"{_KUEUE}local-queue-name" in metadata.labels
+    return next((f"{owner.kind}/{owner.name}" for owner in metadata.owner_references if started_by_kueue), None)
+
+
+def _yunikorn_application(pod: Pod, namespace: str) -> str | None:
+    """An application is a gang only if it has task groups."""
+    annotations, labels = pod.metadata.annotations, pod.metadata.labels
+    grouped = annotations.get(f"{_YUNIKORN}task-group-name") or annotations.get(f"{_YUNIKORN}task-groups")
+    if pod.spec.scheduler_name != "yunikorn" or not grouped:
+        return None
+    name = (
+        labels.get(f"{_YUNIKORN}app-id")
+        or annotations.get(f"{_YUNIKORN}app-id")
+        or labels.get("applicationId")
+        or labels.get("spark-app-selector", "")
+    )
+    # Unrelated pods share these two, which YuniKorn's admission controller gives to a pod that has no ID.
+    generated = name == f"yunikorn-{namespace}-autogen"[:_MOST_LABEL_CHARS] or name.endswith("-uniqueautogen")
+    return None if generated else name
+
+
+def _coscheduled_group(metadata: Metadata) -> str | None:
+    return (
+        metadata.labels.get(_POD_GROUP)
+        or metadata.labels.get(f"{_POD_GROUP}/name")
+        or metadata.annotations.get("gang.scheduling.koordinator.sh/name")
+    )

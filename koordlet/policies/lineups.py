@@ -1,0 +1,100 @@
+"""For each mode of eviction: which pods it may take, what each would free, and how upstream ranks them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import groupby
+
+from msgspec import Struct
+
+from koordlet.api import names
+from koordlet.api.classes import Priority
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.policies.memory_fallback import used_bytes
+
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+HIGHEST_ALLOCATABLE_PRIORITY = 7999  # prod pods are never evicted for their requests
+
+Measure = Callable[[PodView], int | None]  # None for a pod without a fresh sample
+
+
+class Lineup(Struct, frozen=True):
+    gate: str
+    frees: Measure
+    use: Callable[[PodView], float | None]  # likewise
+    size: Callable[[PodView], float | None]  # within a rank, the largest goes first
+    highest: int | None = None  # the priority up to which it takes labelled pods; None if it takes batch pods
+    by_requests: bool = False
+
+    def exemption(self, pod: PodView) -> str:
+        """Why this mode does not take the pod. Empty if it may."""
+        metadata, terms = pod.pod.metadata, pod.annotations.eviction
+        owners = {owner.kind for owner in metadata.owner_references}
+        if names.STATIC_POD_MIRROR in metadata.annotations or "Node" in owners:
+            return "it is a static pod"
+        if "DaemonSet" in owners:
+            return "it belongs to a DaemonSet"
+        if pod.pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY:
+            return "it is system-critical"
+        if self.highest is None and not pod.account.batch:
+            return "it is no batch pod"
+        if self.highest is not None and not terms.enabled:
+            return f"it lacks the label {names.EVICTION_ENABLED}=true"
+        if self.highest is not None and effective_priority(pod) > self.highest:
+            return f"its priority of {effective_priority(pod)} is above the threshold of {self.highest}"
+        if not terms.allows(self.gate):
+            return f"its annotation {names.EVICTION_POLICY} does not allow {self.gate}"
+        if self.use(pod) is None:
+            return "there is no fresh sample of its use"
+        return "" if (self.frees(pod) or 0) > 0 else "it frees nothing of what this mode needs"
+
+    def ranks(self, pods: Iterable[PodView]) -> Iterator[list[PodView]]:
+        """The pods that upstream's priorities rank alike, lowest rank first."""
+        ordered = sorted(pods, key=lambda pod: (self._rank(pod), -(self.size(pod) or 0)))
+        return (list(alike) for _, alike in groupby(ordered, self._rank))
+
+    def _rank(self, pod: PodView) -> tuple[int, ...]:
+        if self.highest is None:
+            return (pod.pod.spec.priority,)
+        terms, priority = pod.annotations.eviction, effective_priority(pod)
+        return terms.rank, priority, priority if terms.sub_priority is None else terms.sub_priority
+
+
+def effective_priority(pod: PodView) -> int:
+    return pod.pod.spec.priority or pod.account.priority.default_value
+
+
+def by_memory_use(snapshot: Snapshot, gate: str, highest: int | None = None) -> Lineup:
+    use = partial(used_bytes, snapshot)
+    return Lineup(gate, use, use, use, highest)
+
+
+def by_cpu_use(snapshot: Snapshot, highest: int) -> Lineup:
+    def use(pod: PodView) -> int | None:
+        millicores = snapshot.last_cpu_milli(pod)
+        return None if millicores is None else int(millicores)
+
+    return Lineup("CPUEvict", use, use, use, highest)
+
+
+def by_satisfaction(snapshot: Snapshot) -> Lineup:
+    def request(pod: PodView) -> int:
+        return pod.account.total.requests.get(names.BATCH_CPU, 0)
+
+    def use_over_request(pod: PodView) -> float:
+        return (snapshot.last_cpu_milli(pod) or 0) / request(pod)
+
+    return Lineup("BECPUEvict", request, snapshot.last_cpu_milli, use_over_request, by_requests=True)
+
+
+def by_requests(snapshot: Snapshot, gate: str, native: str, highest: int) -> dict[str, Lineup]:
+    """By resource. A pod's requests count in that of its priority class alone."""
+    batch, mid = f"kubernetes.io/batch-{native}", f"kubernetes.io/mid-{native}"
+    of_class = {Priority.BATCH: batch, Priority.MID: mid}
+
+    def request(resource: str, pod: PodView) -> int:
+        counts = of_class.get(pod.account.priority, native) == resource and effective_priority(pod) <= highest
+        return pod.account.total.requests.get(resource, 0) if counts else 0
+
+    use = snapshot.last_cpu_milli if native == names.CPU else partial(used_bytes, snapshot)
+    requests = {resource: partial(request, resource) for resource in (batch, mid, native)}
+    return {resource: Lineup(gate, frees, use, frees, highest, by_requests=True) for resource, frees in requests.items()}
