@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.names import BATCH_RESOURCES, CPU, MEMORY, PRIORITY_CLASS, QOS_CLASS
+from koordlet.api.names import BATCH_RESOURCES, CPU, MEMORY, MID_CPU, MID_MEMORY, PRIORITY_CLASS, QOS_CLASS
 from koordlet.api.objects import Amounts, Container, ContainerStatus, Pod, Resources
 
 Number = TypeVar("Number", int, Fraction)
@@ -32,13 +32,22 @@ def account(pod: Pod) -> Account:
     batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in BATCH_RESOURCES)
     kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers)
     qos = Qos.BE if batch else labelled or kube_qos.default_qos
+    mid = not batch and any(name in amounts for amounts in named for name in (MID_CPU, MID_MEMORY))
     total = Resources(_requests(pod, containers), _limits(pod))
-    return Account(qos, labelled, kube_qos, _priority(pod, qos), batch, total, containers)
+    return Account(qos, labelled, kube_qos, _priority(pod, qos, mid=mid), batch, total, containers)
 
 
 def pod_requests(pod: Pod) -> Amounts:
     """The account's total requests alone, which is what a scheduler counts."""
     return _requests(pod, {container.name: defaulted(container.resources) for container in every_container(pod)})
+
+
+def pod_level_requests(pod: Pod) -> Amounts:
+    """`spec.resources.requests` as the API server completes it, which it does only beside pod-level limits."""
+    if not pod.spec.resources.limits:
+        return pod.spec.resources.requests
+    requests = {container.name: defaulted(container.resources).requests for container in every_container(pod)}
+    return Amounts(_pod_level(_with_pod_level(pod, requests)))
 
 
 def every_container(pod: Pod) -> tuple[Container, ...]:
@@ -135,10 +144,10 @@ def _kube_qos(pod: Pod, containers: Mapping[str, Resources]) -> KubeQos:
     return KubeQos.GUARANTEED if all(limit and request == limit for request, limit in pairs) else KubeQos.BURSTABLE
 
 
-def _priority(pod: Pod, qos: Qos) -> Priority:
+def _priority(pod: Pod, qos: Qos, *, mid: bool) -> Priority:
     label = pod.metadata.labels.get(PRIORITY_CLASS)
     named = Priority.of_value(pod.spec.priority) if label is None else _member(Priority, label)
-    return named or (Priority.BATCH if qos is Qos.BE else Priority.PROD)
+    return named or (Priority.MID if mid else Priority.BATCH if qos is Qos.BE else Priority.PROD)
 
 
 def _member(kind: type[Class], text: str | None) -> Class | None:

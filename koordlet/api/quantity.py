@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Mapping
 from fractions import Fraction
+from functools import lru_cache
 
 from koordlet.api.errors import InputError, quoted
 
@@ -30,10 +32,19 @@ def parse_quantity(value: object) -> Fraction:
 
 def parse_amount(resource: str, value: object) -> int:
     """Millicores for `cpu`, whole units for every other resource, rounded up."""
+    is_short_text = isinstance(value, str) and len(value) <= MAX_QUANTITY_CHARS
+    return (_remembered_amount if is_short_text else _amount)(value, 1000 if resource == "cpu" else 1)
+
+
+def _amount(value: object, units: int) -> int:
     quantity = parse_quantity(value)
     if quantity < 0:
         raise InputError(f"{quoted(value)} is negative")
-    return min(math.ceil(quantity * 1000 if resource == "cpu" else quantity), MAX_AMOUNT)
+    return min(math.ceil(quantity * units), MAX_AMOUNT)
+
+
+# Exact arithmetic is most of the cost of reading a pod, and a cluster uses the same few quantities over and over.
+_remembered_amount = lru_cache(maxsize=4096)(_amount)
 
 
 def show_bytes(count: int) -> str:
@@ -42,3 +53,13 @@ def show_bytes(count: int) -> str:
         if abs(count) >= 1024**power:
             return f"{count / 1024**power:.4g}{suffix}"
     return str(count)
+
+
+def show_amount(resource: str, amount: int) -> str:
+    if resource.endswith("cpu"):
+        return f"{amount}m"
+    return show_bytes(amount) if resource.endswith(("memory", "storage")) or "hugepages" in resource else str(amount)
+
+
+def show_amounts(amounts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name.removeprefix('kubernetes.io/')} {show_amount(name, n)}" for name, n in amounts.items())

@@ -24,7 +24,7 @@ from koordlet.cluster.errors import ApiError, StatusBody, UnavailableError, erro
 from koordlet.cluster.pacing import TokenBucket
 from koordlet.cluster.source import ClusterError
 
-Verb = Literal["get", "list", "watch", "create", "patch"]
+Verb = Literal["get", "list", "watch", "create", "update", "patch", "apply"]
 Loader = Callable[[Any], None]  # fills in a kubernetes Configuration
 
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
@@ -33,6 +33,9 @@ READ_TIMEOUT_S = 20
 TOKEN_MAX_AGE_S = 60
 MAX_RETRY_AFTER_S = 300
 MAX_MESSAGE_CHARS = 300
+
+_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
+_BODY_TYPES = {"patch": "merge-patch+json", "apply": "apply-patch+yaml"}
 
 
 class Stream:
@@ -78,7 +81,7 @@ class Client:
         self._lock = threading.Lock()
 
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
-        """The response's body, or an ApiError. A patch is a JSON merge patch."""
+        """The response's body, or an ApiError. A patch is a JSON merge patch, and an apply is server-side."""
         response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
         with self._network_errors():
             return response.data
@@ -113,13 +116,13 @@ class Client:
             time.sleep(wait_s)
         headers = {"Accept": "application/json"}
         if body is not None:
-            headers["Content-Type"] = f"application/{'merge-patch+json' if verb == 'patch' else 'json'}"
+            headers["Content-Type"] = f"application/{_BODY_TYPES.get(verb, 'json')}"
         request = self._api.param_serialize(
-            {"create": "POST", "patch": "PATCH"}.get(verb, "GET"),
+            _METHODS.get(verb, "GET"),
             path,
             query_params=list(query.items()),
             header_params=headers,
-            body=body,
+            body=msgspec.json.encode(body) if verb == "apply" else body,
             auth_settings=["BearerToken"],
         )
         status = 0

@@ -66,7 +66,7 @@ class Admission(Wire, frozen=True):
     pod_set_assignments: tuple[Assignment, ...] = ()
 
 
-class PodSetUpdate(Wire, frozen=True):
+class PodSetUpdate(Wire, frozen=True, omit_defaults=True):
     name: str
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}

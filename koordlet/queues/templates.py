@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from msgspec import field
 
-from koordlet.api.objects import Container, Metadata, Pod, PodSpec, Wire
+from koordlet.api.objects import Container, Metadata, OwnerReference, Pod, PodSpec, Wire
 from koordlet.api.selectors import NodeSelector
+
+_JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
 
 
 class Taint(Wire, frozen=True):
@@ -81,6 +83,10 @@ class TemplateSpec(PodSpec, frozen=True):
     host_network: bool = False
 
 
+class PlannedPod(Pod, frozen=True):
+    spec: TemplateSpec
+
+
 class TemplateMetadata(Wire, frozen=True):
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
@@ -90,7 +96,8 @@ class Template(Wire, frozen=True):
     spec: TemplateSpec
     metadata: TemplateMetadata = TemplateMetadata()
 
-    def pod(self, namespace: str = "") -> Pod:
+    def pod(self, namespace: str = "", owners: tuple[OwnerReference, ...] = ()) -> PlannedPod:
         """A pod that has just been made from it."""
-        own = self.metadata
-        return Pod(Metadata("", namespace, labels=own.labels, annotations=own.annotations), self.spec)
+        of_job = {label: owner.name for owner in owners if owner.kind == "Job" for label in _JOB_NAME_LABELS}
+        labels = {**of_job, **self.metadata.labels}
+        return PlannedPod(Metadata("", namespace, "", labels, self.metadata.annotations, owners), self.spec)

@@ -1,6 +1,6 @@
 """The result of one pass, for a person. Imported only when needed, as rich takes 7 MiB."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
@@ -9,7 +9,7 @@ from rich.text import Text
 
 from koordlet.api.accounting import extended
 from koordlet.api.errors import printable
-from koordlet.api.quantity import show_bytes
+from koordlet.api.quantity import show_amount, show_amounts
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
 
@@ -41,7 +41,7 @@ def print_status(console: Console, status: Status) -> None:
     evictions = [(eviction.pod.key, eviction.policy, eviction.reason) for eviction in status.evictions]
     print_table(console, "Evictions", ("Pod", "Policy", "Reason"), evictions)
     if offer := status.offer:
-        rows = [(name, _amount(name, amount), offer.reasons[name]) for name, amount in offer.amounts.items()]
+        rows = [(name, show_amount(name, amount), offer.reasons[name]) for name, amount in offer.amounts.items()]
         print_table(console, "Reclaimed capacity", ("Resource", "Amount", "Reason"), rows)
     for notice in status.notices:
         console.print(Text.assemble(("warning: ", "yellow"), printable(str(notice))), soft_wrap=True)
@@ -56,14 +56,4 @@ def _pod_rows(status: Status) -> Iterable[tuple[str, ...]]:
     for pod in status.snapshot.pods if status.snapshot else ():
         total = pod.account.total
         native = ({name: n for name, n in each.items() if "/" not in name} for each in (total.requests, total.limits))
-        yield pod.pod.key, pod.account.qos, *map(_amounts, native), _amounts(extended(total.requests))
-
-
-def _amounts(amounts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name.removeprefix('kubernetes.io/')} {_amount(name, n)}" for name, n in amounts.items())
-
-
-def _amount(resource: str, amount: int) -> str:
-    if resource.endswith("cpu"):
-        return f"{amount}m"
-    return show_bytes(amount) if resource.endswith(("memory", "storage")) or "hugepages" in resource else str(amount)
+        yield pod.pod.key, pod.account.qos, *map(show_amounts, native), show_amounts(extended(total.requests))
