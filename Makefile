@@ -29,9 +29,10 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 
 generate: $(INSTALLED)
-	$(BIN)/python -c 'import yaml, koordlet.api.crd as crd; \
-		print("# Written by `make generate`.", yaml.safe_dump(crd.nodeslo_crd(), sort_keys=False), sep="\n", end="")' \
-		>config/crd/nodeslo.yaml
+	for kind in nodeslo nodemetric noderesourcetopology; do \
+		$(BIN)/python -c 'import sys, yaml, koordlet.api.crd as crd; print("# Written by `make generate`."); yaml.safe_dump(getattr(crd, sys.argv[1] + "_crd")(), sys.stdout, sort_keys=False)' $$kind \
+			>config/crd/$$kind.yaml || exit; \
+	done
 
 # Needs uv.
 lock:

@@ -20,7 +20,7 @@ class Hierarchy:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
         self.files = OpenFiles(most_open_files)
-        names = (*CONTROLLERS, "pids", UNIFIED)
+        names = (*CONTROLLERS, "blkio", "pids", UNIFIED)
         self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in names}
         if not os.path.isdir(self._mounts["cpu"]):
             raise NotMountedError(f"{root} has neither cgroup.controllers (v2) nor a cpu folder (v1)")
@@ -75,6 +75,11 @@ class Hierarchy:
         """Thread ids. v2 shows 0 for a thread outside the reader's PID namespace; v1 leaves it out."""
         path = f"{self.folder(cgroup)}/{'cgroup.threads' if self.v2 else 'tasks'}"
         return self.parse(path, lambda content: list(map(int, content.split()))) or []
+
+    def processes(self, cgroup: str) -> list[int]:
+        """Those in the reader's PID namespace."""
+        path = f"{self.folder(cgroup)}/cgroup.procs"
+        return [pid for pid in self.parse(path, lambda content: list(map(int, content.split()))) or () if pid]
 
     def parse(self, path: str, parser: Callable[[bytes], T]) -> T | None:
         """A file's content as `parser` reads it, or None if there is no such file."""

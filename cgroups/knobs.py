@@ -1,5 +1,6 @@
 """The writable files of a cgroup. Every value is an integer; a knob hides how its file spells it."""
 
+import math
 import mmap
 from collections.abc import Callable, Mapping
 
@@ -61,6 +62,7 @@ CPU_IDLE = _number("cpu.idle", "Linux 5.15 or later")
 CPU_GROUP_IDENTITY = _number("cpu.bvt_warp_ns", _ANOLIS)
 CPUS = Knob("cpuset.cpus", "cpuset.cpus", "the cpuset controller", parse_cpu_list, render_cpu_list)
 MEMORY_MAX = _bytes("memory.max", "the memory controller", "memory.limit_in_bytes")
+MEMORY_SWAP = _bytes("memory.swap.max", "swap accounting", "memory.memsw.limit_in_bytes")  # on v1, memory and swap
 MEMORY_MIN = _bytes("memory.min", _MEMORY_V2)
 MEMORY_LOW = _bytes("memory.low", _MEMORY_V2)
 MEMORY_HIGH = _bytes("memory.high", _MEMORY_V2)
@@ -84,6 +86,7 @@ KNOBS: Mapping[str, Knob] = {
         CPU_IDLE,
         CPUS,
         MEMORY_MAX,
+        MEMORY_SWAP,
         MEMORY_MIN,
         MEMORY_LOW,
         MEMORY_HIGH,
@@ -109,6 +112,14 @@ def shares_of(millicores: int) -> int:
 def weight_of(shares: int, *, v2: bool) -> int:
     """What CPU_WEIGHT's file holds for these shares. On v2 that is the kubelet's linear conversion."""
     return 1 + (shares - MIN_SHARES) * 9999 // (MAX_SHARES - MIN_SHARES) if v2 else shares
+
+
+def quadratic_weight_of(shares: int) -> int:
+    """What runc from 1.3.2, and crun from 1.23, make of these shares on v2."""
+    if not MIN_SHARES < shares < MAX_SHARES:
+        return weight_of(shares, v2=True)
+    log = math.log2(shares)
+    return math.ceil(math.pow(10, (log * log + 125 * log) / 612 - 7 / 34))
 
 
 def default_weight(*, v2: bool) -> int:

@@ -3,6 +3,7 @@
 The kernel checks each write against the values around it:
 - a burst may not exceed its cgroup's quota;
 - on v1, a quota and a set of CPUs must lie within the parent's;
+- on v1, a memory limit may not exceed the limit of memory and swap;
 - a weight is refused while the cgroup is idle.
 
 So whatever makes room goes first, from the top down, and whatever takes room follows, from the bottom up.
@@ -13,7 +14,7 @@ from enum import IntEnum, auto
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPUS, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPUS, MEMORY_SWAP, Knob
 
 
 class Move(Struct, frozen=True, gc=False):
@@ -24,7 +25,7 @@ class Move(Struct, frozen=True, gc=False):
 
 
 class _Phase(IntEnum):
-    RELEASE = auto()  # lower bursts, leave idle
+    RELEASE = auto()  # lower bursts, leave idle, raise swap
     WIDEN = auto()
     NARROW = auto()
     TAKE = auto()  # raise bursts, become idle
@@ -40,6 +41,8 @@ def safe_order(moves: Iterable[Move]) -> list[Move]:
 def _steps(move: Move) -> Iterator[tuple[_Phase, Move]]:
     if move.knob in (CPU_BURST_US, CPU_IDLE):
         yield _Phase.TAKE if move.new > move.old else _Phase.RELEASE, move
+    elif move.knob is MEMORY_SWAP:
+        yield _Phase.RELEASE if move.new > move.old else _Phase.TAKE, move
     elif move.knob is CPUS:
         both = move.old | move.new
         if both != move.old:

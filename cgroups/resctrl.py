@@ -57,6 +57,17 @@ class Resctrl:
                     groups |= dict.fromkeys(map(int, path.read_bytes().split()), path.parent.name)
             return groups
 
+    def counters(self, group: str) -> dict[tuple[int, str], int]:
+        """By cache id and event, such as `llc_occupancy`. In bytes."""
+        with _reading(self.root / group):
+            texts = {path: path.read_text().strip() for path in (self.root / group).glob("mon_data/mon_L3_*/*_*")}
+            # A counter that the hardware cannot give reads "Unavailable".
+            return {
+                (int(path.parent.name.rpartition("_")[2]), path.name): int(text)
+                for path, text in texts.items()
+                if text.isdecimal()
+            }
+
     def make_group(self, group: str) -> None:
         with self._refusals(self.root / group, "mkdir"):
             (self.root / group).mkdir()

@@ -1,8 +1,11 @@
 """A cgroup's counters. Each reader gives None where the file is absent: absent is not zero."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from cgroups.hierarchy import UNIFIED, Hierarchy
+from cgroups.knobs import PAGE_BYTES
 from cgroups.pressure import Stall, parse_pressure
 
 
@@ -57,6 +60,20 @@ def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
         return Memory(sizes[0] + sizes[1] + sizes[4], sizes[2] + sizes[3])
 
     return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.stat", parse)
+
+
+def numa_memory(tree: Hierarchy, cgroup: str) -> dict[int, int] | None:
+    """By NUMA node, the bytes that `memory` calls anonymous."""
+    names = (b"anon", b"unevictable") if tree.v2 else (b"hierarchical_anon", b"hierarchical_unevictable")
+
+    def parse(stat: bytes) -> dict[int, int]:
+        sizes: Counter[int] = Counter()
+        for name, *nodes in filter(None, map(bytes.split, stat.splitlines())):
+            for node, _, size in (each.partition(b"=") for each in nodes) if name.partition(b"=")[0] in names else ():
+                sizes[int(node[1:])] += int(size) * (1 if tree.v2 else PAGE_BYTES)
+        return sizes
+
+    return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.numa_stat", parse)
 
 
 def pressure(tree: Hierarchy, cgroup: str, resource: str) -> dict[str, Stall] | None:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes kustomize's manifests from the chart, and the chart's CRDs from config/crd.
+# Writes kustomize's manifests from the chart, and the chart's CRD from config/crd.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -12,7 +12,7 @@ render() { # FOLDER HELM_ARG...
   } >"$1/manifests.yaml"
 }
 
-cp ../config/crd/*.yaml chart/crds/
+cp ../config/crd/nodeslo.yaml chart/crds/
 render agent
 render components/service-monitor --show-only templates/service-monitor.yaml --set metrics.serviceMonitor.enabled=true
 render components/tenant-policy --show-only templates/tenant-policy.yaml --set tenantPolicy.enabled=true

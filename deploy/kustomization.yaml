@@ -8,6 +8,7 @@ resources:
   - agent
 components:
   # - components/dry-run
+  # - components/nri
   # - components/resctrl
   # - components/service-monitor
   # - components/tenant-policy

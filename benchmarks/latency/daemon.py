@@ -35,6 +35,7 @@ class Daemon:
             "proc-root-dir": "/proc",
             "sys-root-dir": "/sys",
             "sys-fs-root-dir": folder / "sys-fs",
+            "var-run-root-dir": folder / "run",
             "state-dir": folder / "state",
         }
         command = python_module("koordlet", "run", *(f"--{name}={value}" for name, value in flags.items()))

@@ -15,13 +15,25 @@ featureGates: {}
 # More flags for the agent, such as --publish-capacity=never.
 extraArgs: []
 
-# The kubelet's folder, such as /var/lib/kubelet, to mount read-only. Suppression by cpuset reads cpu_manager_state there,
-# and without it narrows containers but not their tier. The folder also holds every pod's secrets.
+# The kubelet's folder, such as /var/lib/kubelet, to mount read-only. It tells which CPUs the kubelet has pinned:
+# mount it for koord-scheduler, and so that suppression by cpuset narrows the tier. The folder also holds every pod's secrets.
 kubeletDir: ""
 
 resctrl:
   # Grants what cache and bandwidth classes need: the host's /sys/fs, hostPID and CAP_DAC_OVERRIDE.
   enabled: false
+
+nri:
+  # Mounts the runtime's NRI socket, so that containers have their limits from their first instruction.
+  # Whoever holds that socket can change any new container on the node.
+  enabled: false
+
+sysctls:
+  # Mounts the host's /proc and /sys writable, for GroupIdentity on Anolis. The gate SystemConfig implies it.
+  enabled: false
+
+# For blkioQOS on a pod's volume, and for the pressure guard without PSI. Resctrl and the gate OOMScoreAdj imply it.
+hostPID: false
 
 # Sized from docs/e2e.md and docs/performance.md. The limits leave room for start-up and for a relist.
 resources:

@@ -5,8 +5,11 @@ import gc
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable
+from concurrent.futures import Future
 from datetime import UTC, datetime
+from functools import partial
 
 from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.job import Job
@@ -15,14 +18,18 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
-from koordlet.agent.pipeline import Pipeline
-from koordlet.agent.wiring import Config, open_cluster, open_host
+from koordlet.agent import inquiries
+from koordlet.agent.inspection import Answer, Inspection
+from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.notices import Notice
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import HostError
-from koordlet.model.evictions import Verdict
+from koordlet.model.creation import Creation, Limits
+from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
+from koordlet.nri.plugin import Plugin
+from koordlet.telemetry.events_page import events_page
 from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 from koordlet.telemetry.metrics import Metrics
 from koordlet.telemetry.server import Health, serve
@@ -34,16 +41,21 @@ _BEAT_S = 0.1
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
 _WATCHDOG_S = 2
 _RECORD_AGAIN_S = 60
+_MOST_EVICTIONS_KEPT = 50
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
 _MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
 
 
 class Daemon:
-    def __init__(self, config: Config) -> None:
-        self._config = config
+    def __init__(self, config: Config, answer: Answer) -> None:
+        self._config, self._answer = config, answer
+        self._evicted: deque[Attempt] = deque(maxlen=_MOST_EVICTIONS_KEPT)
         self._host = open_host(config)
         self._cluster = open_cluster(config)
-        self._pipeline = Pipeline(self._host, config.state_dir, config.gates, config.intervals, dry_run=config.dry_run)
+        self._pipeline = open_pipeline(self._host, config, config.intervals)
+        self._audit = open_audit(config)
+        self._nri = Plugin(config.nri, self._adjust) if config.nri and not config.dry_run else None
+        self._report_notices: tuple[Notice, ...] = ()
         self._news = NewsLog()
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._status = Status()
@@ -56,14 +68,16 @@ class Daemon:
         self._watched: Tiers | None = None
         self._scheduler = BackgroundScheduler(
             # The tick has a thread of its own, so that a slow API call cannot hold it up.
-            executors={"tick": ThreadPoolExecutor(1), "default": ThreadPoolExecutor(3)},
+            executors={"tick": ThreadPoolExecutor(1), "default": ThreadPoolExecutor(4)},
             job_defaults={"misfire_grace_time": None},
             timezone=UTC,
         )
 
     def run(self, stop: threading.Event) -> None:
+        paged = self._audit if "AuditEventsHTTPHandler" in self._config.gates.open else None
         try:
-            server = serve(self._config.address, self._metrics, self._health)
+            events = partial(events_page, paged) if paged else None
+            server = serve(self._config.address, self._metrics.registries, self._health, events)
         except OSError as error:
             address = ":".join(map(str, self._config.address))
             raise HostError(f"cannot listen on {address}: {error.strerror}. Change --addr.") from error
@@ -90,18 +104,26 @@ class Daemon:
         )
         if self._cluster.publisher:
             self._scheduler.add_job(self._tell_cluster, "interval", seconds=_TICK_S)
+        if self._audit:
+            self._scheduler.add_job(self._audit.flush, "interval", seconds=_TICK_S)
         try:
             self._births = BirthWatch(self._host.tree, self._wake)
         except OSError as error:
             log.warning(
                 "new pods are found by the tick alone", extra={"fields": {"cause": f"inotify: {error.strerror}"}}
             )
+        with contextlib.suppress(OSError):  # a dry run beside the agent: that one answers
+            inquiries.listen(self._config.state_dir, self._inquire)
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         self._scheduler.start()
         self._cluster.source.follow(self._wake)
+        if self._nri:
+            self._nri.start()
 
     def _stop(self) -> None:
         self._stopping = True
+        if self._nri:
+            self._nri.close()
         if self._births:
             self._births.close()
         # Queued behind any tick under way, and not behind an API call that hangs.
@@ -113,8 +135,11 @@ class Daemon:
 
     def _withdraw(self, done: threading.Event) -> None:
         try:
-            for write in self._pipeline.withdraw():
+            for write in (writes := self._pipeline.withdraw()):
                 log_write(write)
+            if self._audit:
+                self._audit.add_writes(writes)
+                self._audit.flush()
             self._pipeline.close()
         finally:
             done.set()
@@ -142,8 +167,17 @@ class Daemon:
                 status = self._pipeline.tick(inputs.state, self._cluster.evictions.attempts())
         except (HostError, CgroupError) as error:
             status = Status(notices=(Notice("HostUnusable", str(error)),))
-        notices = (*self._config.notices, *inputs.notices, *status.notices, *self._cluster.notices)
+        notices = (
+            *self._config.notices,
+            *inputs.notices,
+            *status.notices,
+            *self._cluster.notices,
+            *self._report_notices,
+        )
+        notices += tuple(notice for part in (self._audit, self._nri) if part for notice in part.notices)
         self._status = status = replace(status, notices=notices)
+        if self._audit:
+            self._audit.add_writes(status.writes)
 
         self._record(self._news.report(status, began_s), began_s)
         if status.evictions:
@@ -154,7 +188,7 @@ class Daemon:
             self._watched = status.snapshot.tiers
             self._births.watch(self._watched)
         self._ticked_s = time.monotonic()
-        publisher = self._cluster.publisher
+        publisher, self._metrics.nri_connected = self._cluster.publisher, bool(self._nri and self._nri.connected)
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
         return self._ticked_s - began_s
 
@@ -179,17 +213,44 @@ class Daemon:
 
     def _evict(self) -> None:
         self._cluster.evictions.flush()
-        for attempt in self._cluster.evictions.take_news():
+        attempts = self._cluster.evictions.take_news()
+        if self._audit:
+            self._audit.add_evictions(attempts)
+        for attempt in attempts:
             self._metrics.evictions.count(attempt)
             if not attempt.repeated and attempt.verdict is not Verdict.GONE:
                 log_eviction(attempt)
+                self._evicted.append(attempt)
                 if self._cluster.recorder:
                     self._cluster.recorder.record(attempt.notice)
 
     def _tell_cluster(self) -> None:
         self._cluster.publish(self._status)
+        if self._cluster.reporter and (state := self._cluster.source.inputs().state):
+            self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
         if self._cluster.recorder:
             self._cluster.recorder.flush()
+
+    def _adjust(self, creation: Creation) -> Limits:
+        began_s = time.perf_counter()
+        limits = self._pipeline.creations.adjust(creation)
+        self._metrics.observe_creation(time.perf_counter() - began_s, known=limits is not None)
+        return limits or Limits()
+
+    def _inquire(self, question: bytes) -> bytes:
+        """The answer is worked out between two ticks, on their thread."""
+        answer: Future[bytes] = Future()
+
+        def work_out() -> None:
+            parts = self._config, self._host, self._cluster, self._pipeline, self._status, tuple(self._evicted.copy())
+            try:
+                answer.set_result(self._answer(Inspection(*parts, True, self._metrics.nri_connected), question))
+            except Exception:
+                log.exception("cannot answer a command's question")
+                answer.set_result(b"")
+
+        self._scheduler.add_job(work_out, executor="tick")
+        return answer.result(inquiries.TIMEOUT_S)
 
     def _health(self) -> Health:
         silent_s = time.monotonic() - self._ticked_s

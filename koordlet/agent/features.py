@@ -1,28 +1,37 @@
 """The table of features, and the gates."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from koordlet.api.classes import Qos
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice
-from koordlet.model.snapshot import Intervals, Snapshot
+from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import Sample
-from koordlet.model.wishes import Outcome
+from koordlet.model.wishes import Outcome, Wish
 from koordlet.policies import (
     batch_capacity,
     batch_resource,
+    block_io,
     cpu_burst,
     cpu_eviction,
     cpu_guard,
+    cpu_sets,
     cpu_suppress,
+    group_identity,
     memory_eviction,
     memory_guard,
     memory_qos,
+    node_metric,
+    normalization,
+    oom_score,
+    pod_resctrl,
     resctrl,
+    system_config,
+    topology,
 )
 
 
@@ -34,17 +43,35 @@ class Feature(Struct, frozen=True):
     needs: Callable[[Snapshot], Sample] = lambda _: Sample.NOTHING
     gates: tuple[str, ...] = ()  # it runs if one of them is open
     protective: bool = False  # a pod's pause does not stop it
+    at_creation: Callable[[Snapshot, PodView], Iterable[Wish]] | None = None  # for one pod, through NRI
 
     @property
     def every_gate(self) -> frozenset[str]:
         return frozenset(self.gates or (self.name,))
 
 
+def _batch_limits(snapshot: Snapshot, pod: PodView) -> Iterable[Wish]:
+    return batch_resource.decide(replace(snapshot, pods=(pod,)), None).wishes
+
+
 FEATURES = (
-    Feature("BatchResource", lambda every: every.hooks_s, batch_resource.decide),
+    Feature("BatchResource", lambda every: every.hooks_s, batch_resource.decide, at_creation=_batch_limits),
+    Feature(
+        "CPUSetAllocator",
+        lambda every: every.hooks_s,
+        cpu_sets.decide,
+        cpu_sets.needs,
+        at_creation=cpu_sets.at_creation,
+    ),
+    Feature(normalization.GATE, lambda every: every.hooks_s, normalization.decide),
+    Feature("GroupIdentity", lambda every: every.hooks_s, group_identity.decide),
+    Feature("OOMScoreAdj", lambda every: every.hooks_s, oom_score.decide),
+    Feature("SystemConfig", lambda every: every.reconcile_s, system_config.decide),
+    Feature("BlkIOReconcile", lambda every: every.reconcile_s, block_io.decide, block_io.needs),
     Feature("CPUBurst", lambda every: every.reconcile_s, cpu_burst.decide, cpu_burst.needs),
     Feature("CgroupReconcile", lambda every: every.reconcile_s, memory_qos.decide),
     Feature("RdtResctrl", lambda every: every.reconcile_s, resctrl.decide),
+    Feature(resctrl.POD_GATE, lambda every: every.hooks_s, pod_resctrl.decide),
     Feature("BatchCapacity", lambda every: every.capacity_s, batch_capacity.decide, batch_capacity.needs),
     Feature("BECPUSuppress", lambda every: every.suppress_s, cpu_suppress.decide, cpu_suppress.needs, protective=True),
     Feature(
@@ -68,7 +95,17 @@ FEATURES = (
         protective=True,
     ),
     Feature("PSICollector", lambda every: every.pressure_s, lambda *_: Outcome(), lambda _: Sample.PRESSURE),
+    Feature("ResctrlCollector", lambda every: every.resctrl_s, pod_resctrl.show_counters, lambda _: Sample.RESCTRL),
+    Feature(node_metric.GATE, lambda every: every.collect_s, node_metric.decide, node_metric.needs),
+    Feature("NodeTopologyReport", lambda every: every.topology_s, topology.decide, topology.needs),
 )
+# These have no policy of their own.
+MODIFIERS = (
+    *("AuditEvents", "AuditEventsHTTPHandler", cpu_sets.BATCH_POOLS_GATE),
+    *("HugePageReport", "NodeMetricPromMetrics", "PerCPUMetric"),
+)
+# Policies see these among the gates, but flags set them.
+SWITCHES = frozenset((node_metric.GATE, cpu_sets.LIFTS_QUOTA))
 
 # Beta gates are open by default, and alpha gates closed.
 BETA_GATES = (
@@ -84,14 +121,7 @@ ALPHA_GATES = (
     *("SystemConfig", "TCNetworkQoS", "TerwayQoS"),
 )
 _STAGES = {"AllAlpha": ALPHA_GATES, "AllBeta": BETA_GATES}
-_IMPLEMENTED = frozenset(gate for feature in FEATURES for gate in feature.every_gate)
-_EVICTION_GATES = (*cpu_eviction.GATES, *memory_eviction.GATES)
-_THRESHOLD_GATES = {
-    "cpuEvictBESatisfactionLowerPercent": "BECPUEvict",
-    "cpuAllocatableEvictThresholdPercent": "CPUAllocatableEvict",
-    "cpuEvictThresholdPercent": "CPUEvict",
-    "memoryAllocatableEvictThresholdPercent": "MemoryAllocatableEvict",
-}
+IMPLEMENTED = frozenset(gate for feature in FEATURES for gate in feature.every_gate).union(MODIFIERS) - SWITCHES
 
 
 class Gates(Struct, frozen=True):
@@ -108,7 +138,7 @@ def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
         raise InputError(f"unknown feature gate {quoted(name)}{near}")
     asked = {gate: named[stage] for stage, gates in _STAGES.items() if stage in named for gate in gates}
     asked |= {gate: value for gate, value in named.items() if gate not in _STAGES}
-    lacking = sorted(gate for gate, value in asked.items() if value and gate not in _IMPLEMENTED)
+    lacking = sorted(gate for gate, value in asked.items() if value and gate not in IMPLEMENTED)
     return Gates(
         frozenset(gate for gate, value in (dict.fromkeys(BETA_GATES, True) | asked).items() if value),
         tuple(
@@ -116,43 +146,3 @@ def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
             for gate in lacking
         ),
     )
-
-
-def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[Notice]:
-    """Settings that are turned on, and that nothing acts on."""
-    spec, colocation = snapshot.settings.spec, snapshot.settings.colocation
-    classes = [*map(snapshot.settings.of_class, Qos), spec.qos.cgroup_root]
-    system = snapshot.settings.asked.get("systemStrategy", {}).keys() - {"totalNetworkBandwidth"}
-    thresholds = snapshot.settings.asked.get("resourceUsedThresholdWithBE", {}) if spec.thresholds.enable else {}
-    annotations = [pod.annotations for pod in snapshot.pods]
-    for setting, gate, asked in (
-        ("cpuBurstStrategy", "CPUBurst", spec.cpu_burst.policy != "none" or any(a.cpu_burst for a in annotations)),
-        (
-            "memoryQOS",
-            "CgroupReconcile",
-            any(c.memory.enable for c in classes) or any(a.memory_qos for a in annotations),
-        ),
-        ("resctrlQOS", "RdtResctrl", any(c.resctrl.enable for c in classes)),
-        ("colocation-config", "BatchCapacity", colocation.enable),
-        ("pressureGuard", "PressureGuard", snapshot.settings.own.pressure_guard.enable),
-        *((key, gate, key in thresholds) for key, gate in _THRESHOLD_GATES.items()),
-        (
-            "memoryEvictThresholdPercent",
-            "BEMemoryEvict",
-            "memoryEvictThresholdPercent" in thresholds and "MemoryEvict" not in running,
-        ),
-        (
-            "resourceUsedThresholdWithBE",
-            "BECPUSuppress",
-            spec.thresholds.enable and running.isdisjoint(_EVICTION_GATES),
-        ),
-        ("cpuQOS", "GroupIdentity", any(c.cpu.enable for c in classes)),
-        ("blkioQOS", "BlkIOReconcile", any(c.blkio.enable for c in classes)),
-        ("networkQOS", "TCNetworkQoS", any(c.network.enable for c in classes)),
-        ("systemStrategy", "SystemConfig", bool(system)),
-    ):
-        if asked and gate not in running:
-            cause = "is closed, or its interval is not positive" if gate in _IMPLEMENTED else "is not implemented"
-            yield Notice(
-                "UnsupportedSetting", f"{setting} is set, but has no effect: gate {gate} {cause}", setting=setting
-            )

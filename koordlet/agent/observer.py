@@ -41,13 +41,23 @@ class Observer:
         settings, pods = self._settings(state), self._views(state, tiers, now_s)
         self._state = state
         parts = (state.node, settings, kernel, tiers, pods, state.complete)
-        if last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete)):
+        same = last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete))
+        if last and same and last.topology_served == state.topology_served:
             self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)
             return self._snapshot
         good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
         self._store.save(GoodLayers(node=self._reader.good, pods=good))
         revision = last.revision + 1 if last else 0
-        self._snapshot = Snapshot(*parts, revision, self._intervals, self._usage, now_s=now_s, wall_s=wall_s)
+        self._snapshot = Snapshot(
+            *parts,
+            revision,
+            self._intervals,
+            self._usage,
+            reporting=state.node_metric is not None,
+            topology_served=state.topology_served,
+            now_s=now_s,
+            wall_s=wall_s,
+        )
         return self._snapshot
 
     def _probe(self, state: ClusterState, now_s: float) -> tuple[Tiers, Kernel]:
@@ -67,11 +77,16 @@ class Observer:
 
     def _settings(self, state: ClusterState) -> Settings:
         known, last = self._state, self._snapshot
-        parts = (state.node, state.nodeslo, state.config_map, state.complete)
-        if known and last and _same(parts, (known.node, known.nodeslo, known.config_map, known.complete)):
+        if (
+            known
+            and last
+            and _same(*((s.node, s.nodeslo, s.config_map, s.node_metric, s.complete) for s in (state, known)))
+        ):
             return last.settings
         reader = LayerReader(self._reader.good)
-        settings = read_settings(state.node, state.nodeslo, state.config_map, reader, complete=state.complete)
+        settings = read_settings(
+            state.node, state.nodeslo, state.config_map, reader, complete=state.complete, node_metric=state.node_metric
+        )
         self._reader = reader
         return settings
 

@@ -1,16 +1,19 @@
 """What `run --once`, `plan` and `restore` do."""
 
 import time
+from collections.abc import Iterable
 from contextlib import closing
 
 from msgspec.structs import replace
 
-from koordlet.agent.pipeline import Pipeline, open_journal
-from koordlet.agent.wiring import Config, open_cluster, open_host
+from koordlet.agent.pipeline import open_journal
+from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
+from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
-from koordlet.model.evictions import Verdict
+from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
+from koordlet.model.writes import Write
 
 
 def single_pass(config: Config) -> tuple[Status, bool]:
@@ -20,7 +23,7 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     inputs = cluster.source.inputs()
     assert inputs.state is not None
     intervals = replace(config.intervals, single_pass=True)
-    with closing(Pipeline(host, config.state_dir, config.gates, intervals, dry_run=config.dry_run)) as pipeline:
+    with closing(open_pipeline(host, config, intervals)) as pipeline:
         if pipeline.take_baseline(inputs.state):
             time.sleep(max(config.intervals.collect_s, 0))
         status = pipeline.tick(inputs.state, {})
@@ -29,8 +32,10 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     cluster.evictions.submit(status.evictions)
     cluster.evictions.flush()
     attempts = cluster.evictions.take_news()
+    audited = _audit(config, status.writes, attempts)
     stayed = [attempt for attempt in attempts if attempt.cause]
-    notices = (*config.notices, *inputs.notices, *status.notices, *cluster.notices, *(each.notice for each in stayed))
+    notices = (*config.notices, *inputs.notices, *status.notices, *cluster.notices, *audited)
+    notices += tuple(each.notice for each in stayed)
     if cluster.recorder:
         for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
             cluster.recorder.record(notice)
@@ -49,9 +54,20 @@ def restore(config: Config) -> tuple[Status, bool]:
             unopened.close()
         return Status(notices=(absence,)), True
     with closing(open_journal(host, config.state_dir, dry_run=config.dry_run)) as journal:
-        enforcer = Enforcer(host.tree, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
+        enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
         writes = enforcer.restore()
         enforcer.close()
         host.tree.close_except(())
-        status = Status(notices=tuple(dict.fromkeys(enforcer.notices)), writes=tuple(writes))
+        status = Status(
+            notices=tuple(dict.fromkeys((*enforcer.notices, *_audit(config, writes, ())))), writes=tuple(writes)
+        )
         return status, config.dry_run or not (journal.scopes() or journal.notices)
+
+
+def _audit(config: Config, writes: Iterable[Write], attempts: Iterable[Attempt]) -> tuple[Notice, ...]:
+    if (audit := open_audit(config)) is None:
+        return ()
+    audit.add_writes(writes)
+    audit.add_evictions(attempts)
+    audit.flush()
+    return audit.notices

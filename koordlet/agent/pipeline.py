@@ -1,5 +1,6 @@
 """One tick: objects and samples, to a snapshot, to the policies, to the kernel. No API call is made here."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -7,27 +8,32 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.features import FEATURES, Feature, Gates, unheeded_settings
+from koordlet.agent.creations import Creations
+from koordlet.agent.features import FEATURES, Feature, Gates
 from koordlet.agent.forecaster import Forecaster
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.runner import PolicyRunner
+from koordlet.agent.unheeded import unheeded_settings
 from koordlet.api.names import PAUSE
 from koordlet.api.notices import Notice, Subject
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
+from koordlet.enforce.takeover import follows_upstream
 from koordlet.host.kernel import Host
 from koordlet.host.sampler import Sampler
 from koordlet.model.cluster import ClusterState, Offer
 from koordlet.model.evictions import Attempt
 from koordlet.model.forecast import PredictionConfig
-from koordlet.model.snapshot import Intervals, Snapshot
+from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History, Sample
 from koordlet.model.wishes import Demand
-from koordlet.model.writes import Write
+from koordlet.model.writes import FileReview, Write
 
 CHECKPOINTS = "prediction-checkpoints"
+_WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
+_NUMA_S, _HARDWARE_S = 10, 60
 _EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 _PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
 _NOT_SAMPLED = Notice(
@@ -73,17 +79,22 @@ class Pipeline:
         self._runner = PolicyRunner(features, gates.open, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
         self._enforcer = Enforcer(
-            host.tree, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=intervals.single_pass
+            host.panel, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=intervals.single_pass
         )
+        self.creations = Creations(features, self._enforcer.presets)
         self._last: tuple[Snapshot, Demand] | None = None
         self._unheeded: tuple[Notice, ...] = ()
-        self._pressure_sampled_s: float | None = None
+        self._extra = Sample.NOTHING, -math.inf
+        self._looked: dict[Sample, tuple[float, int]] = {}  # when, and at which revision
 
     def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
         snapshot = replace(self._observe(state), attempts=attempts)
         needs = self._sample(snapshot)
         snapshot = replace(snapshot, forecast=self._forecaster.update(snapshot))
+        self.creations.snapshot = snapshot
         if self._last is None:
+            if follows_upstream(self._journal.folder):
+                self._sampler.look(Sample.PROCESSORS, snapshot)  # to tell its sets of CPUs from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
             self._unheeded = tuple(unheeded_settings(snapshot, self._runner.running))
@@ -91,7 +102,8 @@ class Pipeline:
         if not self._runner.watched:
             self._sampler.sample_beat(snapshot, ())
         self._last = snapshot, demand
-        return self._status(snapshot, demand, self._enforcer.enforce(snapshot, demand), needs)
+        writes = self.creations.take_writes() + self._enforcer.enforce(snapshot, demand)
+        return self._status(snapshot, demand, writes, needs)
 
     @property
     def beating(self) -> bool:
@@ -107,7 +119,18 @@ class Pipeline:
 
     def take_baseline(self, state: ClusterState) -> bool:
         """For a single pass: a first sample. True if a policy needs rates, and so a second one."""
-        return self._sample(self._observe(state)) not in Sample.NODE | Sample.PRESSURE
+        return self._sample(self._observe(state)) not in Sample.NODE | _WITHOUT_RATES
+
+    @property
+    def demand(self) -> Demand:
+        return self._last[1] if self._last else Demand()
+
+    def review(self, pod: PodView | None) -> list[FileReview]:
+        return self._enforcer.review(*self._last, pod) if self._last else []
+
+    def also_sample(self, kinds: Sample, seconds: float) -> None:
+        """For somebody who is watching."""
+        self._extra = kinds, self._clock.monotonic() + seconds
 
     def withdraw(self) -> list[Write]:
         return self._enforcer.withdraw(*self._last) if self._last else []
@@ -124,14 +147,32 @@ class Pipeline:
 
     def _sample(self, snapshot: Snapshot) -> Sample:
         needs = self._runner.needs(snapshot) | self._forecaster.needs(snapshot)
+        needs |= self._extra[0] if snapshot.now_s < self._extra[1] else Sample.NOTHING
         usage, every = self._sampler.usage, self._intervals
         if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * _EARLY):
             self._sampler.sample(snapshot, needs)
-        last_s = self._pressure_sampled_s
-        if Sample.PRESSURE in needs and (last_s is None or snapshot.now_s - last_s >= every.pressure_s * _EARLY):
-            self._pressure_sampled_s = snapshot.now_s
-            self._sampler.sample_pressure(snapshot)
+        if Sample.PROCESSORS in needs and Sample.PROCESSORS not in usage.rounds:
+            self._sampler.look(Sample.PROCESSORS, snapshot)  # a pinned pod's containers do not wait for a round
+        self._look(snapshot, needs)
         return needs
+
+    def _look(self, snapshot: Snapshot, needs: Sample) -> None:
+        """At the kinds that keep their own time. A volume comes with a pod, so disks follow the objects too."""
+        for kind, every_s in (
+            (Sample.PRESSURE, self._intervals.pressure_s),
+            (Sample.RESCTRL, self._intervals.resctrl_s),
+            (Sample.NUMA, _NUMA_S),
+            (Sample.INVENTORY, _HARDWARE_S),
+            (Sample.DISKS, _HARDWARE_S),
+        ):
+            if kind not in needs:
+                if self._looked.pop(kind, None):
+                    self._sampler.forget(kind)
+                continue
+            at_s, revision = self._looked.get(kind, (-math.inf, -1))
+            if snapshot.now_s - at_s >= every_s * _EARLY or (kind is Sample.DISKS and revision != snapshot.revision):
+                self._looked[kind] = snapshot.now_s, snapshot.revision
+                self._sampler.look(kind, snapshot)
 
     def _status(self, snapshot: Snapshot, demand: Demand, writes: list[Write], needs: Sample) -> Status:
         usage, outcomes = self._sampler.usage, demand.outcomes.values()
@@ -157,11 +198,13 @@ class Pipeline:
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
             offer=next(iter(offers), None if "BatchCapacity" in self._runner.running else Offer()),
+            reports=tuple(outcome.report for outcome in outcomes if outcome.report),
             evictions=() if snapshot.settings.paused else demand.evictions,
             figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),
             failed_policies=demand.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,
+            looks=dict(usage.looks),
             node=latest(usage.node),
             host_applications={name: latest(history) for name, history in usage.host_applications.items()},
             pressure=usage.pressure,

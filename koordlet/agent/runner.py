@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.features import Feature
+from koordlet.agent.features import MODIFIERS, SWITCHES, Feature
 from koordlet.api.notices import Notice
 from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
@@ -32,9 +32,11 @@ class _Slot(Struct):
 class PolicyRunner:
     def __init__(self, features: Iterable[Feature], gates: frozenset[str], intervals: Intervals) -> None:
         slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features if feature.every_gate & gates]
+        known = {gate for slot in slots for gate in slot.feature.every_gate}
         self._slots = [slot for slot in slots if slot.interval_s > 0]
         self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
-        self.running = gates & {gate for slot in self._slots for gate in slot.feature.every_gate}
+        idle = {gate for slot in slots if slot.interval_s <= 0 for gate in slot.feature.every_gate}
+        self.running = (gates & known.union(MODIFIERS, SWITCHES)) - idle
         self._evictions: list[Eviction] = []
 
     @property
@@ -89,5 +91,7 @@ class PolicyRunner:
             if not slot.failed:
                 log.exception("policy failed", extra={"fields": {"policy": slot.feature.name}})
             message = f"{slot.feature.name} failed, and its files keep their values: {type(error).__name__}"
-            slot.outcome = replace(slot.outcome, offer=None, watch=(), notices=(Notice("PolicyFailed", message),))
+            slot.outcome = replace(
+                slot.outcome, offer=None, report=None, watch=(), notices=(Notice("PolicyFailed", message),)
+            )
             slot.failed = True

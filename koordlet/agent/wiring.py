@@ -9,16 +9,24 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, field
 
 from koordlet.agent.features import Gates
+from koordlet.agent.forecaster import Forecaster
+from koordlet.agent.pipeline import CHECKPOINTS, Pipeline
 from koordlet.api.notices import Notice
+from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
 from koordlet.host.kernel import Host, Roots
+from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.model.status import Status
+from koordlet.nri.plugin import NriConfig
+from koordlet.policies import node_metric
+from koordlet.telemetry.audit import AuditConfig, AuditLog
 
 if TYPE_CHECKING:
     from koordlet.cluster.capacity import CapacityPublisher
     from koordlet.cluster.events import EventRecorder
+    from koordlet.cluster.reports import Reporter
 
 _MOST_OPEN_FILES = 65536
 _SPARE_DESCRIPTORS = 256
@@ -37,6 +45,10 @@ class Config(Struct, frozen=True):
     intervals: Intervals = Intervals()
     address: tuple[str, int] = ("", 9316)
     dry_run: bool = False
+    prediction: PredictionConfig = PredictionConfig()
+    checkpoint_dir: Path | None = None  # by default, in the state folder
+    nri: NriConfig | None = None
+    audit: AuditConfig | None = None
     notices: tuple[Notice, ...] = ()  # about the flags themselves
 
 
@@ -46,6 +58,7 @@ class Cluster(Struct):
     source: Source
     publisher: "CapacityPublisher | None" = None
     recorder: "EventRecorder | None" = None
+    reporter: "Reporter | None" = None
     evictions: Evictions = field(default_factory=Evictions)
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
     notices: tuple[Notice, ...] = ()
@@ -64,6 +77,16 @@ def open_host(config: Config) -> Host:
     return Host(config.roots, max(min(soft, _MOST_OPEN_FILES) - _SPARE_DESCRIPTORS, 0))
 
 
+def open_pipeline(host: Host, config: Config, intervals: Intervals) -> Pipeline:
+    folder = config.checkpoint_dir or config.state_dir / CHECKPOINTS
+    forecaster = Forecaster(config.prediction, folder, writable=not (config.dry_run or intervals.single_pass))
+    return Pipeline(host, config.state_dir, config.gates, intervals, dry_run=config.dry_run, forecaster=forecaster)
+
+
+def open_audit(config: Config) -> AuditLog | None:
+    return AuditLog(config.audit) if config.audit and not config.dry_run else None
+
+
 def open_cluster(config: Config) -> Cluster:
     # Each source is imported only if it is used: the Kubernetes client alone takes 34 MiB.
     if config.manifests:
@@ -78,13 +101,17 @@ def open_cluster(config: Config) -> Cluster:
     from koordlet.cluster.client import connect
     from koordlet.cluster.events import EventRecorder
     from koordlet.cluster.evict_api import evict
+    from koordlet.cluster.reports import Reporter
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
-    cluster = Cluster(ApiSource(client, config.node_name), requests=client.requests)
+    kinds = {node_metric.GATE: NodeMetric, "NodeTopologyReport": NodeResourceTopology}
+    reported = [kind for gate, kind in kinds.items() if gate in config.gates.open]
+    cluster = Cluster(ApiSource(client, config.node_name, more=reported), requests=client.requests)
     cluster.publisher = CapacityPublisher(
         client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity
     )
     if not config.dry_run:
         cluster.recorder = EventRecorder(client, config.node_name)
+        cluster.reporter = Reporter(client, config.node_name)
         cluster.evictions = Evictions(partial(evict, client))
     return cluster

@@ -1,42 +1,57 @@
-"""The NodeSLO CustomResourceDefinition, from the types in `nodeslo.py`. `make generate` writes it out."""
+"""The CustomResourceDefinitions, from the types. `make generate` writes them out."""
 
 from typing import Any
 
 from msgspec import inspect
 
 from koordlet.api.nodeslo import Extensions, NodeSloSpec
+from koordlet.api.reports import NodeMetricSpec, NodeMetricStatus, Zone
 
 Schema = dict[str, Any]
 
 
 def nodeslo_crd() -> Schema:
-    root = {
-        "type": "object",
-        "properties": {
-            "apiVersion": {"type": "string"},
-            "kind": {"type": "string"},
-            "metadata": {"type": "object"},
-            "spec": _schema(inspect.type_info(NodeSloSpec)),
-            "status": {"type": "object"},
-        },
+    fields = {"spec": _schema(inspect.type_info(NodeSloSpec)), "status": {"type": "object"}}
+    return _crd("slo.koordinator.sh", "NodeSLO", "nodeslos", fields)
+
+
+def nodemetric_crd() -> Schema:
+    fields = {"spec": NodeMetricSpec, "status": NodeMetricStatus}
+    return _crd("slo.koordinator.sh", "NodeMetric", "nodemetrics", _schemas(fields))
+
+
+def noderesourcetopology_crd() -> Schema:
+    fields = {"topologyPolicies": tuple[str, ...], "zones": tuple[Zone, ...]}
+    crd = _crd("topology.node.k8s.io", "NodeResourceTopology", "noderesourcetopologies", _schemas(fields))
+    # The API server demands this of every CRD in a k8s.io group.
+    crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a subset of the community's v1alpha1"}
+    return crd
+
+
+def _crd(group: str, kind: str, plural: str, fields: Schema) -> Schema:
+    header = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
+    version = {
+        "name": "v1alpha1",
+        "served": True,
+        "storage": True,
+        **({"subresources": {"status": {}}} if "status" in fields else {}),
+        "schema": {"openAPIV3Schema": {"type": "object", "properties": header | fields}},
     }
-    version = {"name": "v1alpha1", "served": True, "storage": True, "subresources": {"status": {}}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": "nodeslos.slo.koordinator.sh"},
+        "metadata": {"name": f"{plural}.{group}"},
         "spec": {
-            "group": "slo.koordinator.sh",
-            "names": {
-                "kind": "NodeSLO",
-                "listKind": "NodeSLOList",
-                "plural": "nodeslos",
-                "singular": "nodeslo",
-            },
+            "group": group,
+            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
             "scope": "Cluster",
-            "versions": [version | {"schema": {"openAPIV3Schema": root}}],
+            "versions": [version],
         },
     }
+
+
+def _schemas(types: Schema) -> Schema:
+    return {name: _schema(inspect.type_info(kind)) for name, kind in types.items()}
 
 
 def _schema(shape: inspect.Type) -> Schema:
@@ -65,6 +80,8 @@ def _schema(shape: inspect.Type) -> Schema:
             return {"type": "integer", "format": "int64", **stated}
         case inspect.BoolType():
             return {"type": "boolean"}
+        case inspect.AnyType():
+            return {"x-kubernetes-preserve-unknown-fields": True}
         case inspect.StrType():
             return {"type": "string"}
     raise TypeError(f"no CRD schema for {shape}")

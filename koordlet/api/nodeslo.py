@@ -217,6 +217,7 @@ class OwnSettings(Wire, frozen=True):
     # From 1, as with 0 the API server drops a pod without waiting for its containers to end.
     eviction_grace_period_seconds: Annotated[int, Meta(ge=1, le=3600)] = 10
     pressure_guard: PressureGuard = PressureGuard()
+    capacity_predictor: Literal["none", "histogram", "daily"] = "none"
 
 
 class Extensions(Wire, frozen=True):

@@ -47,10 +47,16 @@ class Resources(Wire, frozen=True):
     limits: Amounts = field(default_factory=Amounts)
 
 
+class VolumeMount(Wire, frozen=True):
+    name: str = ""
+    mount_path: str = ""
+
+
 class Container(Wire, frozen=True):
     name: str
     resources: Resources = field(default_factory=Resources)
     restart_policy: str = ""
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class PodSpec(Wire, frozen=True):

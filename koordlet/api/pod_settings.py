@@ -1,12 +1,8 @@
 """A pod's settings in force: its annotations, laid over its node's settings."""
 
-from typing import Any
-
 from msgspec import Struct
 
-from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
-from koordlet.api.accounting import account
 from koordlet.api.classes import Qos
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay
@@ -14,23 +10,16 @@ from koordlet.api.eviction_terms import EvictionTerms, read_eviction_terms
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import CpuBurst, MemoryQos, PodMemoryQos
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Pod, Wire, convert
-from koordlet.api.settings import Settings, check_cpu_list, read_annotation, read_pause
-
-
-class _Placement(Wire, frozen=True):
-    cpuset: str = ""
-    numa_node_resources: tuple[Any, ...] = ()
-
-    def __post_init__(self) -> None:
-        check_cpu_list("cpuset", self.cpuset)
+from koordlet.api.objects import Pod, convert
+from koordlet.api.placement import UNPLACED, Placement, read_placement
+from koordlet.api.settings import Settings, read_annotation, read_pause
 
 
 class PodAnnotations(Struct, frozen=True):
     cpu_burst: Document = {}
     memory_qos: Document = {}
     paused: bool = False
-    cpus: int = 0  # those that the scheduler gave it
+    placement: Placement = UNPLACED
     eviction: EvictionTerms = EvictionTerms()
 
 
@@ -46,20 +35,9 @@ def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
         cpu_burst=read_annotation(reader, subject, pod.metadata, names.CPU_BURST, CpuBurst),
         memory_qos=read_annotation(reader, subject, pod.metadata, names.MEMORY_QOS, PodMemoryQos),
         paused=read_pause(reader, subject, pod.metadata),
-        cpus=_read_cpus(pod, reader, subject),
+        placement=read_placement(pod, reader, subject),
         eviction=read_eviction_terms(pod.metadata, reader, subject),
     )
-
-
-def _read_cpus(pod: Pod, reader: LayerReader, subject: Subject) -> int:
-    """A pod's author can write the scheduler's annotation too, so it counts only within the pod's request."""
-    placement = read_annotation(reader, subject, pod.metadata, names.RESOURCE_STATUS, _Placement)
-    cpus = parse_cpu_list(placement.get("cpuset", ""))
-    if cpus and cpus.bit_count() * 1000 > (millicores := account(pod).total.requests.get(names.CPU, 0)):
-        message = f"names {cpus.bit_count()} CPUs and is ignored, as the pod requests only {millicores}m"
-        reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}")
-        return 0
-    return cpus
 
 
 def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:

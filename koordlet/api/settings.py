@@ -1,24 +1,27 @@
 """A node's settings in force: defaults < ConfigMap < NodeSLO, and what the Node's own metadata adds."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.colocation import MAX_WINDOW_S, Colocation
-from koordlet.api.configmap import NodeConfig, read_config_map
+from koordlet.api.colocation import MAX_WINDOW_S, AggregatePolicy, Colocation
+from koordlet.api.configmap import read_config_map
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay, parse_json
+from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, ConfigMap, Metadata, Node, NodeSLO, Wire, convert
+from koordlet.api.reports import CollectPolicy, NodeMetric
 
 _RATIO_LABELS = {
     "node.koordinator.sh/cpu-reclaim-ratio": "cpuReclaimThresholdPercent",
@@ -26,7 +29,9 @@ _RATIO_LABELS = {
     "node.koordinator.sh/mid-static-cpu-reserved-ratio": "midStaticCPUReservedPercent",
     "node.koordinator.sh/mid-static-memory-reserved-ratio": "midStaticMemoryReservedPercent",
 }
+MOST_ANNOTATION_BYTES = 16 * 1024
 _MAX_RATIO = 1000
+_MOST_DURATIONS, _LONGEST_DURATION_S = 10, 12 * 3600  # samples are kept in memory
 
 
 def check_cpu_list(name: str, text: str) -> None:
@@ -81,6 +86,9 @@ class Settings(Struct, frozen=True):
     third_party: Mapping[str, int]  # batch resources that another scheduler has taken
     normalization_ratio: float  # at least 1
     paused: bool
+    aggregate_durations_s: tuple[int, ...] = ()  # of the NodeMetric; none without one
+    layers: Mapping[str, Document] = {}  # what `asked` is made of, lowest first
+    colocation_layers: Mapping[str, Document] = {}
 
     @property
     def own(self) -> OwnSettings:
@@ -88,8 +96,9 @@ class Settings(Struct, frozen=True):
 
     @property
     def history_s(self) -> int:
-        """For how long samples are kept."""
-        return max(self.colocation.window_s, min(self.spec.thresholds.cpu_evict_time_window_seconds or 0, MAX_WINDOW_S))
+        """For how long the node's samples are kept."""
+        evicting_s = min(self.spec.thresholds.cpu_evict_time_window_seconds or 0, MAX_WINDOW_S)
+        return max(self.colocation.window_s, evicting_s, *self.aggregate_durations_s)
 
     @property
     def withheld_cpus(self) -> int:
@@ -119,6 +128,7 @@ def read_settings(
     reader: LayerReader,
     *,
     complete: bool = True,
+    node_metric: NodeMetric | None = None,
 ) -> Settings:
     """While the inputs are not `complete`, an absent object may be the unreadable one: its layers stay."""
     config = read_config_map(config_map, node.metadata.labels, reader, complete=complete)
@@ -134,15 +144,31 @@ def read_settings(
     third_party = convert(annotation(names.THIRD_PARTY_ALLOCATIONS, _ThirdParties), _ThirdParties)
     taken = [each.resources for each in third_party.allocations if each.priority == Priority.BATCH]
     ratio = _read_ratio(reader, subject, "annotation", node.metadata.annotations, names.NORMALIZATION_RATIO)
+    colocation_layers = {
+        "ConfigMap": config.colocation,
+        "ConfigMap, nodeConfigs": config.colocation_entry,
+        "Node annotation": annotation(names.COLOCATION_STRATEGY, Colocation),
+        "Node label": _labelled_ratios(node, reader),
+    }
+    merged = overlay(*colocation_layers.values())
+    enable = merged.get("enable", False) and config.colocation.get("enable", False)  # a node can opt out, but never in
+    colocation = convert({**merged, "enable": enable}, Colocation)
+    durations_s: tuple[int, ...] = ()
+    if node_metric:
+        colocation = _under_policy(colocation, node_metric.spec.metric_collect_policy)
+        durations_s = tuple(_durations_s(colocation, Subject.of("NodeMetric", node_metric.metadata), reader))
     return Settings(
         spec=convert(_with_class_defaults(asked), NodeSloSpec),
         asked=asked,
-        colocation=_colocation(config, annotation(names.COLOCATION_STRATEGY, Colocation), node, reader),
+        colocation=colocation,
         reservation=convert(annotation(names.RESERVATION, Reservation), Reservation),
         system_cpus=convert(annotation(names.SYSTEM_CPUS, SystemCpus), SystemCpus),
         third_party={name: sum(each.get(name, 0) for each in taken) for name in names.BATCH_RESOURCES},
         normalization_ratio=max(ratio or 1.0, 1.0),
         paused=read_pause(reader, subject, node.metadata),
+        aggregate_durations_s=durations_s,
+        layers={"ConfigMap": config.spec, "NodeSLO": own},
+        colocation_layers=colocation_layers,
     )
 
 
@@ -152,11 +178,11 @@ def read_annotation(
     metadata: Metadata,
     name: str,
     kind: type,
-    most_bytes: int = 16 * 1024,
 ) -> Document:
     if name not in metadata.annotations:
         return {}
-    return reader.read(subject, f"annotation {name}", kind, partial(parse_json, metadata.annotations[name], most_bytes))
+    parse = partial(parse_json, metadata.annotations[name], MOST_ANNOTATION_BYTES)
+    return reader.read(subject, f"annotation {name}", kind, parse)
 
 
 def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
@@ -175,18 +201,38 @@ def _with_class_defaults(asked: Document) -> Document:
     return {**asked, "resourceQOSStrategy": classes}
 
 
-def _colocation(config: NodeConfig, annotated: Document, node: Node, reader: LayerReader) -> Colocation:
+def _labelled_ratios(node: Node, reader: LayerReader) -> Document:
     labelled = {}
     for label, setting in _RATIO_LABELS.items():
         ratio = _read_ratio(reader, Subject.of("Node", node.metadata), "label", node.metadata.labels, label)
         if ratio is not None:
             labelled[setting] = int(ratio * 100)  # as upstream does, so 0.29 gives 28
-    merged = overlay(config.colocation, config.colocation_entry, annotated, labelled)
-    # A node can opt out, but never in.
-    return convert(
-        {**merged, "enable": merged.get("enable", False) and config.colocation.get("enable", False)},
-        Colocation,
-    )
+    return labelled
+
+
+def _under_policy(colocation: Colocation, policy: CollectPolicy) -> Colocation:
+    """A node has one way of sampling, for its report and its capacity alike."""
+    durations = policy.node_aggregate_policy.durations
+    asked = {
+        "metric_aggregate_duration_seconds": policy.aggregate_duration_seconds,
+        "metric_report_interval_seconds": policy.report_interval_seconds,
+        "metric_aggregate_policy": None if durations is None else AggregatePolicy(durations),
+        "metric_memory_collect_policy": policy.node_memory_collect_policy,
+    }
+    return replace(colocation, **{name: value for name, value in asked.items() if value})
+
+
+def _durations_s(colocation: Colocation, subject: Subject, reader: LayerReader) -> Iterator[int]:
+    durations = colocation.metric_aggregate_policy.durations
+    if len(durations) > _MOST_DURATIONS:
+        reader.warn(subject, f"only the first {_MOST_DURATIONS} of its aggregate durations are reported")
+    for text in durations[:_MOST_DURATIONS]:
+        try:
+            if not 1 <= (seconds := parse_duration_s(text)) <= _LONGEST_DURATION_S:
+                raise InputError(f"{quoted(text)} is not from 1s to {_LONGEST_DURATION_S // 3600}h")
+            yield int(seconds)
+        except InputError as error:
+            reader.warn(subject, f"an aggregate duration is left out: {error}")
 
 
 def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping[str, str], name: str) -> float | None:

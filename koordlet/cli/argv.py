@@ -9,8 +9,15 @@ from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
 _SWITCHES = ("once", "dry-run", "folders", "help", "version")
 _OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check")  # these take none of the agent's flags
+_BOOLEANS = (  # typer takes these as text
+    *("enable-resctrl-collector", "enable-node-metric-report", "enable-nri-runtime-hook", "disable-unset-cpu-quota"),
+)
 _SHORT_NAMES = {"h": "help", "o": "output"}
 _MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one
+_EMPTY_IS_UNSET = (
+    *("var-run-root-dir", "audit-log-dir", "prediction-checkpoint-filepath", "runtime-hooks-nri-socket-path"),
+    *("runtime-hooks-nri-plugin-name", "runtime-hooks-nri-plugin-index"),
+)
 
 
 def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
@@ -41,6 +48,8 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
                     switches[name] = parse_bool(given)
                 elif given or name in _MAY_BE_EMPTY:
                     options.append(f"--{name}={given}")
+                elif name in _EMPTY_IS_UNSET:
+                    pass
                 else:
                     raise InputError("it needs a value")
             except InputError as error:
@@ -62,7 +71,7 @@ def _name_and_value(word: str, rest: Iterator[str]) -> tuple[str, str | None]:
         return "output", word[2:]
     name, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
     name = _SHORT_NAMES.get(name, name)
-    switch = name in _SWITCHES or (name in IDLE_FLAGS and IDLE_FLAGS[name].parse is parse_bool)
+    switch = name in _SWITCHES + _BOOLEANS or (name in IDLE_FLAGS and IDLE_FLAGS[name].parse is parse_bool)
     return name, value if equals else "true" if switch else next(rest, None)
 
 

@@ -16,7 +16,7 @@ from cgroups.errors import CgroupError
 from koordlet.agent import oneshot
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable
-from koordlet.cli import queues_command, validate_command, workload_commands
+from koordlet.cli import insight_commands, queues_command, validate_command, workload_commands
 from koordlet.cli.argv import normalise
 from koordlet.cli.options import Options, with_options
 from koordlet.cluster.source import ClusterError
@@ -69,7 +69,7 @@ def run(
 
     from koordlet.agent.daemon import Daemon
 
-    Daemon(config).run(stop)
+    Daemon(config, insight_commands.answer).run(stop)
     os._exit(0)  # the kernel is in order; do not wait for a thread whose API call hangs
 
 
@@ -101,7 +101,7 @@ def demo(
     run_demo(folders=folders)
 
 
-for module in (validate_command, workload_commands, queues_command):
+for module in (insight_commands, validate_command, workload_commands, queues_command):
     module.add_commands(app)
 
 

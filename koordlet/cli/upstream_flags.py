@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
-from koordlet.cli.go_values import parse_bool, parse_duration_s, parse_float, parse_int
+from koordlet.api.durations import parse_duration_s
+from koordlet.cli.go_values import parse_bool, parse_float, parse_int
 
 
 class Flag(Struct, frozen=True):
@@ -18,7 +19,7 @@ def _flags(parse: Callable[[str], object], text: str, *, needless: bool = False)
     return {name: Flag(parse, default, needless) for name, _, default in pairs}
 
 
-# Log formatting, the sample store, the kubelet's and the runtimes' endpoints, and roots that are never read.
+# Log formatting, the sample store, the kubelet's and the runtimes' endpoints, pacing, and roots that are never read.
 _NEEDLESS = {
     **_flags(
         parse_bool,
@@ -31,19 +32,22 @@ _NEEDLESS = {
         parse_int,
         """log_file_max_size kubelet-read-only-port metric-gc-interval-seconds metric-expire-seconds tsdb-stripe-size
         tsdb-max-bytes tsdb-wal-segment-size tsdb-max-block-chunk-segment-size tsdb-head-chunks-write-buffer-size
-        resource-force-update-seconds""",
+        resource-force-update-seconds prediction-model-checkpoint-max-per-step audit-max-concurrent-readers
+        runtime-hooks-nri-backoff-steps""",
         needless=True,
     ),
     **_flags(
         parse_duration_s,
         """kubelet-sync-interval kubelet-sync-timeout report-interval collect-sys-metric-outdated-interval
         collect-node-cpu-info-interval collect-node-storage-info-interval tsdb-retention-duration
-        tsdb-min-block-duration tsdb-max-block-duration""",
+        tsdb-min-block-duration tsdb-max-block-duration runtime-hooks-nri-connect-timeout
+        runtime-hooks-nri-backoff-duration runtime-hooks-nri-backoff-cap""",
         needless=True,
     ),
+    **_flags(parse_float, "runtime-hooks-nri-backoff-factor", needless=True),
     **_flags(
         str,
-        """stderrthreshold vmodule log_backtrace_at configmap-name configmap-namespace var-run-root-dir
+        """stderrthreshold vmodule log_backtrace_at configmap-name configmap-namespace
         run-root-dir containerd-endpoint docker-endpoint pouch-endpoint default-runtime-type
         kubelet-preferred-address-type tsdb-path""",
         needless=True,
@@ -51,27 +55,8 @@ _NEEDLESS = {
 }
 
 _NOT_IMPLEMENTED = {
-    **_flags(
-        parse_bool,
-        """enable-pprof=false enable-node-metric-report=true xpu-enforce-collect-from-device-infos=false
-        enable-resctrl-collector=false enable-nri-runtime-hook=true disable-unset-cpu-quota=false""",
-    ),
-    **_flags(
-        parse_int,
-        """runtime-hooks-nri-backoff-steps=2147483647
-        prediction-safety-margin-percent=10 prediction-model-checkpoint-max-per-step=12 audit-verbose=3
-        audit-max-disk-space-mb=16 audit-max-concurrent-readers=4 audit-max-events-limit=2048""",
-    ),
-    **_flags(parse_float, "runtime-hooks-nri-backoff-factor=2"),
-    **_flags(
-        parse_duration_s,
-        """node-topology-sync-interval=3s cpi-collector-interval=1m collect-cpi-timewindow=10s
-        coldpage-collector-interval=5s resctrl-collector-interval=10s runtime-hooks-nri-connect-timeout=6s
-        runtime-hooks-nri-backoff-duration=1s runtime-hooks-nri-backoff-cap=4611686018427387903ns
-        prediction-cold-start-duration=24h prediction-cpu-histogram-decay-halflife=12h
-        prediction-memory-histogram-decay-halflife=24h prediction-training-interval=1m
-        prediction-model-expiration-duration=30m prediction-model-checkpoint-interval=10m""",
-    ),
+    **_flags(parse_bool, "enable-pprof=false xpu-enforce-collect-from-device-infos=false"),
+    **_flags(parse_duration_s, "cpi-collector-interval=1m collect-cpi-timewindow=10s coldpage-collector-interval=5s"),
     **_flags(
         str,
         """log_dir log_file pprof-addr=:9317 hami-core-library-directory-path=/usr/local/vgpu/libvgpu.so
@@ -79,10 +64,7 @@ _NOT_IMPLEMENTED = {
         xpu-device-infos-dir=/var/run/koordlet/xpu-device-infos/
         qos-extension-plugins runtime-hooks-network=unix runtime-hooks-addr=/host-var-run-koordlet/koordlet.sock
         runtime-hooks-host-endpoint=/var/run/koordlet/koordlet.sock runtime-hooks-config-path=/host-etc-hookserver/
-        runtime-hooks-failure-policy=Ignore runtime-hooks-plugin-failure-policy=Ignore runtime-hooks-disable-stages
-        runtime-hooks-nri-socket-path=nri/nri.sock runtime-hooks-nri-plugin-name=koordlet_nri
-        runtime-hooks-nri-plugin-index=00 prediction-checkpoint-filepath=/prediction-checkpoints
-        audit-log-dir=/var/log/koordlet""",
+        runtime-hooks-failure-policy=Ignore runtime-hooks-plugin-failure-policy=Ignore runtime-hooks-disable-stages""",
     ),
 }
 

@@ -2,32 +2,53 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+
+from msgspec.structs import replace
 
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ForbiddenError, NotFoundError, UnavailableError
 from koordlet.cluster.latest import Latest, state_of
 from koordlet.cluster.source import ClusterError
+from koordlet.cluster.store import Store
 from koordlet.cluster.watch import Failure, Resource, Timing, Watcher
 from koordlet.model.cluster import Inputs
 
 CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
+_REPORTS = (NodeMetric, NodeResourceTopology)  # the agent does its work without these
+_REPORT_PATIENCE = 10  # most clusters never get their CRDs, so ask that many times less often
 
 
 class ApiSource:
-    def __init__(self, client: Client, node_name: str, timing: Timing | None = None) -> None:
-        named = f"metadata.name={node_name}"
+    def __init__(
+        self, client: Client, node_name: str, timing: Timing | None = None, more: Collection[type] = ()
+    ) -> None:
+        """`more` names the kinds of report to follow as well."""
+        timing, named = timing or Timing(), f"metadata.name={node_name}"
         resources = (
             Resource(Node, "nodes", named),
             Resource(Pod, "pods", f"spec.nodeName={node_name}"),
             Resource(NodeSLO, "nodeslos", named, "slo.koordinator.sh", "v1alpha1", optional=True),
             Resource(ConfigMap, "configmaps", f"metadata.name={CONFIG_MAP}", namespace=NAMESPACE),
+            Resource(NodeMetric, "nodemetrics", named, "slo.koordinator.sh", "v1alpha1", optional=True),
+            Resource(
+                NodeResourceTopology, "noderesourcetopologies", named, "topology.node.k8s.io", "v1alpha1", optional=True
+            ),
         )
+        patient = replace(timing, refused_retry_s=timing.refused_retry_s * _REPORT_PATIENCE)
         self._node_name = node_name
-        self._watchers = [Watcher(client, each, timing or Timing(), self._update) for each in resources]
+        self._stores = {
+            each.kind: Store(each.kind) for each in resources if each.kind not in _REPORTS or each.kind in more
+        }
+        self._watchers = [
+            Watcher(client, each, patient if each.kind in _REPORTS else timing, self._update, self._stores[each.kind])
+            for each in resources
+            if each.kind in self._stores
+        ]
         self._threads: list[threading.Thread] = []
         self._latest = Latest()
         self._outage: Notice | None = None
@@ -66,11 +87,19 @@ class ApiSource:
     def _update(self) -> None:
         with self._lock:
             # Read first: a list may arrive at any moment, and is marked only once its objects are there.
-            listed = all(watcher.store.listed for watcher in self._watchers)
-            entries = [entry for watcher in self._watchers for entry in watcher.store.entries.values()]
+            listed = all(store.listed for kind, store in self._stores.items() if kind not in _REPORTS)
+            served = any(map(self._serves_topology, self._watchers))
+            kinds = {kind: store.entries.values() for kind, store in self._stores.items()}
+            entries = [entry for own in kinds.values() for entry in own]
+            complete = all(entry.good for kind, own in kinds.items() if kind not in _REPORTS for entry in own)
             objects = [entry.good for entry in entries if entry.good]
-            state = state_of(objects, complete=len(objects) == len(entries)) if listed else None
+            state = state_of(objects, complete=complete, topology_served=served) if listed else None
             self._latest.set(state, [*self._notices(), *(entry.notice for entry in entries if entry.notice)])
+
+    def _serves_topology(self, watcher: Watcher) -> bool:
+        refused = watcher.failure and isinstance(watcher.failure.error, ForbiddenError | NotFoundError)
+        kind = watcher.resource.kind
+        return kind is NodeResourceTopology and self._stores[kind].listed and not refused
 
     def _notices(self) -> Iterator[Notice]:
         outage = None
@@ -80,12 +109,12 @@ class ApiSource:
                 # One notice for the whole outage, in the words of its first failure.
                 message = f"{failure.error}; retrying, and any objects read before stay in force"
                 outage = self._outage or Notice("APIUnavailable", message)
-            elif failure:
+            elif failure and not (watcher.resource.kind in _REPORTS and isinstance(failure.error, NotFoundError)):
                 yield _explain(watcher.resource, failure)
         self._outage = outage
         if outage:
             yield outage
-        nodes = self._watchers[0].store
+        nodes = self._stores[Node]
         if nodes.listed and not nodes.entries:
             yield Notice(
                 "NodeNotFound",

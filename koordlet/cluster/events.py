@@ -95,7 +95,7 @@ class EventRecorder:
         body = {
             "metadata": {"name": name},
             "involvedObject": {
-                "apiVersion": "slo.koordinator.sh/v1alpha1" if subject.kind == "NodeSLO" else "v1",
+                "apiVersion": "slo.koordinator.sh/v1alpha1" if subject.kind in ("NodeSLO", "NodeMetric") else "v1",
                 "kind": subject.kind,
                 "namespace": subject.namespace,
                 "name": subject.name,

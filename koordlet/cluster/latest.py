@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.model.cluster import ClusterState, Inputs
 
-Object = Node | Pod | NodeSLO | ConfigMap
+Object = Node | Pod | NodeSLO | ConfigMap | NodeMetric | NodeResourceTopology
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ def keep_if_same(old: Object | None, new: Object) -> Object:
     return new if isinstance(new, NodeSLO) and repr(old) != repr(new) else old
 
 
-def state_of(objects: Sequence[Object], *, complete: bool) -> ClusterState | None:
+def state_of(objects: Sequence[Object], *, complete: bool, topology_served: bool = False) -> ClusterState | None:
     node = next((each for each in objects if isinstance(each, Node)), None)
     if node is None:
         return None
@@ -30,6 +31,9 @@ def state_of(objects: Sequence[Object], *, complete: bool) -> ClusterState | Non
         nodeslo=next((each for each in objects if isinstance(each, NodeSLO)), None),
         config_map=next((each for each in objects if isinstance(each, ConfigMap)), None),
         complete=complete,
+        node_metric=next((each for each in objects if isinstance(each, NodeMetric)), None),
+        topology=next((each for each in objects if isinstance(each, NodeResourceTopology)), None),
+        topology_served=topology_served,
     )
 
 
@@ -56,9 +60,11 @@ class Latest:
 def _same(old: ClusterState | None, new: ClusterState | None) -> bool:
     if old is None or new is None:
         return old is new
-    old_objects, new_objects = ((s.node, s.nodeslo, s.config_map, *s.pods) for s in (old, new))
+    old_objects, new_objects = (
+        (s.node, s.nodeslo, s.config_map, s.node_metric, s.topology, *s.pods) for s in (old, new)
+    )
     return (
-        old.complete == new.complete
+        (old.complete, old.topology_served) == (new.complete, new.topology_served)
         and len(old_objects) == len(new_objects)
         and all(map(operator.is_, old_objects, new_objects))
     )

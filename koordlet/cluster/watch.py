@@ -4,8 +4,9 @@ import logging
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http import HTTPStatus
+from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
@@ -20,9 +21,9 @@ from koordlet.cluster.errors import (
     UnavailableError,
     error_for,
 )
-from koordlet.cluster.latest import Object
 from koordlet.cluster.pacing import Backoff
-from koordlet.cluster.store import Header, Identity, Store
+from koordlet.cluster.paging import Pages
+from koordlet.cluster.store import Header, Identity
 
 log = logging.getLogger(__name__)
 
@@ -37,19 +38,30 @@ class Timing(Struct, frozen=True):
 
 
 class Resource(Struct, frozen=True):
-    kind: type[Object]
+    kind: type[Any]
     plural: str
     selector: str
     group: str = ""
     version: str = "v1"
     namespace: str = ""
     optional: bool = False  # a custom resource: without its CRD there are simply none
+    paged: bool = False  # too many for one response
 
     @property
     def path(self) -> str:
         root = f"/apis/{self.group}" if self.group else "/api"
         scope = f"/namespaces/{self.namespace}" if self.namespace else ""
         return f"{root}/{self.version}{scope}/{self.plural}"
+
+
+class Sink(Protocol):
+    """Where a watcher keeps the objects."""
+
+    def replace(self, items: Iterable[Raw]) -> None: ...
+
+    def put(self, item: Raw) -> None: ...
+
+    def remove(self, identity: Identity) -> None: ...
 
 
 class Failure(Struct, frozen=True):
@@ -72,9 +84,11 @@ class _Status(Wire, frozen=True):
 
 
 class Watcher:
-    def __init__(self, client: Client, resource: Resource, timing: Timing, changed: Callable[[], None]) -> None:
+    def __init__(
+        self, client: Client, resource: Resource, timing: Timing, changed: Callable[[], None], store: Sink
+    ) -> None:
         self.resource = resource
-        self.store = Store(resource.kind)
+        self.store = store
         self.failure: Failure | None = None  # stays until a watch is open again
         self._client = client
         self._timing = timing
@@ -140,19 +154,27 @@ class Watcher:
         return self._after_failure.next_s(most_s, error.retry_after_s)
 
     def _list(self) -> None:
-        # With a version, the server answers from its cache, and never with older objects than we have.
-        query = {"fieldSelector": self.resource.selector, "resourceVersion": self._version}
         try:
-            found = self._decode(self._client.send("list", self.resource.path, query), _List)
+            self._version = self._fill_from_pages() if self.resource.paged else self._fill()
         except ApiError as error:
             if error.status == HTTPStatus.GATEWAY_TIMEOUT:  # "too large resource version": etcd was restored
                 self._version = ""
             if isinstance(error, NotFoundError) and self.resource.optional:
                 self.store.replace(())
             raise
-        self.store.replace(found.items or ())
-        self._version = found.metadata.resource_version
         self._must_list = False
+
+    def _fill(self) -> str:
+        # With a version, the server answers from its cache, and never with older objects than we have.
+        query = {"fieldSelector": self.resource.selector, "resourceVersion": self._version}
+        found = self._decode(self._client.send("list", self.resource.path, query), _List)
+        self.store.replace(found.items or ())
+        return found.metadata.resource_version
+
+    def _fill_from_pages(self) -> str:
+        pages = Pages(self._client, self.resource.path, self.resource.selector)
+        self.store.replace(pages)
+        return pages.version
 
     def _watch(self) -> float:
         term_s = random.randint(*self._timing.watch_s)

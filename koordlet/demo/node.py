@@ -54,6 +54,7 @@ class Node:
     def flags(self) -> list[str]:
         """Every root of the agent's, so that it sees nothing of the host."""
         folders = {"cgroup-root": "cgroup", "proc-root": "proc", "sys-fs-root": "sys-fs", "state": "state"}
+        folders |= {"sys-root": "sys", "var-run-root": "run", "var-lib-kubelet": "kubelet"}
         return [f"--{flag}-dir={self.folder / name}" for flag, name in folders.items()]
 
     def contents(self) -> dict[str, str]:

@@ -11,6 +11,7 @@ from cgroups.knobs import CPU_QUOTA_US, CPUS, Knob
 from koordlet.model.wishes import How, Wish
 
 TIERS_SCOPE = ""
+APPLICATIONS_SCOPE = "host applications"
 MOST_CGROUPS_IN_A_POD = 1000  # a privileged container can make its own
 _MOST_LEVELS = 16
 

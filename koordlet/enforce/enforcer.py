@@ -2,20 +2,24 @@
 
 from collections.abc import Mapping
 
-from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
+from cgroups.panel import Panel
 from cgroups.resctrl import Resctrl
 from koordlet.api.notices import Notice
+from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE
+from koordlet.enforce.dials import DIALS, DialPass
 from koordlet.enforce.groups import RESCTRL_KNOBS, GroupPass
 from koordlet.enforce.holds import Circumstances
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.originals import Survey
+from koordlet.enforce.presets import Presets
 from koordlet.enforce.reclaim import Reclaimer
 from koordlet.enforce.scopes import ScopeEnforcer
-from koordlet.model.snapshot import Kernel, Snapshot
-from koordlet.model.wishes import Demand, GroupWish
-from koordlet.model.writes import Write
+from koordlet.enforce.takeover import take_over
+from koordlet.model.snapshot import Kernel, PodView, Snapshot
+from koordlet.model.wishes import Demand
+from koordlet.model.writes import FileReview, Write
 
 SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
 
@@ -23,7 +27,7 @@ SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
 class Enforcer:
     def __init__(
         self,
-        tree: Hierarchy,
+        panel: Panel,
         resctrl: Resctrl,
         journal: Journal,
         protective: frozenset[str] = frozenset(),
@@ -34,22 +38,27 @@ class Enforcer:
         """`protective` names the policies that a pod's pause does not stop."""
         self._protective = protective
         self._reclaimer = Reclaimer(patient=single_pass)
-        self._tree, self._resctrl, self._journal, self._dry_run = tree, resctrl, journal, dry_run
+        self._panel, self._resctrl, self._journal, self._dry_run = panel, resctrl, journal, dry_run
+        self._tree = tree = panel.tree
+        self.presets = Presets(journal)
+        self._dials = DialPass(panel, journal, dry_run)
         self._scopes = ScopeEnforcer(tree, journal, self._reclaimer, dry_run=dry_run)
         self._groups = GroupPass(resctrl, tree, journal, dry_run)
-        unknown = {entry.knob for entry in journal} - KNOBS.keys() - RESCTRL_KNOBS
+        unknown = {entry.knob for entry in journal} - KNOBS.keys() - RESCTRL_KNOBS - DIALS
         self._unknown_knobs = [_unknown_knob(name) for name in sorted(unknown)]
         self._revision = -1
+        self._taken_over = False
         self._swept_s: float | None = None
 
     @property
     def notices(self) -> list[Notice]:
-        return [*self._journal.notices, *self._unknown_knobs, *self._scopes.notices, *self._groups.notices]
+        passes = (*self._scopes.notices, *self._groups.notices, *self._dials.notices)
+        return [*self._journal.notices, *self._unknown_knobs, *passes]
 
     @property
     def planned_writes(self) -> int:
         """In a dry run, how many files are not as they would be."""
-        return self._scopes.planned_writes + (len(self._groups.writes) if self._dry_run else 0)
+        return self._scopes.planned_writes + (len(self._groups.writes + self._dials.writes) if self._dry_run else 0)
 
     @property
     def values(self) -> Mapping[str, Mapping[File, int]]:
@@ -67,23 +76,35 @@ class Enforcer:
                     held[entry.place, KNOBS[entry.knob]] = state.current
         return held
 
+    def review(self, snapshot: Snapshot, demand: Demand, pod: PodView | None) -> list[FileReview]:
+        """Of one pod or, without one, of the tiers, the host applications and the node."""
+        scopes = (pod.cgroup,) if pod and pod.cgroup else () if pod else (TIERS_SCOPE, APPLICATIONS_SCOPE)
+        files = [each for scope in scopes for each in self._scopes.review(scope, Circumstances(snapshot.kernel))]
+        dials = ((policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.dials)
+        return files + [each for policy, wish in dials if wish.pod == pod for each in self._dials.review(policy, wish)]
+
     def enforce(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
+        self._scopes.reconsider(self.presets.adopt(self._tree, snapshot.now_s))
+        if not self._taken_over:
+            take_over(self._tree, self._journal, snapshot, demand)
+            self._scopes.reconsider(pod.cgroup for pod in snapshot.pods if pod.cgroup)
+            self._taken_over = True
+        self._scopes.want(snapshot, {policy: outcome.wishes for policy, outcome in demand.outcomes.items()})
         if snapshot.settings.paused:
             self._swept_s = None
             return []
         sweep = self._swept_s is None or snapshot.now_s - self._swept_s >= SWEEP_S
         if sweep:
             self._swept_s = snapshot.now_s
-        self._scopes.want(snapshot, {policy: outcome.wishes for policy, outcome in demand.outcomes.items()})
         circumstances = Circumstances(snapshot.kernel, demand.silent, snapshot.complete, protective=self._protective)
-        writes = self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
-
-        groups = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
-        if sweep or snapshot.revision != self._revision:
-            self._revision = snapshot.revision
-            frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
-            writes += self._enforce_groups(groups, frozen, demand.failed)
-        return writes
+        if not sweep and snapshot.revision == self._revision:
+            return self._scopes.enforce(circumstances, snapshot.now_s, sweep=False)
+        self._revision = snapshot.revision
+        frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
+        # Dials first, as a sysctl can be what makes the kernel accept a knob.
+        writes = self._enforce_dials(demand, frozen)
+        writes += self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
+        return writes + self._enforce_groups(demand, frozen)
 
     def withdraw(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
         """On the way out: take back what loosens and leave the rest, so that batch work is not set loose."""
@@ -103,17 +124,25 @@ class Enforcer:
         """Undo the whole journal. For an enforcer that has been given no wishes."""
         anolis = any(self._tree.has(entry.place, CPU_GROUP_IDENTITY) for entry in self._journal)
         circumstances = Circumstances(Kernel(self._tree.v2, frozenset(), (), anolis), restoring=True)
-        return self._scopes.enforce(circumstances, 0, sweep=True) + self._enforce_groups({}, set(), frozenset())
+        self._scopes.reconsider(self.presets.adopt(self._tree, 0))
+        writes = self._scopes.enforce(circumstances, 0, sweep=True)
+        return writes + self._enforce_dials(Demand(), set()) + self._enforce_groups(Demand(), set())
 
     def close(self) -> None:
         self._reclaimer.close()
+        self.presets.close()
 
-    def _enforce_groups(
-        self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: set[str], failed: frozenset[str]
-    ) -> list[Write]:
+    def _enforce_dials(self, demand: Demand, frozen: set[str]) -> list[Write]:
+        before = self._dials.writes if self._dry_run else []
+        self._dials = DialPass(self._panel, self._journal, self._dry_run)
+        self._dials.run({policy: outcome.dials for policy, outcome in demand.outcomes.items()}, frozen, demand.silent)
+        return [write for write in self._dials.writes if write not in before]
+
+    def _enforce_groups(self, demand: Demand, frozen: set[str]) -> list[Write]:
+        wishes = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
         before = self._groups.writes if self._dry_run else []
         self._groups = GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
-        self._groups.run(wishes, frozen, failed)
+        self._groups.run(wishes, frozen, demand.failed)
         return [write for write in self._groups.writes if write not in before]
 
 

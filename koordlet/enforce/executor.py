@@ -18,6 +18,8 @@ from koordlet.enforce.planner import Change
 from koordlet.enforce.reclaim import Reclaimer, reclaims
 from koordlet.model.writes import Result, Write
 
+UNDO = "no longer asked for: the original goes back"
+
 
 class Done(Struct):
     writes: list[Write] = []

@@ -13,14 +13,13 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.resctrl import ROOT_GROUP, Resctrl
 from cgroups.schemata import Schemata, parse_schemata, render_schemata
 from koordlet.api.notices import Notice
-from koordlet.enforce.executor import unrecorded
+from koordlet.enforce.executor import UNDO, unrecorded
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.model.wishes import GroupWish
 from koordlet.model.writes import Result, Write
 
 RESCTRL_SCOPE = "resctrl"
 _GROUP, _SCHEMATA, _THREADS = "resctrl.group", "resctrl.schemata", "resctrl.tasks"
-_UNDO = "no longer asked for: the original goes back"
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's fixed inode for it
 RESCTRL_KNOBS = frozenset((_GROUP, _SCHEMATA, _THREADS))
 _NO_THREADS = Notice(
@@ -79,10 +78,10 @@ class GroupPass(Struct):
         made, changed = self._entry(name, _GROUP), self._entry(name, _SCHEMATA)
         inode = self.resctrl.inode(name)
         if made and inode and made.inode in (0, inode):
-            write = Write(str(self.resctrl.root / name), "present", "absent", made.policies[0], _UNDO, name)
+            write = Write(str(self.resctrl.root / name), "present", "absent", made.policies[0], UNDO, name)
             self._write(write, None, partial(self.resctrl.remove_group, name))
         elif changed and inode:
-            self._set_schemata(name, {}, changed.policies[0], _UNDO)
+            self._set_schemata(name, {}, changed.policies[0], UNDO)
         for entry in filter(None, (made, changed)):
             self._settle(entry.forgotten())
 
@@ -126,7 +125,7 @@ class GroupPass(Struct):
             moved = sorted(thread for thread in self.tree.threads(entry.place) if group_of.get(thread) in entry.ours)
             home = entry.original if self.resctrl.inode(entry.original) else ROOT_GROUP
             if moved:
-                write = self._thread_write(home, moved, entry.policies[0], _UNDO)
+                write = self._thread_write(home, moved, entry.policies[0], UNDO)
                 self._write(write, None, partial(self.resctrl.move_threads, home, moved))
         self._settle(entry.forgotten())
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, Knob
 from koordlet.enforce.merge import Decision
 from koordlet.enforce.originals import FileState
 from koordlet.model.snapshot import Kernel, PodView
@@ -49,15 +49,18 @@ class Holds(Struct, frozen=True):
         if loosened and self.circumstances.stopping:
             return False
         silent = self.circumstances.failed.difference(decision.policies if decision else ())
-        unclaimed = self.orphaned or (not loosened and self._may_be_a_container(cgroup))
+        unclaimed = self.orphaned or (not loosened and self._may_be_a_container(cgroup, knob))
         # A pod's own wishes go with its object and its status, while those that come from its tier do not.
         unclaimed = unclaimed and not self.circumstances.protective.issuperset(state.entry.policies)
         return unclaimed or not silent.isdisjoint(state.entry.policies)
 
-    def _may_be_a_container(self, cgroup: str) -> bool:
-        """A live container that the pod's status does not name looks like a sandbox."""
+    def _may_be_a_container(self, cgroup: str, knob: Knob) -> bool:
+        """A live container that the pod's status does not name is unknown, or looks like a sandbox.
+
+        A sandbox is given the same CPUs as a container, so for those it makes no difference.
+        """
         pod = self.pod
-        return pod is not None and (cgroup in pod.sandboxes or (pod.unlisted and cgroup not in pod.owners))
+        return pod is not None and (knob is not CPUS if cgroup in pod.sandboxes else cgroup not in pod.owners)
 
 
 def _loosened(knob: Knob, state: FileState) -> bool:

@@ -31,8 +31,8 @@ class Header(Struct, frozen=True, rename="camel"):
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
-    scope: str  # the pod's cgroup; "" for the QoS tiers; "resctrl"
-    place: str  # a cgroup, or a resctrl group
+    scope: str  # the pod's cgroup; "" for the QoS tiers; "host applications", "resctrl" or "dials"
+    place: str  # a cgroup, a resctrl group, or a dial's place
     knob: str
     inode: int  # of the place, to tell it from a later one of the same name
     original: str
@@ -48,6 +48,7 @@ class Journal:
     """Reads the file. Only `lock` makes it writable, so that `plan` can work beside a running agent."""
 
     def __init__(self, folder: Path, boot_id: str) -> None:
+        self.folder, self.boot_id = folder, boot_id
         self._path = folder / "journal.jsonl"
         self._header = Header(FORMAT_VERSION, boot_id)
         self._scopes: dict[str, dict[tuple[str, str], Entry]] = {}
@@ -65,11 +66,15 @@ class Journal:
         return None
 
     @property
+    def locked(self) -> bool:
+        return self._lock is not None
+
+    @property
     def ever_locked(self) -> bool:
         return self._path.with_name("lock").exists()
 
     def lock(self) -> None:
-        folder = self._path.parent
+        folder = self.folder
         try:
             folder.mkdir(parents=True, exist_ok=True)
             descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
@@ -130,8 +135,9 @@ class Journal:
         """After a write. If this fails, the earlier record still covers what the file holds."""
         if entries:
             self._remember(entries)
-            with contextlib.suppress(OSError):
-                self._store(entries)
+            if self.locked:
+                with contextlib.suppress(OSError):
+                    self._store(entries)
 
     def _remember(self, entries: Iterable[Entry]) -> None:
         for entry in entries:

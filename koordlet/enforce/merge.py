@@ -3,7 +3,7 @@
 | Knob   | Rule |
 |--------|------|
 | any    | Start from the original, and apply the wishes in the order of `How`. |
-| quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised. |
+| quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised or normalized. |
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
 |        | A pod's is at most the sum of its containers'. |
 | weight | None while the cgroup is idle. Leaving idle resets it, so whoever makes a cgroup idle answers for it. |
@@ -35,6 +35,8 @@ from koordlet.model.wishes import How, Wish
 
 File = tuple[str, Knob]
 
+_IF_LIMITED = (How.AT_MOST_IF_LIMITED, How.CAP_IF_LIMITED)
+
 
 class Originals(Protocol):
     def original(self, cgroup: str, knob: Knob) -> int | None:
@@ -48,6 +50,7 @@ class Decision(Struct, frozen=True, gc=False):
     policies: tuple[str, ...]
     reason: str
     binds_paused_pod: bool = False
+    raised: int = 0  # the part of the value that is owed to a raise
     dormant: bool = False  # the kernel will set this value itself, so it is journalled and not written
 
 
@@ -82,9 +85,11 @@ def merge(
 
 def _combine(original: int, wishing: list[tuple[str, Wish]], files: Originals, kernel: Kernel) -> Decision:
     wishing.sort(key=lambda pair: pair[1].how)
-    value, counted = original, []
+    value, raised, counted = original, 0, []
     for policy, wish in wishing:
-        before, value = value, _applied(wish, _in_file_units(wish, files, kernel), value)
+        before, value = value, _applied(wish, in_file_units(wish, files, kernel), value)
+        if wish.how >= How.AT_LEAST:
+            raised = max(raised + value - before, 0)
         if wish.how < How.CAP or value != before:  # a cap that does not bite has no part in the value
             counted.append((policy, wish))
     return Decision(
@@ -92,6 +97,7 @@ def _combine(original: int, wishing: list[tuple[str, Wish]], files: Originals, k
         tuple({policy: None for policy, _ in counted}),
         "; ".join([wish.reason for _, wish in counted]),
         any(wish.binds_paused_pod for _, wish in counted),
+        raised,
     )
 
 
@@ -102,12 +108,12 @@ def _applied(wish: Wish, wanted: int, value: int) -> int:
         return (value & wanted or value) if value else wanted  # an empty set stands for the parent's
     if wish.how is How.AT_LEAST:
         return max(value, wanted)
-    return value if wish.how is How.CAP_IF_LIMITED and value == UNLIMITED else min(value, wanted)
+    return value if value == UNLIMITED and wish.how in _IF_LIMITED else min(value, wanted)
 
 
-def _in_file_units(wish: Wish, files: Originals, kernel: Kernel) -> int:
+def in_file_units(wish: Wish, files: Originals, kernel: Kernel) -> int:
     if wish.knob is CPU_QUOTA_US:
-        return quota_of(wish.value, files.period_us(wish.cgroup))
+        return UNLIMITED if wish.value == UNLIMITED else quota_of(wish.value, files.period_us(wish.cgroup))
     if wish.knob is CPU_BURST_US:
         return min(wish.value * files.period_us(wish.cgroup) // DEFAULT_PERIOD_US, MAX_QUOTA_US)
     if wish.knob is CPU_WEIGHT:
@@ -129,20 +135,21 @@ def _raise_pod_quota(pod: str, decisions: dict[File, Decision], files: Originals
     raised_us = 0
     policies: dict[str, None] = {}
     for cgroup, decision in _of_containers(pod, CPU_QUOTA_US, decisions):
-        gain_us = decision.value - (files.original(cgroup, CPU_QUOTA_US) or UNLIMITED)
-        if gain_us > 0:
-            raised_us += gain_us * files.period_us(pod) // files.period_us(cgroup)
+        if decision.raised:
+            raised_us += decision.raised * files.period_us(pod) // files.period_us(cgroup)
             policies |= dict.fromkeys(decision.policies)
     if raised_us and (quota_us := _final(pod, CPU_QUOTA_US, decisions, files)) not in (None, UNLIMITED):
         assert quota_us is not None
-        reason = f"the kubelet's {quota_us} plus {raised_us} that its containers were raised by"
+        base = "its" if (pod, CPU_QUOTA_US) in decisions else "the kubelet's"
+        reason = f"{base} {quota_us} plus {raised_us} that its containers were raised by"
         decisions[pod, CPU_QUOTA_US] = Decision(min(quota_us + raised_us, MAX_QUOTA_US), tuple(policies), reason)
 
 
 def _clamp_burst(cgroup: str, is_pod: bool, decisions: dict[File, Decision], files: Originals, kernel: Kernel) -> None:
     decision = decisions.pop((cgroup, CPU_BURST_US))
     kubelet_us = files.original(cgroup, CPU_QUOTA_US)
-    if kubelet_us is None or kubelet_us == UNLIMITED:
+    final_us = _final(cgroup, CPU_QUOTA_US, decisions, files)
+    if kubelet_us is None or final_us is None or UNLIMITED in (kubelet_us, final_us):
         return
     burst_us, reason = decision.value, decision.reason
     if is_pod:
@@ -150,7 +157,7 @@ def _clamp_burst(cgroup: str, is_pod: bool, decisions: dict[File, Decision], fil
         if not burst_us:
             return
     # Above the kubelet's quota, a burst would make the kernel refuse the runtime's next update.
-    quota_us = min(kubelet_us, _final(cgroup, CPU_QUOTA_US, decisions, files) or UNLIMITED)
+    quota_us = min(kubelet_us, final_us)
     if burst_us > quota_us and not kernel.anolis:
         burst_us, reason = quota_us, f"{reason}; the quota in force is {quota_us}"
     decisions[cgroup, CPU_BURST_US] = Decision(burst_us, decision.policies, reason)

@@ -76,6 +76,15 @@ class Survey:
             return ours if knob.same(ours, self._kubelet_value(cgroup, knob, state.basis)) else UNLIMITED
         return state.original
 
+    def kubelets_own(self, cgroup: str, knob: Knob) -> int | None:
+        """A quota, memory limit or weight as the kubelet and the runtime make it. None where that is unsure."""
+        pod, basis = self._pod, self._basis(cgroup, knob)[0]
+        if pod is None or pod.resizing or pod.pod.spec.resources.limits:
+            return None
+        if knob is CPU_WEIGHT:  # runtimes agree only on the least
+            return None if pod.account.total.requests.get(CPU) else self._kubelet_value(cgroup, knob, 0)
+        return self._kubelet_value(cgroup, knob, basis) if basis else UNLIMITED
+
     def period_us(self, cgroup: str) -> int:
         if cgroup not in self._periods_us:
             try:

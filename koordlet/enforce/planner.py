@@ -1,21 +1,23 @@
 """Compares what is wished for with what the files hold, for one pod or for the QoS tiers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, KNOBS, UNLIMITED, Knob, quota_of
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, UNLIMITED, Knob, quota_of
 from cgroups.order import Move
 from koordlet.api.notices import Notice, Subject
-from koordlet.enforce.descent import TIERS_SCOPE, reach, with_descended
+from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, reach, with_descended
 from koordlet.enforce.holds import Circumstances, Holds
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import Decision, File, merge
 from koordlet.enforce.originals import FileState, Survey
 from koordlet.model.snapshot import PodView
 from koordlet.model.wishes import Wish
+from koordlet.model.writes import FileReview
 
 
 class Change(Struct, frozen=True):
@@ -91,6 +93,24 @@ class Planner(Struct):
         plan.notices += dict.fromkeys(self._missing(wish, pod) for wish in lacking)
         return plan
 
+    def review(self, scope: str, wishes: Mapping[str, Sequence[Wish]], pod: PodView | None) -> Iterator[FileReview]:
+        """The files that are wished for or journalled, and a pod's limits in any case."""
+        stored = self.journal.entries(scope)
+        survey = Survey(self.tree, stored, pod)
+        every_wish = with_descended(self.tree, scope, wishes, self.from_tiers)
+        decisions = merge(every_wish, scope or None, survey, self.circumstances.kernel)
+        limited = [cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes] if pod else []
+        usual = product(limited, (CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX))
+        journalled = ((entry.place, KNOBS[entry.knob]) for entry in stored.values() if entry.knob in KNOBS)
+        for cgroup, knob in dict.fromkeys((*usual, *decisions, *journalled)):
+            if state := survey.state(cgroup, knob):
+                name = knob.name if self.tree.v2 else knob.v1_file
+                review = FileReview(cgroup, name, knob.render(state.original), knob.render(state.current))
+                if (decision := decisions.get((cgroup, knob))) and not decision.dormant:
+                    wanted = knob.render(decision.value)
+                    review = replace(review, wanted=wanted, policies=decision.policies, reason=decision.reason)
+                yield review
+
     def _may_still_run(self, pod_cgroup: str) -> bool:
         """A pod missing from the snapshot keeps its limits while it runs, or while its object may be unreadable."""
         circumstances = self.circumstances
@@ -122,7 +142,7 @@ class Planner(Struct):
 
     def _lost(self, entry: Entry, survey: Survey, plan: Plan) -> None:
         """The journal has a file that cannot be read. Forget it only if its cgroup is really gone."""
-        knob, top = KNOBS[entry.knob], entry.place.partition("/")[0]
+        knob, top = KNOBS[entry.knob], "" if entry.scope == APPLICATIONS_SCOPE else entry.place.partition("/")[0]
         if (entry.place, knob) in survey.unreadable:
             plan.unsettled = True
         elif survey.inode(top, knob) is None:

@@ -1,11 +1,11 @@
 """Keeps the cgroups as wished, and plans again only where something has changed.
 
-A scope is the files of one pod, or those of the QoS tiers. It is planned when its wishes or its pod change, or
-when a file that its last plan read no longer holds the same bytes.
+A scope is the files of one pod, of the QoS tiers, or of the host applications. It is planned when its wishes or its
+pod change, or when a file that its last plan read no longer holds the same bytes.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct, field
 
@@ -13,7 +13,8 @@ from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPUS
 from koordlet.api.notices import Notice
-from koordlet.enforce.descent import TIERS_SCOPE, descending
+from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending
+from koordlet.enforce.dials import DIALS_SCOPE
 from koordlet.enforce.executor import execute, preview
 from koordlet.enforce.groups import RESCTRL_SCOPE
 from koordlet.enforce.holds import Circumstances
@@ -21,12 +22,14 @@ from koordlet.enforce.journal import Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.planner import Plan, Planner
 from koordlet.enforce.reclaim import Reclaimer
+from koordlet.model.applications import own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import Wish
-from koordlet.model.writes import Write
+from koordlet.model.writes import FileReview, Write
 
 log = logging.getLogger(__name__)
 
+_LASTING = (TIERS_SCOPE, APPLICATIONS_SCOPE)
 _NEW_POD_S = 10  # for so long after a pod changes, the kubelet and the runtime may still be writing its files
 
 
@@ -44,7 +47,8 @@ class ScopeEnforcer:
         self._tree = tree
         self._journal = journal
         self._dry_run = dry_run
-        self._scopes = {name: _Scope() for name in (TIERS_SCOPE, *journal.scopes()) if name != RESCTRL_SCOPE}
+        names = (*_LASTING, *journal.scopes())
+        self._scopes = {name: _Scope() for name in names if name not in (RESCTRL_SCOPE, DIALS_SCOPE)}
         self._scope_of: dict[str, str] = {}
         self._revision = -1
         self._wishes: dict[str, tuple[Wish, ...]] = {}
@@ -72,6 +76,17 @@ class ScopeEnforcer:
                 self._hand_out(policy, own)
         self._wishes = dict(wishes)
 
+    def review(self, name: str, circumstances: Circumstances) -> list[FileReview]:
+        scope, planner = (
+            self._scopes.get(name, _Scope()),
+            Planner(self._tree, self._journal, circumstances, self._from_tiers),
+        )
+        return list(planner.review(name, scope.wishes, scope.pod))
+
+    def reconsider(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._scopes.setdefault(name, _Scope()).stale = True
+
     def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
         """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
         everything, self._circumstances = circumstances != self._circumstances, circumstances
@@ -89,7 +104,7 @@ class ScopeEnforcer:
                 changes += [c for c in scope.plan.changes if not (self._dry_run and c in before)]
                 entries += scope.plan.entries
                 scope.stale = bool(scope.plan.changes) and not self._dry_run  # to read back what is written
-                if name and scope.pod is None and not (scope.stale or scope.plan.unsettled or scope.plan.values):
+                if not (name in _LASTING or scope.pod or scope.stale or scope.plan.unsettled or scope.plan.values):
                     del self._scopes[name]
         if self._dry_run:
             return preview(self._tree, changes)
@@ -109,8 +124,7 @@ class ScopeEnforcer:
         # On v1, a cgroup that was born under our set of CPUs has a copy of it.
         files |= {(place, CPUS) for place, knob in self._journal.entries(TIERS_SCOPE) if knob == CPUS.name}
         for tier, knob in files:
-            for child in self._tree.children(tier, knob.controller):
-                self._scopes.setdefault(f"{tier}/{child}", _Scope()).stale = True
+            self.reconsider(f"{tier}/{child}" for child in self._tree.children(tier, knob.controller))
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:
@@ -139,8 +153,9 @@ class ScopeEnforcer:
                 scope.pod, scope.stale, scope.watch_closely_until_s = pod, True, snapshot.now_s + _NEW_POD_S
                 changed = True
         tiers = dict.fromkeys((snapshot.tiers.root, snapshot.tiers.burstable, snapshot.tiers.best_effort), TIERS_SCOPE)
-        if changed or not tiers.keys() <= self._scope_of.keys():
-            self._scope_of = tiers | {cgroup: name for name, pod in pods.items() for cgroup in pod.owners}
+        lasting = tiers | dict.fromkeys(own_cgroups(snapshot), APPLICATIONS_SCOPE)
+        if changed or not lasting.keys() <= self._scope_of.keys():
+            self._scope_of = lasting | {cgroup: name for name, pod in pods.items() for cgroup in pod.owners}
         self._revision = snapshot.revision
         return changed
 

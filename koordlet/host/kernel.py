@@ -8,6 +8,7 @@ from msgspec import Struct
 from cgroups.errors import NotMountedError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
+from cgroups.panel import Panel
 from cgroups.resctrl import Resctrl
 from cgroups.schemata import Hardware
 from koordlet.api.notices import Notice
@@ -38,6 +39,7 @@ class Host:
                 f"cannot manage cgroups: {error}. "
                 "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
             ) from error
+        self.panel = Panel(self.tree, roots.proc, roots.sys)
 
     def require_writable(self) -> None:
         if self.tree.read_only():

@@ -12,6 +12,7 @@ from koordlet.model.usage import Cpu, Processors
 class _ManagerState(Struct, rename="camel"):
     policy_name: str
     default_cpu_set: str = ""
+    entries: dict[str, dict[str, str]] = {}  # by pod UID and container
 
 
 def read_topology(sys_root: Path) -> tuple[Cpu, ...]:
@@ -39,7 +40,8 @@ def read_processors(topology: tuple[Cpu, ...], usable: int | None, kubelet_root:
     try:
         state = msgspec.json.decode((kubelet_root / "cpu_manager_state").read_bytes(), type=_ManagerState)
         pinning = state.policy_name != "none"
-        return Processors(cpus, pinning, every & parse_cpu_list(state.default_cpu_set) if pinning else every)
+        given = {uid: parse_cpu_list(",".join(sets.values())) for uid, sets in state.entries.items()}
+        return Processors(cpus, pinning, every & parse_cpu_list(state.default_cpu_set) if pinning else every, given)
     except (OSError, ValueError):
         return Processors(cpus, None, every)
 

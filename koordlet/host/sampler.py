@@ -13,11 +13,14 @@ from cgroups.errors import UnreadableError
 from cgroups.knobs import CPU_QUOTA_US, UNLIMITED
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.api.notices import Notice
-from koordlet.host.applications import cgroup_of
 from koordlet.host.beats import BeatSampler
+from koordlet.host.disks import find_disks
+from koordlet.host.inventory import read_inventory
 from koordlet.host.kernel import Host
+from koordlet.host.numa import NumaMeter
 from koordlet.host.processors import read_processors, read_topology
 from koordlet.host.waits import CpuWaitMeter, MemoryStallMeter
+from koordlet.model.applications import cgroup_of
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Beat, Cpu, History, NodeMemory, PodMemory, Sample, Usage
 
@@ -31,7 +34,7 @@ _NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hy
 class Sampler:
     def __init__(self, host: Host, clock: Callable[[], float]) -> None:
         psutil.PROCFS_PATH = str(host.proc)  # process-wide, as psutil has no other way
-        self._tree, self._roots = host.tree, host.roots
+        self._host, self._tree, self._roots = host, host.tree, host.roots
         self._clock = clock
         self.usage = Usage()
         self._problems: dict[Sample, list[Notice]] = {}
@@ -44,6 +47,7 @@ class Sampler:
         self._topology_read_s = 0.0
         self._bystander_meter = CpuWaitMeter(host)
         self._stall_meter = MemoryStallMeter(host)
+        self._numa_meter = NumaMeter(host)
         self._beats = BeatSampler(host, clock)
 
     @property
@@ -79,9 +83,22 @@ class Sampler:
             if kind in needs:
                 self._run(kind, collector)
 
-    def sample_pressure(self, snapshot: Snapshot) -> None:
-        self._problems.pop(Sample.PRESSURE, None)
-        self._run(Sample.PRESSURE, partial(self._pressure, snapshot))
+    def look(self, kind: Sample, snapshot: Snapshot) -> None:
+        """At one of the kinds that keep their own time."""
+        collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
+            Sample.PRESSURE: self._pressure,
+            Sample.PROCESSORS: self._processors,
+            Sample.NUMA: self._numa,
+            Sample.INVENTORY: self._inventory,
+            Sample.DISKS: self._disks,
+            Sample.RESCTRL: self._resctrl,
+        }
+        self.forget(kind)
+        self._run(kind, partial(collectors[kind], snapshot))
+        self.usage.looks[kind, kind not in self._problems] += 1
+
+    def forget(self, kind: Sample) -> None:
+        self._problems.pop(kind, None)
 
     def sample_beat(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
         self._problems.pop(Sample.CPU_WAITS, None)
@@ -138,7 +155,7 @@ class Sampler:
                 total += millicores
         node = self.usage.node.cpu_milli.last(at_s)
         if node is not None and self.usage.tried(Sample.POD_CPU):
-            self.usage.system.cpu_milli.add(at_s, max(node - total, 0), keep_s)
+            self.usage.system.cpu_milli.add(at_s, max(node - total, 0), snapshot.settings.history_s)
 
     def _pod_memory(self, snapshot: Snapshot, watched: list[tuple[str, History]]) -> None:
         at_s, colocation = self.usage.sampled_s, snapshot.settings.colocation
@@ -156,7 +173,7 @@ class Sampler:
                 total += memory.anonymous_bytes
         if node := self.usage.node_memory:
             # Whatever the collect policy, the system's share leaves the page cache out.
-            self.usage.system.memory_bytes.add(at_s, max(node.used_bytes - total, 0), keep_s)
+            self.usage.system.memory_bytes.add(at_s, max(node.used_bytes - total, 0), snapshot.settings.history_s)
 
     def _container_cpu(self, snapshot: Snapshot) -> None:
         for cgroups in _limited_containers(snapshot):
@@ -179,11 +196,28 @@ class Sampler:
                         self.usage.throttled.add(cgroups[0])
 
     def _processors(self, snapshot: Snapshot) -> None:
-        self.usage.processors = None  # so that a failure leaves no stale figures
-        if not self._topology or self.usage.sampled_s - self._topology_read_s >= _TOPOLOGY_EVERY_S:
-            self._topology, self._topology_read_s = read_topology(self._roots.sys), self.usage.sampled_s
-        usable = self._tree.usable_cpus(snapshot.tiers.root)
-        self.usage.processors = read_processors(self._topology, usable, self._roots.kubelet)
+        found = None  # a failure leaves no stale figures, and NRI's thread sees no gap between two good ones
+        try:
+            if not self._topology or self.usage.sampled_s - self._topology_read_s >= _TOPOLOGY_EVERY_S:
+                self._topology, self._topology_read_s = read_topology(self._roots.sys), self.usage.sampled_s
+            found = read_processors(self._topology, self._tree.usable_cpus(snapshot.tiers.root), self._roots.kubelet)
+        finally:
+            self.usage.processors = found
+
+    def _numa(self, snapshot: Snapshot) -> None:
+        self._numa_meter.measure(snapshot, self.usage, self._clock())
+
+    def _inventory(self, _snapshot: Snapshot) -> None:
+        self.usage.inventory = read_inventory(self._roots)
+
+    def _disks(self, snapshot: Snapshot) -> None:
+        self.usage.disks = find_disks(self._host, snapshot)
+
+    def _resctrl(self, _snapshot: Snapshot) -> None:
+        self.usage.resctrl = {}
+        self.usage.resctrl = {group: self._host.resctrl.counters(group) for group in ("LSR", "LS", "BE")}
+        if not any(self.usage.resctrl.values()):
+            self._fail("no class has a group with counters; that needs resctrlQOS, and a CPU that monitors its cache")
 
     def _best_effort(self, snapshot: Snapshot) -> None:
         tier, figures = snapshot.tiers.best_effort, self.usage.best_effort

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
+from koordlet.api.reports import NodeMetric, NodeResourceTopology
 
 
 class ClusterState(Struct, frozen=True):
@@ -17,6 +18,17 @@ class ClusterState(Struct, frozen=True):
     config_map: ConfigMap | None = None
     # False while a file or object is unreadable and has no last good version: absent may then not mean deleted.
     complete: bool = True
+    node_metric: NodeMetric | None = None
+    topology: NodeResourceTopology | None = None
+    topology_served: bool = False  # its CRD is there, so one can be made
+
+
+class Term(Struct, frozen=True):
+    """One signed part of an offer."""
+
+    label: str
+    amount: int
+    pod: str = ""
 
 
 class Offer(Struct, frozen=True):
@@ -27,6 +39,7 @@ class Offer(Struct, frozen=True):
     reasons: Mapping[str, str] = {}
     diff_threshold: float = 0.1  # a smaller relative change waits...
     refresh_after_s: float = 300  # ...until the published figure is this old
+    terms: Mapping[str, tuple[Term, ...]] = {}  # they add up to the amount
 
 
 class Inputs(Struct, frozen=True):

@@ -110,6 +110,8 @@ class Intervals(Struct, frozen=True):
     hooks_s: float = 10
     capacity_s: float = 5
     pressure_s: float = 10
+    resctrl_s: float = 10
+    topology_s: float = 3
     suppress_s: float = 1
     cpu_evict_s: float = 1
     memory_evict_s: float = 1
@@ -126,7 +128,7 @@ class Snapshot(Struct, frozen=True):
     tiers: Tiers
     pods: tuple[PodView, ...]
     complete: bool = True  # False while a pod may be missing here because it could not be read
-    revision: int = 0  # rises whenever a field above changes
+    revision: int = 0  # rises whenever a field above changes, or what there is to report
     intervals: Intervals = Intervals()
     usage: Usage = field(default_factory=Usage)
     # At the first tick, what the journal holds, so that a controller can go on where the last agent stopped.
@@ -135,6 +137,7 @@ class Snapshot(Struct, frozen=True):
     attempts: Mapping[Subject, Attempt] = {}  # the latest eviction of each pod
     forecast: Forecast = Forecast()
     reporting: bool = False  # the node has a NodeMetric to fill in
+    topology_served: bool = False
     now_s: float = 0  # monotonic
     wall_s: float = 0
 

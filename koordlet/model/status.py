@@ -7,9 +7,11 @@ from msgspec import Struct
 from cgroups.knobs import Knob
 from cgroups.pressure import Stall
 from koordlet.api.notices import Notice
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
 from koordlet.model.cluster import Offer
 from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure
 from koordlet.model.writes import Write
 
@@ -26,11 +28,13 @@ class Status(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     writes: tuple[Write, ...] = ()
     offer: Offer | None = None
+    reports: tuple[NodeMetricStatus | NodeResourceTopology, ...] = ()
     evictions: tuple[Eviction, ...] = ()
     figures: tuple[Figure, ...] = ()
     failed_policies: frozenset[str] = frozenset()
     planned_writes: int = 0
     values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup
+    looks: Mapping[tuple[Sample, bool], int] = {}
     node: Reading = Reading()
     host_applications: Mapping[str, Reading] = {}
     pressure: Mapping[tuple[str, str], Mapping[str, Stall]] = {}

@@ -3,6 +3,8 @@
 import enum
 from array import array
 from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
@@ -24,6 +26,10 @@ class Sample(enum.Flag):
     BYSTANDERS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
     BATCH_MEMORY = enum.auto()
     MEMORY_STALLS = enum.auto()
+    NUMA = enum.auto()
+    INVENTORY = enum.auto()
+    DISKS = enum.auto()
+    RESCTRL = enum.auto()
     CPU_WAITS = enum.auto()  # at each beat, of the pods that an outcome names
 
 
@@ -46,8 +52,11 @@ class Series:
             stale = bisect_left(self._times_s, at_s - keep_s)
             del self._times_s[:stale], self._values[:stale]
 
+    def since(self, since_s: float) -> Sequence[float]:
+        return self._values[bisect_left(self._times_s, since_s) :]
+
     def mean(self, since_s: float) -> float | None:
-        values = self._values[bisect_left(self._times_s, since_s) :]
+        values = self.since(since_s)
         return sum(values) / len(values) if values else None
 
     def count(self, since_s: float) -> int:
@@ -83,6 +92,43 @@ class Processors(Struct, frozen=True):
     cpus: tuple[Cpu, ...]  # those that pods may use
     pinning: bool | None  # whether the kubelet's CPU manager is static; None if that cannot be told
     shared: int  # as a mask, those that it has not given to one container
+    given: Mapping[str, int] = {}  # by pod UID, those that it has
+
+    @property
+    def every(self) -> int:
+        return sum(1 << cpu.id for cpu in self.cpus)
+
+
+class NumaNode(Struct, frozen=True):
+    id: int
+    memory_bytes: int
+    huge_page_bytes: Mapping[str, int]  # by the size of a page, such as 2Mi
+
+
+class KubeletConfig(Struct, frozen=True, rename="camel"):
+    cpu_manager_policy_options: Mapping[str, str] = {}
+    reserved_cpus: str = field(default="", name="reservedSystemCPUs")
+    topology_manager_policy: str = "none"
+    topology_manager_scope: str = "container"
+
+
+class Inventory(Struct, frozen=True):
+    """What the machine is."""
+
+    cpus: tuple[Cpu, ...]  # all that are online
+    numa_nodes: tuple[NumaNode, ...]
+    cpu_model: str
+    vendor: str
+    turbo: bool
+    kubelet: KubeletConfig | None  # None if its file is not to be had
+
+
+class Disks(Struct, frozen=True):
+    """The whole disks, as MAJOR:MINOR, on which things lie."""
+
+    devices: Mapping[str, tuple[str, ...]] = {}  # by path
+    volume_groups: Mapping[str, tuple[str, ...]] = {}
+    volumes: Mapping[tuple[str, str], tuple[str, ...]] = {}  # by pod cgroup and volume name
 
 
 class BestEffort(Struct):
@@ -120,6 +166,12 @@ class Usage(Struct):
     host_applications: dict[str, History] = {}
     best_effort: BestEffort = field(default_factory=BestEffort)
     processors: Processors | None = None
+    inventory: Inventory | None = None
+    disks: Disks | None = None
+    numa: dict[int, History] = {}
+    numa_system: dict[int, History] = {}
+    resctrl: dict[str, dict[tuple[int, str], int]] = {}  # by group, then by cache id and event
+    looks: Counter[tuple[Sample, bool]] = field(default_factory=Counter)  # at the slow kinds, by whether they worked
     beat: Beat = field(default_factory=Beat)
     # Of the latest round only.
     node_memory: NodeMemory | None = None

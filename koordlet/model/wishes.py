@@ -6,9 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from cgroups.dials import Dial
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
 from cgroups.schemata import Schemata
 from koordlet.api.notices import Notice
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
 from koordlet.model.cluster import Offer
 from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import PodView
@@ -19,9 +21,10 @@ class How(IntEnum):
 
     SET = 1
     AT_MOST = 2
-    AT_LEAST = 3
-    CAP = 4
-    CAP_IF_LIMITED = 5
+    AT_MOST_IF_LIMITED = 3
+    AT_LEAST = 4
+    CAP = 5
+    CAP_IF_LIMITED = 6
 
 
 class Wish(Struct, frozen=True, gc=False):
@@ -44,6 +47,17 @@ class Wish(Struct, frozen=True, gc=False):
         return self.knob is CPU_BURST_US or (self.knob is CPU_QUOTA_US and self.how is How.AT_LEAST)
 
 
+class DialWish(Struct, frozen=True):
+    """A value for a setting that is no knob. Of two wishes for one dial, the later is laid over the earlier."""
+
+    dial: Dial
+    place: str
+    value: str
+    reason: str
+    setting: str = ""  # what to name if the host has no such dial; without one, that is no news
+    pod: PodView | None = None
+
+
 class GroupWish(Struct, frozen=True):
     """A resctrl group, and the cgroups whose threads belong in it."""
 
@@ -60,6 +74,7 @@ class Figure(Struct, frozen=True):
     meaning: str
     value: float
     labels: Mapping[str, str] = {}
+    external: bool = False  # upstream serves it on /external-metrics
 
 
 class Outcome(Struct, frozen=True):
@@ -67,6 +82,8 @@ class Outcome(Struct, frozen=True):
 
     wishes: tuple[Wish, ...] = ()
     groups: tuple[GroupWish, ...] = ()
+    dials: tuple[DialWish, ...] = ()
+    report: NodeMetricStatus | NodeResourceTopology | None = None
     offer: Offer | None = None  # None leaves the Node as it is
     evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
     notices: tuple[Notice, ...] = ()

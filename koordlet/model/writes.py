@@ -26,3 +26,15 @@ class Write(Struct, frozen=True):
     @property
     def file(self) -> str:
         return self.path.rpartition("/")[2]
+
+
+class FileReview(Struct, frozen=True):
+    """One file as it stands. Values are spelt as the knob's file on cgroup v2 spells them."""
+
+    cgroup: str
+    file: str
+    original: str
+    present: str
+    wanted: str | None = None  # None if nobody wishes for it
+    policies: tuple[str, ...] = ()
+    reason: str = ""

@@ -13,7 +13,7 @@ from koordlet.api.pod_settings import cpu_burst
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome, Wish
-from koordlet.policies import quota_burst
+from koordlet.policies import normalization, quota_burst
 from koordlet.policies.quota_burst import Candidate, Scaling
 
 _STATIC = ("cpuBurstOnly", "auto")
@@ -45,7 +45,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
             wish for pod, config in pods if config.policy in _STATIC for wish in _bursts(pod, config, snapshot)
         )
         candidates = tuple(
-            Candidate(container, config)
+            Candidate(container, config, normalization.ratio_of(snapshot, pod))
             for pod, config in pods
             # On v1 a raised container makes the kernel refuse the pod's new quota, so step aside for a resize.
             if config.policy in _SCALING and not pod.resizing

@@ -16,6 +16,7 @@ from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
 from koordlet.policies import bystanders
 from koordlet.policies.cpu_pick import pick_cpus
+from koordlet.policies.cpu_sets import BATCH_POOLS_GATE
 
 _LEAST_QUOTA_US = 2000
 _LEAST_CPUS = 2
@@ -38,7 +39,7 @@ class State(Struct, frozen=True):
 
 def needs(snapshot: Snapshot) -> Sample:
     config = snapshot.settings.spec.thresholds
-    if not config.enable:
+    if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
         return Sample.NOTHING
     by_cpus = config.cpu_suppress_policy == "cpuset"
     return _SAMPLES | Sample.BYSTANDERS | (Sample.PROCESSORS if by_cpus else Sample.NOTHING)
@@ -48,6 +49,9 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     config, usage = snapshot.settings.spec.thresholds, snapshot.usage
     if not config.enable:
         return Outcome()
+    if BATCH_POOLS_GATE in snapshot.gates:
+        message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
+        return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuSuppressPolicy"),))
     # A pod that the last agent gave a weight need not starve again to keep it.
     state = earlier or State(starved=frozenset(cgroup for cgroup, knob in snapshot.inherited if knob is CPU_WEIGHT))
     by_cpus = config.cpu_suppress_policy == "cpuset"
@@ -129,7 +133,7 @@ def _cpus(snapshot: Snapshot, budget: Budget, last: Wish | None, *, may_rise: bo
     held = {Qos.LSE: 0, Qos.LSR: 0}
     for pod in snapshot.pods:
         if pod.account.qos in held:
-            held[pod.account.qos] |= pod.annotations.cpus
+            held[pod.account.qos] |= pod.annotations.placement.cpus
     free = processors.shared & ~snapshot.settings.withheld_cpus & ~held[Qos.LSE]
     eligible = [cpu for cpu in processors.cpus if free >> cpu.id & 1]
     if not eligible:

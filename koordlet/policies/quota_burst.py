@@ -12,6 +12,7 @@ from koordlet.api.names import CPU
 from koordlet.api.nodeslo import CpuBurst
 from koordlet.model.snapshot import ContainerView, Snapshot
 from koordlet.model.wishes import How, Wish
+from koordlet.policies.normalization import normalized_us
 
 _UP, _DOWN = 1.2, 0.8
 
@@ -26,6 +27,7 @@ class NodeState(StrEnum):
 class Candidate(Struct, frozen=True):
     container: ContainerView
     config: CpuBurst
+    ratio: float = 1  # of normalization
 
 
 class Bucket(Struct, frozen=True, gc=False):
@@ -86,7 +88,7 @@ def rescale(
     for candidate in candidates:
         container, config = candidate.container, candidate.config
         cgroup, limit_milli = container.cgroups[0], container.resources.limits[CPU]
-        base_us = max(limit_milli * 100, MIN_QUOTA_US)
+        base_us = max(normalized_us(limit_milli, candidate.ratio), MIN_QUOTA_US)
         was = earlier.get(cgroup)
         if was is None or was.base_us != base_us:
             inherited_us = snapshot.inherited.get((cgroup, CPU_QUOTA_US), base_us)
@@ -97,7 +99,8 @@ def rescale(
             if config.cfs_quota_burst_period_seconds < 0:
                 bucket = None
             else:
-                used_percent = int(usage.container_cpu_milli.get(cgroup, limit_milli) * 100 / limit_milli)
+                base_milli = limit_milli / candidate.ratio
+                used_percent = int(usage.container_cpu_milli.get(cgroup, base_milli) * 100 / base_milli)
                 bucket = refill(bucket, config, used_percent, usage.sampled_s, container.id)
             if bucket and bucket.tokens <= 0:
                 factor, cause = _DOWN, f"its {config.cfs_quota_burst_period_seconds} s allowance is spent"
@@ -112,7 +115,7 @@ def rescale(
         if quota_us == base_us:
             wishes = ()
         elif quota_us != was.quota_us or len(wishes) != len(container.cgroups):
-            reason = f"{cause}: {quota_us // 100}m, between its limit {limit_milli}m and {ceiling_us // 100}m"
+            reason = f"{cause}: {quota_us // 100}m, between its limit {base_us // 100}m and {ceiling_us // 100}m"
             wishes = tuple(Wish(each, CPU_QUOTA_US, quota_us, reason, How.AT_LEAST) for each in container.cgroups)
         scalings[cgroup] = Scaling(base_us, quota_us, bucket, wishes)
     return scalings

@@ -1,15 +1,15 @@
 """RdtResctrl: gives each class a range of the last-level cache and a share of memory bandwidth."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.api.classes import Qos
-from koordlet.api.names import POD_RESCTRL
 from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import GroupWish, Outcome
 
+POD_GATE = "Resctrl"
 _GROUPS = {Qos.LSR: (Qos.LSE, Qos.LSR), Qos.LS: (Qos.LS,), Qos.BE: (Qos.BE,)}
 _AMD_LEAST_MAXIMUM = 2048  # AMD's largest value means unlimited, and is this or more
 
@@ -20,14 +20,10 @@ class ResctrlUnreadableError(Exception):
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
     enabled = {qos: config for qos in _GROUPS if (config := snapshot.settings.of_class(qos).resctrl).enable}
-    hardware = snapshot.kernel.resctrl
     if not enabled:
         return Outcome()
-    if snapshot.kernel.resctrl_unknown:
-        raise ResctrlUnreadableError
-    if hardware is None:
-        message = "resctrlQOS is enabled, but resctrl is not mounted; it needs Intel RDT or AMD QoS and /sys/fs/resctrl"
-        return Outcome(notices=(_unsupported("resctrlQOS", message),))
+    if (hardware := known_hardware(snapshot)) is None:
+        return Outcome(notices=(not_mounted("resctrlQOS"),))
 
     notices: list[Notice] = []
     groups = []
@@ -39,8 +35,33 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             f"bandwidth {config.mba_percent}%"
         )
         groups.append(GroupWish(qos.value, schemata, _members(snapshot, qos), reason))
-        notices += _left_out(snapshot, qos)
     return Outcome(groups=tuple(groups), notices=tuple(notices))
+
+
+def known_hardware(snapshot: Snapshot) -> Hardware | None:
+    if snapshot.kernel.resctrl_unknown:
+        raise ResctrlUnreadableError
+    return snapshot.kernel.resctrl
+
+
+def not_mounted(setting: str) -> Notice:
+    message = f"{setting} is set, but resctrl is not mounted; it needs Intel RDT or AMD QoS and /sys/fs/resctrl"
+    return _unsupported(setting, message)
+
+
+def has_own_group(snapshot: Snapshot, pod: PodView) -> bool:
+    return POD_GATE in snapshot.gates and pod.annotations.placement.resctrl is not None
+
+
+def members_of(pod: PodView) -> tuple[str, ...]:
+    return tuple(cgroup for cgroup in pod.owners if cgroup != pod.cgroup)
+
+
+def bandwidth_value(hardware: Hardware, limits: Bandwidth, percent: int, amd_peak: int) -> int:
+    if not hardware.amd:
+        return min(_accepted(percent, limits), 100)
+    maximum = max(_AMD_LEAST_MAXIMUM, *hardware.root[BANDWIDTH].values())
+    return maximum if percent == 100 else min(_accepted(amd_peak * percent // 100, limits), maximum)
 
 
 def cache_mask(cache: Cache, start_percent: int, end_percent: int) -> int:
@@ -77,12 +98,7 @@ def _bandwidth_line(
         if percent < 100:
             notices.append(_unsupported("mbaPercent", f"mbaPercent is set, but {cause}"))
         return {}
-    domains = hardware.root[BANDWIDTH]
-    if not hardware.amd:
-        return {BANDWIDTH: dict.fromkeys(domains, min(_accepted(percent, limits), 100))}
-    maximum = max(_AMD_LEAST_MAXIMUM, *domains.values())
-    value = maximum if percent == 100 else min(_accepted(amd_peak * percent // 100, limits), maximum)
-    return {BANDWIDTH: dict.fromkeys(domains, value)}
+    return {BANDWIDTH: dict.fromkeys(hardware.root[BANDWIDTH], bandwidth_value(hardware, limits, percent, amd_peak))}
 
 
 def _accepted(value: int, limits: Bandwidth) -> int:
@@ -91,20 +107,8 @@ def _accepted(value: int, limits: Bandwidth) -> int:
 
 
 def _members(snapshot: Snapshot, group: Qos) -> tuple[str, ...]:
-    return tuple(
-        cgroup
-        for pod in snapshot.pods
-        if pod.account.qos in _GROUPS[group] and POD_RESCTRL not in pod.pod.metadata.annotations
-        for cgroups in (pod.sandboxes, *(container.cgroups for container in pod.containers))
-        for cgroup in cgroups
-    )
-
-
-def _left_out(snapshot: Snapshot, group: Qos) -> Iterator[Notice]:
-    for pod in snapshot.pods:
-        if pod.account.qos in _GROUPS[group] and POD_RESCTRL in pod.pod.metadata.annotations:
-            message = f"annotation {POD_RESCTRL} keeps it out of group {group}, and groups for pods are not implemented"
-            yield Notice("UnsupportedSetting", message, pod.subject, setting=POD_RESCTRL)
+    pods = (pod for pod in snapshot.pods if pod.account.qos in _GROUPS[group] and not has_own_group(snapshot, pod))
+    return tuple(cgroup for pod in pods for cgroup in members_of(pod))
 
 
 def _unsupported(setting: str, message: str) -> Notice:

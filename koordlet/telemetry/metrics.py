@@ -5,16 +5,18 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
-from prometheus_client.core import CounterMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFamily
 from prometheus_client.registry import Collector
 
 from koordlet.model.status import Status
+from koordlet.model.usage import Sample
 from koordlet.model.writes import Result, Write
 from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.series import Gauges
 
 _TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _UPDATE_BUCKETS_MS = tuple(0.01 * 4**power for power in range(8))
+_LOOKS = {"cpu": Sample.INVENTORY, "numa": Sample.INVENTORY, "local_storage": Sample.DISKS}
 
 
 class _Computed(Collector):
@@ -31,12 +33,17 @@ class Metrics:
         self._node, self._api_requests, self._dry_run = node, api_requests, dry_run
         self._started_s = time.time()
         self._status = Status()
-        self._yielding = False
+        self._yielding = self.nri_connected = False
         self.evictions = EvictionMetrics()
         self.internal, self.external, self.everything = CollectorRegistry(), CollectorRegistry(), CollectorRegistry()
         self.external.register(_Computed(self._external))
         self.internal.register(_Computed(self._internal))
         self.everything.register(_Computed(lambda: [*self.internal.collect(), *self.external.collect()]))
+        self.registries = {
+            "/metrics": self.everything,
+            "/internal-metrics": self.internal,
+            "/external-metrics": self.external,
+        }
         ProcessCollector(registry=self.internal)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -52,6 +59,17 @@ class Metrics:
         self._updates = histogram(
             "resource_update_duration_milliseconds", "How long a write takes", _UPDATE_BUCKETS_MS, "type", "status"
         )
+        self._hooks = histogram(
+            "runtime_hook_invoked_duration_milliseconds",
+            "How long an answer to the runtime takes",
+            _UPDATE_BUCKETS_MS,
+            *("node", "hook", "stage", "status"),
+        )
+
+    def observe_creation(self, took_s: float, *, known: bool) -> None:
+        """It has failed if the pod was yet to be known."""
+        status = "succeeded" if known else "failed"
+        self._hooks.labels(self._node, "NRI", "PreCreateContainer", status).observe(took_s * 1000)
 
     def observe(self, status: Status, took_s: float, *, yielding: bool) -> None:
         self._status, self._yielding = status, yielding
@@ -80,7 +98,19 @@ class Metrics:
         yield gauges.single("start_time", "When the agent started, in Unix seconds", int(self._started_s))
         yield gauges.single("dry_run", "1 in a dry run", self._dry_run)
         yield gauges.single("capacity_yielding", "1 while publishing is left to koord-manager", self._yielding)
+        yield gauges.single(
+            "nri_connected", "1 while the runtime asks the agent about new containers", self.nri_connected
+        )
         yield from gauges.condition(status)
+        for name, kind in _LOOKS.items():
+            # Upstream's counters have no _total, which the library would add to a counter.
+            looks = UnknownMetricFamily(
+                f"koordlet_collect_node_{name}_info_status", "Readings; a counter", labels=("node", "status")
+            )
+            for worked, outcome in ((True, "succeeded"), (False, "failed")):
+                if count := status.looks.get((kind, worked)):
+                    looks.add_metric((self._node, outcome), count)
+            yield looks
         if status.snapshot:
             yield from gauges.internal(status, status.snapshot)
         yield from self.evictions.collect(self._node)

@@ -10,6 +10,7 @@ from koordlet.api.accounting import extended, statuses
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.status import Status
+from koordlet.model.wishes import Figure
 
 Row = tuple[tuple[str, ...], float | None]
 
@@ -57,6 +58,7 @@ class Gauges:
                     for name, amount in extended(getattr(pod.account.total, kind)).items()
                 ),
             )
+        yield from self._figures(figure for figure in status.figures if figure.external)
         if status.pressure:
             pods = [(_named(pod), pod.cgroup or "") for pod in snapshot.pods]
             containers = [((*_named(p), c.id, c.name), c.cgroups[0]) for p in snapshot.pods for c in p.containers]
@@ -92,9 +94,7 @@ class Gauges:
                 for resource, used in ((CPU, _cores(reading.cpu_milli)), (MEMORY, reading.memory_bytes))
             ),
         )
-        for figure in status.figures:
-            rows = [(tuple(figure.labels.values()), figure.value)]
-            yield self.family(figure.name, figure.meaning, tuple(figure.labels), rows)
+        yield from self._figures(figure for figure in status.figures if not figure.external)
         offered = status.offer.amounts.items() if status.offer else ()
         meaning = "Capacity as worked out, whether or not it is published"
         yield self.family("reclaimed_capacity", meaning, ("resource",), (((name,), n) for name, n in offered))
@@ -107,6 +107,14 @@ class Gauges:
         meaning = "Effective requests of a class's pods, in millicores and bytes"
         yield self.family("class_resource_requests", meaning, ("qos", "resource"), requests.items())
         yield self.single("paused", "1 while the Node has the pause annotation", snapshot.settings.paused)
+
+    def _figures(self, figures: Iterable[Figure]) -> Iterator[GaugeMetricFamily]:
+        by_name: dict[str, list[Figure]] = {}
+        for figure in figures:
+            by_name.setdefault(figure.name, []).append(figure)
+        for name, (first, *rest) in by_name.items():
+            rows = ((tuple(each.labels.values()), each.value) for each in (first, *rest))
+            yield self.family(name, first.meaning, tuple(first.labels), rows)
 
     def condition(self, status: Status) -> Iterator[GaugeMetricFamily]:
         """These hold before the inputs have arrived, too."""

@@ -4,16 +4,14 @@ import contextlib
 import logging
 import socket
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
-from wsgiref.types import StartResponse, WSGIEnvironment
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from msgspec import Struct
-from prometheus_client import make_wsgi_app
-
-from koordlet.telemetry.metrics import Metrics
+from prometheus_client import CollectorRegistry, make_wsgi_app
 
 log = logging.getLogger(__name__)
 
@@ -89,12 +87,16 @@ class _Server(ThreadingMixIn, WSGIServer):
         log.debug("an HTTP request failed", exc_info=True)
 
 
-def serve(address: tuple[str, int], metrics: Metrics, health: Callable[[], Health]) -> WSGIServer:
-    scrapes = {
-        "/metrics": make_wsgi_app(metrics.everything),
-        "/internal-metrics": make_wsgi_app(metrics.internal),
-        "/external-metrics": make_wsgi_app(metrics.external),
-    }
+def serve(
+    address: tuple[str, int],
+    registries: Mapping[str, CollectorRegistry],
+    health: Callable[[], Health],
+    events: WSGIApplication | None = None,
+) -> WSGIServer:
+    """`registries` are by path."""
+    scrapes = {path: make_wsgi_app(registry) for path, registry in registries.items()}
+    if events:
+        scrapes["/events"] = events
 
     def route(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         path = environ["PATH_INFO"]

@@ -2,9 +2,10 @@
 
 import pytest
 
+from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError
 from koordlet.cli.argv import normalise
-from koordlet.cli.go_values import parse_address, parse_bool, parse_duration_s, parse_float, parse_int, parse_switches
+from koordlet.cli.go_values import parse_address, parse_bool, parse_float, parse_int, parse_switches
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,8 @@ from tests.e2e.node import NAME
 from tests.e2e.shell import REPO, apply, attempt, eventually, get, kubectl, run
 
 NAMESPACE = "koordinator-system"
-GATES = ("BEMemoryEvict", "CgroupReconcile", "PSICollector")
+GATES = ("BEMemoryEvict", "BlkIOReconcile", "CgroupReconcile", "CPUNormalization", "PSICollector")
+HOST_GATES = ("OOMScoreAdj", "SystemConfig")  # only the chart grants what these need
 # An emulated node is busy when idle. A threshold over 100%, with a cap, makes its batch-cpu steady.
 COLOCATION = {
     "enable": True,
@@ -31,7 +32,7 @@ class Agent:
         self.installed_as = None
 
     def install(self, *options):
-        """Or upgrade. The options are dry-run and resctrl."""
+        """Or upgrade. The options are dry-run, resctrl and nri. With Helm, nri also opens HOST_GATES."""
         if self.installed_as != options:
             (self._helm if self.by_helm else self._kustomize)(options)
             self.installed_as = options
@@ -41,10 +42,11 @@ class Agent:
         values = {
             "image": {"tag": "lab"},
             "resources": {"limits": {"cpu": CPU_LIMIT}},
-            "featureGates": dict.fromkeys(GATES, True),
+            "featureGates": dict.fromkeys(GATES + HOST_GATES * ("nri" in options), True),
             "kubeletDir": KUBELET_DIR,
             "dryRun": "dry-run" in options,
             "resctrl": {"enabled": "resctrl" in options},
+            "nri": {"enabled": "nri" in options},
         }
         flags = ["--namespace", NAMESPACE, "--create-namespace", "--values", "-"]
         run(
@@ -99,6 +101,12 @@ class Agent:
         container = self.status()["containerID"].partition("://")[2]
         return int(self.node.sh(f"cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/{container}/init.pid"))
 
+    def await_nri(self):
+        def is_connected():
+            assert self.metric("koordlet_nri_connected") == 1
+
+        eventually(is_connected)
+
     def kill(self):
         """kill -9, and wait for the kubelet to bring it back."""
         restarts = self.status()["restartCount"]
@@ -110,6 +118,12 @@ class Agent:
             assert status["ready"]
 
         eventually(is_back, 400)
+
+    def replace(self):
+        """With a new pod, which has no back-off to wait out."""
+        kubectl("-n", NAMESPACE, "delete", "pods", "--all")
+        eventually(self.pod)
+        self.await_ready()
 
     def log(self):
         return kubectl("-n", NAMESPACE, "logs", "daemonset/koordlet")

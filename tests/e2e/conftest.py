@@ -101,9 +101,9 @@ def installer(node, untouched, tmp_path_factory):
 
 
 @pytest.fixture
-def agent(node, installer):
-    """Running, with capacity published and an empty NodeSLO."""
-    installer.install()
+def agent(node, installer, request):
+    """Running, with capacity published and an empty NodeSLO. A module's INSTALL names the options."""
+    installer.install(*getattr(request.module, "INSTALL", ()))
     set_colocation()
     set_slo({})
 

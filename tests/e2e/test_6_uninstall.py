@@ -7,8 +7,9 @@ from tests.e2e import workloads
 from tests.e2e.agent import set_slo
 from tests.e2e.node import NAME
 from tests.e2e.shell import eventually, kubectl
-from tests.e2e.workloads import EVERYTHING, SUPPRESSION, batch, container, pod
+from tests.e2e.workloads import EVERYTHING, SUPPRESSION, allowed_cpus, batch, container, pod
 
+INSTALL = ("nri",)
 PAUSE = "koordlet.koordinator.sh/pause"
 RESERVATION = "node.koordinator.sh/reservation"
 EVERY_CPU = "0-1"
@@ -29,10 +30,6 @@ def suppress_to_one_cpu(node):
     eventually(is_narrowed, 60)
 
 
-def allowed_cpus(name):
-    return kubectl("exec", name, "--", "grep", "Cpus_allowed_list", "/proc/1/status").split()[1]
-
-
 def filled(settings):
     """Cgroup v2 does not let a set with processes be emptied again, and every CPU means the same."""
     return settings | {key: EVERY_CPU for key, text in settings.items() if (key[1], text) == ("cpuset.cpus", "")}
@@ -50,6 +47,7 @@ def test_uninstall_first_names_the_batch_pods(node, agent, everything):
 
 def test_uninstall_restores_every_file_even_when_paused(node, agent, everything, untouched, request, report):
     request.addfinalizer(lambda: workloads.delete("newborn"))
+    agent.await_nri()
     suppress_to_one_cpu(node)
     workloads.start(pod("newborn", container("main", batch(600, 32))))
     assert allowed_cpus("newborn") == "1"
@@ -72,6 +70,7 @@ def test_uninstall_restores_every_file_even_when_paused(node, agent, everything,
     assert filled(restored.settings(workloads.RESIDENTS)) == filled(untouched)
     assert restored.cpu_sets() == {EVERY_CPU}
     assert allowed_cpus("newborn") == EVERY_CPU
+    restored.expect(workloads.both("newborn", quota=None, memory=None))  # which NRI had set
     # Long enough for the kubelet to send its next status, which must not bring anything back.
     time.sleep(12)
     after = node.object()

@@ -1,8 +1,10 @@
 """The pods and settings of the scenarios, with the values that they should lead to, worked out by hand."""
 
+import json
+
 import pytest
 
-from tests.e2e.shell import apply, get, kubectl
+from tests.e2e.shell import apply, eventually, get, kubectl
 
 MIB = 1 << 20
 BATCH_CPU = "kubernetes.io/batch-cpu"
@@ -32,6 +34,27 @@ def pod(name, *containers, **spec):
     }
 
 
+def labelled(document, qos, annotations=None):
+    texts = {name: json.dumps(value) for name, value in (annotations or {}).items()}
+    document["metadata"] |= {"labels": {"koordinator.sh/qosClass": qos}, "annotations": texts}
+    return document
+
+
+def teller(name, node, resources):
+    """A pod whose first act is to print its own quota, memory limit and CPUs."""
+    files = "cpu.max memory.max" if node.cgroup == "v2" else "cpu/cpu.cfs_quota_us memory/memory.limit_in_bytes"
+    read = f"for f in {files}; do read value rest </sys/fs/cgroup/$f; echo $value; done"
+    return pod(name, container("main", resources, f"{read}; grep Cpus_allowed_list /proc/1/status; exec sleep 9999"))
+
+
+def told(name):
+    def has_told():
+        words = kubectl("logs", name).split()
+        return words[0], words[1], words[3]
+
+    return eventually(has_told)
+
+
 def start(*pods):
     apply(*pods)
     await_ready(*(pod["metadata"]["name"] for pod in pods))
@@ -47,6 +70,10 @@ def delete(*names):
 
 def main_status(name):
     return get("pod", name)["status"]["containerStatuses"][0]
+
+
+def allowed_cpus(name):
+    return kubectl("exec", name, "--", "grep", "Cpus_allowed_list", "/proc/1/status").split()[1]
 
 
 def events(uid, reason):

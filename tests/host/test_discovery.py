@@ -4,8 +4,8 @@ import shutil
 import pytest
 
 from koordlet.api.nodeslo import CgroupPath, HostApplication
-from koordlet.host.applications import cgroup_of
 from koordlet.host.kernel import HostError
+from koordlet.model.applications import cgroup_of
 from koordlet.model.snapshot import Tiers
 from tests.conformance.node import uid_of
 from tests.support.rig import BURST, JOB, WEB

@@ -9,7 +9,7 @@ from koordlet.telemetry.server import Health, serve
 
 def test_idle_clients_make_room_for_a_probe():
     with ExitStack() as stack:
-        server = serve(("127.0.0.1", 0), Metrics("node", Counter(), dry_run=False), lambda: Health("", ""))
+        server = serve(("127.0.0.1", 0), Metrics("node", Counter(), dry_run=False).registries, lambda: Health("", ""))
         stack.callback(server.server_close)
         stack.callback(server.shutdown)
         idle = [stack.enter_context(socket.create_connection(server.server_address, 30)) for _ in range(70)]

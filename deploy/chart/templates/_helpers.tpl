@@ -2,3 +2,9 @@
 {{- define "koordlet.labels" -}}
 app.kubernetes.io/name: koordlet
 {{- end }}
+
+{{- /* Takes the chart and an alpha gate. Empty unless that is open. */ -}}
+{{- define "koordlet.gate" -}}
+{{- $gates := (first .).Values.featureGates -}}
+{{- if hasKey $gates (last .) | ternary (get $gates (last .)) (get $gates "AllAlpha") }}open{{ end -}}
+{{- end }}

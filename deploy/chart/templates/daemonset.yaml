@@ -1,3 +1,8 @@
+{{- $resctrl := or .Values.resctrl.enabled (include "koordlet.gate" (list . "Resctrl")) }}
+{{- $oomScore := include "koordlet.gate" (list . "OOMScoreAdj") }}
+{{- $sysctls := or .Values.sysctls.enabled (include "koordlet.gate" (list . "SystemConfig")) }}
+{{- $audit := and (include "koordlet.gate" (list . "AuditEvents")) (not .Values.dryRun) }}
+{{- $nri := and .Values.nri.enabled (not .Values.dryRun) -}}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -35,8 +40,8 @@ spec:
       priorityClassName: {{ .Values.priorityClassName | quote }}
       terminationGracePeriodSeconds: 30
       enableServiceLinks: false
-      {{- if .Values.resctrl.enabled }}
-      # Resctrl takes thread ids of the writer's PID namespace.
+      {{- if or $resctrl $oomScore .Values.hostPID }}
+      # Resctrl, OOM scores and a pod's volumes go by the host's process ids.
       hostPID: true
       {{- end }}
       {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
@@ -58,6 +63,9 @@ spec:
             {{- $gates = append $gates (printf "%s=%t" $name $open) }}
             {{- end }}
             - --feature-gates={{ join "," $gates }}
+            {{- end }}
+            {{- if $sysctls }}
+            - --proc-root-dir=/host-proc
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -96,7 +104,10 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              {{- if .Values.resctrl.enabled }}
+              {{- if $oomScore }}
+              # A process's score belongs to its user, and only falls with SYS_RESOURCE.
+              add: [DAC_OVERRIDE, SYS_RESOURCE]
+              {{- else if $resctrl }}
               # Groups are folders in resctrl's root, whose mode is 0555.
               add: [DAC_OVERRIDE]
               {{- end }}
@@ -106,7 +117,18 @@ spec:
           volumeMounts:
             - {name: cgroup, mountPath: /host-cgroup, readOnly: {{ .Values.dryRun }}}
             - {name: state, mountPath: /host-var-run-koordlet, readOnly: {{ .Values.dryRun }}}
-            {{- if .Values.resctrl.enabled }}
+            - {name: checkpoints, mountPath: /prediction-checkpoints, readOnly: {{ .Values.dryRun }}}
+            {{- if $nri }}
+            - {name: nri, mountPath: /host-var-run/nri, readOnly: true}
+            {{- end }}
+            {{- if $audit }}
+            - {name: audit, mountPath: /var/log/koordlet}
+            {{- end }}
+            {{- if $sysctls }}
+            - {name: proc, mountPath: /host-proc, readOnly: {{ .Values.dryRun }}}
+            - {name: sys, mountPath: /host-sys, readOnly: {{ .Values.dryRun }}}
+            {{- end }}
+            {{- if $resctrl }}
             - {name: sys-fs, mountPath: /host-sys-fs, readOnly: {{ .Values.dryRun }}}
             {{- end }}
             {{- if .Values.kubeletDir }}
@@ -118,7 +140,26 @@ spec:
         # The journal and the lock must outlive the pod.
         - name: state
           hostPath: {path: /var/run/koordlet, type: DirectoryOrCreate}
-        {{- if .Values.resctrl.enabled }}
+        # What the predictor has learnt must outlive a boot.
+        - name: checkpoints
+          hostPath: {path: /var/lib/koordlet, type: DirectoryOrCreate}
+        {{- if $nri }}
+        # Not the socket: the runtime makes a new one at each start.
+        - name: nri
+          hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if $audit }}
+        - name: audit
+          hostPath: {path: /var/log/koordlet, type: DirectoryOrCreate}
+        {{- end }}
+        {{- if $sysctls }}
+        # A container's own /proc/sys and /sys are read-only.
+        - name: proc
+          hostPath: {path: /proc, type: Directory}
+        - name: sys
+          hostPath: {path: /sys, type: Directory}
+        {{- end }}
+        {{- if $resctrl }}
         # Not /sys/fs/resctrl itself: a pod could not start on a node whose CPU has none.
         - name: sys-fs
           hostPath: {path: /sys/fs, type: Directory}

@@ -12,6 +12,11 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
+      - {apiGroups: [slo.koordinator.sh], apiVersions: ["*"], operations: [UPDATE], resources: [nodemetrics/status]}
+      - apiGroups: [topology.node.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [noderesourcetopologies]
   matchConditions:
     - name: from-the-agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:koordlet'
@@ -20,12 +25,15 @@ spec:
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: isEvent
       expression: request.resource.resource == 'events'
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
     - name: new
       expression: dyn(object)
     - name: both
       expression: "[dyn(object), dyn(oldObject)]"
     - name: resources
-      expression: "['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory']"
+      expression: |-
+        ['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory']
     - name: annotations
       expression: |-
         ['node.koordinator.sh/originExtendedAllocatable', 'koordlet.koordinator.sh/publishes-capacity']
@@ -33,7 +41,7 @@ spec:
     - message: koordlet may write only with the token of a pod, which names its node
       reason: Forbidden
       expression: variables.node != ''
-    - message: koordlet may write only to its own Node
+    - message: koordlet may write only to its own Node, and to the reports of that name
       reason: Forbidden
       expression: variables.isEvent || request.name == variables.node
     - message: koordlet may report only Events of its own node
@@ -41,13 +49,13 @@ spec:
       expression: |-
         !variables.isEvent || (
           variables.new.?source.?host.orValue('') == variables.node &&
-          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO']) ||
+          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO', 'NodeMetric']) ||
             variables.new.involvedObject.?name.orValue('') == variables.node))
     # Each key of either version is one of the agent's, or is the same in both.
-    - message: koordlet may change only the batch resources in a Node's status
+    - message: koordlet may change only the batch resources, and the mid ones, in a Node's status
       reason: Forbidden
       expression: |-
-        variables.isEvent || variables.both.all(a, variables.both.all(b, a.status.all(field,
+        !variables.isNode || variables.both.all(a, variables.both.all(b, a.status.all(field,
           field in ['capacity', 'allocatable']
             ? a.status[field].all(name,
                 name in variables.resources || a.status[field][?name] == b.status[?field][?name])
@@ -56,7 +64,7 @@ spec:
     - message: koordlet may change only its own annotations in a Node's metadata
       reason: Forbidden
       expression: |-
-        variables.isEvent || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
+        !variables.isNode || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
           field == 'annotations'
             ? a.metadata[field].all(name,
                 name in variables.annotations || a.metadata[field][?name] == b.metadata[?field][?name])

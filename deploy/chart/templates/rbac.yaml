@@ -14,11 +14,14 @@ metadata:
     {{- include "koordlet.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos, nodemetrics], verbs: [list, watch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   {{- if not .Values.dryRun }}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
   # Also with the gate BatchCapacity closed: the agent must withdraw what it published.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -7,12 +7,17 @@ patches:
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --dry-run}
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/0/readOnly, value: true}
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/1/readOnly, value: true}
+      - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/2/readOnly, value: true}
   - target: {kind: ClusterRole, name: koordlet}
     patch: |
+      - {op: test, path: /rules/3/resources, value: [events, pods/eviction]}
+      - {op: remove, path: /rules/3}
       - {op: test, path: /rules/3/resources, value: [nodes/status]}
       - {op: remove, path: /rules/3}
-      - {op: test, path: /rules/2/resources, value: [events, pods/eviction]}
-      - {op: remove, path: /rules/2}
+      - {op: test, path: /rules/3/resources, value: [nodemetrics/status]}
+      - {op: remove, path: /rules/3}
+      - {op: test, path: /rules/3/resources, value: [noderesourcetopologies]}
+      - {op: remove, path: /rules/3}
   - target: {kind: Role, name: koordlet}
     patch: |
       - {op: test, path: /rules/1/resources, value: [leases]}

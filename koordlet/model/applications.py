@@ -3,7 +3,7 @@
 import posixpath
 
 from koordlet.api.nodeslo import HostApplication
-from koordlet.model.snapshot import Tiers
+from koordlet.model.snapshot import Snapshot, Tiers
 
 _DEFAULT_PARENTS = {
     "LSE": "host-latency-sensitive",
@@ -22,3 +22,15 @@ def cgroup_of(application: HostApplication, tiers: Tiers) -> str:
         base, below = bases.get(path.base, ""), (path.parent_dir, path.relative_path)
     # Normalised from the top, so that `..` cannot climb out of the base.
     return (base + posixpath.normpath("/" + "/".join(below).lstrip("/"))).strip("/")
+
+
+def own_cgroups(snapshot: Snapshot) -> dict[str, HostApplication]:
+    """The applications whose cgroup may be written: not the root, a tier or a pod's."""
+    tiers = snapshot.tiers
+    found = {cgroup_of(each, tiers): each for each in snapshot.settings.spec.host_applications}
+    taken = (tiers.burstable, tiers.best_effort, *(cgroup for pod in snapshot.pods if found for cgroup in pod.owners))
+    return {
+        cgroup: application
+        for cgroup, application in found.items()
+        if cgroup and not any(f"{other}/".startswith(f"{cgroup}/") for other in taken)
+    }

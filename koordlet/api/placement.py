@@ -1,0 +1,137 @@
+"""The annotations that say where a pod runs, and how it stands among its neighbours."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any, TypeVar
+
+from msgspec import Meta, Struct, field
+
+from cgroups.cpulist import parse_cpu_list
+from koordlet.api import names
+from koordlet.api.accounting import account
+from koordlet.api.documents import parse_json
+from koordlet.api.errors import InputError
+from koordlet.api.layers import LayerReader
+from koordlet.api.nodeslo import Block, Percent
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Amounts, Pod, Wire, convert
+from koordlet.api.settings import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
+
+T = TypeVar("T")
+
+MOST_BLOCKS = 16
+Score = Annotated[int, Meta(ge=-1000, le=1000)]
+
+
+class _NumaShare(Wire, frozen=True):
+    node: int = 0
+    resources: Amounts = field(default_factory=Amounts)
+
+
+class _Allotment(Wire, frozen=True):
+    cpuset: str = ""
+    numa_node_resources: tuple[_NumaShare, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_cpu_list("cpuset", self.cpuset)
+
+
+class PodCpuQos(Wire, frozen=True):
+    enable: bool = False
+    group_identity: Annotated[int, Meta(ge=-1, le=2)] | None = None
+    sched_idle: Any = None
+    core_expeller: Any = None
+
+
+class _Blocks(Wire, frozen=True):
+    enable: bool = True
+    blocks: Annotated[tuple[Block, ...], Meta(max_length=MOST_BLOCKS)] = ()
+
+
+class _Scores(Wire, frozen=True):
+    score: Score | None = None
+    scores: Mapping[str, Score] = {}
+
+
+class Share(Wire, frozen=True):
+    """Of the cache as a range, or of the bandwidth as a percentage."""
+
+    percent: Percent = 0
+    range: tuple[Percent, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.range and not (len(self.range) == 2 and self.range[0] < self.range[1]):
+            raise InputError("range: expected two rising percentages")
+
+
+class DomainShare(Share, frozen=True):
+    cache_id: int = field(default=0, name="cacheID")
+
+
+class Shares(Wire, frozen=True):
+    schemata: Share = Share()
+    schemata_per_cache: tuple[DomainShare, ...] = ()
+
+    def of(self, domain: int) -> Share:
+        return next((each for each in self.schemata_per_cache if each.cache_id == domain), self.schemata)
+
+
+class PodResctrl(Wire, frozen=True):
+    llc: Shares = Shares()
+    mb: Shares = Shares()
+
+
+class Placement(Struct, frozen=True):
+    cpus: int = 0  # those that the scheduler gave it
+    numa_nodes: frozenset[int] = frozenset()  # those on which the scheduler gave it CPU time
+    cpu_qos: PodCpuQos | None = None
+    resctrl: PodResctrl | None = None
+    blocks: tuple[Block, ...] = ()
+    oom_score: int | None = None
+    oom_scores: Mapping[str, int] = {}  # by container
+
+
+_ANNOTATIONS = frozenset(
+    (names.RESOURCE_STATUS, names.CPU_QOS, names.POD_RESCTRL, names.BLKIO_QOS, names.OOM_SCORE, names.OOM_SCORES)
+)
+UNPLACED = Placement()
+
+
+def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement:
+    texts = pod.metadata.annotations
+    if _ANNOTATIONS.isdisjoint(texts):
+        return UNPLACED
+
+    def read(name: str, kind: type[T]) -> T | None:
+        document = read_annotation(reader, subject, pod.metadata, name, kind)
+        return convert(document, kind) if document else None
+
+    def scores(name: str, key: str) -> _Scores:
+        parse = partial(parse_json, texts[name], MOST_ANNOTATION_BYTES)
+        return convert(reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}), _Scores)
+
+    allotment = read(names.RESOURCE_STATUS, _Allotment) or _Allotment()
+    blocks = read(names.BLKIO_QOS, _Blocks) or _Blocks()
+    with_cpu = (
+        share.node
+        for share in allotment.numa_node_resources
+        if share.resources.get(names.CPU) or share.resources.get(names.BATCH_CPU)
+    )
+    return Placement(
+        cpus=_within_request(parse_cpu_list(allotment.cpuset), pod, reader, subject),
+        numa_nodes=frozenset(with_cpu),
+        cpu_qos=read(names.CPU_QOS, PodCpuQos),
+        resctrl=read(names.POD_RESCTRL, PodResctrl),
+        blocks=blocks.blocks if blocks.enable else (),
+        oom_score=scores(names.OOM_SCORE, "score").score if names.OOM_SCORE in texts else None,
+        oom_scores=scores(names.OOM_SCORES, "scores").scores if names.OOM_SCORES in texts else {},
+    )
+
+
+def _within_request(cpus: int, pod: Pod, reader: LayerReader, subject: Subject) -> int:
+    """A pod's author can write the scheduler's annotation too, so it counts only within the pod's request."""
+    if cpus and cpus.bit_count() * 1000 > (millicores := account(pod).total.requests.get(names.CPU, 0)):
+        message = f"names {cpus.bit_count()} CPUs and is ignored, as the pod requests only {millicores}m"
+        reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}")
+        return 0
+    return cpus

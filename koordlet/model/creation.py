@@ -1,0 +1,22 @@
+"""A container that the runtime is about to create."""
+
+from msgspec import Struct
+
+
+class Limits(Struct, frozen=True):
+    """As in an OCI spec, where 0 means not set and -1 no limit."""
+
+    shares: int = 0
+    quota_us: int = 0
+    period_us: int = 0
+    cpus: int = 0
+    memory_bytes: int = 0
+    swap_bytes: int = 0  # memory and swap together
+    unified: frozenset[str] = frozenset()  # the files of cgroup v2 that the runtime writes last
+
+
+class Creation(Struct, frozen=True):
+    pod_folder: str  # the last part of the pod's cgroup
+    name: str
+    id: str
+    limits: Limits

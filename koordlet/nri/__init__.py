@@ -1,0 +1,1 @@
+"""The runtime's Node Resource Interface, from the side of a plugin."""

@@ -1,0 +1,141 @@
+"""BlkIOReconcile: disk limits and weights for the besteffort tier and for pods, and the root's cost controller."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from cgroups.dials import Dial, disk_place
+from koordlet.api.classes import Qos
+from koordlet.api.errors import quoted
+from koordlet.api.names import BLKIO_QOS
+from koordlet.api.nodeslo import Block, IoConfig
+from koordlet.api.notices import Notice
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Disks, Sample
+from koordlet.model.wishes import DialWish, Outcome
+
+_ROOT = ""
+_LEAST_V2_LIMIT = 2  # the kernel refuses 1
+_NO_IOPS_LIMIT = 2**32 - 1
+_LATENCY_US, _LATENCY_PERCENT = 3000, 95
+
+
+class _Ask(Struct, frozen=True):
+    cgroup: str
+    origin: str
+    blocks: tuple[Block, ...]
+    pod: PodView | None = None
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    return Sample.DISKS if any(ask.blocks for ask in _asks(snapshot)) else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    notices, disks = list(_remarks(snapshot)), snapshot.usage.disks
+    if not needs(snapshot):
+        return Outcome(notices=tuple(notices))
+    if disks is None:
+        return Outcome(notices=tuple(notices), waiting=True, undecided=True)
+    dials: list[DialWish] = []
+    for ask in _asks(snapshot):
+        for block in ask.blocks:
+            found, remedy = _find(block, ask, disks)
+            reason = f"{ask.origin}, {block.type:.20} {quoted(block.name)}"
+            if not found:
+                notices.append(Notice("InvalidSetting", f"{reason} is skipped: {remedy}", ask.pod and ask.pod.subject))
+            config = block.io_cfg
+            values = dict(_costs(config) if ask.cgroup == _ROOT else _limits(config, v2=snapshot.kernel.v2))
+            dials += (
+                DialWish(dial, disk_place(cgroup, disk), value, reason, "blkioQOS", pod)
+                for disk in found
+                for dial, value in values.items()
+                for cgroup, pod in _reach(snapshot, ask, dial)
+            )
+    return Outcome(dials=tuple(dials), notices=tuple(notices))
+
+
+def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
+    """The root's first, as the kernel takes a disk's weights only once it controls its cost."""
+    classes = snapshot.settings.spec.qos
+    for cgroup, name, config in (
+        (_ROOT, "cgroupRoot", classes.cgroup_root.blkio),
+        (snapshot.tiers.best_effort, "beClass", classes.be_class.blkio),
+    ):
+        if config.enable:
+            yield _Ask(cgroup, f"{name}.blkioQOS", config.blocks)
+    for pod in snapshot.pods:
+        if pod.cgroup and pod.containers and pod.annotations.placement.blocks and _has_a_class(pod):
+            yield _Ask(pod.cgroup, f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks, pod)
+
+
+def _reach(snapshot: Snapshot, ask: _Ask, dial: Dial) -> Iterator[tuple[str, PodView | None]]:
+    """On v1 a throttle binds only its own cgroup's tasks, so each container is given it too."""
+    yield ask.cgroup, ask.pod
+    if dial.startswith("blkio.throttle"):
+        for pod in [ask.pod] if ask.pod else (pod for pod in snapshot.pods if pod.tier == ask.cgroup):
+            yield from ((container.cgroups[-1], pod) for container in pod.containers)
+
+
+def _has_a_class(pod: PodView) -> bool:
+    return pod.account.batch or pod.account.labelled_qos is not None
+
+
+def _find(block: Block, ask: _Ask, disks: Disks) -> tuple[tuple[str, ...], str]:
+    """Its disks, and what to say if there are none."""
+    match block.type:
+        case "device":
+            return disks.devices.get(block.name, ()), "the node has no such device; name it as `lsblk -p` does"
+        case "volumegroup":
+            return disks.volume_groups.get(block.name, ()), "the node has no active volume of such a group"
+        case "podvolume" if ask.pod:
+            remedy = "no running container mounts such a volume from a disk, or the agent lacks hostPID"
+            return disks.volumes.get((ask.cgroup, block.name), ()), remedy
+    return (), "the type must be device, volumegroup or, in a pod's annotation, podvolume"
+
+
+def _limits(config: IoConfig, *, v2: bool) -> Iterator[tuple[Dial, str]]:
+    every = (
+        (Dial.READ_BPS, "rbps", config.read_bps),
+        (Dial.WRITE_BPS, "wbps", config.write_bps),
+        (Dial.READ_IOPS, "riops", config.read_iops if config.read_iops < _NO_IOPS_LIMIT else 0),
+        (Dial.WRITE_IOPS, "wiops", config.write_iops if config.write_iops < _NO_IOPS_LIMIT else 0),
+    )
+    asked = [each for each in every if each[2]]
+    if not v2:
+        yield from ((dial, str(limit)) for dial, _, limit in asked)
+    elif asked:
+        yield Dial.IO_MAX, " ".join(f"{key}={max(limit, _LEAST_V2_LIMIT)}" for _, key, limit in asked)
+    if config.io_weight_percent:
+        yield Dial.IO_WEIGHT, str(config.io_weight_percent)
+
+
+def _costs(config: IoConfig) -> Iterator[tuple[Dial, str]]:
+    targets = (
+        f"{key}pct={_LATENCY_PERCENT if percent is None else percent}.00 {key}lat={latency_us or _LATENCY_US}"
+        for key, percent, latency_us in (
+            ("r", config.read_latency_percent, config.read_latency),
+            ("w", config.write_latency_percent, config.write_latency),
+        )
+    )
+    yield Dial.IO_COST_QOS, " ".join(("enable=1 ctrl=user", *targets))
+    if config.enable_user_model:
+        model = {
+            "rbps": config.model_read_bps,
+            "rseqiops": config.model_read_seq_iops,
+            "rrandiops": config.model_read_rand_iops,
+            "wbps": config.model_write_bps,
+            "wseqiops": config.model_write_seq_iops,
+            "wrandiops": config.model_write_rand_iops,
+        }
+        yield Dial.IO_COST_MODEL, " ".join(("ctrl=user", *(f"{key}={n}" for key, n in model.items() if n)))
+
+
+def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
+    for qos in (Qos.LSR, Qos.LS, Qos.SYSTEM):
+        if snapshot.settings.of_class(qos).blkio.enable:
+            message = f"{qos.settings_key}.blkioQOS has no effect: only beClass, cgroupRoot and pods have one"
+            yield Notice("UnsupportedSetting", message, setting="blkioQOS")
+    for pod in snapshot.pods:
+        if pod.annotations.placement.blocks and not _has_a_class(pod):
+            yield Notice("InvalidSetting", f"annotation {BLKIO_QOS} is ignored, as it has no QoS label", pod.subject)

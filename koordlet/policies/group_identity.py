@@ -1,0 +1,54 @@
+"""GroupIdentity: on an Anolis kernel, lets a service's tasks preempt batch work at once."""
+
+from collections.abc import Iterator
+
+from cgroups.dials import Dial
+from cgroups.knobs import CPU_GROUP_IDENTITY
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.notices import Notice
+from koordlet.model.applications import own_cgroups
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.wishes import DialWish, Outcome, Wish
+
+_SWITCH = (
+    DialWish(Dial.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
+    DialWish(Dial.SYSCTL, "kernel/sched_group_identity_enabled", "1", "a class has cpuQOS enabled"),
+)
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    settings = snapshot.settings
+    classes = {qos: config.group_identity for qos in Qos if (config := settings.of_class(qos).cpu).enable}
+    classes.pop(Qos.SYSTEM, None)
+    annotated = any(pod.annotations.placement.cpu_qos for pod in snapshot.pods)
+    if not (classes or annotated) or settings.spec.qos.policies.cpu_policy != "groupIdentity":
+        return Outcome()
+    if not snapshot.kernel.anolis:
+        message = (
+            f"cpuQOS is set, but this kernel has no {CPU_GROUP_IDENTITY.name}; it needs {CPU_GROUP_IDENTITY.needs}"
+        )
+        return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuQOS"),))
+    # Only the operator's settings turn the kernel's switch.
+    return Outcome(tuple(_identities(snapshot, classes)), dials=_SWITCH if classes else ())
+
+
+def _identities(snapshot: Snapshot, classes: dict[Qos, int]) -> Iterator[Wish]:
+    wanted = {snapshot.tiers.burstable: Qos.LS, snapshot.tiers.best_effort: Qos.BE}
+    wanted |= {cgroup: Qos(each.qos) for cgroup, each in own_cgroups(snapshot).items() if each.qos in classes}
+    for pod in snapshot.pods:
+        own = pod.annotations.placement.cpu_qos
+        if pod.cgroup and own and pod.account.qos is Qos.LS:
+            value = classes.get(Qos.LS, 0) if own.group_identity is None else own.group_identity
+            yield Wish(pod.cgroup, CPU_GROUP_IDENTITY, value if own.enable else 0, "the pod's cpuQOS annotation")
+        elif pod.cgroup:
+            wanted[pod.cgroup] = _class_of(pod, classes)
+    for cgroup, qos in wanted.items() if classes else ():
+        reason = f"class {qos}" if qos in classes else f"class {qos} has cpuQOS off"
+        yield Wish(cgroup, CPU_GROUP_IDENTITY, classes.get(qos, 0), reason)
+
+
+def _class_of(pod: PodView, classes: dict[Qos, int]) -> Qos:
+    account = pod.account
+    if account.batch or account.labelled_qos not in (None, Qos.SYSTEM):
+        return account.qos
+    return Qos.LS if account.kube_qos is KubeQos.GUARANTEED and Qos.LSR not in classes else account.kube_qos.default_qos

@@ -1,0 +1,33 @@
+"""`/events`: the audit log over HTTP, as upstream serves it."""
+
+from collections.abc import Iterable
+from urllib.parse import parse_qsl
+from wsgiref.types import StartResponse, WSGIEnvironment
+
+import msgspec
+
+from koordlet.telemetry.audit import AuditLog, UnknownTokenError
+
+_DEFAULT_SIZE = 256
+_TEXT = ("Content-Type", "text/plain; charset=utf-8")
+
+
+def events_page(audit: AuditLog, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+    query, most = dict(parse_qsl(environ.get("QUERY_STRING", ""))), audit.config.most_per_page
+    size = query.get("size", str(min(_DEFAULT_SIZE, most)))
+    if not (size.isdecimal() and len(size) < 10 and 0 < int(size) <= most):
+        respond("400 Bad Request", [_TEXT])
+        return [f"size must be from 1 to {most}\n".encode()]
+    try:
+        events, token = audit.page(int(size), query.get("pageToken", ""))
+    except UnknownTokenError:
+        respond("409 Conflict", [_TEXT])
+        return [b"unknown pageToken: its file has been rotated away; start again without one\n"]
+    except OSError as error:
+        respond("500 Internal Server Error", [_TEXT])
+        return [f"cannot read the audit log: {error.strerror}\n".encode()]
+    if "application/json" in environ.get("HTTP_ACCEPT", ""):
+        respond("200 OK", [("Content-Type", "application/json; charset=utf-8")])
+        return [msgspec.json.encode({"NextPageToken": token, "Events": events})]
+    respond("200 OK", [_TEXT, *([("Next-Page-Token", token)] if token else [])])
+    return [msgspec.json.Encoder().encode_lines(events)]
