@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from koordlet.agent.features import FEATURES
+from koordlet.agent.features import IMPLEMENTED
 from koordlet.cli.options import Options
 
 ROOT = Path(__file__).parents[2]
@@ -51,8 +51,4 @@ def test_every_flag_and_implemented_gate_is_documented():
     flags = [f"--{field.name.replace('_', '-')}" for field in dataclasses.fields(Options)]
     text = (ROOT / "docs/cli.md").read_text()
 
-    assert [
-        name
-        for name in (*flags, *(gate for feature in FEATURES for gate in feature.every_gate))
-        if f"`{name}`" not in text
-    ] == []
+    assert [name for name in (*flags, *IMPLEMENTED) if f"`{name}`" not in text] == []
