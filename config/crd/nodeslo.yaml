@@ -1208,5 +1208,11 @@ spec:
                             format: int64
                             minimum: 0
                             maximum: 40
+                      capacityPredictor:
+                        type: string
+                        enum:
+                        - daily
+                        - histogram
+                        - none
           status:
             type: object

@@ -27,10 +27,13 @@ metadata:
     app.kubernetes.io/name: koordlet
 rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
-  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [list, watch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos, nodemetrics], verbs: [list, watch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
   # Also with the gate BatchCapacity closed: the agent must withdraw what it published.
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
+  - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -165,12 +168,16 @@ spec:
           volumeMounts:
             - {name: cgroup, mountPath: /host-cgroup, readOnly: false}
             - {name: state, mountPath: /host-var-run-koordlet, readOnly: false}
+            - {name: checkpoints, mountPath: /prediction-checkpoints, readOnly: false}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
         # The journal and the lock must outlive the pod.
         - name: state
           hostPath: {path: /var/run/koordlet, type: DirectoryOrCreate}
+        # What the predictor has learnt must outlive a boot.
+        - name: checkpoints
+          hostPath: {path: /var/lib/koordlet, type: DirectoryOrCreate}
 ---
 # RBAC cannot say "its own node". The token of a pod names the pod's node, so admission can.
 apiVersion: admissionregistration.k8s.io/v1
@@ -185,6 +192,11 @@ spec:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes/status]}
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [events]}
+      - {apiGroups: [slo.koordinator.sh], apiVersions: ["*"], operations: [UPDATE], resources: [nodemetrics/status]}
+      - apiGroups: [topology.node.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [noderesourcetopologies]
   matchConditions:
     - name: from-the-agent
       expression: request.userInfo.username == 'system:serviceaccount:koordinator-system:koordlet'
@@ -193,12 +205,15 @@ spec:
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - name: isEvent
       expression: request.resource.resource == 'events'
+    - name: isNode
+      expression: request.resource.resource == 'nodes'
     - name: new
       expression: dyn(object)
     - name: both
       expression: "[dyn(object), dyn(oldObject)]"
     - name: resources
-      expression: "['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory']"
+      expression: |-
+        ['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory']
     - name: annotations
       expression: |-
         ['node.koordinator.sh/originExtendedAllocatable', 'koordlet.koordinator.sh/publishes-capacity']
@@ -206,7 +221,7 @@ spec:
     - message: koordlet may write only with the token of a pod, which names its node
       reason: Forbidden
       expression: variables.node != ''
-    - message: koordlet may write only to its own Node
+    - message: koordlet may write only to its own Node, and to the reports of that name
       reason: Forbidden
       expression: variables.isEvent || request.name == variables.node
     - message: koordlet may report only Events of its own node
@@ -214,13 +229,13 @@ spec:
       expression: |-
         !variables.isEvent || (
           variables.new.?source.?host.orValue('') == variables.node &&
-          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO']) ||
+          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO', 'NodeMetric']) ||
             variables.new.involvedObject.?name.orValue('') == variables.node))
     # Each key of either version is one of the agent's, or is the same in both.
-    - message: koordlet may change only the batch resources in a Node's status
+    - message: koordlet may change only the batch resources, and the mid ones, in a Node's status
       reason: Forbidden
       expression: |-
-        variables.isEvent || variables.both.all(a, variables.both.all(b, a.status.all(field,
+        !variables.isNode || variables.both.all(a, variables.both.all(b, a.status.all(field,
           field in ['capacity', 'allocatable']
             ? a.status[field].all(name,
                 name in variables.resources || a.status[field][?name] == b.status[?field][?name])
@@ -229,7 +244,7 @@ spec:
     - message: koordlet may change only its own annotations in a Node's metadata
       reason: Forbidden
       expression: |-
-        variables.isEvent || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
+        !variables.isNode || variables.both.all(a, variables.both.all(b, a.metadata.all(field,
           field == 'annotations'
             ? a.metadata[field].all(name,
                 name in variables.annotations || a.metadata[field][?name] == b.metadata[?field][?name])
