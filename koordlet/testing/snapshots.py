@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from koordlet.agent.features import FEATURES, resolve_gates, unheeded_settings
+from koordlet.agent.features import FEATURES, resolve_gates
+from koordlet.agent.unheeded import unheeded_settings
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
@@ -55,7 +56,9 @@ def decide(snapshot: Snapshot) -> Document:
     wishes: dict[str, dict[str, dict[str, int]]] = {}
     for policy, outcome in outcomes.items():
         for wish in outcome.wishes:
-            wishes.setdefault(policy, {}).setdefault(owners.get(wish.cgroup, wish.cgroup), {})[wish.knob.name] = wish.value
+            wishes.setdefault(policy, {}).setdefault(owners.get(wish.cgroup, wish.cgroup), {})[wish.knob.name] = (
+                wish.value
+            )
     evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
     offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
     notices = [*unheeded_settings(snapshot, snapshot.gates), *(n for each in outcomes.values() for n in each.notices)]
