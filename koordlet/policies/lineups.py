@@ -97,4 +97,6 @@ def by_requests(snapshot: Snapshot, gate: str, native: str, highest: int) -> dic
 
     use = snapshot.last_cpu_milli if native == names.CPU else partial(used_bytes, snapshot)
     requests = {resource: partial(request, resource) for resource in (batch, mid, native)}
-    return {resource: Lineup(gate, frees, use, frees, highest, by_requests=True) for resource, frees in requests.items()}
+    return {
+        resource: Lineup(gate, frees, use, frees, highest, by_requests=True) for resource, frees in requests.items()
+    }

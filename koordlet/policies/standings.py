@@ -69,7 +69,10 @@ def _lineups(snapshot: Snapshot, gate: str) -> list[Lineup]:
     config = snapshot.settings.spec.thresholds
     highest = config.evict_enabled_priority_threshold or 0
     if "Allocatable" in gate:
-        native, highest = CPU if gate in cpu_eviction.GATES else MEMORY, config.allocatable_evict_priority_threshold or 0
+        native, highest = (
+            CPU if gate in cpu_eviction.GATES else MEMORY,
+            config.allocatable_evict_priority_threshold or 0,
+        )
         return list(lineups.by_requests(snapshot, gate, native, highest).values())
     if gate in cpu_eviction.GATES:
         return [lineups.by_cpu_use(snapshot, highest) if gate == "CPUEvict" else lineups.by_satisfaction(snapshot)]

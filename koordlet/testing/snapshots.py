@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
+from cgroups.knobs import CPU_IDLE, MEMORY_SOFT_LIMIT
 from koordlet.agent.features import FEATURES, resolve_gates
 from koordlet.agent.unheeded import unheeded_settings
 from koordlet.api.layers import LayerReader
@@ -34,10 +37,11 @@ def snapshot(
     views, in_force = tuple(view(pod, reader=reader) for pod in pods), settings(spec, config, on=on, reader=reader)
     if notices := [*reader.notices, *opened.notices]:
         raise ValueError("; ".join(map(str, notices)))
+    kernel, guards = (V2, {CPU_IDLE}) if cgroup_v2 else (V1, {CPU_IDLE, MEMORY_SOFT_LIMIT})
     return Snapshot(
         on,
         in_force,
-        V2 if cgroup_v2 else V1,
+        replace(kernel, knobs=kernel.knobs | guards),
         TIERS,
         views,
         intervals=Intervals(single_pass=True),
@@ -54,11 +58,14 @@ def decide(snapshot: Snapshot) -> Document:
     outcomes = {feature.name: feature.decide(snapshot, None) for feature in running}
     owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
     wishes: dict[str, dict[str, dict[str, int]]] = {}
+    lacking = []
     for policy, outcome in outcomes.items():
         for wish in outcome.wishes:
-            wishes.setdefault(policy, {}).setdefault(owners.get(wish.cgroup, wish.cgroup), {})[wish.knob.name] = (
-                wish.value
-            )
+            if wish.knob in snapshot.kernel.knobs:
+                owner = owners.get(wish.cgroup, wish.cgroup)
+                wishes.setdefault(policy, {}).setdefault(owner, {})[wish.knob.name] = wish.value
+            else:
+                lacking.append(f"{wish.knob.name} is asked for, but it needs {wish.knob.needs}")
     evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
     offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
     notices = [*unheeded_settings(snapshot, snapshot.gates), *(n for each in outcomes.values() for n in each.notices)]
@@ -66,7 +73,7 @@ def decide(snapshot: Snapshot) -> Document:
         "wishes": wishes,
         "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in evictions],
         "capacity": dict(offer.amounts) if offer else {},
-        "warnings": list(dict.fromkeys(map(str, notices))),
+        "warnings": list(dict.fromkeys([*map(str, notices), *lacking])),
     }
 
 

@@ -12,7 +12,18 @@ from koordlet.policies import cpu_eviction, memory_eviction, memory_guard
 from koordlet.testing import pod
 from tests.support.builders import NOW_S, wished
 from tests.support.evicting import ENABLED, job, loaded_node, terminating, thresholds, tried, victims
-from tests.support.gangs import DRIVER, GROUP, KUEUE, PLACEHOLDER, TASK_GROUP, YUNIKORN, in_yunikorn, member, placeholder, starved_node
+from tests.support.gangs import (
+    DRIVER,
+    GROUP,
+    KUEUE,
+    PLACEHOLDER,
+    TASK_GROUP,
+    YUNIKORN,
+    in_yunikorn,
+    member,
+    placeholder,
+    starved_node,
+)
 
 JOB = {"ownerReferences": [{"kind": "Job", "name": "train", "uid": "1"}]}
 
@@ -133,8 +144,6 @@ def test_the_fallback_holds_the_pods_that_eviction_would_take():
     assert list(wished(outcome, MEMORY_MAX)) == ["lone"]
 
 
-
-
 @pytest.mark.parametrize(
     ("policy", "gate", "by_requests"),
     [
@@ -187,7 +196,9 @@ def yunikorn(labels=None, annotations=None, scheduler="yunikorn"):
         ({"annotations": {f"{KUEUE}workload": "w"}}, "w"),
         ({"labels": {f"{KUEUE}podset": "main"}, "metadata": JOB}, "Job/train"),
         pytest.param({"metadata": JOB}, None, id="a Job outside Kueue"),
-        pytest.param({"labels": {f"{KUEUE}managed": "true"}, "annotations": {f"{KUEUE}workload": "w"}}, None, id="plain"),
+        pytest.param(
+            {"labels": {f"{KUEUE}managed": "true"}, "annotations": {f"{KUEUE}workload": "w"}}, None, id="plain"
+        ),
         pytest.param(
             {"labels": {f"{KUEUE}pod-group-name": "g"}, "annotations": {f"{KUEUE}pod-group-total-count": "1"}},
             None,

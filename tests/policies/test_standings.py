@@ -6,8 +6,8 @@ from koordlet.api import names
 from koordlet.model.evictions import Verdict
 from koordlet.policies import cpu_eviction, memory_eviction, memory_guard
 from koordlet.policies.standings import GATES, Standing, standings
-from tests.support.gangs import ASKING, EVERY_MODE, member, starved_node
 from tests.support.evicting import ENABLED, job, loaded_node, terminating, thresholds, tried, victims
+from tests.support.gangs import ASKING, EVERY_MODE, member, starved_node
 
 
 def under(gate, *pods, spec=None, gates=GATES, **fields):
