@@ -8,7 +8,17 @@ from msgspec.structs import replace
 
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
-from koordlet.api.objects import Amounts, Container, Metadata, OwnerReference, Pod, PodSpec, Resources, Wire, decode_json
+from koordlet.api.objects import (
+    Amounts,
+    Container,
+    Metadata,
+    OwnerReference,
+    Pod,
+    PodSpec,
+    Resources,
+    Wire,
+    decode_json,
+)
 from koordlet.api.selectors import LabelSelector
 
 GROUP, VERSION = "scheduling.koordinator.sh", "v1alpha1"
@@ -90,7 +100,9 @@ def reserve_pod(reservation: Reservation) -> Pod:
     """The pod that a Reservation counts as. No API server ever sees it, so its limits do not stand in for requests."""
     own, template = reservation.metadata, reservation.spec.template
     spec = template.spec
-    metadata = Metadata(own.uid, template.metadata.namespace or "default", own.uid, {**template.metadata.labels, **own.labels})
+    metadata = Metadata(
+        own.uid, template.metadata.namespace or "default", own.uid, {**template.metadata.labels, **own.labels}
+    )
     unlimited = replace(
         spec,
         containers=tuple(map(_without_limits, spec.containers)),

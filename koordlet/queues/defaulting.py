@@ -1,0 +1,141 @@
+"""What LimitRanges and RuntimeClasses add to a pod. The API server and Kueue apply them in different orders."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from koordlet.api.accounting import defaulted, every_container, pod_level_requests
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
+from koordlet.api.objects import Amounts, Metadata, Resources, Wire
+from koordlet.api.quantity import show_amount
+from koordlet.queues.kueue import Workload
+from koordlet.queues.templates import PlannedPod, TemplateSpec, Toleration
+
+_BATCH_NAMES = {CPU: BATCH_CPU, MEMORY: BATCH_MEMORY}
+
+
+class LimitRangeItem(Wire, frozen=True):
+    type: str
+    default: Amounts = field(default_factory=Amounts)
+    default_request: Amounts = field(default_factory=Amounts)
+    min: Amounts = field(default_factory=Amounts)
+    max: Amounts = field(default_factory=Amounts)
+
+    @property
+    def stored_defaults(self) -> Resources:
+        """The API server completes a LimitRange when it stores it."""
+        limits = Amounts(self.max | self.default)
+        return Resources(Amounts(self.min | limits | self.default_request), limits)
+
+
+class LimitRangeSpec(Wire, frozen=True):
+    limits: tuple[LimitRangeItem, ...] = ()
+
+
+class LimitRange(Wire, frozen=True):
+    metadata: Metadata
+    spec: LimitRangeSpec = LimitRangeSpec()
+
+
+class Overhead(Wire, frozen=True):
+    pod_fixed: Amounts = field(default_factory=Amounts)
+
+
+class Scheduling(Wire, frozen=True):
+    node_selector: Mapping[str, str] = {}
+    tolerations: tuple[Toleration, ...] = ()
+
+
+class RuntimeClass(Wire, frozen=True):
+    metadata: Metadata
+    overhead: Overhead = field(default_factory=Overhead)
+    scheduling: Scheduling = Scheduling()
+
+
+class Defaults(Struct, frozen=True):
+    """Where two give a default or share a name, the earlier one wins."""
+
+    limit_ranges: Sequence[LimitRange] = ()
+    runtime_classes: Sequence[RuntimeClass] = ()
+
+    def container_limits(self, namespace: str) -> list[LimitRangeItem]:
+        local = (each for each in self.limit_ranges if each.metadata.namespace == namespace)
+        return [item for each in local for item in each.spec.limits if item.type == "Container"]
+
+    def runtime_class(self, name: str) -> RuntimeClass | None:
+        return next((each for each in self.runtime_classes if each.metadata.name == name), None)
+
+
+def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -> PlannedPod:
+    """The pod that the API server would store. With `as_batch`, as Koordinator's webhook leaves it."""
+    limits = defaults.container_limits(pod.metadata.namespace)
+    spec = replace(pod.spec, resources=Resources(pod_level_requests(pod), pod.spec.resources.limits))
+    spec = _with_runtime_class(_with_limit_ranges(_each_container(spec, defaulted), limits), defaults)
+    if as_batch:
+        spec = _each_container(spec, lambda own: Resources(_renamed(own.requests), _renamed(own.limits)))
+        # After a webhook has changed a pod, the API server's own plugins run again, and put their defaults back.
+        spec = _with_limit_ranges(replace(spec, overhead=_renamed(spec.overhead)), limits)
+    return replace(pod, spec=spec)
+
+
+def as_queued(workload: Workload, defaults: Defaults) -> Workload:
+    """The Workload as Kueue counts it: a LimitRange's default request comes before the container's own limit."""
+    limits = defaults.container_limits(workload.metadata.namespace)
+    pod_sets = []
+    for pod_set in workload.spec.pod_sets:
+        spec = _with_limit_ranges(_with_runtime_class(pod_set.template.spec, defaults), limits)
+        pod_sets.append(replace(pod_set, template=replace(pod_set.template, spec=spec)))
+    return replace(workload, spec=replace(workload.spec, pod_sets=tuple(pod_sets)))
+
+
+def refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """Why the API server would not take a container of this pod."""
+    items = defaults.container_limits(created.metadata.namespace)
+    for container in every_container(created):
+        requests, limits = container.resources.requests, container.resources.limits
+        bounds = [("request", requests, "above its limit", limits)]
+        bounds += [("limit", limits, "above the LimitRange's maximum", item.max) for item in items]
+        bounds += [("request", requests, "below the LimitRange's minimum", item.min) for item in items]
+        for what, amounts, breach, bound in bounds:
+            for name in sorted(amounts.keys() & bound.keys()):
+                if amounts[name] > bound[name] if breach.startswith("above") else amounts[name] < bound[name]:
+                    yield (
+                        f"container {container.name}: the {name} {what} {show_amount(name, amounts[name])} "
+                        f"is {breach} {show_amount(name, bound[name])}"
+                    )
+
+
+def _each_container(spec: TemplateSpec, change: Callable[[Resources], Resources]) -> TemplateSpec:
+    containers, init_containers = (
+        tuple(replace(container, resources=change(container.resources)) for container in group)
+        for group in (spec.containers, spec.init_containers)
+    )
+    return replace(spec, containers=containers, init_containers=init_containers)
+
+
+def _with_limit_ranges(spec: TemplateSpec, items: Sequence[LimitRangeItem]) -> TemplateSpec:
+    def filled(own: Resources) -> Resources:
+        for usual in (item.stored_defaults for item in items):
+            own = Resources(Amounts(usual.requests | own.requests), Amounts(usual.limits | own.limits))
+        return own
+
+    return _each_container(spec, filled)
+
+
+def _with_runtime_class(spec: TemplateSpec, defaults: Defaults) -> TemplateSpec:
+    runtime = defaults.runtime_class(spec.runtime_class_name)
+    if not runtime:
+        return spec
+    return replace(
+        spec,
+        overhead=spec.overhead or runtime.overhead.pod_fixed,
+        node_selector={**runtime.scheduling.node_selector, **spec.node_selector},
+        tolerations=(*spec.tolerations, *runtime.scheduling.tolerations),
+    )
+
+
+def _renamed(amounts: Amounts) -> Amounts:
+    """`batch-cpu` counts millicores as `cpu` does here. A native amount replaces a batch one beside it."""
+    kept = {name: amount for name, amount in amounts.items() if name not in _BATCH_NAMES}
+    return Amounts(kept | {batch: amounts[native] for native, batch in _BATCH_NAMES.items() if native in amounts})

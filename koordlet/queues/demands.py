@@ -1,0 +1,69 @@
+"""The pods that something would start, as sets of pods that are alike."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.api import reservations
+from koordlet.api.errors import InputError, quoted
+from koordlet.queues.kueue import ResourceFlavor, Workload
+from koordlet.queues.templates import PlannedPod
+
+_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+
+
+class Demand(Struct, frozen=True):
+    name: str
+    count: int
+    pod: PlannedPod
+    min_count: int | None = None  # Kueue may admit as few as this
+    flavors: tuple[ResourceFlavor, ...] = ()
+    pinned: bool = False  # Kueue has chosen its topology domains
+
+
+def workload_demands(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Demand]:
+    """From the templates: the admission's figures are for quota, and may be renamed or left out by Kueue's settings."""
+    demands = []
+    for pod_set, usage in zip(workload.spec.pod_sets, workload.usage(), strict=True):
+        pod = pod_set.template.pod(workload.metadata.namespace, workload.metadata.owner_references)
+        for check in workload.status.admission_checks:
+            for update in check.pod_set_updates:
+                if update.name == pod_set.name:
+                    selector = {**pod.spec.node_selector, **update.node_selector}
+                    tolerations = (*pod.spec.tolerations, *update.tolerations)
+                    pod = replace(pod, spec=replace(pod.spec, node_selector=selector, tolerations=tolerations))
+        names = sorted(set(usage.flavors.values()))
+        if missing := [name for name in names if name not in flavors]:
+            raise InputError(f"its ResourceFlavor {quoted(missing[0])} does not exist")
+        assigned = workload.assignment(pod_set.name)
+        demands.append(
+            Demand(
+                pod_set.name,
+                usage.count,
+                pod,
+                pod_set.min_count,
+                tuple(flavors[name] for name in names),
+                pinned=bool(assigned and assigned.topology_assignment),
+            )
+        )
+    return demands
+
+
+def unchecked(demand: Demand) -> Iterator[str]:
+    """The constraints of these pods that packing takes no account of."""
+    spec, annotations = demand.pod.spec, demand.pod.metadata.annotations
+    ports = [port for container in (*spec.init_containers, *spec.containers) for port in container.ports]
+    constraints = {
+        "pod affinity": spec.affinity.pod_affinity.required,
+        "pod anti-affinity": spec.affinity.pod_anti_affinity.required,
+        "topology spread": any(each.when_unsatisfiable == "DoNotSchedule" for each in spec.topology_spread_constraints),
+        "host ports": any(port.host_port or spec.host_network for port in ports),
+        "persistent volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
+        "resource claims": spec.resource_claims,
+        "scheduling gates": spec.scheduling_gates,
+        "Kueue's topology": demand.pinned or _REQUIRED_TOPOLOGY in annotations,
+        "reservation affinity": reservations.AFFINITY in annotations,
+        "its scheduler's own rules": spec.scheduler_name not in ("", "default-scheduler"),
+    }
+    return (name for name, present in constraints.items() if present)

@@ -1,0 +1,56 @@
+"""The results of `requests` and `fit`, for a person."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from rich.console import Console
+from rich.text import Text
+
+from koordlet.api.errors import printable
+from koordlet.api.quantity import show_amounts
+from koordlet.queues.fit import Fit
+from koordlet.queues.requests import PodSetRequests
+from koordlet.telemetry.tables import print_table
+
+_MOST_NODES_NAMED = 8
+
+
+def print_requests(console: Console, pod_sets: Sequence[PodSetRequests]) -> None:
+    rows = []
+    total: Counter[str] = Counter()
+    for each in pod_sets:
+        together = {resource: amount * each.count for resource, amount in each.requests.items()}
+        total.update(together)
+        rows.append((each.name, str(each.count), show_amounts(each.requests) or "nothing", show_amounts(together)))
+    if len(rows) > 1:
+        rows.append(("Total", str(sum(each.count for each in pod_sets)), "", show_amounts(dict(sorted(total.items())))))
+    print_table(console, "Requests", ("Pod set", "Pods", "Each", "Together"), rows)
+
+
+def print_fit(console: Console, fit: Fit) -> None:
+    rows = [
+        (
+            each.name,
+            f"{each.placed} of {each.count}",
+            show_amounts(each.requests),
+            ", ".join(each.flavors),
+            _where(each.nodes),
+        )
+        for each in fit.pod_sets
+    ]
+    title = "It fits" if fit.fits else "It does not fit"
+    print_table(console, title, ("Pod set", "Placed", "Each", "Flavors", "Where"), rows)
+    lines = list(fit.reasons)
+    if smaller := fit.smaller:
+        line = f"It would fit with {smaller.name} cut to {smaller.count}"
+        if least := smaller.min_count:
+            line += f", which {'is below' if smaller.count < least else 'meets'} its minimum of {least}"
+        lines.append(f"{line}.")
+    for line in (*lines, f"Not checked: {', '.join(fit.unchecked)}."):
+        console.print(Text(printable(line)), soft_wrap=True)
+
+
+def _where(nodes: Mapping[str, int]) -> str:
+    named = [f"{count} on {name}" for name, count in list(nodes.items())[:_MOST_NODES_NAMED]]
+    more = len(nodes) - len(named)
+    return ", ".join(named) + (f", and {more} more nodes" if more else "")

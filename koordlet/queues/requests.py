@@ -1,0 +1,53 @@
+"""`koordlet requests`: what each pod set in a file asks for."""
+
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from koordlet.api.accounting import pod_requests
+from koordlet.api.names import BATCH_CPU
+from koordlet.queues.defaulting import Defaults, as_created, as_queued, refusals
+from koordlet.queues.submission import Submission
+from koordlet.queues.task_groups import as_its_scheduler_counts
+from koordlet.queues.templates import PlannedPod
+
+_PROBABLY_CORES = 16
+
+
+class PodSetRequests(Struct, frozen=True):
+    name: str
+    count: int
+    requests: Mapping[str, int]  # of one pod
+
+
+def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], list[str]]:
+    """The pod sets in the order of the file, and warnings."""
+    rows, warnings = [], list(submission.warnings)
+    for subject in submission.subjects:
+        defaults = Defaults() if subject.final else submission.defaults
+        if workload := subject.workload:
+            pods = [pod_set.template.pod(subject.namespace) for pod_set in workload.spec.pod_sets]
+            counted = [(each.name, each.count, each.requests) for each in as_queued(workload, defaults).usage()]
+        else:
+            pods = [demand.pod for demand in subject.demands]
+            counted = [
+                (each.name, each.count, pod_requests(as_its_scheduler_counts(as_created(each.pod, defaults))))
+                for each in subject.demands
+            ]
+        for pod, (pod_set, count, requests) in zip(pods, counted, strict=True):
+            name = submission.name_of(subject, pod_set)
+            rows.append(PodSetRequests(name, count, dict(sorted(requests.items()))))
+            if not subject.final:
+                warnings += [f"{name}: {remark}" for remark in remarks(as_created(pod, defaults), defaults)]
+    return rows, warnings
+
+
+def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """What its author probably did not mean."""
+    runtime = created.spec.runtime_class_name
+    if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
+        yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
+    if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= _PROBABLY_CORES:
+        yield f"batch-cpu counts millicores, and this pod asks for {millicores}; one core is 1000"
+    for refusal in refusals(created, defaults):
+        yield f"the API server would refuse the pod: {refusal}"
