@@ -48,7 +48,7 @@ def view(pod: Pod, *, crun: bool = False, reader: LayerReader | None = None) -> 
     for each in every_container(pod):
         outer, resources = f"{cgroup}/{each.name}", figures.containers[each.name]
         cgroups = (outer, f"{outer}/container") if crun else (outer,)
-        enacted = observed[each.name].resources if each.name in observed else resources
+        enacted = (observed[each.name].resources if each.name in observed else None) or resources
         lasting = is_sidecar(each) or each in pod.spec.containers
         containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, enacted, lasting))
     annotations = read_annotations(pod, reader or LayerReader({}))
