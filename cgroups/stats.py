@@ -52,6 +52,7 @@ def memory_limit_hits(tree: Hierarchy, cgroup: str) -> int | None:
 # On v1 the plain names leave out the cgroups below.
 _LISTS = (b"inactive_anon ", b"active_anon ", b"inactive_file ", b"active_file ", b"unevictable ")
 _V1_LISTS = tuple(b"total_" + name for name in _LISTS)
+_V1_NUMA_LISTS = (b"hierarchical_anon", b"hierarchical_unevictable")
 
 
 def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
@@ -64,7 +65,7 @@ def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
 
 def numa_memory(tree: Hierarchy, cgroup: str) -> dict[int, int] | None:
     """By NUMA node, the bytes that `memory` calls anonymous."""
-    names = (b"anon", b"unevictable") if tree.v2 else (b"hierarchical_anon", b"hierarchical_unevictable")
+    names = (b"inactive_anon", b"active_anon", b"unevictable") if tree.v2 else _V1_NUMA_LISTS
 
     def parse(stat: bytes) -> dict[int, int]:
         sizes: Counter[int] = Counter()

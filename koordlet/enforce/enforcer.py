@@ -102,7 +102,7 @@ class Enforcer:
         self._revision = snapshot.revision
         frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
         # Dials first, as a sysctl can be what makes the kernel accept a knob.
-        writes = self._enforce_dials(demand, frozen)
+        writes = self._enforce_dials(demand, frozen, complete=snapshot.complete)
         writes += self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
         return writes + self._enforce_groups(demand, frozen)
 
@@ -132,10 +132,11 @@ class Enforcer:
         self._reclaimer.close()
         self.presets.close()
 
-    def _enforce_dials(self, demand: Demand, frozen: set[str]) -> list[Write]:
+    def _enforce_dials(self, demand: Demand, frozen: set[str], *, complete: bool = True) -> list[Write]:
+        silent = demand.silent if complete else frozenset(demand.outcomes)  # an unreadable pod is not "off"
         before = self._dials.writes if self._dry_run else []
         self._dials = DialPass(self._panel, self._journal, self._dry_run)
-        self._dials.run({policy: outcome.dials for policy, outcome in demand.outcomes.items()}, frozen, demand.silent)
+        self._dials.run({policy: outcome.dials for policy, outcome in demand.outcomes.items()}, frozen, silent)
         return [write for write in self._dials.writes if write not in before]
 
     def _enforce_groups(self, demand: Demand, frozen: set[str]) -> list[Write]:

@@ -56,6 +56,7 @@ class DialWish(Struct, frozen=True):
     reason: str
     setting: str = ""  # what to name if the host has no such dial; without one, that is no news
     pod: PodView | None = None
+    binds_paused_pod: bool = False  # it stands for a limit on the pod's tier
 
 
 class GroupWish(Struct, frozen=True):
