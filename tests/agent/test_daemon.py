@@ -112,7 +112,7 @@ def test_ticks_go_on_after_the_wall_clock_steps_back(make_rig, monkeypatch):
     manifests = rig.state_dir.with_name("manifests")
     monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)
     monkeypatch.setattr("gc.freeze", lambda: None)
-    agent = InProcess(Config(rig.roots, rig.state_dir, NODE_NAME, manifests, address=("127.0.0.1", 0)))
+    agent = InProcess(Config(rig.roots, rig.state_dir, NODE_NAME, manifests, address=("127.0.0.1", 0)), lambda *_: b"")
     thread = threading.Thread(target=agent.run, args=[stop])
     thread.start()
     try:
