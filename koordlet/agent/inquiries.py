@@ -41,10 +41,10 @@ def listen(state_dir: Path, answer: Callable[[bytes], bytes]) -> socketserver.Un
     return server
 
 
-def ask(state_dir: Path, question: bytes) -> bytes | None:
+def ask(state_dir: Path, question: bytes, timeout_s: float = TIMEOUT_S) -> bytes | None:
     """None if no agent runs here."""
     with socket.socket(socket.AF_UNIX) as connection:
-        connection.settimeout(TIMEOUT_S)
+        connection.settimeout(timeout_s)
         try:
             connection.connect(_address(state_dir))
             if not _is_trusted(connection):
@@ -58,7 +58,7 @@ def ask(state_dir: Path, question: bytes) -> bytes | None:
         except ConnectionRefusedError:
             return None
         except OSError as error:
-            cause = error.strerror or f"nothing came for {TIMEOUT_S} s"
+            cause = error.strerror or f"nothing came for {timeout_s:g} s"
     raise HostError(f"the running agent does not answer: {cause}")
 
 

@@ -9,6 +9,7 @@ from koordlet.agent.wiring import Cluster, Config
 from koordlet.host.kernel import Host
 from koordlet.model.evictions import Attempt
 from koordlet.model.status import Status
+from koordlet.model.writes import Write
 
 
 class Inspection(Struct, frozen=True):
@@ -20,6 +21,7 @@ class Inspection(Struct, frozen=True):
     evictions: tuple[Attempt, ...] = ()  # the latest, oldest first
     live: bool = False  # of the running agent, and not of a preview
     nri_connected: bool = False
+    repairs: tuple[tuple[float, Write], ...] = ()  # the latest that were not routine, and when; monotonic
 
 
 Answer = Callable[[Inspection, bytes], bytes]  # to a question

@@ -1,0 +1,92 @@
+"""What the agent knows for `top`. It comes from memory: the command reads the kernel's other counters itself."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.agent.inspection import Inspection
+from koordlet.api import names
+from koordlet.insight import common
+from koordlet.insight.documents import Frame, Row
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import History, Sample, Series
+
+HISTORY_SAMPLES = 30
+_HISTORY_S = 60
+_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
+_SAMPLE_FOR_S = 15  # after the last question
+_CPU = (names.CPU, names.BATCH_CPU, names.MID_CPU)
+_MEMORY = (names.MEMORY, names.BATCH_MEMORY, names.MID_MEMORY)
+
+
+class Cgroups(Struct, frozen=True):
+    pod: str
+    limits_milli: Mapping[str, int | None]  # by each container's cgroup, its CPU limit in the spec
+
+
+class Census(Struct, frozen=True, tag=True):
+    frame: Frame  # without classes, throttling, pressure and burst
+    cgroup_root: str
+    best_effort: str
+    cgroups: Mapping[str, Cgroups]  # by pod
+    warm: bool  # all the samples that will come have come
+
+
+def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
+    collect_s = snapshot.intervals.collect_s
+    if collect_s > 0:
+        inspection.pipeline.also_sample(_SAMPLES, _SAMPLE_FOR_S + collect_s)
+    pods = tuple(_pod(snapshot, pod) for pod in snapshot.pods)
+    total = Row(
+        "node",
+        pods=len(pods),
+        cpu_request_milli=sum(pod.account.total.requests.get(names.CPU, 0) for pod in snapshot.pods),
+        memory_request_bytes=sum(pod.account.total.requests.get(names.MEMORY, 0) for pod in snapshot.pods),
+    )
+    frame = Frame(
+        source=common.source_of(inspection),
+        node=snapshot.node.metadata.name,
+        cpu_capacity_milli=snapshot.node.status.capacity.get(names.CPU, 0),
+        memory_capacity_bytes=snapshot.node.status.capacity.get(names.MEMORY, 0),
+        total=_with_use(total, snapshot.usage.node, snapshot),
+        capacity=tuple(replace(each, terms=()) for each in common.capacity(snapshot, inspection.status.offer)),
+        classes=(),
+        pods=pods,
+        warnings=tuple(map(str, inspection.status.notices)),
+    )
+    cgroups = {
+        pod.pod.key: Cgroups(pod.cgroup, {c.cgroups[0]: c.enacted.limits.get(names.CPU) for c in pod.containers})
+        for pod in snapshot.pods
+        if pod.cgroup and not pod.astray
+    }
+    warm = collect_s <= 0 or snapshot.usage.tried(_SAMPLES)
+    return Census(frame, str(inspection.config.roots.cgroup.absolute()), snapshot.tiers.best_effort, cgroups, warm)
+
+
+def _pod(snapshot: Snapshot, pod: PodView) -> Row:
+    requests = pod.account.total.requests
+    row = Row(
+        pod.pod.key,
+        pod.account.qos.value,
+        cpu_request_milli=sum(requests.get(name, 0) for name in _CPU),
+        memory_request_bytes=sum(requests.get(name, 0) for name in _MEMORY),
+    )
+    history = snapshot.usage.pods.get(pod.cgroup or "")
+    return _with_use(row, history, snapshot) if history else row
+
+
+def _with_use(row: Row, history: History, snapshot: Snapshot) -> Row:
+    def recent(series: Series) -> tuple[int, ...]:
+        if series.last(snapshot.fresh_s) is None:
+            return ()
+        return tuple(map(round, series.since(snapshot.now_s - _HISTORY_S)[-HISTORY_SAMPLES:]))
+
+    cpu, memory = recent(history.cpu_milli), recent(history.memory_bytes)
+    return replace(
+        row,
+        cpu_used_milli=cpu[-1] if cpu else None,
+        memory_used_bytes=memory[-1] if memory else None,
+        cpu_history_milli=cpu,
+        memory_history_bytes=memory,
+    )

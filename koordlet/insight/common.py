@@ -1,0 +1,71 @@
+"""The parts that several documents have."""
+
+from collections.abc import Iterable, Mapping
+
+from koordlet.agent.features import FEATURES
+from koordlet.agent.inspection import Inspection
+from koordlet.api.names import RECLAIMED_RESOURCES
+from koordlet.insight.documents import Capacity, Eviction, File, Source, Term
+from koordlet.model.cluster import Offer
+from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.writes import FileReview
+
+
+def source_of(inspection: Inspection) -> Source:
+    return "preview" if not inspection.live else "dry-run agent" if inspection.config.dry_run else "agent"
+
+
+def why_closed(inspection: Inspection, policy: str) -> str:
+    """Empty if the policy runs."""
+    if policy in inspection.pipeline.demand.failed:
+        return "it has failed, and its files keep their values; see the agent's log"
+    if policy in inspection.pipeline.demand.outcomes:
+        return ""
+    gates = next(feature.every_gate for feature in FEATURES if feature.name == policy)
+    return "its interval is not positive" if gates & inspection.config.gates.open else "its gate is closed"
+
+
+def files(reviews: Iterable[FileReview], snapshot: Snapshot, owners: Mapping[str, str]) -> tuple[File, ...]:
+    tiers = snapshot.tiers
+    names = {tiers.root: "all pods", tiers.burstable: "burstable tier", tiers.best_effort: "besteffort tier", **owners}
+    return tuple(
+        File(names.get(r.cgroup, "node"), r.cgroup, r.file, r.original, r.wanted, r.present, r.policies, r.reason)
+        for r in reviews
+    )
+
+
+def capacity(snapshot: Snapshot, offer: Offer | None) -> tuple[Capacity, ...]:
+    offer, allocatable = offer or Offer(), snapshot.node.status.allocatable
+    taken = {
+        name: sum(pod.account.total.requests.get(name, 0) for pod in snapshot.pods) for name in RECLAIMED_RESOURCES
+    }
+    return tuple(
+        Capacity(
+            name,
+            offer.amounts.get(name),
+            allocatable.get(name),
+            taken[name],
+            offer.reasons.get(name, ""),
+            tuple(Term(term.label, term.amount, term.pod) for term in offer.terms.get(name, ())),
+        )
+        for name in RECLAIMED_RESOURCES
+        if name in offer.amounts or name in allocatable or taken[name]
+    )
+
+
+def evictions(inspection: Inspection, snapshot: Snapshot) -> tuple[Eviction, ...]:
+    """Newest first. A preview has only those that it would ask for now."""
+    asked = [Attempt(each, Verdict.REPORTED, snapshot.now_s) for each in inspection.status.evictions]
+    return tuple(
+        Eviction(
+            attempt.eviction.pod.key,
+            attempt.eviction.policy,
+            attempt.verdict.value,
+            max(round(snapshot.now_s - attempt.at_s), 0),
+            attempt.eviction.reason,
+            attempt.cause,
+            attempt.eviction.figures,
+        )
+        for attempt in (reversed(inspection.evictions) if inspection.live else asked)
+    )

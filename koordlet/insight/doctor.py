@@ -1,0 +1,92 @@
+"""Puts a checkup together: the running agent's examination or a preview's, and the API server's word on access."""
+
+from msgspec.structs import replace
+
+from cgroups.errors import CgroupError
+from koordlet.agent.wiring import Config, open_cluster, open_host
+from koordlet.api.errors import InputError
+from koordlet.api.notices import Notice
+from koordlet.cluster.source import ClusterError
+from koordlet.enforce.journal import StateError
+from koordlet.host.kernel import HostError
+from koordlet.insight.asking import ask_agent, previewing
+from koordlet.insight.documents import Check, Checkup, Finding
+from koordlet.insight.examination import Case, Examination, Identity, examine
+from koordlet.insight.findings import CRDS, MOUNTS, RBAC, checked
+from koordlet.insight.host_checks import unusable
+from koordlet.insight.questions import AboutHealth
+
+_HOST_ERRORS = (HostError, CgroupError, StateError, OSError)
+_NO_CRD = Finding(
+    "warning",
+    "the CRD nodeslos.slo.koordinator.sh is not installed, so this node has no NodeSLO",
+    "To use one, apply config/crd/nodeslo.yaml; no restart is needed.",
+)
+
+
+def check_up(config: Config) -> Checkup:
+    found = ask_agent(config.state_dir, AboutHealth()) or _examine_alone(config)
+    assert isinstance(found, Examination)
+    checkup = _with_access(found.checkup, found.identity) if found.identity else found.checkup
+    if checkup.source == "preview" and any(check.name == MOUNTS and check.state == "no" for check in checkup.checks):
+        stopped = "the agent cannot start; see mounts"
+        features = (replace(f, state="no", detail=stopped) if f.configured else f for f in checkup.features)
+        checkup = replace(checkup, features=tuple(features))
+    every = (finding for check in (*checkup.checks, *checkup.features) for finding in check.findings)
+    # Without features the agent is not at work, even if nothing says why.
+    return replace(checkup, ok=bool(checkup.features) and all(finding.severity != "error" for finding in every))
+
+
+def _examine_alone(config: Config) -> Examination:
+    """The host and the cluster are opened apart, so that one's failure hides nothing of the other."""
+    host = cluster = state = None
+    notices = [*config.notices, *config.gates.notices]
+    try:
+        host = open_host(config)
+    except _HOST_ERRORS as error:
+        notices.append(unusable(error))
+    try:
+        cluster = open_cluster(replace(config, dry_run=True))
+        cluster.source.load()
+        state = cluster.source.inputs().state
+        notices += cluster.source.inputs().notices
+    except (ClusterError, InputError, OSError) as error:
+        known = cluster.source.inputs().notices if cluster else ()
+        said = {str(notice) for notice in known}
+        notices += (*known, *(Notice("ClusterUnusable", line) for line in str(error).split("\n") if line not in said))
+    if host and cluster and state:
+        try:
+            with previewing(config, host, cluster) as inspect:
+                inspection = inspect()
+                return examine(Case(config, inspection.status.notices, host, state, inspection))
+        except _HOST_ERRORS as error:
+            notices.append(unusable(error))
+    return examine(Case(config, tuple(notices), host, state))
+
+
+def _with_access(checkup: Checkup, identity: Identity) -> Checkup:
+    from koordlet.insight.access import NODESLOS, review_access  # the Kubernetes client takes 34 MiB
+
+    checks, features = {check.name: check for check in checkup.checks}, {each.name: each for each in checkup.features}
+    try:
+        access = review_access(identity, {name for name, feature in features.items() if feature.configured})
+    except (ClusterError, InputError) as error:
+        for name in (RBAC, CRDS):
+            checks[name] = replace(checks[name], detail=f"the API server was not asked: {str(error).split('. ')[0]}")
+        return replace(checkup, checks=tuple(checks.values()))
+
+    # The agent's own refusals say less. They stand only where the roles are right, and something else refuses.
+    lacking = [finding for _, finding in access.missing]
+    checks[RBAC] = checked(RBAC, f"as {access.user}", lacking or checks[RBAC].findings)
+    checks[CRDS] = checked(CRDS, ", ".join(access.crds) or "none", () if NODESLOS in access.crds else [_NO_CRD])
+    for right, finding in access.missing:
+        for name in right.features if right.vital else ():
+            if (feature := features.get(name)) and feature.configured:
+                features[name] = _without(feature, finding)
+    return replace(checkup, checks=tuple(checks.values()), features=tuple(features.values()))
+
+
+def _without(feature: Check, right: Finding) -> Check:
+    """The memory guard still squeezes where it cannot evict."""
+    state = "partly" if feature.name == "MemoryGuard" and feature.state != "no" else "no"
+    return replace(feature, state=state, findings=(*feature.findings, right))

@@ -1,0 +1,157 @@
+"""All of `doctor` that needs no API call, which is the part that a running agent works out."""
+
+import contextlib
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from cgroups.errors import CgroupError
+from koordlet.agent.inspection import Inspection
+from koordlet.agent.wiring import Config
+from koordlet.api.documents import parse_json, read_layer
+from koordlet.api.errors import InputError
+from koordlet.api.layers import LayerReader
+from koordlet.api.nodeslo import NodeSloSpec
+from koordlet.api.notices import Notice, Subject
+from koordlet.api.objects import NodeSLO
+from koordlet.api.settings import read_settings
+from koordlet.host.kernel import Host, HostError
+from koordlet.host.layout import find_tiers
+from koordlet.insight import findings, host_checks
+from koordlet.insight.common import source_of
+from koordlet.insight.documents import Check, Checkup, Finding
+from koordlet.insight.feature_checks import check_features
+from koordlet.insight.findings import check_of, checked, finding_of
+from koordlet.insight.rivals import check_rivals
+from koordlet.model.cluster import ClusterState
+from koordlet.model.snapshot import Kernel, Snapshot, Tiers
+
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_ORDER = (
+    *(findings.MOUNTS, findings.CGROUPS, findings.RUNTIME, findings.KERNEL, findings.NRI, findings.RBAC),
+    *(findings.CRDS, findings.OBJECTS, findings.SETTINGS, findings.PODS, findings.FILES, findings.RIVALS),
+)
+
+
+class Case(Struct, frozen=True):
+    """As much as could be had."""
+
+    config: Config
+    notices: tuple[Notice, ...]
+    host: Host | None = None
+    state: ClusterState | None = None
+    inspection: Inspection | None = None
+
+
+class Identity(Struct, frozen=True):
+    """What the command must know of the agent, to ask the API server about its rights."""
+
+    kubeconfig: str | None
+    node_name: str
+    gates: frozenset[str]
+    dry_run: bool
+    publish_capacity: str
+
+
+class Examination(Struct, frozen=True, tag=True):
+    checkup: Checkup  # `ok` is yet to be judged
+    identity: Identity | None  # None if the objects come from files
+
+
+def examine(case: Case) -> Examination:
+    config, inspection = case.config, case.inspection
+    snapshot = inspection.status.snapshot if inspection else None
+    notices, features = list(case.notices), list[Check]()
+    live, connected = (inspection.live, inspection.nri_connected) if inspection else (False, False)
+    checks = [
+        host_checks.check_mounts(config, case.host),
+        host_checks.check_nri(config, live=live, connected=connected),
+    ]
+    psi = False
+    if case.host and (found := _kernel(case.host, snapshot, notices)):
+        psi = host_checks.has_psi(case.host, found[0])
+        checks += (host_checks.check_cgroups(case.host, found[0]), host_checks.check_kernel(found[1], psi=psi))
+    if state := case.state:
+        if snapshot is None:
+            reader = LayerReader({})
+            read_settings(state.node, state.nodeslo, state.config_map, reader)
+            notices += reader.notices
+        notices += _pruned_keys(state.nodeslo, notices) if state.nodeslo else ()
+        checks += (host_checks.check_runtime(state.pods), *_objects(config, state))
+    if inspection and snapshot:
+        features, accounted = check_features(inspection, snapshot, psi=psi)
+        notices = [notice for notice in notices if notice not in accounted]
+        batch = sum(pod.account.batch for pod in snapshot.pods)
+        checks += (
+            checked(findings.PODS, f"{len(snapshot.pods)}, of which {batch} batch"),
+            checked(findings.FILES, "the agent reads and writes them" if live and not config.dry_run else "only read"),
+            check_rivals(inspection, snapshot, {feature.name for feature in features if feature.configured}),
+        )
+    source = source_of(inspection) if inspection else "preview"
+    node = state.node.metadata.name if state else config.node_name
+    return Examination(Checkup(source, node, False, _in_order(checks, notices), tuple(features)), _identity(config))
+
+
+def _kernel(host: Host, snapshot: Snapshot | None, notices: list[Notice]) -> tuple[Tiers, Kernel] | None:
+    if snapshot:
+        return snapshot.tiers, snapshot.kernel
+    try:
+        if tiers := find_tiers(host.tree, ()):
+            return tiers, host.probe(tiers)[0]
+        if not any(notice.reason == "HostUnusable" for notice in notices):  # no tick has got so far
+            message = f"there is no kubepods cgroup under {host.tree.root}. Mount the host's /sys/fs/cgroup there."
+            notices.append(Notice("HostUnusable", message))
+    except (HostError, CgroupError) as error:
+        notices.append(host_checks.unusable(error))
+    return None
+
+
+def _objects(config: Config, state: ClusterState) -> Iterator[Check]:
+    yield checked(findings.OBJECTS, f"from {config.manifests or 'the API server'}")
+    name = state.node.metadata.name
+    nodeslo = f"the NodeSLO {name}" if state.nodeslo else f"no NodeSLO is named {name}"
+    yield checked(findings.SETTINGS, f"{nodeslo}; {'the' if state.config_map else 'no'} ConfigMap")
+    if config.manifests:
+        yield from (
+            Check(each, "works", "not needed with --manifests", (), False) for each in (findings.RBAC, findings.CRDS)
+        )
+
+
+def _pruned_keys(nodeslo: NodeSLO, known: list[Notice]) -> list[Notice]:
+    """The API server drops a key that the CRD lacks. What `kubectl apply` sent is still in an annotation."""
+    remarks: tuple[str, ...] = ()
+    with contextlib.suppress(InputError):  # the spec itself is judged by the agent
+        applied = parse_json(nodeslo.metadata.annotations.get(_LAST_APPLIED, ""))
+        if isinstance(applied, dict):
+            remarks = read_layer(applied.get("spec"), NodeSloSpec, any_case=False).ignored
+    return [
+        Notice(
+            "UnknownSetting", f"spec, as last applied with kubectl: {remark}", Subject.of("NodeSLO", nodeslo.metadata)
+        )
+        for remark in remarks
+        if not any(remark in notice.message for notice in known)
+    ]
+
+
+def _in_order(checks: list[Check], notices: list[Notice]) -> tuple[Check, ...]:
+    """Every check, with the notices that belong to it."""
+    by_name = {name: Check(name, "unknown", "not checked") for name in _ORDER} | {each.name: each for each in checks}
+    raised: dict[str, list[Finding]] = defaultdict(list)
+    for notice in notices:
+        raised[check_of(notice)].append(finding_of(notice))
+    for name, found in raised.items():
+        check = by_name[name]
+        # The agent's own account of NRI's failure says more than that it is not connected.
+        own = () if name == findings.NRI else check.findings
+        by_name[name] = checked(name, "" if check.state == "unknown" else check.detail, (*found, *own))
+    return tuple(by_name.values())
+
+
+def _identity(config: Config) -> Identity | None:
+    if config.manifests:
+        return None
+    paths = str(config.kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
+    kubeconfig = os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths if path)
+    return Identity(kubeconfig or None, config.node_name, config.gates.open, config.dry_run, config.publish_capacity)

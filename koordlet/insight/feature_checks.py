@@ -1,0 +1,98 @@
+"""Says of each feature whether it works on this node, from what it needs and from the agent's notices."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec.structs import replace
+
+from koordlet.agent.features import FEATURES
+from koordlet.agent.inspection import Inspection
+from koordlet.agent.unheeded import unheeded_settings
+from koordlet.api.notices import Notice
+from koordlet.insight.common import why_closed
+from koordlet.insight.documents import Check, Finding, Severity, State
+from koordlet.insight.findings import PODS, check_of, finding_of
+from koordlet.insight.topics import TOPICS, Loss, Topic
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.wishes import Demand
+
+_SEVERITIES: Mapping[Loss, Severity] = {Loss.LITTLE: "warning", Loss.PART: "error", Loss.ALL: "error"}
+
+
+def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> tuple[list[Check], set[Notice]]:
+    """Also the notices that these checks account for."""
+    # With no gate open, every setting that asks for something is unheeded.
+    asked = {notice.setting for notice in unheeded_settings(snapshot, frozenset())}
+    unheeded = set(unheeded_settings(snapshot, snapshot.gates))
+    by_feature = _by_feature(inspection.status.notices, inspection.pipeline.demand, snapshot, unheeded)
+    checks = []
+    for name, topic in TOPICS.items():
+        closed, notices = why_closed(inspection, name), by_feature[name]
+        wanted = not asked.isdisjoint(topic.settings) or topic.asked(snapshot)
+        configured = bool(notices) or (wanted and not closed)
+        findings, blocked = _findings(topic, snapshot, notices, psi=psi)
+        if not configured:
+            findings = [replace(finding, severity="note") for finding in findings]
+        blocked = blocked or (configured and (bool(closed) or _does_nothing(name, snapshot, notices)))
+        state: State = "no" if blocked else "partly" if findings else "works"
+        state = state if configured or topic.foreseeable else "unknown"
+        detail = topic.purpose if configured else closed or "nothing asks for it"
+        checks.append(Check(name, state, detail, tuple(findings), configured))
+    return checks, {notice for notices in by_feature.values() for notice in notices}
+
+
+def _findings(topic: Topic, snapshot: Snapshot, notices: list[Notice], *, psi: bool) -> tuple[list[Finding], bool]:
+    """And whether nothing is left of the feature. Where the agent has named a lack, its words stand."""
+    findings, blocked = [], False
+    for need in topic.needs:
+        if (lack := need.lack(snapshot.kernel, psi)) and (loss := need.loss(snapshot)) is not Loss.NOTHING:
+            same = [
+                notice for notice in notices if _mark(notice) in need.marks and "no effect: gate" not in str(notice)
+            ]
+            notices = [notice for notice in notices if notice not in same]
+            findings.append(Finding(_SEVERITIES[loss], str(same[0]) if same else lack, need.remedy))
+            blocked = blocked or loss is Loss.ALL
+    return findings + list(map(finding_of, notices)), blocked
+
+
+def _does_nothing(name: str, snapshot: Snapshot, notices: list[Notice]) -> bool:
+    """Each of its modes is misconfigured, or it lacks the samples to decide by."""
+    modes = next(feature.every_gate for feature in FEATURES if feature.name == name) & snapshot.gates
+    idle = sum(" does nothing: " in notice.message for notice in notices)
+    return idle >= len(modes) or any(
+        notice.reason == "NoCapacity" or _mark(notice) == "cpu waits" for notice in notices
+    )
+
+
+def _by_feature(
+    notices: Iterable[Notice], demand: Demand, snapshot: Snapshot, unheeded: set[Notice]
+) -> dict[str, list[Notice]]:
+    raised = {notice: name for name, outcome in demand.outcomes.items() for notice in outcome.notices}
+    # The enforcer names a missing file, and the sampler a kind of sample: those belong to whoever asked for them.
+    askers: dict[str, set[str]] = defaultdict(set)
+    for name, outcome in demand.outcomes.items():
+        for knob in {wish.knob for wish in outcome.wishes}:
+            askers[knob.name if snapshot.kernel.v2 else knob.v1_file].add(name)
+        for setting in {dial.setting for dial in outcome.dials if dial.setting}:
+            askers[setting].add(name)
+        if outcome.groups:
+            askers["resctrlQOS"].add(name)
+    for name, topic in TOPICS.items():
+        for sample in topic.samples if name in demand.outcomes else ():
+            askers[sample].add(name)
+
+    found: dict[str, list[Notice]] = {name: [] for name in TOPICS}
+    for notice in notices:
+        if notice in unheeded:
+            owners = {name for name, topic in TOPICS.items() if notice.setting in topic.settings}
+        else:
+            owners = {raised[notice]} if notice in raised else askers[_mark(notice)]
+        for name in owners & found.keys() if check_of(notice) != PODS else ():
+            found[name].append(notice)
+    return found
+
+
+def _mark(notice: Notice) -> str:
+    """The setting that it names, or the kind of sample."""
+    sample = notice.message.partition(":")[0].removeprefix("cannot sample ")
+    return sample if notice.reason == "CollectorFailed" else notice.setting

@@ -1,0 +1,84 @@
+"""Turns the agent's notices into a cause and a remedy, and says which check each belongs to."""
+
+import re
+from collections.abc import Iterable
+
+from koordlet.api.notices import Notice
+from koordlet.insight.documents import Check, Finding, Severity
+
+CGROUPS, RUNTIME, KERNEL, MOUNTS, NRI = "cgroups", "runtime", "kernel", "mounts", "NRI"
+RBAC, CRDS, OBJECTS, SETTINGS, PODS, FILES, RIVALS = "RBAC", "CRDs", "objects", "settings", "pods", "files", "rivals"
+
+_SEE_LOG = "See the agent's log."
+_APPLY_AGAIN = "Correct it and apply it again. `koordlet validate` checks a file beforehand."
+_MEND_OBJECT = "Correct the object or its file."
+# By a notice's reason: its check, how bad it is, and the remedy unless the notice has its own.
+_KINDS: dict[str, tuple[str, Severity, str]] = {
+    "HostUnusable": (MOUNTS, "error", "Check the DaemonSet's volumes and the --*-dir flags."),
+    "JournalUnwritable": (MOUNTS, "error", "Make room in --state-dir."),
+    "AuditUnwritable": (MOUNTS, "error", "Mount a writable folder at --audit-log-dir."),
+    "CheckpointNotWritten": (MOUNTS, "warning", "Mount a writable folder at --prediction-checkpoint-filepath."),
+    "ContainersNotFound": (RUNTIME, "error", "Give the kubelet and the runtime the same cgroup driver."),
+    "NriUnavailable": (NRI, "warning", "Check that NRI is enabled in the runtime, and see the runtime's log."),
+    "Forbidden": (RBAC, "error", "Apply the roles in deploy/ again."),
+    "MissingCRD": (CRDS, "warning", "Apply config/crd/nodeslo.yaml."),
+    "ClusterUnusable": (OBJECTS, "error", "Check the way to the API server, or the folder of manifests."),
+    "APIUnavailable": (OBJECTS, "error", "Check the way from this node to the API server."),
+    "APIError": (OBJECTS, "error", "Check the agent's credentials, and the API server's log."),
+    "NodeNotFound": (OBJECTS, "error", "Set NODE_NAME to this node's name."),
+    "InvalidManifest": (OBJECTS, "error", _MEND_OBJECT),
+    "InvalidObject": (OBJECTS, "error", _MEND_OBJECT),
+    "DuplicateObject": (OBJECTS, "warning", "Remove one of the two."),
+    "CapacityNotPublished": (OBJECTS, "warning", "Check the way from this node to the API server."),
+    "InvalidSetting": (SETTINGS, "error", _APPLY_AGAIN),
+    "UnknownSetting": (SETTINGS, "error", _APPLY_AGAIN),
+    "UnsupportedSetting": (SETTINGS, "error", "Remove the setting for this node, or give the node what it needs."),
+    "NotImplemented": (SETTINGS, "error", "Remove it from the agent's flags."),
+    "Paused": (SETTINGS, "warning", "Remove the annotation when the emergency is over."),
+    "BatchCpuTooSmall": (PODS, "warning", "Write millicores in the pod's template, and replace the pod."),
+    "BatchPodOutsideBestEffort": (PODS, "warning", "Remove cpu and memory from the pod's template, or its LimitRange."),
+    "NoCapacity": (FILES, "error", "Check --proc-root-dir, and that the kubelet reports the Node's capacity."),
+    "EvictionCannotHelp": (FILES, "warning", "Raise the threshold, or lighten the node's other load."),
+    "CollectorFailed": (FILES, "error", "Check that the agent can read it: see its mounts and its --*-dir flags."),
+    "FileUnreadable": (FILES, "error", "Check that the agent runs as root, and can read the file."),
+    "WriteRefused": (FILES, "error", "Compare the wanted and present values in `koordlet explain`."),
+    "PolicyFailed": (FILES, "error", "This is a bug: report it with the traceback in the agent's log."),
+}
+# These say that a setting works, with a catch.
+_CAVEATS = {
+    "memory.high": "Upgrade to Linux 5.9 or later, or set throttlingPercent to 0.",
+    "memory protection under a cgroup root": "Set memory.min and memory.low on that cgroup too.",
+}
+_ADVICE = re.compile(r"(?<=[.?]) (?=[A-Z][a-z]+[ ,])")
+
+
+def check_of(notice: Notice) -> str:
+    name = _KINDS.get(notice.reason, (FILES,))[0]
+    return PODS if _of_a_pod(notice) and name in (SETTINGS, OBJECTS) else name
+
+
+def finding_of(notice: Notice) -> Finding:
+    _, severity, remedy = _KINDS.get(notice.reason, (FILES, "warning", _SEE_LOG))
+    if _of_a_pod(notice):
+        # Its author's text is no advice, and its author's mistake fails no node.
+        return Finding(severity if notice.reason == "WriteRefused" else "warning", str(notice), remedy)
+    if notice.setting in _CAVEATS:
+        severity, remedy = "warning", _CAVEATS[notice.setting]
+    if gate := re.search(r"gate (\w+) is closed", notice.message):
+        remedy = (
+            f"Start the agent with --feature-gates={gate[1]}=true (the chart's featureGates), or remove the setting."
+        )
+    cause, *advice = _ADVICE.split(str(notice), maxsplit=1)
+    return Finding(severity, cause.removesuffix("."), advice[0].removesuffix(".") + "." if advice else remedy)
+
+
+def checked(name: str, detail: str, findings: Iterable[Finding] = ()) -> Check:
+    found = tuple(dict.fromkeys(findings))
+    severities = {finding.severity for finding in found}
+    return Check(
+        name, "no" if "error" in severities else "partly" if "warning" in severities else "works", detail, found
+    )
+
+
+def _of_a_pod(notice: Notice) -> bool:
+    return notice.subject is not None and notice.subject.kind == "Pod"

@@ -1,0 +1,125 @@
+"""Explains the node."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from koordlet.agent.inspection import Inspection
+from koordlet.api.classes import Qos
+from koordlet.api.names import CPU, MEMORY
+from koordlet.insight import common, origins
+from koordlet.insight.documents import NodeExplanation, Order, Policy
+from koordlet.model.applications import own_cgroups
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.wishes import How, Outcome
+from koordlet.policies import cpu_guard, cpu_suppress
+from koordlet.policies.standings import GATES, standings
+
+
+def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
+    counts = Counter(pod.account.qos for pod in snapshot.pods)
+    applications = {cgroup: f"application {each.name}" for cgroup, each in own_cgroups(snapshot).items()}
+    return NodeExplanation(
+        source=common.source_of(inspection),
+        node=snapshot.node.metadata.name,
+        pods={qos.value: counts[qos] for qos in Qos if counts[qos]},
+        capacity=common.capacity(snapshot, inspection.status.offer),
+        policies=tuple(_policies(inspection, snapshot)),
+        files=common.files(inspection.pipeline.review(None), snapshot, applications),
+        eviction_order=tuple(_orders(snapshot)),
+        evictions=common.evictions(inspection, snapshot),
+        warnings=tuple(map(str, inspection.status.notices)),
+    )
+
+
+def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
+    settings = snapshot.settings
+    for name, found, state in (
+        ("BatchCapacity", origins.of_capacity(settings), _capacity),
+        ("BECPUSuppress", origins.of_suppression(settings), _suppression),
+        ("PressureGuard", origins.of_guard(settings, CPU), _cpu_guard),
+        ("MemoryGuard", origins.of_guard(settings, MEMORY), _memory_guard),
+        ("CPUEviction", origins.of_eviction(settings, CPU), _eviction),
+        ("MemoryEviction", origins.of_eviction(settings, MEMORY), _eviction),
+    ):
+        if idle := common.why_closed(inspection, name) or ("" if found[0].value else origins.said(found[0])):
+            yield Policy(name, False, (idle,), found)
+        else:
+            outcome = inspection.pipeline.demand.outcomes[name]
+            reasons = tuple(dict.fromkeys(state(inspection, snapshot, outcome)))
+            yield Policy(name, True, reasons, found, {figure.name: figure.value for figure in outcome.figures})
+
+
+def _capacity(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    config, publisher = inspection.config, inspection.cluster.publisher
+    if outcome.waiting:
+        yield "it waits for its first samples"
+    elif outcome.offer is None or not outcome.offer.amounts:
+        yield from map(str, outcome.notices)
+    elif not inspection.live:
+        yield "a preview goes by one sample, and the agent by the mean over metricAggregateDurationSeconds"
+    elif publisher is None or config.dry_run or config.publish_capacity == "never" or snapshot.settings.paused:
+        yield "the offer is worked out, but not published: see --manifests, --dry-run, --publish-capacity and the pause"
+    elif publisher.yielding:
+        yield "the offer is worked out, but publishing is left to koord-manager"
+    else:
+        offer = outcome.offer
+        yield f"the Node follows once the offer moves by {offer.diff_threshold:.0%}, or in {offer.refresh_after_s:g} s"
+
+
+def _suppression(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    state: cpu_suppress.State | None = outcome.state
+    if state is None or state.bound is None:
+        yield from map(str, outcome.notices) if outcome.notices else ["it waits for its first samples"]
+        return
+    bound = state.bound
+    yield f"the besteffort tier is held to {bound.knob.name} {bound.knob.render(bound.value)}: {bound.reason}"
+    # The bound keeps the figures of when it last moved.
+    if (budget := cpu_suppress.work_out_budget(snapshot)) and budget.reason not in bound.reason:
+        yield f"by the latest sample: {budget.reason}"
+
+
+def _cpu_guard(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    state: cpu_guard.State = outcome.state
+    if state.caps:
+        yield from (f"cutting: {wish.reason}" for wish in state.caps)
+    elif not any(pod.account.batch for pod in snapshot.pods):
+        yield "resting: there is no batch pod"
+    elif not outcome.watch:
+        yield "resting: batch pods use next to no CPU, or there is no service to protect"
+    elif not inspection.live:
+        yield f"it would watch {len(state.scene.services)} of the pods; only a running agent measures their waiting"
+    else:
+        yield f"watching {len(state.scene.services)} of the pods; batch work has all that is idle"
+
+
+def _memory_guard(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    if outcome.wishes:
+        yield from _holds(snapshot, outcome)
+    elif not any(pod.account.batch for pod in snapshot.pods):
+        yield "resting: there is no batch pod"
+    else:
+        yield "it waits for its first samples" if outcome.waiting else "watching; no batch pod is squeezed"
+
+
+def _eviction(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    yield from map(str, outcome.notices)
+    yield from _holds(snapshot, outcome)
+    yield from (f"{each.policy} takes {each.pod.key}" for each in outcome.evictions)
+    if not (outcome.notices or outcome.wishes or outcome.evictions):
+        yield "it waits for its first samples" if outcome.waiting else "no pod is to go now"
+
+
+def _holds(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    keys = {pod.cgroup: pod.pod.key for pod in snapshot.pods}
+    caps = (wish for wish in outcome.wishes if wish.how is How.CAP and wish.cgroup in keys)
+    return (f"{keys[wish.cgroup]}: {wish.reason}" for wish in caps)
+
+
+def _orders(snapshot: Snapshot) -> Iterator[Order]:
+    by_pod = standings(snapshot)
+    for mode in GATES:
+        placed = sorted((own[mode].place, subject.key) for subject, own in by_pod.items() if own[mode].place)
+        # A mode that is off gives every pod the same reason.
+        reasons = {own[mode].reason for own in by_pod.values()}
+        reason = "" if placed else reasons.pop() if len(reasons) == 1 else "it may take none of the pods"
+        yield Order(mode, tuple(key for _, key in placed), reason)

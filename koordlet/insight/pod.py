@@ -1,0 +1,83 @@
+"""Explains one pod."""
+
+from koordlet.agent.inspection import Inspection
+from koordlet.api import names
+from koordlet.api.classes import Priority, Qos
+from koordlet.api.errors import quoted
+from koordlet.api.notices import Notice
+from koordlet.insight import common
+from koordlet.insight.documents import File, Place, PodExplanation
+from koordlet.insight.pod_policies import policies_of
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.policies.standings import standings
+
+_ABOUT_ALL_PODS = ("Paused", "InvalidSetting", "UnknownSetting", "UnsupportedSetting", "PolicyFailed")
+
+
+def explain_pod(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> PodExplanation:
+    account, files = pod.account, _files(inspection, snapshot, pod)
+    places = standings(snapshot)[pod.subject]
+    return PodExplanation(
+        source=common.source_of(inspection),
+        node=snapshot.node.metadata.name,
+        pod=pod.pod.key,
+        qos_class=account.qos.value,
+        qos_class_reason=_why_class(pod),
+        priority_class=account.priority.value,
+        priority_class_reason=_why_priority(pod),
+        requests=dict(account.total.requests),
+        limits=dict(account.total.limits),
+        files=files,
+        policies=policies_of(inspection, snapshot, pod, files),
+        eviction_order=tuple(Place(mode, each.place, each.among, each.reason) for mode, each in places.items()),
+        evictions=tuple(each for each in common.evictions(inspection, snapshot) if each.pod == pod.pod.key),
+        warnings=tuple(str(notice) for notice in inspection.status.notices if _bears_on(notice, pod)),
+    )
+
+
+def _files(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> tuple[File, ...]:
+    """Its own, and those of its tier that a policy holds, as they bind the pod too."""
+    owners = dict.fromkeys(pod.sandboxes, "sandbox") | {pod.cgroup or "": "pod"}
+    for container in pod.containers:
+        outer, *inner = container.cgroups
+        owners |= {outer: f"container {container.name}"} | dict.fromkeys(inner, f"container {container.name} (inner)")
+    order = {cgroup: position for position, cgroup in enumerate(pod.owners)}
+    own = sorted(inspection.pipeline.review(pod), key=lambda each: (order.get(each.cgroup, len(order)), each.file))
+    above = [each for each in inspection.pipeline.review(None) if each.cgroup == pod.tier and each.wanted is not None]
+    # A tier's wish also descends to a container that the pod's status does not name yet.
+    return common.files((*above, *own), snapshot, {each.cgroup: "other" for each in own} | owners)
+
+
+def _why_class(pod: PodView) -> str:
+    account, label = pod.account, pod.pod.metadata.labels.get(names.QOS_CLASS)
+    if account.batch and account.labelled_qos is not Qos.BE:
+        named = " and ".join(name for name in names.BATCH_RESOURCES if name in account.total.requests)
+        return f"it names {named}, which makes it a batch pod" + (
+            f" in spite of its label {quoted(label)}" if label else ""
+        )
+    if account.labelled_qos:
+        return f"its label {names.QOS_CLASS} says so" + (", which makes it a batch pod" if account.batch else "")
+    lacking = f"it has no label {names.QOS_CLASS}"
+    if label is not None:
+        lacking = f"its label {names.QOS_CLASS} is {quoted(label)}, which is none of {', '.join(Qos)}"
+    no_batch = "; it is no batch pod" if account.qos is Qos.BE else ""
+    return f"{lacking}, and Kubernetes classes it {account.kube_qos}{no_batch}"
+
+
+def _why_priority(pod: PodView) -> str:
+    label, value = pod.pod.metadata.labels.get(names.PRIORITY_CLASS), pod.pod.spec.priority
+    if label == pod.account.priority:
+        return f"its label {names.PRIORITY_CLASS} says so"
+    if label is None and Priority.of_value(value):
+        return f"its priority of {value} is in that class's range"
+    lacking = f"its priority of {value} is in no class's range"
+    if label is not None:
+        lacking = f"its label {names.PRIORITY_CLASS} is {quoted(label)}, which is no class"
+    basis = "it names mid resources" if pod.account.priority is Priority.MID else f"its class is {pod.account.qos}"
+    return f"{lacking}, and {basis}"
+
+
+def _bears_on(notice: Notice, pod: PodView) -> bool:
+    if notice.subject and notice.subject.kind == "Pod":
+        return notice.subject == pod.subject
+    return notice.reason in _ABOUT_ALL_PODS or (notice.reason == "ContainersNotFound" and pod.astray)

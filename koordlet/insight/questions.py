@@ -1,0 +1,81 @@
+"""What a command may ask, and the answers. The running agent and a preview answer by the same code."""
+
+import msgspec
+from msgspec import Struct
+
+from koordlet.agent.inspection import Inspection
+from koordlet.insight import common
+from koordlet.insight.census import Census, take_census
+from koordlet.insight.documents import Eviction, NodeExplanation, PodExplanation
+from koordlet.insight.examination import Case, Examination, examine
+from koordlet.insight.node import explain_node
+from koordlet.insight.pod import explain_pod
+
+
+class AboutPod(Struct, frozen=True, tag=True):
+    key: str
+
+
+class AboutNode(Struct, frozen=True, tag=True):
+    pass
+
+
+class AboutUse(Struct, frozen=True, tag=True):
+    pass
+
+
+class AboutHealth(Struct, frozen=True, tag=True):
+    pass
+
+
+class Explained(Struct, frozen=True, tag=True):
+    pod: PodExplanation | None = None
+    node: NodeExplanation | None = None
+
+
+class NoSuchPod(Struct, frozen=True, tag=True):
+    """The command looks for near names: with long ones, that is too slow for the tick's thread."""
+
+    node: str
+    running: tuple[str, ...]
+    phase: str  # if it is on the node, but has ended
+    evictions: tuple[Eviction, ...]
+
+
+class NotReady(Struct, frozen=True, tag=True):
+    causes: tuple[str, ...]
+
+
+Question = AboutPod | AboutNode | AboutUse | AboutHealth
+Answer = Explained | NoSuchPod | NotReady | Census | Examination
+
+
+def answer_bytes(inspection: Inspection, question: bytes) -> bytes:
+    """Nothing for a question of another release."""
+    try:
+        asked = msgspec.json.decode(question, type=Question)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return b""
+    return msgspec.json.encode(answer(inspection, asked))
+
+
+def answer(inspection: Inspection, question: Question) -> Answer:
+    snapshot, state = inspection.status.snapshot, inspection.cluster.source.inputs().state
+    if isinstance(question, AboutHealth):
+        return examine(Case(inspection.config, inspection.status.notices, inspection.host, state, inspection))
+    if snapshot is None:
+        return NotReady(tuple(map(str, inspection.status.notices)))
+    if isinstance(question, AboutUse):
+        return take_census(inspection, snapshot)
+    if isinstance(question, AboutNode):
+        return Explained(node=explain_node(inspection, snapshot))
+    for pod in snapshot.pods:
+        if pod.pod.key == question.key:
+            return Explained(pod=explain_pod(inspection, snapshot, pod))
+    ended = (pod for pod in (state.pods if state else ()) if pod.key == question.key and not pod.active)
+    return NoSuchPod(
+        snapshot.node.metadata.name,
+        tuple(pod.pod.key for pod in snapshot.pods),
+        next((pod.status.phase for pod in ended), ""),
+        tuple(each for each in common.evictions(inspection, snapshot) if each.pod == question.key),
+    )

@@ -1,0 +1,131 @@
+"""Runs `top`: where its frames come from, and the terminal."""
+
+import os
+import select
+import signal
+import sys
+import termios
+import time
+import tty
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from msgspec.structs import replace
+from rich.console import Console
+from rich.text import Text
+
+from cgroups.errors import CgroupError
+from koordlet.agent.wiring import Config, open_host
+from koordlet.host.kernel import HostError
+from koordlet.insight.asking import ask_agent, load_cluster, previewing, require_ready
+from koordlet.insight.census import HISTORY_SAMPLES, Census
+from koordlet.insight.documents import Frame
+from koordlet.insight.meter import Meter
+from koordlet.insight.questions import AboutUse, Answer, answer
+from koordlet.insight.top_screen import ORDERS, View, draw
+
+REFRESH_S = 2
+_WINDOW_S = 1  # of a single frame's throttling, and the least between its questions
+_MOST_WARM_UP_S = 30
+_ANSWER_S = 3  # keys wait for no longer
+_POLL_S = 0.2  # for a new size
+
+Take = Callable[[], Census]
+
+
+@contextmanager
+def censuses(config: Config) -> Iterator[Take]:
+    """From the running agent if there is one now, and then from nobody else: a preview must not pass for it."""
+
+    def from_agent() -> Census:
+        if (found := ask_agent(config.state_dir, AboutUse(), _ANSWER_S)) is None:
+            raise HostError("the agent has stopped")
+        return _census(found)
+
+    if found := ask_agent(config.state_dir, AboutUse()):
+        require_ready(found)
+        yield from_agent
+        return
+    host, cluster = open_host(config), load_cluster(config)
+    with ExitStack() as stack:
+        inspect = stack.enter_context(previewing(config, host, cluster))
+        stack.callback(cluster.source.close)
+        cluster.source.follow(lambda: None)
+        yield lambda: _census(answer(inspect(), AboutUse()))
+
+
+def one_frame(take: Take) -> Frame:
+    """Rates take two readings, and an agent may only now begin to sample pods."""
+    meter, census = Meter(), take()
+    meter.complete(census)
+    deadline_s = time.monotonic() + _MOST_WARM_UP_S
+    while True:
+        time.sleep(_WINDOW_S)
+        census = take()
+        if census.warm or time.monotonic() > deadline_s:
+            return meter.complete(census)
+
+
+def print_frame(console: Console, frame: Frame) -> None:
+    for line in draw(frame, View(console.width, ascii_only=console.options.ascii_only)):
+        console.print(line, soft_wrap=True)
+
+
+def watch(console: Console, take: Take) -> None:
+    """Until q or Ctrl-C. Without the agent, the last frame stays until it is back."""
+    meter, view = Meter(), View(0, ascii_only=console.options.ascii_only)
+    offered: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=HISTORY_SAMPLES))
+    frame, due_s, drawn = meter.complete(take()), time.monotonic() + _WINDOW_S, None
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)  # so that the terminal is put back
+    with suppress(KeyboardInterrupt), _keyboard() as read_keys, console.screen() as screen:
+        while True:
+            if time.monotonic() >= due_s:
+                try:
+                    frame, view = meter.complete(take()), replace(view, trouble="")
+                    for each in frame.capacity:
+                        offered[each.resource].append(each.offered or 0)
+                except (HostError, CgroupError) as error:
+                    cause = str(error).split("\n")[0]
+                    view = replace(view, trouble=f"These figures are old: {cause}. Trying again.")
+                due_s, drawn = time.monotonic() + REFRESH_S, None
+            view = replace(view, width=console.width, height=console.height, offered=offered)
+            if view != drawn:
+                screen.update(Text("\n", no_wrap=True, overflow="crop").join(draw(frame, view)))
+                drawn = view
+            for key in read_keys():
+                if key == "q":
+                    return
+                view = replace(view, order=key) if key in ORDERS else view
+
+
+def _census(found: Answer) -> Census:
+    census = require_ready(found)
+    assert isinstance(census, Census)
+    return census
+
+
+@contextmanager
+def _keyboard() -> Iterator[Callable[[], str]]:
+    """Yields what waits a moment for keys. `kubectl exec -t` without -i has none."""
+
+    def no_keys() -> str:
+        time.sleep(_POLL_S)
+        return ""
+
+    def read_keys() -> str:
+        if not select.select([sys.stdin], [], [], _POLL_S)[0]:
+            return ""
+        return os.read(sys.stdin.fileno(), 64).decode(errors="ignore").lower() or "q"  # the terminal has gone
+
+    if not (sys.stdin and sys.stdin.isatty()):
+        yield no_keys
+        return
+    before = termios.tcgetattr(sys.stdin)
+    try:
+        tty.setcbreak(sys.stdin, termios.TCSANOW)
+        yield read_keys
+    finally:
+        with suppress(termios.error):
+            termios.tcsetattr(sys.stdin, termios.TCSANOW, before)
