@@ -122,6 +122,11 @@ def quadratic_weight_of(shares: int) -> int:
     return math.ceil(math.pow(10, (log * log + 125 * log) / 612 - 7 / 34))
 
 
+def quota_step_us(cgroup: str, period_us: int) -> int:
+    """systemd knows only whole percents of a CPU, so runc and the kubelet round a quota up to one in its slices."""
+    return period_us // 100 if cgroup.endswith(".slice") else 1
+
+
 def default_weight(*, v2: bool) -> int:
     """A new cgroup's, and what the kernel sets when a cgroup stops being idle."""
     return 100 if v2 else 1024

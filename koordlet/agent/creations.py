@@ -5,12 +5,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from cgroups.knobs import CPU_QUOTA_US, CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, Knob
 from koordlet.agent.features import Feature
 from koordlet.enforce.presets import Presets
 from koordlet.model.creation import Creation, Limits
 from koordlet.model.snapshot import ContainerView, PodView, Snapshot
-from koordlet.model.wishes import Wish
 from koordlet.model.writes import Write
 
 _MOST_UNREPORTED = 4096
@@ -34,13 +33,17 @@ class Creations:
         place, resources = f"{pod.cgroup}/{creation.id}", pod.account.containers[creation.name]
         container = ContainerView(creation.name, creation.id, (place,), resources, resources)
         pod = replace(pod, containers=(container,), sandboxes=())
+        safe, paused = _safe_knobs(snapshot, pod, creation.limits), pod.annotations.paused
         wishes = {
-            name: [wish for wish in decide(snapshot, pod) if wish.cgroup == place and _is_safe(wish, snapshot, pod)]
+            name: [
+                wish
+                for wish in decide(snapshot, pod)
+                if wish.cgroup == place and wish.knob in safe and (wish.binds_paused_pod or not paused)
+            ]
             for name, decide in self._policies.items()
             if name in snapshot.gates
         }
-        owner = f"{pod.pod.key}/{creation.name}"
-        limits, writes = self._presets.record(place, owner, creation.limits, wishes, snapshot.kernel)
+        limits, writes = self._presets.record(pod, creation.limits, wishes, snapshot.kernel)
         self._writes += writes
         return limits
 
@@ -48,14 +51,18 @@ class Creations:
         return [self._writes.popleft() for _ in range(len(self._writes))]
 
 
-def _is_safe(wish: Wish, snapshot: Snapshot, pod: PodView) -> bool:
-    """On v1 a quota or a set of CPUs beyond the parent's fails the start, and the tier's may fall at any moment."""
-    settings = snapshot.settings
-    squeezed = settings.spec.thresholds.enable or settings.own.pressure_guard.enable
-    bounded = squeezed and not snapshot.kernel.v2 and pod.tier == snapshot.tiers.best_effort
-    if bounded and wish.knob in (CPU_QUOTA_US, CPUS):
-        return False
-    # A paused pod's own quota may have been lowered by hand.
-    return not pod.annotations.paused or (
-        wish.binds_paused_pod and (snapshot.kernel.v2 or wish.knob is not CPU_QUOTA_US)
-    )
+def _safe_knobs(snapshot: Snapshot, pod: PodView, given: Limits) -> set[Knob]:
+    """The others are left to the tick, whose writes can neither fail a container's start nor show in its status."""
+    # Only a static CPU manager names CPUs. It updates each container, and containerd then reports all that is in the
+    # container's spec to the kubelet: our limits would show in the pod's status, and be charged as native ones.
+    safe = {CPUS} if given.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
+    if MEMORY_SWAP not in snapshot.kernel.knobs:
+        safe.discard(MEMORY_MAX)  # NRI sets a swap limit with it, and runc fails where there is no such file
+    if not snapshot.kernel.v2:  # it refuses a quota or a set of CPUs beyond the parent's
+        settings = snapshot.settings
+        squeezed = settings.spec.thresholds.enable or settings.own.pressure_guard.enable
+        if squeezed and pod.tier == snapshot.tiers.best_effort:  # the tier's may fall at any moment
+            safe -= {CPU_QUOTA_US, CPUS}
+        if pod.annotations.paused:  # the pod's may have been lowered by hand
+            safe.discard(CPU_QUOTA_US)
+    return safe & snapshot.kernel.knobs

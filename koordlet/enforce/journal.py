@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from koordlet.api.notices import Notice
 
 FORMAT_VERSION = 1
+_ANNEX = "nri"
 _SLACK_LINES = 1000  # superseded lines that may pile up, beyond three per live entry
 
 
@@ -62,6 +63,8 @@ class Journal:
             try:
                 self._path.stat()
             except FileNotFoundError:
+                if (self.folder / _ANNEX / self._path.name).exists():
+                    return None
                 return Notice("NoJournal", f"no journal at {self._path}, so nothing is undone; is --state-dir right?")
         return None
 
@@ -88,6 +91,14 @@ class Journal:
             os.close(descriptor)
             raise StateError(f"another koordlet holds the lock in {folder}. Stop it first.") from error
         self._lock = descriptor
+
+    def open_annex(self) -> "Journal":
+        """A second journal under the same lock, for the containers that have no cgroup yet."""
+        annex = Journal(self.folder / _ANNEX, self.boot_id)
+        annex._lock = None if self._lock is None else os.dup(self._lock)
+        annex.load()
+        self.notices += annex.notices
+        return annex
 
     def close(self) -> None:
         if self._lock is not None:
@@ -131,13 +142,15 @@ class Journal:
             self._store(entries)
             self._remember(entries)
 
-    def settle(self, entries: Sequence[Entry]) -> None:
-        """After a write. If this fails, the earlier record still covers what the file holds."""
-        if entries:
-            self._remember(entries)
-            if self.locked:
-                with contextlib.suppress(OSError):
-                    self._store(entries)
+    def settle(self, entries: Sequence[Entry]) -> bool:
+        """After a write. False if it could not be stored; the earlier record still covers what the file holds."""
+        self._remember(entries)
+        if entries and self.locked:
+            try:
+                self._store(entries)
+            except OSError:
+                return False
+        return True
 
     def _remember(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -160,6 +173,7 @@ class Journal:
         else:
             merged = {(entry.scope, entry.place, entry.knob): entry for entry in (*self, *entries)}
             kept = [entry for entry in merged.values() if entry.ours]
+            self.folder.mkdir(exist_ok=True)
             replace_file(self._path, encode([self._header, *kept]))
             self._lines = len(kept)
 

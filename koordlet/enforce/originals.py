@@ -25,6 +25,7 @@ from cgroups.knobs import (
 from koordlet.api.accounting import cgroup_limit
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
+from koordlet.api.objects import Resources
 from koordlet.enforce.journal import Entry
 from koordlet.model.snapshot import PodView
 
@@ -143,8 +144,7 @@ class Survey:
             return 0, False
         for container in pod.containers:
             if cgroup in container.cgroups:
-                amounts = container.enacted.limits if knob in _FROM_LIMITS else container.enacted.requests
-                return amounts.get(resource, 0), pod.reported.get(container.name) is not None
+                return basis_in(container.enacted, knob), pod.reported.get(container.name) is not None
         if cgroup != pod.cgroup or knob is CPU_WEIGHT:
             return 0, False
         basis = cgroup_limit(pod.pod, resource, pod.enacted) if knob in _FROM_LIMITS else pod.enacted_request(resource)
@@ -154,6 +154,12 @@ class Survey:
         if knob is CPU_QUOTA_US:
             return quota_of(basis * 100, self.period_us(cgroup))
         return weight_of(shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis
+
+
+def basis_in(resources: Resources, knob: Knob) -> int:
+    if knob in _FROM_LIMITS:
+        return resources.limits.get(_FROM_LIMITS[knob], 0)
+    return resources.requests.get(_FROM_REQUESTS[knob], 0) if knob in _FROM_REQUESTS else 0
 
 
 def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:

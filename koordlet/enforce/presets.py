@@ -4,8 +4,9 @@ Its cgroup does not exist yet, so they wait in a journal of their own, under the
 there they move to the main one, and are repaired and undone like any other value.
 """
 
+import functools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -16,12 +17,13 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, MEMORY_SWAP, UNLIMITED, Knob
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import Decision, merge
+from koordlet.enforce.originals import basis_in
 from koordlet.model.creation import Limits
-from koordlet.model.snapshot import Kernel
+from koordlet.model.snapshot import Kernel, PodView
 from koordlet.model.wishes import Wish
 from koordlet.model.writes import Result, Write
 
-_EXPIRE_S = 600  # a container that never starts, or that ends between two ticks
+_EXPIRE_S = 300  # a container that never starts, or that ends between two ticks
 
 
 class _Given(Struct, frozen=True):
@@ -32,12 +34,8 @@ class _Given(Struct, frozen=True):
 
     def original(self, _cgroup: str, knob: Knob) -> int | None:
         limits = self.limits
-        if knob.name in limits.unified:
-            return None
         if knob is CPU_WEIGHT:  # runtimes agree only on the least weight
             return knobs.weight_of(knobs.MIN_SHARES, v2=self.v2) if limits.shares == knobs.MIN_SHARES else None
-        if knob is MEMORY_SWAP and self.v2 and limits.swap_bytes > 0:
-            return limits.swap_bytes - limits.memory_bytes
         amounts = {CPU_QUOTA_US: limits.quota_us, MEMORY_MAX: limits.memory_bytes, MEMORY_SWAP: limits.swap_bytes}
         if knob in amounts:
             return amounts[knob] if amounts[knob] > 0 else UNLIMITED
@@ -51,44 +49,37 @@ class Presets:
     """`record` is for NRI's thread, and the rest for the tick's."""
 
     def __init__(self, main: Journal) -> None:
-        self._main = main
-        self._waiting = Journal(main.folder / "nri", main.boot_id)
-        self._waiting.load()
+        self._main, self._waiting = main, main.open_annex()
         self._lock = threading.Lock()
         self._seen_s: dict[str, float] = {}
 
     def record(
-        self, place: str, owner: str, given: Limits, wishes: Mapping[str, Sequence[Wish]], kernel: Kernel
+        self, pod: PodView, given: Limits, wishes: Mapping[str, Sequence[Wish]], kernel: Kernel
     ) -> tuple[Limits, list[Write]]:
-        """What to ask of the runtime. `place` is the pod's cgroup and the container's id. No record, no request."""
-        files = _Given(given, kernel.v2)
-        decided = {
-            knob: decision
-            for (_, knob), decision in merge(wishes, None, files, kernel).items()
-            if decision.value != files.original(place, knob)
-        }
-        if MEMORY_MAX in decided and files.original(place, MEMORY_SWAP) is not None:
-            # NRI sets the two together. On v1, the limit of both would keep an undo from raising the other.
-            value = 0 if kernel.v2 else decided[MEMORY_MAX].value
-            decided[MEMORY_SWAP] = Decision(value, decided[MEMORY_MAX].policies, "NRI sets it with the memory limit")
+        """What to ask of the runtime. The pod has one container, the new one, with its id for a folder."""
+        [container], files = pod.containers, _Given(given, kernel.v2)
+        [place] = container.cgroups
+        scope, owner = place.rpartition("/")[0], pod.owners[place]
+        decided = _decide(scope, wishes, files, kernel)
         shares = max((wish.value for own in wishes.values() for wish in own if wish.knob is CPU_WEIGHT), default=0)
         entries, writes = [], []
         for knob, decision in decided.items():
             old, new = knob.render(files.original(place, knob) or 0), knob.render(decision.value)
             ours = (new, str(knobs.quadratic_weight_of(shares))) if knob is CPU_WEIGHT and kernel.v2 else (new,)
-            if old != new:
-                entries.append(Entry(place.rpartition("/")[0], place, knob.name, 0, old, ours, decision.policies))
-                path, policy = f"NRI:{place}/{knob.name if kernel.v2 else knob.v1_file}", "+".join(decision.policies)
-                writes.append(Write(path, old, new, policy, decision.reason, owner, Result.DONE))
-        if entries:
+            basis = basis_in(container.resources, knob)
+            entries.append(Entry(scope, place, knob.name, 0, old, ours, decision.policies, basis))
+            path, policy = f"NRI:{place}/{knob.name if kernel.v2 else knob.v1_file}", "+".join(decision.policies)
+            writes.append(Write(path, old, new, policy, decision.reason, owner, Result.DONE))
+        try:
             with self._lock:
-                self._open()
                 self._waiting.record(entries)
+        except OSError:
+            return Limits(), []  # no record, no request; the tick meets the same fault, and names it
         values = {knob: decision.value for knob, decision in decided.items()}
         asked = Limits(
             shares=shares if CPU_WEIGHT in values else 0,
             quota_us=values.get(CPU_QUOTA_US, 0),
-            period_us=files.period_us(place) if CPU_QUOTA_US in values else 0,
+            period_us=files.period_us(place) if CPU_QUOTA_US in values and not given.period_us else 0,
             cpus=values.get(CPUS, 0),
             memory_bytes=values.get(MEMORY_MAX, 0),
         )
@@ -99,40 +90,58 @@ class Presets:
         with self._lock:
             waiting = [entry for entry in self._waiting if entry.knob in KNOBS]
         self._seen_s = {entry.place: self._seen_s.get(entry.place, now_s) for entry in waiting}
-        done, moved = [], []
+        children = functools.cache(tree.children)
+        moved: list[Entry] = []
+        arrived: list[Entry] = []
+        ended: list[Entry] = []
         for entry in waiting:
             try:
-                found = _located(tree, entry)
-                expired = now_s - self._seen_s[entry.place] > _EXPIRE_S or tree.inode(entry.scope) is None
-                (self._main.record if self._main.locked else self._main.settle)(found)
-            except (CgroupError, OSError):
+                if found := list(_located(tree, entry, children(entry.scope, KNOBS[entry.knob].controller))):
+                    moved += map(self._joined, found)
+                    arrived.append(entry)
+                elif now_s - self._seen_s[entry.place] > _EXPIRE_S:
+                    ended.append(entry)
+            except CgroupError:
                 continue  # it waits on; the enforcer meets the same fault, and names it
-            moved += found
-            if found or expired:
-                done.append(entry.forgotten())
-        if done:
-            with self._lock:
-                if self._main.locked:
-                    self._open()
-                self._waiting.settle(done)
+        if self._main.settle(moved):
+            ended += arrived
+        with self._lock:
+            self._waiting.settle([entry.forgotten() for entry in ended])
         return {entry.scope for entry in moved}
 
     def close(self) -> None:
         self._waiting.close()
 
-    def _open(self) -> None:
-        if not self._waiting.locked:
-            self._waiting.lock()
+    def _joined(self, entry: Entry) -> Entry:
+        """A tick may have written the file already."""
+        known = self._main.entries(entry.scope).get((entry.place, entry.knob))
+        written = known.ours if known and known.inode == entry.inode else ()
+        return replace(entry, ours=tuple(dict.fromkeys((*entry.ours, *written))))
 
 
-def _located(tree: Hierarchy, entry: Entry) -> list[Entry]:
+def _decide(scope: str, wishes: Mapping[str, Sequence[Wish]], files: _Given, kernel: Kernel) -> dict[Knob, Decision]:
+    decided = {
+        knob: decision
+        for (place, knob), decision in merge(wishes, None, files, kernel).items()
+        if decision.value != files.original(place, knob)
+    }
+    if quota := decided.pop(CPU_QUOTA_US, None):
+        # Under systemd runc would round it up, to a value that we would not know, and on v1 beyond the pod's.
+        quota_us = quota.value - quota.value % knobs.quota_step_us(scope, files.period_us(scope))
+        if quota_us >= knobs.MIN_QUOTA_US:
+            decided[CPU_QUOTA_US] = replace(quota, value=quota_us)
+    # NRI sets the swap limit too, which would keep an undo from raising the other. On v2 the kubelet's own prevails.
+    if MEMORY_MAX in decided and not kernel.v2:
+        decided[MEMORY_SWAP] = replace(decided[MEMORY_MAX], reason="NRI sets it with the memory limit")
+    return decided
+
+
+def _located(tree: Hierarchy, entry: Entry, folders: Iterable[str]) -> Iterator[Entry]:
     """With the container's cgroup and, under crun, the one inside it."""
     knob, container_id = KNOBS[entry.knob], entry.place.rpartition("/")[2]
-    names = (name for name in tree.children(entry.scope, knob.controller) if "conmon" not in name)
-    outer = next((f"{entry.scope}/{name}" for name in names if container_id in name), None)
-    if knob is CPUS and not tree.v2 and not entry.original:  # v1 has no empty set: the runtime copies the parent's
-        entry = replace(entry, original=CPUS.render(tree.usable_cpus(entry.scope) or 0))
-    places = (outer, f"{outer}/container") if outer else ()
-    return [
-        replace(entry, place=place, inode=inode) for place in places if (inode := tree.inode(place, knob.controller))
-    ]
+    for outer in (f"{entry.scope}/{name}" for name in folders if container_id in name and "conmon" not in name):
+        if knob is CPUS and not tree.v2 and not entry.original:  # v1 has no empty set: the runtime copies the parent's
+            entry = replace(entry, original=CPUS.render(tree.usable_cpus(entry.scope) or 0))
+        for place in (outer, f"{outer}/container"):
+            if inode := tree.inode(place, knob.controller):
+                yield replace(entry, place=place, inode=inode)

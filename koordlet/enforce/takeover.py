@@ -5,93 +5,136 @@ After Koordinator's agent, so is every difference from the kubelet's value in a 
 """
 
 import contextlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+
+from msgspec import Struct
 
 from cgroups import knobs
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, UNLIMITED, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, UNLIMITED, Knob
+from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.enforce.descent import TIERS_SCOPE
 from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.merge import in_file_units
-from koordlet.enforce.originals import Survey
+from koordlet.enforce.merge import File, in_file_units
+from koordlet.enforce.originals import FileState, Survey
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.wishes import Demand
+from koordlet.model.wishes import Demand, Wish
 
 POLICY = "Takeover"
 _SUPPRESSION = "BECPUSuppress"  # named, so that its leftovers stay until ours has decided
-_UNTOUCHED = {
-    CPU_BURST_US: 0,
-    knobs.CPU_GROUP_IDENTITY: 0,
-    knobs.MEMORY_MIN: 0,
-    knobs.MEMORY_LOW: 0,
-    knobs.MEMORY_HIGH: UNLIMITED,
-}
+_SOCKET, _MARK = "koordlet.sock", "taken-over"
+_MEMORY_QOS = {knobs.MEMORY_MIN: 0, knobs.MEMORY_LOW: 0, knobs.MEMORY_HIGH: UNLIMITED}
 
-Original = tuple[str, Knob, int | None]
+Original = tuple[str, Knob, int | None]  # None where the kubelet's value is unsure
 
 
 def follows_upstream(state_dir: Path) -> bool:
-    """Its agent makes this socket at each start, and never removes it. The folder does not outlive a boot."""
-    socket, mark = state_dir / "koordlet.sock", state_dir / "taken-over"
+    """Its agent makes a socket at each start, and never removes it. Our mark has the time of the last one met."""
+    socket, mark = state_dir / _SOCKET, state_dir / _MARK
     with contextlib.suppress(OSError):
-        return socket.stat().st_mtime_ns > (mark.stat().st_mtime_ns if mark.exists() else 0)
+        return socket.stat().st_mtime_ns != (mark.stat().st_mtime_ns if mark.exists() else None)
     return False
 
 
 def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, demand: Demand) -> None:
-    thorough = follows_upstream(journal.folder)
+    folder, thorough = journal.folder, follows_upstream(journal.folder)
     wished = {(wish.cgroup, wish.knob): wish for outcome in demand.outcomes.values() for wish in outcome.wishes}
-    entries = []
+    # The kubelet's own MemoryQoS writes these too, so they are upstream's only if the settings ask for them.
+    memory = _MEMORY_QOS if any(knob in _MEMORY_QOS for _, knob in wished) else {}
+    entries: list[Entry] = []
     for pod in (None, *(pod for pod in snapshot.pods if pod.cgroup)):
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
-        survey = Survey(tree, journal.entries(scope), pod)
-        originals = [*_limits(pod, survey)] if pod else []
-        for cgroup, knob, original in (*originals, *(_qos_files(tree, snapshot, pod) if thorough else ())):
-            wish = wished.get((cgroup, knob))
-            state = survey.state(cgroup, knob) if original is not None and (thorough or wish) else None
+        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, thorough)
+        entries += search.leftovers(_limits(pod, search.survey)) if pod else ()
+        entries += search.leftovers(_qos_files(tree, snapshot, pod, memory)) if thorough else ()
+    if journal.settle(entries) and thorough and journal.locked:
+        with contextlib.suppress(OSError):
+            made_ns = (folder / _SOCKET).stat().st_mtime_ns
+            (folder / _MARK).touch()
+            os.utime(folder / _MARK, ns=(made_ns, made_ns))
+
+
+class _Search(Struct, frozen=True):
+    """In the files of one pod, or of the tiers."""
+
+    snapshot: Snapshot
+    scope: str
+    pod: PodView | None
+    survey: Survey
+    wished: Mapping[File, Wish]
+    thorough: bool
+
+    def leftovers(self, originals: Iterator[Original]) -> Iterator[Entry]:
+        for cgroup, knob, original in originals:
+            state = self.survey.state(cgroup, knob) if self.thorough or (cgroup, knob) in self.wished else None
             if state is None or original is None or knob.same(state.current, original):
                 continue
-            if thorough:
-                # A kubelet may be set to write no quotas.
-                lifted = state.current == UNLIMITED and not (pod and pod.annotations.placement.cpus)
-                left = (state.entry is None or state.overwritten) and not (lifted and knob is not knobs.MEMORY_MIN)
-            else:
-                left = bool(not state.entry and wish and state.current == in_file_units(wish, survey, snapshot.kernel))
-            if left:
-                suppressed = (pod.tier if pod else cgroup) == snapshot.tiers.best_effort and knob in (
-                    CPUS,
-                    CPU_QUOTA_US,
-                )
-                policies = (POLICY, _SUPPRESSION) if suppressed and thorough else (POLICY,)
-                texts = knob.render(original), (knob.render(state.current),)
-                entries.append(Entry(scope, cgroup, knob.name, state.inode, *texts, policies, state.basis))
-    journal.settle(entries)
-    if thorough and journal.locked:
-        with contextlib.suppress(OSError):
-            (journal.folder / "taken-over").touch()
+            if knob is CPU_QUOTA_US and original != UNLIMITED:
+                # Under systemd, recent kubelets and runtimes round it up. On v1 a pod with less could not restart.
+                original += -original % knobs.quota_step_us(self.scope, self.survey.period_us(cgroup))
+            if state.current != original and self._is_left(cgroup, knob, state):
+                yield self._entry(cgroup, knob, original, state, state.current)
+                yield from self._tied_to(cgroup, knob, original, state)
+
+    def _is_left(self, cgroup: str, knob: Knob, state: FileState) -> bool:
+        if knob in (CPU_QUOTA_US, MEMORY_MAX) and state.current == UNLIMITED and not self._lifted_by_upstream(knob):
+            return False  # a kubelet may be set to write no quotas
+        if self.thorough:
+            return state.entry is None or state.overwritten
+        wanted = in_file_units(self.wished[cgroup, knob], self.survey, self.snapshot.kernel)
+        return state.entry is None and knob.same(state.current, wanted)
+
+    def _lifted_by_upstream(self, knob: Knob) -> bool:
+        """It lifts the quota of a pod that koord-scheduler pins. So does the kubelet, for one that it pins."""
+        pod, processors = self.pod, self.snapshot.usage.processors
+        if not (self.thorough and knob is CPU_QUOTA_US and pod and pod.annotations.placement.cpus):
+            return False
+        return not (processors and pod.pod.metadata.uid in processors.given)
+
+    def _tied_to(self, cgroup: str, knob: Knob, original: int, state: FileState) -> Iterator[Entry]:
+        v2 = self.snapshot.kernel.v2
+        if knob is MEMORY_MAX and not v2:  # NRI sets both, and the one cannot be raised above the other
+            swap = self.survey.state(cgroup, MEMORY_SWAP)
+            if swap and swap.current == state.current:
+                yield self._entry(cgroup, MEMORY_SWAP, original, swap, swap.current)
+        elif knob is knobs.CPU_IDLE and cgroup == self.snapshot.tiers.best_effort:  # leaving idle resets the weight
+            if weight := self.survey.state(cgroup, CPU_WEIGHT):
+                least = knobs.weight_of(knobs.MIN_SHARES, v2=v2)
+                yield self._entry(cgroup, CPU_WEIGHT, least, weight, knobs.default_weight(v2=v2))
+
+    def _entry(self, cgroup: str, knob: Knob, original: int, state: FileState, left: int) -> Entry:
+        in_tier = (self.pod.tier if self.pod else cgroup) == self.snapshot.tiers.best_effort
+        policies = (POLICY, _SUPPRESSION) if self.thorough and in_tier and knob in (CPUS, CPU_QUOTA_US) else (POLICY,)
+        ours = (knob.render(left),)
+        return Entry(self.scope, cgroup, knob.name, state.inode, knob.render(original), ours, policies, state.basis)
 
 
 def _limits(pod: PodView, survey: Survey) -> Iterator[Original]:
+    reclaimed = pod.account.total.requests.keys() & RECLAIMED_RESOURCES
     for cgroup in (cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes):
         yield cgroup, CPU_BURST_US, 0
-        for knob in (CPU_QUOTA_US, MEMORY_MAX, CPU_WEIGHT) if pod.account.batch else (CPU_QUOTA_US,):
+        for knob in (CPU_QUOTA_US, MEMORY_MAX, CPU_WEIGHT) if reclaimed else (CPU_QUOTA_US,):
             yield cgroup, knob, survey.kubelets_own(cgroup, knob)
 
 
-def _qos_files(tree: Hierarchy, snapshot: Snapshot, pod: PodView | None) -> Iterator[Original]:
+def _qos_files(
+    tree: Hierarchy, snapshot: Snapshot, pod: PodView | None, memory: Mapping[Knob, int]
+) -> Iterator[Original]:
     tiers, processors = snapshot.tiers, snapshot.usage.processors
     every_cpu = 0 if tree.v2 else tree.usable_cpus(tiers.root)
+    untouched = {**memory, knobs.CPU_GROUP_IDENTITY: 0}
     if pod is None:
         for tier in (tiers.root, tiers.burstable, tiers.best_effort):
-            yield from ((tier, knob, value) for knob, value in (_UNTOUCHED | {knobs.CPU_IDLE: 0}).items())
+            yield from ((tier, knob, value) for knob, value in (untouched | {knobs.CPU_IDLE: 0}).items())
         yield tiers.best_effort, CPU_QUOTA_US, UNLIMITED
         yield tiers.best_effort, CPUS, every_cpu
         return
     for cgroup in pod.owners:
         if cgroup not in pod.sandboxes:
-            yield from ((cgroup, knob, value) for knob, value in _UNTOUCHED.items() if knob is not CPU_BURST_US)
-        if cgroup == pod.cgroup or (processors and processors.pinning is False):
+            yield from ((cgroup, knob, value) for knob, value in untouched.items())
+        if cgroup == pod.cgroup or cgroup in pod.sandboxes or (processors and processors.pinning is False):
             yield cgroup, CPUS, every_cpu
         elif processors and processors.pinning and pod.pod.metadata.uid not in processors.given:
-            yield cgroup, CPUS, every_cpu if cgroup in pod.sandboxes else processors.shared
+            yield cgroup, CPUS, processors.shared

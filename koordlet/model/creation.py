@@ -12,7 +12,6 @@ class Limits(Struct, frozen=True):
     cpus: int = 0
     memory_bytes: int = 0
     swap_bytes: int = 0  # memory and swap together
-    unified: frozenset[str] = frozenset()  # the files of cgroup v2 that the runtime writes last
 
 
 class Creation(Struct, frozen=True):

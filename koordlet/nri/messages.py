@@ -11,7 +11,7 @@ from koordlet.nri.frames import FrameError
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _SCALARS = {"bool": _Field.TYPE_BOOL, "bytes": _Field.TYPE_BYTES, "int": _Field.TYPE_INT64, "str": _Field.TYPE_STRING}
-# By message and field: its number, and its type. A star means repeated.
+# By message and field: its number, and its type.
 _SCHEMA = {
     "Request": {"service": (1, "str"), "method": (2, "str"), "payload": (3, "bytes"), "timeout_nano": (4, "int")},
     "Status": {"code": (1, "int"), "message": (2, "str")},
@@ -21,10 +21,9 @@ _SCHEMA = {
     "Synchronize": {"more": (3, "bool")},
     "Synchronized": {"more": (2, "bool")},
     "Optional": {"value": (1, "int")},
-    "Pair": {"key": (1, "str")},
     "Memory": {"limit": (1, "Optional"), "swap": (3, "Optional")},
     "Cpu": {"shares": (1, "Optional"), "quota": (2, "Optional"), "period": (3, "Optional"), "cpus": (6, "str")},
-    "Resources": {"memory": (1, "Memory"), "cpu": (2, "Cpu"), "unified": (6, "*Pair")},
+    "Resources": {"memory": (1, "Memory"), "cpu": (2, "Cpu")},
     "LinuxPod": {"cgroup_parent": (3, "str")},
     "Pod": {"linux": (8, "LinuxPod")},
     "LinuxContainer": {"resources": (3, "Resources")},
@@ -41,12 +40,9 @@ def _build() -> dict[str, Any]:
     for name, fields in _SCHEMA.items():
         message = file.message_type.add(name=name)
         for field, (number, kind) in fields.items():
-            label = _Field.LABEL_REPEATED if kind.startswith("*") else _Field.LABEL_OPTIONAL
-            added = message.field.add(
-                name=field, number=number, label=label, type=_SCALARS.get(kind, _Field.TYPE_MESSAGE)
-            )
+            added = message.field.add(name=field, number=number, type=_SCALARS.get(kind, _Field.TYPE_MESSAGE))
             if kind not in _SCALARS:
-                added.type_name = f".{kind.lstrip('*')}"
+                added.type_name = f".{kind}"
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)  # type: ignore[no-untyped-call]
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _SCHEMA}
@@ -70,15 +66,17 @@ def load(kind: str, payload: bytes) -> Any:
 def load_creation(payload: bytes) -> Creation:
     request = load("Create", payload)
     container = request.container
-    resources = container.linux.resources
-    cpu, memory = resources.cpu, resources.memory
+    cpu, memory = container.linux.resources.cpu, container.linux.resources.memory
     limits = Limits(
-        *(cpu.shares.value, cpu.quota.value, cpu.period.value, parse_cpu_list(cpu.cpus)),
-        *(memory.limit.value, memory.swap.value, frozenset(pair.key for pair in resources.unified)),
+        shares=cpu.shares.value,
+        quota_us=cpu.quota.value,
+        period_us=cpu.period.value,
+        cpus=parse_cpu_list(cpu.cpus),
+        memory_bytes=memory.limit.value,
+        swap_bytes=memory.swap.value,
     )
-    return Creation(
-        request.pod.linux.cgroup_parent.rstrip("/").rpartition("/")[2], container.name, container.id, limits
-    )
+    pod_folder = request.pod.linux.cgroup_parent.rstrip("/").rpartition("/")[2]
+    return Creation(pod_folder, container.name, container.id, limits)
 
 
 def dump_adjustment(limits: Limits) -> bytes:

@@ -61,6 +61,8 @@ class Session:
     def _create(self, payload: bytes) -> bytes:
         try:
             return messages.dump_adjustment(self._adjust(messages.load_creation(payload)))
-        except Exception:  # an error status would fail the container
-            log.exception("a container starts without its limits, and gets them at the next tick")
+        except Exception as error:  # an error status would fail the container
+            message = "a container starts without its limits, and gets them at the next tick"
+            log.error(message, extra={"fields": {"cause": f"{error!r:.200}"}})
+            log.debug("no adjustment", exc_info=True)
             return b""
