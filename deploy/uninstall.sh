@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
 # Usage: uninstall.sh [--force] [--namespace NAME] [--timeout SECONDS]
 #
-# Takes koordlet out of kubectl's current cluster: restores every node's files, withdraws the batch
+# Takes koordlet out of kubectl's current cluster: restores every node's files, withdraws the batch and mid
 # capacity that it published, and deletes its objects. It can be run again after a failure.
 #
-#   --force      go on although batch pods hold resources, or some nodes cannot be restored
+#   --force      go on although batch or mid pods hold resources, or some nodes cannot be restored
 #   --namespace  where the DaemonSet is (koordinator-system)
 #   --timeout    how long to wait for the nodes (300)
 set -euo pipefail
@@ -34,7 +34,7 @@ done
 batch_pods() {
   kubectl get pods --all-namespaces --field-selector 'status.phase!=Succeeded,status.phase!=Failed' -o jsonpath='
 {range .items[*]}{.metadata.namespace}/{.metadata.name} {.spec.nodeName} {.spec..resources.requests}{"\n"}{end}' |
-    awk '/"kubernetes.io\/batch-/ { print $1, ($2 ~ /^[{]/ ? "(not scheduled)" : "on " $2) }'
+    awk '/"kubernetes.io\/(batch|mid)-/ { print $1, ($2 ~ /^[{]/ ? "(not scheduled)" : "on " $2) }'
 }
 
 publishing_nodes() {
@@ -96,7 +96,8 @@ await_restoring() { # NODES
 
 # Only where an agent published: koord-manager's figures are not ours to remove.
 withdraw_capacity() {
-  local nodes node mark none='{"kubernetes.io/batch-cpu": null, "kubernetes.io/batch-memory": null}'
+  local nodes node mark none='{"kubernetes.io/batch-cpu": null, "kubernetes.io/batch-memory": null,
+    "kubernetes.io/mid-cpu": null, "kubernetes.io/mid-memory": null}'
   nodes=$(publishing_nodes)
   for node in $nodes; do
     mark=null
@@ -126,7 +127,7 @@ release=$(k get daemonsets --selector $selector -o jsonpath='{.items[*].metadata
 
 holders=$(batch_pods)
 if [[ $holders ]]; then
-  say "these pods hold batch resources; they will lose their limits, and a restarting kubelet rejects them:"
+  say "these pods hold batch or mid resources; they will lose their limits, and a restarting kubelet rejects them:"
   indent <<<"$holders"
   $force || die "nothing was changed. Delete them, or pass --force"
 fi

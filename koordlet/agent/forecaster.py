@@ -1,24 +1,128 @@
 """Feeds the peak predictor, and keeps its checkpoints."""
 
+import logging
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from koordlet.api.notices import Notice
+from koordlet.agent.checkpoints import Checkpoints
+from koordlet.api.classes import Priority
+from koordlet.api.errors import InputError
+from koordlet.api.names import CPU
+from koordlet.api.notices import Notice, Subject
+from koordlet.api.objects import Amounts, Node, decode_json
 from koordlet.model.forecast import Forecast, PredictionConfig
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure
+from koordlet.prediction.estimates import Estimate, Peaks
+from koordlet.prediction.predictor import RESOURCES, Model, forget_pods, train
+from koordlet.prediction.samples import uses_since
+
+log = logging.getLogger(__name__)
+
+_RAW_ALLOCATABLE = "node.koordinator.sh/raw-allocatable"  # before koord-manager amplified it
+_PREDICTORS = ("podReclaimablePredictor", "priorityReclaimablePredictor", "minPredictor")  # Koordinator's names
+_BAD_FLAGS = Notice(
+    "InvalidSetting", "nothing is predicted: the --prediction-* half-lives must be positive, and the margin at least 0"
+)
 
 
 class Forecaster:
     def __init__(self, config: PredictionConfig, folder: Path, *, writable: bool) -> None:
         self.notices: tuple[Notice, ...] = ()
         self.figures: tuple[Figure, ...] = ()
+        self._config = config
+        self._checkpoints = Checkpoints(folder, writable=writable)
+        self._models: dict[str, Model] | None = None  # None while it is off
+        self._peaks: dict[str, Peaks] = {}
+        self._forecast = Forecast()
+        self._remarks: tuple[Notice, ...] = ()
+        self._revision = -1
+        self._trained_s = self._saved_s = 0.0
+        self._unsaved = self._failed = False
 
     def needs(self, snapshot: Snapshot) -> Sample:
-        return Sample.NOTHING
+        wanted = (snapshot.settings.colocation.enable or snapshot.reporting) and self._config.training_s > 0
+        return Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY if wanted else Sample.NOTHING
 
     def update(self, snapshot: Snapshot) -> Forecast:
-        return Forecast()
+        config = self._config
+        if not self.needs(snapshot):
+            self._models, self._peaks, self._forecast, self.figures, self.notices = None, {}, Forecast(), (), ()
+        elif min(config.cpu_half_life_s, config.memory_half_life_s) <= 0 or config.margin_percent < 0:
+            self.notices = (_BAD_FLAGS,)
+        else:
+            try:
+                self._advance(snapshot)
+            except Exception as error:
+                if not self._failed:
+                    log.exception("prediction failed")
+                self._remarks = (Notice("PolicyFailed", f"prediction failed: {type(error).__name__}"),)
+                self._peaks, self._forecast, self.figures, self._failed = {}, Forecast(), tuple(_figures({})), True
+            self.notices = (*self._checkpoints.notices, *self._remarks)
+        return self._forecast
 
     def close(self) -> None:
-        pass
+        self._checkpoints.wait()
+        if self._models is not None and self._unsaved and self._config.checkpoint_s > 0:
+            self._unsaved = not self._checkpoints.save(self._models)
+            self._checkpoints.wait()
+
+    def _advance(self, snapshot: Snapshot) -> None:
+        config, now_s = self._config, snapshot.now_s
+        if self._models is None:
+            self._trained_s = self._saved_s = now_s
+            self._models, self._revision, self._unsaved = {}, -1, False  # so that a failure is not met at every tick
+            self._models = self._checkpoints.load(config)
+        if round_due := now_s - self._trained_s >= config.training_s - snapshot.intervals.collect_s / 2:
+            self._trained_s, self._peaks, self._unsaved = now_s, {}, True
+            train(self._models, uses_since(snapshot, now_s - config.training_s), snapshot.wall_s, config)
+        if round_due or (self._revision != snapshot.revision and not self._failed):
+            self._revision = snapshot.revision
+            if snapshot.complete:
+                forget_pods(self._models, but={pod.pod.metadata.uid for pod in snapshot.pods})
+            self._estimate(self._models, snapshot)
+        if self._unsaved and 0 < config.checkpoint_s <= now_s - self._saved_s:
+            self._saved_s = now_s
+            self._unsaved = not self._checkpoints.save(self._models)
+
+    def _estimate(self, models: Mapping[str, Model], snapshot: Snapshot) -> None:
+        if not self._peaks or self._peaks[CPU].method != snapshot.settings.own.capacity_predictor:
+            self._peaks = {resource: Peaks(models, resource, self._config, snapshot) for resource in RESOURCES}
+        allocatable, self._remarks = _allocatable(snapshot.node)
+        estimates = {
+            resource: found
+            for resource, peaks in self._peaks.items()
+            if (found := peaks.estimates(snapshot, allocatable.get(resource, 0)))
+        }
+        self._forecast = Forecast(
+            {resource: both.reclaimable for resource, (*_, both) in estimates.items()},
+            {resource: both.peak for resource, (*_, both) in estimates.items()},
+            {resource: peaks.proven for resource, peaks in self._peaks.items()},
+        )
+        self.figures, self._failed = tuple(_figures(estimates)), False
+
+
+def _allocatable(node: Node) -> tuple[Mapping[str, int], tuple[Notice, ...]]:
+    raw = node.metadata.annotations.get(_RAW_ALLOCATABLE, "{}")
+    try:
+        return node.status.allocatable | decode_json(raw.encode(errors="replace"), Amounts), ()
+    except InputError as error:
+        message = f"annotation {_RAW_ALLOCATABLE} is ignored: {error}"
+        return node.status.allocatable, (Notice("InvalidSetting", message, Subject.of("Node", node.metadata)),)
+
+
+def _figures(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[Figure]:
+    prod = {"priority": Priority.PROD.value}
+    meaning = "1 while there is no prediction, else 0"
+    yield Figure("node_resource_priority_reclaimable_status", meaning, int(not estimates), prod, external=True)
+    for resource in RESOURCES:
+        unit, per_unit = ("core", 1000) if resource == CPU else ("byte", 1)
+        labels, found = {"resource": resource, "unit": unit}, estimates.get(resource, ())
+        meaning = "What prod pods reserve beyond their predicted peak"
+        value = found[-1].reclaimable / per_unit if found else 0
+        yield Figure("node_priority_resource_reclaimable", meaning, value, prod | labels, external=True)
+        for predictor, estimate in zip(_PREDICTORS, found, strict=False):
+            named = {"predictor": predictor} | labels
+            yield Figure("node_predicted_resource_reclaimable", meaning, estimate.reclaimable / per_unit, named)
+            yield Figure("node_predicted_resource_peak", "Prod pods' predicted peak", estimate.peak / per_unit, named)

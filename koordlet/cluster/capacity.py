@@ -14,11 +14,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api.names import (
-    BATCH_RESOURCES,
     MANAGER_LEASE,
     NAMESPACE,
     ORIGIN_ALLOCATABLE,
     PUBLISHED_BY_AGENT,
+    RECLAIMED_RESOURCES,
 )
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node
@@ -181,7 +181,7 @@ class CapacityPublisher:
 
 
 def _wanted(offer: Offer) -> _Figures:
-    amounts = {name: offer.amounts.get(name) for name in (*BATCH_RESOURCES, *offer.amounts)}
+    amounts = {name: offer.amounts.get(name) for name in RECLAIMED_RESOURCES}
     if not offer.amounts:
         return _Figures(amounts, amounts, dict.fromkeys(_ANNOTATIONS))
     resources = {name: str(n) for name, n in (offer.before_third_parties or offer.amounts).items()}

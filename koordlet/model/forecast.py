@@ -15,7 +15,6 @@ class PredictionConfig(Struct, frozen=True):
     training_s: float = 60
     expiry_s: float = 1800
     checkpoint_s: float = 600
-    checkpoints_per_step: int = 12
 
 
 class Forecast(Struct, frozen=True):
@@ -23,3 +22,5 @@ class Forecast(Struct, frozen=True):
 
     prod_reclaimable: Mapping[str, int] = {}
     prod_peak: Mapping[str, int] = {}
+    # By resource and then UID: the services that the node's capacityPredictor has seen for long enough.
+    pod_peaks: Mapping[str, Mapping[str, int]] = {}

@@ -1,12 +1,12 @@
-"""BatchResource: batch-cpu and batch-memory become cgroup limits, which the kubelet does not set for them."""
+"""BatchResource: batch and mid resources become cgroup limits, which the kubelet does not set for them."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
 from koordlet.api.accounting import aggregate
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Amounts
 from koordlet.api.quantity import show_bytes
@@ -15,13 +15,16 @@ from koordlet.model.wishes import How, Outcome, Wish
 
 # Under 10m no quota is honoured exactly, and up to here a figure reads like a count of cores.
 _PROBABLY_CORES = 16
+_CPU_NAMES = (BATCH_CPU, MID_CPU)
+
+_Divisors = Mapping[str, Fraction | int]  # for each resource that limits one file, what its amount is divided by
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
     wishes: list[Wish] = []
     notices: list[Notice] = []
     for pod in snapshot.pods:
-        if pod.account.total.requests.keys() & {BATCH_CPU, BATCH_MEMORY}:
+        if pod.account.total.requests.keys() & RECLAIMED_RESOURCES:
             notices += _warnings(pod, snapshot)
             if pod.cgroup:
                 wishes += _weights(pod, pod.cgroup, snapshot)
@@ -35,68 +38,83 @@ def _wish(cgroup: str, knob: Knob, value: int, reason: str) -> Wish:
     return Wish(cgroup, knob, value, reason, How.SET if knob is CPU_WEIGHT else How.AT_MOST, binds_paused_pod=True)
 
 
+def _short(resource: str) -> str:
+    return resource.removeprefix("kubernetes.io/")
+
+
 def _weights(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Wish]:
     requests = [(cgroup, c.resources.requests) for c in pod.containers for cgroup in c.cgroups]
     # Anywhere else, a pod's weight is set against the services', and the scheduler has not charged it for that.
     if pod.tier == snapshot.tiers.best_effort:
         requests.append((pod_cgroup, pod.account.total.requests))
     for cgroup, amounts in requests:
-        if millicores := amounts.get(BATCH_CPU):
-            yield _wish(cgroup, CPU_WEIGHT, shares_of(millicores), f"batch-cpu request {millicores}m")
+        if asked := {name: amounts[name] for name in _CPU_NAMES if amounts.get(name)}:
+            reason = " and ".join(f"{_short(name)} request {millicores}m" for name, millicores in asked.items())
+            yield _wish(cgroup, CPU_WEIGHT, shares_of(sum(asked.values())), reason)
 
 
 def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Wish]:
     ratio = Fraction(str(snapshot.settings.normalization_ratio))
+    divisors: _Divisors = {BATCH_CPU: ratio, MID_CPU: 1}  # the node's mid-cpu is not multiplied by the ratio either
     scaled = f", divided by the node's normalization ratio {float(ratio):g}" if ratio > 1 else ""
     for container in pod.containers:
-        if millicores := container.resources.limits.get(BATCH_CPU):
-            quota_us = math.ceil(millicores * 100 / ratio)
+        millicores, name = _tightest(container.resources.limits, divisors)
+        if millicores:
+            reason = f"{_short(name)} limit {container.resources.limits[name]}m{scaled if name == BATCH_CPU else ''}"
             for cgroup in container.cgroups:
-                yield _wish(cgroup, CPU_QUOTA_US, quota_us, f"batch-cpu limit {millicores}m{scaled}")
+                yield _wish(cgroup, CPU_QUOTA_US, math.ceil(millicores * 100), reason)
 
-    total = _pod_limit(pod, BATCH_CPU, CPU, lambda millicores: millicores / ratio)
+    total = _pod_limit(pod, divisors, CPU)
     if total is not None:
         if not snapshot.kernel.v2:
             # v1 refuses a child above its parent, and the runtime starts a container at its native limit.
             total = max(total, *(Fraction(each.limits.get(CPU, 0)) for each in pod.account.containers.values()))
-        reason = f"its containers' CPU limits come to {math.ceil(total)}m{scaled and ' after normalization'}"
+        normalized = " after normalization" if scaled and BATCH_CPU in pod.account.total.limits else ""
+        reason = f"its containers' CPU limits come to {math.ceil(total)}m{normalized}"
         yield _wish(pod_cgroup, CPU_QUOTA_US, math.ceil(total * 100), reason)
 
 
 def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Wish]:
+    divisors = {BATCH_MEMORY: 1, MID_MEMORY: 1}
     for container in pod.containers:
-        if limit := container.resources.limits.get(BATCH_MEMORY):
-            for cgroup in container.cgroups:
-                yield _wish(cgroup, MEMORY_MAX, limit, f"batch-memory limit {show_bytes(limit)}")
-    total = _pod_limit(pod, BATCH_MEMORY, MEMORY, Fraction)
+        limit, name = _tightest(container.resources.limits, divisors)
+        for cgroup in container.cgroups if limit else ():
+            yield _wish(cgroup, MEMORY_MAX, int(limit), f"{_short(name)} limit {show_bytes(int(limit))}")
+    total = _pod_limit(pod, divisors, MEMORY)
     if total is not None:
         yield _wish(
             pod_cgroup, MEMORY_MAX, int(total), f"its containers' memory limits come to {show_bytes(int(total))}"
         )
 
 
-def _pod_limit(pod: PodView, batch: str, native: str, scale: Callable[[int], Fraction]) -> Fraction | None:
-    """Kubernetes' sum, of each container's tighter limit. None if one has neither, or none has a batch one."""
+def _tightest(limits: Amounts, divisors: _Divisors) -> tuple[Fraction, str]:
+    """The limit and its resource; 0 if there is none."""
+    found = ((Fraction(limits[name], divisor), name) for name, divisor in divisors.items() if limits.get(name))
+    return min(found, default=(Fraction(), ""))
 
-    def tighter(amounts: Amounts) -> Fraction:
-        return min(filter(None, (scale(amounts.get(batch, 0)), Fraction(amounts.get(native, 0)))), default=Fraction())
 
-    limits = {name: tighter(resources.limits) for name, resources in pod.account.containers.items()}
-    if not pod.account.total.limits.get(batch) or not all(limits.values()):
+def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | None:
+    """Kubernetes' sum, of each container's tightest limit. None if one has none, or all have only native ones."""
+    every = {**divisors, native: 1}
+    limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
+    if not any(map(pod.account.total.limits.get, divisors)) or not all(limits.values()):
         return None
-    return aggregate(pod.pod, lambda container: limits[container.name], Fraction()) + tighter(pod.pod.spec.overhead)
+    overhead, _ = _tightest(pod.pod.spec.overhead, every)
+    return aggregate(pod.pod, lambda container: limits[container.name], Fraction()) + overhead
 
 
 def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
     if pod.tier not in (None, snapshot.tiers.best_effort):
         yield Notice(
             "BatchPodOutsideBestEffort",
-            "it names batch resources, but its native cpu or memory puts it outside the besteffort tier: "
-            "it is limited, but competes with services by the kubelet's weight",
+            f"it names {'batch' if pod.account.batch else 'mid'} resources, but its native cpu or memory puts it "
+            "outside the besteffort tier: it is limited, but competes with services by the kubelet's weight",
             pod.subject,
         )
     for name, resources in pod.account.containers.items():
-        most = max(resources.requests.get(BATCH_CPU, 0), resources.limits.get(BATCH_CPU, 0))
-        if 0 < most <= _PROBABLY_CORES:
-            message = f"container {name}: batch-cpu counts millicores, so {most} is {most / 1000:g} of a core"
-            yield Notice("BatchCpuTooSmall", f"{message}; for {most} cores write {most * 1000}", pod.subject)
+        for resource in _CPU_NAMES:
+            most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
+            if 0 < most <= _PROBABLY_CORES:
+                message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
+                advice = f"for {most} cores write {most * 1000}"
+                yield Notice("BatchCpuTooSmall", f"container {name}: {message}; {advice}", pod.subject)

@@ -52,7 +52,7 @@ def test_a_file_that_only_one_cgroup_lacks_is_not_blamed_on_the_kernel(make_rig)
 
 @pytest.mark.parametrize(
     ("key", "value"),
-    [("metricAggregateDurationSeconds", 3601), ("midCPUThresholdPercent", 50), ("midReclaimMode", "x")],
+    [("metricAggregateDurationSeconds", 3601), ("midReclaimMode", "x")],
 )
 def test_a_colocation_setting_that_is_not_honoured_is_named(make_rig, key, value):
     rig = make_rig({"web": WEB}, config={"colocation-config": {"enable": True, key: value}})

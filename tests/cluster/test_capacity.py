@@ -246,3 +246,30 @@ def test_a_long_retry_after_is_waited_out_between_syncs(mock, mode, verb, what):
 
     clock.now_s += 17
     assert (publisher.sync(node, offer()), mock.seen[-1]["verb"]) == ((), "patch")
+
+
+def test_mid_resources_are_published_withdrawn_and_handed_over_with_the_batch_ones(rig):
+    r, batch = rig("auto"), offer().amounts
+
+    def with_mid(millicores):
+        return Offer(batch | {"kubernetes.io/mid-cpu": millicores, "kubernetes.io/mid-memory": 0}, batch)
+
+    def on_the_node():
+        status = r.node().status
+        assert status.capacity == status.allocatable
+        return {name: amount for name, amount in status.capacity.items() if name != "cpu"}
+
+    r.sync(offer())  # as an earlier release left it
+    for millicores, published in ((3000, 3000), (2700, 3000), (2699, 2699)):
+        r.sync(with_mid(millicores), after_s=11)
+        assert on_the_node() == with_mid(published).amounts
+    assert json.loads(r.node().metadata.annotations[ORIGIN])["resources"].keys() == {CPU, MEMORY}
+
+    r.restart("auto")
+    r.sync(Offer())
+    assert on_the_node() == {}
+
+    r.sync(with_mid(3000))
+    hold_lease(r.server, "12:00:00")
+    r.sync(Offer())
+    assert (on_the_node(), MARK in r.node().metadata.annotations) == (with_mid(3000).amounts, False)

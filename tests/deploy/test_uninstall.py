@@ -5,7 +5,7 @@ import pytest
 from tests.deploy import objects
 from tests.deploy.tools import DEPLOY, NAMESPACE, attempt, chart
 
-CPU = "kubernetes.io/batch-cpu"
+CPU, MID_CPU, MID_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/mid-cpu", "kubernetes.io/mid-memory"
 PUBLISHED = {
     "koordlet.koordinator.sh/publishes-capacity": "true",
     "node.koordinator.sh/originExtendedAllocatable": "{}",
@@ -51,17 +51,20 @@ def test_batch_pods_are_named_and_nothing_changes(server):
     server.apply(objects.pod("waiting", initContainers=limited))
     server.apply(objects.pod("done", nodeName="a", containers=limited) | {"status": {"phase": "Succeeded"}})
     server.apply(objects.pod("service", nodeName="a"))
+    server.apply(objects.pod("stream", nodeName="b", containers=[objects.container("job", limits={MID_CPU: "500"})]))
     before = server.request("GET", DAEMONSET)
 
     done = uninstall(server)
 
     assert done.returncode == 1
-    assert done.stdout.splitlines()[1:] == ["  default/running on a", "  default/waiting (not scheduled)"]
+    named = ["  default/running on a", "  default/stream on b", "  default/waiting (not scheduled)"]
+    assert done.stdout.splitlines()[1:] == named
     assert server.request("GET", DAEMONSET) == before
 
 
 def test_nodes_that_are_not_restored_are_named(server):
-    ours = [objects.node(name, PUBLISHED, **{CPU: "100"}) for name in ("good", "agentless")]
+    offered = dict.fromkeys((CPU, MID_CPU, MID_MEMORY), "100")
+    ours = [objects.node(name, PUBLISHED, **offered) for name in ("good", "agentless")]
     managed = objects.node("managed", **{CPU: "100"})
     for obj in (*ours, managed, restoring_pod("good", 0), restoring_pod("refusing", 1)):
         server.apply(obj)
@@ -83,7 +86,7 @@ def test_nodes_that_are_not_restored_are_named(server):
     assert server.request("GET", "/apis/apps/v1/daemonsets")["items"] == []
     for node in map(server.get, ours):
         assert node["metadata"]["annotations"] == {"a": "b"}
-        assert CPU not in node["status"]["capacity"] | node["status"]["allocatable"]
+        assert offered.keys().isdisjoint(node["status"]["capacity"] | node["status"]["allocatable"])
     assert CPU in server.get(managed)["status"]["allocatable"]
 
 

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from koordlet.api import names
+from koordlet.model.forecast import Forecast
 from koordlet.model.usage import History, Sample, Usage
 from koordlet.policies.batch_capacity import decide, needs
 from koordlet.testing import container, node, pod
@@ -34,7 +35,9 @@ def moment(pods=PODS, *, reclaim=(65, 65), by=("usage", "usage"), more=None, spe
 
 
 def offered(at):
-    amounts = decide(at, None).offer.amounts
+    offer = decide(at, None).offer
+    amounts = {name: sum(term.amount for term in terms) for name, terms in offer.terms.items()}
+    assert amounts == offer.amounts
     return amounts[names.BATCH_CPU] / 1000, amounts[names.BATCH_MEMORY] / G
 
 
@@ -115,7 +118,7 @@ def test_third_parties_come_off_after_the_original_is_recorded():
 
     offer = decide(moment(annotations={names.THIRD_PARTY_ALLOCATIONS: allocations}), None).offer
 
-    assert offer.amounts == {names.BATCH_CPU: 20_000, names.BATCH_MEMORY: 0}
+    assert (offer.amounts[names.BATCH_CPU], offer.amounts[names.BATCH_MEMORY]) == (20_000, 0)
     assert offer.before_third_parties == {names.BATCH_CPU: 25_000, names.BATCH_MEMORY: 33 * G}
 
 
@@ -158,3 +161,41 @@ def test_without_an_input_the_figure_stands_for_15_minutes_and_is_then_withdrawn
 
     assert said in first.notices[0].message
     assert (first.offer, later.offer, last.offer.amounts) == (None, None, {})
+
+
+def test_the_terms_name_each_service():
+    terms = decide(moment(more=caps(10)), None).offer.terms[names.BATCH_CPU]
+
+    assert [(term.label, term.amount, term.pod) for term in terms] == [
+        ("capacity", 100_000, ""),
+        ("margin", -35_000, ""),
+        ("system", -7000, ""),
+        ("usage", -11_000, "default/web"),
+        ("usage", -22_000, "default/api"),
+        ("capped at 10%", -15_000, ""),
+    ]
+
+
+def test_a_mid_pods_request_is_in_mid_resources():
+    stream = pod("stream", container(mid_cpu=3000, mid_memory="2G"), priority=7000)
+
+    assert offered(moment([*PODS, (stream, History())])) == (22, 31)
+
+
+@pytest.mark.parametrize(
+    ("peaks", "policy", "cores", "said"),
+    [
+        pytest.param({"web": 15, "api": 25}, "usage", 18, "by usage, at the daily predictor's peak", id="both"),
+        pytest.param({"web": 15}, "usage", 21, "peak; too little history for 1 of 2", id="one"),
+        pytest.param({}, "usage", 25, "by usage; too little history for the daily predictor", id="neither"),
+        pytest.param({"web": 5, "api": 25}, "usage", 22, "peak", id="never less than the usage"),
+        pytest.param({"web": 15, "api": 25}, "maxUsageRequest", 13, "peak", id="nor than the request, if so set"),
+    ],
+)
+def test_with_a_predictor_a_service_is_charged_its_peak(peaks, policy, cores, said):
+    pods = [(replace(each, metadata=replace(each.metadata, uid=each.metadata.name)), used) for each, used in PODS]
+    at = moment(pods, by=(policy, "usage"), spec={"extensions": {"koordlet": {"capacityPredictor": "daily"}}})
+    at = replace(at, forecast=Forecast(pod_peaks={"cpu": {uid: peak * 1000 for uid, peak in peaks.items()}}))
+
+    assert offered(at) == (cores, 33)
+    assert decide(at, None).offer.reasons[names.BATCH_CPU].endswith(f"{said})")

@@ -87,3 +87,28 @@ def test_a_figure_that_reads_like_cores_gets_a_warning(batch_cpu, advice):
     notices = outcome(pod("job", container(batch_cpu=batch_cpu))).notices
 
     assert [notice.message.rpartition("cores ")[2] for notice in notices] == advice
+
+
+def test_mid_resources_are_limits_too_but_are_not_normalized():
+    main = container(requests={"mid_cpu": 500}, mid_cpu=1500, mid_memory="2Gi")
+
+    found = outcome(pod("stream", main), on=node(annotations={NORMALIZATION_RATIO: "1.2"}))
+
+    assert wished(found, CPU_WEIGHT) == {"stream": 512, "stream/main": 512}
+    assert wished(found, CPU_QUOTA_US) == {"stream": 150_000, "stream/main": 150_000}
+    assert wished(found, MEMORY_MAX) == {"stream": 2 * GI, "stream/main": 2 * GI}
+    assert {"mid-cpu request 500m", "mid-cpu limit 1500m", "mid-memory limit 2Gi"} < {w.reason for w in found.wishes}
+    assert found.notices == ()
+
+
+def test_of_a_batch_and_a_mid_limit_the_tighter_holds():
+    found = outcome(pod("job", container(batch_cpu=900, mid_cpu=100), container("b", batch_cpu=1000)))
+
+    assert wished(found, CPU_QUOTA_US) == {"job": 110_000, "job/main": 10_000, "job/b": 100_000}
+    assert wished(found, CPU_WEIGHT) == {"job": 2048, "job/main": 1024, "job/b": 1024}
+
+
+def test_a_mid_pod_gets_the_same_warnings():
+    outside, small = outcome(pod("stream", container(memory="1Gi", mid_cpu=2))).notices
+
+    assert ("names mid resources" in outside.message, "mid-cpu counts millicores" in small.message) == (True, True)

@@ -1,0 +1,1 @@
+"""Back-tests the peak predictors on a usage trace."""

@@ -1,0 +1,43 @@
+"""Turns a training interval's raw samples into one for each series."""
+
+from collections.abc import Iterable
+
+from koordlet.api.classes import Priority
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import History, Series
+from koordlet.prediction.predictor import PROD, SYSTEM, Use
+
+
+def uses_since(snapshot: Snapshot, since_s: float) -> dict[str, Use]:
+    """Batch pods count against the system's share, but get no series: nothing would read it."""
+    usage = snapshot.usage
+
+    def use_of(history: History, latest_without_cache_bytes: int | None) -> Use | None:
+        # Under that collect policy the history holds the page cache too, which the predictor never counts.
+        with_cache = snapshot.settings.colocation.counts_page_cache
+        cpu = _p90(history.cpu_milli, since_s)
+        memory = latest_without_cache_bytes if with_cache else _p90(history.memory_bytes, since_s)
+        return None if cpu is None or memory is None else Use(cpu, memory)
+
+    measured = []
+    for pod in snapshot.pods:
+        history, memory = usage.pods.get(pod.cgroup or ""), usage.pod_memory.get(pod.cgroup or "")
+        if history and (use := use_of(history, memory.anonymous_bytes if memory else None)):
+            measured.append((pod, use))
+
+    uses = {pod.pod.metadata.uid: use for pod, use in measured if pod.account.priority.high}
+    if node := use_of(usage.node, usage.node_memory.used_bytes if usage.node_memory else None):
+        pods = _total(use for _, use in measured)
+        uses[SYSTEM] = Use(max(node.cpu_milli - pods.cpu_milli, 0), max(node.memory_bytes - pods.memory_bytes, 0))
+        uses[PROD] = _total(use for pod, use in measured if pod.account.priority is Priority.PROD)
+    return uses
+
+
+def _p90(series: Series, since_s: float) -> float | None:
+    values = sorted(series.since(since_s))
+    return values[max(len(values) * 9 // 10 - 1, 0)] if values else None
+
+
+def _total(uses: Iterable[Use]) -> Use:
+    listed = list(uses)
+    return Use(sum(use.cpu_milli for use in listed), sum(use.memory_bytes for use in listed))
