@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from cgroups.errors import GoneError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import (
+    CPU_GROUP_IDENTITY,
     CPU_IDLE,
     CPU_QUOTA_US,
     CPU_WEIGHT,
@@ -72,6 +73,8 @@ class Survey:
 
     def original_under(self, cgroup: str, knob: Knob, state: FileState, ours: int) -> int:
         """The original to record. A new cgroup is unlimited until the kubelet writes, unseen if it writes `ours`."""
+        if knob is CPU_GROUP_IDENTITY and self._pod and state.entry is None:
+            return 0  # a new cgroup copies its parent's, which is ours
         fresh = state.entry is None or state.overwritten
         if fresh and knob in _FROM_LIMITS and state.original == UNLIMITED and state.basis:
             return ours if knob.same(ours, self._kubelet_value(cgroup, knob, state.basis)) else UNLIMITED

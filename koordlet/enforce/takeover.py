@@ -100,8 +100,8 @@ class _Search(Struct, frozen=True):
             if swap and swap.current == state.current:
                 yield self._entry(cgroup, MEMORY_SWAP, original, swap, swap.current)
         elif knob is knobs.CPU_IDLE and cgroup == self.snapshot.tiers.best_effort:  # leaving idle resets the weight
+            least = knobs.weight_of(knobs.MIN_SHARES, v2=v2)
             if weight := self.survey.state(cgroup, CPU_WEIGHT):
-                least = knobs.weight_of(knobs.MIN_SHARES, v2=v2)
                 yield self._entry(cgroup, CPU_WEIGHT, least, weight, knobs.default_weight(v2=v2))
 
     def _entry(self, cgroup: str, knob: Knob, original: int, state: FileState, left: int) -> Entry:

@@ -40,6 +40,21 @@ def test_every_write_is_accepted_from_any_legal_start_to_any_legal_target(v2, da
     assert state == target
 
 
+@given(*[st.lists(st.integers(1, 4) | st.just(model.NO_QUOTA), min_size=2, max_size=2).map(sorted)] * 2, st.booleans())
+def test_on_v1_a_memory_limit_never_exceeds_that_of_memory_and_swap(start, target, backwards):
+    names = "memory.max", "memory.swap.max"
+    state = dict(zip(names, start, strict=True))
+    moves = [
+        Move("t", KNOBS[name], old, new) for name, old, new in zip(names, start, target, strict=True) if old != new
+    ]
+
+    for move in safe_order(reversed(moves) if backwards else moves):
+        state[move.knob.name] = move.new
+        assert state["memory.max"] <= state["memory.swap.max"]
+
+    assert list(state.values()) == target
+
+
 @contextlib.contextmanager
 def scratch_tree(folder):
     """The model's tree in the running kernel's cpu and cpuset hierarchies, with every knob at its default."""

@@ -4,7 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from cgroups.dials import Dial, disk_place
+from cgroups.knobs import MEMORY_SWAP
 from koordlet.enforce import executor, journal
+from koordlet.enforce.dials import DIALS_SCOPE
 from koordlet.enforce.journal import Entry, Journal, StateError
 from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
 
@@ -38,6 +41,21 @@ def test_format_1_opens_whole(tmp_path):
         Entry("resctrl", "BE", "resctrl.group", 9, "absent", ("present",), ("RdtResctrl",)),
         Entry("resctrl", "BE", "resctrl.schemata", 9, "L3:0=3ff\nMB:0=100", ("L3:0=7\nMB:0=90",), ("RdtResctrl",)),
         Entry("resctrl", f"{pod}/c1", "resctrl.tasks", 41, "", ("BE",), ("RdtResctrl",)),
+    }
+
+
+def test_format_1_with_dials_and_adopted_values_opens_whole(tmp_path):
+    """Likewise. test_presets.py has the one in `nri/`."""
+    (tmp_path / "journal.jsonl").write_bytes(FORMAT_1.with_stem("journal-format-1-dials").read_bytes())
+    tier, job, unlimited = "kubepods/besteffort", "kubepods/besteffort/pod2", "rbps=max wbps=max riops=max wiops=max"
+    slowed = "rbps=max wbps=1048576 riops=max wiops=max"
+
+    assert set(loaded(tmp_path)) == {
+        Entry(DIALS_SCOPE, "vm/min_free_kbytes", Dial.SYSCTL, 0, "67584", ("4724464",), ("SystemConfig",)),
+        Entry(DIALS_SCOPE, disk_place(tier, "8:16"), Dial.IO_MAX, 8, unlimited, (slowed,), ("BlkIOReconcile",)),
+        Entry(DIALS_SCOPE, "kubepods/burstable/pod1/c1", Dial.OOM_SCORE, 41, "998", ("500",), ("OOMScoreAdj",)),
+        Entry(job, f"{job}/c2", MEMORY_SWAP.name, 52, "max", ("67108864",), ("BatchResource",)),
+        Entry("", tier, "cpu.max", 8, "max", ("150000",), ("Takeover", "BECPUSuppress")),
     }
 
 
