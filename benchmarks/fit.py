@@ -98,9 +98,7 @@ def main() -> int:
     print_table(open_console(), describe_machine(), headers, rows)
     growth = costs[-1] / costs[0]
     met = cpu_s < MOST_S and peak_mib < MOST_MIB and growth <= MOST_GROWTH
-    print(
-        f"Growth of CPU per pod: {growth:.2f}. Linear, and under {MOST_S} s and {MOST_MIB} MiB: {'yes' if met else 'NO'}"
-    )
+    print(f"CPU per pod grew {growth:.2f}x. Linear, under {MOST_S} s and {MOST_MIB} MiB: {'yes' if met else 'NO'}")
     return 0 if met else 1
 
 

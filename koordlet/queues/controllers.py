@@ -36,7 +36,7 @@ def template_demands(document: Mapping[str, Any], kind: str, metadata: Metadata)
     owner = OwnerReference(kind, metadata.name, metadata.uid)
     status = _read(document.get("status", {}), _JobStatus, "status") if kind == "Job" else _JobStatus()
     body = {key: value for key, value in document.items() if key not in ("metadata", "status")}
-    found = list(_templates(body, "", "main", 1, status))
+    found = list(_templates(body, "", "main", status))
     least = _min_parallelism(metadata) if kind == "Job" else None
     return [Demand(name, count, template.pod(metadata.namespace, (owner,)), least) for name, count, template in found]
 
@@ -62,7 +62,7 @@ def check_resource_keys(value: object, place: str = "") -> None:
 
 
 def _templates(
-    part: Mapping[str, Any], place: str, name: str, copies: int, status: _JobStatus
+    part: Mapping[str, Any], place: str, name: str, status: _JobStatus
 ) -> Iterator[tuple[str, int, Template]]:
     for key, value in part.items():
         inner = f"{place}.{key}".lstrip(".")
@@ -70,17 +70,17 @@ def _templates(
             scale, template = _read(part, _Scale, place), _read(value, Template, inner)
             if part.get("volumeClaimTemplates"):
                 template = replace(template, spec=replace(template.spec, volumes=(Volume(Present()),)))
-            yield name, copies * scale.replicas * scale.num_of_hosts * _running(scale, status), template
+            yield name, scale.replicas * scale.num_of_hosts * _running(scale, status), template
         elif isinstance(value, dict):
-            # A JobSet's `template` is a Job's, and its `replicas` count Jobs.
-            times = _read(part, _Scale, place).replicas if key == "template" else 1
             named = name if key in ("spec", "template", "jobTemplate") else key.removesuffix("GroupSpec").lower()
-            yield from _templates(value, inner, named, copies * times, status)
+            for found, count, template in _templates(value, inner, named, status):
+                # A JobSet's `template` is a Job's, and its `replicas` count Jobs.
+                yield found, count * (_read(part, _Scale, place).replicas if key == "template" else 1), template
         elif isinstance(value, list):
             for i, item in enumerate(value):
                 if isinstance(item, dict):
                     named = str(item.get("name") or item.get("groupName") or f"{key}-{i}")
-                    yield from _templates(item, f"{inner}[{i}]", named, copies, status)
+                    yield from _templates(item, f"{inner}[{i}]", named, status)
 
 
 def _is_pod_template(value: object) -> bool:

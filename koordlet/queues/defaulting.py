@@ -70,13 +70,13 @@ class Defaults(Struct, frozen=True):
 def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -> PlannedPod:
     """The pod that the API server would store. With `as_batch`, as Koordinator's webhook leaves it."""
     limits = defaults.container_limits(pod.metadata.namespace)
-    spec = replace(pod.spec, resources=Resources(pod_level_requests(pod), pod.spec.resources.limits))
+    spec = _with_pod_level(pod).spec
     spec = _with_runtime_class(_with_limit_ranges(_each_container(spec, defaulted), limits), defaults)
     if as_batch:
         spec = _each_container(spec, lambda own: Resources(_renamed(own.requests), _renamed(own.limits)))
         # After a webhook has changed a pod, the API server's own plugins run again, and put their defaults back.
         spec = _with_limit_ranges(replace(spec, overhead=_renamed(spec.overhead)), limits)
-    return replace(pod, spec=spec)
+    return _with_pod_level(replace(pod, spec=spec))  # once more, as it reads the pod back
 
 
 def as_queued(workload: Workload, defaults: Defaults) -> Workload:
@@ -104,6 +104,11 @@ def refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
                         f"container {container.name}: the {name} {what} {show_amount(name, amounts[name])} "
                         f"is {breach} {show_amount(name, bound[name])}"
                     )
+
+
+def _with_pod_level(pod: PlannedPod) -> PlannedPod:
+    resources = Resources(pod_level_requests(pod), pod.spec.resources.limits)
+    return replace(pod, spec=replace(pod.spec, resources=resources))
 
 
 def _each_container(spec: TemplateSpec, change: Callable[[Resources], Resources]) -> TemplateSpec:

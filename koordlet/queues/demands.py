@@ -20,6 +20,7 @@ class Demand(Struct, frozen=True):
     min_count: int | None = None  # Kueue may admit as few as this
     flavors: tuple[ResourceFlavor, ...] = ()
     pinned: bool = False  # Kueue has chosen its topology domains
+    barred_by: str = ""  # what keeps it off every node
 
 
 def workload_demands(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Demand]:

@@ -55,6 +55,8 @@ class Eligibility:
         self._known: dict[bytes, Eligible] = {}
 
     def of(self, demand: Demand) -> Eligible:
+        if demand.barred_by:
+            return Eligible((), {demand.barred_by: len(self._nodes)})
         spec = demand.pod.spec
         labels = {f"flavor {flavor.metadata.name}": flavor.spec.node_labels for flavor in demand.flavors}
         tolerations = (*spec.tolerations, *(each for flavor in demand.flavors for each in flavor.spec.tolerations))

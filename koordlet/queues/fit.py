@@ -6,12 +6,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api import reservations
+from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass, as_created
 from koordlet.queues.demands import Demand, unchecked, workload_demands
 from koordlet.queues.eligibility import Eligibility
-from koordlet.queues.flavors import uncovered, with_flavors
+from koordlet.queues.flavors import Queue
 from koordlet.queues.kueue import ResourceFlavor
 from koordlet.queues.listing import UNFINISHED_PODS, Lister
 from koordlet.queues.overview_objects import ClusterQueue, LocalQueue
@@ -73,20 +74,23 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
 
     demands, warnings = [], [*submission.warnings, *lister.problems]
     for subject in submission.subjects:
+        applied = Defaults() if subject.final else defaults
+        queue = _queue_to_join(subject, kueue, warnings)
         for written in _unbound(subject, kueue, cluster, warnings):
-            applied = Defaults() if subject.final else defaults
             pod = as_created(written.pod, applied, as_batch=as_batch)
             demand = replace(written, name=submission.name_of(subject, written.name), pod=pod)
             notes = [] if subject.final else list(remarks(pod, applied))
-            if subject.queue and not (subject.workload and subject.workload.status.admission):
-                demand = _queued(
-                    demand, f"{subject.namespace}/{subject.queue}", kueue, eligibility, cluster.rooms, notes
-                )
+            if queue:
+                # Under --as-batch the queue's quota is for the template's names, unless Kueue renames them too.
+                resources = pod_requests(pod)
+                if as_batch and queue.uncovered(resources):
+                    resources = pod_requests(as_created(written.pod, applied))
+                notes += [f"its ClusterQueue has no quota for {resource}" for resource in queue.uncovered(resources)]
+                demand = queue.assign(demand, resources, eligibility, cluster.rooms)
             demands.append(demand)
             warnings += [f"{demand.name}: {note}" for note in notes]
-    return _report(
-        demands, pack([need_of(demand, eligibility) for demand in demands], cluster.rooms), cluster, warnings
-    )
+    packing = pack([need_of(demand, eligibility) for demand in demands], cluster.rooms)
+    return _report(demands, packing, cluster, warnings)
 
 
 def _read_cluster(lister: Lister) -> Cluster:
@@ -121,19 +125,14 @@ def _unbound(subject: Subject, kueue: _Kueue, cluster: Cluster, warnings: list[s
         yield replace(demand, count=max(demand.count - bound, 0))
 
 
-def _queued(
-    demand: Demand, key: str, kueue: _Kueue, eligibility: Eligibility, rooms: Rooms, notes: list[str]
-) -> Demand:
-    queue = kueue.queues.get(key)
-    if not queue:
-        notes.append(f"LocalQueue {key} or its ClusterQueue was not found, so no flavor applies")
-        return demand
-    if lacking := uncovered(demand, queue):
-        notes.append(f"ClusterQueue {queue.metadata.name} has no quota for {', '.join(lacking)}")
-    flavored = with_flavors(demand, queue, kueue.flavors, eligibility, rooms)
-    if not flavored:
-        notes.append(f"ClusterQueue {queue.metadata.name} has no flavor that it tolerates, so Kueue would not admit it")
-    return flavored or demand
+def _queue_to_join(subject: Subject, kueue: _Kueue, warnings: list[str]) -> Queue | None:
+    if not subject.queue or (subject.workload and subject.workload.status.admission):
+        return None
+    key = f"{subject.namespace}/{subject.queue}"
+    if key in kueue.queues:
+        return Queue(kueue.queues[key], kueue.flavors)
+    warnings.append(f"{subject.title}: LocalQueue {key} or its ClusterQueue was not found, so no flavor applies")
+    return None
 
 
 def _report(demands: list[Demand], packing: Packing, cluster: Cluster, warnings: list[str]) -> Fit:

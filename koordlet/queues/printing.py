@@ -2,15 +2,18 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.text import Text
 
 from koordlet.api.errors import printable
 from koordlet.api.quantity import show_amounts
-from koordlet.queues.fit import Fit
 from koordlet.queues.requests import PodSetRequests
 from koordlet.telemetry.tables import print_table
+
+if TYPE_CHECKING:  # `requests` needs no API client
+    from koordlet.queues.fit import Fit
 
 _MOST_NODES_NAMED = 8
 
@@ -27,7 +30,7 @@ def print_requests(console: Console, pod_sets: Sequence[PodSetRequests]) -> None
     print_table(console, "Requests", ("Pod set", "Pods", "Each", "Together"), rows)
 
 
-def print_fit(console: Console, fit: Fit) -> None:
+def print_fit(console: Console, fit: "Fit") -> None:
     rows = [
         (
             each.name,

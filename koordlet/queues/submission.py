@@ -132,6 +132,8 @@ def _add(submission: Submission, kind: str, document: dict[str, Any], namespace:
 
 def _is_known(kind: str, api_version: str) -> bool:
     """False for another project's kind of the same name, such as Volcano's Job. Such groups have a dot."""
+    if meant := next((name for name in _API_VERSIONS if name != kind and name.lower() == kind.lower()), None):
+        raise InputError(f"did you mean kind {meant}?")
     known = _API_VERSIONS.get(kind, ())
     if not known or api_version in ("", *known):
         return bool(known)

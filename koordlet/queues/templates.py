@@ -61,10 +61,6 @@ class Port(Wire, frozen=True):
     host_port: int = 0
 
 
-class Gate(Wire, frozen=True):
-    name: str = ""
-
-
 class TemplateContainer(Container, frozen=True):
     ports: tuple[Port, ...] = ()
 
@@ -77,7 +73,7 @@ class TemplateSpec(PodSpec, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_gates: tuple[Present, ...] = ()
     resource_claims: tuple[Present, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False

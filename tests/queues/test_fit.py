@@ -146,6 +146,14 @@ def test_flavors(empty_cluster, fit):
     assigned = workload("w", pod_set("main", CORE, count=3), reserved_in="batch", flavor="small")
     assert fit(assigned)["podSets"][0]["excluded"] == {"flavor small": 2}
     assert "has no quota for cpu" in fit(job(1, container(cpu=1), job_labels=QUEUED))["warnings"][0]
+    empty_cluster.add(
+        cluster_queue("native", {"small": {"cpu": 9}, "guarded": {"memory": 9}}), local_queue("native", "native")
+    )
+    native = {"job_labels": {"kueue.x-k8s.io/queue-name": "native"}}
+    assert where(fit(job(3, container(cpu=1), **native), flags=["--as-batch"])) == [{"small": 2}]
+    assert fit(job(1, container(memory=1), **native))["podSets"][0]["excluded"] == {
+        "the flavors of ClusterQueue native": 3
+    }
     assert "LocalQueue x/batch" in fit(job(1, CORE, job_labels=QUEUED), flags=["-n", "x"])["warnings"][0]
 
 

@@ -172,4 +172,4 @@ def test_against_an_exhaustive_search(sets):
         possible += arrangement_exists(capacities, sizes, counts)
         found += packing.fits
     print(f"{sets} sets: found {found} of {possible}")
-    assert possible >= found >= possible * (1 if sets == 1 else 0.9)
+    assert possible >= found >= possible * (1 if sets == 1 else 0.95)

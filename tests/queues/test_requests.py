@@ -227,7 +227,12 @@ def test_other_objects_with_a_template(sets, document, counts):
 def test_several_objects_are_told_apart_and_defaults_keep_to_their_namespace(sets):
     old = pod_document("old")
     old["metadata"]["creationTimestamp"] = "2025-01-01T00:00:00Z"
-    items = [job(2, runtimeClassName="vm"), pod_document("p", namespace="other"), old, custom("v1", "Service", {})]
+    items = [
+        job(2, runtimeClassName="vm"),
+        pod_document("p", namespace="other"),
+        old,
+        custom("a.example/v1", "Schema", {"replicas": {}, "template": {}}),
+    ]
     defaults = limit_range(max={"cpu": 2}), runtime_class("vm", {"cpu": "250m"})
 
     assert sets({"apiVersion": "v1", "kind": "List", "items": items}, *defaults) == [
@@ -289,6 +294,7 @@ def test_files_as_people_save_them(command, tmp_path, data):
         (b"kind: [", "line 2, column 1"),
         (b"- 1", "document 1: expected an object"),
         (b"a: 1", "kind is missing"),
+        (b"kind: Limitrange", "did you mean kind LimitRange?"),
         (b"kind: Pod\nmetadata: 3", "metadata: Expected `object`"),
         ((CLEAN * 2).encode(), "Is a `---` line missing"),
         (CLEAN.replace("650m", "2 cores").encode(), "'2 cores' is not a quantity"),
