@@ -48,7 +48,8 @@ def _print_kueue(console: Console, kueue: KueueOverview) -> None:
     _table(console, "ClusterQueues", headers, queues, _cluster_queue_rows)
     headers = ("Name", "ClusterQueue", "Pending", "Reserving", "Admitted", "State")
     _table(console, "LocalQueues", headers, kueue.local_queues, _local_queue_rows)
-    _table(console, "Waiting Workloads", ("Name", "Queue", "Waited", "Requests", "Why"), waiting, _workload_rows)
+    headers = ("Name", "Queue", "Waited", "Requests, and why it waits")
+    _table(console, "Waiting Workloads", headers, waiting, _workload_rows)
 
 
 def _quota_rows(row: QuotaRow) -> Rows:
@@ -82,7 +83,7 @@ def _local_queue_rows(row: LocalQueueRow) -> Rows:
 
 def _workload_rows(row: WorkloadRow) -> Rows:
     requests = show_amounts({"pods": row.pods, **row.requests})
-    yield row.name, row.cluster_queue, _age(row.waited_seconds), requests, _why(row.reasons)
+    return _with_reasons((row.name, row.cluster_queue, _age(row.waited_seconds)), requests, row.reasons)
 
 
 def _print_yunikorn(console: Console, yunikorn: YuniKornOverview) -> None:
@@ -117,13 +118,14 @@ def _print_partition(console: Console, partition: PartitionRow) -> None:
         return _by_resource([name], resources, (row.capacity, row.allocated, row.occupied, row.available))
 
     _table(console, "Queues", ("Queue", "Resource", "Allocated", "Pending", "Guaranteed", "Max"), queues, queue_rows)
-    headers = ("Name", "Queue", "State", "Pending", "Why")
+    headers = ("Name", "Queue", "State", "Pending, and why it waits")
     _table(console, "Applications", headers, partition.applications, _application_rows)
     _table(console, "Nodes", ("Node", "Resource", "Capacity", "Allocated", "Occupied", "Available"), nodes, node_rows)
 
 
 def _application_rows(row: ApplicationRow) -> Rows:
-    yield row.name, row.queue.removeprefix("root."), row.state, show_amounts(row.pending), _why(row.reasons)
+    heading = (row.name, row.queue.removeprefix("root."), row.state)
+    return _with_reasons(heading, show_amounts(row.pending), row.reasons)
 
 
 def _usage_rows(row: UsageRow) -> Rows:
@@ -157,9 +159,13 @@ def _short(resource: str) -> str:
     return resource.removeprefix("kubernetes.io/")
 
 
-def _why(reasons: Iterable[str]) -> str:
-    text = "; ".join(reasons)
-    return text if len(text) <= MAX_REASON_CHARS else f"{text[:MAX_REASON_CHARS]}..."
+def _with_reasons(heading: Sequence[str], amounts: str, reasons: Iterable[str]) -> Rows:
+    """The reasons go below the amounts: in a column of their own they would have a few words to the line."""
+    why = "; ".join(reasons)
+    why = why if len(why) <= MAX_REASON_CHARS else f"{why[:MAX_REASON_CHARS]}..."
+    yield *heading, amounts or why
+    if amounts and why:
+        yield *[""] * len(heading), why
 
 
 def _age(seconds: int) -> str:

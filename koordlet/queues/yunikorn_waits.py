@@ -19,8 +19,11 @@ class Waits:
     ) -> None:
         self._queues = {queue.path: queue for queue in queues}
         self._room = [node.available for node in nodes if node.schedulable]
+        self._most: Counter[str] = Counter()  # that any one node has free
+        for free in self._room:
+            self._most |= Counter(free)
         self._usage = usage
-        self._lack_of_room = cache(self._look_for_room)  # many pods are alike, and each look takes every node
+        self._lack_of_room = cache(self._look_for_room)  # many pods are alike, and a look may take every node
 
     def reasons(self, app: Application) -> tuple[str, ...]:
         if app.rejected_message:
@@ -56,14 +59,13 @@ class Waits:
     def _look_for_room(self, shape: _Shape) -> str:
         if not self._room:
             return "no node is schedulable"
-        if any(all(free.get(name, 0) >= amount for name, amount in shape if amount > 0) for free in self._room):
-            return ""
         for name, amount in shape:
-            if amount > (most := max(0, *(free.get(name, 0) for free in self._room))):
-                resource = CPU if name == "vcore" else name
+            if amount > (most := self._most[name]):
+                resource = CPU if name == "vcore" else name.removeprefix("kubernetes.io/")
                 needed, found = show_amount(resource, amount), show_amount(resource, most)
                 return f"a pod needs {needed} of {resource}, and no node has more than {found} free"
-        return "no one node has all that a pod needs"
+        fits = any(all(free.get(name, 0) >= amount for name, amount in shape if amount > 0) for free in self._room)
+        return "" if fits else "no one node has all that a pod needs"
 
 
 def _logged(ask: Ask) -> str:

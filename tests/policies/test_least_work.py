@@ -11,7 +11,7 @@ from koordlet.model.evictions import Attempt, Verdict
 from koordlet.policies import cpu_eviction, memory_eviction, memory_guard
 from koordlet.testing import pod
 from tests.support.builders import NOW_S, wished
-from tests.support.evicting import ENABLED, job, loaded_node, terminating, thresholds, tried, victims
+from tests.support.evicting import ENABLED, answering, job, loaded_node, terminating, thresholds, tried, victims
 from tests.support.gangs import (
     DRIVER,
     GROUP,
@@ -245,3 +245,16 @@ def test_no_mark_lets_a_pod_escape_or_pass_a_higher_priority(drawn):
 
     assert sorted(order) == list(range(len(drawn)))
     assert [drawn[place][1]["priority"] for place in order] == sorted(marks["priority"] for _, marks in drawn)
+
+
+def test_through_the_whole_pipeline_a_broken_gang_is_finished_first(make_rig):
+    def using(memory, gang):
+        return {"qos": "BE", "labels": {GROUP: gang}, "containers": {"main": {"uses": {"memory": memory}}}}
+
+    pods = {"a-large": using("10Gi", "a"), "b": using("8Gi", "b"), "a-small": using("6Gi", "a")}
+    rig = make_rig(pods, gates=["BEMemoryEvict"], nodeslo=thresholds())
+    asked = answering(rig)
+
+    rig.tick(13)  # until the first is overdue
+
+    assert asked == ["a-large", "a-small"]

@@ -198,7 +198,7 @@ def test_the_tables_with_both_schedulers(cluster):
 
     lines = [" ".join(line.split()) for line in done.out.splitlines()]
     assert "spot batch-cpu (all) 6000m 20000m ! 14000m" in lines
-    assert "default/large batch 3h pods 20, batch-cpu 30000m insufficient quota" in lines
+    assert lines[lines.index("default/large batch 3h pods 20, batch-cpu 30000m") + 1] == "insufficient quota"
     assert ("[bold]batch-cpu\\x1b[2J" in done.out, "YuniKorn is not healthy." in lines, done.code) == (True, True, 0)
 
 

@@ -72,7 +72,7 @@ def test_why_each_application_waits():
         (
             "gang",
             "task group workers lacks 1 of its placeholders",
-            f"a pod needs 4000m of {BATCH_CPU}, and no node has more than 3000m free",
+            "a pod needs 4000m of batch-cpu, and no node has more than 3000m free",
         ),
         ("first",),
         ("lost", "failed to place application lost: application rejected: no placement rule matched"),
