@@ -20,14 +20,17 @@ from msgspec.structs import replace
 from cgroups.errors import CgroupError
 from koordlet.agent import inquiries
 from koordlet.agent.inspection import Answer, Inspection
+from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.notices import Notice
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import HostError
+from koordlet.model.cluster import ClusterState
 from koordlet.model.creation import Creation, Limits
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
+from koordlet.model.writes import Result, Write
 from koordlet.nri.plugin import Plugin
 from koordlet.telemetry.events_page import events_page
 from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
@@ -41,7 +44,7 @@ _BEAT_S = 0.1
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
 _WATCHDOG_S = 2
 _RECORD_AGAIN_S = 60
-_MOST_EVICTIONS_KEPT = 50
+_MOST_EVICTIONS_KEPT, _MOST_REPAIRS_KEPT = 50, 200
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
 _MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
 
@@ -50,6 +53,7 @@ class Daemon:
     def __init__(self, config: Config, answer: Answer) -> None:
         self._config, self._answer = config, answer
         self._evicted: deque[Attempt] = deque(maxlen=_MOST_EVICTIONS_KEPT)
+        self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MOST_REPAIRS_KEPT)
         self._host = open_host(config)
         self._cluster = open_cluster(config)
         self._pipeline = open_pipeline(self._host, config, config.intervals)
@@ -57,6 +61,7 @@ class Daemon:
         self._nri = Plugin(config.nri, self._adjust) if config.nri and not config.dry_run else None
         self._report_notices: tuple[Notice, ...] = ()
         self._news = NewsLog()
+        self._status_events = StatusEvents(config.node_name, time.monotonic())
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._status = Status()
         self._ticked_s = self._rest_until_s = time.monotonic()
@@ -178,8 +183,11 @@ class Daemon:
         self._status = status = replace(status, notices=notices)
         if self._audit:
             self._audit.add_writes(status.writes)
+        self._repairs.extend(
+            (began_s, w) for w in status.writes if w.repair and not w.routine and w.result is Result.DONE
+        )
 
-        self._record(self._news.report(status, began_s), began_s)
+        self._record(self._news.report(status, began_s), inputs.state, began_s)
         if status.evictions:
             self._cluster.evictions.submit(status.evictions)
             self._scheduler.add_job(self._evict)
@@ -192,13 +200,16 @@ class Daemon:
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
         return self._ticked_s - began_s
 
-    def _record(self, notices: Iterable[Notice], now_s: float) -> None:
+    def _record(self, notices: Iterable[Notice], state: ClusterState | None, now_s: float) -> None:
         """Events expire, or are dropped in a rush, so standing notices are offered again. The recorder spaces them."""
+        if not (recorder := self._cluster.recorder):
+            return
         if now_s - self._recorded_s >= _RECORD_AGAIN_S:
             notices, self._recorded_s = self._status.notices, now_s
-        if self._cluster.recorder:
-            for notice in notices:
-                self._cluster.recorder.record(notice)
+        covered = self._status_events.tell(recorder, state, self._status.notices, now_s)
+        for notice in notices:
+            if notice.subject != covered:
+                recorder.record(notice)
 
     def _keep_beating(self, *, wanted: bool) -> None:
         if wanted and not self._beats:
@@ -243,8 +254,9 @@ class Daemon:
 
         def work_out() -> None:
             parts = self._config, self._host, self._cluster, self._pipeline, self._status, tuple(self._evicted.copy())
+            inspection = Inspection(*parts, True, self._metrics.nri_connected, tuple(self._repairs))
             try:
-                answer.set_result(self._answer(Inspection(*parts, True, self._metrics.nri_connected), question))
+                answer.set_result(self._answer(inspection, question))
             except Exception:
                 log.exception("cannot answer a command's question")
                 answer.set_result(b"")

@@ -35,6 +35,7 @@ class Notice(Struct, frozen=True):
     message: str
     subject: Subject | None = None  # with one, the notice also becomes an Event
     setting: str = ""  # with one, the notice names a setting that this node cannot honour
+    normal: bool = False  # no warning but good news, which only ever becomes an Event
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.message}" if self.subject else self.message

@@ -124,8 +124,13 @@ class Node(Wire, frozen=True):
     status: NodeStatus = field(default_factory=NodeStatus)
 
 
+class SpecMetadata(Metadata, frozen=True):
+    # Only where all of the spec matters: a pod's generation rises with fields that the agent does not read.
+    generation: int = 0
+
+
 class NodeSLO(Wire, frozen=True):
-    metadata: Metadata
+    metadata: SpecMetadata
     spec: Any = None  # checked as a layer of the settings, where a broken one falls back to the last good one
 
 

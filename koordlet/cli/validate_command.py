@@ -1,7 +1,40 @@
 """`koordlet validate`."""
 
+import json
+from typing import Annotated, Literal
+
+import msgspec
 import typer
+
+from koordlet.agent.features import resolve_gates
+from koordlet.api.errors import InputError
+from koordlet.cli.go_values import parse_switches
+
+Files = Annotated[
+    list[str], typer.Argument(metavar="FILE...", help="YAML or JSON, a folder of them, or - for standard input.")
+]
+Gates = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GATES", help="The agent's own flag. With it, a setting whose gate is closed gets a warning."),
+]
+Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help="How to print the result.")]
 
 
 def add_commands(app: typer.Typer) -> None:
-    pass
+    app.command()(validate)
+
+
+def validate(files: Files, feature_gates: Gates = None, output: Output = "table") -> None:
+    """Check NodeSLOs, the ConfigMap, Nodes, pods and pod templates. Needs no cluster. Exits 1 on an error."""
+    from koordlet.validation import check, printing
+
+    try:
+        gates = resolve_gates(parse_switches(",".join(feature_gates))).open if feature_gates else None
+    except InputError as error:
+        raise InputError(f"--feature-gates: {error}") from None
+    report = check.validate(files, gates)
+    if output == "json":
+        print(json.dumps(msgspec.to_builtins(report), indent=2))
+    else:
+        printing.print_report(report)
+    raise typer.Exit(1 if report.errors else 0)

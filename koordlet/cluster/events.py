@@ -6,12 +6,13 @@ import secrets
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import TypeVar
 
 from msgspec import Struct
 
+from koordlet.api.errors import printable
 from koordlet.api.notices import Notice, Subject
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ApiError, ConflictError, UnavailableError
@@ -25,6 +26,11 @@ OVERALL_BURST, OVERALL_INTERVAL_S = 25, 10
 OBJECT_BURST, OBJECT_INTERVAL_S = 5, 300
 MAX_RETRY_S = 60
 
+_API_VERSIONS = {
+    **dict.fromkeys(("NodeSLO", "NodeMetric"), "slo.koordinator.sh/v1alpha1"),
+    "NodeResourceTopology": "topology.node.k8s.io/v1alpha1",
+}
+
 Key = TypeVar("Key")
 Value = TypeVar("Value")
 
@@ -35,6 +41,16 @@ class _Event(Struct, frozen=True):
     subject: Subject
     reason: str
     message: str
+    normal: bool
+
+    @classmethod
+    def of(cls, notice: Notice, subject: Subject) -> "_Event":
+        message = printable(notice.message[:MAX_MESSAGE_BYTES]).encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore")
+        return cls(subject, notice.reason, message, notice.normal)
+
+    def new_name(self) -> str:
+        """Names rise with time, as kubectl shows the Events of one second in the order of their names."""
+        return f"{self.subject.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
 
 
 class EventRecorder:
@@ -45,6 +61,8 @@ class EventRecorder:
         self._lock = threading.Lock()
         # Each is named when it is queued, so that a retry after a lost answer makes no second Event.
         self._queue: deque[tuple[str, _Event]] = deque()
+        self._announced: deque[tuple[str, _Event]] = deque()
+        self.lost_announcements = 0
         self._queued_at_s: dict[_Event, float] = {}
         self._by_object: dict[Subject, TokenBucket] = {}
         self._overall = TokenBucket(1 / OVERALL_INTERVAL_S, OVERALL_BURST, clock())
@@ -57,8 +75,7 @@ class EventRecorder:
         subject = notice.subject
         if subject is None:
             return
-        message = notice.message.encode(errors="replace")[:MAX_MESSAGE_BYTES].decode(errors="ignore")
-        event = _Event(subject, notice.reason, message)
+        event = _Event.of(notice, subject)
         with self._lock:
             now_s = self._clock()
             repeated = now_s - self._queued_at_s.get(event, -math.inf) < REPEAT_AFTER_S
@@ -68,26 +85,48 @@ class EventRecorder:
             _remember(self._by_object, subject, bucket)
             if bucket.take(now_s):
                 _remember(self._queued_at_s, event, now_s)
-                self._queue.append((f"{subject.name[:200].rstrip('.-')}.{secrets.token_hex(8)}", event))
+                self._queue.append((event.new_name(), event))
+
+    def announce(self, notices: Iterable[Notice]) -> None:
+        """These go first and in order, and none is dropped as a repeat: the caller does the pacing."""
+        events = (_Event.of(notice, notice.subject) for notice in notices if notice.subject)
+        self._announced.extend([(event.new_name(), event) for event in events])
+
+    @property
+    def announcing(self) -> bool:
+        return bool(self._announced)
 
     def flush(self) -> None:
         """Send what the overall rate allows. For one thread at a time."""
-        while self._queue and self._clock() >= self._retry_at_s and self._overall.take(self._clock()):
+        while queue := self._announced or self._queue:
+            if self._clock() < self._retry_at_s or not self._overall.take(self._clock()):
+                return
             try:
-                self._create(*self._queue[0])
-                self._backoff.reset()
+                arrived = self._send(*queue[0])
             except UnavailableError as error:
                 self._retry_at_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, error.retry_after_s)
                 return
-            except ConflictError:
-                pass  # an earlier attempt did arrive
-            except ApiError as error:
-                if error.status != self._refused_with:
-                    log.warning("cannot record Events: %s. The agent needs create on events.", error)
-                self._refused_with = error.status
-            except Exception:
-                log.exception("failed to record an Event")
-            self._queue.popleft()
+            if not arrived and queue is self._announced:
+                self.lost_announcements += 1
+            queue.popleft()
+
+    def _send(self, name: str, event: _Event) -> bool:
+        try:
+            self._create(name, event)
+            self._backoff.reset()
+        except UnavailableError:
+            raise
+        except ConflictError:
+            pass  # an earlier attempt did arrive
+        except ApiError as error:
+            if error.status != self._refused_with:
+                log.warning("cannot record Events: %s. The agent needs create on events.", error)
+            self._refused_with = error.status
+            return False
+        except Exception:
+            log.exception("failed to record an Event")
+            return False
+        return True
 
     def _create(self, name: str, event: _Event) -> None:
         subject = event.subject
@@ -95,13 +134,13 @@ class EventRecorder:
         body = {
             "metadata": {"name": name},
             "involvedObject": {
-                "apiVersion": "slo.koordinator.sh/v1alpha1" if subject.kind in ("NodeSLO", "NodeMetric") else "v1",
+                "apiVersion": _API_VERSIONS.get(subject.kind, "v1"),
                 "kind": subject.kind,
                 "namespace": subject.namespace,
                 "name": subject.name,
                 "uid": subject.uid,
             },
-            "type": "Warning",
+            "type": "Normal" if event.normal else "Warning",
             "reason": event.reason,
             "message": event.message,
             "source": {"component": "koordlet", "host": self._node_name},

@@ -47,7 +47,7 @@ def read_contents(data: bytes) -> Contents:
         documents = parse(data)
     except InputError as error:
         return Contents(problems=(str(error),))
-    parts = [part for i, document in enumerate(documents, 1) for part in _read(document, f"document {i}", "", 0)]
+    parts = [part for i, document in enumerate(documents, 1) for part in read_document(document, f"document {i}", "", 0)]
     return Contents(
         found=tuple(part for part in parts if isinstance(part, Found)),
         problems=tuple(part for part in parts if isinstance(part, str)),
@@ -55,7 +55,7 @@ def read_contents(data: bytes) -> Contents:
     )
 
 
-def _read(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
+def read_document(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
     """Each object of ours in a document, or what is wrong with a part that cannot be identified."""
     if document is None or document == {}:
         return
@@ -97,7 +97,7 @@ def _read_list(document: Map, place: str, listed_kind: str, depth: int) -> Itera
         yield f"{place}: lists are nested more than {_MAX_LIST_DEPTH} deep"
     else:
         for i, item in enumerate(items):
-            yield from _read(item, f"{place}, items[{i}]", listed_kind, depth + 1)
+            yield from read_document(item, f"{place}, items[{i}]", listed_kind, depth + 1)
 
 
 def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:

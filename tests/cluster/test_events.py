@@ -111,3 +111,21 @@ def test_refused_events_are_dropped_and_logged_once(mock, recorder, clock, caplo
     recorder.flush()
 
     assert (len(mock.seen), caplog.text.count("needs create on events")) == (2, 1)
+
+
+def test_announcements_pass_a_full_queue_in_order_and_may_repeat(mock, recorder):
+    for n in range(1000):
+        recorder.record(notice(f"pod-{n}"))
+    recorder.announce([notice(message=text) for text in ("on", "off", "on")])
+
+    recorder.flush()
+
+    bodies = [request["body"] for request in mock.seen[:3]]
+    names = [body["metadata"]["name"] for body in bodies]
+    assert ([body["message"] for body in bodies], names) == (["on", "off", "on"], sorted(set(names)))
+
+
+def test_a_terminal_escape_reaches_kubectl_as_text(mock, recorder):
+    send(recorder, notice(message="a\x1b[2J\nb"))
+
+    assert mock.seen[0]["body"]["message"] == r"a\x1b[2J\nb"

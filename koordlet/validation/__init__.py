@@ -1,0 +1,1 @@
+"""Checks manifests offline, with the agent's own readers and policies."""

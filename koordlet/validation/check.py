@@ -1,0 +1,153 @@
+"""Checks a set of files. A NodeSLO or Node is judged over the ConfigMap that comes with it."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import msgspec
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from koordlet.api import names
+from koordlet.api.configmap import COLOCATION_KEY
+from koordlet.api.documents import Document
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, convert
+from koordlet.api.settings import read_settings
+from koordlet.cluster.manifest_file import NO_NODE, Found, read_document
+from koordlet.cluster.parsing import Map, shown, text_of, tidy
+from koordlet.validation import config_map, pods, stand_in
+from koordlet.validation.files import Item, read_files
+from koordlet.validation.findings import Finding, Remark, Report, error, show_field, warning
+from koordlet.validation.meaning import judge_layer, settings_of
+from koordlet.validation.reader import CheckingReader
+from koordlet.validation.spelling import OF_NODES, misspelt_metadata
+from koordlet.validation.templates import find_templates, misplaced
+
+_NODESLO_VERSION = "slo.koordinator.sh/v1alpha1"
+
+
+class _Part(Struct):
+    """An object, or what stands where one should."""
+
+    file: str
+    title: str
+    remarks: list[Remark] = []
+    counts: bool = False
+    settings: Node | NodeSLO | ConfigMap | None = None  # these wait until all files are read
+    reader: CheckingReader = field(default_factory=CheckingReader)
+
+
+def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> Report:
+    """Without `gates`, every gate that a setting needs is taken to be open."""
+    parts, files = [], 0
+    for file in read_files(arguments):
+        files += 1
+        parts += [_Part(file.name, "", [error((), file.problem)])] if file.problem else []
+        parts += (_read(file.name, item, gates) for item in file.items)
+    _check_settings([part for part in parts if part.settings], gates)
+    findings = tuple(
+        Finding(part.file, part.title, show_field(remark.field), remark.severity, remark.message)
+        for part in parts
+        for remark in sorted(dict.fromkeys(part.remarks), key=lambda remark: remark.severity)
+    )
+    errors = sum(finding.severity == "error" for finding in findings)
+    return Report(files, sum(part.counts for part in parts), errors, len(findings) - errors, findings)
+
+
+def _read(file: str, item: Item, gates: frozenset[str] | None) -> _Part:
+    document = item.document if isinstance(item.document, Map) else Map(())
+    kind = text_of(document.get("kind")) or item.listed_kind
+    part = _Part(file, _title(kind, document) or item.place)
+    # The agent knows pods only once they have their names, and stops at a pod's first mistake.
+    is_pod = kind == "Pod" and "/" not in text_of(document.get("apiVersion")) and not document.duplicates
+    for found in () if is_pod else read_document(item.document, item.place, item.listed_kind, 0):
+        if isinstance(found, str):
+            part.remarks.append(error((), found.removeprefix(f"{item.place}: ")))
+        else:
+            _take(part, found, document)
+    if templates := [((), document)] if is_pod else list(find_templates(document)):
+        part.counts = True
+        for place, template in templates:
+            part.remarks += (remark.under(place) for remark in pods.check_pod(template, gates))
+        part.remarks += misplaced(document, [template for _, template in templates])
+    return part
+
+
+def _title(kind: str, document: Map) -> str:
+    metadata = document["metadata"] if isinstance(document.get("metadata"), Map) else {}
+    name = text_of(metadata.get("name")) or text_of(metadata.get("generateName"))
+    namespace = text_of(metadata.get("namespace"))
+    return shown(f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}") if kind and name else ""
+
+
+def _take(part: _Part, found: Found, document: Map) -> None:
+    part.counts = True
+    if found.problem:
+        part.remarks.append(error((), found.problem))
+    elif found.node_name == NO_NODE:
+        part.remarks.append(
+            warning(("metadata",), f"it is ignored, as only {names.NAMESPACE}/{names.CONFIG_MAP} is read")
+        )
+        try:
+            part.settings = convert(tidy(document), ConfigMap)
+        except InputError as problem:
+            part.remarks.append(error((), str(problem)))
+    elif isinstance(found.good, Node | NodeSLO | ConfigMap):
+        part.settings = found.good
+    version = text_of(document.get("apiVersion"))
+    if found.key.kind == "NodeSLO" and version not in ("", _NODESLO_VERSION):
+        part.remarks.append(
+            error(("apiVersion",), f"it is {quoted(version)}, but that of a NodeSLO is {_NODESLO_VERSION}")
+        )
+
+
+def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> None:
+    configs: dict[str, Mapping[str, Document]] = {}
+    for part in parts:
+        if isinstance(part.settings, ConfigMap):
+            data = config_map.read_data(part.settings, part.reader)
+            configs.setdefault(os.path.abspath(part.file), data)
+            _add(part, config_map.check_data(data, gates))
+    nodes = {part.settings.metadata.name: part.settings for part in parts if isinstance(part.settings, Node)}
+    for part in parts:
+        path = os.path.abspath(part.file)
+        nearest = max(configs, key=lambda other: len(os.path.commonpath((path, other))), default="")
+        if isinstance(part.settings, NodeSLO):
+            node = nodes.get(part.settings.metadata.name, stand_in.NODE)
+            _add(part, _check_nodeslo(part.settings, part.reader, node, configs.get(nearest), gates))
+        elif isinstance(part.settings, Node):
+            _add(part, _check_node(part.settings, part.reader, configs.get(nearest), gates))
+
+
+def _add(part: _Part, of_meaning: Iterable[Remark]) -> None:
+    kept = [remark for remark in of_meaning if not part.reader.follows_from_an_error(remark)]
+    part.remarks += (*part.reader.remarks, *kept)
+
+
+def _check_nodeslo(
+    nodeslo: NodeSLO,
+    reader: CheckingReader,
+    node: Node,
+    data: Mapping[str, Document] | None,
+    gates: frozenset[str] | None,
+) -> Iterator[Remark]:
+    spec = read_settings(stand_in.NODE, nodeslo, None, reader).layers["NodeSLO"]
+    for remark in judge_layer(spec, [settings_of(data, spec, node)], settings_of(data, None, node), gates):
+        yield remark.under(("spec",))
+    if names.PAUSE in nodeslo.metadata.annotations:
+        yield warning(("metadata", "annotations", names.PAUSE), "has no effect here: it belongs on the Node")
+
+
+def _check_node(
+    node: Node, reader: CheckingReader, data: Mapping[str, Document] | None, gates: frozenset[str] | None
+) -> Iterator[Remark]:
+    yield from misspelt_metadata(node.metadata, OF_NODES)
+    layers = read_settings(node, None, None, reader).colocation_layers
+    # Alone, a Node is taken to be in a cluster that has colocation on.
+    data = data if data is not None else {COLOCATION_KEY: {"enable": True}}
+    plain = replace(node, metadata=Metadata(node.metadata.name, labels=node.metadata.labels))
+    override = {names.COLOCATION_STRATEGY: msgspec.json.encode(layers["Node annotation"]).decode()}
+    sound = replace(plain, metadata=replace(plain.metadata, annotations=override))
+    own = {COLOCATION_KEY: layers["Node annotation"]}
+    for remark in judge_layer(own, [settings_of(data, None, sound)], settings_of(data, None, plain), gates):
+        yield replace(remark, field=("metadata", "annotations", names.COLOCATION_STRATEGY, *remark.field[1:]))

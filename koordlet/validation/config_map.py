@@ -1,0 +1,78 @@
+"""Checks the ConfigMap: each key for the cluster, and each of its entries for nodes, whichever nodes there are."""
+
+from collections.abc import Iterator, Mapping
+
+from koordlet.api.configmap import COLOCATION_KEY, CONFIG_KEYS, read_config_map
+from koordlet.api.documents import Document
+from koordlet.api.objects import ConfigMap, convert
+from koordlet.api.selectors import LabelSelector
+from koordlet.validation.findings import Field, Remark, error, warning
+from koordlet.validation.meaning import judge_layer, settings_of, written_in
+from koordlet.validation.reader import CheckingReader
+
+_CLUSTER, _STRATEGIES, _CONFIGS = "clusterStrategy", "nodeStrategies", "nodeConfigs"
+_SELECTOR = "nodeSelector"
+_MOST_EARLIER_COMPARED = 256
+
+
+def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Document]:
+    """Each of our keys, without what is wrong in it."""
+    read_config_map(config_map, {}, reader, complete=True)
+    # The agent looks at selectors only up to the first that matches. All are looked at below.
+    reader.notices = [notice for notice in reader.notices if _SELECTOR not in notice.message]
+    data = {key: reader.layers["data", key] for key in sorted(CONFIG_KEYS) if ("data", key) in reader.layers}
+    if entries := data.get(COLOCATION_KEY, {}).get(_CONFIGS):  # these are layers of their own
+        sound = [reader.layers.get(("data", COLOCATION_KEY, _CONFIGS, i), {}) for i in range(len(entries))]
+        data[COLOCATION_KEY] = {**data[COLOCATION_KEY], _CONFIGS: sound}
+    return data
+
+
+def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> Iterator[Remark]:
+    for_cluster = {key: _without(document, _STRATEGIES, _CONFIGS) for key, document in data.items()}
+    everywhere = settings_of(for_cluster)
+    for key, document in data.items():
+        listed = _STRATEGIES if _STRATEGIES in document else _CONFIGS
+        entries = document.get(listed, [])
+        # Each entry as the only one, and for every node.
+        alone = [{listed: [{**entry, _SELECTOR: {}}]} for entry in entries]
+        uses = [settings_of({**for_cluster, key: {**for_cluster[key], **each}}) for each in alone]
+
+        own = written_in(settings_of({key: for_cluster[key]}))
+        field, part = ((_CLUSTER,), document[_CLUSTER]) if _CLUSTER in document else ((), for_cluster[key])
+        for remark in judge_layer(own, [everywhere, *uses], settings_of(_without(for_cluster, key)), gates):
+            yield _placed(remark, ("data", key, *field), part)
+        for i, (entry, each, settings) in enumerate(zip(entries, alone, uses, strict=True)):
+            for remark in judge_layer(written_in(settings_of({key: each})), [settings], everywhere, gates):
+                yield _placed(remark, ("data", key, listed, i), entry)
+        yield from (remark.under(("data", key, listed)) for remark in _check_selectors(entries))
+
+
+def _without(document: Document, *keys: str) -> Document:
+    return {key: value for key, value in document.items() if key not in keys}
+
+
+def _placed(remark: Remark, parent: Field, part: Document) -> Remark:
+    """A key stands for a place within a spec, so the way to that place is dropped."""
+    field = remark.field
+    while field and field[0] not in part:
+        field = field[1:]
+    return Remark(remark.severity, (*parent, *field), remark.message)
+
+
+def _check_selectors(entries: list[Document]) -> Iterator[Remark]:
+    earlier: dict[int, frozenset[object]] = {}
+    for i, entry in enumerate(entries):
+        if _SELECTOR not in entry:
+            yield error((i,), f"it has no {_SELECTOR}, and matches no node; {{}} would match all")
+            continue
+        selector = convert(entry[_SELECTOR], LabelSelector)
+        for j, requirement in enumerate(selector.match_expressions):
+            if not requirement.valid:
+                advice = "it needs a key, and either In or NotIn with values, or Exists or DoesNotExist without"
+                yield error((i, _SELECTOR, "matchExpressions", j), f"the entry matches no node: {advice}")
+        if selector.valid:
+            terms = frozenset((*selector.match_labels.items(), *selector.match_expressions))
+            if (first := next((j for j, wider in earlier.items() if wider <= terms), None)) is not None:
+                yield warning((i, _SELECTOR), f"the entry is never used: entry {first} takes all its nodes first")
+            elif len(earlier) < _MOST_EARLIER_COMPARED:
+                earlier[i] = terms

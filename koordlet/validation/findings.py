@@ -1,0 +1,54 @@
+"""What a check finds."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from koordlet.cluster.parsing import shown
+
+Severity = Literal["error", "warning"]
+Field = tuple[str | int, ...]  # the way from an object's top to one of its values
+
+
+class Remark(Struct, frozen=True):
+    severity: Severity
+    field: Field
+    message: str
+
+    def under(self, parent: Field) -> "Remark":
+        return Remark(self.severity, (*parent, *self.field), self.message)
+
+
+class Finding(Struct, frozen=True):
+    """A remark as `-o json` shows it."""
+
+    file: str
+    object: str  # empty if it is about the file
+    field: str  # empty if it is about the whole object
+    severity: Severity
+    message: str
+
+
+class Report(Struct, frozen=True):
+    files: int
+    objects: int  # those that hold something of ours
+    errors: int
+    warnings: int
+    findings: tuple[Finding, ...]
+
+
+def error(field: Field, message: str) -> Remark:
+    return Remark("error", field, message)
+
+
+def warning(field: Field, message: str) -> Remark:
+    return Remark("warning", field, message)
+
+
+def show_field(field: Field) -> str:
+    """Such as `metadata.annotations[a.b/c].blocks[0].name`."""
+    parts = (
+        f".{shown(part)}" if isinstance(part, str) and {".", "/"}.isdisjoint(part) else f"[{shown(str(part))}]"
+        for part in field
+    )
+    return "".join(parts).removeprefix(".")

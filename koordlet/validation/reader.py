@@ -1,0 +1,174 @@
+"""Stands in for the agent's reader of layers, and goes on past a mistake.
+
+The agent gives up on a layer at its first bad value. Here each key is put to the agent's `read_layer` alone, so the
+judgement and its words stay the agent's. What is left of the layer is then fit for the checks of meaning.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
+from functools import cache
+from typing import Any, cast
+
+from msgspec import Struct, inspect
+
+from koordlet.api.classes import Priority, Qos
+from koordlet.api.colocation import Colocation
+from koordlet.api.documents import Document, read_layer
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.layers import LayerReader
+from koordlet.api.nodeslo import Extensions, HostApplication
+from koordlet.api.notices import Subject
+from koordlet.api.settings import Reservation
+from koordlet.validation.findings import Field, Remark, error, show_field
+
+MOST_ERRORS = 200  # in one object
+
+_MOST_PLACES_NAMED = 2
+# The agent takes any text for these, as upstream's CRD does.
+_WORDS: Mapping[str, tuple[type, tuple[str, ...]]] = {
+    "metricMemoryCollectPolicy": (Colocation, ("usageWithoutPageCache", "usageWithPageCache", "usageWithHotPageCache")),
+    "midReclaimMode": (Colocation, ("static",)),
+    "qos": (HostApplication, tuple(Qos)),
+    "priority": (HostApplication, tuple(Priority)),
+    "applyPolicy": (Reservation, ("Default", "ReservedCPUsOnly")),
+}
+
+
+class CheckingReader(LayerReader):
+    """For one object."""
+
+    def __init__(self) -> None:
+        super().__init__({})
+        self._errors: list[Remark] = []
+        self._left_out: list[Field] = []
+        self.layers: dict[Field, Document] = {}  # without what is wrong in them
+
+    @property
+    def remarks(self) -> Iterator[Remark]:
+        yield from self._errors[:MOST_ERRORS]
+        if len(self._errors) >= MOST_ERRORS:
+            yield error((), f"the check of its keys and values stops at {MOST_ERRORS} errors")
+        for notice in self.notices:  # about a layer as a whole, whose name comes first
+            yield error(_field_of(notice.message), notice.message)
+
+    def read(
+        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], *, any_case: bool = True
+    ) -> Document:
+        field, shape = _field_of(name), _shape_of(kind)
+        try:
+            document = parse()
+            if isinstance(document, dict):
+                walk = _Walk(shape, field, any_case, self._errors, self._left_out)
+                document = walk.sound_part(document, shape, field)
+            self.layers[field] = read_layer(document, kind, any_case=any_case).document
+        except InputError as problem:
+            self._errors.append(error(field, str(problem)))
+        return self.layers.get(field, {})
+
+    def follows_from_an_error(self, remark: Remark) -> bool:
+        """Such as "needs a threshold", where the threshold is there, but misspelt."""
+        words = set(re.findall(r"\w+", remark.message))
+        return any(
+            field[-1] in words and remark.field[: len(field) - 1] == field[:-1] for field in self._left_out if field
+        )
+
+
+def none_of(value: str, words: tuple[str, ...]) -> str:
+    return f"{quoted(value)} is none of {', '.join(words)}"
+
+
+def _field_of(name: str) -> Field:
+    """From the agent's name for a layer."""
+    if found := re.match(r"(annotation|label) (\S+)", name):
+        return ("metadata", f"{found[1]}s", found[2])
+    if found := re.match(r"([a-z-]+-config)\b(?:: nodeConfigs\[(\d+)\])?", name):
+        return ("data", found[1], *(("nodeConfigs", int(found[2])) if found[2] else ()))
+    return ("spec",) if name == "spec" else ("data",) if name.startswith("unknown key") else ()
+
+
+class _Walk(Struct):
+    top: inspect.StructType
+    top_field: Field
+    any_case: bool
+    errors: list[Remark]
+    left_out: list[Field]
+
+    def sound_part(self, document: Document, shape: inspect.StructType, field: Field) -> Document:
+        known = {each.encode_name.lower(): each for each in shape.fields}
+        sound: dict[str, Any] = {}
+        for key, value in document.items():
+            if len(self.errors) >= MOST_ERRORS:
+                break
+            member = known.get(key.lower())
+            if member and (self.any_case or member.encode_name == key):
+                sound |= self._sound_member(member, value, shape, field)
+            else:
+                self._unknown(key, shape, field)
+        return sound
+
+    def _sound_member(self, member: inspect.Field, value: object, shape: inspect.StructType, field: Field) -> Document:
+        name, inner = member.encode_name, _struct_in(member.type)
+        if inner and isinstance(value, dict):
+            value = self.sound_part(value, inner, (*field, name))
+        elif inner and isinstance(value, list):
+            value = [
+                self.sound_part(item, inner, (*field, name, i)) if isinstance(item, dict) else item
+                for i, item in enumerate(value)
+            ]
+        try:
+            document = read_layer({name: value}, shape.cls, any_case=False).document
+            owner, words = _WORDS.get(name, (type(None), ()))
+            if issubclass(shape.cls, owner) and name in document and value not in words:
+                raise InputError(none_of(document[name], words))
+        except InputError as problem:
+            message = str(problem).removeprefix(f"{name}: ")
+            if message.startswith("Expected") and not isinstance(value, dict | list):
+                message += f" (it is {quoted(value)})"
+            self.errors.append(error((*field, name), message))
+            self.left_out.append((*field, name))
+            return {}
+        return document
+
+    def _unknown(self, key: str, shape: inspect.StructType, field: Field) -> None:
+        if shape.cls is Extensions:  # free-form, so only a near miss is a mistake
+            near = get_close_matches(key[:100].lower(), [each.encode_name for each in shape.fields], 1, 0.8)
+            remarks = [f"unknown key {quoted(key)} is ignored; did you mean {name}?" for name in near]
+        else:
+            remarks = list(read_layer({key: None}, shape.cls, any_case=self.any_case).ignored)
+        for message in remarks:
+            meant, places = re.search(r"; did you mean (\w+)\?$", message), self._places(key, shape, field)
+            if 0 < len(places) <= _MOST_PLACES_NAMED:
+                message = f"{message.removesuffix(meant[0] if meant else '')}; it belongs in {' or '.join(places)}"
+            elif meant:
+                self.left_out.append((*field, meant[1]))
+            elif places:
+                message += f"; it belongs in a place such as {places[0]}"
+            self.errors.append(error((*field, key), message))
+
+    def _places(self, key: str, shape: inspect.StructType, field: Field) -> list[str]:
+        """Where a key of just this name is known, for one that is at the wrong depth. Below it, if anywhere."""
+        places = [(*field, *way) for way in _ways_to(key, shape)]
+        return list(map(show_field, places or [(*self.top_field, *way) for way in _ways_to(key, self.top)]))
+
+
+@cache
+def _shape_of(kind: type) -> inspect.StructType:
+    return cast(inspect.StructType, inspect.type_info(kind))
+
+
+def _struct_in(shape: inspect.Type) -> inspect.StructType | None:
+    if isinstance(shape, inspect.UnionType):
+        return _struct_in(shape.types[0])
+    if isinstance(shape, inspect.VarTupleType):
+        return _struct_in(shape.item_type)
+    return shape if isinstance(shape, inspect.StructType) else None
+
+
+def _ways_to(key: str, shape: inspect.StructType) -> Iterator[Field]:
+    for member in shape.fields:
+        if member.encode_name == key:
+            yield ()
+        elif inner := _struct_in(member.type):
+            step = (member.encode_name, 0) if isinstance(member.type, inspect.VarTupleType) else (member.encode_name,)
+            yield from ((*step, *way) for way in _ways_to(key, inner))

@@ -1,0 +1,85 @@
+"""Labels, annotations and resources whose names are nearly ours, and are therefore ignored."""
+
+import re
+from collections.abc import Collection, Iterator
+from difflib import get_close_matches
+
+from msgspec import Struct
+
+from koordlet.api import names
+from koordlet.api.objects import Metadata
+from koordlet.validation.findings import Remark, error
+
+_NODE = "node.koordinator.sh/"
+_LIKENESS = 0.8
+_MOST_NAME_CHARS = 317  # of a qualified name
+
+
+class Names(Struct, frozen=True):
+    """Those that the agent reads on one kind of object."""
+
+    labels: frozenset[str]
+    annotations: frozenset[str]
+
+
+OF_PODS = Names(
+    frozenset((names.QOS_CLASS, names.PRIORITY_CLASS, names.SUB_PRIORITY, names.EVICTION_ENABLED)),
+    frozenset(
+        (
+            *(names.CPU_BURST, names.MEMORY_QOS, names.CPU_QOS, names.BLKIO_QOS, names.OOM_SCORE, names.OOM_SCORES),
+            *(names.POD_RESCTRL, names.RESOURCE_STATUS, names.EVICTION_POLICY, names.EVICTION_PRIORITY, names.PAUSE),
+        )
+    ),
+)
+OF_NODES = Names(
+    frozenset(
+        (
+            *(f"{_NODE}{resource}-reclaim-ratio" for resource in (names.CPU, names.MEMORY)),
+            *(f"{_NODE}mid-static-{resource}-reserved-ratio" for resource in (names.CPU, names.MEMORY)),
+            names.NUMA_RESERVATION,
+        )
+    ),
+    frozenset(
+        (
+            *(names.PAUSE, names.NORMALIZATION_RATIO, names.RESERVATION, names.SYSTEM_CPUS),
+            *(names.COLOCATION_STRATEGY, names.THIRD_PARTY_ALLOCATIONS),
+        )
+    ),
+)
+
+
+def misspelt_metadata(metadata: Metadata, known: Names) -> Iterator[Remark]:
+    every = known.labels | known.annotations
+    for place, written in (("labels", metadata.labels), ("annotations", metadata.annotations)):
+        right = known.labels if place == "labels" else known.annotations
+        other = "an annotation" if place == "labels" else "a label"
+        for name in written:
+            if name in right or not _is_of_koordinator(name) or not (meant := _nearest(name, every)):
+                continue
+            if name in every:
+                yield error(("metadata", place, name), f"it is ignored here: it must be {other}")
+            else:
+                also = "" if meant in right else f", as {other}"
+                yield error(("metadata", place, name), f"unknown name is ignored; did you mean {meant}{also}?")
+
+
+def meant_resource(name: str) -> str | None:
+    """The reclaimed resource that was probably meant. No node offers the name as it is written."""
+    if name in (names.CPU, names.MEMORY, *names.RECLAIMED_RESOURCES):
+        return None
+    return _nearest(name, names.RECLAIMED_RESOURCES, likeness=0.87)  # gpu-memory is not mid-memory
+
+
+def _is_of_koordinator(name: str) -> bool:
+    words = name[:_MOST_NAME_CHARS].lower().rpartition("/")[0].split(".")
+    return any(get_close_matches(word, ("koordinator", "koordlet"), 1, 0.85) for word in words)
+
+
+def _nearest(name: str, known: Collection[str], likeness: float = _LIKENESS) -> str | None:
+    """By the part after the domain, which would make any two of our names look alike."""
+    by_ending = {_ending(each): each for each in known}
+    return next((by_ending[near] for near in get_close_matches(_ending(name), by_ending, 1, likeness)), None)
+
+
+def _ending(name: str) -> str:
+    return re.sub("[-_.]", "", name[:_MOST_NAME_CHARS].rpartition("/")[2].lower())
