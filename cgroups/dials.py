@@ -4,6 +4,7 @@ A dial is a kind of setting, and a place says which one: `CGROUP MAJOR:MINOR` fo
 on. A value is text, in a form that reads back as it was written. Journals keep names, places and values.
 """
 
+from collections.abc import Collection
 from enum import StrEnum
 
 
@@ -41,8 +42,17 @@ def laid_over(original: str, wanted: str) -> str:
     return tidied(f"{original} {wanted}") if "=" in wanted else wanted
 
 
+def taken_back(found: str, ours: Collection[str], original: str) -> str:
+    """With the original in place of what is ours. Key by key, as somebody else may have set the others."""
+    if "=" not in found:
+        return original if found in ours else found
+    words = {word for line in ours for word in line.split()}
+    kept = (word for word in found.split() if word not in words)
+    return tidied(" ".join((found, original, *kept)))
+
+
 def tidied(line: str) -> str:
-    """A disk's line, without what the kernel adds or works out for itself."""
+    """A disk's line, without what the kernel adds or works out for itself. Of two values for a key, the later."""
     if "=" not in line:
         return line
     pairs = {key: value for key, _, value in (word.partition("=") for word in line.split())}

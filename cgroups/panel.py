@@ -1,6 +1,6 @@
 """Reads and spells dials."""
 
-import contextlib
+import os
 from pathlib import Path
 
 from msgspec import Struct
@@ -50,7 +50,8 @@ class Panel(Struct, frozen=True):
         """Of its cgroup, or 0 if it is in none. None if the cgroup is gone."""
         if dial is Dial.OOM_SCORE:
             return self.tree.inode(place)
-        return self.tree.inode(place.rpartition(" ")[0], "blkio") if dial in UNSET else 0
+        mounted = dial in UNSET and self.tree.inode("", "blkio")
+        return self.tree.inode(place.rpartition(" ")[0], "blkio") if mounted else 0
 
     def file(self, dial: Dial, place: str) -> Path:
         if dial in UNSET:
@@ -58,14 +59,14 @@ class Panel(Struct, frozen=True):
             return Path(self.tree.folder(place.rpartition(" ")[0], "blkio"), name)
         if dial is Dial.SCHEDULER_FEATURE:
             newer, older = (self.sys / name for name in _FEATURE_FILES)
-            return older if older.exists() else newer
+            return older if os.path.exists(older) else newer
         return self.sys / place if dial is Dial.SYSFS else self.proc / "sys" / place
 
 
 def _text(path: Path) -> str | None:
     try:
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-            return path.read_text().strip()
+        return path.read_text().strip()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
     except (OSError, ValueError) as error:
         raise UnreadableError(f"reading {path}: {error}") from error
-    return None

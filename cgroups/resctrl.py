@@ -60,7 +60,9 @@ class Resctrl:
     def counters(self, group: str) -> dict[tuple[int, str], int]:
         """By cache id and event, such as `llc_occupancy`. In bytes."""
         with _reading(self.root / group):
-            texts = {path: path.read_text().strip() for path in (self.root / group).glob("mon_data/mon_L3_*/*_*")}
+            # With sub-NUMA clusters, folders for the parts lie beside the sums.
+            paths = filter(Path.is_file, (self.root / group).glob("mon_data/mon_L3_*/*"))
+            texts = {path: path.read_text().strip() for path in paths}
             # A counter that the hardware cannot give reads "Unavailable".
             return {
                 (int(path.parent.name.rpartition("_")[2]), path.name): int(text)

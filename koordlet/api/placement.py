@@ -8,9 +8,9 @@ from msgspec import Meta, Struct, field
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
-from koordlet.api.accounting import account
+from koordlet.api.accounting import account, every_container, statuses
 from koordlet.api.documents import parse_json
-from koordlet.api.errors import InputError
+from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import Block, Percent
 from koordlet.api.notices import Subject
@@ -112,6 +112,10 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
 
     allotment = read(names.RESOURCE_STATUS, _Allotment) or _Allotment()
     blocks = read(names.BLKIO_QOS, _Blocks) or _Blocks()
+    by_container = scores(names.OOM_SCORES, "scores").scores if names.OOM_SCORES in texts else {}
+    if unknown := by_container.keys() - {container.name for container in every_container(pod)}:
+        reader.warn(subject, f"annotation {names.OOM_SCORES}: the pod has no container {quoted(min(unknown))}")
+    resctrl = read(names.POD_RESCTRL, PodResctrl)
     with_cpu = (
         share.node
         for share in allotment.numa_node_resources
@@ -121,16 +125,26 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
         cpus=_within_request(parse_cpu_list(allotment.cpuset), pod, reader, subject),
         numa_nodes=frozenset(with_cpu),
         cpu_qos=read(names.CPU_QOS, PodCpuQos),
-        resctrl=read(names.POD_RESCTRL, PodResctrl),
+        resctrl=None if resctrl == PodResctrl() else resctrl,
         blocks=blocks.blocks if blocks.enable else (),
         oom_score=scores(names.OOM_SCORE, "score").score if names.OOM_SCORE in texts else None,
-        oom_scores=scores(names.OOM_SCORES, "scores").scores if names.OOM_SCORES in texts else {},
+        oom_scores=by_container,
     )
 
 
 def _within_request(cpus: int, pod: Pod, reader: LayerReader, subject: Subject) -> int:
     """A pod's author can write the scheduler's annotation too, so it counts only within the pod's request."""
-    if cpus and cpus.bit_count() * 1000 > (millicores := account(pod).total.requests.get(names.CPU, 0)):
+    if not cpus:
+        return 0
+    figures = account(pod)
+    # A resize that is only asked for may never be granted.
+    ungranted_milli = sum(
+        max(figures.containers[name].requests.get(names.CPU, 0) - status.resources.requests.get(names.CPU, 0), 0)
+        for name, status in statuses(pod).items()
+        if status.resources and name in figures.containers
+    )
+    millicores = max(figures.total.requests.get(names.CPU, 0) - ungranted_milli, 0)
+    if cpus.bit_count() * 1000 > millicores:
         message = f"names {cpus.bit_count()} CPUs and is ignored, as the pod requests only {millicores}m"
         reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}")
         return 0

@@ -1,5 +1,6 @@
 """Keeps the dials as wished: sysctls, disk limits and OOM scores."""
 
+import contextlib
 import errno
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgroups.dials import Dial, holds, laid_over
+from cgroups.dials import UNSET, Dial, holds, laid_over, taken_back
 from cgroups.errors import GoneError, RefusedError, UnreadableError
 from cgroups.files import write_file
 from cgroups.panel import Panel
@@ -20,6 +21,11 @@ from koordlet.model.writes import FileReview, Result, Write
 
 DIALS_SCOPE = "dials"
 DIALS = frozenset(Dial)
+_REMEDIES: Mapping[tuple[Dial, int | None], str] = {
+    (Dial.IO_WEIGHT, errno.EOPNOTSUPP): "name the disk in cgroupRoot.blkioQOS too",
+    (Dial.OOM_SCORE, errno.EACCES): "the agent needs CAP_SYS_RESOURCE and CAP_DAC_OVERRIDE",
+    (Dial.SYSCTL, errno.EROFS): "mount the host's /proc, and point --proc-root-dir at it",
+}
 
 
 class DialPass(Struct):
@@ -37,8 +43,7 @@ class DialPass(Struct):
         for policy, own in wishes.items():
             for wish in own:
                 earlier = merged.get((wish.place, wish.dial))
-                value = laid_over(earlier[1].value, wish.value) if earlier else wish.value
-                merged[wish.place, wish.dial] = policy, replace(wish, value=value)
+                merged[wish.place, wish.dial] = policy, _over(earlier[1], wish) if earlier else wish
         # In reverse, as one may rest on another: a disk's weight on its cost controller.
         for key, entry in reversed(list(self.journal.entries(DIALS_SCOPE).items())):
             if key not in merged and entry.knob in DIALS and silent.isdisjoint(entry.policies):
@@ -48,83 +53,108 @@ class DialPass(Struct):
 
     def review(self, policy: str, wish: DialWish) -> Iterator[FileReview]:
         stored = self.journal.entries(DIALS_SCOPE).get((wish.place, wish.dial))
-        for present in dict.fromkeys(self.panel.read(wish.dial, wish.place).values()):
-            original = stored.original if stored else present
-            cgroup, _, disk = wish.place.partition(" ")
-            name, wanted = f"{wish.dial} {disk}".strip(), laid_over(original, wish.value)
-            yield FileReview(cgroup, name, original, present, wanted, (policy,), wish.reason)
+        cgroup, _, disk = wish.place.partition(" ")
+        with contextlib.suppress(UnreadableError):  # the tick names it
+            for present in dict.fromkeys(self.panel.read(wish.dial, wish.place).values()):
+                original = taken_back(present, stored.ours, stored.original) if stored else present
+                name, wanted = f"{wish.dial} {disk}".strip(), laid_over(original, wish.value)
+                yield FileReview(cgroup, name, original, present, wanted, (policy,), wish.reason)
 
     def _alone(self, policy: str, wish: DialWish, frozen: Collection[str]) -> None:
         """A wish without a value is an undo."""
-        subject = wish.pod and wish.pod.subject
         try:
-            if wish.place.partition(" ")[0] not in frozen:
+            if wish.binds_paused_pod or wish.place.partition(" ")[0] not in frozen:
                 self._turn(policy, wish)
-        except RefusedError as error:
-            message = f"the kernel refuses {wish.dial} of {_owner(wish)}, and it will be retried: {error.cause}"
-            self.notices.append(Notice("WriteRefused", message, subject))
         except UnreadableError as error:
-            self.notices.append(Notice("FileUnreadable", f"{wish.dial} of {_owner(wish)}: {error}", subject))
+            self._tell("FileUnreadable", f"{wish.dial} of {_owner(wish)}: {error}", wish)
         except OSError as error:
             self.notices.append(unrecorded(error))
 
     def _turn(self, policy: str, wish: DialWish) -> None:
         dial, place = wish.dial, wish.place
-        inode = self.panel.inode(dial, place)
-        found = {} if inode is None else self.panel.read(dial, place)
-        stored = self.journal.entries(DIALS_SCOPE).get((place, dial))
-        ours = stored.ours if stored and stored.inode == inode else ()
-        if not found:
-            if inode is not None and wish.setting:
-                self.notices.append(self._missing(wish))
-            # A cgroup may only seem empty, to an agent that has lost sight of the host's processes.
-            if stored and not (ours and dial is Dial.OOM_SCORE):
-                self._settle(stored.forgotten())
+        inode, stored = self.panel.inode(dial, place), self.journal.entries(DIALS_SCOPE).get((place, dial))
+        if stored and stored.inode != inode:
+            self._settle(stored.forgotten())
+            stored = None
+        if inode is None:
             return
-        intact = {path for path, value in found.items() if any(holds(value, each) for each in ours)}
-        original = stored.original if stored and intact else next(iter(found.values()))
+        if not (found := self.panel.read(dial, place)):
+            self._missing(wish, stored)
+            return
+        ours = stored.ours if stored else ()
+        undone = {path: taken_back(old, ours, stored.original) if stored else old for path, old in found.items()}
+        changed = [path for path in found if undone[path] != found[path]]
+        original = undone[next(iter(changed or found))]
         target = laid_over(original, wish.value) if wish.value else original
-        stale = {path: old for path, old in found.items() if not holds(old, target) and (wish.value or path in intact)}
-        entry = Entry(DIALS_SCOPE, place, dial, inode or 0, original, (), (policy,))
-        if stale and wish.value and not self.dry_run:
-            announced = replace(entry, ours=tuple(dict.fromkeys((*(ours if intact else ()), target))))
-            self.journal.record([announced] if announced != stored else [])
-        for path, old in stale.items():
-            texts = (self.panel.spell(dial, place, value) for value in (old, target))
-            self._write(Write(path, *texts, policy, wish.reason, _owner(wish), repair=bool(ours) and not intact))
-        self._settle(replace(entry, ours=(target,) if target != original else ()))
+        stale = {path: found[path] for path in (found if wish.value else changed) if not holds(found[path], target)}
+        announced = tuple(dict.fromkeys((*(ours if changed else ()), target)))
+        entry = Entry(DIALS_SCOPE, place, dial, inode, original, announced, (policy,))
+        if stale and wish.value and not self.dry_run and entry != stored:
+            self.journal.record([entry])
+        repair = bool(stored and wish.value) and not any(holds(old, each) for old in found.values() for each in ours)
+        made = self._write(policy, wish, stale, target, repair=repair) if stale else 0
+        if made == len(stale):
+            self._settle(replace(entry, ours=(target,) if target != original else ()))
+        elif not (made or changed):
+            self._settle(entry.forgotten())
 
-    def _write(self, write: Write) -> None:
+    def _write(self, policy: str, wish: DialWish, stale: Mapping[str, str], target: str, *, repair: bool) -> int:
+        """Returns how many files did not refuse. They are reported as one, as a container can have thousands."""
+        (path, old), more = next(iter(stale.items())), len(stale) - 1
+        old, new = (self.panel.spell(wish.dial, wish.place, value) for value in (old, target))
+        reason = f"{wish.reason}; for this process and {more} more" if more else wish.reason
+        write, began_s, refusals = Write(path, old, new, policy, reason, _owner(wish)), time.perf_counter(), []
         if self.dry_run:
-            self.writes.append(write)
-            return
-        began_s = time.perf_counter()
-        try:
-            write_file(write.path, write.new)
-        except GoneError:
-            return
-        except RefusedError as error:
-            if error.errno == errno.ESRCH:  # the process has ended
-                return
-            self.writes.append(replace(write, result=Result.REFUSED))
-            raise
-        self.writes.append(replace(write, result=Result.DONE, took_s=time.perf_counter() - began_s))
+            self.writes.append(replace(write, repair=repair))
+            return len(stale)
+        gone = 0
+        for path in stale:
+            try:
+                write_file(path, new)
+            except (GoneError, RefusedError) as error:
+                if isinstance(error, RefusedError) and error.errno != errno.ESRCH:
+                    refusals.append(error)
+                else:  # the cgroup, the disk or the process
+                    gone += 1
+        if refusals:
+            cause = "; ".join(filter(None, (refusals[0].cause, _REMEDIES.get((wish.dial, refusals[0].errno)))))
+            message = f"the kernel refuses {write.file} of {write.owner}, and it will be retried: {cause}"
+            self._tell("WriteRefused", message, wish)
+        if gone < len(stale):
+            result = Result.REFUSED if refusals else Result.DONE
+            self.writes.append(replace(write, result=result, repair=repair, took_s=time.perf_counter() - began_s))
+        return len(stale) - len(refusals)
 
     def _settle(self, entry: Entry) -> None:
         stored = self.journal.entries(DIALS_SCOPE).get((entry.place, entry.knob))
         if not self.dry_run and entry != (stored or entry.forgotten()):
             self.journal.settle([entry])
 
-    def _missing(self, wish: DialWish) -> Notice:
+    def _missing(self, wish: DialWish, stored: Entry | None) -> None:
+        """Outside a cgroup, what is out of the agent's sight may still hold our value."""
         if wish.dial is Dial.OOM_SCORE:
-            message = f"{wish.setting} has no effect, as the agent sees none of the pod's processes; give it hostPID"
+            hidden = self.panel.tree.populated(wish.place)
+            cause = "the agent sees none of the container's processes; give it hostPID" if hidden else ""
         else:
-            path = self.panel.file(wish.dial, wish.place)
+            hidden, path = wish.dial not in UNSET, self.panel.file(wish.dial, wish.place)
             lacking = f"{quoted(wish.place)} in {path}" if wish.dial is Dial.SCHEDULER_FEATURE else path
-            message = f"{wish.setting} is set, but this kernel has no {lacking}"
-        return Notice("UnsupportedSetting", message, wish.pod and wish.pod.subject, wish.setting)
+            cause = f"this kernel has no {lacking}"
+        if stored and not hidden:
+            self._settle(stored.forgotten())
+        if stored and hidden and not wish.value:
+            self._tell("FileUnreadable", f"{wish.dial} of {_owner(wish)} cannot be undone, as {cause}", wish)
+        elif cause and wish.setting:
+            self._tell("UnsupportedSetting", f"{wish.setting} is set, but {cause}", wish, wish.setting)
+
+    def _tell(self, reason: str, message: str, wish: DialWish, setting: str = "") -> None:
+        self.notices.append(Notice(reason, message, wish.pod and wish.pod.subject, setting))
+
+
+def _over(earlier: DialWish, later: DialWish) -> DialWish:
+    binds = earlier.binds_paused_pod or later.binds_paused_pod
+    return replace(later, value=laid_over(earlier.value, later.value), binds_paused_pod=binds)
 
 
 def _owner(wish: DialWish) -> str:
-    cgroup = wish.place.partition(" ")[0]
+    cgroup = wish.place.partition(" ")[0] if wish.dial in UNSET or wish.dial is Dial.OOM_SCORE else ""
     return wish.pod.owners.get(cgroup, wish.pod.pod.key) if wish.pod else cgroup.rpartition("/")[2] or "the node"

@@ -40,7 +40,10 @@ class GroupPass(Struct):
     notices: list[Notice] = []
 
     def run(self, wishes: Mapping[str, tuple[str, GroupWish]], frozen: Collection[str], failed: frozenset[str]) -> None:
-        """`wishes` has each group's policy and wish. The threads of `frozen` cgroups stay where they are."""
+        """`wishes` has each group's policy and wish. The threads of `frozen` cgroups stay where they are.
+
+        A cgroup joins the last group that wants it and can be had: its pod's, else its class's.
+        """
         members = {cgroup: name for name, (_, wish) in wishes.items() for cgroup in wish.members}
         entries = [e for e in self.journal.entries(RESCTRL_SCOPE).values() if failed.isdisjoint(e.policies)]
         entries = [entry for entry in entries if entry.knob in RESCTRL_KNOBS]
@@ -56,11 +59,15 @@ class GroupPass(Struct):
             for name in {entry.place for entry in entries if entry.knob != _THREADS} - wishes.keys():
                 with self._reporting():
                     self._undo_group(name)
+            homes: dict[str, str] = {}
             for policy, wish in wishes.values():
                 with self._reporting():
                     self._make_group(policy, wish)
                     self._set_schemata(wish.name, wish.schemata, policy, wish.reason)
-                    self._move_threads(policy, wish, frozen, group_of)
+                    homes |= {cgroup: wish.name for cgroup in wish.members if cgroup not in frozen}
+            for policy, wish in wishes.values():
+                with self._reporting():
+                    self._move_threads(policy, wish, homes, group_of)
 
     def _make_group(self, policy: str, wish: GroupWish) -> None:
         if self.resctrl.inode(wish.name) is None:
@@ -105,8 +112,10 @@ class GroupPass(Struct):
             self._write(write, entry, partial(self.resctrl.write_schemata, name, target))
         self._settle(replace(entry, ours=(new,) if target != original else ()))
 
-    def _move_threads(self, policy: str, wish: GroupWish, frozen: Collection[str], group_of: Mapping[int, str]) -> None:
-        threads_of = {cgroup: self.tree.threads(cgroup) for cgroup in wish.members if cgroup not in frozen}
+    def _move_threads(
+        self, policy: str, wish: GroupWish, homes: Mapping[str, str], group_of: Mapping[int, str]
+    ) -> None:
+        threads_of = {cgroup: self.tree.threads(cgroup) for cgroup in wish.members if homes.get(cgroup) == wish.name}
         if threads_of and not any(map(any, threads_of.values())) and not _sees_host_threads():
             self.notices.append(_NO_THREADS)
         for cgroup, threads in threads_of.items():

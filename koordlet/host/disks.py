@@ -4,6 +4,7 @@ Names are looked up in listings, so no text of a pod's becomes a path.
 """
 
 import contextlib
+import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,7 +58,7 @@ def _mounted_volumes(host: Host, pod: PodView) -> Iterator[tuple[str, str]]:
                 lines = map(bytes.split, (host.proc / f"{pid}/mountinfo").read_bytes().splitlines())
                 numbers = {_unescaped(fields[4]): fields[2].decode() for fields in lines}
                 for mount in mounts[container.name]:
-                    yield mount.name, numbers.get(f"/{mount.mount_path.strip('/')}".encode(), "")
+                    yield mount.name, numbers.get(posixpath.normpath(f"/{mount.mount_path.lstrip('/')}").encode(), "")
 
 
 def _unescaped(path: bytes) -> bytes:

@@ -14,12 +14,15 @@ _DEFAULT_PARENTS = {
 
 
 def cgroup_of(application: HostApplication, tiers: Tiers) -> str:
+    """Empty, like the root's, if it cannot have one."""
     path = application.cgroup_path
     if path is None:
         base, below = "", (_DEFAULT_PARENTS.get(application.qos, ""), application.name)
     else:
         bases = {"Kubepods": tiers.root, "KubepodsBurstable": tiers.burstable, "KubepodsBesteffort": tiers.best_effort}
         base, below = bases.get(path.base, ""), (path.parent_dir, path.relative_path)
+    if "\0" in "".join(below):  # no path has one
+        return ""
     # Normalised from the top, so that `..` cannot climb out of the base.
     return (base + posixpath.normpath("/" + "/".join(below).lstrip("/"))).strip("/")
 

@@ -16,7 +16,7 @@ from koordlet.model.wishes import DialWish, Outcome
 
 _ROOT = ""
 _LEAST_V2_LIMIT = 2  # the kernel refuses 1
-_NO_IOPS_LIMIT = 2**32 - 1
+_MOST_U32 = 2**32 - 1  # the kernel holds IOPS, where this is no limit, and latencies in 32 bits
 _LATENCY_US, _LATENCY_PERCENT = 3000, 95
 
 
@@ -37,26 +37,28 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         return Outcome(notices=tuple(notices))
     if disks is None:
         return Outcome(notices=tuple(notices), waiting=True, undecided=True)
-    dials: list[DialWish] = []
+    costs: list[DialWish] = []
+    limits: list[DialWish] = []
     for ask in _asks(snapshot):
         for block in ask.blocks:
+            reason = f"{ask.origin}, {quoted(block.name)}"
             found, remedy = _find(block, ask, disks)
-            reason = f"{ask.origin}, {block.type:.20} {quoted(block.name)}"
-            if not found:
-                notices.append(Notice("InvalidSetting", f"{reason} is skipped: {remedy}", ask.pod and ask.pod.subject))
-            config = block.io_cfg
-            values = dict(_costs(config) if ask.cgroup == _ROOT else _limits(config, v2=snapshot.kernel.v2))
-            dials += (
-                DialWish(dial, disk_place(cgroup, disk), value, reason, "blkioQOS", pod)
+            faults = [*([remedy] if remedy and not found else ()), *_faults(block.io_cfg, ask)]
+            notices += (Notice("InvalidSetting", f"{reason}: {each}", ask.pod and ask.pod.subject) for each in faults)
+            values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
+            (costs if ask.cgroup == _ROOT else limits).extend(
+                DialWish(dial, disk_place(cgroup, disk), value, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod)
                 for disk in found
-                for dial, value in values.items()
+                for dial, value in values
                 for cgroup, pod in _reach(snapshot, ask, dial)
             )
-    return Outcome(dials=tuple(dials), notices=tuple(notices))
+    # The last wish for a dial wins, so the lowest does: on v1, a pod's annotation must not lift its tier's limit.
+    limits.sort(key=lambda wish: -int(wish.value.rpartition("=")[2]))
+    # The kernel takes a disk's weights only once it controls its cost.
+    return Outcome(dials=(*costs, *limits), notices=tuple(notices))
 
 
 def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
-    """The root's first, as the kernel takes a disk's weights only once it controls its cost."""
     classes = snapshot.settings.spec.qos
     for cgroup, name, config in (
         (_ROOT, "cgroupRoot", classes.cgroup_root.blkio),
@@ -65,7 +67,7 @@ def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
         if config.enable:
             yield _Ask(cgroup, f"{name}.blkioQOS", config.blocks)
     for pod in snapshot.pods:
-        if pod.cgroup and pod.containers and pod.annotations.placement.blocks and _has_a_class(pod):
+        if pod.cgroup and pod.annotations.placement.blocks and _has_a_class(pod):
             yield _Ask(pod.cgroup, f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks, pod)
 
 
@@ -90,7 +92,7 @@ def _find(block: Block, ask: _Ask, disks: Disks) -> tuple[tuple[str, ...], str]:
             return disks.volume_groups.get(block.name, ()), "the node has no active volume of such a group"
         case "podvolume" if ask.pod:
             remedy = "no running container mounts such a volume from a disk, or the agent lacks hostPID"
-            return disks.volumes.get((ask.cgroup, block.name), ()), remedy
+            return disks.volumes.get((ask.cgroup, block.name), ()), remedy if ask.pod.containers else ""
     return (), "the type must be device, volumegroup or, in a pod's annotation, podvolume"
 
 
@@ -98,19 +100,19 @@ def _limits(config: IoConfig, *, v2: bool) -> Iterator[tuple[Dial, str]]:
     every = (
         (Dial.READ_BPS, "rbps", config.read_bps),
         (Dial.WRITE_BPS, "wbps", config.write_bps),
-        (Dial.READ_IOPS, "riops", config.read_iops if config.read_iops < _NO_IOPS_LIMIT else 0),
-        (Dial.WRITE_IOPS, "wiops", config.write_iops if config.write_iops < _NO_IOPS_LIMIT else 0),
+        (Dial.READ_IOPS, "riops", config.read_iops if config.read_iops < _MOST_U32 else 0),
+        (Dial.WRITE_IOPS, "wiops", config.write_iops if config.write_iops < _MOST_U32 else 0),
     )
-    asked = [each for each in every if each[2]]
-    if not v2:
-        yield from ((dial, str(limit)) for dial, _, limit in asked)
-    elif asked:
-        yield Dial.IO_MAX, " ".join(f"{key}={max(limit, _LEAST_V2_LIMIT)}" for _, key, limit in asked)
+    for dial, key, limit in every:
+        if limit:
+            yield (Dial.IO_MAX, f"{key}={max(limit, _LEAST_V2_LIMIT)}") if v2 else (dial, str(limit))
     if config.io_weight_percent:
         yield Dial.IO_WEIGHT, str(config.io_weight_percent)
 
 
 def _costs(config: IoConfig) -> Iterator[tuple[Dial, str]]:
+    if not _latencies_fit(config):
+        return
     targets = (
         f"{key}pct={_LATENCY_PERCENT if percent is None else percent}.00 {key}lat={latency_us or _LATENCY_US}"
         for key, percent, latency_us in (
@@ -129,6 +131,19 @@ def _costs(config: IoConfig) -> Iterator[tuple[Dial, str]]:
             "wrandiops": config.model_write_rand_iops,
         }
         yield Dial.IO_COST_MODEL, " ".join(("ctrl=user", *(f"{key}={n}" for key, n in model.items() if n)))
+
+
+def _latencies_fit(config: IoConfig) -> bool:
+    return all(0 <= (latency_us or 0) <= _MOST_U32 for latency_us in (config.read_latency, config.write_latency))
+
+
+def _faults(config: IoConfig, ask: _Ask) -> Iterator[str]:
+    if ask.cgroup != _ROOT and list(_costs(config)) != list(_costs(IoConfig())):
+        yield "latencies and the cost model have an effect only in cgroupRoot"
+    if ask.cgroup == _ROOT and list(_limits(config, v2=True)):
+        yield "limits and weights have no effect in cgroupRoot"
+    if ask.cgroup == _ROOT and not _latencies_fit(config):
+        yield f"it is skipped, as a latency is outside 0 to {_MOST_U32}"
 
 
 def _remarks(snapshot: Snapshot) -> Iterator[Notice]:

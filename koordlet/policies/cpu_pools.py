@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from cgroups.cpulist import parse_cpu_list
+from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from koordlet.api.classes import Qos
-from koordlet.api.names import CPU
+from koordlet.api.names import CPU, STATIC_POD_HASH
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Cpu, Processors
 
@@ -18,12 +18,33 @@ class Pools(Struct, frozen=True):
 
 
 def work_out_pools(snapshot: Snapshot, processors: Processors) -> Pools:
-    shared = batch = processors.every & ~snapshot.settings.withheld_cpus & ~reserved_cpus(snapshot, processors.cpus)
+    shared = batch = _for_pods(snapshot, processors)
     for pod in snapshot.pods:
-        cpus, by_kubelet = pod.annotations.placement.cpus, held_by_kubelet(pod, processors)
-        shared &= ~(cpus | by_kubelet)
-        batch &= ~(cpus if pod.account.qos is Qos.LSE else by_kubelet)
+        own, by_kubelet = pod.annotations.placement.cpus, held_by_kubelet(pod, processors)
+        if own and objection(snapshot, pod, processors):
+            own, by_kubelet = 0, given_by_kubelet(pod, processors)
+        shared &= ~(own | by_kubelet)
+        batch &= ~(by_kubelet | (own if pod.account.qos is Qos.LSE else 0))
+    # Such as static pods, whose mirrors have UIDs of their own.
+    for uid in processors.given.keys() - {pod.pod.metadata.uid for pod in snapshot.pods}:
+        shared, batch = shared & ~processors.given[uid], batch & ~processors.given[uid]
     return Pools(shared, batch)
+
+
+def objection(snapshot: Snapshot, pod: PodView, processors: Processors) -> str:
+    """Why the pod cannot have the CPUs that its annotation names. Empty if it can."""
+    own, given = pod.annotations.placement.cpus, given_by_kubelet(pod, processors)
+    if given:
+        return "" if given == own else f"the kubelet has pinned the pod to {render_cpu_list(given)}"
+    taken = own & ~(processors.shared & _for_pods(snapshot, processors))
+    return f"CPUs {render_cpu_list(taken)} are absent, reserved or pinned by the kubelet" if taken else ""
+
+
+def given_by_kubelet(pod: PodView, processors: Processors) -> int:
+    """The kubelet knows a static pod by a hash. Anyone can write that annotation, so the cgroup must bear it too."""
+    metadata = pod.pod.metadata
+    digest = metadata.annotations.get(STATIC_POD_HASH, "")
+    return processors.given.get(digest if digest and f"pod{digest}" in (pod.cgroup or "") else metadata.uid, 0)
 
 
 def held_by_kubelet(pod: PodView, processors: Processors) -> int:
@@ -42,3 +63,7 @@ def first_cpus(cpus: Iterable[Cpu], millicores: int) -> int:
     """Core by core from the first socket, as the kubelet picks those that it reserves."""
     ordered = sorted(cpus, key=lambda cpu: (cpu.socket, cpu.numa_node, cpu.core, cpu.id)) if millicores else []
     return sum(1 << cpu.id for cpu in ordered[: math.ceil(millicores / 1000)])
+
+
+def _for_pods(snapshot: Snapshot, processors: Processors) -> int:
+    return processors.every & ~snapshot.settings.withheld_cpus & ~reserved_cpus(snapshot, processors.cpus)

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from cgroups.cpulist import cpus_in, parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
 from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.errors import quoted
 from koordlet.api.names import CPU, RESOURCE_STATUS
 from koordlet.api.notices import Notice
-from koordlet.model.applications import own_cgroups
+from koordlet.model.applications import cgroup_of, own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Processors, Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
-from koordlet.policies.cpu_pools import Pools, work_out_pools
+from koordlet.policies.cpu_pools import Pools, given_by_kubelet, objection, work_out_pools
+from koordlet.policies.own_pod import is_the_agent
 
 BATCH_POOLS_GATE = "BECPUManager"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
-_SYSTEM_PRIORITY = 2_000_000_000
 
 
 def needs(snapshot: Snapshot) -> Sample:
@@ -37,11 +38,8 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         return Outcome(notices=(Notice("UnsupportedSetting", message, setting=CPUS.name),), figures=figures)
 
     found = [each for pod in snapshot.pods for each in _place(snapshot, pod, processors, pools)]
-    for cgroup, application in own_cgroups(snapshot).items():
-        if application.qos == Qos.LS and pools.shared not in (0, processors.every):
-            found.append(
-                Wish(cgroup, CPUS, pools.shared, "an LS host application runs in the shared pool", How.AT_MOST)
-            )
+    if pools.shared not in (0, processors.every):
+        found += _place_applications(snapshot, pools.shared)
     if not pools.shared:
         found.append(Notice("InvalidSetting", "no CPU is left to share, so pods without their own are not held to any"))
     wishes = tuple(each for each in found if isinstance(each, Wish))
@@ -58,25 +56,22 @@ def at_creation(snapshot: Snapshot, pod: PodView) -> Iterator[Wish]:
 
 def _anything_placed(snapshot: Snapshot) -> bool:
     settings = snapshot.settings
-    if settings.reservation.amount(CPU) or settings.system_cpus.cpuset:
+    services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
+    if settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services:
         return True
     return any(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes for pod in snapshot.pods)
 
 
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Wish | Notice]:
-    own, given = pod.annotations.placement.cpus, processors.given.get(pod.pod.metadata.uid)
-    cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
-    cause = ""
-    if own and given and given != own:
-        cause = f"the kubelet has pinned the pod to {render_cpu_list(given)}"
-    elif absent := own & ~processors.every:
-        cause = f"pods cannot use CPUs {render_cpu_list(absent)}"
-    if cause:
+    own = pod.annotations.placement.cpus
+    if own and (cause := objection(snapshot, pod, processors)):
         message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
         yield Notice("InvalidSetting", message, pod.subject)
-    if given or _is_the_agent(pod):
+        own = 0
+    if given_by_kubelet(pod, processors) or is_the_agent(pod):
         return
-    if own and not cause:
+    cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
+    if own:
         reason = f"the scheduler gave it CPUs {render_cpu_list(own)}"
         yield from (Wish(cgroup, CPUS, own, reason) for cgroup in cgroups)
         if LIFTS_QUOTA in snapshot.gates and pod.account.labelled_qos in (Qos.LSE, Qos.LSR, None):
@@ -84,6 +79,15 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
             yield from (Wish(cgroup, CPU_QUOTA_US, UNLIMITED, reason) for cgroup in pod.owners)
         return
     cpus, reason = _pool(snapshot, pod, processors, pools)
+    nodes = pod.annotations.placement.numa_nodes
+    if nodes and (not pod.account.batch or BATCH_POOLS_GATE in snapshot.gates):
+        pool, name = (pools.batch, "batch") if pod.account.batch else (pools.shared, "shared")
+        if near := [cpu for cpu in processors.cpus if cpu.numa_node in nodes and pool >> cpu.id & 1]:
+            numbers = ", ".join(map(str, sorted({cpu.numa_node for cpu in near})))
+            cpus, reason = sum(1 << cpu.id for cpu in near), f"the {name} pool of NUMA node {numbers}"
+        else:
+            message = f"annotation {RESOURCE_STATUS} is ignored, as its NUMA nodes have no CPU in the {name} pool"
+            yield Notice("InvalidSetting", message, pod.subject)
     # Where the kubelet holds it to these CPUs anyway, the file stays the kubelet's.
     if cpus and processors.shared & ~cpus:
         yield from (Wish(cgroup, CPUS, cpus, reason, How.AT_MOST) for cgroup in cgroups)
@@ -91,26 +95,31 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
 
 def _pool(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> tuple[int, str]:
     """The first rule that fits. No CPUs means no write."""
-    account, nodes = pod.account, pod.annotations.placement.numa_nodes
-    managed = BATCH_POOLS_GATE in snapshot.gates
-    pool, name = (pools.batch, "batch pool") if account.batch and managed else (pools.shared, "shared pool")
-    if nodes and (managed or not account.batch):
-        near = pool & sum(1 << cpu.id for cpu in processors.cpus if cpu.numa_node in nodes)
-        if near:
-            return near, f"the {name} of NUMA node {', '.join(map(str, sorted(nodes)))}"
-    if account.qos is Qos.SYSTEM and snapshot.settings.system_cpus.cpuset:
-        return parse_cpu_list(snapshot.settings.system_cpus.cpuset) & processors.every, "the node's system CPUs"
-    if account.qos is not Qos.LS and account.kube_qos is KubeQos.BEST_EFFORT:
-        return (pools.batch, "the batch pool") if managed else (0, "")
-    if processors.pinning and account.labelled_qos is not Qos.LS and not (account.batch and managed):
+    account, system = pod.account, parse_cpu_list(snapshot.settings.system_cpus.cpuset) & processors.every
+    if account.qos is Qos.SYSTEM and system:
+        return system, "the node's system CPUs"
+    best_effort = account.qos is not Qos.LS and account.kube_qos is KubeQos.BEST_EFFORT
+    if (account.batch or best_effort) and BATCH_POOLS_GATE in snapshot.gates:
+        return pools.batch, _pool_reason("batch", pools.batch, processors)
+    if best_effort or (processors.pinning and account.labelled_qos is not Qos.LS):
         return 0, ""
-    return pool, f"the {name}: {pool.bit_count()} of {len(processors.cpus)} CPUs are neither held nor reserved"
+    return pools.shared, _pool_reason("shared", pools.shared, processors)
 
 
-def _is_the_agent(pod: PodView) -> bool:
-    """With nsdelegate, the kernel refuses a container's writes to its own cgroup."""
-    named = pod.pod.metadata.labels.get("app.kubernetes.io/name") == "koordlet"
-    return named and pod.pod.spec.priority >= _SYSTEM_PRIORITY
+def _pool_reason(name: str, pool: int, processors: Processors) -> str:
+    return f"the {name} pool: {pool.bit_count()} of {len(processors.cpus)} CPUs are neither held nor reserved"
+
+
+def _place_applications(snapshot: Snapshot, shared: int) -> Iterator[Wish | Notice]:
+    writable = own_cgroups(snapshot)
+    for application in (each for each in snapshot.settings.spec.host_applications if each.qos == Qos.LS):
+        cgroup = cgroup_of(application, snapshot.tiers)
+        # Suppression writes the sets in the besteffort tier.
+        if cgroup in writable and not cgroup.startswith(f"{snapshot.tiers.best_effort}/"):
+            yield Wish(cgroup, CPUS, shared, "an LS host application runs in the shared pool", How.AT_MOST)
+        else:
+            cause = "it needs a cgroup of its own, outside the besteffort tier"
+            yield Notice("InvalidSetting", f"host application {quoted(application.name)} is not held to CPUs: {cause}")
 
 
 def _figures(snapshot: Snapshot, pools: Pools) -> Iterator[Figure]:

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 from cgroups.dials import Dial
 from cgroups.knobs import CPU_GROUP_IDENTITY
 from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.names import CPU_QOS
 from koordlet.api.notices import Notice
 from koordlet.model.applications import own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import DialWish, Outcome, Wish
+from koordlet.policies.own_pod import is_the_agent
 
 _SWITCH = (
     DialWish(Dial.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
@@ -28,20 +30,28 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             f"cpuQOS is set, but this kernel has no {CPU_GROUP_IDENTITY.name}; it needs {CPU_GROUP_IDENTITY.needs}"
         )
         return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuQOS"),))
+    notices = tuple(
+        Notice("InvalidSetting", f"annotation {CPU_QOS} is ignored, as the pod's class is not LS", pod.subject)
+        for pod in snapshot.pods
+        if pod.annotations.placement.cpu_qos and pod.account.qos is not Qos.LS
+    )
     # Only the operator's settings turn the kernel's switch.
-    return Outcome(tuple(_identities(snapshot, classes)), dials=_SWITCH if classes else ())
+    return Outcome(tuple(_identities(snapshot, classes)), dials=_SWITCH if classes else (), notices=notices)
 
 
 def _identities(snapshot: Snapshot, classes: dict[Qos, int]) -> Iterator[Wish]:
     wanted = {snapshot.tiers.burstable: Qos.LS, snapshot.tiers.best_effort: Qos.BE}
     wanted |= {cgroup: Qos(each.qos) for cgroup, each in own_cgroups(snapshot).items() if each.qos in classes}
     for pod in snapshot.pods:
+        # A cgroup copies its parent's value only when it is made, so containers are given theirs too.
+        cgroups = [cgroup for cgroup in pod.owners if cgroup == pod.cgroup or not is_the_agent(pod)]
         own = pod.annotations.placement.cpu_qos
-        if pod.cgroup and own and pod.account.qos is Qos.LS:
-            value = classes.get(Qos.LS, 0) if own.group_identity is None else own.group_identity
-            yield Wish(pod.cgroup, CPU_GROUP_IDENTITY, value if own.enable else 0, "the pod's cpuQOS annotation")
-        elif pod.cgroup:
-            wanted[pod.cgroup] = _class_of(pod, classes)
+        if own and pod.account.qos is Qos.LS:
+            asked = classes.get(Qos.LS, 0) if own.group_identity is None else own.group_identity
+            value = asked if own.enable else 0
+            yield from (Wish(cgroup, CPU_GROUP_IDENTITY, value, f"annotation {CPU_QOS}") for cgroup in cgroups)
+        else:
+            wanted |= dict.fromkeys(cgroups, _class_of(pod, classes))
     for cgroup, qos in wanted.items() if classes else ():
         reason = f"class {qos}" if qos in classes else f"class {qos} has cpuQOS off"
         yield Wish(cgroup, CPU_GROUP_IDENTITY, classes.get(qos, 0), reason)

@@ -4,9 +4,11 @@ import re
 from collections.abc import Iterator
 
 from cgroups.schemata import BANDWIDTH, Hardware, Schemata
+from koordlet.api.classes import Qos
 from koordlet.api.names import POD_RESCTRL
+from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice
-from koordlet.api.placement import PodResctrl
+from koordlet.api.placement import PodResctrl, Shares
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.wishes import Figure, GroupWish, Outcome
 from koordlet.policies import resctrl
@@ -23,10 +25,12 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     groups, notices = [], []
     for pod, asked in pods:
         if _UID.fullmatch(uid := pod.pod.metadata.uid):
-            schemata = _schemata(asked, hardware, snapshot.settings.own.amd_peak_bandwidth)
-            reason = f"annotation {POD_RESCTRL} of {pod.pod.key}"
+            # A group of its own is no way out of the batch class's share.
+            bounds = snapshot.settings.of_class(Qos.BE).resctrl if pod.account.batch else ResctrlQos()
+            schemata = _schemata(asked, bounds, hardware, snapshot.settings.own.amd_peak_bandwidth)
+            reason = f"annotation {POD_RESCTRL} of {pod.pod.key}{', within class BE' if bounds.enable else ''}"
             groups.append(GroupWish(f"koordlet-{uid}", schemata, resctrl.members_of(pod), reason))
-            causes = list(_lacking(asked, schemata))
+            causes = list(_lacking(asked, hardware))
         else:
             causes = ["its UID cannot name a group"]
         notices += (Notice("UnsupportedSetting", f"{POD_RESCTRL}: {c}", pod.subject, POD_RESCTRL) for c in causes)
@@ -48,23 +52,47 @@ def show_counters(snapshot: Snapshot, _state: None) -> Outcome:
     return Outcome(figures=tuple(figures))
 
 
-def _schemata(asked: PodResctrl, hardware: Hardware, amd_peak: int) -> Schemata:
+def _schemata(asked: PodResctrl, bounds: ResctrlQos, hardware: Hardware, amd_peak: int) -> Schemata:
+    """Without what nobody sets, which a group has from the kernel."""
     lines = {
-        name: {d: resctrl.cache_mask(cache, *span) for d in hardware.root[name] if (span := asked.llc.of(d).range)}
+        name: {
+            domain: resctrl.cache_mask(cache, *span)
+            for domain in hardware.root[name]
+            if (span := _within(asked.llc.of(domain).range, bounds))
+        }
         for name, cache in hardware.caches.items()
     }
     if (limits := hardware.bandwidth) and not limits.in_mibps:
+        most = bounds.mba_percent if bounds.enable else 0
         lines[BANDWIDTH] = {
             domain: resctrl.bandwidth_value(hardware, limits, percent, amd_peak)
             for domain in hardware.root[BANDWIDTH]
-            if (percent := asked.mb.of(domain).percent)
+            if (percent := min(filter(None, (asked.mb.of(domain).percent, most)), default=0))
         }
     return {name: line for name, line in lines.items() if line}
 
 
-def _lacking(asked: PodResctrl, schemata: Schemata) -> Iterator[str]:
-    nothing = PodResctrl()
-    if asked.llc != nothing.llc and not schemata.keys() - {BANDWIDTH}:
-        yield "llc has no effect: it needs a range, and L3 allocation on that cache"
-    if asked.mb != nothing.mb and BANDWIDTH not in schemata:
-        yield "mb has no effect: it needs a percent, and bandwidth allocation by percentage on that cache"
+def _within(span: tuple[int, ...], bounds: ResctrlQos) -> tuple[int, ...]:
+    """What the two ranges share or, if nothing, the class's."""
+    least, most = bounds.cat_range_start_percent, bounds.cat_range_end_percent
+    if not bounds.enable or least >= most:
+        return span
+    start, end = span or (least, most)
+    return (max(start, least), min(end, most)) if start < most and end > least else (least, most)
+
+
+def _lacking(asked: PodResctrl, hardware: Hardware) -> Iterator[str]:
+    by_percent = hardware.bandwidth and not hardware.bandwidth.in_mibps
+    cache_ids = {domain for name in hardware.caches for domain in hardware.root[name]}
+    for half, shares, key, ids, feature in (
+        ("llc", asked.llc, "range", cache_ids, "L3 allocation"),
+        ("mb", asked.mb, "percent", set(hardware.root[BANDWIDTH] if by_percent else ()), "bandwidth in percent"),
+    ):
+        if shares == Shares():
+            continue
+        if not ids:
+            yield f"{half} has no effect, as resctrl offers no {feature}"
+        elif any(each.cache_id not in ids for each in shares.schemata_per_cache):
+            yield f"{half} names a cacheID that is none of {', '.join(map(str, sorted(ids)))}"
+        elif not any(getattr(shares.of(domain), key) for domain in ids):
+            yield f"{half} has no effect without a {key}"

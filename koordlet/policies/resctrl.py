@@ -49,10 +49,6 @@ def not_mounted(setting: str) -> Notice:
     return _unsupported(setting, message)
 
 
-def has_own_group(snapshot: Snapshot, pod: PodView) -> bool:
-    return POD_GATE in snapshot.gates and pod.annotations.placement.resctrl is not None
-
-
 def members_of(pod: PodView) -> tuple[str, ...]:
     return tuple(cgroup for cgroup in pod.owners if cgroup != pod.cgroup)
 
@@ -107,7 +103,7 @@ def _accepted(value: int, limits: Bandwidth) -> int:
 
 
 def _members(snapshot: Snapshot, group: Qos) -> tuple[str, ...]:
-    pods = (pod for pod in snapshot.pods if pod.account.qos in _GROUPS[group] and not has_own_group(snapshot, pod))
+    pods = (pod for pod in snapshot.pods if pod.account.qos in _GROUPS[group])
     return tuple(cgroup for pod in pods for cgroup in members_of(pod))
 
 

@@ -2,7 +2,6 @@ import pytest
 from msgspec.structs import replace
 
 from cgroups.schemata import Bandwidth, Cache, Hardware
-from koordlet.api.names import POD_RESCTRL
 from koordlet.policies.resctrl import cache_mask, decide
 from koordlet.testing import container, pod
 from tests.support.builders import V2, cgroup_of, snapshot
@@ -97,10 +96,3 @@ def test_members_are_the_containers_and_sandboxes_of_the_class():
     [group] = outcome(INTEL, *members, pod("web", qos="LS"), pod("dns", qos="SYSTEM"), key="lsrClass").groups
 
     assert set(group.members) == {f"{cgroup_of(each)}/{name}" for each in members for name in ("main", "sandbox")}
-
-
-def test_a_pod_that_asks_for_a_group_of_its_own_is_left_out_and_told():
-    found = outcome(INTEL, pod("web", qos="LS", annotations={POD_RESCTRL: "{}"}))
-
-    assert found.groups[0].members == ()
-    assert [(notice.subject.name, POD_RESCTRL in notice.message) for notice in found.notices] == [("web", True)]
