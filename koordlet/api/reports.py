@@ -9,9 +9,13 @@ from koordlet.api.objects import Metadata, Wire
 
 Quantity = int | str
 
+# Either marks a NodeResourceTopology as a koordlet's.
+MANAGED_BY = {"app.kubernetes.io/managed-by": "Koordinator"}
+CPU_TOPOLOGY = "node.koordinator.sh/cpu-topology"
+
 
 class Reported(Wire, frozen=True, omit_defaults=True):
-    """What is empty is left out, as in Go."""
+    """A field that has its default is left out."""
 
 
 class ResourceMap(Reported, frozen=True):

@@ -1,6 +1,7 @@
 """The flags of Koordinator's Go agent that this one accepts and does not act on."""
 
 from collections.abc import Callable
+from posixpath import normpath
 
 from msgspec import Struct
 
@@ -24,8 +25,7 @@ _NEEDLESS = {
     **_flags(
         parse_bool,
         """logtostderr alsologtostderr add_dir_header one_output skip_headers skip_log_headers kubelet-insecure-tls
-        disable-query-kubelet-config enable-pod-taskids tsdb-enable-prometheus-metric enable-pagecache-collector
-        only-evict-by-api""",
+        enable-pod-taskids tsdb-enable-prometheus-metric enable-pagecache-collector only-evict-by-api""",
         needless=True,
     ),
     **_flags(
@@ -55,16 +55,19 @@ _NEEDLESS = {
 }
 
 _NOT_IMPLEMENTED = {
-    **_flags(parse_bool, "enable-pprof=false xpu-enforce-collect-from-device-infos=false"),
+    **_flags(parse_bool, "enable-pprof disable-query-kubelet-config xpu-enforce-collect-from-device-infos"),
     **_flags(parse_duration_s, "cpi-collector-interval=1m collect-cpi-timewindow=10s coldpage-collector-interval=5s"),
     **_flags(
         str,
-        """log_dir log_file pprof-addr=:9317 hami-core-library-directory-path=/usr/local/vgpu/libvgpu.so
-        pod-resources-proxy-path=/var/run/koordlet/pod-resources
-        xpu-device-infos-dir=/var/run/koordlet/xpu-device-infos/
-        qos-extension-plugins runtime-hooks-network=unix runtime-hooks-addr=/host-var-run-koordlet/koordlet.sock
-        runtime-hooks-host-endpoint=/var/run/koordlet/koordlet.sock runtime-hooks-config-path=/host-etc-hookserver/
+        """log_dir log_file pprof-addr=:9317 qos-extension-plugins runtime-hooks-network=unix
         runtime-hooks-failure-policy=Ignore runtime-hooks-plugin-failure-policy=Ignore runtime-hooks-disable-stages""",
+    ),
+    **_flags(
+        normpath,  # upstream's own manifest spells one of these with a doubled slash
+        """hami-core-library-directory-path=/usr/local/vgpu/libvgpu.so
+        pod-resources-proxy-path=/var/run/koordlet/pod-resources xpu-device-infos-dir=/var/run/koordlet/xpu-device-infos
+        runtime-hooks-addr=/host-var-run-koordlet/koordlet.sock runtime-hooks-config-path=/host-etc-hookserver
+        runtime-hooks-host-endpoint=/var/run/koordlet/koordlet.sock""",
     ),
 }
 

@@ -57,7 +57,7 @@ class ApiSource:
     def load(self) -> None:
         for watcher in self._watchers:
             watcher.load()
-            failure = watcher.failure
+            failure = None if watcher.resource.kind in _REPORTS else watcher.failure
             # Go on after a 403, so that every missing permission is named at once.
             if failure and not isinstance(failure.error, ForbiddenError | NotFoundError):
                 raise ClusterError(f"cannot list {watcher.resource.plural}: {failure.error}")

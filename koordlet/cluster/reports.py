@@ -1,6 +1,7 @@
 """Sends the NodeMetric and the NodeResourceTopology."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -13,19 +14,19 @@ from koordlet.api.documents import overlay
 from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
-from koordlet.api.objects import decode_json
+from koordlet.api.objects import Metadata, decode_json
 from koordlet.api.quantity import parse_amount
-from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology, Zone, ZoneResource
+from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeMetricStatus, NodeResourceTopology, Zone, ZoneResource
 from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, ForbiddenError, NotFoundError
+from koordlet.cluster.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
 from koordlet.cluster.pacing import Backoff
 from koordlet.cluster.store import Header
 from koordlet.model.cluster import ClusterState
 
-MAX_RETRY_S = 60
+_MOST_RETRY_S, _MOST_REWRITE_S = 60, 600
+_RIVAL_AFTER_WRITES = 4
 _METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 _TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies"
-_LABELS = {"app.kubernetes.io/managed-by": "Koordinator"}
 
 # A merge patch replaces lists, but keeps a map's other keys. These take out what an earlier report left.
 _NO_USAGE = {"devices": None, "resources": {CPU: None, MEMORY: None}}
@@ -35,9 +36,13 @@ _BLANK_STATUS = {
     "prodPeakMetric": {"resource": _NO_USAGE},
 }
 
+_REMEDY = "Stop one of the two; --feature-gates=NodeTopologyReport=false stops this one."
+_FOREIGN = Notice("ReportNotSent", f"the NodeResourceTopology is another exporter's, and is left alone. {_REMEDY}")
+_RIVAL = Notice("ReportNotSent", f"another writer keeps undoing the NodeResourceTopology. {_REMEDY}")
 
-class _Pace:
-    """For one kind of report."""
+
+class _Retries:
+    """For one kind of report: after each failure, a longer wait."""
 
     def __init__(self, resource: str, verbs: str, clock: Callable[[], float]) -> None:
         self.notice: Notice | None = None
@@ -45,93 +50,127 @@ class _Pace:
         self._backoff = Backoff(first_s=2)
         self._next_s = -math.inf
 
-    def attempt(self, write: Callable[[], None]) -> bool:
-        """Each waits longer than the last, until `rest`: also one that works, in case somebody keeps undoing it."""
+    def attempt(self, write: Callable[[], None]) -> None:
         if self._clock() < self._next_s:
-            return False
+            return
         try:
             write()
-            self.notice, asked_s = None, 0.0
         except (ApiError, InputError) as error:
-            remedy = f". Grant the agent {self._verbs} on it" if isinstance(error, ForbiddenError) else "; retrying"
-            self.notice = Notice("ReportNotSent", f"cannot write {self._resource}: {error}{remedy}")
             asked_s = error.retry_after_s if isinstance(error, ApiError) else 0
-        self._next_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, asked_s)
-        return self.notice is None
+            self._next_s = self._clock() + self._backoff.next_s(_MOST_RETRY_S, asked_s)
+            if not isinstance(error, ConflictError):  # routine: koord-manager writes to the same object
+                remedy = f". The agent needs {self._verbs} on it" if isinstance(error, ForbiddenError) else "; retrying"
+                self.notice = Notice("ReportNotSent", f"cannot write {self._resource}: {error}{remedy}")
+        else:
+            self.settle()
 
-    def rest(self) -> None:
+    def settle(self) -> None:
         self.notice = None
-        if self._clock() > self._next_s + MAX_RETRY_S / 4:
-            self._backoff.reset()
+        self._backoff.reset()
 
 
 class Reporter:
     def __init__(self, client: Client, node_name: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._client = client
+        self._client, self._clock = client, clock
         self._name = quote(node_name, safe="")
-        self._metric = _Pace("nodemetrics/status", "patch", clock)
-        self._topology = _Pace("noderesourcetopologies", "get, create and patch", clock)
+        self._metric = _Retries("nodemetrics/status", "patch", clock)
+        self._topology = _Retries("noderesourcetopologies", "get, create and patch", clock)
         self._sent: NodeMetricStatus | None = None
         self._agreed: tuple[NodeResourceTopology | None, NodeResourceTopology] | None = None
+        # The topology that was last sent, when, and how many times in a row.
+        self._tried: NodeResourceTopology | None = None
+        self._tried_s, self._tries = -math.inf, 0
+        self._contested = False
 
     def sync(self, state: ClusterState, reports: Sequence[object]) -> tuple[Notice, ...]:
         status = next((each for each in reports if isinstance(each, NodeMetricStatus)), None)
         if status is None or status is self._sent:
-            self._metric.rest()
-        elif self._metric.attempt(lambda: self._send_status(status)):
-            self._sent = status
-
-        wanted = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
-        if wanted is None or (self._agreed and self._agreed[0] is state.topology and self._agreed[1] is wanted):
-            self._topology.rest()
-        elif state.topology and _merged(state.topology, wanted) == state.topology:
-            self._agreed = state.topology, wanted
+            self._metric.settle()
         else:
-            self._topology.attempt(lambda: self._send_topology(wanted, state.node.metadata.uid))
-        return tuple(pace.notice for pace in (self._metric, self._topology) if pace.notice)
+            self._metric.attempt(lambda: self._send_status(status))
+        wanted = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
+        return tuple(filter(None, (self._metric.notice, wanted and self._sync_topology(state, wanted))))
 
     def _send_status(self, status: NodeMetricStatus) -> None:
         with suppress(NotFoundError):  # it has just been deleted
             body = {"status": overlay(_BLANK_STATUS, msgspec.to_builtins(status))}
             self._client.send("patch", f"{_METRICS}/{self._name}/status", body=body)
+        self._sent = status
 
-    def _send_topology(self, wanted: NodeResourceTopology, node_uid: str) -> None:
-        """On a fresh copy, as koord-manager adds resources of its own to the zones."""
+    def _sync_topology(self, state: ClusterState, wanted: NodeResourceTopology) -> Notice | None:
+        current, since_s = state.topology, self._clock() - self._tried_s
+        if current and _is_foreign(current):
+            return _FOREIGN
+        if since_s > 2 * _MOST_REWRITE_S:
+            self._tries, self._contested = 0, False
+        if (current, wanted) == self._agreed or (current and _merged(current, wanted) == current):
+            self._agreed = current, wanted
+            self._topology.settle()
+        # To write the same again is to undo somebody's write, so that waits twice as long each time.
+        elif since_s >= (min(2**self._tries, _MOST_REWRITE_S) if wanted == self._tried else 2):
+            self._topology.attempt(lambda: self._try_topology(wanted, state.node.metadata.uid))
+        return self._topology.notice or (_RIVAL if self._contested else None)
+
+    def _try_topology(self, wanted: NodeResourceTopology, node_uid: str) -> None:
+        wrote = self._send_topology(wanted, node_uid)
+        self._tries = self._tries + 1 if wanted == self._tried else 1
+        self._tried, self._tried_s = wanted, self._clock()
+        self._contested = wrote and self._tries >= _RIVAL_AFTER_WRITES
+
+    def _send_topology(self, wanted: NodeResourceTopology, node_uid: str) -> bool:
+        """On a fresh copy, as koord-manager adds resources of its own to the zones. False if that needs no write."""
         name, path = wanted.metadata.name, f"{_TOPOLOGIES}/{self._name}"
         try:
             fresh = self._client.send("get", path)
         except NotFoundError:
-            new = _merged(NodeResourceTopology(replace(wanted.metadata, annotations={})), wanted)
             owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid, "controller": True}
-            metadata = {"name": name, "annotations": new.metadata.annotations, "ownerReferences": [owner]}
             header = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology"}
-            self._client.send("create", _TOPOLOGIES, body=header | _body(new, metadata))
-            return
+            new = _merged(NodeResourceTopology(Metadata(name)), wanted)
+            body = _body(new, new.metadata, name=name, ownerReferences=[owner])
+            self._client.send("create", _TOPOLOGIES, body=header | body)
+            return True
         current = decode_json(fresh, NodeResourceTopology)
-        if (new := _merged(current, wanted)) != current:
-            version = decode_json(fresh, Header).metadata.resource_version
-            annotations = {key: text or None for key, text in wanted.metadata.annotations.items()}
-            self._client.send("patch", path, body=_body(new, {"resourceVersion": version, "annotations": annotations}))
+        if _is_foreign(current) or (new := _merged(current, wanted)) == current:
+            return False
+        version = decode_json(fresh, Header).metadata.resource_version
+        self._client.send("patch", path, body=_body(new, wanted.metadata, resourceVersion=version))
+        return True
 
 
-def _body(topology: NodeResourceTopology, metadata: Mapping[str, object]) -> dict[str, object]:
+def _is_foreign(topology: NodeResourceTopology) -> bool:
+    """Other exporters, such as Node Feature Discovery, publish what is free in a zone. We would overwrite that."""
+    metadata = topology.metadata
+    return not (MANAGED_BY.items() <= metadata.labels.items() or CPU_TOPOLOGY in metadata.annotations)
+
+
+def _body(topology: NodeResourceTopology, texts: Metadata, **metadata: object) -> dict[str, object]:
+    for name, entries in (("labels", texts.labels), ("annotations", texts.annotations)):
+        metadata[name] = {key: text or None for key, text in entries.items()}
     return {
-        "metadata": {**metadata, "labels": _LABELS},
-        "topologyPolicies": list(topology.topology_policies),
+        "metadata": metadata,
+        "topologyPolicies": topology.topology_policies,
         "zones": msgspec.to_builtins(topology.zones),
     }
 
 
 def _merged(current: NodeResourceTopology, wanted: NodeResourceTopology) -> NodeResourceTopology:
-    """What others have added stays."""
-    annotations = {**current.metadata.annotations, **wanted.metadata.annotations}
-    kept = {key: text for key, text in annotations.items() if text or key not in wanted.metadata.annotations}
-    metadata = replace(current.metadata, annotations=kept, labels={**current.metadata.labels, **_LABELS})
-    zones = {zone.name: zone for zone in current.zones}
-    for zone in wanted.zones:
-        zones[zone.name] = _merged_zone(zones.get(zone.name, zone), zone)
+    """What others have added stays, in its order. The zone of a NUMA node that has gone does not."""
+    metadata = replace(
+        current.metadata,
+        labels=_merged_texts(current.metadata.labels, wanted.metadata.labels),
+        annotations=_merged_texts(current.metadata.annotations, wanted.metadata.annotations),
+    )
+    ours = {zone.name: zone for zone in wanted.zones}
+    zones = {zone.name: zone for zone in current.zones if zone.name in ours or not re.fullmatch(r"node-\d+", zone.name)}
+    for name, zone in ours.items():
+        zones[name] = _merged_zone(zones.get(name, zone), zone)
     policies = wanted.topology_policies or current.topology_policies or ("None",)
     return NodeResourceTopology(metadata, policies, tuple(zones.values()))
+
+
+def _merged_texts(current: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
+    """An empty text is one to remove."""
+    return {key: text for key, text in {**current, **wanted}.items() if text or key not in wanted}
 
 
 def _merged_zone(current: Zone, wanted: Zone) -> Zone:

@@ -3,8 +3,10 @@
 import re
 from pathlib import Path
 
-import msgspec
+import yaml
 
+from koordlet.api.errors import InputError
+from koordlet.api.objects import convert
 from koordlet.host.kernel import Roots
 from koordlet.host.numa import read_meminfo
 from koordlet.host.processors import read_topology
@@ -15,16 +17,15 @@ _HUGE_PAGES_KIB = {"2Mi": 2048, "1Gi": 1024 * 1024}
 
 def read_inventory(roots: Roots) -> Inventory:
     cpuinfo = (roots.proc / "cpuinfo").read_text()
-    model, vendor = (re.search(rf"(?m)^{key}\s*: (.*)", cpuinfo) for key in ("model name", "vendor_id"))
-    cpu = roots.sys / "devices/system/cpu"
+    model, vendor = (re.search(rf"(?mi)^{key}\s*: (.*)", cpuinfo) for key in ("model name", "vendor_id"))
+    numa_nodes = sorted(read_meminfo(roots.sys).items())
     return Inventory(
         read_topology(roots.sys),
-        tuple(
-            _numa_node(roots.sys, node, sizes["MemTotal"]) for node, sizes in sorted(read_meminfo(roots.sys).items())
-        ),
-        model[1].strip() if model else "",
+        tuple(_numa_node(roots.sys, node, sizes["MemTotal"]) for node, sizes in numa_nodes),
+        model[1].strip() if model else "unknown",
         vendor[1].strip() if vendor else "",
-        turbo=_number(cpu / "intel_pstate/no_turbo") == 0 or _number(cpu / "cpufreq/boost") == 1,
+        # Only Intel's, as upstream: koord-manager picks the node's normalization ratio by this and by the model.
+        turbo=_number(roots.sys / "devices/system/cpu/intel_pstate/no_turbo") == 0,
         kubelet=_kubelet_config(roots.kubelet / "config.yaml"),
     )
 
@@ -44,9 +45,13 @@ def _number(path: Path) -> int | None:
 
 def _kubelet_config(path: Path) -> KubeletConfig | None:
     """Where kubeadm keeps it. The kubelet's /configz would need the right to nodes/proxy."""
-    document = msgspec.yaml.decode(path.read_bytes(), type=dict) if path.exists() else None
-    if document is None:
+    if not path.exists():
         return None
-    return msgspec.convert(
-        {**document, "reservedSystemCPUs": str(document.get("reservedSystemCPUs", ""))}, KubeletConfig
-    )
+    try:
+        # Every value as text, and an empty one is unset.
+        document = next(filter(None, yaml.load_all(path.read_bytes(), yaml.BaseLoader)), {})
+        if isinstance(document, dict):
+            document = {key: value for key, value in document.items() if value not in ("", "null", "~")}
+        return convert(document, KubeletConfig)
+    except (yaml.YAMLError, InputError) as error:
+        raise InputError(f"{path}: {' '.join(str(error).split())}") from error

@@ -71,8 +71,8 @@ def _report(snapshot: Snapshot) -> NodeMetricStatus:
     )
     applications = (
         ApplicationUsage(each.name, each.priority, each.qos, used)
-        for each in settings.spec.host_applications
-        if (used := mean(usage.host_applications.get(each.name))).resources
+        for each in sorted(settings.spec.host_applications, key=lambda each: each.name)
+        if len((used := mean(usage.host_applications.get(each.name))).resources) == 2
     )
     return NodeMetricStatus(
         datetime.fromtimestamp(snapshot.wall_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
@@ -95,11 +95,11 @@ def _means(snapshot: Snapshot, history: History | None) -> dict[str, float]:
 
 
 def _aggregate(history: History, duration_s: int, now_s: float) -> AggregatedUsage:
+    """Empty until there is a sample in the older half of the duration."""
     samples = {
         resource: ordered
         for resource, series in _series(history).items()
-        if series.began_s is not None and now_s - series.began_s >= duration_s / 2
-        if (ordered := sorted(series.since(now_s - duration_s)))
+        if len(ordered := sorted(series.since(now_s - duration_s))) > series.count(now_s - duration_s / 2)
     }
     usage = {"avg": _resources({resource: sum(ordered) / len(ordered) for resource, ordered in samples.items()})}
     for name, share in _PERCENTILES.items():

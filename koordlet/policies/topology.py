@@ -8,7 +8,7 @@ from cgroups.cpulist import render_cpu_list
 from koordlet.api import names
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Metadata
-from koordlet.api.reports import NodeResourceTopology, Zone, ZoneResource
+from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors, Sample
 from koordlet.model.wishes import Outcome
@@ -17,8 +17,13 @@ from koordlet.policies.cpu_pools import first_cpus, held_by_kubelet, reserved_cp
 _POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restricted", "best-effort": "BestEffort"}
 _NO_KUBELET_STATE = Notice(
     "CollectorFailed",
-    "the NodeResourceTopology says nothing of the kubelet's CPU manager, as its cpu_manager_state cannot be read; "
+    "the NodeResourceTopology says nothing new of the kubelet's CPU manager, as its cpu_manager_state cannot be read; "
     "mount the kubelet's folder (--var-lib-kubelet-dir)",
+)
+_NO_KUBELET_CONFIG = Notice(
+    "CollectorFailed",
+    "the NodeResourceTopology may have the kubelet's topology policy and reserved CPUs wrong, as there is no "
+    "config.yaml in --var-lib-kubelet-dir; put a copy of the kubelet's configuration there",
 )
 
 Basis = tuple[int, Inventory, Processors]
@@ -34,17 +39,22 @@ def decide(snapshot: Snapshot, earlier: tuple[Basis, NodeResourceTopology] | Non
         return Outcome()
     basis = snapshot.revision, inventory, processors
     report = earlier[1] if earlier and earlier[0] == basis else _report(snapshot, inventory, processors)
-    notices = (_NO_KUBELET_STATE,) if processors.pinning is None else ()
+    notices: tuple[Notice, ...] = ()
+    if processors.pinning is None:
+        notices = (_NO_KUBELET_STATE,)
+    elif inventory.kubelet is None and (processors.pinning or len(inventory.numa_nodes) > 1):
+        notices = (_NO_KUBELET_CONFIG,)
     return Outcome(report=report, notices=notices, state=(basis, report))
 
 
 def _report(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> NodeResourceTopology:
-    """An empty annotation is one to remove. Without policies, those that the object has stay."""
+    """An empty label or annotation is one to remove. Without policies, those that the object has stay."""
     annotations = {
         name: "" if value == {} else json.dumps(value, separators=(",", ":"))
         for name, value in _annotations(snapshot, inventory, processors)
     }
-    metadata = Metadata(snapshot.node.metadata.name, annotations=annotations)
+    labels = MANAGED_BY | {names.NUMA_RESERVATION: snapshot.node.metadata.labels.get(names.NUMA_RESERVATION, "")}
+    metadata = Metadata(snapshot.node.metadata.name, labels=labels, annotations=annotations)
     policies = (_topology_policy(inventory.kubelet),) if inventory.kubelet else ()
     zones = tuple(_zone(snapshot, inventory, node) for node in inventory.numa_nodes)
     return NodeResourceTopology(metadata, policies, zones)
@@ -78,7 +88,7 @@ def _quantity(resource: str, amount: int) -> str:
 def _annotations(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> Iterator[tuple[str, object]]:
     settings, pools, prefix = snapshot.settings, work_out_pools(snapshot, processors), "node.koordinator.sh/"
     detail = [{"id": c.id, "core": c.core, "socket": c.socket, "node": c.numa_node} for c in inventory.cpus]
-    yield f"{prefix}cpu-topology", {"detail": detail}
+    yield CPU_TOPOLOGY, {"detail": detail}
 
     cache = snapshot.kernel.resctrl.caches.get("L3") if snapshot.kernel.resctrl else None
     basics = {
@@ -97,23 +107,28 @@ def _annotations(snapshot: Snapshot, inventory: Inventory, processors: Processor
         listed = [{"socket": s, "node": n, "cpuset": render_cpu_list(mask)} for (s, n), mask in sorted(places.items())]
         yield f"{prefix}{name}", listed
 
-    reserved = reserved_cpus(snapshot, processors.cpus)
-    reservation = {"reservedCPUs": render_cpu_list(reserved), "applyPolicy": settings.reservation.apply_policy}
-    yield names.RESERVATION, {name: value for name, value in reservation.items() if value and reserved}
-    system = settings.system_cpus
-    yield (
-        names.SYSTEM_CPUS,
-        {"cpuset": system.cpuset, "cpusetExclusive": system.cpuset_exclusive} if system.cpuset else {},
-    )
+    reservation = {
+        "resources": {name: _quantity(name, amount) for name, amount in settings.reservation.resources.items()},
+        "reservedCPUs": render_cpu_list(reserved_cpus(snapshot, processors.cpus)),
+        "applyPolicy": settings.reservation.apply_policy,
+    }
+    yield names.RESERVATION, {name: value for name, value in reservation.items() if value}
+    system = {"cpuset": settings.system_cpus.cpuset, "cpusetExclusive": settings.system_cpus.cpuset_exclusive}
+    yield names.SYSTEM_CPUS, system if system["cpuset"] else {}
 
     if processors.pinning is not None:
         yield "kubelet.koordinator.sh/cpu-manager-policy", _manager_policy(snapshot, inventory, processors)
-        held = [
-            {"namespace": m.namespace, "name": m.name, "uid": m.uid, "cpuset": cpuset, "managedByKubelet": True}
-            for pod in snapshot.pods
-            if (cpuset := render_cpu_list(held_by_kubelet(pod, processors))) and (m := pod.pod.metadata)
-        ]
-        yield f"{prefix}pod-cpu-allocs", held or None
+        yield f"{prefix}pod-cpu-allocs", list(_allocations(snapshot, processors)) or None
+
+
+def _allocations(snapshot: Snapshot, processors: Processors) -> Iterator[dict[str, object]]:
+    """The kubelet knows a static pod by another UID than the API server, so that one goes without a name."""
+    pods = {pod.pod.metadata.uid: pod for pod in snapshot.pods}
+    for uid, given in sorted(processors.given.items()):
+        pod = pods.get(uid)
+        if cpus := held_by_kubelet(pod, processors) if pod else given:
+            named = {"namespace": pod.pod.metadata.namespace, "name": pod.pod.metadata.name} if pod else {}
+            yield {**named, "uid": uid, "cpuset": render_cpu_list(cpus), "managedByKubelet": True}
 
 
 def _manager_policy(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> dict[str, object]:

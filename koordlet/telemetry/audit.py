@@ -1,11 +1,13 @@
 """The audit log: a line of JSON for each write and eviction, in upstream's form, and its pages for `/events`."""
 
+import json
 import os
 import threading
+import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 import msgspec
@@ -28,15 +30,10 @@ class AuditConfig(Struct, frozen=True):
     most_per_page: int = 2048
 
 
-class Event(Struct, frozen=True, rename="camel", omit_defaults=True):
-    created_at: datetime
-    type: str = ""
-    namespace: str = ""
-    name: str = ""
-    container: str = ""
-    reason: str = ""
-    message: str = ""
-    version: int = 0  # upstream's lines have none
+class _Dated(Struct, rename="camel"):
+    """What a line of any version has, and one of upstream's."""
+
+    created_at: str
 
 
 class UnknownTokenError(Exception):
@@ -44,98 +41,116 @@ class UnknownTokenError(Exception):
 
 
 class AuditLog:
-    """Events wait in memory until `flush`, so that a slow disk cannot hold up the tick."""
+    """Lines wait in memory until `flush`, so that a slow disk cannot hold up the tick."""
 
     def __init__(self, config: AuditConfig) -> None:
         self.config = config
         self.notices: tuple[Notice, ...] = ()
         self._live = config.folder / "audit.log"
-        self._unwritten: deque[Event] = deque(maxlen=_MOST_UNWRITTEN)
+        self._unwritten: deque[bytes] = deque(maxlen=_MOST_UNWRITTEN)
         self._lock = threading.Lock()
 
     def add_writes(self, writes: Iterable[Write]) -> None:
         for write in writes:
             if write.result is Result.DONE and not write.routine:
-                namespace, slash, rest = write.owner.removesuffix(" (sandbox)").partition("/")
-                names = ("pod", namespace, *rest.partition("/")[::2]) if slash else ("group", "", write.owner, "")
                 message = f"{write.path} from {write.old} to {write.new}: {write.reason}"
-                self._add(_level(write), Event(datetime.now(UTC), *names, write.policy, message, FORMAT_VERSION))
+                self._add(_level(write), **_subject(write.owner), reason=write.policy, message=message)
 
     def add_evictions(self, attempts: Iterable[Attempt]) -> None:
         for eviction in (attempt.eviction for attempt in attempts if attempt.verdict is Verdict.EVICTED):
-            names, message = ("pod", eviction.pod.namespace, eviction.pod.name, ""), f"evicted: {eviction.reason}"
-            self._add(_EVICTION, Event(datetime.now(UTC), *names, eviction.policy, message, FORMAT_VERSION))
+            self._add(
+                _EVICTION, **_subject(eviction.pod.key), reason=eviction.policy, message=f"evicted: {eviction.reason}"
+            )
 
     def flush(self) -> None:
         """What cannot be written is tried again."""
         with self._lock:
             try:
                 while self._unwritten:
-                    self._fill_one_file()
+                    if self._append() >= FILE_BYTES:
+                        self._rotate()
                 self.notices = ()
             except OSError as error:
-                message = f"cannot write {self._live}: {error.strerror}. Point --audit-log-dir at a writable folder."
+                message = f"cannot write {self._live}: {error.strerror}. See to that, or change --audit-log-dir."
                 self.notices = (Notice("AuditUnwritable", message),)
 
-    def page(self, size: int, token: str) -> tuple[list[Event], str]:
-        """Newest first, and the next page's token. A token names a place in a file, so readers cost nothing."""
-        events: list[Event] = []
+    def page(self, size: int, token: str) -> tuple[list[bytes], str]:
+        """Lines, newest first, and the next page's token. A token names a place in a file, so readers cost nothing."""
+        lines: list[bytes] = []
         with self._lock:
-            for event, place in self._backwards(token):
-                if len(events) == size:
-                    return events, place
-                events.append(event)
-        return events, ""
+            for line, place in self._backwards(token):
+                if len(lines) == size:
+                    return lines, place
+                lines.append(line)
+        return lines, ""
 
-    def _add(self, level: int, event: Event) -> None:
+    def _add(self, level: int, **texts: str) -> None:
         if level <= self.config.verbosity or not self.config.verbosity:
-            self._unwritten.append(event)
+            created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+            event = {"createdAt": created, **{k: text for k, text in texts.items() if text}, "version": FORMAT_VERSION}
+            line = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
+            self._unwritten.append(f"{line}\n".encode(errors="replace"))  # a cgroup's name need not be UTF-8
 
-    def _fill_one_file(self) -> None:
+    def _append(self) -> int:
+        """Until the live file is full, or a write falls short. Returns the file's size."""
         self.config.folder.mkdir(parents=True, exist_ok=True)
-        with self._live.open("a+b") as file:
-            room = FILE_BYTES - file.tell()
-            torn = bool(file.tell()) and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-            lines = []
-            for event in self._unwritten.copy():
-                if room <= 0:
+        with self._live.open("a+b", buffering=0) as file:
+            if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
+                file.write(b"\n")  # end the line that a crash or a full disk has torn
+            while self._unwritten and file.tell() < FILE_BYTES:
+                line = self._unwritten[0]
+                if file.write(line) < len(line):
                     break
-                lines.append(msgspec.json.encode(event) + b"\n")
-                room -= len(lines[-1])
-            file.write(b"\n" * torn + b"".join(lines))
-        for _ in lines:
-            self._unwritten.popleft()
-        if room <= 0:
-            stem = f"audit-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
-            self._live.rename(self._live.with_name(f"{stem}-{_next_number(self.config.folder, stem)}.log"))
-            for path in self._rotated()[max(self.config.most_mib * 2**20 // FILE_BYTES - 1, 0) :]:
-                path.unlink()
+                self._unwritten.popleft()
+            return file.tell()
+
+    def _rotate(self) -> None:
+        stem = f"audit-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
+        paths = (self._live.with_name(f"{stem}-{number}.log") for number in count())
+        self._live.rename(next(path for path in paths if not path.exists()))
+        for path in self._rotated()[max(self.config.most_mib * 2**20 // FILE_BYTES - 1, 0) :]:
+            path.unlink()
 
     def _rotated(self) -> list[Path]:
-        """Newest first."""
+        """Newest first. Not by name: upstream's names are in local time."""
         paths = self.config.folder.glob("audit-*-*.log")
-        return sorted(paths, key=lambda path: (path.stem.rpartition("-")[0], len(path.name), path.name), reverse=True)
+        return sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
 
-    def _backwards(self, token: str) -> Iterator[tuple[Event, str]]:
-        """Each event, and the token that starts with it. A rotated file keeps its inode."""
-        inode, _, offset = token.partition("-")
+    def _backwards(self, token: str) -> Iterator[tuple[bytes, str]]:
+        """Each whole line, and the token that starts with it."""
+        wanted, _, offset = token.partition("-")
         found = not token
         for path in filter(Path.exists, (self._live, *self._rotated())):
-            own = str(path.stat().st_ino)
-            if found or (own == inode and offset.isdecimal() and len(offset) < 10):
-                content = path.read_bytes()[: None if found else int(offset)]
-                end, found = len(content), True
-                for line in reversed(content.splitlines(keepends=True)):
-                    with suppress(ValueError, RecursionError):  # torn by a crash
-                        yield msgspec.json.decode(line, type=Event), f"{own}-{end}"
-                    end -= len(line)
+            with path.open("rb") as file:
+                # A file goes by its first line: rotation changes its name, and a new file may get an old one's inode.
+                own = f"{zlib.crc32(file.readline()):08x}"
+                if not found and not (own == wanted and offset.isdecimal() and len(offset) < 8):
+                    continue
+                file.seek(0)
+                content, found = file.read(None if found else int(offset)), True
+            end = len(content)
+            for line in reversed(content.splitlines(keepends=True)):
+                if _is_whole(line):
+                    yield line.strip(), f"{own}-{end}"
+                end -= len(line)
         if not found:
             raise UnknownTokenError
 
 
-def _next_number(folder: Path, stem: str) -> int:
-    numbers = (path.stem.rpartition("-")[2] for path in folder.glob(f"{stem}-*.log"))
-    return max((int(number) + 1 for number in numbers if number.isdecimal()), default=0)
+def _is_whole(line: bytes) -> bool:
+    try:
+        msgspec.json.decode(line.decode(), type=_Dated)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _subject(owner: str) -> dict[str, str]:
+    namespace, slash, rest = owner.removesuffix(" (sandbox)").partition("/")
+    if slash:
+        name, _, container = rest.partition("/")
+        return {"type": "pod", "namespace": namespace, "name": name, "container": container}
+    return {"type": "node"} if owner == "the node" else {"type": "group", "name": owner}
 
 
 def _level(write: Write) -> int:

@@ -19,7 +19,7 @@ def events_page(audit: AuditLog, environ: WSGIEnvironment, respond: StartRespons
         respond("400 Bad Request", [_TEXT])
         return [f"size must be from 1 to {most}\n".encode()]
     try:
-        events, token = audit.page(int(size), query.get("pageToken", ""))
+        lines, token = audit.page(int(size), query.get("pageToken", ""))
     except UnknownTokenError:
         respond("409 Conflict", [_TEXT])
         return [b"unknown pageToken: its file has been rotated away; start again without one\n"]
@@ -28,6 +28,6 @@ def events_page(audit: AuditLog, environ: WSGIEnvironment, respond: StartRespons
         return [f"cannot read the audit log: {error.strerror}\n".encode()]
     if "application/json" in environ.get("HTTP_ACCEPT", ""):
         respond("200 OK", [("Content-Type", "application/json; charset=utf-8")])
-        return [msgspec.json.encode({"NextPageToken": token, "Events": events})]
+        return [msgspec.json.encode({"NextPageToken": token, "Events": [msgspec.Raw(line) for line in lines]})]
     respond("200 OK", [_TEXT, *([("Next-Page-Token", token)] if token else [])])
-    return [msgspec.json.Encoder().encode_lines(events)]
+    return [b"".join(line + b"\n" for line in lines)]

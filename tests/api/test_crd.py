@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from koordlet.api.crd import nodeslo_crd
+from koordlet.api.crd import nodemetric_crd, noderesourcetopology_crd, nodeslo_crd
 from koordlet.api.documents import read_layer
 from koordlet.api.nodeslo import NodeSloSpec
 from tests.support.apiserver import ApiServer, RequestError, unavailable_reason
@@ -41,8 +41,11 @@ def extreme(schema, ours, *, high):
     return "10G" if high else 0
 
 
-def test_the_file_is_current():
-    assert yaml.safe_load((CONFIG / "crd/nodeslo.yaml").read_text()) == nodeslo_crd(), "run `make generate`"
+def test_the_files_are_current():
+    files = {path.stem: yaml.safe_load(path.read_text()) for path in CONFIG.glob("crd/*")}
+    crds = nodeslo_crd(), nodemetric_crd(), noderesourcetopology_crd()
+
+    assert files == {crd["spec"]["names"]["singular"]: crd for crd in crds}, "run `make generate`"
 
 
 @pytest.mark.parametrize("high", [False, True], ids=["least", "most"])

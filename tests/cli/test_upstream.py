@@ -37,11 +37,7 @@ def test_every_flag_is_accepted(plan, node, separate):
     report = plan(*arguments, *node.flags(), "-collect-res-used-interval=50ms")
 
     assert len(report["writes"]) == 8
-    # These two are on by default, and to name one is to ask for it.
-    assert [each.split()[0] for each in report["warnings"]] == [
-        "--enable-node-metric-report",
-        "--enable-nri-runtime-hook",
-    ]
+    assert report["warnings"] == []
 
 
 @pytest.mark.parametrize(
@@ -50,7 +46,9 @@ def test_every_flag_is_accepted(plan, node, separate):
         pytest.param("-enable-pprof", ["--enable-pprof"], id="turned on"),
         pytest.param("-cpi-collector-interval=2m", ["--cpi-collector-interval"], id="changed"),
         pytest.param("-cpi-collector-interval=60s", [], id="the default, spelled another way"),
-        pytest.param("-enable-nri-runtime-hook=false", [], id="turned off"),
+        pytest.param("-runtime-hooks-host-endpoint=/var/run/koordlet//koordlet.sock", [], id="as in its manifest"),
+        pytest.param("-disable-query-kubelet-config", ["--disable-query-kubelet-config"], id="it changes a report"),
+        pytest.param("-enable-pprof=false", [], id="turned off"),
         pytest.param("-enable-pprof -enable-pprof=false", [], id="turned off again"),
         pytest.param("-tsdb-path=/x -logtostderr -v=4", [], id="of no use here"),
         pytest.param("-kube-api-qps=-1 -kube-api-burst=0", [], id="no rate limit"),

@@ -1,16 +1,19 @@
 """ApiSource on a real API server."""
 
+import time
 from pathlib import Path
 
 import pytest
 import yaml
 
+from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.client import connect
 from koordlet.cluster.source import ClusterError
 from tests.cluster import kit
 from tests.cluster.kit import QUICK, config_map, node, nodeslo, percent, pod, pod_names, reasons, unique
 from tests.support.apiserver import wait_for
+from tests.support.reporting import node_metric, report_crds
 
 CRD = yaml.safe_load((Path(__file__).parents[2] / "config/crd/nodeslo.yaml").read_text())
 
@@ -151,3 +154,38 @@ def test_lists_again_when_history_is_compacted(server, name, follow):
 
     wait_for(lambda: pod_names(source) == [f"{name}-new"])
     assert client.requests["list", "200"] > 4
+
+
+def test_missing_report_crds_are_silent_and_asked_for_less_often(server, name, follow):
+    client = connect(server.kubeconfig, 0, 0)
+    source = ApiSource(
+        client, name, kit.quick(first_retry_s=1, refused_retry_s=0.1), [NodeMetric, NodeResourceTopology]
+    )
+    source.load()
+    state, began_s = source.inputs().state, time.monotonic()
+    assert (state.complete, state.topology_served, reasons(source)) == (True, False, [])
+
+    readings = follow(source)
+    wait_for(lambda: client.requests["list", "404"] >= 8)
+    assert readings == []
+    assert time.monotonic() - began_s >= 1, "each kind has waited twice, for at least half of ten times 0.1 s"
+
+    for crd in report_crds():
+        server.apply(crd)
+    server.apply(node_metric(name))
+    wait_for(lambda: source.inputs().state.topology_served and source.inputs().state.node_metric)
+    for crd in report_crds():
+        server.delete(crd)
+    wait_for(lambda: not source.inputs().state.topology_served and not source.inputs().state.node_metric)
+    assert reasons(source) == []
+
+
+@pytest.mark.parametrize(("status", "reason"), [(403, "Forbidden"), (500, "APIUnavailable")])
+def test_a_report_that_cannot_be_listed_holds_up_nothing(mock, status, reason):
+    mock.refuse("list", "noderesourcetopologies", status)
+    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", more=[NodeResourceTopology])
+
+    source.load()
+
+    state = source.inputs().state
+    assert (state.complete, state.topology_served, reasons(source)) == (True, False, [reason])

@@ -3,6 +3,7 @@ import pytest
 from tests.deploy.tools import DEPLOY, program
 from tests.support.apiserver import ApiServer, unavailable_reason
 from tests.support.needs import skip_or_fail
+from tests.support.reporting import report_crds
 
 
 @pytest.fixture(scope="session")
@@ -12,6 +13,8 @@ def deploy_server(tmp_path_factory):
     if reason := unavailable_reason():
         skip_or_fail(reason)
     with ApiServer(tmp_path_factory.mktemp("deploy-apiserver")) as server:
+        for crd in report_crds():  # in a cluster, Koordinator brings these
+            server.apply(crd)
         yield server
 
 

@@ -9,6 +9,15 @@ import yaml
 
 from tests.deploy.tools import DEPLOY, NAMESPACE, REPO, chart, grants, helm_template, kustomize
 
+USUAL_PATHS = ["/sys/fs/cgroup", "/var/run/koordlet", "/var/lib/koordlet"]
+
+
+def host_paths(spec):
+    assert [each["name"] for each in spec["volumes"]] == [
+        each["name"] for each in spec["containers"][0]["volumeMounts"]
+    ]
+    return [volume["hostPath"]["path"] for volume in spec["volumes"]]
+
 
 def pod_spec(objects):
     return objects["DaemonSet", "koordlet"]["spec"]["template"]["spec"]
@@ -19,6 +28,7 @@ def pod_spec(objects):
     [
         pytest.param([], {}, id="defaults"),
         pytest.param(["dry-run"], {"dryRun": True}, id="dry run"),
+        pytest.param(["nri"], {"nri": {"enabled": True}}, id="nri"),
         pytest.param(
             ["resctrl", "service-monitor", "tenant-policy"],
             {
@@ -41,11 +51,10 @@ def test_kustomize_gives_what_the_chart_gives(tmp_path, components, values):
     assert objects == chart(**values), "run `make manifests`"
 
 
-def test_the_chart_carries_the_current_crds():
-    def texts(folder):
-        return {path.name: path.read_text() for path in folder.glob("*.yaml")}
+def test_the_chart_carries_the_current_nodeslo_crd_and_none_that_would_start_a_report():
+    texts = {path.name: path.read_text() for path in DEPLOY.glob("chart/crds/*")}
 
-    assert texts(DEPLOY / "chart/crds") == texts(REPO / "config/crd"), "run `make manifests`"
+    assert texts == {"nodeslo.yaml": (REPO / "config/crd/nodeslo.yaml").read_text()}, "run `make manifests`"
 
 
 def test_the_chart_names_the_current_version():
@@ -61,22 +70,49 @@ def test_the_agent_folder_leaves_out_what_koordinator_owns():
     assert not kinds & {"CustomResourceDefinition", "Namespace"}
 
 
-def test_the_default_pod_has_two_host_paths_and_no_other_privilege():
+def test_the_default_pod_has_three_host_paths_and_no_other_privilege():
     spec = pod_spec(chart())
 
     security = spec["containers"][0]["securityContext"]
-    assert [volume["hostPath"]["path"] for volume in spec["volumes"]] == ["/sys/fs/cgroup", "/var/run/koordlet"]
+    assert host_paths(spec) == USUAL_PATHS
     assert not spec.keys() & {"hostNetwork", "hostPID", "hostIPC"}
     assert "privileged" not in security
     assert security["capabilities"] == {"drop": ["ALL"]}
     assert security["readOnlyRootFilesystem"]
 
 
+@pytest.mark.parametrize(
+    ("gates", "paths", "capabilities", "host_pid"),
+    [
+        ({"AuditEvents": True}, ["/var/log/koordlet"], [], False),
+        ({"SystemConfig": True}, ["/proc", "/sys"], [], False),
+        ({"Resctrl": True}, ["/sys/fs"], ["DAC_OVERRIDE"], True),
+        ({"OOMScoreAdj": True}, [], ["DAC_OVERRIDE", "SYS_RESOURCE"], True),
+        (
+            {"AllAlpha": True, "OOMScoreAdj": False, "SystemConfig": False, "Resctrl": False},
+            ["/var/log/koordlet"],
+            [],
+            False,
+        ),
+    ],
+    ids=["audit", "sysctls", "resctrl", "OOM scores", "a name beats its stage"],
+)
+def test_a_gate_brings_the_privileges_that_it_needs_and_no_others(gates, paths, capabilities, host_pid):
+    spec = pod_spec(chart(featureGates=gates))
+
+    [container] = spec["containers"]
+    assert host_paths(spec) == USUAL_PATHS + paths
+    assert container["securityContext"]["capabilities"].get("add", []) == capabilities
+    assert spec.get("hostPID", False) == host_pid
+    assert ("--proc-root-dir=/host-proc" in container["args"]) == ("/proc" in paths)
+
+
 def test_a_dry_run_is_not_able_to_write():
-    objects = chart(dryRun=True, resctrl={"enabled": True})
+    objects = chart(dryRun=True, featureGates={"AllAlpha": True}, nri={"enabled": True})
 
     assert {verb for _, _, verb in grants(objects)} == {"list", "watch"}
-    assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 3
+    assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 6
+    assert "/var/run/nri" not in host_paths(pod_spec(objects)), "a read-only mount does not close a socket"
 
 
 def test_an_agent_whose_capacity_gate_is_closed_can_still_withdraw():

@@ -9,8 +9,9 @@ import pytest
 from tests.deploy import objects
 from tests.deploy.tools import NAMESPACE
 from tests.support.apiserver import wait_for
+from tests.support.reporting import named
 
-BATCH = {"kubernetes.io/batch-cpu": "1000", "kubernetes.io/batch-memory": "1Gi"}
+RECLAIMED = {f"kubernetes.io/{tier}-{resource}": "1000" for tier in ("batch", "mid") for resource in ("cpu", "memory")}
 LABELS = {"app.kubernetes.io/name": "koordlet"}
 PUBLISH = {
     "metadata": {
@@ -19,11 +20,11 @@ PUBLISH = {
             "koordlet.koordinator.sh/publishes-capacity": "true",
         }
     },
-    "status": {"capacity": BATCH, "allocatable": BATCH},
+    "status": {"capacity": RECLAIMED, "allocatable": RECLAIMED},
 }
 WITHDRAW = {
     "metadata": {"annotations": dict.fromkeys(PUBLISH["metadata"]["annotations"])},
-    "status": {"capacity": dict.fromkeys(BATCH), "allocatable": dict.fromkeys(BATCH)},
+    "status": {"capacity": dict.fromkeys(RECLAIMED), "allocatable": dict.fromkeys(RECLAIMED)},
 }
 
 
@@ -35,7 +36,13 @@ class Caller:
         self.token = token
 
     def patch_status(self, node, patch):
-        return self._send("PATCH", f"/api/v1/nodes/{node}/status", patch, "application/merge-patch+json")
+        return self.patch(f"/api/v1/nodes/{node}/status", patch)
+
+    def patch(self, path, patch):
+        return self._send("PATCH", path, patch, "application/merge-patch+json")
+
+    def create(self, obj):
+        return self._send("POST", self.server.path_of(obj).rpartition("/")[0], obj, "application/json")
 
     def create_event(self, host, kind, name):
         event = {
@@ -72,7 +79,7 @@ def agent(cluster):
 
 def test_it_publishes_and_withdraws_on_its_own_node(cluster, agent):
     assert agent.patch_status("mine", PUBLISH) == ""
-    assert "kubernetes.io/batch-cpu" in cluster.get(objects.node("mine"))["status"]["allocatable"]
+    assert RECLAIMED.keys() <= cluster.get(objects.node("mine"))["status"]["allocatable"].keys()
     assert agent.patch_status("mine", WITHDRAW) == ""
 
 
@@ -85,6 +92,24 @@ def test_a_node_without_annotations_is_no_obstacle(cluster, agent):
 
 def test_a_write_to_another_node_is_refused(agent):
     assert "only to its own Node" in agent.patch_status("other", PUBLISH)
+
+
+def test_it_fills_in_its_own_nodemetric_and_no_other(cluster, agent):
+    mine, other = (cluster.path_of(cluster.apply(named("NodeMetric", name))) for name in ("mine", "other"))
+    status = {"status": {"podsMetric": [{"name": "web"}]}}
+
+    assert agent.patch(f"{mine}/status", status) == ""
+    assert "the reports of that name" in agent.patch(f"{other}/status", status)
+    assert "cannot patch" in agent.patch(mine, {"spec": {"metricCollectPolicy": {"reportIntervalSeconds": 1}}})
+
+
+def test_it_writes_its_own_topology_and_no_other(cluster, agent):
+    mine, other = (named("NodeResourceTopology", name) for name in ("mine", "other"))
+    change = {"topologyPolicies": ["None"]}
+
+    assert (agent.create(mine), agent.patch(cluster.path_of(mine), change)) == ("", "")
+    assert "the reports of that name" in agent.create(other)
+    assert "the reports of that name" in agent.patch(cluster.path_of(cluster.apply(other)), change)
 
 
 def test_a_token_without_a_node_is_refused(cluster, agent):
@@ -123,14 +148,20 @@ def test_the_rest_of_its_metadata_is_refused(agent, metadata):
     assert "only its own annotations" in agent.patch_status("mine", {"metadata": metadata})
 
 
-@pytest.mark.parametrize("subject", [("Pod", "web"), ("Node", "mine"), ("NodeSLO", "mine")], ids=str)
+@pytest.mark.parametrize(
+    "subject", [("Pod", "web"), ("Node", "mine"), ("NodeSLO", "mine"), ("NodeMetric", "mine")], ids=str
+)
 def test_its_own_events_are_admitted(agent, subject):
     assert agent.create_event("mine", *subject) == ""
 
 
 @pytest.mark.parametrize(
     "event",
-    [("other", "Pod", "web"), ("", "Pod", "web"), ("mine", "Node", "other"), ("mine", "NodeSLO", "other")],
+    [
+        ("other", "Pod", "web"),
+        ("", "Pod", "web"),
+        *(("mine", kind, "other") for kind in ("Node", "NodeSLO", "NodeMetric", "NodeResourceTopology")),
+    ],
     ids=str,
 )
 def test_events_of_another_node_are_refused(agent, event):

@@ -13,6 +13,7 @@ import yaml
 from tests.deploy import objects
 from tests.deploy.tools import DEPLOY, NAMESPACE, grants
 from tests.support.apiserver import wait_for
+from tests.support.reporting import named, node_metric
 
 SHIPPED = {
     (obj["kind"], obj["metadata"]["name"]): obj
@@ -23,7 +24,12 @@ COMPLAINTS = {
     ("pods/eviction", "create"): 'cannot create resource \\"pods/eviction',
     ("leases", "get"): "may not get the Lease",
     ("nodes/status", "patch"): "patch on nodes/status",
+    **{
+        ("noderesourcetopologies", verb): f'cannot {verb} resource \\"noderesourcetopologies'
+        for verb in ("get", "create", "patch")
+    },
 }
+SLOW = ("nodemetrics/status", "patch")  # the first report takes 30 s, so this is tried beside the agent that has it
 
 
 def give_it_work(server, node):
@@ -58,7 +64,10 @@ def running_agent(server, token, node, job_uid, folder):
         "kubeconfig": server.write_kubeconfig(folder / "kubeconfig", {"token": token}),
         "cgroup-root-dir": folder / "cgroup",
         "sys-fs-root-dir": folder / "sys-fs",
+        "var-run-root-dir": folder / "run",
+        "var-lib-kubelet-dir": folder / "kubelet",
         "state-dir": folder / "state",
+        "prediction-checkpoint-filepath": folder / "checkpoints",
         "addr": "127.0.0.1:0",
         "collect-res-used-interval": "100ms",
         "feature-gates": "BEMemoryEvict=true",
@@ -96,20 +105,36 @@ def token_without(server, account, resource, verb):
 
 
 def test_the_shipped_rights_and_policy_let_it_do_its_work(cluster, tmp_path):
-    job_uid = give_it_work(cluster, "whole")
+    job_uid, lacking_uid = (give_it_work(cluster, name) for name in ("whole", "lacking"))
+    metric, _ = (cluster.apply(node_metric(name)) for name in ("whole", "lacking"))
+    lacking_token = token_without(cluster, "lacking", *SLOW)
 
-    with running_agent(cluster, objects.pod_token(cluster, "whole"), "whole", job_uid, tmp_path) as log:
+    with (
+        running_agent(cluster, objects.pod_token(cluster, "whole"), "whole", job_uid, tmp_path / "whole") as log,
+        running_agent(cluster, lacking_token, "lacking", lacking_uid, tmp_path / "lacking") as lacking_log,
+    ):
         wait_for(lambda: "kubernetes.io/batch-cpu" in cluster.get(objects.node("whole"))["status"]["capacity"])
         wait_for(lambda: cluster.request("GET", "/api/v1/events?fieldSelector=involvedObject.name=whole")["items"])
         wait_for(lambda: "msg=evicted" in log.read_text())
+        topologies = cluster.path_of(named("NodeResourceTopology", "")) + "?fieldSelector=metadata.name=whole"
+        [topology] = wait_for(lambda: cluster.request("GET", topologies)["items"])
+        cluster.request("PATCH", cluster.path_of(topology), {"metadata": {"annotations": None}})
+        repaired = wait_for(lambda: (found := cluster.get(topology))["metadata"].get("annotations") and found)
+        wait_for(lambda: 'cannot patch resource \\"nodemetrics/status' in lacking_log.read_text(), 120)
+        status = wait_for(lambda: cluster.get(metric).get("status"), 120)
+        assert cluster.get(topology) == repaired, "nothing has changed, so nothing was written"
 
+    assert status["nodeMetric"]["nodeUsage"]["resources"].keys() == {"cpu", "memory"}
     assert "forbidden" not in log.read_text().lower()
 
 
-@pytest.mark.parametrize(("resource", "verb"), sorted((resource, verb) for _, resource, verb in grants(SHIPPED)))
+@pytest.mark.parametrize(("resource", "verb"), sorted({grant[1:] for grant in grants(SHIPPED)} - {SLOW}))
 def test_each_verb_is_needed(cluster, tmp_path, resource, verb):
     name = f"no-{verb}-{resource.replace('/', '-')}"
     job_uid = give_it_work(cluster, name)
+    if (resource, verb) == ("noderesourcetopologies", "patch"):
+        labels = {"app.kubernetes.io/managed-by": "Koordinator"}
+        cluster.apply(named("NodeResourceTopology", name, metadata={"name": name, "labels": labels}))
     complaint = COMPLAINTS.get((resource, verb), f"may not {verb} {resource}")
 
     with running_agent(cluster, token_without(cluster, name, resource, verb), name, job_uid, tmp_path) as log:

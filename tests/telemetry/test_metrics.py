@@ -8,6 +8,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from koordlet.telemetry.metrics import Metrics
 from tests.conformance.node import id_of, uid_of
+from tests.support.every_metric import every_metric
 from tests.support.rig import AUTO, GATES, HOT, JOB, PROTECT
 
 JOB_LABELS = {"node": "node-1", "pod_namespace": "default", "pod_name": "job", "pod_uid": uid_of("job")}
@@ -89,15 +90,8 @@ def test_a_name_cannot_forge_a_series(observed):
     assert name in [sample.labels.get("pod_name") for family in families for sample in family.samples]
 
 
-def test_the_manual_lists_every_metric_and_no_other(observed):
-    rig, metrics = observed
-    rig.gates = (*rig.gates, "BECPUSuppress", "PressureGuard")
-    protection = {
-        "resourceUsedThresholdWithBE": {"enable": True},
-        "extensions": {"koordlet": {"pressureGuard": {"enable": True}}},
-    }
-    rig.edit(nodeslo=rig.case["nodeslo"] | protection).start().tick(3)
-    metrics.observe(rig.status, 0, yielding=False)
+def test_the_manual_lists_every_metric_and_no_other(make_rig):
+    metrics = every_metric(make_rig)
     manual = (Path(__file__).parents[2] / "docs/metrics.md").read_text()
     families = [family for family in metrics.everything.collect() if family.name.startswith("koordlet_")]
 

@@ -49,7 +49,8 @@ spec:
       expression: |-
         !variables.isEvent || (
           variables.new.?source.?host.orValue('') == variables.node &&
-          (!(variables.new.involvedObject.?kind.orValue('') in ['Node', 'NodeSLO', 'NodeMetric']) ||
+          (!(variables.new.involvedObject.?kind.orValue('') in
+              ['Node', 'NodeSLO', 'NodeMetric', 'NodeResourceTopology']) ||
             variables.new.involvedObject.?name.orValue('') == variables.node))
     # Each key of either version is one of the agent's, or is the same in both.
     - message: koordlet may change only the batch resources, and the mid ones, in a Node's status
