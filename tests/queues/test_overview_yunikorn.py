@@ -1,7 +1,7 @@
 """`koordlet queues --yunikorn`, on answers that a real YuniKorn core gave about a scene that was made up for it.
 
 batch-cpu: node-a shrank to 1000 under a pod of 2000, node-b has 10000, and node-c has 5000 but is cordoned.
-Guaranteed: root.batch.train 9000, root.batch.etl 3000 (its maximum too), root.single 4000. root.batch's maximum is 40000.
+Guaranteed: root.batch.train 9000, root.batch.etl 3000, root.single 4000. Maxima: root.batch 40000, root.batch.etl 3000.
 """
 
 import subprocess
