@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct
-from rich.cells import cell_len
 from rich.text import Text
 
 from koordlet.api.errors import printable
@@ -37,7 +36,7 @@ class View(Struct, frozen=True):
 
 
 def draw(frame: Frame, view: View) -> list[Text]:
-    longest = max([_LEAST_NAME, *(cell_len(printable(pod.name)) for pod in frame.pods)])
+    longest = max([_LEAST_NAME, *(len(_plain(pod.name)) for pod in frame.pods)])
     graphs = 2 if view.width >= _WIDE else 1
     name_width = max(min(longest, view.width - _FIXED - graphs * (_LEAST_GRAPH + 1)), _LEAST_NAME)
     graph_width = max(min((view.width - _FIXED - name_width) // graphs - 1, HISTORY_SAMPLES), _LEAST_GRAPH)
@@ -54,7 +53,7 @@ def draw(frame: Frame, view: View) -> list[Text]:
             Text(f" {cell:>{width}}", style) for (cell, style), (*_, width) in zip(_cells(row), _COLUMNS, strict=True)
         )
         return Text.assemble(
-            _fitted(name, name_width), (f" {row.qos_class[:3]:<3}", colour), *figures, (f" {drawn}", colour)
+            _fitted(_plain(name), name_width), (f" {row.qos_class[:3]:<3}", colour), *figures, (f" {drawn}", colour)
         )
 
     upper, lower = ("".join(f" {column[n]:>{column[2]}}" for column in _COLUMNS) for n in (0, 1))
@@ -174,12 +173,12 @@ def _graph(values: Sequence[int], full: int, width: int, view: View) -> str:
     return "".join(bars[round(value * (len(bars) - 1) / top)] for value in values).rjust(width)
 
 
-def _fitted(name: str, width: int) -> Text:
+def _plain(name: str) -> str:
+    """One cell for each character, so that columns line up."""
+    return printable(name).encode("ascii", "backslashreplace").decode()
+
+
+def _fitted(name: str, width: int) -> str:
     """A long name loses its middle, as replicas differ at the end."""
-    name = printable(name)
-    if len(name) > width:
-        tail = width // 2
-        name = f"{name[: width - tail - 1]}~{name[-tail:]}"
-    fitted = Text(name)
-    fitted.truncate(width, overflow="crop", pad=True)
-    return fitted
+    tail = width // 2
+    return name.ljust(width) if len(name) <= width else f"{name[: width - tail - 1]}~{name[-tail:]}"

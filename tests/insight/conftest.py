@@ -1,0 +1,1 @@
+from tests.cli.conftest import koordlet, node  # noqa: F401 (fixtures)
