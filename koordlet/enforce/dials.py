@@ -39,11 +39,9 @@ class DialPass(Struct):
 
     def run(self, wishes: Mapping[str, Sequence[DialWish]], frozen: Collection[str], silent: frozenset[str]) -> None:
         """`wishes` are by policy. What is in a `frozen` cgroup stays as it is."""
-        merged: dict[tuple[str, str], tuple[str, DialWish]] = {}
-        for policy, own in wishes.items():
-            for wish in own:
-                earlier = merged.get((wish.place, wish.dial))
-                merged[wish.place, wish.dial] = policy, _over(earlier[1], wish) if earlier else wish
+        merged: dict[tuple[str, str], tuple[str, DialWish]] = {
+            (wish.place, wish.dial): (policy, wish) for policy, own in wishes.items() for wish in own
+        }
         # In reverse, as one may rest on another: a disk's weight on its cost controller.
         for key, entry in reversed(list(self.journal.entries(DIALS_SCOPE).items())):
             if key not in merged and entry.knob in DIALS and silent.isdisjoint(entry.policies):
@@ -74,6 +72,11 @@ class DialPass(Struct):
         dial, place = wish.dial, wish.place
         inode, stored = self.panel.inode(dial, place), self.journal.entries(DIALS_SCOPE).get((place, dial))
         if stored and stored.inode != inode:
+            top = place.partition(" ")[0].partition("/")[0]
+            if not (top and self.panel.tree.inode(top)):  # this is another tree, and no cgroup has gone
+                message = f"the journal has values of {dial} that {self.panel.tree.root} has no place for"
+                self._tell("FileUnreadable", f"{message}; is --cgroup-root-dir right?", wish)
+                return
             self._settle(stored.forgotten())
             stored = None
         if inode is None:
@@ -148,11 +151,6 @@ class DialPass(Struct):
 
     def _tell(self, reason: str, message: str, wish: DialWish, setting: str = "") -> None:
         self.notices.append(Notice(reason, message, wish.pod and wish.pod.subject, setting))
-
-
-def _over(earlier: DialWish, later: DialWish) -> DialWish:
-    binds = earlier.binds_paused_pod or later.binds_paused_pod
-    return replace(later, value=laid_over(earlier.value, later.value), binds_paused_pod=binds)
 
 
 def _owner(wish: DialWish) -> str:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPUS, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPUS, Knob
 from koordlet.enforce.merge import Decision
 from koordlet.enforce.originals import FileState
 from koordlet.model.snapshot import Kernel, PodView
@@ -57,10 +57,10 @@ class Holds(Struct, frozen=True):
     def _may_be_a_container(self, cgroup: str, knob: Knob) -> bool:
         """A live container that the pod's status does not name is unknown, or looks like a sandbox.
 
-        A sandbox is given the same CPUs as a container, so for those it makes no difference.
+        A sandbox is given the same CPUs and group identity as a container, so for those it makes no difference.
         """
-        pod = self.pod
-        return pod is not None and (knob is not CPUS if cgroup in pod.sandboxes else cgroup not in pod.owners)
+        pod, alike = self.pod, knob in (CPUS, CPU_GROUP_IDENTITY)
+        return pod is not None and (not alike if cgroup in pod.sandboxes else cgroup not in pod.owners)
 
 
 def _loosened(knob: Knob, state: FileState) -> bool:

@@ -1,10 +1,11 @@
 """BlkIOReconcile: disk limits and weights for the besteffort tier and for pods, and the root's cost controller."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cgroups.dials import Dial, disk_place
+from cgroups.dials import Dial, disk_place, laid_over
 from koordlet.api.classes import Qos
 from koordlet.api.errors import quoted
 from koordlet.api.names import BLKIO_QOS
@@ -52,10 +53,18 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
                 for dial, value in values
                 for cgroup, pod in _reach(snapshot, ask, dial)
             )
-    # The last wish for a dial wins, so the lowest does: on v1, a pod's annotation must not lift its tier's limit.
-    limits.sort(key=lambda wish: -int(wish.value.rpartition("=")[2]))
     # The kernel takes a disk's weights only once it controls its cost.
-    return Outcome(dials=(*costs, *limits), notices=tuple(notices))
+    return Outcome(dials=(*costs, *_lowest(limits)), notices=tuple(notices))
+
+
+def _lowest(limits: Iterable[DialWish]) -> Iterable[DialWish]:
+    """One wish for each dial, from wishes of one figure each. On v1, a pod must not lift its tier's limit."""
+    merged: dict[tuple[str, Dial], DialWish] = {}
+    for wish in sorted(limits, key=lambda each: -int(each.value.rpartition("=")[2])):
+        higher = merged.get((wish.place, wish.dial), wish)
+        value, binds = laid_over(higher.value, wish.value), higher.binds_paused_pod or wish.binds_paused_pod
+        merged[wish.place, wish.dial] = replace(wish, value=value, binds_paused_pod=binds)
+    return merged.values()
 
 
 def _asks(snapshot: Snapshot) -> Iterator[_Ask]:

@@ -1,6 +1,7 @@
 """BlkIOReconcile through the pipeline, on a model of the kernel's per-disk files."""
 
 import pytest
+from msgspec.structs import replace
 
 from cgroups.files import write_file
 from tests.conformance.node import put
@@ -216,3 +217,26 @@ def test_a_bad_annotation_gets_one_short_warning_and_no_write(make_node, pods, s
     [notice] = rig.status.notices
     assert (said in notice.message, notice.message.isprintable(), notice.subject.kind) == (True, True, "Pod")
     assert len(notice.message) < 300
+
+
+def test_a_restore_in_another_cgroup_tree_fails_and_keeps_the_originals(make_node):
+    rig, disks = make_node(nodeslo=classes(beClass=[block(readBPS=9)], cgroupRoot=[block()]))
+    rig.tick()
+    right = rig.roots
+    rig.roots = replace(right, cgroup=rig.node.file("web/app", None, "x").parent)  # as a container sees its own
+
+    status, complete = rig.restore()
+
+    assert (complete, ["--cgroup-root-dir" in notice.message for notice in status.notices]) == (False, [True, True])
+    rig.roots = right
+    assert (rig.restore()[1], disks[TIER, "io.max"], "enable=0" in disks["", "io.cost.qos"]) == (True, "", True)
+
+
+def test_a_review_shows_a_disks_line_once(make_node):
+    rig, _ = make_node(nodeslo=classes(beClass=[block(readBPS=9, writeBPS=7)]))
+    rig.tick()
+
+    [review] = rig.pipeline.review(None)
+
+    assert (f"8:0 {review.original}", f"8:0 {review.wanted}") == (io_max(), io_max(rbps=9, wbps=7))
+    assert (review.file, review.present) == ("io.max 8:0", review.wanted)
