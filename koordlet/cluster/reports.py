@@ -89,7 +89,8 @@ class Reporter:
         else:
             self._metric.attempt(lambda: self._send_status(status))
         wanted = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
-        return tuple(filter(None, (self._metric.notice, wanted and self._sync_topology(state, wanted))))
+        notices = self._metric.notice, self._sync_topology(state, wanted) if wanted else None
+        return tuple(notice for notice in notices if notice)
 
     def _send_status(self, status: NodeMetricStatus) -> None:
         with suppress(NotFoundError):  # it has just been deleted

@@ -49,7 +49,7 @@ def _kubelet_config(path: Path) -> KubeletConfig | None:
         return None
     try:
         # Every value as text, and an empty one is unset.
-        document = next(filter(None, yaml.load_all(path.read_bytes(), yaml.BaseLoader)), {})
+        document: object = next(filter(None, yaml.load_all(path.read_bytes(), yaml.BaseLoader)), {})
         if isinstance(document, dict):
             document = {key: value for key, value in document.items() if value not in ("", "null", "~")}
         return convert(document, KubeletConfig)
