@@ -150,7 +150,7 @@ class DialPass(Struct):
             self._tell("UnsupportedSetting", f"{wish.setting} is set, but {cause}", wish, wish.setting)
 
     def _tell(self, reason: str, message: str, wish: DialWish, setting: str = "") -> None:
-        self.notices.append(Notice(reason, message, wish.pod and wish.pod.subject, setting))
+        self.notices.append(Notice(reason, message, wish.pod.subject if wish.pod else None, setting))
 
 
 def _owner(wish: DialWish) -> str:

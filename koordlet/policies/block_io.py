@@ -41,11 +41,12 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     costs: list[DialWish] = []
     limits: list[DialWish] = []
     for ask in _asks(snapshot):
+        subject = ask.pod.subject if ask.pod else None
         for block in ask.blocks:
             reason = f"{ask.origin}, {quoted(block.name)}"
             found, remedy = _find(block, ask, disks)
             faults = [*([remedy] if remedy and not found else ()), *_faults(block.io_cfg, ask)]
-            notices += (Notice("InvalidSetting", f"{reason}: {each}", ask.pod and ask.pod.subject) for each in faults)
+            notices += (Notice("InvalidSetting", f"{reason}: {each}", subject) for each in faults)
             values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
             (costs if ask.cgroup == _ROOT else limits).extend(
                 DialWish(dial, disk_place(cgroup, disk), value, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod)

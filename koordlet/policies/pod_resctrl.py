@@ -22,7 +22,8 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         return Outcome()
     if (hardware := resctrl.known_hardware(snapshot)) is None:
         return Outcome(notices=(resctrl.not_mounted(POD_RESCTRL),))
-    groups, notices = [], []
+    groups = []
+    notices: list[Notice] = []
     for pod, asked in pods:
         if _UID.fullmatch(uid := pod.pod.metadata.uid):
             # A group of its own is no way out of the batch class's share.
