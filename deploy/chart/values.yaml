@@ -15,6 +15,9 @@ featureGates: {}
 # More flags for the agent, such as --publish-capacity=never.
 extraArgs: []
 
+# Charge Koordinator's Reservations to a node's capacity. Every agent then watches them all.
+countReservations: false
+
 # The kubelet's folder, such as /var/lib/kubelet, to mount read-only. It tells which CPUs the kubelet has pinned:
 # mount it for koord-scheduler, and so that suppression by cpuset narrows the tier. The folder also holds every pod's secrets.
 kubeletDir: ""

@@ -7,7 +7,7 @@ from pathlib import Path
 from koordlet.agent.checkpoints import Checkpoints
 from koordlet.api.classes import Priority
 from koordlet.api.errors import InputError
-from koordlet.api.names import CPU
+from koordlet.api.names import CPU, RAW_ALLOCATABLE
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Amounts, Node, decode_json
 from koordlet.model.forecast import Forecast, PredictionConfig
@@ -20,7 +20,6 @@ from koordlet.prediction.samples import uses_since
 
 log = logging.getLogger(__name__)
 
-_RAW_ALLOCATABLE = "node.koordinator.sh/raw-allocatable"  # before koord-manager amplified it
 _PREDICTORS = ("podReclaimablePredictor", "priorityReclaimablePredictor", "minPredictor")  # Koordinator's names
 _BAD_FLAGS = Notice(
     "InvalidSetting", "nothing is predicted: the --prediction-* half-lives must be positive, and the margin at least 0"
@@ -104,11 +103,11 @@ class Forecaster:
 
 
 def _allocatable(node: Node) -> tuple[Mapping[str, int], tuple[Notice, ...]]:
-    raw = node.metadata.annotations.get(_RAW_ALLOCATABLE, "{}")
+    raw = node.metadata.annotations.get(RAW_ALLOCATABLE, "{}")
     try:
         return node.status.allocatable | decode_json(raw.encode(errors="replace"), Amounts), ()
     except InputError as error:
-        message = f"annotation {_RAW_ALLOCATABLE} is ignored: {error}"
+        message = f"annotation {RAW_ALLOCATABLE} is ignored: {error}"
         return node.status.allocatable, (Notice("InvalidSetting", message, Subject.of("Node", node.metadata)),)
 
 

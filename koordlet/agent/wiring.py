@@ -13,6 +13,7 @@ from koordlet.agent.forecaster import Forecaster
 from koordlet.agent.pipeline import CHECKPOINTS, Pipeline
 from koordlet.api.notices import Notice
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
+from koordlet.api.reservations import Reservation
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
 from koordlet.host.kernel import Host, Roots
@@ -45,6 +46,7 @@ class Config(Struct, frozen=True):
     intervals: Intervals = Intervals()
     address: tuple[str, int] = ("", 9316)
     dry_run: bool = False
+    count_reservations: bool = False
     prediction: PredictionConfig = PredictionConfig()
     checkpoint_dir: Path | None = None  # by default, in the state folder
     nri: NriConfig | None = None
@@ -105,8 +107,9 @@ def open_cluster(config: Config) -> Cluster:
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
     kinds = {node_metric.GATE: NodeMetric, "NodeTopologyReport": NodeResourceTopology}
-    reported = [kind for gate, kind in kinds.items() if gate in config.gates.open]
-    cluster = Cluster(ApiSource(client, config.node_name, more=reported), requests=client.requests)
+    more: list[type] = [kind for gate, kind in kinds.items() if gate in config.gates.open]
+    more += [Reservation] * config.count_reservations
+    cluster = Cluster(ApiSource(client, config.node_name, more=more), requests=client.requests)
     cluster.publisher = CapacityPublisher(
         client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity
     )

@@ -42,4 +42,5 @@ NUMA_RESERVATION = "node.koordinator.sh/enable-numa-reservation"
 COLOCATION_STRATEGY = "node.koordinator.sh/colocation-strategy"
 THIRD_PARTY_ALLOCATIONS = "node.koordinator.sh/thirdPartyAllocations"
 ORIGIN_ALLOCATABLE = "node.koordinator.sh/originExtendedAllocatable"
+RAW_ALLOCATABLE = "node.koordinator.sh/raw-allocatable"  # before koord-manager amplified it
 PUBLISHED_BY_AGENT = "koordlet.koordinator.sh/publishes-capacity"

@@ -11,6 +11,7 @@ _SWITCHES = ("once", "dry-run", "folders", "help", "version")
 _OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check")  # these take none of the agent's flags
 _BOOLEANS = (  # typer takes these as text
     *("enable-resctrl-collector", "enable-node-metric-report", "enable-nri-runtime-hook", "disable-unset-cpu-quota"),
+    "count-reservations",
 )
 _SHORT_NAMES = {"h": "help", "o": "output"}
 _MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one

@@ -48,6 +48,7 @@ class Options:
     publish_capacity: Annotated[
         Literal["auto", "always", "never"], _option("auto leaves it to a live koord-manager.")
     ] = "auto"
+    count_reservations: Annotated[str, _option("Charge Reservations to capacity; watches them all.", "BOOL")] = "false"
     addr: Annotated[str, _option("Where to serve metrics and health.", "HOST:PORT")] = ":9316"
     cgroup_root_dir: Annotated[Path | None, _root("The cgroup tree.", "/host-cgroup", "/sys/fs/cgroup")] = None
     sys_fs_root_dir: Annotated[Path | None, _root("The folder above resctrl.", "/host-sys-fs", "/sys/fs")] = None
@@ -138,6 +139,7 @@ class Options:
             ),
             address=self._parsed("addr", parse_address),
             dry_run=self.dry_run,
+            count_reservations=self._parsed("count_reservations", parse_bool),
             prediction=self._prediction(),
             checkpoint_dir=self.prediction_checkpoint_filepath or _default(_CHECKPOINTS, f"{state_dir}{_CHECKPOINTS}"),
             nri=self._nri(),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from msgspec.structs import replace
 
+from koordlet.api import reservations
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
@@ -19,15 +20,15 @@ from koordlet.cluster.watch import Failure, Resource, Timing, Watcher
 from koordlet.model.cluster import Inputs
 
 CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
-_REPORTS = (NodeMetric, NodeResourceTopology)  # the agent does its work without these
-_REPORT_PATIENCE = 10  # most clusters never get their CRDs, so ask that many times less often
+_EXTRAS = (NodeMetric, NodeResourceTopology, reservations.Reservation)  # the agent does its work without these
+_EXTRAS_PATIENCE = 10  # most clusters never get their CRDs, so ask that many times less often
 
 
 class ApiSource:
     def __init__(
         self, client: Client, node_name: str, timing: Timing | None = None, more: Collection[type] = ()
     ) -> None:
-        """`more` names the kinds of report to follow as well."""
+        """`more` names the optional kinds to follow as well."""
         timing, named = timing or Timing(), f"metadata.name={node_name}"
         resources = (
             Resource(Node, "nodes", named),
@@ -38,14 +39,18 @@ class ApiSource:
             Resource(
                 NodeResourceTopology, "noderesourcetopologies", named, "topology.node.k8s.io", "v1alpha1", optional=True
             ),
+            # No field selects a Reservation by its node.
+            Resource(
+                reservations.Reservation, "reservations", "", reservations.GROUP, reservations.VERSION, optional=True
+            ),
         )
-        patient = replace(timing, refused_retry_s=timing.refused_retry_s * _REPORT_PATIENCE)
+        patient = replace(timing, refused_retry_s=timing.refused_retry_s * _EXTRAS_PATIENCE)
         self._node_name = node_name
         self._stores = {
-            each.kind: Store(each.kind) for each in resources if each.kind not in _REPORTS or each.kind in more
+            each.kind: Store(each.kind) for each in resources if each.kind not in _EXTRAS or each.kind in more
         }
         self._watchers = [
-            Watcher(client, each, patient if each.kind in _REPORTS else timing, self._update, self._stores[each.kind])
+            Watcher(client, each, patient if each.kind in _EXTRAS else timing, self._update, self._stores[each.kind])
             for each in resources
             if each.kind in self._stores
         ]
@@ -57,7 +62,7 @@ class ApiSource:
     def load(self) -> None:
         for watcher in self._watchers:
             watcher.load()
-            failure = None if watcher.resource.kind in _REPORTS else watcher.failure
+            failure = None if watcher.resource.kind in _EXTRAS else watcher.failure
             # Go on after a 403, so that every missing permission is named at once.
             if failure and not isinstance(failure.error, ForbiddenError | NotFoundError):
                 raise ClusterError(f"cannot list {watcher.resource.plural}: {failure.error}")
@@ -87,11 +92,11 @@ class ApiSource:
     def _update(self) -> None:
         with self._lock:
             # Read first: a list may arrive at any moment, and is marked only once its objects are there.
-            listed = all(store.listed for kind, store in self._stores.items() if kind not in _REPORTS)
+            listed = all(store.listed for kind, store in self._stores.items() if kind not in _EXTRAS)
             served = any(map(self._serves_topology, self._watchers))
             kinds = {kind: store.entries.values() for kind, store in self._stores.items()}
             entries = [entry for own in kinds.values() for entry in own]
-            complete = all(entry.good for kind, own in kinds.items() if kind not in _REPORTS for entry in own)
+            complete = all(entry.good for kind, own in kinds.items() if kind not in _EXTRAS for entry in own)
             objects = [entry.good for entry in entries if entry.good]
             state = state_of(objects, complete=complete, topology_served=served) if listed else None
             self._latest.set(state, [*self._notices(), *(entry.notice for entry in entries if entry.notice)])
@@ -109,7 +114,7 @@ class ApiSource:
                 # One notice for the whole outage, in the words of its first failure.
                 message = f"{failure.error}; retrying, and any objects read before stay in force"
                 outage = self._outage or Notice("APIUnavailable", message)
-            elif failure and not (watcher.resource.kind in _REPORTS and isinstance(failure.error, NotFoundError)):
+            elif failure and not (watcher.resource.kind in _EXTRAS and isinstance(failure.error, NotFoundError)):
                 yield _explain(watcher.resource, failure)
         self._outage = outage
         if outage:

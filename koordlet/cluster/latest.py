@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterable, Sequence
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
+from koordlet.api.reservations import Reservation
 from koordlet.model.cluster import ClusterState, Inputs
 
-Object = Node | Pod | NodeSLO | ConfigMap | NodeMetric | NodeResourceTopology
+Object = Node | Pod | NodeSLO | ConfigMap | NodeMetric | NodeResourceTopology | Reservation
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +35,11 @@ def state_of(objects: Sequence[Object], *, complete: bool, topology_served: bool
         node_metric=next((each for each in objects if isinstance(each, NodeMetric)), None),
         topology=next((each for each in objects if isinstance(each, NodeResourceTopology)), None),
         topology_served=topology_served,
+        reservations=tuple(
+            each
+            for each in objects
+            if isinstance(each, Reservation) and each.active and each.status.node_name == node.metadata.name
+        ),
     )
 
 
@@ -61,7 +67,7 @@ def _same(old: ClusterState | None, new: ClusterState | None) -> bool:
     if old is None or new is None:
         return old is new
     old_objects, new_objects = (
-        (s.node, s.nodeslo, s.config_map, s.node_metric, s.topology, *s.pods) for s in (old, new)
+        (s.node, s.nodeslo, s.config_map, s.node_metric, s.topology, *s.pods, *s.reservations) for s in (old, new)
     )
     return (
         (old.complete, old.topology_served) == (new.complete, new.topology_served)

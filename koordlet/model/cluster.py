@@ -7,6 +7,7 @@ from msgspec import Struct
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
+from koordlet.api.reservations import Reservation
 
 
 class ClusterState(Struct, frozen=True):
@@ -21,6 +22,7 @@ class ClusterState(Struct, frozen=True):
     node_metric: NodeMetric | None = None
     topology: NodeResourceTopology | None = None
     topology_served: bool = False  # its CRD is there, so one can be made
+    reservations: tuple[Reservation, ...] = ()  # those that occupy this node, if they are counted
 
 
 class Term(Struct, frozen=True):

@@ -10,6 +10,7 @@ from koordlet.api.accounting import Account, aggregate, is_sidecar, statuses
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
+from koordlet.api.reservations import Reservation
 from koordlet.api.settings import Settings
 from koordlet.model.evictions import Attempt
 from koordlet.model.forecast import Forecast
@@ -128,7 +129,7 @@ class Snapshot(Struct, frozen=True):
     tiers: Tiers
     pods: tuple[PodView, ...]
     complete: bool = True  # False while a pod may be missing here because it could not be read
-    revision: int = 0  # rises whenever a field above changes, or what there is to report
+    revision: int = 0  # rises whenever an object or a field above changes
     intervals: Intervals = Intervals()
     usage: Usage = field(default_factory=Usage)
     # At the first tick, what the journal holds, so that a controller can go on where the last agent stopped.
@@ -138,6 +139,7 @@ class Snapshot(Struct, frozen=True):
     forecast: Forecast = Forecast()
     reporting: bool = False  # the node has a NodeMetric to fill in
     topology_served: bool = False
+    reservations: tuple[Reservation, ...] = ()
     now_s: float = 0  # monotonic
     wall_s: float = 0
 

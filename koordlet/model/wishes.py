@@ -48,7 +48,7 @@ class Wish(Struct, frozen=True, gc=False):
 
 
 class DialWish(Struct, frozen=True):
-    """A value for a setting that is no knob. Of two wishes for one dial, the later is laid over the earlier."""
+    """A value for a setting that is no knob. Of two wishes for one dial, the later wins."""
 
     dial: Dial
     place: str

@@ -117,6 +117,8 @@ def _reclaimable(snapshot: Snapshot, resource: Resource) -> Sum:
         f"- services {show(-sum(term.amount for term in charges))} ({_method(services, resource, policy, snapshot)})",
     )
 
+    for held in resource.reservations(snapshot, (Priority.PROD, Priority.MID)):
+        total = total.changed_to(total.amount + held.amount, f"less {show(-held.amount)} for {held.label}")
     total = total.changed_to(max(total.amount, 0), "raised to 0")
     if rule.cap_percent is not None:
         total = total.at_most(capacity * rule.cap_percent // 100, f"capped at {rule.cap_percent}%")

@@ -37,6 +37,12 @@ def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
     return frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in now | earlier)
 
 
+def starved_before(snapshot: Snapshot) -> frozenset[str]:
+    """A pod that the last agent gave a weight need not starve again to keep it. A mid pod has one in any case."""
+    plain = (pod.cgroup for pod in bystanders(snapshot) if MID_CPU not in pod.account.total.requests)
+    return frozenset(cgroup for cgroup in plain if cgroup and (cgroup, CPU_WEIGHT) in snapshot.inherited)
+
+
 def weights(snapshot: Snapshot, cgroups: frozenset[str]) -> Iterator[Wish]:
     """The kubelet gives them the least weight there is, and batch-cpu or mid-cpu gives their neighbours far more."""
     neighbours = [pod for pod in snapshot.pods if pod.tier == snapshot.tiers.best_effort]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.names import CPU
 from koordlet.api.nodeslo import HostApplication
@@ -52,8 +52,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if BATCH_POOLS_GATE in snapshot.gates:
         message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
         return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuSuppressPolicy"),))
-    # A pod that the last agent gave a weight need not starve again to keep it.
-    state = earlier or State(starved=frozenset(cgroup for cgroup, knob in snapshot.inherited if knob is CPU_WEIGHT))
+    state = earlier or State(starved=bystanders.starved_before(snapshot))
     by_cpus = config.cpu_suppress_policy == "cpuset"
     # Just after a change of policy, the CPUs are yet to be read.
     sampled = usage.tried(_SAMPLES) and (not by_cpus or Sample.PROCESSORS in usage.rounds)

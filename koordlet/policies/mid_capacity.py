@@ -42,6 +42,7 @@ def _by_prediction(snapshot: Snapshot, resource: Resource, capacity: int) -> Sum
 
     prod = (pod for pod in snapshot.pods if pod.account.priority is Priority.PROD)
     requested = sum(pod.account.total.requests.get(resource.native, 0) for pod in prod)
+    requested -= sum(held.amount for held in resource.reservations(snapshot, (Priority.PROD,)))
     system = resource.system(snapshot, without=(Priority.MID, Priority.BATCH, Priority.FREE))
     unallocated, percent = max(capacity - system - requested, 0), snapshot.settings.colocation.mid_unallocated_percent
     more = unallocated * percent // 100

@@ -1,12 +1,14 @@
 """What the sums for batch and mid capacity have in common."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 
 from msgspec import Struct
 
+from koordlet.api.accounting import account
 from koordlet.api.classes import Priority
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 from koordlet.api.quantity import show_bytes
+from koordlet.api.reservations import reservation_uid, reserve_pod, unclaimed
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, Series
@@ -31,6 +33,15 @@ class Resource(Struct, frozen=True):
         ]
         used = sum(self.mean(history, snapshot) or 0 for history in (usage.system, *hosted))
         return max(used, settings.reserved(snapshot.node, self.native))
+
+    def reservations(self, snapshot: Snapshot, priorities: Container[Priority]) -> Iterator[Term]:
+        """What each holds for pods that are yet to come. Those that came are charged as pods."""
+        for reservation in snapshot.reservations:
+            if account(reserve_pod(reservation)).priority in priorities:
+                inside = (pod for pod in snapshot.pods if reservation_uid(pod.pod) == reservation.metadata.uid)
+                left = unclaimed(reservation, (pod.account.total.requests for pod in inside))
+                if amount := left.get(self.native, 0) + left.get(self.mid, 0):
+                    yield Term(f"Reservation {reservation.metadata.name}", -amount)
 
 
 RESOURCES = (

@@ -58,7 +58,7 @@ def node(cluster, tmp_path, monkeypatch):
         made = cluster.request("POST", path.rpartition("/")[0], obj | {"metadata": metadata})
         cluster.request("PATCH", f"{path}/status", {"status": obj["status"]}, "application/merge-patch+json")
         uids[metadata["name"]] = made["metadata"]["uid"]
-    monkeypatch.setattr(Node, "_cgroup_uid", staticmethod(lambda name, _pod: uids[name]))
+    monkeypatch.setattr("tests.conformance.node.cgroup_uid", lambda name, _pod: uids[name])
     with closing(Node(tmp_path, LAYOUTS["v1-real"], PODS)) as made, made.running():
         yield made
 

@@ -14,7 +14,7 @@ from tests.support.rig import JOB, PAUSED, WEB
 
 def test_a_standing_warning_is_offered_as_an_event_again_but_not_at_every_tick(make_rig, monkeypatch):
     rig = make_rig({"web": WEB | PAUSED})
-    agent = daemon.Daemon(Config(rig.roots, rig.state_dir, NODE_NAME, rig.node.root / "manifests"))
+    agent = daemon.Daemon(Config(rig.roots, rig.state_dir, NODE_NAME, rig.node.root / "manifests"), Mock())
     rig.pipeline = agent._pipeline  # so that it is closed
     agent._cluster.source.load()
     agent._cluster.recorder = recorder = Mock()

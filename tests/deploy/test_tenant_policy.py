@@ -43,6 +43,14 @@ def test_batch_resources_need_a_labelled_namespace(server, where):
     assert "need a namespace labelled" in refusal(server, "shop", **{where: [LIMITED | {"name": "job"}]})
 
 
+def test_mid_resources_are_held_to_the_same_rules(server):
+    mid = container(limits={"kubernetes.io/mid-cpu": "500", "kubernetes.io/mid-memory": "1Gi"})
+
+    assert "need a namespace labelled" in refusal(server, "shop", containers=[mid])
+    assert "missing in: loose" in refusal(server, "jobs", containers=[mid, container("loose")])
+    assert refusal(server, "jobs", containers=[mid]) == ""
+
+
 def test_a_limited_pod_passes_in_a_labelled_namespace(server):
     native = container("proxy", limits={"cpu": "100m", "memory": "64Mi"})
 

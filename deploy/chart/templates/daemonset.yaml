@@ -67,6 +67,9 @@ spec:
             {{- if $sysctls }}
             - --proc-root-dir=/host-proc
             {{- end }}
+            {{- if .Values.countReservations }}
+            - --count-reservations
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}

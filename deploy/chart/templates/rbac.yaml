@@ -16,6 +16,9 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodeslos, nodemetrics], verbs: [list, watch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [list, watch]}
+  {{- if .Values.countReservations }}
+  - {apiGroups: [scheduling.koordinator.sh], resources: [reservations], verbs: [list, watch]}
+  {{- end }}
   {{- if not .Values.dryRun }}
   - {apiGroups: [""], resources: [events, pods/eviction], verbs: [create]}
   # Also with the gate BatchCapacity closed: the agent must withdraw what it published.

@@ -18,23 +18,23 @@ spec:
     - name: isBatch
       expression: |-
         variables.containers.exists(c,
-          c.?resources.?requests.orValue({}).exists(name, name.startsWith('kubernetes.io/batch-')))
+          c.?resources.?requests.orValue({}).exists(name, name.matches('^kubernetes[.]io/(batch|mid)-')))
     # One container without a limit would leave the whole pod without it. Zero means no limit.
     - name: unlimited
       expression: |-
         variables.containers.filter(c, !['cpu', 'memory'].all(resource,
-          [resource, 'kubernetes.io/batch-' + resource].exists(name,
+          [resource, 'kubernetes.io/batch-' + resource, 'kubernetes.io/mid-' + resource].exists(name,
             quantity(c.?resources.?limits[?name].orValue('0')).isGreaterThan(quantity('0'))))
         ).map(c, string(c.name))
   validations:
-    - message: batch resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
+    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
       reason: Forbidden
       expression: |-
         !variables.isBatch ||
         namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') == 'allowed'
     - messageExpression: |-
         'every container of a batch pod needs limits for kubernetes.io/batch-cpu and ' +
-        'kubernetes.io/batch-memory; missing in: ' + variables.unlimited.join(', ')
+        'kubernetes.io/batch-memory, or for the mid ones; missing in: ' + variables.unlimited.join(', ')
       expression: "!variables.isBatch || variables.unlimited.size() == 0"
 ---
 apiVersion: admissionregistration.k8s.io/v1
