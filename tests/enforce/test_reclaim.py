@@ -50,6 +50,7 @@ def kernel(monkeypatch):
 @pytest.fixture
 def rig(make_rig, kernel):
     made = make_rig({"job": JOB}, gates=["BatchResource"])
+    made.patient = False
     made.tick()
     return made
 

@@ -27,6 +27,8 @@ GATES = ("BatchResource", "CPUBurst", "CgroupReconcile", "RdtResctrl", "BatchCap
 class Rig:
     """Pods and hosts are described as in the conformance cases."""
 
+    patient = True  # a tick waits for the threads that lower memory limits, which a busy machine runs late
+
     def __init__(self, folder, pods, *, layout="v2-systemd", host=None, gates=GATES, features=FEATURES, **objects):
         if LAYOUTS[layout].get("real"):
             need_cgroup_v1()
@@ -62,6 +64,7 @@ class Rig:
         self.pipeline = Pipeline(
             Host(self.roots), self.state_dir, gates, intervals, dry_run=dry_run, clock=clock, features=self.features
         )
+        self.pipeline._enforcer._reclaimer._patient = self.patient
         return self
 
     def tick(self, seconds=1):
