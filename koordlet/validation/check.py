@@ -42,7 +42,7 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
     parts, files = [], 0
     for file in read_files(arguments):
         files += 1
-        parts += [_Part(file.name, "", [error((), file.problem)])] if file.problem else []
+        parts += [_Part(file.name, "", [file.remark])] if file.remark else []
         parts += (_read(file.name, item, gates) for item in file.items)
     _check_settings([part for part in parts if part.settings], gates)
     findings = tuple(

@@ -10,11 +10,13 @@ from msgspec import Struct
 from koordlet.api.errors import InputError
 from koordlet.cluster.folder import MAX_FILE_BYTES
 from koordlet.cluster.parsing import Map, parse, text_of
+from koordlet.validation.findings import Remark, error, warning
 
 STANDARD_INPUT = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _HIDDEN = (".", "#", "~")  # also what editors leave behind
 _MOST_LIST_DEPTH = 4
+_UNRENDERED = warning((), "a chart's templates are passed over; pipe `helm template` to `koordlet validate -`")
 
 
 class Item(Struct, frozen=True):
@@ -28,27 +30,37 @@ class Item(Struct, frozen=True):
 class File(Struct, frozen=True):
     name: str
     items: tuple[Item, ...] = ()
-    problem: str = ""
+    remark: Remark | None = None  # why it is not read
 
 
 def read_files(arguments: Sequence[str]) -> Iterator[File]:
     seen: set[str] = set()
     for argument in arguments:
         is_folder = argument != STANDARD_INPUT and os.path.isdir(argument)
-        unlisted: list[OSError] = []
-        paths = list(_walk(argument, unlisted)) if is_folder else [argument]
-        yield from (File(str(each.filename), problem=f"cannot read it: {each.strerror}") for each in unlisted)
-        if not paths and not unlisted:
-            yield File(argument, problem=f"the folder holds no file that ends in {', '.join(_SUFFIXES)}")
+        passed_over: list[File] = []
+        paths = list(_walk(argument, passed_over)) if is_folder else [argument]
+        yield from passed_over
+        if not paths and not passed_over:
+            yield _failed(argument, f"the folder holds no file that ends in {', '.join(_SUFFIXES)}")
         for path in paths:
             if (real := os.path.realpath(path)) not in seen:
                 seen.add(real)
                 yield _read_file(path, named=not is_folder)
 
 
-def _walk(top: str, unlisted: list[OSError]) -> Iterator[str]:
-    for folder, folders, files in os.walk(top, onerror=unlisted.append):
+def _failed(path: str, problem: str) -> File:
+    return File(path, remark=error((), problem))
+
+
+def _walk(top: str, passed_over: list[File]) -> Iterator[str]:
+    def unlisted(problem: OSError) -> None:
+        passed_over.append(_failed(str(problem.filename), f"cannot read it: {problem.strerror}"))
+
+    for folder, folders, files in os.walk(top, onerror=unlisted):
         folders[:] = sorted(name for name in folders if not name.startswith(_HIDDEN))
+        if "Chart.yaml" in files and "templates" in folders:
+            folders.remove("templates")
+            passed_over.append(File(os.path.join(folder, "templates"), remark=_UNRENDERED))
         for name in sorted(files):
             path = os.path.join(folder, name)
             # A pipe would never end. A dangling link is worth an error.
@@ -64,12 +76,12 @@ def _read_file(path: str, *, named: bool) -> File:
         else:
             with open(path, "rb") as file:
                 documents = _parse(file)
-    except OSError as error:
-        return File(path, problem=f"cannot read it: {error.strerror}")
-    except InputError as error:
-        return File(path, problem=str(error))
+    except OSError as problem:
+        return _failed(path, f"cannot read it: {problem.strerror}")
+    except InputError as problem:
+        return _failed(path, str(problem))
     if path == STANDARD_INPUT and not any(documents):
-        return File(path, problem="it is empty; did the command before the pipe fail?")
+        return _failed(path, "it is empty; did the command before the pipe fail?")
     items = (item for i, document in enumerate(documents, 1) for item in _items(document, f"document {i}", "", 0))
     return File(path, tuple(item for item in items if named or _is_manifest(item.document)))
 

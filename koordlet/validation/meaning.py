@@ -51,12 +51,14 @@ def field_named_in(message: str, document: Document) -> Field:
     words = re.findall(r"[\w-]+", message)
     position = {word: i for i, word in reversed(list(enumerate(words)))}
 
-    def likeness(candidate: tuple[Field, object]) -> tuple[int, ...]:
-        field, value = candidate
-        value_named = not isinstance(value, dict | list) and str(value) in position
-        return sum(part in position for part in field), value_named, len(field), -position[str(field[-1])]
+    def likeness(candidate: tuple[Field, Document]) -> tuple[int, ...]:
+        field, parent = candidate
+        key = str(field[-1])
+        # Its own value tells classes apart, and a name beside it the items of a list.
+        values_named = sum(repr(value) in message for value in (parent[key], parent.get("name")) if value)
+        return sum(part in position for part in field), values_named, len(field), -position[key]
 
-    candidates = [each for each in _fields(document, ()) if each[0][-1] in position]
+    candidates = [(field, parent) for field, parent in _fields(document, ()) if field[-1] in position]
     return max(candidates, key=likeness)[0] if candidates else ()
 
 
@@ -76,8 +78,12 @@ def _all_enabled(settings: Settings) -> Settings:
     return replace(settings_of(spec=spec), colocation=replace(settings.colocation, enable=True))
 
 
-def _fields(value: object, field: Field) -> Iterator[tuple[Field, object]]:
-    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
-    for key, item in items:
-        yield (*field, key), item
-        yield from _fields(item, (*field, key))
+def _fields(value: object, field: Field) -> Iterator[tuple[Field, Document]]:
+    """Each key's field, and the map that it is in."""
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield (*field, key), value
+            yield from _fields(item, (*field, key))
+    elif isinstance(value, list):
+        for i, item in enumerate(value):
+            yield from _fields(item, (*field, i))

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from koordlet.api import names
 from koordlet.api.accounting import every_container
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.errors import quoted
 from koordlet.api.nodeslo import CpuBurst, MemoryQos
 from koordlet.api.objects import Resources, convert
 from koordlet.api.pod_settings import PodAnnotations, read_annotations
@@ -90,9 +89,6 @@ def _of_whole(view: PodView) -> Iterator[Remark]:
     if annotations.cpu_burst and annotations.cpu_burst.get("policy") != "none" and not _can_burst(view):
         message = "has no effect: burst needs a cpu limit, and is not for batch pods or those labelled LSE or LSR"
         yield warning((*_ANNOTATIONS, names.CPU_BURST), message)
-    for name in annotations.placement.oom_scores:
-        if name not in account.containers:
-            yield warning((*_ANNOTATIONS, names.OOM_SCORES), f"the pod has no container {quoted(name)}")
 
 
 def _can_burst(view: PodView) -> bool:

@@ -80,7 +80,7 @@ def none_of(value: str, words: tuple[str, ...]) -> str:
 
 def _field_of(name: str) -> Field:
     """From the agent's name for a layer."""
-    if found := re.match(r"(annotation|label) (\S+)", name):
+    if found := re.match(r"(annotation|label) ([^\s:]+)", name):
         return ("metadata", f"{found[1]}s", found[2])
     if found := re.match(r"([a-z-]+-config)\b(?:: nodeConfigs\[(\d+)\])?", name):
         return ("data", found[1], *(("nodeConfigs", int(found[2])) if found[2] else ()))

@@ -1,6 +1,8 @@
 """What `kubectl describe` says of a node's settings."""
 
+import json
 import re
+from contextlib import suppress
 
 import pytest
 
@@ -12,7 +14,7 @@ from koordlet.cluster.events import EventRecorder
 from koordlet.model.cluster import ClusterState
 from tests.cluster import kit
 from tests.monitoring.live_node import NODESLO, live_node, refusing
-from tests.support.apiserver import wait_for
+from tests.support.apiserver import RequestError, wait_for
 from tests.support.daemon import Daemon
 from tests.support.rig import BURST, PROTECT, WEB
 
@@ -208,10 +210,14 @@ def test_kubectl_describe_follows_the_real_daemon(tmp_path):
 
         return wait_for(read, 90)
 
+    def accepts(spec):
+        with suppress(RequestError):
+            return server.request("PATCH", server.path_of(NODESLO), {"spec": spec})
+
     with (
         live_node(tmp_path, {"web": WEB}, lacks=["burst"]) as (server, node),
         refusing(node, "web/app", "memory.min"),
-        Daemon(node, "node-1", f"--kubeconfig={server.kubeconfig}", "--feature-gates=CgroupReconcile=true"),
+        Daemon(node, "node-1", f"--kubeconfig={server.kubeconfig}", "--feature-gates=CgroupReconcile=true") as agent,
     ):
         last_lines("node", "Normal InForce there is no NodeSLO node-1; the default configuration is in force")
 
@@ -229,7 +235,19 @@ def test_kubectl_describe_follows_the_real_daemon(tmp_path):
         server.apply(NODESLO | {"spec": {"cpuBurstStrategy": {"policy": "none"}}})
         last_lines("nodeslo", "Normal InForce generation 3 is in force$")
 
-        server.apply(NODESLO | {"spec": {"extensions": {"koordlet": {"pressureGuard": {"enabel": True}}}}})
-        server.kubectl("annotate", "node", "node-1", "koordlet.koordinator.sh/pause=true")
-        lines = last_lines("nodeslo", "Warning NotInForce generation 4 is not in force: the Node has the annotation")
-        print(server.kubectl("describe", "nodeslo", "node-1"), server.kubectl("describe", "node", "node-1"))
+        # As under Koordinator's CRD, where extensions are free-form.
+        schema = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/extensions"
+        loosen = [
+            {"op": "replace", "path": schema, "value": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+        ]
+        server.kubectl("patch", "crd", "nodeslos.slo.koordinator.sh", "--type=json", "-p", json.dumps(loosen))
+        wait_for(lambda: accepts({"extensions": {"koordlet": {"amdPeakBandwidth": 0}}}))
+        last_lines("nodeslo", "Warning NotInForce generation 4 is not in force: spec is broken, .*amdPeakBandwidth")
+
+        assert "NodeSLOFound" in server.kubectl("get", "events", "--field-selector=reportingComponent=koordlet")
+
+        # Without the right to list it, the agent does not know its Node's UID.
+        kit.grant(server, "blind", ("", "events", "create"))
+        agent.stop()
+        with Daemon(node, "node-1", f"--kubeconfig={server.token_kubeconfig('default', 'blind')}"):
+            last_lines("node", "Warning NotInForce no settings are in force: the agent may not list")

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 import yaml
 
-from tests.deploy.tools import DEPLOY
+from tests.deploy.tools import DEPLOY, REPO, attempt
 from tests.monitoring.live_node import NODESLO, live_node, refusing
 from tests.monitoring.prometheus import scraping
 from tests.support.apiserver import wait_for
@@ -105,3 +105,9 @@ def test_every_query_returns_data_and_the_rules_see_the_real_series(tmp_path):
 
             expressions = " ".join(rule["expr"] for rule in hurried_rules()["groups"][0]["rules"])
             assert set(re.findall(r"(?<!:)koordlet_\w+", expressions)) <= set(prometheus.get("label/__name__/values"))
+
+        # The runbook's way to withdraw what the dead agent left.
+        [commands] = re.findall(r"(?s)```sh\n +(none=.*?)```", (REPO / "docs/monitoring.md").read_text())
+        assert "batch-cpu" in server.kubectl("get", "node", "node-1", "-o", "jsonpath={.status}")
+        assert attempt("bash", "-ec", commands.replace("NODE", "node-1"), kubeconfig=server.kubeconfig).returncode == 0
+        assert "kubernetes.io/" not in server.kubectl("get", "node", "node-1", "-o", "jsonpath={.status}")

@@ -165,3 +165,10 @@ def test_nothing_to_read_does_not_pass(validate):
 )
 def test_a_file_as_it_is_really_saved_gives_the_same(validate, content):
     assert validate("a.yaml", files={"a.yaml": content}).out == validate("a.yaml", files={"a.yaml": TYPO}).out
+
+
+def test_a_charts_templates_are_passed_over_with_a_warning(validate):
+    done = validate("c", files={"c/Chart.yaml": "apiVersion: v2\nname: c", "c/templates/a.yaml": "{{- if .x }}"})
+
+    assert done.code == 0
+    assert done.lines[0].startswith("c/templates: warning: a chart's templates are passed over")

@@ -108,7 +108,7 @@ def test_every_mistake_is_found_in_one_run(tmp_path):
     spec = {
         BURST: {"policy": "on", "cpuBurstPercent": -1, "burst": 1},
         LIMITS: {"enable": True, "cpuSuppressThresholdPercent": 101, **CROSSED},
-        "hostApplications": [{"name": "a"}, {"name": 1, "qos": "ls"}],
+        "hostApplications": [{"name": "a"}, {"priority": 1, "qos": "ls"}],
     }
 
     assert_found(
@@ -120,7 +120,7 @@ def test_every_mistake_is_found_in_one_run(tmp_path):
         ("error", f"spec.{LIMITS}.cpuSuppressThresholdPercent", "<= 100"),
         ("error", f"spec.{LIMITS}.memoryEvictLowerPercent", "below"),
         ("error", "spec.hostApplications[1].qos", "none of LSE, LSR, LS, BE, SYSTEM"),
-        ("error", "spec.hostApplications[1].name", "Expected `str`"),
+        ("error", "spec.hostApplications[1].priority", "Expected `str`"),
     )
 
 

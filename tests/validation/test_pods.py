@@ -2,8 +2,9 @@
 
 import pytest
 
-from koordlet.api import names
+from koordlet.api import names, settings
 from koordlet.testing import container, node_document, pod_document
+from koordlet.validation.spelling import OF_NODES, OF_PODS
 from tests.validation.kit import assert_found, findings
 
 SERVICE, BATCH = container(cpu=1), container(batch_cpu=1000)
@@ -34,7 +35,7 @@ def template(*containers, **fields):
         (names.BLKIO_QOS, {"blocks": [{"name": "data", "type": "podvolume"}]}, "error", "", "no QoS label"),
         (names.POD_RESCTRL, {"llc": {"schemata": {"range": [9, 1]}}}, "error", ".llc.schemata.range", "two rising"),
         (names.RESOURCE_STATUS, {"cpuset": "0-3"}, "error", "", "requests only 1000m"),
-        (names.OOM_SCORES, {"mian": 5}, "warning", "", "no container 'mian'"),
+        (names.OOM_SCORES, {"mian": 5}, "error", "", "no container 'mian'"),
         (names.EVICTION_POLICY, ["BEMemEvict"], "error", "", "none of BECPUEvict"),
         (names.EVICTION_PRIORITY, "low", "error", "", "not a 32-bit integer"),
         (names.PAUSE, "yes", "error", "", 'only "true"'),
@@ -194,3 +195,11 @@ def test_parts_of_the_wrong_shape_hide_no_other_mistake(tmp_path):
         ("error", "spec.containers[1].resources.limits.cpu", "not a quantity"),
         ("error", "spec.containers[1].resources.limits.memory", "negative"),
     )
+
+
+def test_the_spelling_check_knows_every_name_that_the_agent_reads():
+    texts = (value for value in (*vars(names).values(), *settings._RATIO_LABELS) if isinstance(value, str))
+    read = {text for text in texts if "koordinator.sh/" in text}
+    known = OF_PODS.labels | OF_PODS.annotations | OF_NODES.labels | OF_NODES.annotations
+
+    assert read - known == {names.ORIGIN_ALLOCATABLE, names.PUBLISHED_BY_AGENT}  # which the agent writes itself
