@@ -77,10 +77,12 @@ def _pod(snapshot: Snapshot, pod: PodView) -> Row:
 
 
 def _with_use(row: Row, history: History, snapshot: Snapshot) -> Row:
+    since_s = min(snapshot.now_s - _HISTORY_S, snapshot.fresh_s)
+
     def recent(series: Series) -> tuple[int, ...]:
         if series.last(snapshot.fresh_s) is None:
             return ()
-        return tuple(map(round, series.since(snapshot.now_s - _HISTORY_S)[-HISTORY_SAMPLES:]))
+        return tuple(map(round, series.since(since_s)[-HISTORY_SAMPLES:]))
 
     cpu, memory = recent(history.cpu_milli), recent(history.memory_bytes)
     return replace(

@@ -1,5 +1,6 @@
 """Says of each feature whether it works on this node, from what it needs and from the agent's notices."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -31,10 +32,11 @@ def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> 
         wanted = not asked.isdisjoint(topic.settings) or topic.asked(snapshot)
         configured = bool(notices) or (wanted and not closed)
         findings, blocked = _findings(topic, snapshot, notices, psi=psi)
+        flawed = any(finding.severity != "note" for finding in findings)
         if not configured:
             findings = [replace(finding, severity="note") for finding in findings]
         blocked = blocked or (configured and (bool(closed) or _does_nothing(name, snapshot, notices)))
-        state: State = "no" if blocked else "partly" if findings else "works"
+        state: State = "no" if blocked else "partly" if flawed else "works"
         state = state if configured or topic.foreseeable else "unknown"
         detail = topic.purpose if configured else closed or "nothing asks for it"
         checks.append(Check(name, state, detail, tuple(findings), configured))
@@ -73,7 +75,7 @@ def _by_feature(
     for name, outcome in demand.outcomes.items():
         for knob in {wish.knob for wish in outcome.wishes}:
             askers[knob.name if snapshot.kernel.v2 else knob.v1_file].add(name)
-        for setting in {dial.setting for dial in outcome.dials if dial.setting}:
+        for setting in {each for dial in outcome.dials for each in (dial.setting, dial.dial.value) if each}:
             askers[setting].add(name)
         if outcome.groups:
             askers["resctrlQOS"].add(name)
@@ -85,6 +87,9 @@ def _by_feature(
     for notice in notices:
         if notice in unheeded:
             owners = {name for name, topic in TOPICS.items() if notice.setting in topic.settings}
+        elif refused := re.match(r"the kernel refuses (\S+)", notice.message):
+            # Of several policies that wish for such files, there is no telling whose write it was.
+            owners = askers[refused[1]] if len(askers[refused[1]]) == 1 else set()
         else:
             owners = {raised[notice]} if notice in raised else askers[_mark(notice)]
         for name in owners & found.keys() if check_of(notice) != PODS else ():

@@ -16,6 +16,8 @@ _MEND_OBJECT = "Correct the object or its file."
 _KINDS: dict[str, tuple[str, Severity, str]] = {
     "HostUnusable": (MOUNTS, "error", "Check the DaemonSet's volumes and the --*-dir flags."),
     "JournalUnwritable": (MOUNTS, "error", "Make room in --state-dir."),
+    "JournalDamaged": (MOUNTS, "warning", "Replace the pods that ran then: some of their originals may be lost."),
+    "CheckpointUnreadable": (MOUNTS, "warning", "None is needed: the predictor learns anew."),
     "AuditUnwritable": (MOUNTS, "error", "Mount a writable folder at --audit-log-dir."),
     "CheckpointNotWritten": (MOUNTS, "warning", "Mount a writable folder at --prediction-checkpoint-filepath."),
     "ContainersNotFound": (RUNTIME, "error", "Give the kubelet and the runtime the same cgroup driver."),
@@ -39,6 +41,8 @@ _KINDS: dict[str, tuple[str, Severity, str]] = {
     "BatchPodOutsideBestEffort": (PODS, "warning", "Remove cpu and memory from the pod's template, or its LimitRange."),
     "NoCapacity": (FILES, "error", "Check --proc-root-dir, and that the kubelet reports the Node's capacity."),
     "EvictionCannotHelp": (FILES, "warning", "Raise the threshold, or lighten the node's other load."),
+    "EvictionNotJudged": (FILES, "note", "Ask beside a running agent, which has the samples."),
+    "ReportNotSent": (OBJECTS, "error", "Check the agent's rights, and the API server's log."),
     "CollectorFailed": (FILES, "error", "Check that the agent can read it: see its mounts and its --*-dir flags."),
     "FileUnreadable": (FILES, "error", "Check that the agent runs as root, and can read the file."),
     "WriteRefused": (FILES, "error", "Compare the wanted and present values in `koordlet explain`."),

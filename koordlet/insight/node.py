@@ -50,20 +50,30 @@ def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
 
 
 def _capacity(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    config, publisher = inspection.config, inspection.cluster.publisher
     if outcome.waiting:
         yield "it waits for its first samples"
     elif outcome.offer is None or not outcome.offer.amounts:
         yield from map(str, outcome.notices)
     elif not inspection.live:
         yield "a preview goes by one sample, and the agent by the mean over metricAggregateDurationSeconds"
-    elif publisher is None or config.dry_run or config.publish_capacity == "never" or snapshot.settings.paused:
-        yield "the offer is worked out, but not published: see --manifests, --dry-run, --publish-capacity and the pause"
-    elif publisher.yielding:
-        yield "the offer is worked out, but publishing is left to koord-manager"
+    elif cause := _why_unpublished(inspection, snapshot):
+        yield f"the offer is worked out, but not published, as {cause}"
     else:
         offer = outcome.offer
         yield f"the Node follows once the offer moves by {offer.diff_threshold:.0%}, or in {offer.refresh_after_s:g} s"
+
+
+def _why_unpublished(inspection: Inspection, snapshot: Snapshot) -> str:
+    config, publisher = inspection.config, inspection.cluster.publisher
+    causes = {
+        "the objects come from --manifests": publisher is None,
+        "this is a dry run": config.dry_run,
+        "--publish-capacity is never": config.publish_capacity == "never",
+        "the Node is paused": snapshot.settings.paused,
+        "the agent leaves that to koord-manager": publisher and publisher.yielding,
+        "the Node cannot be written; see the warnings": publisher and publisher.failed,
+    }
+    return next((cause for cause, holds in causes.items() if holds), "")
 
 
 def _suppression(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:

@@ -7,7 +7,6 @@ import sys
 import termios
 import time
 import tty
-from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -75,7 +74,6 @@ def print_frame(console: Console, frame: Frame) -> None:
 def watch(console: Console, take: Take) -> None:
     """Until q or Ctrl-C. Without the agent, the last frame stays until it is back."""
     meter, view = Meter(), View(0, ascii_only=console.options.ascii_only)
-    offered: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=HISTORY_SAMPLES))
     frame, due_s, drawn = meter.complete(take()), time.monotonic() + _WINDOW_S, None
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that the terminal is put back
@@ -83,14 +81,13 @@ def watch(console: Console, take: Take) -> None:
         while True:
             if time.monotonic() >= due_s:
                 try:
-                    frame, view = meter.complete(take()), replace(view, trouble="")
-                    for each in frame.capacity:
-                        offered[each.resource].append(each.offered or 0)
+                    frame = meter.complete(take())
+                    view = replace(view, trouble="", offered=_offered(view, frame))
                 except (HostError, CgroupError) as error:
                     cause = str(error).split("\n")[0]
                     view = replace(view, trouble=f"These figures are old: {cause}. Trying again.")
                 due_s, drawn = time.monotonic() + REFRESH_S, None
-            view = replace(view, width=console.width, height=console.height, offered=offered)
+            view = replace(view, width=console.width, height=console.height)
             if view != drawn:
                 screen.update(Text("\n", no_wrap=True, overflow="crop").join(draw(frame, view)))
                 drawn = view
@@ -98,6 +95,11 @@ def watch(console: Console, take: Take) -> None:
                 if key == "q":
                     return
                 view = replace(view, order=key) if key in ORDERS else view
+
+
+def _offered(view: View, frame: Frame) -> dict[str, tuple[int, ...]]:
+    known = (each for each in frame.capacity if each.offered is not None)
+    return {c.resource: (*view.offered.get(c.resource, ()), c.offered or 0)[-HISTORY_SAMPLES:] for c in known}
 
 
 def _census(found: Answer) -> Census:

@@ -101,7 +101,8 @@ def _summary(frame: Frame, view: View) -> list[Text]:
         each for each in frame.capacity if each.offered or each.published or each.taken or "batch" in each.resource
     ]
     for each in offers:
-        graph = _graph(view.offered.get(each.resource, ()), 0, width, view)
+        whole = frame.cpu_capacity_milli if each.resource.endswith("cpu") else frame.memory_capacity_bytes
+        graph = _graph(view.offered.get(each.resource, ()), whole, width, view)
         lines.append(
             Text.assemble(f"{each.resource.removeprefix('kubernetes.io/'):<13}{_offer(each):<48} ", (graph, "cyan"))
         )
@@ -117,7 +118,8 @@ def _summary(frame: Frame, view: View) -> list[Text]:
 def _offer(capacity: Capacity) -> str:
     show = _cores if capacity.resource.endswith("cpu") else _size
     taken, offered, published = map(show, (capacity.taken, capacity.offered, capacity.published))
-    return f"{taken:>5} taken, {offered:>5} offered, {published} on the Node"
+    on_node = "not on the Node" if capacity.published is None else f"{published} on the Node"
+    return f"{taken:>5} taken, {offered:>5} offered, {on_node}"
 
 
 def _cells(row: Row) -> list[tuple[str, str]]:

@@ -1,10 +1,12 @@
 """`doctor`'s judgement of hosts, features and rivals."""
 
+import errno
 import json
 import shutil
 
 import pytest
 
+from cgroups.errors import RefusedError
 from koordlet.agent.features import BETA_GATES
 from koordlet.insight.doctor_screen import print_checkup
 from koordlet.insight.questions import AboutHealth
@@ -245,6 +247,16 @@ def test_what_keeps_the_agent_from_starting_is_still_reported(koordlet, node, re
     assert f"error: {check}" in screen.out
 
 
+def test_a_read_only_mount_stops_every_feature_but_no_dry_run(koordlet, monkeypatch):
+    monkeypatch.setattr("cgroups.hierarchy.Hierarchy.read_only", lambda _: True)
+
+    done, dry = koordlet("doctor", "-o", "json"), koordlet("doctor", "--dry-run")
+
+    [(check, _, said)] = problems(done.out)
+    assert (done.code, dry.code, check, "-> Remove readOnly" in said) == (1, 0, "mounts", True)
+    assert {each["state"] for each in json.loads(done.out)["features"] if each["configured"]} == {"no"}
+
+
 def test_one_fault_hides_no_other(koordlet, node):
     node.write_manifests({"pods": {}, "nodeslo": {"cpuBurstStrategy": {"polcy": "auto"}}})
     shutil.rmtree(node.root / "cgroup")
@@ -264,3 +276,15 @@ def test_without_credentials_the_host_is_still_checked(koordlet):
     states = {check["name"]: check["state"] for check in json.loads(done.out)["checks"]}
     assert (done.code, states["cgroups"], states["RBAC"], states["objects"]) == (1, "works", "unknown", "no")
     assert "-> Name a working kubeconfig" in problems(done.out)[0][2]
+
+
+def test_a_write_that_the_kernel_refuses_counts_against_its_feature(make_rig, monkeypatch):
+    def refuse(path, text):
+        raise RefusedError(path, text, errno.EINVAL, "Invalid argument")
+
+    monkeypatch.setattr("koordlet.enforce.executor.write_file", refuse)
+
+    found = kit.checks(make_rig({"web": WEB}, nodeslo=BURST))["CPUBurst"]
+
+    assert (found.state, {each.severity for each in found.findings}) == ("partly", {"error"})
+    assert "the kernel refuses cpu.max.burst" in found.findings[0].cause

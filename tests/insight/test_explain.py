@@ -1,10 +1,14 @@
 """`explain`, on the real pipeline and a made-up node of 16 CPUs and 32Gi."""
 
 import json
+from pathlib import Path
 
+import msgspec
 import pytest
 
 from koordlet.agent.features import FEATURES
+from koordlet.api.objects import Wire
+from koordlet.insight import documents
 from koordlet.insight.explain_screen import print_node, print_pod
 from koordlet.insight.questions import AboutPod
 from koordlet.insight.unknown_pod import describe_absence
@@ -297,3 +301,12 @@ def test_a_pod_that_has_ended(make_rig):
     assert describe_absence("default/done", absent) == [
         "the pod default/done has ended (Succeeded), so nothing applies to it"
     ]
+
+
+def test_every_field_of_the_json_is_documented():
+    page = (Path(__file__).parents[2] / "docs/explain.md").read_text().partition("## JSON")[2]
+    kinds = [kind for kind in vars(documents).values() if isinstance(kind, type) and issubclass(kind, Wire)]
+
+    fields = {field.encode_name for kind in kinds for field in msgspec.structs.fields(kind)}
+
+    assert {name for name in fields if f"`{name}`" not in page} == set()

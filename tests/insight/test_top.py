@@ -1,15 +1,18 @@
 """The figures of `top`, and its frame."""
 
 import json
+import sys
 
 import pytest
 
+from koordlet.demo.processes import child
 from koordlet.insight.meter import Meter
 from koordlet.insight.questions import AboutUse
 from koordlet.insight.top_screen import View, draw
 from tests.conformance.node import put
 from tests.insight import kit
 from tests.insight.kit import CAPACITY, batch, named, service
+from tests.support.apiserver import wait_for
 from tests.support.rig import AUTO, BURST
 
 GI = 2**30
@@ -44,6 +47,19 @@ def test_pods_and_classes(make_rig, layout):
     assert (services.pods, services.memory_request_bytes, set(services.cpu_history_milli)) == (2, 3 * GI, {2000})
     # 60% of 16 CPUs, less the services' 2.
     assert (frame.capacity[0].offered, frame.capacity[0].taken) == (pytest.approx(7600, abs=10), 3000)
+
+
+def test_the_running_kernels_throttling_and_burst(make_rig):
+    rig, meter = make_rig({"busy": service("10m"), "idle": service(1)}, layout="v1-real", nodeslo=BURST), Meter()
+
+    def throttled():
+        busy, idle = meter.complete(kit.ask(rig, AboutUse())).pods
+        return busy.throttled_percent and (busy.burst_milli, idle.burst_milli, idle.throttled_percent)
+
+    with child([sys.executable, "-S", "-c", "while True: pass"]) as process:
+        rig.node.file("busy/app", "cpu/cgroup.procs", None).write_text(str(process.pid))
+
+        assert wait_for(throttled, 60) == (10, 1000, 0)
 
 
 def test_pressure_and_a_raised_quota(make_rig):

@@ -114,6 +114,8 @@ def test_as_installed_nothing_is_wrong(doctor):
 def test_a_typo_in_the_nodeslo_that_the_api_server_has_pruned(doctor, cluster):
     cluster.delete(NODESLO)
     typo = NODESLO | {"spec": {"cpuBurstStrategy": {"policy": "auto", "cpuBurstPrecent": 50}}}
+    with pytest.raises(AssertionError, match="unknown field"):
+        cluster.kubectl("apply", "-f", "-", input=json.dumps(typo))
     cluster.kubectl("apply", "--validate=false", "-f", "-", input=json.dumps(typo))
     assert "cpuBurstPrecent" not in cluster.get(NODESLO)["spec"]["cpuBurstStrategy"]
 
@@ -191,6 +193,27 @@ def test_the_rights_asked_about_are_those_shipped():
     asked = {(right.group, right.resource, verb) for right in rights(identity, (), ()) for verb in right.verbs}
 
     assert asked == grants(SHIPPED)
+
+
+def test_the_documented_copy_of_a_crashing_pod_runs_doctor_as_the_agent(cluster):
+    template = SHIPPED["DaemonSet", "koordlet"]["spec"]["template"]
+    metadata = template["metadata"] | {"name": "koordlet-x", "namespace": NAMESPACE}
+    agent = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"] | {"nodeName": "other"}}
+    spec = cluster.apply(agent)["spec"]
+    page = (DEPLOY.parent / "docs/troubleshooting.md").read_text().replace("\\\n", "")
+    command = next(line for line in page.splitlines() if line.startswith("kubectl") and " debug " in line)
+
+    cluster.kubectl(*command.replace("POD", "koordlet-x").split()[1:])
+
+    copied = cluster.get(agent | {"metadata": {"name": "koordlet-doctor", "namespace": NAMESPACE}})
+    [container] = copied["spec"]["containers"]
+    assert (container["command"], container.get("args"), copied["metadata"].get("labels")) == (
+        ["/koordlet", "doctor"],
+        None,
+        None,
+    )
+    assert container["volumeMounts"] == spec["containers"][0]["volumeMounts"]
+    assert (copied["spec"]["nodeName"], copied["spec"]["serviceAccountName"]) == ("other", "koordlet")
 
 
 def test_no_crd(doctor, cluster):
