@@ -17,6 +17,7 @@ _FREE_SHARE = 0.01  # of the time: a service that does next to nothing waits lon
 _SMOOTHING_S = 1
 _FORGETTING_S = 20  # how slowly a service's own level follows its waiting down
 _NOISE = 1.2
+_MOST_OWN_DEBT_US, _FORGETTING_DEBT_S = 500_000, 1800
 _LEARNING_S = 0.5
 _STEP_S = 0.5
 _STEP_SHARE, _LEAST_STEP_SHARE = 0.25, 0.025  # of the allowance, and of the node
@@ -40,6 +41,7 @@ class Service(Struct, frozen=True, gc=False):
     before_cut: float = 0  # likewise, when the latest cut began
     floor_waited_us: float = 0
     floor_ran_us: float = 0
+    own_debt_us: float = 0  # the most that it ran up without batch work
 
     @property
     def level(self) -> float:
@@ -77,6 +79,9 @@ def govern(last: Governor, waits: Mapping[str, Wait], batch_milli: float, bounds
     state = replace(last, services=services, at_s=now_s)
     if state.learning_since_s is not None:
         return _learn(state, bounds.tolerance) if now_s - state.learning_since_s >= _LEARNING_S else state
+    if state.learnt and state.allowed_milli == bounds.floor_milli:
+        services = {name: _owning_its_spells(each) for name, each in services.items()}
+        state = replace(state, services=services)
     worst = max(waits, key=lambda name: _overdrawn(services[name]), default="")
     if worst and _overdrawn(services[worst]) > 1:
         return _cut(state, worst, waits[worst], batch_milli, bounds)
@@ -111,12 +116,20 @@ def _observe(last: Service, wait: Wait, tolerance: float, elapsed_s: float) -> S
         last.before_cut,
         last.floor_waited_us + wait.waited_us,
         last.floor_ran_us + wait.ran_us,
+        last.own_debt_us * (1 - elapsed_s / _FORGETTING_DEBT_S),
     )
+
+
+def _owning_its_spells(service: Service) -> Service:
+    """While batch work stays at its floor: learning is short, and misses waiting that comes in spells."""
+    level = service.floor_waited_us / service.floor_ran_us if service.floor_ran_us else 0
+    debt_us = min(max(service.own_debt_us, service.debt_us), _MOST_OWN_DEBT_US)
+    return replace(service, own=max(service.own, level), own_debt_us=debt_us)
 
 
 def _overdrawn(service: Service) -> float:
     """A service that waits much on its own also varies much."""
-    return service.debt_us / (_DEBT_US + service.own * service.ran_us * _LEARNING_S)
+    return service.debt_us / (_DEBT_US + service.own * service.ran_us * _LEARNING_S + service.own_debt_us * _NOISE)
 
 
 def _cut(state: Governor, worst: str, wait: Wait, batch_milli: float, bounds: Bounds) -> Governor:

@@ -1,5 +1,6 @@
 """The pressure guard for CPU, through the whole pipeline, on made-up counters."""
 
+import psutil
 import pytest
 
 from tests.conformance.play import overlay
@@ -50,6 +51,18 @@ def test_one_beat_of_waiting_halves_what_batch_work_uses_and_says_why(make_rig):
     [write] = node.rig.status.writes
     assert node.rig["@besteffort", "quota"] == pytest.approx(400_000, abs=10)
     assert write.reason == "default/web waited 25 ms for a CPU while it ran 100 ms: batch work may use 4000m"
+
+
+def test_time_that_a_hypervisor_took_is_not_held_against_batch_work(make_rig, monkeypatch):
+    node = Guarded(make_rig, {"job": JOB})
+    times = psutil.cpu_times
+    monkeypatch.setattr(psutil, "cpu_times", lambda: times()._replace(steal=16 * 0.025))  # 25 ms of each CPU
+
+    node.beats(1, waited_ms=50)
+    assert node.rig["@besteffort", "quota"] == "max"
+
+    node.beats(1, waited_ms=25)
+    assert node.rig["@besteffort", "quota"] == pytest.approx(400_000, abs=10)
 
 
 def test_the_cut_is_lifted_after_the_waiting_has_ended(make_rig):

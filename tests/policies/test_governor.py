@@ -115,3 +115,18 @@ def test_bearable_waiting_of_its_own_does_not_make_a_cut_last_for_ever():
     assert node.batch_milli < IDLE / 2
 
     assert node.run(90, own=0.09)[-1] == IDLE
+
+
+@pytest.mark.parametrize(("spell_s", "every_s"), [(0.1, 1), (0.1, 3), (0.3, 10)])
+def test_a_service_that_waits_for_itself_in_spells_does_not_hold_batch_work_down(spell_s, every_s):
+    node = Node()
+
+    def cycles(seconds):
+        return [
+            used for _ in range(seconds // every_s) for used in node.run(spell_s, own=1.6) + node.run(every_s - spell_s)
+        ]
+
+    cycles(120)
+
+    assert mean(cycles(600)) > IDLE * 0.8
+    assert min(node.run(2, harm=1)) <= IDLE / 2
