@@ -35,14 +35,16 @@ class Standing(Struct, frozen=True):
 def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice]) -> Standing | None:
     """None while the first lists are merely yet to come."""
     if state is None:
-        cause = next((notice for notice in notices if notice.reason in _UNLISTED), None)
+        if not (cause := next((notice for notice in notices if notice.reason in _UNLISTED), None)):
+            return None
         node = Subject("Node", "", node_name, node_name)  # the kubelet too gives the name for a UID it does not know
-        return cause and Standing(node, 0, Notice("NotInForce", f"no settings are in force: {cause.message}", node))
+        return Standing(node, 0, Notice("NotInForce", f"no settings are in force: {cause.message}", node))
 
     nodeslo = state.nodeslo
     subject = Subject.of("NodeSLO", nodeslo.metadata) if nodeslo else Subject.of("Node", state.node.metadata)
     generation = nodeslo.metadata.generation if nodeslo else 0
-    causes, faults = [], {}
+    causes = []
+    faults: dict[str, Notice] = {}
     for notice in notices:
         text = notice.message if notice.subject == subject else str(notice)
         if _halts(notice):

@@ -13,15 +13,18 @@ _MEAN_OVER_S = 30  # a usual time between two scrapes
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
     if not snapshot.settings.colocation.enable:
         return Outcome()
-    cores: Counter[str] = Counter()
+    millicores: Counter[str] = Counter()
     used_bytes: Counter[str] = Counter()
     for pod in snapshot.pods:
         if history := snapshot.usage.pods.get(pod.cgroup or ""):
-            cores[pod.account.qos.value] += int(history.cpu_milli.mean(snapshot.now_s - _MEAN_OVER_S) or 0)
+            millicores[pod.account.qos.value] += int(history.cpu_milli.mean(snapshot.now_s - _MEAN_OVER_S) or 0)
             used_bytes[pod.account.qos.value] += int(history.memory_bytes.last(snapshot.fresh_s) or 0)
     capacity = snapshot.node.status.capacity
     figures = (
-        *(Figure("class_used_cpu_cores", "What a class's pods use", n / 1000, {"qos": q}) for q, n in cores.items()),
+        *(
+            Figure("class_used_cpu_cores", "What a class's pods use", n / 1000, {"qos": q})
+            for q, n in millicores.items()
+        ),
         *(Figure("class_used_memory_bytes", "What a class's pods use", n, {"qos": q}) for q, n in used_bytes.items()),
         *(
             Figure("node_capacity", "The Node's size, in millicores and bytes", capacity[name], {"resource": name})

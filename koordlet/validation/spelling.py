@@ -42,7 +42,7 @@ OF_NODES = Names(
     frozenset(
         (
             *(names.PAUSE, names.NORMALIZATION_RATIO, names.RESERVATION, names.SYSTEM_CPUS),
-            *(names.COLOCATION_STRATEGY, names.THIRD_PARTY_ALLOCATIONS),
+            *(names.COLOCATION_STRATEGY, names.THIRD_PARTY_ALLOCATIONS, names.RAW_ALLOCATABLE),
         )
     ),
 )

@@ -6,7 +6,7 @@ from cgroups.knobs import KNOBS
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.agent.features import FEATURES, IMPLEMENTED
 from koordlet.agent.unheeded import unheeded_settings
-from koordlet.api.accounting import account, every_container
+from koordlet.api.accounting import account
 from koordlet.api.classes import KubeQos
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
@@ -42,8 +42,8 @@ def view_of(pod: Pod, annotations: PodAnnotations) -> PodView:
         figures.kube_qos, _TIERS.best_effort
     )
     containers = tuple(
-        ContainerView(each.name, each.name, (f"{tier}/pod/{i}",), *[figures.containers[each.name]] * 2)
-        for i, each in enumerate(every_container(pod))
+        ContainerView(name, name, (f"{tier}/pod/{i}",), resources, enacted=resources)
+        for i, (name, resources) in enumerate(figures.containers.items())
     )
     return PodView(pod, figures, annotations, f"{tier}/pod", containers)
 
