@@ -33,7 +33,7 @@ def check_up(config: Config) -> Checkup:
         features = (replace(f, state="no", detail=stopped) if f.configured else f for f in checkup.features)
         checkup = replace(checkup, features=tuple(features))
     every = (finding for check in (*checkup.checks, *checkup.features) for finding in check.findings)
-    # Without features the agent is not at work, even if nothing says why.
+    # Without features the agent is not at work, as just before its first tick.
     return replace(checkup, ok=bool(checkup.features) and all(finding.severity != "error" for finding in every))
 
 

@@ -80,6 +80,11 @@ def examine(case: Case) -> Examination:
             notices += reader.notices
         notices += _pruned_keys(state.nodeslo, notices) if state.nodeslo else ()
         checks += (host_checks.check_runtime(state.pods), *_objects(config, state))
+    elif live:
+        remedy = "Ask again in a moment. If it stays so, check the way from this node to the API server."
+        waiting = Finding("error", "the agent is still waiting for its first list of objects", remedy)
+        named = any(check_of(notice) in (findings.RBAC, findings.OBJECTS) for notice in notices)
+        checks += [] if named else [checked(findings.OBJECTS, "", [waiting])]
     if inspection and snapshot:
         features, accounted = check_features(inspection, snapshot, psi=psi)
         notices = [notice for notice in notices if notice not in accounted]

@@ -8,8 +8,13 @@ import pytest
 
 from cgroups.errors import RefusedError
 from koordlet.agent.features import BETA_GATES
+from koordlet.agent.inspection import Inspection
+from koordlet.agent.wiring import Cluster, Config
+from koordlet.cluster.manifests import ManifestSource
+from koordlet.host.kernel import Host
 from koordlet.insight.doctor_screen import print_checkup
-from koordlet.insight.questions import AboutHealth
+from koordlet.insight.questions import AboutHealth, answer
+from koordlet.model.status import Status
 from koordlet.nri.plugin import NriConfig
 from tests.insight import kit
 from tests.insight.kit import GUARD, SUPPRESS, batch, printed, problems
@@ -216,6 +221,19 @@ def test_the_screen_keeps_within_the_width_and_puts_errors_first(make_rig, width
     assert screen.index("error: CPUBurst") < screen.index("warning: pods")
     assert "pods has 3 more" in screen
     assert "1 error, 13 warnings" in screen
+
+
+def test_an_agent_that_has_only_just_started(make_rig):
+    rig = make_rig(PODS).start()
+    config, source = Config(rig.roots, rig.state_dir), ManifestSource(rig.node.root / "manifests", "node-1")
+
+    found = answer(
+        Inspection(config, Host(rig.roots), Cluster(source), rig.pipeline, Status(), live=True), AboutHealth()
+    )
+
+    checks = kit.named(found.checkup.checks)
+    assert (checks["cgroups"].state, checks["objects"].state, found.checkup.features) == ("works", "no", ())
+    assert "first list of objects" in checks["objects"].findings[0].cause
 
 
 def test_a_sound_node_exits_0_and_is_left_as_it_was(koordlet, node):
