@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.e2e.agent import set_slo
-from tests.e2e.shell import eventually, get, kubectl
+from tests.e2e.agent import NAMESPACE, set_slo
+from tests.e2e.shell import attempt, eventually, get, kubectl
 from tests.e2e.workloads import MEMORY_QOS, MIB, both
 
 SPIKES = "for i in 1 2 3; do sleep 0.5; timeout 1 yes >/dev/null; done; true"
@@ -91,6 +91,15 @@ def test_pressure_is_exported(node, agent):
         assert agent.metric("koordlet_pod_psi", pod_name="job", psi_resource_type="cpu") > 0
 
     eventually(has_stalled, 60)
+
+
+def test_commands_beside_the_agent_show_its_state(node, agent, everything):
+    def command(*words):
+        return attempt("kubectl", "-n", NAMESPACE, "exec", "daemonset/koordlet", "--", "/koordlet", *words).stdout
+
+    assert "clamped to the quota" in " ".join(command("explain", "default/web").split())
+    assert "resctrl is not mounted" in " ".join(command("doctor").split())
+    assert "default/job" in command("top")
 
 
 def test_what_the_kernel_lacks_is_named(node, agent, everything):
