@@ -47,7 +47,9 @@ def read_contents(data: bytes) -> Contents:
         documents = parse(data)
     except InputError as error:
         return Contents(problems=(str(error),))
-    parts = [part for i, document in enumerate(documents, 1) for part in read_document(document, f"document {i}", "", 0)]
+    parts = [
+        part for i, document in enumerate(documents, 1) for part in read_document(document, f"document {i}", "", 0)
+    ]
     return Contents(
         found=tuple(part for part in parts if isinstance(part, Found)),
         problems=tuple(part for part in parts if isinstance(part, str)),

@@ -44,7 +44,7 @@ def _build() -> dict[str, Any]:
             if kind not in _SCALARS:
                 added.type_name = f".{kind}"
     pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)  # type: ignore[no-untyped-call]
+    pool.Add(file)
     return {name: message_factory.GetMessageClass(pool.FindMessageTypeByName(name)) for name in _SCHEMA}
 
 
