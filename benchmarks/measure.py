@@ -78,17 +78,21 @@ class Run(Struct):
 
     def _steady(self, steady_s: float) -> tuple[float, int, int]:
         """Millicores, writes and API calls. The period ends with a scrape, which it pays for."""
-        first = last = self.agent.scrape()
+        first = last = self._counters()
         began_s, before_s = time.monotonic(), self._cpu_s()
         while (left_s := began_s + steady_s - time.monotonic()) > 0:
             time.sleep(min(left_s, _SCRAPE_EVERY_S))
-            last = self.agent.scrape()
+            last = self._counters()
         millicores = (self._cpu_s() - before_s) / (time.monotonic() - began_s) * 1000
 
         def rise(metric: str) -> int:
             return round(total(last, f"koordlet_{metric}_total") - total(first, f"koordlet_{metric}_total"))
 
         return millicores, rise("writes") + rise("write_refusals"), rise("api_requests")
+
+    def _counters(self) -> str:
+        """A scrape, less the rare question whether the reports' CRDs have come, which is no tick's."""
+        return "\n".join(line for line in self.agent.scrape().splitlines() if 'code="404"' not in line)
 
     def _edit(self, inotify: INotify, watches: set[int], burst_percent: int) -> tuple[float, float]:
         """Seconds from just before the request until the first and the last file has been written."""

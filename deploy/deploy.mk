@@ -8,9 +8,10 @@ LAB_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/koordlet-lab
 image:
 	$(or $(ENGINE),$(error install podman, buildah or docker)) build -f deploy/Containerfile -t $(IMAGE) $(ARGS) .
 
-# After a change to the chart or to config/crd. Needs helm.
+# After a change to the chart, the alerts or config/crd. Needs helm.
 manifests:
 	PATH="$$PATH:$(LAB_DIR)/k8s/bin" deploy/generate.sh
+	deploy/monitoring/generate.sh
 
 # make e2e MODE=v2-systemd ARGS='-k resize'; see docs/e2e.md.
 e2e: $(INSTALLED)

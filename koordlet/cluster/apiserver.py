@@ -44,7 +44,8 @@ class ApiSource:
                 reservations.Reservation, "reservations", "", reservations.GROUP, reservations.VERSION, optional=True
             ),
         )
-        patient = replace(timing, refused_retry_s=timing.refused_retry_s * _EXTRAS_PATIENCE)
+        usual_s = timing.refused_retry_s
+        patient = replace(timing, refused_retry_s=usual_s * _EXTRAS_PATIENCE, first_missing_s=usual_s)
         self._node_name = node_name
         self._stores = {
             each.kind: Store(each.kind) for each in resources if each.kind not in _EXTRAS or each.kind in more

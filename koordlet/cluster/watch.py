@@ -35,6 +35,7 @@ class Timing(Struct, frozen=True):
     first_retry_s: float = 0.5
     outage_retry_s: float = 20
     refused_retry_s: float = 50  # a missing CRD or permission waits for a person
+    first_missing_s: float = 0  # the least wait for a missing CRD
 
 
 class Resource(Struct, frozen=True):
@@ -151,7 +152,8 @@ class Watcher:
         self._must_list = True
         refused = isinstance(error, ForbiddenError | NotFoundError)
         most_s = self._timing.refused_retry_s if refused else self._timing.outage_retry_s
-        return self._after_failure.next_s(most_s, error.retry_after_s)
+        least_s = self._timing.first_missing_s if isinstance(error, NotFoundError) else error.retry_after_s
+        return self._after_failure.next_s(most_s, least_s)
 
     def _list(self) -> None:
         try:

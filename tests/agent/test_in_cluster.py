@@ -70,6 +70,12 @@ def test_from_a_nodeslo_edit_to_the_kernel_and_back(cluster, node):
     def allocatable():
         return cluster.get(NODE)["status"]["allocatable"].get(BATCH_CPU)
 
+    def counted():
+        """But for the rare question whether the reports' CRDs have come."""
+        requests = "koordlet_api_requests_total"
+        asked = agent.metric(requests) - (agent.metric(requests, verb="list", code="404") or 0)
+        return asked, agent.metric("koordlet_writes_total")
+
     original = node.read()
     knobs = {"shares": 512, "quota": 50_000, "memory.max": 2**31}
     limits = {(target, knob): value for target in ("job", "job/main") for knob, value in knobs.items()}
@@ -91,14 +97,14 @@ def test_from_a_nodeslo_edit_to_the_kernel_and_back(cluster, node):
         wait_for(lambda: agent.metric("koordlet_node_resource_allocatable", resource=BATCH_CPU) == int(allocatable()))
         assert agent.metric("koordlet_container_scaled_cfs_burst_us", pod_name="web") == 60_000
 
-        counters = ("koordlet_api_requests_total", "koordlet_writes_total")
+        wait_for(lambda: "generation 2 is in force" in cluster.kubectl("describe", "nodeslo", "node-1"))
         before, ticks, log = (
-            [*map(agent.metric, counters)],
+            counted(),
             agent.metric("koordlet_tick_duration_seconds_count"),
             agent.log,
         )
         wait_for(lambda: agent.metric("koordlet_tick_duration_seconds_count") >= ticks + 6)
-        assert ([*map(agent.metric, counters)], agent.log) == (before, log), "an idle agent is silent"
+        assert (counted(), agent.log) == (before, log), "an idle agent is silent"
 
         cluster.kubectl("annotate", "pod", "web", "koordinator.sh/cpuBurst={")
         wait_for(lambda: "annotation koordinator.sh/cpuBurst is broken" in cluster.kubectl("describe", "pod", "web"))

@@ -49,12 +49,12 @@ def apply(*objects):
 
 
 def eventually(check, timeout_s=120):
-    """What `check` returns, once its assertions hold. An object may lack a field until then."""
+    """What `check` returns, once its assertions hold. An object may lack a field, or a list an item, until then."""
     deadline = time.monotonic() + timeout_s
     while True:
         try:
             return check()
-        except (AssertionError, LookupError):
+        except (AssertionError, LookupError, ValueError):
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.5)
