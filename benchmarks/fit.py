@@ -47,23 +47,19 @@ def measure_controller(kubeconfig: Path) -> tuple[float, float]:
         address = re.search(r"addr=(\S+)", process.stderr.readline())[1]
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
-        def cpu_s_after(passes: int) -> float:
-            def has_passed() -> bool:
-                time.sleep(0.5)
-                return (
-                    f"pass_duration_seconds_count {passes}.0"
-                    in opener.open(f"http://{address}/metrics").read().decode()
-                )
-
-            wait_for(has_passed, 900)
-            return sum(psutil.Process(process.pid).cpu_times()[:2])
+        def after(passes: int) -> tuple[int, float] | None:
+            time.sleep(0.5)
+            metrics = opener.open(f"http://{address}/metrics").read().decode()
+            count = int(re.search(r"pass_duration_seconds_count (\d+)", metrics)[1])
+            return (count, sum(psutil.Process(process.pid).cpu_times()[:2])) if count >= passes else None
 
         try:
-            first_s, third_s = cpu_s_after(1), cpu_s_after(3)
+            first, first_s = wait_for(lambda: after(1), 900)
+            last, last_s = wait_for(lambda: after(first + 1), 900)
             peak_kib = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]
         finally:
             process.terminate()
-    return (third_s - first_s) / 2, int(peak_kib) / 1024
+    return (last_s - first_s) / (last - first), int(peak_kib) / 1024
 
 
 def main() -> int:
@@ -80,22 +76,15 @@ def main() -> int:
         with tempfile.TemporaryDirectory() as folder, fit_pages.serving(Path(folder)) as kubeconfig:
             size_mb = fit_pages.write_pages(recorded, Path(folder), nodes) / 1e6
             cpu_s, wall_s, peak_mib = measure_fit(kubeconfig, nodes)
-            pass_s, controller_mib = measure_controller(kubeconfig)
+            if nodes == largest:
+                pass_s, controller_mib = measure_controller(kubeconfig)
         costs.append(cpu_s / nodes)
         counts = (nodes, nodes * fit_pages.PODS_PER_NODE, size_mb)
-        figures = (cpu_s, wall_s, peak_mib, pass_s, controller_mib)
+        figures = (cpu_s, wall_s, peak_mib)
         rows.append([*(f"{count:,.0f}" for count in counts), *(f"{figure:.1f}" for figure in figures)])
-    headers = (
-        "Nodes",
-        "Pods",
-        "JSON, MB",
-        "fit CPU, s",
-        "fit wall, s",
-        "fit MiB",
-        "Check's pass CPU, s",
-        "Check's MiB",
-    )
+    headers = ("Nodes", "Pods", "JSON, MB", "fit CPU, s", "fit wall, s", "fit MiB")
     print_table(open_console(), describe_machine(), headers, rows)
+    print(f"The admission check on the largest: {pass_s:.1f} s of CPU for a pass, and {controller_mib:.0f} MiB")
     growth = costs[-1] / costs[0]
     met = cpu_s < MOST_S and peak_mib < MOST_MIB and growth <= MOST_GROWTH
     print(f"CPU per pod grew {growth:.2f}x. Linear, under {MOST_S} s and {MOST_MIB} MiB: {'yes' if met else 'NO'}")

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from koordlet.cluster.paging import PAGE_SIZE
+from koordlet.queues.admission.election import LEASE
 from koordlet.testing import container, node_document, pod_document, pod_set, resource_flavor, workload
 from tests.support.apiserver import ApiServer
 
@@ -80,8 +81,8 @@ def write_pages(recorded: dict[str, str], folder: Path, nodes: int) -> int:
 
 @contextmanager
 def serving(folder: Path) -> Iterator[Path]:
-    """On loopback. Yields a kubeconfig. Watches stay silent, and writes are taken and forgotten."""
-    done = threading.Event()
+    """On loopback. Yields a kubeconfig. Watches stay silent, and only the Lease can be written."""
+    done, lease = threading.Event(), folder / LEASE
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -98,14 +99,21 @@ def serving(folder: Path) -> Iterator[Path]:
                 self._answer(200, b'{"versions": [{"version": "v1beta2"}]}')
             elif "limit" in query:
                 self._answer(200, page.read_bytes() if page.exists() else b'{"metadata": {}, "items": []}')
+            elif name == LEASE and lease.exists():
+                self._answer(200, lease.read_bytes())
             else:
                 self._answer(404, b"{}")
 
         def do_PUT(self) -> None:
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self._answer(409 if body["kind"] == "Workload" else 200, b"{}")
+            lease.write_bytes(self._body())
+            self._answer(200, b"{}")
 
-        do_PATCH = do_PUT  # noqa: N815
+        def do_PATCH(self) -> None:
+            self._body()
+            self._answer(409, b"{}")
+
+        def _body(self) -> bytes:
+            return self.rfile.read(int(self.headers["Content-Length"]))
 
         def _answer(self, status: int, body: bytes) -> None:
             self.send_response(status)

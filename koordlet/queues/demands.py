@@ -10,6 +10,7 @@ from koordlet.api.errors import InputError, quoted
 from koordlet.queues.kueue import ResourceFlavor, Workload
 from koordlet.queues.templates import PlannedPod
 
+_ADMISSION_GATE = "kueue.x-k8s.io/admission"  # on plain pods, until they are admitted
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
@@ -62,7 +63,7 @@ def unchecked(demand: Demand) -> Iterator[str]:
         "host ports": any(port.host_port or spec.host_network for port in ports),
         "persistent volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
         "resource claims": spec.resource_claims,
-        "scheduling gates": spec.scheduling_gates,
+        "scheduling gates": any(gate.name != _ADMISSION_GATE for gate in spec.scheduling_gates),
         "Kueue's topology": demand.pinned or _REQUIRED_TOPOLOGY in annotations,
         "reservation affinity": reservations.AFFINITY in annotations,
         "its scheduler's own rules": spec.scheduler_name not in ("", "default-scheduler"),

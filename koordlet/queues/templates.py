@@ -61,6 +61,10 @@ class Port(Wire, frozen=True):
     host_port: int = 0
 
 
+class Gate(Wire, frozen=True):
+    name: str = ""
+
+
 class TemplateContainer(Container, frozen=True):
     ports: tuple[Port, ...] = ()
 
@@ -73,7 +77,7 @@ class TemplateSpec(PodSpec, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    scheduling_gates: tuple[Present, ...] = ()
+    scheduling_gates: tuple[Gate, ...] = ()
     resource_claims: tuple[Present, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False

@@ -186,6 +186,15 @@ def test_one_that_cannot_be_checked_spoils_only_itself():
     assert result["w"].message == "It cannot be checked: its ResourceFlavor 'gone' does not exist."
 
 
+@pytest.mark.parametrize(
+    ("gate", "note"), [("kueue.x-k8s.io/admission", ""), ("mine", " Not checked: scheduling gates.")]
+)
+def test_ready_names_what_was_not_checked(gate, note):
+    gated = queued("w", 1, pods=pod_set(schedulingGates=[{"name": gate}]))
+
+    assert verdicts(batch_node("n", 0), gated)["w"].message == f"There is room for its pods.{note}"
+
+
 def test_as_batch():
     documents = batch_node("n", 1000), queued("w", 2, pods=pod_set("main", container(cpu=1), count=2))
 
