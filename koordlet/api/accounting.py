@@ -93,6 +93,13 @@ def extended(amounts: Mapping[str, int]) -> dict[str, int]:
 
 
 def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
+    if not pod.spec.init_containers:  # most pods, and `fit` counts a whole cluster's
+        summed = Amounts()
+        for container in pod.spec.containers:
+            for name, amount in by_container[container.name].items():
+                summed[name] = summed.get(name, 0) + amount
+        return summed
+
     def total(resource: str) -> int:
         return aggregate(pod, lambda container: by_container[container.name].get(resource, 0), 0)
 
@@ -107,7 +114,9 @@ def _requests(pod: Pod, containers: Mapping[str, Resources]) -> Amounts:
     # In mid-resize a container holds the largest of what is wanted, allocated and in force.
     for container in (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers):
         status = observed.get(container.name)
-        if status and status.resources:
+        if not (status and status.resources):
+            continue
+        if not held[container.name] == status.resources.requests == status.allocated_resources:
             wanted = extended(held[container.name]) if infeasible else held[container.name]
             lists = (wanted, status.resources.requests, status.allocated_resources)
             held[container.name] = {name: max(a.get(name, 0) for a in lists) for each in lists for name in each}
