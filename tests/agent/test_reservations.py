@@ -51,6 +51,7 @@ def test_the_flag_needs_no_value():
 def test_only_active_ones_on_this_node_are_seen(apiserver):
     name = unique("node")
     apiserver.apply(node(name))
+    version = {"name": "v1alpha1", "served": True, "storage": True}
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     crd = {
         "apiVersion": "apiextensions.k8s.io/v1",
@@ -60,7 +61,7 @@ def test_only_active_ones_on_this_node_are_seen(apiserver):
             "group": GROUP,
             "names": {"kind": "Reservation", "plural": "reservations"},
             "scope": "Cluster",
-            "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
+            "versions": [version | {"schema": schema, "subresources": {"status": {}}}],
         },
     }
 
