@@ -41,7 +41,8 @@ class Forecaster:
         self._unsaved = self._failed = False
 
     def needs(self, snapshot: Snapshot) -> Sample:
-        wanted = (snapshot.settings.colocation.enable or snapshot.reporting) and self._config.training_s > 0
+        offering = snapshot.settings.colocation.enable and "BatchCapacity" in snapshot.gates
+        wanted = (offering or snapshot.reporting) and self._config.training_s > 0
         return Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY if wanted else Sample.NOTHING
 
     def update(self, snapshot: Snapshot) -> Forecast:

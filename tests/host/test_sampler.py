@@ -27,7 +27,11 @@ def test_usage_of_the_node_a_pod_and_the_rest(make_rig, layout):
         pytest.param({"nodeslo": AUTO}, {"cpu.stat"}, id="quota burst"),
         pytest.param({"config": COLOCATION}, {"cpu.stat", "memory.stat"}, id="capacity"),
         pytest.param({"config": COLOCATION, "nodeslo": AUTO, "gates": []}, set(), id="closed gates"),
-        pytest.param({"gates": ["PSICollector"]}, {"cpu.pressure", "memory.pressure", "io.pressure"}, id="pressure"),
+        pytest.param(
+            {"gates": ["PSICollector"]},
+            {"cpu.pressure", "memory.pressure", "io.pressure", "cpu.stat"},
+            id="pressure and throttling",
+        ),
     ],
 )
 def test_only_what_is_needed_is_read(make_rig, monkeypatch, options, expected):

@@ -35,7 +35,7 @@ class Bench:
 
     def change(self, *pods, **fields):
         revision = self.snapshot.revision + 1 if self.snapshot else 0
-        self.snapshot = snapshot(*pods, revision=revision, **{"config": ON} | fields)
+        self.snapshot = snapshot(*pods, revision=revision, **{"config": ON, "gates": {"BatchCapacity"}} | fields)
 
     def restart(self, *, writable=True):
         """Without a goodbye to the last one."""
