@@ -75,7 +75,7 @@ def watch(console: Console, take: Take) -> None:
     """Until q or Ctrl-C. Without the agent, the last frame stays until it is back."""
     meter, view = Meter(), View(0, ascii_only=console.options.ascii_only)
     frame, due_s, drawn = meter.complete(take()), time.monotonic() + _WINDOW_S, None
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)  # so that the terminal is put back
     with suppress(KeyboardInterrupt), _keyboard() as read_keys, console.screen() as screen:
         while True:
