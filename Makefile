@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench bench-latency generate lock
+.PHONY: demo test lint format bench bench-latency bench-fit bench-nri generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -17,6 +17,9 @@ bench: $(INSTALLED)
 # Needs root and a C compiler.
 bench-latency: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.latency $(ARGS)
+
+bench-fit bench-nri: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

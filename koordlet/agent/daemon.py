@@ -117,8 +117,13 @@ class Daemon:
             log.warning(
                 "new pods are found by the tick alone", extra={"fields": {"cause": f"inotify: {error.strerror}"}}
             )
-        with contextlib.suppress(OSError):  # a dry run beside the agent: that one answers
+        try:
             inquiries.listen(self._config.state_dir, self._inquire)
+        except OSError as error:
+            if not self._config.dry_run:  # beside the agent, it is that one that answers
+                log.warning(
+                    "explain, doctor and top cannot reach this agent", extra={"fields": {"cause": error.strerror}}
+                )
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         self._scheduler.start()
         self._cluster.source.follow(self._wake)

@@ -66,10 +66,16 @@ def _kueue_workload(metadata: Metadata) -> str | None:
 
 def _yunikorn_application(pod: Pod, namespace: str) -> str | None:
     """An application is a gang only if it has task groups."""
-    annotations, labels = pod.metadata.annotations, pod.metadata.labels
+    annotations = pod.metadata.annotations
     grouped = annotations.get(f"{_YUNIKORN}task-group-name") or annotations.get(f"{_YUNIKORN}task-groups")
     if pod.spec.scheduler_name != "yunikorn" or not grouped:
         return None
+    return application_id(pod.metadata, namespace)
+
+
+def application_id(metadata: Metadata, namespace: str) -> str | None:
+    """YuniKorn's."""
+    annotations, labels = metadata.annotations, metadata.labels
     name = (
         labels.get(f"{_YUNIKORN}app-id")
         or annotations.get(f"{_YUNIKORN}app-id")

@@ -121,9 +121,14 @@ def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
         yield Found(key, node_name, None, str(error))
 
 
+def stray_keys(document: Map, kind: str) -> list[str]:
+    """Those beside a NodeSLO's spec or a ConfigMap's data."""
+    return sorted(document.keys() - _OTHER_FIELDS - {_BODIES[kind]}) if kind in _BODIES else []
+
+
 def _check_body(document: Map, kind: str) -> None:
     body = _BODIES.get(kind)
-    if body and not document.get(body) and (strays := sorted(document.keys() - _OTHER_FIELDS - {body})):
+    if body and not document.get(body) and (strays := stray_keys(document, kind)):
         raise InputError(f"it has no {body}, but an unknown key {quoted(strays[0])}; check spelling and indentation")
 
 

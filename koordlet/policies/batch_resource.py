@@ -116,5 +116,5 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
             most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
             if 0 < most <= _PROBABLY_CORES:
                 message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
-                advice = f"for {most} cores write {most * 1000}"
+                advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
                 yield Notice("BatchCpuTooSmall", f"container {name}: {message}; {advice}", pod.subject)

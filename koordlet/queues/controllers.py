@@ -1,6 +1,7 @@
 """The pod templates in a Job, a Deployment or any other object, and how many pods each stands for."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -57,6 +58,12 @@ def check_resource_keys(value: object, place: str = "") -> None:
             )
             if strays:
                 raise InputError(f"{place[1:]}: unknown key {quoted(strays[0])}; check spelling and indentation")
+        if isinstance(main := value.get("containers"), list) and isinstance(
+            init := value.get("initContainers", []), list
+        ):
+            names = Counter(str(each["name"]) for each in (*main, *init) if isinstance(each, dict) and "name" in each)
+            for name in (name for name, count in names.items() if count > 1):
+                raise InputError(f"{place[1:]}: two containers are named {quoted(name)}")
         for key, item in value.items():
             check_resource_keys(item, f"{place}.{key}")
 

@@ -75,9 +75,10 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
     demands, warnings = [], [*submission.warnings, *lister.problems]
     for subject in submission.subjects:
         applied = Defaults() if subject.final else defaults
+        past_webhooks = subject.workload.of_plain_pods if subject.workload else subject.stored
         queue = _queue_to_join(subject, kueue, warnings)
         for written in _unbound(subject, kueue, cluster, warnings):
-            pod = as_created(written.pod, applied, as_batch=as_batch)
+            pod = as_created(written.pod, applied, as_batch=as_batch and not past_webhooks)
             demand = replace(written, name=submission.name_of(subject, written.name), pod=pod)
             notes = [] if subject.final else list(remarks(pod, applied))
             if queue:
@@ -112,6 +113,10 @@ def _read_kueue(submission: Submission, lister: Lister) -> _Kueue:
 
 def _unbound(subject: Subject, kueue: _Kueue, cluster: Cluster, warnings: list[str]) -> Iterator[Demand]:
     """A Workload that is running needs room only for its pods that have no node."""
+    if subject.placed:
+        warnings.append(f"{subject.title} is on a node already, and is left out")
+        yield from (replace(demand, count=0) for demand in subject.demands)
+        return
     if not subject.workload:
         yield from subject.demands
         return

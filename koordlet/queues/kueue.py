@@ -116,6 +116,11 @@ class Workload(Wire, frozen=True):
     def key(self) -> str:
         return f"{self.metadata.namespace or 'default'}/{self.metadata.name}"
 
+    @property
+    def of_plain_pods(self) -> bool:
+        """Its templates are then copies of pods that have passed every webhook."""
+        return any(owner.kind == "Pod" for owner in self.metadata.owner_references)
+
     def condition(self, kind: str) -> Condition | None:
         """Whatever its status. A False `QuotaReserved` says why the Workload waits."""
         return next((each for each in self.status.conditions if each.type == kind), None)

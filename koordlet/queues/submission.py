@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from koordlet.api import reservations
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.gangs import application_id
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire, convert
 from koordlet.cluster.parsing import Map, parse, shown, text_of, tidy
 from koordlet.queues import kueue
@@ -40,6 +41,13 @@ class Subject(Struct, frozen=True):
     demands: tuple[Demand, ...] = ()
     workload: kueue.Workload | None = None
     final: bool = False  # no defaults apply: the pod exists already, or is a Reservation's
+    placed: bool = False  # it has its room on a node already
+    application: str | None = None  # the YuniKorn gang whose task groups its demands are
+
+    @property
+    def stored(self) -> bool:
+        """A pod that has passed every webhook."""
+        return self.final and self.title.startswith("Pod/")
 
 
 class Submission(Struct):
@@ -122,6 +130,9 @@ def _add(submission: Submission, kind: str, document: dict[str, Any], namespace:
     else:
         check_resource_keys(document)
         subject = _subject(kind, known, document, submission.warnings)
+        gang = subject.namespace, subject.application
+        if subject.application and any((each.namespace, each.application) == gang for each in submission.subjects):
+            return  # every member declares the whole gang
         if subject.demands or (subject.workload and subject.workload.spec.pod_sets):
             submission.subjects.append(subject)
         elif known:
@@ -155,13 +166,16 @@ def _subject(kind: str, known: str, document: Mapping[str, Any], warnings: list[
     else:
         demands = template_demands(document, kind, metadata)
     if known == "Reservation":
-        return replace(subject, demands=tuple(_reserved(demand, document) for demand in demands), final=True)
+        placed = convert(document, reservations.Reservation).active
+        return replace(subject, demands=tuple(_reserved(each, document) for each in demands), final=True, placed=placed)
     if known == "DaemonSet":
         warnings.append(f"{subject.title} is counted as one pod, and not as one on each node")
     if gang := next(filter(None, (task_groups(demand.pod) for demand in demands)), None):
         warnings += _beyond_the_gang(subject.title, demands, gang)
-        return replace(subject, demands=tuple(gang))
-    return replace(subject, demands=tuple(demands), final=known == "Pod" and bool(metadata.creation_timestamp))
+        application = application_id(demands[0].pod.metadata, metadata.namespace)
+        return replace(subject, demands=tuple(gang), application=application)
+    stored = known == "Pod" and bool(metadata.creation_timestamp)
+    return replace(subject, demands=tuple(demands), final=stored, placed=stored and bool(demands[0].pod.spec.node_name))
 
 
 def _reserved(demand: Demand, document: Mapping[str, Any]) -> Demand:

@@ -13,7 +13,7 @@ from koordlet.api.documents import Document
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, convert
 from koordlet.api.settings import read_settings
-from koordlet.cluster.manifest_file import NO_NODE, Found, read_document
+from koordlet.cluster.manifest_file import NO_NODE, Found, read_document, stray_keys
 from koordlet.cluster.parsing import Map, shown, text_of, tidy
 from koordlet.validation import config_map, pods, stand_in
 from koordlet.validation.files import Item, read_files
@@ -94,6 +94,8 @@ def _take(part: _Part, found: Found, document: Map) -> None:
             part.remarks.append(error((), str(problem)))
     elif isinstance(found.good, Node | NodeSLO | ConfigMap):
         part.settings = found.good
+        for key in stray_keys(document, found.key.kind):
+            part.remarks.append(error((), f"unknown key {quoted(key)} at the top; check its indentation"))
     version = text_of(document.get("apiVersion"))
     if found.key.kind == "NodeSLO" and version not in ("", _NODESLO_VERSION):
         part.remarks.append(

@@ -40,12 +40,16 @@ def read_files(arguments: Sequence[str]) -> Iterator[File]:
         passed_over: list[File] = []
         paths = list(_walk(argument, passed_over)) if is_folder else [argument]
         yield from passed_over
-        if not paths and not passed_over:
-            yield _failed(argument, f"the folder holds no file that ends in {', '.join(_SUFFIXES)}")
+        found = bool(passed_over) or not is_folder
         for path in paths:
-            if (real := os.path.realpath(path)) not in seen:
+            if (real := os.path.realpath(path)) in seen:
+                found = True
+            else:
                 seen.add(real)
-                yield _read_file(path, named=not is_folder)
+                yield (file := _read_file(path, named=not is_folder))
+                found = found or bool(file.items or file.remark)
+        if not found:
+            yield _failed(argument, f"the folder holds no file that ends in {', '.join(_SUFFIXES)} and is a manifest")
 
 
 def _failed(path: str, problem: str) -> File:

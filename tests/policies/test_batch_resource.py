@@ -86,7 +86,9 @@ def test_outside_the_besteffort_tier_a_pod_keeps_the_kubelets_weight():
 def test_a_figure_that_reads_like_cores_gets_a_warning(batch_cpu, advice):
     notices = outcome(pod("job", container(batch_cpu=batch_cpu))).notices
 
-    assert [notice.message.rpartition("cores ")[2] for notice in notices] == advice
+    assert [notice.message.rpartition("cores ")[2] for notice in notices] == [
+        f"{each}, and never a suffix m: for 500m write 500" for each in advice
+    ]
 
 
 def test_mid_resources_are_limits_too_but_are_not_normalized():

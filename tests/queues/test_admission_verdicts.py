@@ -107,6 +107,8 @@ def test_a_later_pass_of_higher_rank_does_not_crowd_out_an_earlier_one():
 
     assert states(*nodes, large, small) == {"large": "Ready", "small": "Ready"}
     assert states(nodes[0], large, small) == {"large": "Pending", "small": "Ready"}
+    hopeless = queued("hopeless", 1, 9000, state="Ready", admitted=True)
+    assert states(*nodes, large, small, hopeless) == {"large": "Ready", "small": "Ready", "hopeless": "Pending"}
 
 
 @pytest.mark.parametrize(
@@ -199,6 +201,13 @@ def test_as_batch():
     documents = batch_node("n", 1000), queued("w", 2, pods=pod_set("main", container(cpu=1), count=2))
 
     assert [states(*documents, as_batch=flag)["w"] for flag in (False, True)] == ["Ready", "Pending"]
+
+
+def test_as_batch_leaves_pods_that_have_passed_the_webhook():
+    plain = queued("w", 1, pods=pod_set("main", container(batch_cpu=4000, cpu="100m")))
+    plain["metadata"]["ownerReferences"] = [{"kind": "Pod", "name": "p"}]
+
+    assert states(batch_node("n", 500), plain, as_batch=True) == {"w": "Pending"}
 
 
 def writer_answering(stored, sent):

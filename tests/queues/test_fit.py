@@ -225,3 +225,12 @@ def test_too_many_pod_sets(empty_cluster, command):
         1,
         "koordlet: standard input: it holds 65 pod sets, and at most 64 can be placed together\n",
     )
+
+
+def test_a_pod_that_is_on_its_node_is_not_counted_again(empty_cluster, fit):
+    running = batch_pod("running", 3000, "a")
+    empty_cluster.add(batch_node("a", 4000), running)
+
+    result = fit(running | {"metadata": running["metadata"] | {"creationTimestamp": "2026-01-01T00:00:00Z"}})
+
+    assert (result["fits"], where(result)) == (True, [{}])

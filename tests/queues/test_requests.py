@@ -340,3 +340,19 @@ def test_the_node_agent_loads_none_of_the_cluster_wide_code():
 
     assert "koordlet.cli.workload_commands" in modules
     assert [name for name in modules if name.startswith("koordlet.queues")] == []
+
+
+def test_a_gang_that_each_member_declares_counts_once(sets):
+    groups = {GROUPS: [{"name": "workers", "minMember": 2, "minResource": {"cpu": "1"}}]}
+
+    def member(name, application):
+        return pod_document(name, labels={"applicationId": application}, annotations=groups)
+
+    assert sets(member("a", "one"), member("b", "one")) == [("workers", 2, {"cpu": 1000})]
+    assert len(sets(member("a", "one"), member("b", "two"))) == 2
+
+
+def test_two_containers_of_one_name_are_refused(command):
+    done = command("requests", "-f", "-", given=[pod_document("p", asking("c", cpu=3), asking("c", cpu=1))])
+
+    assert (done.code, "two containers are named 'c'" in done.err) == (1, True)

@@ -147,7 +147,7 @@ def test_nothing_to_read_does_not_pass(validate):
     assert done.code == 1
     assert done.lines[:3] == [
         "missing.yaml: error: cannot read it: No such file or directory",
-        "empty: error: the folder holds no file that ends in .yaml, .yml, .json",
+        "empty: error: the folder holds no file that ends in .yaml, .yml, .json and is a manifest",
         "standard input: error: it is empty; did the command before the pipe fail?",
     ]
 
@@ -172,3 +172,15 @@ def test_a_charts_templates_are_passed_over_with_a_warning(validate):
 
     assert done.code == 0
     assert done.lines[0].startswith("c/templates: warning: a chart's templates are passed over")
+
+
+def test_a_block_that_has_slipped_out_of_the_spec_is_an_error(validate):
+    slipped = HEAD + "spec: {cpuBurstStrategy: {policy: auto}}\nresourceUsedThresholdWithBE: {enable: true}\n"
+
+    done = validate("a.yaml", files={"a.yaml": slipped})
+
+    assert (done.code, "'resourceUsedThresholdWithBE' at the top" in done.out) == (1, True)
+
+
+def test_a_folder_with_yaml_but_no_manifest_is_an_error(validate):
+    assert validate("chart", files={"chart/values.yaml": "replicas: 1\n"}).code == 1

@@ -112,7 +112,7 @@ def _case(
     needs, left_out = [], list[str]()
     for demand in workload_demands(workload, view.flavors):
         bound = view.cluster.bound[pod_set_key(workload.metadata, demand.name)]
-        pod = as_created(demand.pod, view.defaults, as_batch=settings.as_batch)
+        pod = as_created(demand.pod, view.defaults, as_batch=settings.as_batch and not workload.of_plain_pods)
         needs.append(need_of(replace(demand, pod=pod, count=max(demand.count - bound, 0)), eligibility))
         left_out += unchecked(demand)
     return _Case(workload, entries, needs, list(dict.fromkeys(left_out)))
@@ -142,7 +142,7 @@ def _keep_room(passed: list[_Case], free: Rooms) -> tuple[Rooms, dict[str, _Case
         return by_rank
     # Packing depends on the order, and nothing may lose its room only because a later one outranks it.
     as_passed = attempt(sorted(passed, key=lambda case: case.since))
-    return by_rank if as_passed[1] else as_passed
+    return as_passed if as_passed[1].keys() < by_rank[1].keys() else by_rank
 
 
 def _without_room(
