@@ -111,7 +111,9 @@ def leave_as_upstream_would(node):
         f"echo 150000 >$(ls -d {top}/kubepods*/*besteffort*/){quota}; "
         "mkdir -p /var/run/koordlet; touch /var/run/koordlet/koordlet.sock"
     )
-    node.cgroups().expect({"web": {"burst": 20_000}, "job": {"quota": 30_000}, "besteffort": {"quota": 150_000}})
+    # Under systemd the kubelet resets the tier every minute.
+    tier = {"besteffort": {"quota": 150_000}} if node.driver == "cgroupfs" else {}
+    node.cgroups().expect({"web": {"burst": 20_000}, "job": {"quota": 30_000}} | tier)
 
 
 @pytest.fixture
