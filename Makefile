@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/koordlet demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 2 $(ARGS)
+	$(BIN)/pytest -n 3 $(ARGS)
 
 # Needs kube-apiserver and etcd: see docs/performance.md.
 bench: $(INSTALLED)
