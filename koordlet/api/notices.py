@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from koordlet.api.objects import Metadata
+from koordlet.api.objects import Metadata, object_key
 
 
 class Subject(Struct, frozen=True):
@@ -19,7 +19,7 @@ class Subject(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return f"{self.namespace or 'default'}/{self.name}"
+        return object_key(self.namespace, self.name)
 
     def __str__(self) -> str:
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"

@@ -16,8 +16,15 @@ from koordlet.api.quantity import parse_amount
 T = TypeVar("T")
 
 
+def object_key(namespace: str, name: str) -> str:
+    """`namespace/name`. As for kubectl, an object that names no namespace is in `default`."""
+    return f"{namespace or 'default'}/{name}"
+
+
 class Amounts(dict[str, int]):
     """A resource list in integers: `cpu` in millicores, all else in whole units. Never changed once built."""
+
+    __slots__ = ()
 
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):
@@ -107,7 +114,7 @@ class Pod(Wire, frozen=True):
 
     @property
     def key(self) -> str:
-        return f"{self.metadata.namespace or 'default'}/{self.metadata.name}"
+        return object_key(self.metadata.namespace, self.metadata.name)
 
     @property
     def active(self) -> bool:

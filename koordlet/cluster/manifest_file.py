@@ -9,7 +9,7 @@ from msgspec import Struct
 from koordlet.api.configmap import CONFIG_KEYS
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert, object_key
 from koordlet.cluster.latest import Object
 from koordlet.cluster.parsing import Map, parse, shown, text_of, tidy
 
@@ -112,7 +112,7 @@ def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
         if name == CONFIG_MAP or (isinstance(data, Map) and not CONFIG_KEYS.isdisjoint(data)):
             yield Found(Key(kind, f"{namespace}/{name}".removeprefix("/")), NO_NODE, None)
         return
-    key = Key(kind, f"{namespace or 'default'}/{name}" if kind == "Pod" else name)
+    key = Key(kind, object_key(namespace, name) if kind == "Pod" else name)
     node_name = {"Pod": _peek(document, "spec", "nodeName"), "ConfigMap": ""}.get(kind, name)
     try:
         _check_body(document, kind)
