@@ -13,9 +13,9 @@ from koordlet.cluster.client import connect
 from koordlet.cluster.events import EventRecorder
 from koordlet.model.cluster import ClusterState
 from tests.cluster import kit
-from tests.monitoring.live_node import NODESLO, live_node, refusing
 from tests.support.apiserver import RequestError, wait_for
 from tests.support.daemon import Daemon
+from tests.support.live_node import NODESLO, live_node, refusing
 from tests.support.rig import BURST, PROTECT, WEB
 
 NO_BURST = Notice("UnsupportedSetting", "no such file; it needs Linux 5.14", setting="cpu.max.burst")

@@ -11,7 +11,7 @@ from cgroups.files import write_file
 from koordlet.enforce import dials
 from koordlet.model.writes import Result
 from tests.conformance.node import put
-from tests.enforce.fake_disks import FakeDisks
+from tests.support.fake_disks import FakeDisks
 from tests.support.rig import JOB, PAUSED
 
 GATES = ("SystemConfig", "BlkIOReconcile", "OOMScoreAdj")

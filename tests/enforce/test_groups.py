@@ -3,7 +3,7 @@ import os
 import pytest
 
 from cgroups.files import write_file
-from tests.enforce.fake_resctrl import FakeResctrl
+from tests.support.fake_resctrl import FakeResctrl
 from tests.support.rig import JOB, PAUSED, WEB
 
 

@@ -7,8 +7,8 @@ from koordlet.host.disks import find_disks
 from koordlet.host.kernel import Host
 from koordlet.testing import container, pod
 from tests.conformance.node import put
-from tests.enforce.fake_disks import add_device
 from tests.support.builders import snapshot, view
+from tests.support.fake_disks import add_device
 from tests.support.rig import JOB
 
 ASKS = {"koordinator.sh/blkioQOS": {"blocks": [{"type": "podvolume", "name": "data"}]}}

@@ -10,8 +10,8 @@ import pytest
 from koordlet.model.forecast import Forecast
 from koordlet.model.usage import History, NodeMemory, PodMemory, Sample
 from koordlet.testing import node
-from tests.prediction.kit import DAY_S, Bench, predictor, service
 from tests.support.builders import GI, NOW_S, cgroup_of, history, usage
+from tests.support.forecasting import DAY_S, Bench, predictor, service
 
 RAW = "node.koordinator.sh/raw-allocatable"
 

@@ -24,7 +24,7 @@ def _machine():
 
 def bench(*flags):
     command = [sys.executable, "-m", "benchmarks.latency", "--rounds=1", "--seconds=0.5", "--warm-up=0", *flags]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, timeout=600)
+    return subprocess.run(command, cwd=Path(__file__).parents[3], capture_output=True, text=True, timeout=600)
 
 
 def test_a_short_run_gives_figures_that_can_be_shown_again(tmp_path):

@@ -3,8 +3,8 @@
 import pytest
 
 from koordlet.api.names import BATCH_CPU, MID_CPU, MID_MEMORY
-from tests.prediction.kit import ON, predictor
 from tests.support.builders import GI
+from tests.support.forecasting import ON, predictor
 
 WEB = {"containers": {"app": {"requests": {"cpu": 4, "memory": "8Gi"}, "uses": {"cpu": 1, "memory": "1Gi"}}}}
 RECLAIMABLE = {MID_CPU: 4000 - 1166, MID_MEMORY: 8 * GI - (1097586419 + 5 * 2**20) * 11 // 10}

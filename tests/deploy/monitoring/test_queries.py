@@ -9,11 +9,11 @@ from contextlib import suppress
 import pytest
 import yaml
 
+from tests.deploy.monitoring.prometheus import scraping
 from tests.deploy.tools import DEPLOY, REPO, attempt
-from tests.monitoring.live_node import NODESLO, live_node, refusing
-from tests.monitoring.prometheus import scraping
 from tests.support.apiserver import wait_for
 from tests.support.daemon import Daemon
+from tests.support.live_node import NODESLO, live_node, refusing
 
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
 QUERIES = {

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from koordlet.agent.forecaster import Forecaster
 from koordlet.model.forecast import PredictionConfig
-from tests.prediction.kit import DAY_S, Bench, predictor, service
 from tests.support.builders import WALL_S
+from tests.support.forecasting import DAY_S, Bench, predictor, service
 
 HERE = Path(__file__).parent
 LATEST, PREVIOUS = "koordlet.json.gz", "koordlet.previous.json.gz"

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from cgroups.files import write_file
 from tests.conformance.node import put
-from tests.enforce.fake_disks import FakeDisks, add_device
+from tests.support.fake_disks import FakeDisks, add_device
 from tests.support.rig import JOB, PAUSED, WEB
 
 ANNOTATION = "koordinator.sh/blkioQOS"
