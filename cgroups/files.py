@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Iterable
 
 from cgroups.errors import GoneError, RefusedError, UnreadableError
 
@@ -10,44 +11,85 @@ _CHUNK_BYTES = 8192
 _GONE = (errno.ENOENT, errno.ENODEV, errno.ENOTDIR)
 
 
+class Abandoned(BaseException):
+    """Ends a thread whose read was given up on, if it ever returns. Another thread has its work by then."""
+
+
 class OpenFiles:
-    """Reads through kept descriptors, which costs a quarter of opening each time. For one thread."""
+    """Reads through kept descriptors, which costs a quarter of opening each time. For one thread, but for `give_up`."""
 
     def __init__(self, most_kept: int) -> None:
         self._most_kept = most_kept
         self._descriptors: dict[str, int] = {}
+        # A new list for each system call, with its path. Whoever empties it, the reader or `give_up`, has won.
+        self.under_way: list[str] = []
+        self.set_aside: set[str] = set()
 
     def read(self, path: str) -> bytes | None:
         """The file's content, or None if there is no such file."""
         descriptor = self._descriptors.get(path)
         if descriptor is not None:
             try:
-                return _read_all(descriptor)
+                return self._read_all(path, descriptor)
             except OSError:
                 os.close(self._descriptors.pop(path))  # the path may belong to a new cgroup by now
+        if path in self.set_aside:
+            raise UnreadableError(f"reading {path}: it hangs")
         try:
-            descriptor = self._descriptors[path] = os.open(path, os.O_RDONLY)
-            return _read_all(descriptor)
+            descriptor = self._descriptors[path] = self._open(path)
+            content = self._read_all(path, descriptor)
         except OSError as error:
+            if path in self._descriptors:
+                os.close(self._descriptors.pop(path))
             if error.errno in _GONE:
                 return None
             raise UnreadableError(f"reading {path}: {error.strerror}") from error
-        finally:
-            if len(self._descriptors) > self._most_kept:
-                os.close(self._descriptors.popitem()[1])
+        if len(self._descriptors) > self._most_kept:
+            os.close(self._descriptors.popitem()[1])
+        return content
 
     def close_except(self, folders: set[str]) -> None:
         for path in [path for path in self._descriptors if path.rpartition("/")[0] not in folders]:
             os.close(self._descriptors.pop(path))
 
+    def give_up(self, call: list[str]) -> str | None:
+        """Sets aside the file of a call that was `under_way`, and returns its path. None if the call has ended."""
+        try:
+            path = call.pop()
+        except IndexError:
+            return None
+        self.set_aside.add(path)
+        if path in self._descriptors:
+            os.close(self._descriptors.pop(path))
+        return path
 
-def _read_all(descriptor: int) -> bytes:
-    content = os.pread(descriptor, _CHUNK_BYTES, 0)
-    # Files of several records, such as `tasks`, come a page at a time, less the record that did not fit.
-    if len(content) > 2048:
-        while chunk := os.pread(descriptor, _CHUNK_BYTES, len(content)):
-            content += chunk
-    return content
+    def _open(self, path: str) -> int:
+        call = self.under_way = [path]
+        descriptor = None
+        try:
+            return (descriptor := os.open(path, os.O_RDONLY))
+        finally:
+            try:
+                call.pop()
+            except IndexError:
+                if descriptor is not None:
+                    os.close(descriptor)
+                raise Abandoned from None
+
+    def _read_all(self, path: str, descriptor: int) -> bytes:
+        call = self.under_way = [path]
+        try:
+            content = os.pread(descriptor, _CHUNK_BYTES, 0)
+            # Files of several records, such as `tasks`, come a page at a time, less the record that did not fit.
+            if len(content) > 2048:
+                while call and (chunk := os.pread(descriptor, _CHUNK_BYTES, len(content))):
+                    content += chunk
+            return content
+        finally:
+            try:
+                call.pop()
+            except IndexError:
+                raise Abandoned from None
 
 
 def write_file(path: str, text: str) -> None:

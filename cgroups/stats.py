@@ -1,66 +1,131 @@
 """A cgroup's counters. Each reader gives None where the file is absent: absent is not zero."""
 
+import contextlib
+import re
 from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Generic, TypeVar
 
 from msgspec import Struct
 
+from cgroups.errors import UnreadableError
 from cgroups.hierarchy import UNIFIED, Hierarchy
-from cgroups.knobs import PAGE_BYTES
+from cgroups.knobs import CPUS, PAGE_BYTES
+from cgroups.memory import Memory
 from cgroups.pressure import Stall, parse_pressure
 
-
-class Memory(Struct, frozen=True, gc=False):
-    anonymous_bytes: int  # with what is locked in memory
-    cache_bytes: int
+T = TypeVar("T")
 
 
-def _field(lines: bytes, name: bytes) -> int:
-    """One value of a `name value` file. Searching is several times cheaper than splitting memory.stat."""
-    start = 0 if lines.startswith(name) else lines.index(b"\n" + name) + 1
-    return int(lines[start + len(name) : start + len(name) + 32].partition(b"\n")[0])
+class Source(Struct, Generic[T], frozen=True):
+    controller: str
+    file: str
+    parse: Callable[[bytes], T]
 
 
-def cpu_used_ns(tree: Hierarchy, cgroup: str) -> int | None:
-    if tree.v2:
-        return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, b"usage_usec ") * 1000)
-    return tree.parse(f"{tree.folder(cgroup, 'cpuacct')}/cpuacct.usage", int)
+class Statistic(Struct, Generic[T], frozen=True):
+    """A figure that is read of one cgroup by a call, or of many as a `Column`."""
+
+    v1: Source[T]
+    v2: Source[T]
+
+    def __call__(self, tree: Hierarchy, cgroup: str) -> T | None:
+        source = self.v2 if tree.v2 else self.v1
+        return tree.parse(f"{tree.folder(cgroup, source.controller)}/{source.file}", source.parse)
 
 
-def throttled_periods(tree: Hierarchy, cgroup: str) -> int | None:
-    return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, b"nr_throttled "))
+class Column(Generic[T]):
+    """One statistic of many cgroups, to be read again and again."""
+
+    def __init__(self, tree: Hierarchy, statistic: Statistic[T], cgroups: Iterable[str]) -> None:
+        source = statistic.v2 if tree.v2 else statistic.v1
+        self.cgroups = tuple(cgroups)
+        self._tree, self._parse = tree, source.parse
+        self._paths = [f"{tree.folder(cgroup, source.controller)}/{source.file}" for cgroup in self.cgroups]
+
+    def read(self, on_failure: Callable[[UnreadableError], None]) -> dict[str, T]:
+        """By cgroup. One bad or missing file spoils only its own figure."""
+        if (contents := self._tree.files.reread(self._paths)) is not None:
+            with contextlib.suppress(ValueError, LookupError):
+                return dict(zip(self.cgroups, map(self._parse, contents), strict=True))
+        found = {}
+        for cgroup, path in zip(self.cgroups, self._paths, strict=True):
+            try:
+                if (figure := self._tree.parse(path, self._parse)) is not None:
+                    found[cgroup] = figure
+            except UnreadableError as error:
+                on_failure(error)
+        return found
 
 
-def throttled_us(tree: Hierarchy, cgroup: str) -> int | None:
-    """By its own quota, summed over the CPUs. The kernel adds a throttling only when it ends."""
-    name, per_us = (b"throttled_usec ", 1) if tree.v2 else (b"throttled_time ", 1000)
-    return tree.parse(f"{tree.folder(cgroup)}/cpu.stat", lambda stat: _field(stat, name) // per_us)
+def _field(name: str, times: int = 1, per: int = 1) -> Callable[[bytes], int]:
+    """A parser for one value of a `name value` file. Searching is several times cheaper than splitting."""
+    search = re.compile(rf"{name} (?<![^\n]{name} )(\d+)$".encode(), re.MULTILINE).search
+
+    def parse(lines: bytes) -> int:
+        if match := search(lines):
+            return int(match[1]) * times // per
+        raise LookupError(name)
+
+    return parse
 
 
-def charged_bytes(tree: Hierarchy, cgroup: str) -> int | None:
-    """All that counts against the memory limit, the kernel's own share included."""
-    return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.{'current' if tree.v2 else 'usage_in_bytes'}", int)
+def _memory_stat(prefix: str) -> Source[Memory]:
+    names = [prefix + name for name in ("inactive_anon", "active_anon", "inactive_file", "active_file", "unevictable")]
+    fields, first = [_field(name) for name in names], f"\n{names[0]} ".encode()
+    in_a_row = re.compile("".join(rf"\n{name} (\d+)" for name in names).encode() + b"\n").match
 
-
-def memory_limit_hits(tree: Hierarchy, cgroup: str) -> int | None:
-    """How often it met a limit of its own. On v2 those of the cgroups below count too."""
-    folder = tree.folder(cgroup, "memory")
-    if tree.v2:
-        return tree.parse(f"{folder}/memory.events", lambda events: _field(events, b"high ") + _field(events, b"max "))
-    return tree.parse(f"{folder}/memory.failcnt", int)
-
-
-# On v1 the plain names leave out the cgroups below.
-_LISTS = (b"inactive_anon ", b"active_anon ", b"inactive_file ", b"active_file ", b"unevictable ")
-_V1_LISTS = tuple(b"total_" + name for name in _LISTS)
-_V1_NUMA_LISTS = (b"hierarchical_anon", b"hierarchical_unevictable")
-
-
-def memory(tree: Hierarchy, cgroup: str) -> Memory | None:
     def parse(stat: bytes) -> Memory:
-        sizes = [_field(stat, name) for name in (_LISTS if tree.v2 else _V1_LISTS)]
-        return Memory(sizes[0] + sizes[1] + sizes[4], sizes[2] + sizes[3])
+        # Linux lists them in a row, but does not promise to.
+        if row := in_a_row(stat, stat.find(first)):
+            cold_anon, hot_anon, cold_file, hot_file, locked = map(int, row.groups())
+        else:
+            cold_anon, hot_anon, cold_file, hot_file, locked = (field(stat) for field in fields)
+        return Memory(cold_anon + hot_anon + locked, cold_file + hot_file)
 
-    return tree.parse(f"{tree.folder(cgroup, 'memory')}/memory.stat", parse)
+    return Source("memory", "memory.stat", parse)
+
+
+def _cpu_stat(name: str, times: int = 1, per: int = 1) -> Source[int]:
+    return Source("cpu", "cpu.stat", _field(name, times, per))
+
+
+def _first_total(pressure: bytes) -> int:
+    return int(pressure.partition(b"total=")[2].partition(b"\n")[0])
+
+
+def _stall(resource: str) -> Statistic[int]:
+    """For how long some task has stalled, as a mean over the CPUs, each weighted by how busy the cgroup kept it."""
+    source = Source(UNIFIED, f"{resource}.pressure", _first_total)
+    return Statistic(source, source)
+
+
+def _cpu_count(cpu_list: bytes) -> int:
+    return CPUS.parse(cpu_list.decode()).bit_count()
+
+
+def _limit_hits(events: bytes) -> int:
+    return sum(int(line.split()[1]) for line in events.splitlines() if line.startswith((b"high ", b"max ")))
+
+
+cpu_used_ns = Statistic(Source("cpuacct", "cpuacct.usage", int), _cpu_stat("usage_usec", times=1000))
+cpu_stalled_us, memory_stalled_us = _stall("cpu"), _stall("memory")
+throttled_periods = Statistic(_cpu_stat("nr_throttled"), _cpu_stat("nr_throttled"))
+# By its own quota, summed over the CPUs. The kernel adds a throttling only when it ends.
+throttled_us = Statistic(_cpu_stat("throttled_time", per=1000), _cpu_stat("throttled_usec"))
+# On v1 the plain names leave out the cgroups below.
+memory = Statistic(_memory_stat("total_"), _memory_stat(""))
+# All that counts against the memory limit, the kernel's own share included.
+charged_bytes = Statistic(Source("memory", "memory.usage_in_bytes", int), Source("memory", "memory.current", int))
+# How often it met a limit of its own. On v2 those of the cgroups below count too.
+memory_limit_hits = Statistic(Source("memory", "memory.failcnt", int), Source("memory", "memory.events", _limit_hits))
+# A cgroup's own set of CPUs may be empty; then it uses the one that it inherits.
+own_cpu_count = Statistic(Source("cpuset", "cpuset.cpus", _cpu_count), Source("cpuset", "cpuset.cpus", _cpu_count))
+usable_cpu_count = Statistic(
+    Source("cpuset", "cpuset.effective_cpus", _cpu_count), Source("cpuset", "cpuset.cpus.effective", _cpu_count)
+)
+
+_V1_NUMA_LISTS = (b"hierarchical_anon", b"hierarchical_unevictable")
 
 
 def numa_memory(tree: Hierarchy, cgroup: str) -> dict[int, int] | None:
@@ -79,9 +144,3 @@ def numa_memory(tree: Hierarchy, cgroup: str) -> dict[int, int] | None:
 
 def pressure(tree: Hierarchy, cgroup: str, resource: str) -> dict[str, Stall] | None:
     return tree.parse(f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure", parse_pressure)
-
-
-def stalled_us(tree: Hierarchy, cgroup: str, resource: str) -> int | None:
-    """For how long some task has stalled, as a mean over the CPUs, each weighted by how busy the cgroup kept it."""
-    path = f"{tree.folder(cgroup, UNIFIED)}/{resource}.pressure"
-    return tree.parse(path, lambda content: int(content.partition(b"total=")[2].partition(b"\n")[0]))

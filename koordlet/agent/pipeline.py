@@ -33,8 +33,6 @@ from koordlet.model.writes import FileReview, Write
 
 CHECKPOINTS = "prediction-checkpoints"
 _WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
-_NUMA_S, _HARDWARE_S = 10, 60
-_EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 _PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
 _NOT_SAMPLED = Notice(
     "UnsupportedSetting",
@@ -85,7 +83,6 @@ class Pipeline:
         self._last: tuple[Snapshot, Demand] | None = None
         self._unheeded: tuple[Notice, ...] = ()
         self._extra = Sample.NOTHING, -math.inf
-        self._looked: dict[Sample, tuple[float, int]] = {}  # when, and at which revision
 
     def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
         snapshot = replace(self._observe(state), attempts=attempts)
@@ -94,7 +91,7 @@ class Pipeline:
         self.creations.snapshot = snapshot
         if self._last is None:
             if follows_upstream(self._journal.folder):
-                self._sampler.look(Sample.PROCESSORS, snapshot)  # to tell its sets of CPUs from the kubelet's
+                self._sampler.look_at_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
             self._unheeded = tuple(unheeded_settings(snapshot, self._runner.running))
@@ -148,31 +145,8 @@ class Pipeline:
     def _sample(self, snapshot: Snapshot) -> Sample:
         needs = self._runner.needs(snapshot) | self._forecaster.needs(snapshot)
         needs |= self._extra[0] if snapshot.now_s < self._extra[1] else Sample.NOTHING
-        usage, every = self._sampler.usage, self._intervals
-        if every.collect_s > 0 and (not usage.rounds or snapshot.now_s - usage.sampled_s >= every.collect_s * _EARLY):
-            self._sampler.sample(snapshot, needs)
-        if Sample.PROCESSORS in needs and Sample.PROCESSORS not in usage.rounds:
-            self._sampler.look(Sample.PROCESSORS, snapshot)  # a pinned pod's containers do not wait for a round
-        self._look(snapshot, needs)
+        self._sampler.sample(snapshot, needs)
         return needs
-
-    def _look(self, snapshot: Snapshot, needs: Sample) -> None:
-        """At the kinds that keep their own time. A volume comes with a pod, so disks follow the objects too."""
-        for kind, every_s in (
-            (Sample.PRESSURE, self._intervals.pressure_s),
-            (Sample.RESCTRL, self._intervals.resctrl_s),
-            (Sample.NUMA, _NUMA_S),
-            (Sample.INVENTORY, _HARDWARE_S),
-            (Sample.DISKS, _HARDWARE_S),
-        ):
-            if kind not in needs:
-                if self._looked.pop(kind, None):
-                    self._sampler.forget(kind)
-                continue
-            at_s, revision = self._looked.get(kind, (-math.inf, -1))
-            if snapshot.now_s - at_s >= every_s * _EARLY or (kind is Sample.DISKS and revision != snapshot.revision):
-                self._looked[kind] = snapshot.now_s, snapshot.revision
-                self._sampler.look(kind, snapshot)
 
     def _status(self, snapshot: Snapshot, demand: Demand, writes: list[Write], needs: Sample) -> Status:
         usage, outcomes = self._sampler.usage, demand.outcomes.values()

@@ -135,14 +135,14 @@ class ScopeEnforcer:
             return Plan(notices=[Notice("FileUnreadable", message)], unsettled=True)
 
     def _drifted(self, plan: Plan) -> bool:
-        read = self._tree.files.read
+        files = self._tree.files
+        if not plan.seen:
+            return False
+        paths, contents = zip(*plan.seen, strict=True)
         try:
-            for path, content in plan.seen:
-                if read(path) != content:
-                    return True
+            return tuple(files.reread(paths) or map(files.read, paths)) != contents
         except CgroupError:
             return True
-        return False
 
     def _follow_pods(self, snapshot: Snapshot) -> bool:
         pods = {pod.cgroup: pod for pod in snapshot.pods if pod.cgroup}

@@ -11,6 +11,7 @@ from koordlet.host.kernel import Host
 from koordlet.model.snapshot import PodView
 from koordlet.model.usage import Wait
 
+NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
 MOST_THREADS = 512  # read in one look, where there is no PSI
 _RELIST_THREADS_S = 1
 _THROTTLED_LATELY_S = 60
@@ -56,7 +57,7 @@ class CpuWaitMeter:
         rose = throttled_us > (last.throttled_us if last else 0)
         look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
 
-        stalled_us = stats.stalled_us(self._tree, pod.cgroup, "cpu")
+        stalled_us = stats.cpu_stalled_us(self._tree, pod.cgroup)
         if stalled_us is not None:
             if (used_ns := stats.cpu_used_ns(self._tree, pod.cgroup)) is not None:
                 look.counters[0] = stalled_us, used_ns // 1000
@@ -97,7 +98,7 @@ class MemoryStallMeter:
 
     def measure(self, root: str, pods: Iterable[PodView], now_s: float) -> dict[str, float] | None:
         """The share of time that each pod stalled. None without PSI."""
-        root_before_us, self._root_stalled_us = self._root_stalled_us, stats.stalled_us(self._tree, root, "memory")
+        root_before_us, self._root_stalled_us = self._root_stalled_us, stats.memory_stalled_us(self._tree, root)
         elapsed_us, self._looked_s = (now_s - self._looked_s) * 1e6, now_s
         if self._root_stalled_us is None:
             return None
@@ -105,7 +106,7 @@ class MemoryStallMeter:
             return {}  # no pod stalled, so none need be read
         before, self._counters, shares = self._counters, {}, {}
         for pod in pods:
-            if pod.cgroup and (stalled_us := stats.stalled_us(self._tree, pod.cgroup, "memory")) is not None:
+            if pod.cgroup and (stalled_us := stats.memory_stalled_us(self._tree, pod.cgroup)) is not None:
                 limited = [pod.cgroup] if self._tree.v2 else pod.owners
                 hits = sum(stats.memory_limit_hits(self._tree, cgroup) or 0 for cgroup in limited)
                 self._counters[pod.cgroup] = stalled_us, hits

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
+from cgroups.memory import Memory
 from cgroups.pressure import Stall
 
 
@@ -69,11 +70,6 @@ class Series:
 class History(Struct):
     cpu_milli: Series = field(default_factory=Series)
     memory_bytes: Series = field(default_factory=Series)
-
-
-class PodMemory(Struct, frozen=True, gc=False):
-    anonymous_bytes: int
-    cache_bytes: int
 
 
 class NodeMemory(Struct, frozen=True):
@@ -175,7 +171,7 @@ class Usage(Struct):
     beat: Beat = field(default_factory=Beat)
     # Of the latest round only.
     node_memory: NodeMemory | None = None
-    pod_memory: dict[str, PodMemory] = {}
+    pod_memory: dict[str, Memory] = {}
     charged_bytes: dict[str, int] = {}  # batch pods
     memory_stalls: dict[str, float] = {}  # services: the share of time, unless their own limits were the cause
     bystander_waits: dict[str, Wait] = {}

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from cgroups.knobs import CPU_IDLE, MEMORY_SOFT_LIMIT
+from cgroups.memory import Memory
 from koordlet.agent.features import FEATURES, resolve_gates
 from koordlet.agent.unheeded import unheeded_settings
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
-from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, PodMemory, Processors, Sample, Usage
+from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processors, Sample, Usage
 from koordlet.testing.objects import Document, Quantities, node
 from koordlet.testing.views import NOW_S, TIERS, V1, V2, WALL_S, history, settings, view
 
@@ -113,7 +114,7 @@ def _usage(on: Node, pods: Mapping[str, tuple[int, int]], system: tuple[int, int
         best_effort=BestEffort(used, allowed, offered),
         processors=Processors(cpus, pinning=False, shared=2 ** len(cpus) - 1),
         node_memory=NodeMemory(used_bytes, on.status.capacity[MEMORY] - used_bytes),
-        pod_memory={cgroup: PodMemory(memory_bytes, 0) for cgroup, (_, memory_bytes) in pods.items()},
+        pod_memory={cgroup: Memory(memory_bytes, 0) for cgroup, (_, memory_bytes) in pods.items()},
         sampled_s=NOW_S,
         rounds=dict.fromkeys(Sample, 2),
     )

@@ -7,8 +7,9 @@ import tracemalloc
 
 import pytest
 
+from cgroups.memory import Memory
 from koordlet.model.forecast import Forecast
-from koordlet.model.usage import History, NodeMemory, PodMemory, Sample
+from koordlet.model.usage import History, NodeMemory, Sample
 from koordlet.testing import node
 from tests.support.builders import GI, NOW_S, cgroup_of, history, usage
 from tests.support.forecasting import DAY_S, Bench, predictor, service
@@ -96,7 +97,7 @@ def test_a_round_takes_the_p90_of_its_minute(tmp_path, busy_s, peak):
 def test_the_page_cache_is_never_counted(tmp_path):
     web, with_cache = service("web"), history(1, 6 * GI, now_s=NOW_S + 60)
     config = {"colocation-config": {"enable": True, "metricMemoryCollectPolicy": "usageWithPageCache"}}
-    latest = {"pod_memory": {cgroup_of(web): PodMemory(GI, 5 * GI)}, "node_memory": NodeMemory(GI, 0)}
+    latest = {"pod_memory": {cgroup_of(web): Memory(GI, 5 * GI)}, "node_memory": NodeMemory(GI, 0)}
 
     forecast = Bench(tmp_path, web, config=config).tick(
         60, usage(node=with_cache, pods={cgroup_of(web): with_cache}, **latest)

@@ -4,12 +4,13 @@ from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from cgroups.memory import Memory
 from koordlet.api import names
 from koordlet.api.objects import Pod, convert
 from koordlet.cluster.evictions import Evictions
 from koordlet.model.evictions import Attempt, Eviction, Verdict
 from koordlet.model.snapshot import PodView
-from koordlet.model.usage import NodeMemory, PodMemory
+from koordlet.model.usage import NodeMemory
 from koordlet.testing import container, node, pod_document
 from tests.support import builders
 from tests.support.builders import NOW_S, WALL_S, G
@@ -51,7 +52,7 @@ def loaded_node(pods, gates, spec, *, used_gb=0, allocatable=None, now_s=NOW_S, 
         now_s=at_s,
         node_memory=NodeMemory(int(used_gb * G), 120 * G - int(used_gb * G)),
         pods={pod.view.cgroup: builders.history(pod.cores, now_s=at_s) for pod in pods},
-        pod_memory={pod.view.cgroup: PodMemory(pod.used_bytes, pod.cache_bytes) for pod in sampled},
+        pod_memory={pod.view.cgroup: Memory(pod.used_bytes, pod.cache_bytes) for pod in sampled},
         charged_bytes={pod.view.cgroup: pod.used_bytes + pod.cache_bytes for pod in sampled if pod.view.account.batch},
     )
     on = node(cpu=100, memory="120G", allocatable=allocatable)

@@ -1,0 +1,162 @@
+"""The collectors of a round of samples. Each adds its figures to the usage."""
+
+from collections.abc import Callable, Mapping
+
+import psutil
+
+from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
+from cgroups.stats import Column, cpu_used_ns
+from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.host.kernel import Host
+from koordlet.host.roster import Roster
+from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import History, NodeMemory, Sample, Usage
+
+_POD_KINDS = Sample.POD_CPU | Sample.POD_MEMORY
+
+Counters = tuple[float, Mapping[str, int]]  # when they were read, and their values
+
+
+class Rounds:
+    def __init__(self, host: Host, usage: Usage, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
+        """`fail` is told of each figure that cannot be had."""
+        self._tree, self._usage, self._clock, self._fail = host.tree, usage, clock, fail
+        self._roster: Roster | None = None
+        self._histories: dict[str, History] | None = None  # by cgroup
+        self._before: dict[Sample, Counters] = {}
+        self._now: dict[Sample, Counters] = {}
+        self._bystander_meter = CpuWaitMeter(host)
+        self._stall_meter = MemoryStallMeter(host)
+        self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
+            Sample.NODE: self._node,
+            Sample.POD_CPU: self._pod_cpu,
+            Sample.POD_MEMORY: self._pod_memory,
+            Sample.CONTAINER_CPU: self._container_cpu,
+            Sample.THROTTLING: self._throttling,
+            Sample.BEST_EFFORT: self._best_effort,
+            Sample.BYSTANDERS: self._bystanders,
+            Sample.BATCH_MEMORY: self._batch_memory,
+            Sample.MEMORY_STALLS: self._memory_stalls,
+        }
+
+    def begin(self, needs: Sample) -> None:
+        usage = self._usage
+        usage.sampled_s = self._clock()
+        usage.rounds = {kind: usage.rounds.get(kind, 0) + 1 for kind in needs}
+        usage.container_cpu_milli, usage.throttled = {}, set()
+        usage.node_memory, usage.pod_memory, usage.charged_bytes = None, {}, {}
+        usage.memory_stalls, usage.bystander_waits = {}, {}
+        self._before, self._now = self._now, {}
+        if not needs & _POD_KINDS:
+            usage.pods, usage.host_applications, self._histories = {}, {}, None
+
+    def _listed(self, snapshot: Snapshot) -> Roster:
+        if self._roster is None or self._roster.revision != snapshot.revision:
+            self._roster, self._histories = Roster(self._tree, snapshot), None
+        return self._roster
+
+    def _history_of(self, roster: Roster) -> Mapping[str, History]:
+        """Keep a history for each pod and host application, and drop those of the departed."""
+        if self._histories is None:
+            usage = self._usage
+            usage.pods = {cgroup: usage.pods.get(cgroup) or History() for cgroup in roster.pods}
+            usage.host_applications = {n: usage.host_applications.get(n) or History() for n in roster.applications}
+            hosted = {cgroup: usage.host_applications[name] for name, cgroup in roster.applications.items()}
+            self._histories = hosted | usage.pods
+        return self._histories
+
+    def _millicores(self, kind: Sample, used_ns: Mapping[str, int]) -> dict[str, float]:
+        """Since the last round. A counter that fell belongs to a new cgroup, and gives no rate."""
+        now_s = self._clock()
+        self._now[kind] = now_s, used_ns
+        then_s, before_ns = self._before.get(kind, (now_s, {}))
+        elapsed_s = now_s - then_s
+        if elapsed_s <= 0:
+            return {}
+        return {
+            key: (ns - before_ns[key]) / elapsed_s / 1e6
+            for key, ns in used_ns.items()
+            if key in before_ns and ns >= before_ns[key]
+        }
+
+    def _node(self, snapshot: Snapshot) -> None:
+        usage, keep_s = self._usage, snapshot.settings.history_s
+        times = psutil.cpu_times()
+        busy_s = times.user + times.nice + times.system + times.irq + times.softirq
+        for millicores in self._millicores(Sample.NODE, {"node": round(busy_s * 1e9)}).values():
+            usage.node.cpu_milli.add(usage.sampled_s, millicores, keep_s)
+        memory = psutil.virtual_memory()
+        unused = memory.free if snapshot.settings.colocation.counts_page_cache else memory.available
+        usage.node.memory_bytes.add(usage.sampled_s, memory.total - unused, keep_s)
+        usage.node_memory = NodeMemory(memory.total - memory.available, memory.available)
+
+    def _pod_cpu(self, snapshot: Snapshot) -> None:
+        usage, roster = self._usage, self._listed(snapshot)
+        at_s, keep_s, histories = usage.sampled_s, snapshot.settings.colocation.window_s, self._history_of(roster)
+        rates = self._millicores(Sample.POD_CPU, roster.pod_cpu.read(self._fail))
+        for cgroup, millicores in rates.items():
+            histories[cgroup].cpu_milli.add(at_s, millicores, keep_s)
+        node = usage.node.cpu_milli.last(at_s)
+        if node is not None and usage.tried(Sample.POD_CPU):
+            usage.system.cpu_milli.add(at_s, max(node - sum(rates.values()), 0), snapshot.settings.history_s)
+
+    def _pod_memory(self, snapshot: Snapshot) -> None:
+        usage, roster, colocation = self._usage, self._listed(snapshot), snapshot.settings.colocation
+        at_s, keep_s, with_cache = usage.sampled_s, colocation.window_s, colocation.counts_page_cache
+        histories, total = self._history_of(roster), 0
+        usage.pod_memory = roster.pod_memory.read(self._fail)
+        for cgroup, memory in usage.pod_memory.items():
+            used_bytes = memory.anonymous_bytes + memory.cache_bytes if with_cache else memory.anonymous_bytes
+            histories[cgroup].memory_bytes.add(at_s, used_bytes, keep_s)
+            total += memory.anonymous_bytes
+        if node := usage.node_memory:
+            # Whatever the collect policy, the system's share leaves the page cache out.
+            usage.system.memory_bytes.add(at_s, max(node.used_bytes - total, 0), snapshot.settings.history_s)
+
+    def _container_cpu(self, snapshot: Snapshot) -> None:
+        used_ns = self._listed(snapshot).container_cpu.read(self._fail)
+        self._usage.container_cpu_milli = self._millicores(Sample.CONTAINER_CPU, used_ns)
+
+    def _throttling(self, snapshot: Snapshot) -> None:
+        roster = self._listed(snapshot)
+        periods = roster.throttlings.read(self._fail)
+        self._now[Sample.THROTTLING] = self._usage.sampled_s, periods
+        _, before = self._before.get(Sample.THROTTLING, (0, {}))
+        if periods != before:
+            self._usage.throttled = {roster.limited[c] for c, count in periods.items() if count > before.get(c, count)}
+
+    def _best_effort(self, snapshot: Snapshot) -> None:
+        tier, figures = snapshot.tiers.best_effort, self._usage.best_effort
+        quota_us = self._tree.read(tier, CPU_QUOTA_US) or UNLIMITED
+        figures.quota_milli = None if quota_us == UNLIMITED else quota_us * 1000 // self._tree.period_us(tier)
+        figures.cpu_count = self._fewest_cpus(self._listed(snapshot)) if CPUS in snapshot.kernel.knobs else None
+        bounds = (figures.quota_milli, (figures.cpu_count or 0) * 1000, snapshot.node.status.capacity.get(CPU))
+        used_ns = Column(self._tree, cpu_used_ns, [tier]).read(self._fail)
+        for series, value in (
+            (figures.used_milli, self._millicores(Sample.BEST_EFFORT, used_ns).get(tier)),
+            (figures.allowed_milli, min(filter(None, bounds), default=None)),
+            (figures.offered_milli, snapshot.node.status.allocatable.get(BATCH_CPU)),
+        ):
+            if value is not None:
+                series.add(self._usage.sampled_s, value, snapshot.settings.history_s)
+
+    def _fewest_cpus(self, roster: Roster) -> int | None:
+        own, inherited = roster.best_effort_cpus
+        counts = {cgroup: count for cgroup, count in own.read(self._fail).items() if count}
+        if len(counts) < len(own.cgroups):
+            counts = inherited.read(self._fail) | counts
+        return min(filter(None, counts.values()), default=None)
+
+    def _bystanders(self, snapshot: Snapshot) -> None:
+        self._usage.bystander_waits = self._bystander_meter.measure(self._listed(snapshot).bystanders, self._clock())
+
+    def _batch_memory(self, snapshot: Snapshot) -> None:
+        charged = self._listed(snapshot).batch_memory.read(self._fail)
+        self._usage.charged_bytes = {cgroup: size for cgroup, size in charged.items() if size}
+
+    def _memory_stalls(self, snapshot: Snapshot) -> None:
+        shares = self._stall_meter.measure(snapshot.tiers.root, self._listed(snapshot).services, self._clock())
+        if shares is None:
+            self._fail(f"{NO_PSI}; the guard goes by available memory alone")
+        self._usage.memory_stalls = shares or {}
