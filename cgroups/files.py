@@ -48,6 +48,23 @@ class OpenFiles:
             os.close(self._descriptors.popitem()[1])
         return content
 
+    def reread(self, paths: Iterable[str]) -> list[bytes] | None:
+        """Many files of one record each, at a third of the cost of `read`. None unless all are open and readable."""
+        descriptors, pread, contents = self._descriptors, os.pread, []
+        call = self.under_way = [""]
+        try:
+            for path in paths:
+                call[0] = path
+                contents.append(pread(descriptors[path], _CHUNK_BYTES, 0))
+            return contents
+        except (KeyError, OSError):
+            return None
+        finally:
+            try:
+                call.pop()
+            except IndexError:
+                raise Abandoned from None
+
     def close_except(self, folders: set[str]) -> None:
         for path in [path for path in self._descriptors if path.rpartition("/")[0] not in folders]:
             os.close(self._descriptors.pop(path))
