@@ -12,7 +12,7 @@ from msgspec import Raw, Struct
 
 from koordlet.api.errors import InputError
 from koordlet.api.objects import T, Wire, decode_json
-from koordlet.cluster.client import Client, Stream, Verb
+from koordlet.cluster.client import Client, Verb
 from koordlet.cluster.errors import (
     ApiError,
     ExpiredError,
@@ -24,6 +24,7 @@ from koordlet.cluster.errors import (
 from koordlet.cluster.pacing import Backoff
 from koordlet.cluster.paging import Pages
 from koordlet.cluster.store import Header, Identity
+from koordlet.cluster.transport import Stream
 
 log = logging.getLogger(__name__)
 

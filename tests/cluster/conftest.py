@@ -1,8 +1,18 @@
+import os
+
 import pytest
 
 from tests.cluster.kit import MockServer
 from tests.support.apiserver import ApiServer, unavailable_reason
 from tests.support.needs import skip_or_fail
+
+
+@pytest.fixture
+def no_surroundings(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST") or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path))
 
 
 @pytest.fixture

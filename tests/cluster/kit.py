@@ -82,6 +82,13 @@ def grant(server, account, *rules):
     wait_for(lambda: server.request("POST", path, {"spec": review})["status"]["allowed"])
 
 
+def enter_pod(monkeypatch, folder, port, token="t", ca="ca"):
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
+    (folder / "token").write_text(token)
+    (folder / "ca.crt").write_text(ca)
+
+
 def pod_names(source):
     state = source.inputs().state
     return [each.metadata.name for each in state.pods] if state else None

@@ -6,24 +6,12 @@ from koordlet.cluster import client as client_module
 from koordlet.cluster.client import connect
 from koordlet.cluster.errors import ApiError, ForbiddenError, UnavailableError
 from koordlet.cluster.source import ClusterError
-from tests.cluster.kit import Clock, unique
+from tests.cluster.kit import Clock, enter_pod, unique
 from tests.support.apiserver import wait_for
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
-
-@pytest.fixture(autouse=True)
-def no_surroundings(monkeypatch, tmp_path):
-    monkeypatch.delenv("KUBECONFIG", raising=False)
-    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-
-
-def enter_pod(monkeypatch, folder, port, token="t", ca="ca"):
-    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
-    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))
-    (folder / "token").write_text(token)
-    (folder / "ca.crt").write_text(ca)
+pytestmark = pytest.mark.usefixtures("no_surroundings")
 
 
 def test_flag_then_variable_then_pod_then_home(mock, tmp_path, monkeypatch):

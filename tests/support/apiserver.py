@@ -64,6 +64,7 @@ class ApiServer:
         self._token = secrets.token_hex(16)
         self._processes = {}
         self._resources = {}
+        self._openssl_path = find_program("openssl")
         self._make_keys()
         self.kubeconfig = self.write_kubeconfig(self.folder / "admin.kubeconfig", {"token": self._token})
 
@@ -174,6 +175,14 @@ class ApiServer:
             user = {"tokenFile": str(token_file)}
         return self.write_kubeconfig(self.folder / f"{namespace}-{service_account}.kubeconfig", user)
 
+    def client_certificate(self, user):
+        """The paths of a certificate and of its key."""
+        self._openssl(
+            f"req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN={user}"
+            f" -CA server.crt -CAkey server.key -keyout {user}.key -out {user}.crt"
+        )
+        return self.folder / f"{user}.crt", self.folder / f"{user}.key"
+
     def write_kubeconfig(self, path, user):
         cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
         config = {
@@ -201,6 +210,9 @@ class ApiServer:
         finally:
             connection.close()
 
+    def _openssl(self, command):
+        subprocess.run([self._openssl_path, *command.split()], cwd=self.folder, check=True, capture_output=True)
+
     def _make_keys(self):
         commands = [
             "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 -subj /CN=test"
@@ -208,9 +220,7 @@ class ApiServer:
             "ecparam -name prime256v1 -genkey -noout -out accounts.key",
         ]
         for command in commands:
-            subprocess.run(
-                [find_program("openssl"), *command.split()], cwd=self.folder, check=True, capture_output=True
-            )
+            self._openssl(command)
         (self.folder / "tokens.csv").touch(mode=0o600)
         (self.folder / "tokens.csv").write_text(f"{self._token},admin,admin,system:masters\n")
         self._tls = ssl.create_default_context(cafile=self.ca_file)
@@ -242,6 +252,7 @@ class ApiServer:
             "--cert-dir=certs",
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
+            "--client-ca-file=server.crt",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged",

@@ -1,0 +1,150 @@
+"""Every way in, against the real API server where TLS matters."""
+
+import base64
+import json
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from koordlet.cluster.client import connect
+from koordlet.cluster.errors import ApiError
+from koordlet.cluster.source import ClusterError
+from tests.cluster.kit import Clock, enter_pod
+from tests.cluster.relay import Relay
+
+pytestmark = pytest.mark.usefixtures("no_surroundings")
+
+WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+
+
+def who(client):
+    return json.loads(client.send("create", WHO_AM_I, body={"status": {}}))["status"]["userInfo"]["username"]
+
+
+def edited(apiserver, folder, user=None, **cluster):
+    """The admin's kubeconfig, with other settings. None takes one out."""
+    config = json.loads(apiserver.kubeconfig.read_text())
+    merged = config["clusters"][0]["cluster"] | {key.replace("_", "-"): value for key, value in cluster.items()}
+    config["clusters"][0]["cluster"] = {key: value for key, value in merged.items() if value is not None}
+    config["users"][0]["user"] = user or config["users"][0]["user"]
+    (folder / "config").write_text(json.dumps(config))
+    return folder / "config"
+
+
+def test_an_agent_in_a_pod_imports_none_of_the_kubernetes_package(apiserver, tmp_path, monkeypatch):
+    enter_pod(monkeypatch, tmp_path, apiserver.port, apiserver.token("default", "lean"), apiserver.ca_file.read_text())
+    program = f"""
+import pathlib, sys, koordlet.cli.main, koordlet.agent.daemon
+from koordlet.cluster import apiserver, capacity, client, events, evict_api, reports
+client.connect(None, 0, 0, account_folder=pathlib.Path({str(tmp_path)!r})).send("get", "/version")
+print(*sys.modules)"""
+
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+
+    assert "urllib3" in loaded
+    assert not {"kubernetes", "pydantic", "requests", "oauthlib", "websocket"} & set(loaded)
+
+
+def test_an_ipv6_service_address(tmp_path, monkeypatch):
+    enter_pod(monkeypatch, tmp_path, 443)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "::1")
+
+    assert connect(None, 0, 0, account_folder=tmp_path).host == "https://[::1]:443"  # makes no request
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda folder: (folder / "token").unlink(), "cannot read token: No such file"),
+        (lambda folder: (folder / "token").write_text("\n"), "token is empty"),
+        (lambda folder: (folder / "ca.crt").unlink(), "cannot read ca.crt"),
+        (lambda _: os.environ.pop("KUBERNETES_SERVICE_PORT"), "KUBERNETES_SERVICE_PORT is not set"),
+    ],
+)
+def test_an_incomplete_service_account_is_named(tmp_path, monkeypatch, spoil, cause):
+    enter_pod(monkeypatch, tmp_path, 1)
+    spoil(tmp_path)
+
+    with pytest.raises(ClusterError, match=f"the service account in {tmp_path}: {cause}"):
+        connect(None, 0, 0, account_folder=tmp_path)
+
+
+def test_a_client_certificate(apiserver, tmp_path):
+    files = zip(("client-certificate-data", "client-key-data"), apiserver.client_certificate("carol"), strict=True)
+    user = {key: base64.b64encode(path.read_bytes()).decode() for key, path in files}
+
+    assert who(connect(edited(apiserver, tmp_path, user), 0, 0)) == "carol"
+
+
+def test_an_exec_plugin_is_asked_again_for_a_new_token(apiserver, tmp_path):
+    version, answer, clock = "client.authentication.k8s.io/v1", tmp_path / "answer", Clock()
+    config = edited(apiserver, tmp_path, {"exec": {"apiVersion": version, "command": "cat", "args": [str(answer)]}})
+
+    def issue(account):
+        status = {"token": apiserver.token("default", account)}
+        answer.write_text(json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": status}))
+
+    issue("plugin-one")
+    client = connect(config, 0, 0, clock=clock)
+    issue("plugin-two")
+    first = who(client)
+    clock.now_s += 60
+
+    assert (first, who(client)) == tuple(f"system:serviceaccount:default:plugin-{n}" for n in ("one", "two"))
+
+
+@pytest.mark.filterwarnings("ignore::urllib3.exceptions.InsecureRequestWarning")
+def test_the_servers_name_is_checked_as_the_kubeconfig_says(apiserver, tmp_path):
+    def ask(**cluster):
+        return who(connect(edited(apiserver, tmp_path, server=f"https://localhost:{apiserver.port}", **cluster), 0, 0))
+
+    with pytest.raises(ApiError, match=r"is not trusted: .*localhost"):
+        ask()
+    assert ask(tls_server_name="127.0.0.1") == "admin"
+    assert ask(insecure_skip_tls_verify=True, certificate_authority=None) == "admin"
+
+
+@pytest.mark.parametrize(
+    ("variable", "no_proxy", "proxied"),
+    [
+        ("HTTPS_PROXY", "", True),
+        ("https_proxy", "10.96.0.0/12,.svc,27.0.0.1", True),
+        ("ALL_PROXY", "", True),
+        ("HTTP_PROXY", "", False),
+        ("HTTPS_PROXY", ".svc, 127.0.0.0/8", False),
+        ("HTTPS_PROXY", "127.0.0.1", False),
+        ("HTTPS_PROXY", "127.0.0.1:{port}", False),
+        ("HTTPS_PROXY", "a,*", False),
+    ],
+)
+def test_proxy_variables_in_a_pod(apiserver, tmp_path, monkeypatch, variable, no_proxy, proxied):
+    enter_pod(monkeypatch, tmp_path, apiserver.port, apiserver.token("default", "far"), apiserver.ca_file.read_text())
+    with Relay(apiserver.port, as_proxy=True) as proxy:
+        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("NO_PROXY", no_proxy.format(port=apiserver.port))
+
+        assert who(connect(None, 0, 0, account_folder=tmp_path)).endswith(":far")
+        assert proxy.connections == proxied
+
+
+def test_a_kubeconfigs_proxy(apiserver, tmp_path):
+    with Relay(apiserver.port, as_proxy=True) as proxy:
+        assert who(connect(edited(apiserver, tmp_path, proxy_url=f"http://127.0.0.1:{proxy.port}"), 0, 0)) == "admin"
+        assert proxy.connections == 1
+    with pytest.raises(ClusterError, match="the proxy is not an http") as error:
+        connect(edited(apiserver, tmp_path, proxy_url="socks5://me:hunter2@127.0.0.1:1"), 0, 0)
+    assert "hunter2" not in str(error.value)
+
+
+def test_one_connection_is_kept_alive_and_used_again(mock, monkeypatch):
+    made, real_connect = [], socket.socket.connect
+    monkeypatch.setattr(socket.socket, "connect", lambda self, to: made.append(self) or real_connect(self, to))
+    client = connect(mock.kubeconfig, 0, 0)
+
+    for _ in range(3):
+        client.send("get", "/x")
+
+    assert [each.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) for each in made] == [1]
