@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from koordlet.agent.good_layers import GoodLayers, LayerStore
+from koordlet.api.ceilings import Ceilings
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice
 from koordlet.api.settings import Settings, read_settings
@@ -38,7 +39,8 @@ class Observer:
     def observe(self, state: ClusterState, now_s: float, wall_s: float) -> Snapshot:
         last = self._snapshot
         tiers, kernel = self._probe(state, now_s)
-        settings, pods = self._settings(state), self._views(state, tiers, now_s)
+        settings = self._settings(state)
+        pods = self._views(state, settings, tiers, now_s)
         self._state = state
         parts = (state.node, settings, kernel, tiers, pods, state.complete)
         same = last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete))
@@ -91,11 +93,11 @@ class Observer:
         self._reader = reader
         return settings
 
-    def _views(self, state: ClusterState, tiers: Tiers, now_s: float) -> tuple[PodView, ...]:
+    def _views(self, state: ClusterState, settings: Settings, tiers: Tiers, now_s: float) -> tuple[PodView, ...]:
         last, before, folders = self._snapshot, self._folders, find_pods(self._host.tree, tiers)
         if last and state is self._state and folders == before and not self._pods.searching:
             return last.pods
-        views = self._pods.update(state.pods, folders, now_s)
+        views = self._pods.update(state.pods, folders, Ceilings.of(settings, state.node), now_s)
         self._folders = folders  # only now, so that a failed update is made again
         if last and len(views) == len(last.pods) and _same(views, last.pods):
             return last.pods

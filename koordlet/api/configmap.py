@@ -24,7 +24,7 @@ from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import ConfigMap, Wire, convert
 from koordlet.api.selectors import LabelSelector
 
-COLOCATION_KEY = "colocation-config"
+COLOCATION_KEY, OWN_KEY = "colocation-config", "koordlet-config"
 _MOST_FOREIGN_KEYS_CHECKED = 20
 
 
@@ -56,7 +56,7 @@ _STRATEGY_KEYS = {
     "resource-qos-config": (("resourceQOSStrategy",), _strategies(QosStrategy)),
     "cpu-burst-config": (("cpuBurstStrategy",), _strategies(CpuBurstStrategy)),
     "system-config": (("systemStrategy",), _strategies(SystemStrategy)),
-    "koordlet-config": (("extensions", "koordlet"), _strategies(OwnSettings)),
+    OWN_KEY: (("extensions", "koordlet"), _strategies(OwnSettings)),
 }
 _TYPES = {
     **{key: kind for key, (_, kind) in _STRATEGY_KEYS.items()},

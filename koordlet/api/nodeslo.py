@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from koordlet.api.annotation_rules import AnnotationRule, check_rules
 from koordlet.api.objects import Wire
 
 _INT64 = 2**63 - 1
@@ -218,6 +219,10 @@ class OwnSettings(Wire, frozen=True):
     eviction_grace_period_seconds: Annotated[int, Meta(ge=1, le=3600)] = 10
     pressure_guard: PressureGuard = PressureGuard()
     capacity_predictor: Literal["none", "histogram", "daily"] = "none"
+    annotation_rules: tuple[AnnotationRule, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_rules(self.annotation_rules)
 
 
 class Extensions(Wire, frozen=True):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, TypeVar
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
@@ -12,12 +13,13 @@ from koordlet.api.accounting import account, every_container, statuses
 from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
-from koordlet.api.nodeslo import Block, Percent
+from koordlet.api.nodeslo import Block, Percent, ResctrlQos
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, Pod, Wire, convert
 from koordlet.api.settings import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
 
 T = TypeVar("T")
+S = TypeVar("S", bound="Share")
 
 MOST_BLOCKS = 16
 Score = Annotated[int, Meta(ge=-1000, le=1000)]
@@ -79,6 +81,27 @@ class Shares(Wire, frozen=True):
 class PodResctrl(Wire, frozen=True):
     llc: Shares = Shares()
     mb: Shares = Shares()
+
+    def within(self, bounds: ResctrlQos) -> "PodResctrl":
+        """Held to an enabled class's range and bandwidth."""
+        start, end, most = bounds.cat_range_start_percent, bounds.cat_range_end_percent, bounds.mba_percent
+
+        def of_cache(share: S) -> S:
+            """What the two ranges share or, if nothing, the class's."""
+            low, high = share.range or (start, end)
+            return replace(
+                share, range=(max(low, start), min(high, end)) if low < end and high > start else (start, end)
+            )
+
+        def of_bandwidth(share: S) -> S:
+            return replace(share, percent=min(share.percent or most, most))
+
+        llc, mb = self.llc, self.mb
+        if start < end:
+            llc = Shares(of_cache(llc.schemata), tuple(map(of_cache, llc.schemata_per_cache)))
+        if most:
+            mb = Shares(of_bandwidth(mb.schemata), tuple(map(of_bandwidth, mb.schemata_per_cache)))
+        return PodResctrl(llc, mb)
 
 
 class Placement(Struct, frozen=True):

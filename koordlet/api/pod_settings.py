@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from koordlet.api import names
+from koordlet.api.annotation_rules import Treatment
 from koordlet.api.classes import Qos
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay
@@ -15,12 +16,21 @@ from koordlet.api.placement import UNPLACED, Placement, read_placement
 from koordlet.api.settings import Settings, read_annotation, read_pause
 
 
+class Restriction(Struct, frozen=True):
+    """A label or annotation that a rule has capped or ignored."""
+
+    name: str
+    treatment: Treatment
+    rule: str
+
+
 class PodAnnotations(Struct, frozen=True):
     cpu_burst: Document = {}
     memory_qos: Document = {}
     paused: bool = False
     placement: Placement = UNPLACED
     eviction: EvictionTerms = EvictionTerms()
+    restrictions: tuple[Restriction, ...] = ()  # why the above may be less than the pod asks for
 
 
 class MemoryAsk(Struct, frozen=True):
@@ -30,6 +40,7 @@ class MemoryAsk(Struct, frozen=True):
 
 
 def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
+    """As they are written. `ceilings.read_pod` gives those that count."""
     subject = Subject.of("Pod", pod.metadata)
     return PodAnnotations(
         cpu_burst=read_annotation(reader, subject, pod.metadata, names.CPU_BURST, CpuBurst),

@@ -10,15 +10,16 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
+from koordlet.api.annotation_rules import FALLBACK, KEY, mentions_rules
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import MAX_WINDOW_S, AggregatePolicy, Colocation
-from koordlet.api.configmap import read_config_map
+from koordlet.api.configmap import OWN_KEY, read_config_map
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay, parse_json
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
-from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
+from koordlet.api.nodeslo import ClassQos, Extensions, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, ConfigMap, Metadata, Node, NodeSLO, Wire, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
@@ -158,7 +159,7 @@ def read_settings(
         colocation = _under_policy(colocation, node_metric.spec.metric_collect_policy)
         durations_s = tuple(_durations_s(colocation, Subject.of("NodeMetric", node_metric.metadata), reader))
     return Settings(
-        spec=convert(_with_class_defaults(asked), NodeSloSpec),
+        spec=_with_fallback(convert(_with_class_defaults(asked), NodeSloSpec), nodeslo, config_map, reader),
         asked=asked,
         colocation=colocation,
         reservation=convert(annotation(names.RESERVATION, Reservation), Reservation),
@@ -199,6 +200,22 @@ def _with_class_defaults(asked: Document) -> Document:
         merged = overlay(blocks, classes.get(key, {}))
         classes[key] = {name: block for name, block in merged.items() if name not in blocks or block.get("enable")}
     return {**asked, "resourceQOSStrategy": classes}
+
+
+def _with_fallback(
+    spec: NodeSloSpec, nodeslo: NodeSLO | None, config_map: ConfigMap | None, reader: LayerReader
+) -> NodeSloSpec:
+    """A broken layer without a last good version is an empty one, but must not lift the rules that it tries to set."""
+    if spec.extensions.koordlet.annotation_rules:
+        return spec
+    layers = [(Subject.of("NodeSLO", nodeslo.metadata), "spec", nodeslo.spec)] if nodeslo else []
+    if config_map:
+        layers.append((Subject.of("ConfigMap", config_map.metadata), OWN_KEY, config_map.data.get(OWN_KEY)))
+    for subject, name, written in layers:
+        if f"{subject.kind} {name}" not in reader.good and mentions_rules(written):
+            reader.warn(subject, f"{name} is broken and has {KEY}, so all but eviction is capped in every namespace")
+            return replace(spec, extensions=Extensions(replace(spec.extensions.koordlet, annotation_rules=FALLBACK)))
+    return spec
 
 
 def _labelled_ratios(node: Node, reader: LayerReader) -> Document:

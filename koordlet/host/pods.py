@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
 from koordlet.api import names
-from koordlet.api.accounting import account, every_container, is_sidecar, statuses
+from koordlet.api.accounting import every_container, is_sidecar, statuses
+from koordlet.api.ceilings import Ceilings, read_pod, restriction_notices
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Pod
-from koordlet.api.pod_settings import read_annotations
 from koordlet.host.layout import PodFolder, find_containers
 from koordlet.model.snapshot import ContainerView, PodView
 
@@ -33,6 +33,7 @@ class Tracked(Struct):
     folder: PodFolder | None
     notices: tuple[Notice, ...]
     good_layers: Mapping[str, Document]
+    ceilings: Ceilings | None  # under which it was read
     missing_since_s: float | None = None  # since when a running container's cgroup has not been found
     looked_s: float = 0
     found: Mapping[str, tuple[str, ...]] = {}  # in its folder, when that could last be listed
@@ -44,12 +45,17 @@ class PodTracker:
         self._tree = tree
         self._inherited_layers = good_layers
         self._first = True
+        self._ceilings: Ceilings | None = None
         self.tracked: dict[str, Tracked] = {}
         self.notices: tuple[Notice, ...] = ()
 
-    def update(self, pods: Iterable[Pod], folders: Mapping[str, PodFolder], now_s: float) -> tuple[PodView, ...]:
+    def update(
+        self, pods: Iterable[Pod], folders: Mapping[str, PodFolder], ceilings: Ceilings | None, now_s: float
+    ) -> tuple[PodView, ...]:
         active = {pod.metadata.uid or pod.key: pod for pod in pods if pod.active}
         claimed = _claim_folders(active, folders)
+        if not (ceilings.same_as(self._ceilings) if ceilings else self._ceilings is None):
+            self._ceilings = ceilings
         self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
         self._first = False
         self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)
@@ -64,13 +70,14 @@ class PodTracker:
 
     def _track(self, uid: str, pod: Pod, folder: PodFolder | None, now_s: float) -> Tracked:
         known = self.tracked.get(uid)
-        if known is None or known.view.pod is not pod:
+        if known is None or known.view.pod is not pod or known.ceilings is not self._ceilings:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
-            view = PodView(pod, account(pod), read_annotations(pod, reader))
+            view = PodView(pod, *read_pod(pod, self._ceilings, reader))
             paused = [Notice("Paused", _PAUSED, view.subject)] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
-            known = Tracked(view, folder, (*reader.notices, *paused), reader.good, since_s, found=found)
+            notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused)
+            known = Tracked(view, folder, notices, reader.good, self._ceilings, since_s, found=found)
         elif known.folder == folder and not _worth_another_look(known, now_s):
             return known
         elif known.folder != folder:

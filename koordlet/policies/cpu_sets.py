@@ -8,12 +8,12 @@ from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.errors import quoted
 from koordlet.api.names import CPU, RESOURCE_STATUS
 from koordlet.api.notices import Notice
+from koordlet.api.own_pod import is_the_agent
 from koordlet.model.applications import cgroup_of, own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Processors, Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
 from koordlet.policies.cpu_pools import Pools, given_by_kubelet, objection, work_out_pools
-from koordlet.policies.own_pod import is_the_agent
 
 BATCH_POOLS_GATE = "BECPUManager"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
@@ -68,7 +68,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
         message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
         yield Notice("InvalidSetting", message, pod.subject)
         own = 0
-    if given_by_kubelet(pod, processors) or is_the_agent(pod):
+    if given_by_kubelet(pod, processors) or is_the_agent(pod.pod):
         return
     cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
     if own:

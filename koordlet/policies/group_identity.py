@@ -7,10 +7,10 @@ from cgroups.knobs import CPU_GROUP_IDENTITY
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.names import CPU_QOS
 from koordlet.api.notices import Notice
+from koordlet.api.own_pod import is_the_agent
 from koordlet.model.applications import own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import DialWish, Outcome, Wish
-from koordlet.policies.own_pod import is_the_agent
 
 _SWITCH = (
     DialWish(Dial.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
@@ -44,7 +44,7 @@ def _identities(snapshot: Snapshot, classes: dict[Qos, int]) -> Iterator[Wish]:
     wanted |= {cgroup: Qos(each.qos) for cgroup, each in own_cgroups(snapshot).items() if each.qos in classes}
     for pod in snapshot.pods:
         # A cgroup copies its parent's value only when it is made, so containers are given theirs too.
-        cgroups = [cgroup for cgroup in pod.owners if cgroup == pod.cgroup or not is_the_agent(pod)]
+        cgroups = [cgroup for cgroup in pod.owners if cgroup == pod.cgroup or not is_the_agent(pod.pod)]
         own = pod.annotations.placement.cpu_qos
         if own and pod.account.qos is Qos.LS:
             asked = classes.get(Qos.LS, 0) if own.group_identity is None else own.group_identity

@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from koordlet.api import names
 from koordlet.api.classes import Priority
+from koordlet.api.own_pod import SYSTEM_CRITICAL_PRIORITY
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.policies.memory_fallback import used_bytes
 
-SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 HIGHEST_ALLOCATABLE_PRIORITY = 7999  # prod pods are never evicted for their requests
 
 Measure = Callable[[PodView], int | None]  # None for a pod without a fresh sample

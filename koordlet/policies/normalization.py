@@ -8,9 +8,9 @@ from cgroups.knobs import CPU_QUOTA_US
 from koordlet.api.accounting import cgroup_limit
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU
+from koordlet.api.own_pod import is_the_agent
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
-from koordlet.policies.own_pod import is_the_agent
 
 GATE = "CPUNormalization"
 
@@ -32,7 +32,7 @@ def normalized_us(limit_milli: int, ratio: float) -> int:
 
 def _quotas(snapshot: Snapshot, pod: PodView) -> Iterator[Wish]:
     ratio = ratio_of(snapshot, pod)
-    if ratio == 1 or not pod.cgroup or is_the_agent(pod):
+    if ratio == 1 or not pod.cgroup or is_the_agent(pod.pod):
         return
     # Not the spec's limits: those may hold a resize that is never granted.
     limits = {cgroup: each.enacted.limits.get(CPU) for each in pod.containers for cgroup in each.cgroups}

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from cgroups.schemata import BANDWIDTH, Hardware, Schemata
 from koordlet.api.classes import Qos
 from koordlet.api.names import POD_RESCTRL
-from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice
 from koordlet.api.placement import PodResctrl, Shares
 from koordlet.model.snapshot import Snapshot
@@ -27,9 +26,12 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     for pod, asked in pods:
         if _UID.fullmatch(uid := pod.pod.metadata.uid):
             # A group of its own is no way out of the batch class's share.
-            bounds = snapshot.settings.of_class(Qos.BE).resctrl if pod.account.batch else ResctrlQos()
-            schemata = _schemata(asked, bounds, hardware, snapshot.settings.own.amd_peak_bandwidth)
-            reason = f"annotation {POD_RESCTRL} of {pod.pod.key}{', within class BE' if bounds.enable else ''}"
+            of_batch = snapshot.settings.of_class(Qos.BE).resctrl
+            bounded = pod.account.batch and of_batch.enable
+            schemata = _schemata(
+                asked.within(of_batch) if bounded else asked, hardware, snapshot.settings.own.amd_peak_bandwidth
+            )
+            reason = f"annotation {POD_RESCTRL} of {pod.pod.key}{', within class BE' if bounded else ''}"
             groups.append(GroupWish(f"koordlet-{uid}", schemata, resctrl.members_of(pod), reason))
             causes = list(_lacking(asked, hardware))
         else:
@@ -53,33 +55,23 @@ def show_counters(snapshot: Snapshot, _state: None) -> Outcome:
     return Outcome(figures=tuple(figures))
 
 
-def _schemata(asked: PodResctrl, bounds: ResctrlQos, hardware: Hardware, amd_peak: int) -> Schemata:
+def _schemata(asked: PodResctrl, hardware: Hardware, amd_peak: int) -> Schemata:
     """Without what nobody sets, which a group has from the kernel."""
     lines = {
         name: {
             domain: resctrl.cache_mask(cache, *span)
             for domain in hardware.root[name]
-            if (span := _within(asked.llc.of(domain).range, bounds))
+            if (span := asked.llc.of(domain).range)
         }
         for name, cache in hardware.caches.items()
     }
     if (limits := hardware.bandwidth) and not limits.in_mibps:
-        most = bounds.mba_percent if bounds.enable else 0
         lines[BANDWIDTH] = {
             domain: resctrl.bandwidth_value(hardware, limits, percent, amd_peak)
             for domain in hardware.root[BANDWIDTH]
-            if (percent := min(filter(None, (asked.mb.of(domain).percent, most)), default=0))
+            if (percent := asked.mb.of(domain).percent)
         }
     return {name: line for name, line in lines.items() if line}
-
-
-def _within(span: tuple[int, ...], bounds: ResctrlQos) -> tuple[int, ...]:
-    """What the two ranges share or, if nothing, the class's."""
-    least, most = bounds.cat_range_start_percent, bounds.cat_range_end_percent
-    if not bounds.enable or least >= most:
-        return span
-    start, end = span or (least, most)
-    return (max(start, least), min(end, most)) if start < most and end > least else (least, most)
 
 
 def _lacking(asked: PodResctrl, hardware: Hardware) -> Iterator[str]:

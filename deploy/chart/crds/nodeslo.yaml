@@ -1214,5 +1214,82 @@ spec:
                         - daily
                         - histogram
                         - none
+                      annotationRules:
+                        type: array
+                        items:
+                          type: object
+                          description: For the pods of some namespaces. A kind that
+                            it does not name follows its default.
+                          properties:
+                            namespaces:
+                              type: array
+                              items:
+                                type: string
+                            default:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            classes:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            cpuBurst:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            memoryQOS:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            cpuQOS:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            blkioQOS:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            cpuSet:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            resctrl:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            oomScore:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            eviction:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
+                            pause:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
           status:
             type: object

@@ -1,0 +1,89 @@
+"""The setting annotationRules: by namespace, how far a pod's own annotations and labels count."""
+
+import re
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Literal, cast
+
+from msgspec import field
+
+from koordlet.api import names
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.objects import Wire
+
+KEY = "annotationRules"
+Treatment = Literal["allow", "cap", "ignore"]
+
+_PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
+
+
+class AnnotationRule(Wire, frozen=True):
+    """For the pods of some namespaces. A kind that it does not name follows its default."""
+
+    namespaces: tuple[str, ...] = ()
+    default: Treatment | None = None
+    classes: Treatment | None = None
+    cpu_burst: Treatment | None = None
+    memory_qos: Treatment | None = field(default=None, name="memoryQOS")
+    cpu_qos: Treatment | None = field(default=None, name="cpuQOS")
+    blkio_qos: Treatment | None = field(default=None, name="blkioQOS")
+    cpu_set: Treatment | None = None
+    resctrl: Treatment | None = None
+    oom_score: Treatment | None = None
+    eviction: Treatment | None = None
+    pause: Treatment | None = None
+
+    def matches(self, namespace: str) -> bool:
+        return namespace in self.namespaces or any(
+            fnmatchcase(namespace, each) for each in self.namespaces if "*" in each
+        )
+
+    def treatment(self, name: str) -> Treatment:
+        """Of a label or an annotation."""
+        return cast(Treatment, getattr(self, (LABELS if name in LABELS else ANNOTATIONS)[name]) or self.default)
+
+
+# Each name, and the field that governs it.
+LABELS: Mapping[str, str] = {
+    names.QOS_CLASS: "classes",
+    names.PRIORITY_CLASS: "classes",
+    names.SUB_PRIORITY: "eviction",
+}
+ANNOTATIONS: Mapping[str, str] = {
+    names.CPU_BURST: "cpu_burst",
+    names.MEMORY_QOS: "memory_qos",
+    names.CPU_QOS: "cpu_qos",
+    names.BLKIO_QOS: "blkio_qos",
+    names.RESOURCE_STATUS: "cpu_set",
+    names.POD_RESCTRL: "resctrl",
+    names.OOM_SCORES: "oom_score",  # first: the pod's score is for the containers that this one's cap leaves out
+    names.OOM_SCORE: "oom_score",
+    names.EVICTION_POLICY: "eviction",
+    names.EVICTION_PRIORITY: "eviction",
+    names.PAUSE: "pause",
+}
+
+# In place of rules that cannot be read. Opt-outs hold, as an eviction cannot be taken back.
+FALLBACK = (AnnotationRule(("*",), "cap", eviction="allow"),)
+
+
+def check_rules(rules: Sequence[AnnotationRule]) -> None:
+    """Neither field has a default, so that a misspelt one cannot open anything."""
+    for position, rule in enumerate(rules):
+        if not (rule.namespaces and rule.default):
+            raise InputError(f"{KEY}[{position}] needs both namespaces and default")
+        for pattern in rule.namespaces:
+            if not _PATTERN.fullmatch(pattern):
+                advice = "write a name in lower case, in which * stands for any text"
+                raise InputError(f"{KEY}[{position}]: {quoted(pattern)} is no namespace; {advice}")
+
+
+def mentions_rules(layer: object) -> bool:
+    """For a broken layer, parsed or not, which may be nested to any depth."""
+    left = [layer]
+    while left:
+        value = left.pop()
+        if isinstance(value, str) and KEY.lower() in value.lower():
+            return True
+        left += [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return False

@@ -1,0 +1,152 @@
+"""Reads a pod under the operator's annotationRules. Nothing after this sees what a rule has taken away."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.api import caps, names
+from koordlet.api.accounting import Account, account
+from koordlet.api.annotation_rules import ANNOTATIONS, KEY, LABELS, AnnotationRule
+from koordlet.api.classes import Qos
+from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Notice, Subject
+from koordlet.api.objects import Node, Pod
+from koordlet.api.own_pod import is_the_agent
+from koordlet.api.pod_settings import PodAnnotations, Restriction, read_annotations
+from koordlet.api.settings import Settings
+
+RESTRICTED = "AnnotationRestricted"
+
+
+class Ceilings(Struct, frozen=True):
+    """All that a pod's reading depends on, besides the pod."""
+
+    settings: Settings
+    node_memory_bytes: int
+
+    @classmethod
+    def of(cls, settings: Settings, node: Node) -> "Ceilings | None":
+        """None without rules."""
+        rules = settings.own.annotation_rules
+        return cls(settings, node.status.capacity.get(names.MEMORY, 0)) if rules else None
+
+    def same_as(self, other: "Ceilings | None") -> bool:
+        """The settings are made anew whenever the Node changes, which is no reason to read every pod again."""
+        return other is not None and self._basis == other._basis
+
+    @property
+    def _basis(self) -> tuple[object, ...]:
+        return self.settings.layers, self.settings.own.annotation_rules, self.node_memory_bytes
+
+
+def read_pod(pod: Pod, ceilings: Ceilings | None, reader: LayerReader) -> tuple[Account, PodAnnotations]:
+    found = ceilings and rule_for(ceilings.settings, pod.metadata.namespace or "default")
+    if not (ceilings and found):
+        return account(pod), read_annotations(pod, reader)
+    rule, title = found
+    unread = tuple(_unread(pod, rule))
+    pod = _without(pod, unread)
+    figures, annotations = account(pod), read_annotations(pod, reader)
+    restrictions = [Restriction(name, rule.treatment(name), title) for name in unread]
+    for name in (*LABELS, *ANNOTATIONS):
+        if rule.treatment(name) == "cap" and not _own_opt_out(pod, name):
+            capped = _capped(name, annotations, pod, figures, ceilings)
+            restrictions += [Restriction(name, "cap", title)] * (capped != annotations)
+            annotations = capped
+    return figures, replace(annotations, restrictions=tuple(restrictions))
+
+
+def rule_for(settings: Settings, namespace: str) -> tuple[AnnotationRule, str] | None:
+    """The first that matches, and what a person would call it."""
+    for position, rule in enumerate(settings.own.annotation_rules):
+        if rule.matches(namespace):
+            return rule, title_of(settings, position)
+    return None
+
+
+def title_of(settings: Settings, position: int) -> str:
+    having = [name for name, layer in settings.layers.items() if KEY in layer.get("extensions", {}).get("koordlet", {})]
+    return f"{KEY}[{position}] in the {having[-1]}" if having else f"the fallback for broken {KEY}"
+
+
+def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notice]:
+    """One at most."""
+    deeds = [
+        f"{verb} {', '.join(affected)}"
+        for treatment, verb in (("cap", "caps"), ("ignore", "ignores"))
+        if (affected := [each.name for each in annotations.restrictions if each.treatment == treatment])
+    ]
+    if deeds:
+        message = f"{annotations.restrictions[0].rule} {' and '.join(deeds)}"
+        yield Notice(RESTRICTED, message, Subject.of("Pod", pod.metadata))
+
+
+def _unread(pod: Pod, rule: AnnotationRule) -> Iterator[str]:
+    """The labels and annotations that count as not written."""
+    labels = pod.metadata.labels
+    # Without this label a batch pod would be a service, which no rule is meant to give.
+    if names.QOS_CLASS in labels and labels[names.QOS_CLASS] != Qos.BE:
+        treatment = rule.treatment(names.QOS_CLASS)
+        if treatment == "ignore" or (treatment == "cap" and caps.class_is_a_gain(account(pod))):
+            yield names.QOS_CLASS
+            pod = _without(pod, [names.QOS_CLASS])
+    if names.PRIORITY_CLASS in labels and (treatment := rule.treatment(names.PRIORITY_CLASS)) != "allow":
+        plain = account(_without(pod, [names.PRIORITY_CLASS]))
+        if treatment == "ignore" or caps.priority_is_a_gain(account(pod), plain):
+            yield names.PRIORITY_CLASS
+    if names.SUB_PRIORITY in labels and rule.treatment(names.SUB_PRIORITY) == "ignore":
+        yield names.SUB_PRIORITY
+    for name in ANNOTATIONS:
+        # Any list of gates, and even a broken one, only keeps the pod from eviction.
+        barred = ("cap", "ignore") if name == names.EVICTION_POLICY else ("ignore",)
+        if name in pod.metadata.annotations and rule.treatment(name) in barred and not _own_opt_out(pod, name):
+            yield name
+
+
+def _own_opt_out(pod: Pod, name: str) -> bool:
+    """The agent cannot write its own cgroups, and its manifest says so by annotation."""
+    opts_out = (
+        name in (names.CPU_BURST, names.MEMORY_QOS) and pod.metadata.annotations.get(name) == '{"policy": "none"}'
+    )
+    return opts_out and is_the_agent(pod)
+
+
+def _without(pod: Pod, unread: Collection[str]) -> Pod:
+    metadata = pod.metadata
+    labels = {name: text for name, text in metadata.labels.items() if name not in unread}
+    annotations = {name: text for name, text in metadata.annotations.items() if name not in unread}
+    return replace(pod, metadata=replace(metadata, labels=labels, annotations=annotations))
+
+
+def _capped(name: str, asked: PodAnnotations, pod: Pod, figures: Account, ceilings: Ceilings) -> PodAnnotations:
+    """A disk's limits and weight can only be below what a pod has anyway, so those need no cap."""
+    settings, placement, eviction = ceilings.settings, asked.placement, asked.eviction
+    match name:
+        case names.CPU_BURST if asked.cpu_burst:
+            return replace(asked, cpu_burst=caps.cap_burst(asked.cpu_burst, settings.spec.cpu_burst))
+        case names.MEMORY_QOS if asked.memory_qos:
+            return replace(asked, memory_qos=caps.cap_memory(asked.memory_qos, settings, figures.qos))
+        case names.PAUSE:
+            return replace(asked, paused=False)
+        case names.EVICTION_PRIORITY:
+            return replace(asked, eviction=replace(eviction, rank=min(eviction.rank, 0)))
+        case names.SUB_PRIORITY if eviction.sub_priority is not None:
+            most = pod.spec.priority or figures.priority.default_value
+            return replace(asked, eviction=replace(eviction, sub_priority=min(eviction.sub_priority, most)))
+        case names.CPU_QOS if placement.cpu_qos:
+            placement = replace(placement, cpu_qos=caps.cap_identity(placement.cpu_qos, settings))
+        case names.RESOURCE_STATUS if placement.cpus:
+            placement = replace(placement, cpus=0)
+        case names.POD_RESCTRL if placement.resctrl:
+            of_class = settings.of_class(figures.qos).resctrl
+            placement = replace(placement, resctrl=caps.cap_resctrl(placement.resctrl, of_class))
+        case names.OOM_SCORES if placement.oom_scores:
+            least = caps.kubelet_scores(pod, figures, ceilings.node_memory_bytes)
+            scores = {key: score for key, score in placement.oom_scores.items() if score >= least.get(key, score)}
+            placement = replace(placement, oom_scores=scores)
+        case names.OOM_SCORE if (score := placement.oom_score) is not None:
+            least = caps.kubelet_scores(pod, figures, ceilings.node_memory_bytes)
+            if any(score < least[key] for key in least.keys() - placement.oom_scores.keys()):
+                placement = replace(placement, oom_score=None)
+    return replace(asked, placement=placement)

@@ -1,0 +1,11 @@
+"""Tells the agent's own pod. With nsdelegate, the kernel refuses a container's writes to its own cgroup."""
+
+from koordlet.api.objects import Pod
+
+SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+
+
+def is_the_agent(pod: Pod) -> bool:
+    """Anyone can write the label, so it takes the priority too."""
+    named = pod.metadata.labels.get("app.kubernetes.io/name") == "koordlet"
+    return named and pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY
