@@ -40,7 +40,11 @@ def preview(tree: Hierarchy, changes: Sequence[Change]) -> list[Write]:
     ]
 
 
-def execute(tree: Hierarchy, journal: Journal, reclaimer: Reclaimer, changes: Sequence[Change]) -> Done:
+def execute(
+    tree: Hierarchy, journal: Journal, reclaimer: Reclaimer, changes: Sequence[Change], entries: Sequence[Entry] = ()
+) -> Done:
+    """`entries` are the journal's updates that need no write."""
+    journal.settle(entries)
     done = Done()
     by_file = {(change.move.cgroup, change.move.knob): change for change in changes}
     moves = safe_order(change.move for change in changes)
