@@ -14,20 +14,22 @@ from collections.abc import Callable
 from pathlib import Path
 
 from koordlet.host.kernel import HostError
+from koordlet.telemetry.sockets import receive
 
 MOST_QUESTION_BYTES = 4096
 TIMEOUT_S = 30
+_ASKER_S = 2  # to ask, and again to take the answer; questions are taken one at a time
 _CREDENTIALS = struct.Struct("iII")
 
 
 def listen(state_dir: Path, answer: Callable[[bytes], bytes]) -> socketserver.UnixStreamServer:
-    class Handler(socketserver.StreamRequestHandler):
-        timeout = 2  # for the client's part; questions are taken one at a time
-
+    class Handler(socketserver.BaseRequestHandler):
         def handle(self) -> None:
-            if _is_trusted(self.connection):
+            if _is_trusted(self.request):
                 with contextlib.suppress(OSError):
-                    self.wfile.write(answer(self.rfile.read(MOST_QUESTION_BYTES)))
+                    reply = answer(receive(self.request, MOST_QUESTION_BYTES, _ASKER_S))
+                    self.request.settimeout(_ASKER_S)
+                    self.request.sendall(reply)
 
     server = socketserver.UnixStreamServer(_address(state_dir), Handler, bind_and_activate=False)
     try:

@@ -2,11 +2,14 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 
 from msgspec.structs import replace
 
+from koordlet.agent.hangs import HangWatch
 from koordlet.agent.pipeline import open_journal
+from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
@@ -23,10 +26,11 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     inputs = cluster.source.inputs()
     assert inputs.state is not None
     intervals = replace(config.intervals, single_pass=True)
-    with closing(open_pipeline(host, config, intervals)) as pipeline:
-        if pipeline.take_baseline(inputs.state):
+    hangs = HangWatch(host.tree.files)
+    with closing(open_pipeline(host, config, intervals)) as pipeline, sole_writer(host.tree, dry_run=config.dry_run):
+        if hangs.run(partial(pipeline.take_baseline, inputs.state)):
             time.sleep(max(config.intervals.collect_s, 0))
-        status = pipeline.tick(inputs.state, {})
+        status = hangs.run(partial(pipeline.tick, inputs.state, {}))
     if not config.dry_run:  # beside a running agent, a plan has no cause to call the Node's figures stale
         cluster.publish(status)
     cluster.evictions.submit(status.evictions)
@@ -34,7 +38,7 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     attempts = cluster.evictions.take_news()
     audited = _audit(config, status.writes, attempts)
     stayed = [attempt for attempt in attempts if attempt.cause]
-    notices = (*config.notices, *inputs.notices, *status.notices, *cluster.notices, *audited)
+    notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *audited)
     notices += tuple(each.notice for each in stayed)
     if cluster.recorder:
         for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
@@ -53,14 +57,22 @@ def restore(config: Config) -> tuple[Status, bool]:
             unopened.lock()
             unopened.close()
         return Status(notices=(absence,)), True
-    with closing(open_journal(host, config.state_dir, dry_run=config.dry_run)) as journal:
-        enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
-        writes = enforcer.restore()
-        enforcer.close()
+    hangs = HangWatch(host.tree.files)
+    with (
+        closing(open_journal(host, config.state_dir, dry_run=config.dry_run)) as journal,
+        sole_writer(host.tree, dry_run=config.dry_run),
+        ExitStack() as enforcers,
+    ):
+
+        def undo() -> tuple[list[Write], list[Notice]]:
+            enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
+            enforcers.callback(enforcer.close)
+            return enforcer.restore(), enforcer.notices
+
+        writes, notices = hangs.run(undo)
         host.tree.close_except(())
-        status = Status(
-            notices=tuple(dict.fromkeys((*enforcer.notices, *_audit(config, writes, ())))), writes=tuple(writes)
-        )
+        notices += (*hangs.notices, *_audit(config, writes, ()))
+        status = Status(notices=tuple(dict.fromkeys(notices)), writes=tuple(writes))
         return status, config.dry_run or not (journal.scopes() or journal.notices)
 
 

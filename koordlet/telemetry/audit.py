@@ -50,6 +50,10 @@ class AuditLog:
         self._unwritten: deque[bytes] = deque(maxlen=_MOST_UNWRITTEN)
         self._lock = threading.Lock()
 
+    @property
+    def waiting(self) -> bool:
+        return bool(self._unwritten)
+
     def add_writes(self, writes: Iterable[Write]) -> None:
         for write in writes:
             if write.result is Result.DONE and not write.routine:

@@ -3,14 +3,10 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from datetime import datetime, timedelta
 from pathlib import Path
 
-import psutil
 import pytest
 
-from koordlet.agent.daemon import Daemon as InProcess
-from koordlet.agent.wiring import Config
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import Host
 from tests.conformance.node import NODE_NAME, Node
@@ -100,28 +96,3 @@ def test_a_new_pod_cgroup_is_told_at_once(make_rig, layout):
         Path(tree.folder(f"{tiers.best_effort}/pod1")).mkdir()
 
         assert born.wait(30)
-
-
-def test_ticks_go_on_after_the_wall_clock_steps_back(make_rig, monkeypatch):
-    class AnHourAgo(datetime):
-        @classmethod
-        def now(cls, tz=None):
-            return datetime.now(tz) - timedelta(hours=1)
-
-    rig, stop = make_rig({"job": JOB}), threading.Event()
-    manifests = rig.state_dir.with_name("manifests")
-    monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)
-    monkeypatch.setattr("gc.freeze", lambda: None)
-    agent = InProcess(Config(rig.roots, rig.state_dir, NODE_NAME, manifests, address=("127.0.0.1", 0)), lambda *_: b"")
-    thread = threading.Thread(target=agent.run, args=[stop])
-    thread.start()
-    try:
-        wait_for(lambda: rig["job", "quota"] == 50_000)
-        for module in ("apscheduler.schedulers.base", "apscheduler.triggers.date", "koordlet.agent.daemon"):
-            monkeypatch.setattr(f"{module}.datetime", AnHourAgo)
-        for _ in range(2):
-            rig["job", "quota"] = "max"
-            wait_for(lambda: rig["job", "quota"] == 50_000)
-    finally:
-        stop.set()
-        thread.join()

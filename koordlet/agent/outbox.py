@@ -1,0 +1,116 @@
+"""Where a tick's news goes: the log, the audit log and the API server. What can block is left to slower jobs."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+from koordlet.agent.status_events import StatusEvents
+from koordlet.agent.wiring import Cluster
+from koordlet.api.notices import Notice
+from koordlet.model.cluster import ClusterState
+from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.status import Status
+from koordlet.model.writes import Write
+from koordlet.telemetry.audit import AuditLog
+from koordlet.telemetry.evictions import EvictionMetrics
+from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
+
+_RECORD_AGAIN_S = 60
+_TELL_AGAIN_S = 5  # with no news, for what goes by time: the Lease, a figure's refresh, Events that wait their turn
+_MOST_EVICTIONS_KEPT = 50
+
+
+class Outbox:
+    def __init__(
+        self,
+        node_name: str,
+        cluster: Cluster,
+        audit: AuditLog | None,
+        metrics: EvictionMetrics,
+        soon: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`soon` runs a job on another thread."""
+        self._cluster, self._audit, self._metrics, self._soon = cluster, audit, metrics, soon
+        self._news = NewsLog()
+        self._recorded_s = time.monotonic()
+        self._status_events = StatusEvents(node_name, self._recorded_s)
+        self._status = Status()
+        self._told: tuple[object, ...] = ()
+        self._told_s = -math.inf
+        self._report_notices: tuple[Notice, ...] = ()
+        self._evicted: deque[Attempt] = deque(maxlen=_MOST_EVICTIONS_KEPT)
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        return (*self._cluster.notices, *self._report_notices, *(self._audit.notices if self._audit else ()))
+
+    @property
+    def evicted(self) -> tuple[Attempt, ...]:
+        """The latest, oldest first."""
+        return tuple(self._evicted.copy())
+
+    def post(self, status: Status, state: ClusterState | None, now_s: float) -> None:
+        """For the tick's thread."""
+        self._status = status
+        if status.evictions:
+            self._cluster.evictions.submit(status.evictions)
+            self._soon(self._evict)
+        if self._audit:
+            self._audit.add_writes(status.writes)
+            if self._audit.waiting:
+                self._soon(self._audit.flush)
+        recorded = self._record(self._news.report(status, now_s), state, now_s)
+        if self._cluster.publisher and (self._has_news(state, now_s) or recorded):
+            self._told_s = now_s
+            self._soon(self._tell_cluster)
+
+    def post_last(self, writes: list[Write]) -> None:
+        """On the way out, when no job runs any more."""
+        for write in writes:
+            log_write(write)
+        if self._audit:
+            self._audit.add_writes(writes)
+            self._audit.flush()
+
+    def _record(self, notices: list[Notice], state: ClusterState | None, now_s: float) -> bool:
+        """True if Events may wait to be sent.
+
+        Events expire, or are dropped in a rush, so standing notices are offered again. The recorder spaces them.
+        """
+        if not (recorder := self._cluster.recorder):
+            return False
+        if now_s - self._recorded_s >= _RECORD_AGAIN_S:
+            notices, self._recorded_s = list(self._status.notices), now_s
+        covered = self._status_events.tell(recorder, state, self._status.notices, now_s)
+        for notice in notices:
+            if notice.subject != covered:
+                recorder.record(notice)
+        return bool(notices) or recorder.announcing
+
+    def _has_news(self, state: ClusterState | None, now_s: float) -> bool:
+        status = self._status
+        before, self._told = self._told, (status.offer, status.reports, state and (state.node, state.topology))
+        retrying = self._cluster.notices or self._report_notices
+        return bool(retrying) or self._told != before or now_s - self._told_s >= _TELL_AGAIN_S
+
+    def _tell_cluster(self) -> None:
+        self._cluster.publish(self._status)
+        if self._cluster.reporter and (state := self._cluster.source.inputs().state):
+            self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
+        if self._cluster.recorder:
+            self._cluster.recorder.flush()
+
+    def _evict(self) -> None:
+        self._cluster.evictions.flush()
+        attempts = self._cluster.evictions.take_news()
+        if self._audit:
+            self._audit.add_evictions(attempts)
+        for attempt in attempts:
+            self._metrics.count(attempt)
+            if not attempt.repeated and attempt.verdict is not Verdict.GONE:
+                log_eviction(attempt)
+                self._evicted.append(attempt)
+                if self._cluster.recorder:
+                    self._cluster.recorder.record(attempt.notice)
+                    self._soon(self._tell_cluster)

@@ -1,0 +1,106 @@
+"""The one thread that touches the pipeline: ticks, beats, and whatever else must come between two ticks."""
+
+import contextlib
+import logging
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+
+from cgroups.files import Abandoned
+
+log = logging.getLogger(__name__)
+
+Work = Callable[[], None]
+
+_BEAT_S = 0.1
+_REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
+_MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
+
+
+class TickThread:
+    """Any thread may ask for work. It goes by the monotonic clock alone."""
+
+    def __init__(self, tick: Work, beat: Work) -> None:
+        self._tick, self._beat = tick, beat
+        self._queue: SimpleQueue[Work | None] = SimpleQueue()
+        self._current: Work | None = None
+        self._due = self._woken = False
+        self._beat_at_s = math.inf
+        self._rest_until_s = 0.0
+        self.thread = self._spawn(None)
+
+    def submit(self, work: Work) -> None:
+        self._queue.put(work)
+
+    def tick_is_due(self) -> None:
+        if not self._due:
+            self._due = True
+            self.submit(self._due_tick)
+
+    def wake(self) -> None:
+        """Something has changed. The tick is queued behind any under way, so no change is missed."""
+        if not self._woken:
+            self._woken = True
+            self.submit(self._woken_tick)
+
+    def keep_beating(self, *, wanted: bool) -> None:
+        """For this thread."""
+        self._beat_at_s = min(self._beat_at_s, time.monotonic() + _BEAT_S) if wanted else math.inf
+
+    def replace(self) -> None:
+        """The thread has been left behind in a read. A fresh one starts its work again."""
+        self.thread = self._spawn(self._current)
+
+    def whereabouts(self) -> str:
+        """For a message about a stall: the innermost function, and the path that it has, if any."""
+        frame = sys._current_frames().get(self.thread.ident or 0)
+        if frame is None:
+            return "nothing"
+        return f"{frame.f_code.co_qualname}({frame.f_locals.get('path', '')})"
+
+    def close(self) -> None:
+        self._queue.put(None)
+
+    def _spawn(self, first: Work | None) -> threading.Thread:
+        thread = threading.Thread(target=self._serve, args=[first], name="tick", daemon=True)
+        thread.start()
+        return thread
+
+    def _serve(self, first: Work | None) -> None:
+        work = first or self._next()
+        while work:
+            self._current = work
+            try:
+                work()
+            except Abandoned:
+                return
+            except Exception:
+                log.exception("a tick failed")
+            work = self._next()
+
+    def _next(self) -> Work | None:
+        if self._beat_at_s == math.inf:
+            return self._queue.get()
+        # When both are due, they take turns.
+        if (wait_s := self._beat_at_s - time.monotonic()) > 0 or self._current is self._beat:
+            with contextlib.suppress(Empty):
+                return self._queue.get(timeout=max(wait_s, 0))
+        now_s = time.monotonic()
+        self._beat_at_s = (self._beat_at_s if now_s - self._beat_at_s < _BEAT_S / 2 else now_s) + _BEAT_S
+        return self._beat
+
+    def _due_tick(self) -> None:
+        try:
+            self._tick()
+        finally:
+            self._due = False  # only now: a tick that overruns skips a turn
+
+    def _woken_tick(self) -> None:
+        time.sleep(max(self._rest_until_s - time.monotonic(), 0))
+        self._woken, began_s = False, time.monotonic()
+        self._tick()
+        ended_s = time.monotonic()
+        self._rest_until_s = ended_s + min((ended_s - began_s) * _REST_FACTOR, _MOST_REST_S)

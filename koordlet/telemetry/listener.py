@@ -1,0 +1,147 @@
+"""An HTTP server whose threads, descriptors and memory are bounded, however its clients stall."""
+
+import contextlib
+import io
+import logging
+import socket
+import threading
+from collections.abc import Iterable
+from enum import Enum, auto
+from http import HTTPStatus
+from socketserver import TCPServer, ThreadingMixIn
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from koordlet.telemetry.sockets import receive
+
+log = logging.getLogger(__name__)
+
+_CLIENT_S = 10  # to send its request, and again to take the answer
+_MOST_CLIENTS = 48  # each has a thread
+_MOST_TAKING = 4  # each holds a page in memory
+_SMALL_BYTES = 4096  # fits any socket's buffer, so sending it waits for nobody
+_MOST_REQUEST_BYTES = 32 * 1024
+_CLIENT = "koordlet.client"
+
+
+class _Stage(Enum):
+    ASKING = auto()
+    SERVED = auto()
+    TAKING = auto()
+
+
+def _is_whole(request: bytes) -> bool:
+    return b"\n\r\n" in request or b"\n\n" in request
+
+
+class _Handler(WSGIRequestHandler):
+    server: "Listener"
+
+    def handle(self) -> None:
+        request = receive(self.connection, _MOST_REQUEST_BYTES, _CLIENT_S, _is_whole)
+        self.connection.settimeout(_CLIENT_S)
+        if _is_whole(request):
+            self.server.advance(self.connection, _Stage.SERVED)
+            self.rfile.close()
+            self.rfile = io.BytesIO(request)
+            super().handle()
+        elif len(request) == _MOST_REQUEST_BYTES:
+            self.requestline = self.request_version = self.command = ""
+            self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
+
+    def get_environ(self) -> WSGIEnvironment:
+        return super().get_environ() | {_CLIENT: self.connection}
+
+    def get_stderr(self) -> io.StringIO:
+        return io.StringIO()  # or the base class would print a traceback for each client that times out
+
+    def log_message(self, *_args: object) -> None:
+        pass
+
+
+class Listener(ThreadingMixIn, WSGIServer):
+    """It serves from the moment that it is made."""
+
+    daemon_threads = True
+    block_on_close = False
+    request_queue_size = 128
+
+    def __init__(self, address: tuple[str, int], application: WSGIApplication) -> None:
+        # With no host, listen on IPv4 and IPv6 alike, as Go does.
+        everywhere = not address[0] and socket.has_dualstack_ipv6()
+        self.address_family = socket.AF_INET6 if everywhere or ":" in address[0] else socket.AF_INET
+        self._application = application
+        self._lock = threading.Lock()
+        self._clients: dict[socket.socket, _Stage] = {}  # first, the one that has been longest in its stage
+        self._threads_left = threading.Semaphore(_MOST_CLIENTS)
+        super().__init__(address, _Handler)
+        self.set_app(self._answer)
+        threading.Thread(target=self.serve_forever, args=[3600], name="http", daemon=True).start()
+
+    def server_bind(self) -> None:
+        """As the base classes do it, but without their DNS look-up, which can hang on a node that has no DNS yet."""
+        if self.address_family == socket.AF_INET6:
+            self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        TCPServer.server_bind(self)
+        self.server_name, self.server_port = "koordlet", self.server_address[1]
+        self.setup_environ()
+
+    def shutdown(self) -> None:
+        self.socket.shutdown(socket.SHUT_RDWR)  # which wakes the loop, so that it need not poll
+        super().shutdown()
+
+    def verify_request(self, request: Any, _address: object) -> bool:
+        """When full, the oldest client that has yet to ask makes room, so that idle ones cannot keep a probe out."""
+        with self._lock:
+            if len(self._clients) >= _MOST_CLIENTS and not self._cut_oldest(_Stage.ASKING):
+                return False
+            self._clients[request] = _Stage.ASKING
+        return True
+
+    def process_request(self, request: Any, client_address: Any) -> None:
+        self._threads_left.acquire()  # a client that was cut off has its thread for a moment longer
+        try:
+            super().process_request(request, client_address)
+        except RuntimeError:  # no thread could be started
+            self._threads_left.release()
+            raise
+
+    def process_request_thread(self, request: Any, client_address: Any) -> None:
+        try:
+            super().process_request_thread(request, client_address)
+        finally:
+            self._threads_left.release()
+
+    def advance(self, client: socket.socket, stage: _Stage) -> None:
+        with self._lock:
+            if self._clients.pop(client, None):
+                if stage is _Stage.TAKING and list(self._clients.values()).count(stage) >= _MOST_TAKING:
+                    self._cut_oldest(stage)
+                self._clients[client] = stage
+
+    def shutdown_request(self, request: Any) -> None:
+        with self._lock:
+            self._clients.pop(request, None)
+        super().shutdown_request(request)
+
+    def handle_error(self, *_args: object) -> None:
+        log.debug("an HTTP request failed", exc_info=True)
+
+    def _answer(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        try:
+            body = b"".join(self._application(environ, respond))
+        except Exception:
+            log.exception("cannot make a page")
+            raise
+        if len(body) > _SMALL_BYTES:
+            self.advance(environ[_CLIENT], _Stage.TAKING)
+        return [body]
+
+    def _cut_oldest(self, stage: _Stage) -> bool:
+        oldest = next((client for client, its in self._clients.items() if its is stage), None)
+        if oldest is not None:
+            del self._clients[oldest]
+            with contextlib.suppress(OSError):
+                oldest.shutdown(socket.SHUT_RDWR)  # its thread wakes, and closes it
+        return oldest is not None
