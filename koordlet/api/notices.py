@@ -35,6 +35,7 @@ class Notice(Struct, frozen=True):
     message: str
     subject: Subject | None = None  # with one, the notice also becomes an Event
     setting: str = ""  # with one, the notice names a setting that this node cannot honour
+    about: str = ""  # the file, kind of sample or gate in question, so that doctor need not parse the message
     normal: bool = False  # no warning but good news, which only ever becomes an Event
 
     def __str__(self) -> str:
