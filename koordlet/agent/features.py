@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from typing import Any
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice
@@ -51,12 +50,10 @@ class Feature(Struct, frozen=True):
         return frozenset(self.gates or (self.name,))
 
 
-def _batch_limits(snapshot: Snapshot, pod: PodView) -> Iterable[Wish]:
-    return batch_resource.decide(replace(snapshot, pods=(pod,)), None).wishes
-
-
 FEATURES = (
-    Feature("BatchResource", lambda every: every.hooks_s, batch_resource.decide, at_creation=_batch_limits),
+    Feature(
+        "BatchResource", lambda every: every.hooks_s, batch_resource.decide, at_creation=batch_resource.at_creation
+    ),
     Feature(
         "CPUSetAllocator",
         lambda every: every.hooks_s,

@@ -10,7 +10,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice
 from koordlet.api.settings import Settings, read_settings
 from koordlet.host.kernel import Host, HostError
-from koordlet.host.layout import PodFolder, find_pods, find_tiers
+from koordlet.host.layout import Listing, PodFolder, find_tiers, list_tiers, pods_in
 from koordlet.host.pods import PodTracker
 from koordlet.model.cluster import ClusterState
 from koordlet.model.snapshot import Intervals, Kernel, PodView, Snapshot, Tiers
@@ -29,6 +29,8 @@ class Observer:
         self._kernel_notices: tuple[Notice, ...] = ()
         self._probed_s = 0.0
         self._state: ClusterState | None = None
+        self._listing: Listing = {}
+        self._kept: set[str] = set()  # the cgroups whose files may stay open
         self._folders: Mapping[str, PodFolder] = {}
         self._snapshot: Snapshot | None = None
 
@@ -91,20 +93,24 @@ class Observer:
             state.node, state.nodeslo, state.config_map, reader, complete=state.complete, node_metric=state.node_metric
         )
         self._reader = reader
-        return settings
+        return last.settings if last and settings == last.settings else settings  # a report of ours changes nothing
 
     def _views(self, state: ClusterState, settings: Settings, tiers: Tiers, now_s: float) -> tuple[PodView, ...]:
-        last, before, folders = self._snapshot, self._folders, find_pods(self._host.tree, tiers)
-        if last and state is self._state and folders == before and not self._pods.searching:
+        last, before, listing = self._snapshot, self._folders, list_tiers(self._host.tree, tiers)
+        folders = before if listing == self._listing else pods_in(listing)
+        if last and state is self._state and folders is before and not self._pods.searching:
             return last.pods
         views = self._pods.update(state.pods, folders, Ceilings.of(settings, state.node), now_s)
-        self._folders = folders  # only now, so that a failed update is made again
+        self._listing, self._folders = listing, folders  # only now, so that a failed update is made again
         if last and len(views) == len(last.pods) and _same(views, last.pods):
             return last.pods
-        unchanged = {folder.cgroup for uid, folder in folders.items() if before.get(uid) == folder}
-        kept = [cgroup for view in views if view.cgroup in unchanged for cgroup in view.owners]
-        self._host.tree.close_except(kept)
+        self._close_departed(views, reborn={f.cgroup for uid, f in folders.items() if before.get(uid, f) != f})
         return views
+
+    def _close_departed(self, views: tuple[PodView, ...], reborn: set[str]) -> None:
+        kept, self._kept = self._kept, {cgroup for view in views for cgroup in view.cgroups}
+        if reborn or not kept <= self._kept:
+            self._host.tree.close_except(c for view in views if view.cgroup not in reborn for c in view.cgroups)
 
 
 def _same(these: tuple[object, ...], those: tuple[object, ...]) -> bool:

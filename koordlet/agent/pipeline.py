@@ -31,7 +31,6 @@ from koordlet.model.usage import History, Sample
 from koordlet.model.wishes import Demand
 from koordlet.model.writes import FileReview, Write
 
-CHECKPOINTS = "prediction-checkpoints"
 _WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
 _PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
 _NOT_SAMPLED = Notice(
@@ -66,12 +65,14 @@ class Pipeline:
         dry_run: bool,
         clock: Clock = Clock(),  # noqa: B008 (it is frozen)
         features: Sequence[Feature] = FEATURES,
-        forecaster: Forecaster | None = None,
+        prediction: PredictionConfig = PredictionConfig(),  # noqa: B008 (likewise)
+        checkpoint_dir: Path | None = None,
     ) -> None:
         self._intervals, self._clock, self._gates = intervals, clock, gates
         self._journal = open_journal(host, state_dir, dry_run=dry_run)
         self._host = host
-        self._forecaster = forecaster or Forecaster(PredictionConfig(), state_dir / CHECKPOINTS, writable=not dry_run)
+        checkpoint_dir = checkpoint_dir or state_dir / "prediction-checkpoints"
+        self._forecaster = Forecaster(prediction, checkpoint_dir, writable=not (dry_run or intervals.single_pass))
         self._sampler = Sampler(host, clock.monotonic)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
         self._runner = PolicyRunner(features, gates.open, intervals)

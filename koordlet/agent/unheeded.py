@@ -58,6 +58,5 @@ def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[N
     ):
         if asked and gate not in running:
             cause = "is closed, or its interval is not positive" if gate in IMPLEMENTED else "is not implemented"
-            yield Notice(
-                "UnsupportedSetting", f"{setting} is set, but has no effect: gate {gate} {cause}", setting=setting
-            )
+            message = f"{setting} is set, but has no effect: gate {gate} {cause}"
+            yield Notice("UnsupportedSetting", message, setting=setting, about=gate if gate in IMPLEMENTED else "")

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct, field
 
 from koordlet.agent.features import Gates
-from koordlet.agent.forecaster import Forecaster
-from koordlet.agent.pipeline import CHECKPOINTS, Pipeline
+from koordlet.agent.pipeline import Pipeline
 from koordlet.api.notices import Notice
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.api.reservations import Reservation
@@ -80,9 +79,15 @@ def open_host(config: Config) -> Host:
 
 
 def open_pipeline(host: Host, config: Config, intervals: Intervals) -> Pipeline:
-    folder = config.checkpoint_dir or config.state_dir / CHECKPOINTS
-    forecaster = Forecaster(config.prediction, folder, writable=not (config.dry_run or intervals.single_pass))
-    return Pipeline(host, config.state_dir, config.gates, intervals, dry_run=config.dry_run, forecaster=forecaster)
+    return Pipeline(
+        host,
+        config.state_dir,
+        config.gates,
+        intervals,
+        dry_run=config.dry_run,
+        prediction=config.prediction,
+        checkpoint_dir=config.checkpoint_dir,
+    )
 
 
 def open_audit(config: Config) -> AuditLog | None:

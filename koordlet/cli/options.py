@@ -141,7 +141,7 @@ class Options:
             dry_run=self.dry_run,
             count_reservations=self._parsed("count_reservations", parse_bool),
             prediction=self._prediction(),
-            checkpoint_dir=self.prediction_checkpoint_filepath or _default(_CHECKPOINTS, f"{state_dir}{_CHECKPOINTS}"),
+            checkpoint_dir=self.prediction_checkpoint_filepath or _mounted(_CHECKPOINTS),
             nri=self._nri(),
             audit=self._audit(gates),
             notices=notices,
@@ -208,4 +208,8 @@ def with_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _default(in_pod: str, on_host: str) -> Path:
-    return Path(in_pod if os.environ.get("agent_mode") != "hostMode" and os.path.isdir(in_pod) else on_host)  # noqa: SIM112
+    return _mounted(in_pod) or Path(on_host)
+
+
+def _mounted(in_pod: str) -> Path | None:
+    return Path(in_pod) if os.environ.get("agent_mode") != "hostMode" and os.path.isdir(in_pod) else None  # noqa: SIM112

@@ -10,7 +10,7 @@ from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE
 from koordlet.enforce.dials import DIALS, DialPass
 from koordlet.enforce.groups import RESCTRL_KNOBS, GroupPass
 from koordlet.enforce.holds import Circumstances
-from koordlet.enforce.journal import Journal
+from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import File
 from koordlet.enforce.originals import Survey
 from koordlet.enforce.presets import Presets
@@ -19,7 +19,7 @@ from koordlet.enforce.scopes import ScopeEnforcer
 from koordlet.enforce.takeover import take_over
 from koordlet.model.snapshot import Kernel, PodView, Snapshot
 from koordlet.model.wishes import Demand
-from koordlet.model.writes import FileReview, Write
+from koordlet.model.writes import FileReview, Result, Write
 
 SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
 
@@ -126,6 +126,10 @@ class Enforcer:
         circumstances = Circumstances(Kernel(self._tree.v2, frozenset(), (), anolis), restoring=True)
         self._scopes.reconsider(self.presets.adopt(self._tree, 0))
         writes = self._scopes.enforce(circumstances, 0, sweep=True)
+        # On v1 a cgroup that is born meanwhile copies CPUs of ours, and is found by the next pass.
+        before: set[Entry] = set()
+        while not self._dry_run and before != (before := set(self._journal)):
+            writes += [w for w in self._scopes.enforce(circumstances, 0, sweep=True) if w.result is Result.DONE]
         return writes + self._enforce_dials(Demand(), set()) + self._enforce_groups(Demand(), set())
 
     def close(self) -> None:
@@ -134,17 +138,19 @@ class Enforcer:
 
     def _enforce_dials(self, demand: Demand, frozen: set[str], *, complete: bool = True) -> list[Write]:
         silent = demand.silent if complete else frozenset(demand.outcomes)  # an unreadable pod is not "off"
-        before = self._dials.writes if self._dry_run else []
-        self._dials = DialPass(self._panel, self._journal, self._dry_run)
+        before, self._dials = self._dials.writes, DialPass(self._panel, self._journal, self._dry_run)
         self._dials.run({policy: outcome.dials for policy, outcome in demand.outcomes.items()}, frozen, silent)
-        return [write for write in self._dials.writes if write not in before]
+        return self._news(self._dials.writes, before)
 
     def _enforce_groups(self, demand: Demand, frozen: set[str]) -> list[Write]:
         wishes = {wish.name: (policy, wish) for policy, outcome in demand.outcomes.items() for wish in outcome.groups}
-        before = self._groups.writes if self._dry_run else []
-        self._groups = GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
+        before, self._groups = self._groups.writes, GroupPass(self._resctrl, self._tree, self._journal, self._dry_run)
         self._groups.run(wishes, frozen, demand.failed)
-        return [write for write in self._groups.writes if write not in before]
+        return self._news(self._groups.writes, before)
+
+    def _news(self, writes: list[Write], before: list[Write]) -> list[Write]:
+        """A dry run's writes stand for good, and are news only once."""
+        return [write for write in writes if not (self._dry_run and write in before)]
 
 
 def _unknown_knob(name: str) -> Notice:

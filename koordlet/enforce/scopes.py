@@ -72,7 +72,7 @@ class ScopeEnforcer:
         new_cgroups = snapshot.revision != self._revision and self._follow_pods(snapshot)
         for policy in wishes.keys() | self._wishes.keys():
             own = wishes.get(policy, ())
-            if new_cgroups or own != self._wishes.get(policy):
+            if (new_cgroups and own) or own != self._wishes.get(policy, ()):
                 self._hand_out(policy, own)
         self._wishes = dict(wishes)
 
@@ -109,10 +109,9 @@ class ScopeEnforcer:
         if self._dry_run:
             return preview(self._tree, changes)
 
-        self._journal.settle(entries)
-        done = execute(self._tree, self._journal, self._reclaimer, changes)
+        done = execute(self._tree, self._journal, self._reclaimer, changes, entries)
         for name, notices in done.problems.items():
-            scope = self._scopes[name]
+            scope = self._scopes.get(name) or _Scope()  # a slow write may return after its pod went
             scope.plan.notices += notices
             scope.stale, scope.plan.unsettled, scope.plan.seen = False, True, []  # try again at the next sweep
         return done.writes
@@ -155,7 +154,7 @@ class ScopeEnforcer:
         tiers = dict.fromkeys((snapshot.tiers.root, snapshot.tiers.burstable, snapshot.tiers.best_effort), TIERS_SCOPE)
         lasting = tiers | dict.fromkeys(own_cgroups(snapshot), APPLICATIONS_SCOPE)
         if changed or not lasting.keys() <= self._scope_of.keys():
-            self._scope_of = lasting | {cgroup: name for name, pod in pods.items() for cgroup in pod.owners}
+            self._scope_of = lasting | {cgroup: name for name, pod in pods.items() for cgroup in pod.cgroups}
         self._revision = snapshot.revision
         return changed
 

@@ -60,7 +60,7 @@ class Host:
             return Kernel(self.tree.v2, knobs, release, anolis, self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
             kernel = Kernel(self.tree.v2, knobs, release, anolis, last_resctrl, resctrl_unknown=last_resctrl is None)
-            return kernel, (Notice("CollectorFailed", f"resctrl: {error}"),)
+            return kernel, (Notice("CollectorFailed", f"resctrl: {error}", about="resctrl"),)
 
     def _kernel_value(self, name: str) -> str:
         path = self.proc / "sys/kernel" / name

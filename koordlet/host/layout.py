@@ -5,7 +5,7 @@ Every path comes from a directory listing and none from a pod's text, so no name
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
 
@@ -21,6 +21,8 @@ _CONTAINER = re.compile(r"(?:cri-containerd-|crio-|docker-)?(?P<id>.+?)(?:\.scop
 _MONITOR_PREFIX = "crio-conmon-"
 _CRUN_CHILD = "container"
 
+Listing = Mapping[str, Mapping[str, int]]  # by tier, the names and inodes of its children
+
 
 class PodFolder(Struct, frozen=True, gc=False):
     cgroup: str
@@ -31,17 +33,21 @@ def find_tiers(tree: Hierarchy, uids: Collection[str]) -> Tiers | None:
     """A node that changed its driver has two pod roots: the live one is the one with the pods."""
 
     def liveliness(tiers: Tiers) -> tuple[int, int]:
-        found = find_pods(tree, tiers)
+        found = pods_in(list_tiers(tree, tiers))
         return sum(uid in found for uid in uids), len(found)
 
     return max(map(_tiers_under, _pod_roots(tree, "", 1)), key=liveliness, default=None)
 
 
-def find_pods(tree: Hierarchy, tiers: Tiers) -> dict[str, PodFolder]:
+def list_tiers(tree: Hierarchy, tiers: Tiers) -> Listing:
+    return {tier: tree.children(tier) for tier in (tiers.root, tiers.burstable, tiers.best_effort)}
+
+
+def pods_in(listing: Listing) -> dict[str, PodFolder]:
     """By the UID in the folder's name."""
     found = {}
-    for tier in (tiers.root, tiers.burstable, tiers.best_effort):
-        for name, inode in tree.children(tier).items():
+    for tier, children in listing.items():
+        for name, inode in children.items():
             if match := _POD.fullmatch(name):
                 found[match["plain"] or match["escaped"].replace("_", "-")] = PodFolder(f"{tier}/{name}", inode)
     return found

@@ -102,7 +102,8 @@ class Sampler:
 
     def _fail(self, problem: object) -> None:
         name = str(self._kind.name).lower().replace("_", " ")
-        self._problems.setdefault(self._kind, []).append(Notice("CollectorFailed", f"cannot sample {name}: {problem}"))
+        notice = Notice("CollectorFailed", f"cannot sample {name}: {problem}", about=name)
+        self._problems.setdefault(self._kind, []).append(notice)
 
     def _processors(self, snapshot: Snapshot) -> None:
         found = None  # a failure leaves no stale figures, and NRI's thread sees no gap between two good ones

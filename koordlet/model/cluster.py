@@ -25,7 +25,7 @@ class ClusterState(Struct, frozen=True):
     reservations: tuple[Reservation, ...] = ()  # those that occupy this node, if they are counted
 
 
-class Term(Struct, frozen=True):
+class Term(Struct, frozen=True, gc=False):
     """One signed part of an offer."""
 
     label: str

@@ -1,6 +1,7 @@
 """All that a policy may know: the node at one moment. Cgroups are named by their path below the root."""
 
 from collections.abc import Mapping
+from functools import cached_property
 
 from msgspec import Struct, field
 
@@ -45,7 +46,7 @@ class ContainerView(Struct, frozen=True):
     lasting: bool = True  # False for an init container that is no sidecar
 
 
-class PodView(Struct, frozen=True):
+class PodView(Struct, frozen=True, dict=True):
     """A pod that is Pending or Running."""
 
     pod: Pod
@@ -61,9 +62,13 @@ class PodView(Struct, frozen=True):
     def subject(self) -> Subject:
         return Subject.of("Pod", self.pod.metadata)
 
-    @property
+    @cached_property
     def tier(self) -> str | None:
         return self.cgroup and self.cgroup.rpartition("/")[0]
+
+    @cached_property
+    def cgroups(self) -> tuple[str, ...]:
+        return tuple(self.owners)
 
     @property
     def owners(self) -> dict[str, str]:

@@ -110,7 +110,7 @@ def _reclaimable(snapshot: Snapshot, resource: Resource) -> Sum:
         else resource.system(snapshot, without=(Priority.BATCH, Priority.FREE))
     )
     services = [pod for pod in snapshot.pods if pod.account.priority.high]
-    charges = [_charge(pod, resource, policy, snapshot) for pod in services]
+    charges = list(_charges(services, resource, policy, snapshot))
     total = Sum(
         (Term("capacity", capacity), Term("margin", -margin), Term("system", -system), *charges),
         f"capacity {show(capacity)} - margin {show(margin)} - system {show(system)} "
@@ -127,26 +127,30 @@ def _reclaimable(snapshot: Snapshot, resource: Resource) -> Sum:
     return total.at_most(MAX_AMOUNT, "capped at the largest quantity")
 
 
-def _charge(pod: PodView, resource: Resource, policy: str, snapshot: Snapshot) -> Term:
-    def term(label: str, amount: int) -> Term:
-        return Term(label, -amount, pod.pod.key)
+def _charges(services: list[PodView], resource: Resource, policy: str, snapshot: Snapshot) -> Iterator[Term]:
+    config, peaks = snapshot.settings.colocation, snapshot.forecast.pod_peaks.get(resource.native, {})
+    since_s, young_since_s = snapshot.now_s - config.window_s, snapshot.wall_s - config.report_interval_s
 
-    request = sum(pod.account.total.requests.get(name, 0) for name in (resource.native, resource.mid))
-    used = resource.mean(snapshot.usage.pods.get(pod.cgroup or ""), snapshot)
-    if policy == "request":
-        return term("request", request)
-    if used is None:
-        return term("request, as it has no sample", request)
-    # A prediction can lag behind a pod that has just grown.
-    peak = snapshot.forecast.pod_peaks.get(resource.native, {}).get(pod.pod.metadata.uid, -1)
-    label, used = ("predicted peak", peak) if peak >= used else ("usage", used)
-    born = pod.pod.status.start_time or pod.pod.metadata.creation_timestamp
-    young = born is not None and snapshot.wall_s - born.timestamp() < snapshot.settings.colocation.report_interval_s
-    if young or policy == "maxUsageRequest":
-        return term(f"the larger of request and {label}", max(request, used))
-    if resource.native == CPU and pod.account.qos is Qos.LSE:
-        return term("request, as an LSE pod's CPUs are its own", request)
-    return term(label, used)
+    def charge(pod: PodView) -> tuple[str, int]:
+        requests, history = pod.account.total.requests, snapshot.usage.pods.get(pod.cgroup or "")
+        request = requests.get(resource.native, 0) + requests.get(resource.mid, 0)
+        if policy == "request":
+            return "request", request
+        if history is None or (mean := resource.series(history).mean(since_s)) is None:
+            return "request, as it has no sample", request
+        # A prediction can lag behind a pod that has just grown.
+        used, peak = int(mean), peaks.get(pod.pod.metadata.uid, -1)
+        label, used = ("predicted peak", peak) if peak >= used else ("usage", used)
+        born = pod.pod.status.start_time or pod.pod.metadata.creation_timestamp
+        if policy == "maxUsageRequest" or (born is not None and born.timestamp() > young_since_s):
+            return f"the larger of request and {label}", max(request, used)
+        if resource.native == CPU and pod.account.qos is Qos.LSE:
+            return "request, as an LSE pod's CPUs are its own", request
+        return label, used
+
+    for pod in services:
+        label, amount = charge(pod)
+        yield Term(label, -amount, pod.pod.key)
 
 
 def _method(services: list[PodView], resource: Resource, policy: str, snapshot: Snapshot) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
+from functools import partial
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
 from koordlet.api.accounting import aggregate
@@ -12,25 +13,33 @@ from koordlet.api.objects import Amounts
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
+from koordlet.policies.per_pod import PerPod, for_each_pod
 
 # Under 10m no quota is honoured exactly, and up to here a figure reads like a count of cores.
 _PROBABLY_CORES = 16
 _CPU_NAMES = (BATCH_CPU, MID_CPU)
 
+_Found = tuple[tuple[Wish, ...], tuple[Notice, ...]]
 _Divisors = Mapping[str, Fraction | int]  # for each resource that limits one file, what its amount is divided by
 
 
-def decide(snapshot: Snapshot, _state: None) -> Outcome:
-    wishes: list[Wish] = []
-    notices: list[Notice] = []
-    for pod in snapshot.pods:
-        if pod.account.total.requests.keys() & RECLAIMED_RESOURCES:
-            notices += _warnings(pod, snapshot)
-            if pod.cgroup:
-                wishes += _weights(pod, pod.cgroup, snapshot)
-                wishes += _quotas(pod, pod.cgroup, snapshot)
-                wishes += _memory_limits(pod, pod.cgroup)
-    return Outcome(tuple(wishes), notices=tuple(notices))
+def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
+    found = for_each_pod(snapshot, earlier, partial(_for_pod, snapshot))
+    wishes = tuple(wish for own, _ in found for wish in own)
+    return Outcome(wishes, notices=tuple(notice for _, own in found for notice in own), state=found)
+
+
+def at_creation(snapshot: Snapshot, pod: PodView) -> tuple[Wish, ...]:
+    return _for_pod(snapshot, pod)[0]
+
+
+def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
+    if not pod.account.total.requests.keys() & RECLAIMED_RESOURCES:
+        return (), ()
+    wishes: tuple[Wish, ...] = ()
+    if cgroup := pod.cgroup:
+        wishes = (*_weights(pod, cgroup, snapshot), *_quotas(pod, cgroup, snapshot), *_memory_limits(pod, cgroup))
+    return wishes, tuple(_warnings(pod, snapshot))
 
 
 def _wish(cgroup: str, knob: Knob, value: int, reason: str) -> Wish:

@@ -17,7 +17,8 @@ _STARVED_US = 100_000  # of waiting, in one round of samples
 
 
 def bystanders(snapshot: Snapshot) -> list[PodView]:
-    return [pod for pod in snapshot.pods if pod.tier == snapshot.tiers.best_effort and not pod.account.batch]
+    tier = snapshot.tiers.best_effort
+    return [pod for pod in snapshot.pods if pod.tier == tier and not pod.account.batch]
 
 
 def room_milli(snapshot: Snapshot) -> int:
@@ -34,7 +35,10 @@ def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
     """The cgroups of those that have ever waited long, and for longer than they ran."""
     waits = snapshot.usage.bystander_waits
     now = {cgroup for cgroup, wait in waits.items() if wait.waited_us > max(wait.ran_us, _STARVED_US)}
-    return frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in now | earlier)
+    ever = now | earlier
+    return (
+        frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in ever) if ever else earlier
+    )
 
 
 def starved_before(snapshot: Snapshot) -> frozenset[str]:
@@ -45,6 +49,8 @@ def starved_before(snapshot: Snapshot) -> frozenset[str]:
 
 def weights(snapshot: Snapshot, cgroups: frozenset[str]) -> Iterator[Wish]:
     """The kubelet gives them the least weight there is, and batch-cpu or mid-cpu gives their neighbours far more."""
+    if not cgroups:
+        return
     neighbours = [pod for pod in snapshot.pods if pod.tier == snapshot.tiers.best_effort]
     millicores = sum(pod.account.total.requests.get(name, 0) for pod in neighbours for name in (BATCH_CPU, MID_CPU))
     mid = {pod.cgroup for pod in neighbours if pod.account.total.requests.get(MID_CPU)}

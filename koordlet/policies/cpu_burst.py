@@ -1,8 +1,10 @@
 """CPUBurst: lets a service run above its CPU limit for a moment (the kernel's burst), or while the node is idle."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgroups.knobs import CPU_BURST_US
 from koordlet.api.accounting import cgroup_limit
@@ -14,22 +16,28 @@ from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome, Wish
 from koordlet.policies import normalization, quota_burst
+from koordlet.policies.per_pod import PerPod, for_each_pod
 from koordlet.policies.quota_burst import Candidate, Scaling
 
 _STATIC = ("cpuBurstOnly", "auto")
 _SCALING = ("cfsQuotaBurstOnly", "auto")
 
 
+_Found = tuple[tuple[Wish, ...], tuple[Candidate, ...]]
+
+
 class State(Struct, frozen=True):
     revision: int = -1
+    found: PerPod[_Found] | None = None
     bursts: tuple[Wish, ...] = ()  # these two follow from the objects alone, so they last as long as the revision
-    candidates: tuple[Candidate, ...] = ()
+    candidates: Mapping[str, Candidate] = {}  # by cgroup
     scalings: Mapping[str, Scaling] = {}
     stepped_s: float | None = None
 
 
 def needs(snapshot: Snapshot) -> Sample:
-    scaling = [config for _, config in _burstable(snapshot) if config.policy in _SCALING]
+    configs = (cpu_burst(snapshot.settings, pod.annotations) for pod in snapshot.pods if _burstable(pod))
+    scaling = [config for config in configs if config.policy in _SCALING]
     if not scaling:
         return Sample.NODE
     limited = any(config.cfs_quota_burst_period_seconds >= 0 for config in scaling)
@@ -38,20 +46,11 @@ def needs(snapshot: Snapshot) -> Sample:
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State()
-    bursts, candidates = state.bursts, state.candidates
-    if state.revision != snapshot.revision:
-        pods = list(_burstable(snapshot))
-        bursts = tuple(
-            wish for pod, config in pods if config.policy in _STATIC for wish in _bursts(pod, config, snapshot)
-        )
-        candidates = tuple(
-            Candidate(container, config, normalization.ratio_of(snapshot, pod))
-            for pod, config in pods
-            # On v1 a raised container makes the kernel refuse the pod's new quota, so step aside for a resize.
-            if config.policy in _SCALING and not pod.resizing
-            for container in pod.containers
-            if container.lasting and container.resources.limits.get(CPU)
-        )
+    if changed := state.revision != snapshot.revision:
+        found = for_each_pod(snapshot, state.found, partial(_for_pod, snapshot))
+        bursts = tuple(wish for own, _ in found for wish in own)
+        candidates = {each.container.cgroups[0]: each for _, own in found for each in own}
+        state = replace(state, revision=snapshot.revision, found=found, bursts=bursts, candidates=candidates)
 
     # A run that a changed object brought forward is no step: steps come one to an interval, on fresh samples.
     sampled_s, interval_s = snapshot.usage.sampled_s, snapshot.intervals.reconcile_s
@@ -59,19 +58,34 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     step = ready and (
         state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - snapshot.intervals.collect_s / 2
     )
-    scalings = quota_burst.rescale(snapshot, candidates, state.scalings, step=step)
-    raises = tuple(wish for scaling in scalings.values() for wish in scaling.wishes)
+    # One that is at its limit and has no limiter stays there until it is throttled.
+    moving = state.candidates.keys() if changed else {*state.scalings, *snapshot.usage.throttled}
+    due = [state.candidates[cgroup] for cgroup in moving if cgroup in state.candidates]
+    scalings = quota_burst.rescale(snapshot, due, state.scalings, step=step and bool(due))
+    raises = tuple(wish for cgroup in sorted(scalings) for wish in scalings[cgroup].wishes)
     return Outcome(
-        bursts + raises,
-        state=State(snapshot.revision, bursts, candidates, scalings, sampled_s if step else state.stepped_s),
-        waiting=bool(candidates) and not ready,
+        state.bursts + raises if raises else state.bursts,
+        state=replace(state, scalings=scalings, stepped_s=sampled_s if step else state.stepped_s),
+        waiting=bool(state.candidates) and not ready,
     )
 
 
-def _burstable(snapshot: Snapshot) -> Iterator[tuple[PodView, CpuBurst]]:
-    for pod in snapshot.pods:
-        if not pod.account.batch and pod.account.labelled_qos not in (Qos.LSE, Qos.LSR):
-            yield pod, cpu_burst(snapshot.settings, pod.annotations)
+def _burstable(pod: PodView) -> bool:
+    return not pod.account.batch and pod.account.labelled_qos not in (Qos.LSE, Qos.LSR)
+
+
+def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
+    if not _burstable(pod):
+        return (), ()
+    config = cpu_burst(snapshot.settings, pod.annotations)
+    # On v1 a raised container makes the kernel refuse the pod's new quota, so step aside for a resize.
+    scaled = pod.containers if config.policy in _SCALING and not pod.resizing else ()
+    candidates = tuple(
+        Candidate(container, config, normalization.ratio_of(snapshot, pod))
+        for container in scaled
+        if container.lasting and container.resources.limits.get(CPU)
+    )
+    return tuple(_bursts(pod, config, snapshot)) if config.policy in _STATIC else (), candidates
 
 
 def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Wish]:

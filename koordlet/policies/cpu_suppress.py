@@ -87,8 +87,10 @@ def work_out_budget(snapshot: Snapshot) -> Budget | None:
         return None
     system = max(int(system), settings.reserved(snapshot.node, CPU))
     used = {False: 0.0, True: 0.0}  # by whether it is best-effort work
+    histories, fresh_s, lowest = usage.pods, snapshot.fresh_s, KubeQos.BEST_EFFORT
     for pod in snapshot.pods:
-        used[pod.account.batch or pod.account.kube_qos is KubeQos.BEST_EFFORT] += snapshot.last_cpu_milli(pod) or 0
+        if history := histories.get(pod.cgroup or ""):
+            used[pod.account.batch or pod.account.kube_qos is lowest] += history.cpu_milli.last(fresh_s) or 0
     for application in settings.spec.host_applications:
         if history := usage.host_applications.get(application.name):
             used[_in_the_tier(application)] += history.cpu_milli.last(snapshot.fresh_s) or 0

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
 from koordlet.api.accounting import aggregate, cgroup_limit
@@ -15,6 +17,7 @@ from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
+from koordlet.policies.per_pod import PerPod, for_each_pod
 
 _ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
 _OLD_KERNEL = Notice(
@@ -24,28 +27,28 @@ _OLD_KERNEL = Notice(
 )
 
 _Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
+_Asked = tuple[MemoryAsk, list[_Flag]]
 
 
-def decide(snapshot: Snapshot, _state: None) -> Outcome:
+class _Found(Struct, frozen=True):
+    """For one pod."""
+
+    wishes: tuple[Wish, ...]
+    notices: tuple[Notice, ...]
+    protects: tuple[tuple[tuple[str, Knob], int], ...]  # what it adds to the files of the tiers above it
+
+
+def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
     notices: dict[Notice, None] = {}
-
-    def asked(qos: Qos, pod: PodView | None = None) -> tuple[MemoryAsk, list[_Flag]] | None:
-        ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
-        return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
-
-    by_class = {qos: asked(qos) for qos in Qos}
+    by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
+    found = for_each_pod(snapshot, earlier, lambda pod: _work_out(snapshot, pod, by_class[pod.account.qos]))
     wishes: list[Wish] = []
     protected: Counter[tuple[str, Knob]] = Counter()
-    for pod in snapshot.pods:
-        found = asked(pod.account.qos, pod) if pod.annotations.memory_qos else by_class[pod.account.qos]
-        if found and pod.cgroup and pod.tier:
-            own = list(_for_pod(pod, pod.cgroup, *found, snapshot))
-            wishes += own
-            for wish in own:
-                if wish.cgroup == pod.cgroup and wish.knob in (MEMORY_MIN, MEMORY_LOW):
-                    protected.update(
-                        dict.fromkeys({(pod.tier, wish.knob), (snapshot.tiers.root, wish.knob)}, wish.value)
-                    )
+    for own in found:
+        wishes += own.wishes
+        notices |= dict.fromkeys(own.notices)
+        for file, size in own.protects:
+            protected[file] += size
 
     # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
     for (tier, knob), total in protected.items():
@@ -63,7 +66,25 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         notices[Notice("UnsupportedSetting", message, setting="memory protection under a cgroup root")] = None
     if snapshot.kernel.release < (5, 9) and any(wish.knob is MEMORY_HIGH for wish in wishes):
         notices[_OLD_KERNEL] = None
-    return Outcome(tuple(wishes), notices=tuple(notices))
+    return Outcome(tuple(wishes), notices=tuple(notices), state=found)
+
+
+def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> _Asked | None:
+    ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
+    return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
+
+
+def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Found:
+    notices: dict[Notice, None] = {}
+    asked = _asked(snapshot, pod.account.qos, pod, notices) if pod.annotations.memory_qos else of_class
+    wishes = tuple(_for_pod(pod, pod.cgroup, *asked, snapshot)) if asked and pod.cgroup else ()
+    protects = tuple(
+        ((tier, wish.knob), wish.value)
+        for wish in wishes
+        if wish.cgroup == pod.cgroup and wish.knob in (MEMORY_MIN, MEMORY_LOW)
+        for tier in dict.fromkeys((pod.tier or "", snapshot.tiers.root))
+    )
+    return _Found(wishes, tuple(notices), protects)
 
 
 def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:

@@ -72,7 +72,7 @@ def node_state(snapshot: Snapshot) -> tuple[NodeState, str]:
 
 def refill(bucket: Bucket | None, config: CpuBurst, used_percent: int, now_s: float, container_id: str) -> Bucket:
     capacity = config.cfs_quota_burst_period_seconds * max(config.cfs_quota_burst_percent - 100, 0)
-    if bucket is None or bucket.capacity != capacity:
+    if bucket is None:  # a change of capacity keeps the tokens, or a pod could refill them by editing its annotation
         # Up to half full, by the container's id, so that replicas do not all run dry at once.
         return Bucket(capacity, capacity * (zlib.crc32(container_id.encode()) / 2**33), now_s)
     gained = 0 if 60 <= used_percent < 100 else (100 - used_percent) * (now_s - bucket.at_s)
@@ -82,7 +82,7 @@ def refill(bucket: Bucket | None, config: CpuBurst, used_percent: int, now_s: fl
 def rescale(
     snapshot: Snapshot, candidates: Iterable[Candidate], earlier: Mapping[str, Scaling], *, step: bool
 ) -> dict[str, Scaling]:
-    """Each candidate's quota, by cgroup. Without `step`, quotas only keep within their new bounds."""
+    """By cgroup, those that are raised or have a limiter. Without `step`, quotas only keep within their bounds."""
     state, figures = node_state(snapshot) if step else (NodeState.UNKNOWN, "")
     usage, scalings = snapshot.usage, {}
     for candidate in candidates:
@@ -117,5 +117,6 @@ def rescale(
         elif quota_us != was.quota_us or len(wishes) != len(container.cgroups):
             reason = f"{cause}: {quota_us // 100}m, between its limit {base_us // 100}m and {ceiling_us // 100}m"
             wishes = tuple(Wish(each, CPU_QUOTA_US, quota_us, reason, How.AT_LEAST) for each in container.cgroups)
-        scalings[cgroup] = Scaling(base_us, quota_us, bucket, wishes)
+        if quota_us != base_us or config.cfs_quota_burst_period_seconds >= 0:
+            scalings[cgroup] = Scaling(base_us, quota_us, bucket, wishes)
     return scalings

@@ -166,8 +166,12 @@ def test_limiter_over_ten_seconds(tokens, used_percent, left):
     assert refill(Bucket(5000, tokens, 0), LIMITER, used_percent, 10, "id").tokens == left
 
 
-def test_a_bucket_of_another_size_is_renewed_under_half_full_and_unlike_its_replicas():
-    starts = {refill(Bucket(10, -10, 0), LIMITER, 100, 1, f"id-{n}").tokens for n in range(50)}
+def test_editing_the_allowance_does_not_refill_it():
+    assert refill(Bucket(10, -10, 0), LIMITER, 100, 1, "id").tokens == -10
+
+
+def test_a_new_bucket_is_under_half_full_and_unlike_its_replicas():
+    starts = {refill(None, LIMITER, 100, 1, f"id-{n}").tokens for n in range(50)}
 
     assert len(starts) > 40
     assert all(0 <= tokens < 2500 for tokens in starts)
