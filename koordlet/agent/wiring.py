@@ -95,7 +95,7 @@ def open_audit(config: Config) -> AuditLog | None:
 
 
 def open_cluster(config: Config) -> Cluster:
-    # Each source is imported only if it is used: the Kubernetes client alone takes 34 MiB.
+    # Each source is imported only if it is used, to spare its memory.
     if config.manifests:
         from koordlet.cluster.manifests import ManifestSource
 

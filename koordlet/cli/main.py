@@ -65,7 +65,8 @@ def run(
         return
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: stop.set())
+        # Not on this thread, which may be interrupted while it holds the event's lock.
+        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
 
     from koordlet.agent.daemon import Daemon
 

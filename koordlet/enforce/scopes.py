@@ -89,7 +89,8 @@ class ScopeEnforcer:
 
     def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
         """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
-        everything, self._circumstances = circumstances != self._circumstances, circumstances
+        # None until the plans are made, so that a pass that is cut short is made again in full.
+        everything, self._circumstances = circumstances != self._circumstances, None
         tiers = self._scopes[TIERS_SCOPE]
         if everything or tiers.stale or (sweep and tiers.plan.unsettled) or self._drifted(tiers.plan):
             tiers.stale = True
@@ -106,6 +107,7 @@ class ScopeEnforcer:
                 scope.stale = bool(scope.plan.changes) and not self._dry_run  # to read back what is written
                 if not (name in _LASTING or scope.pod or scope.stale or scope.plan.unsettled or scope.plan.values):
                     del self._scopes[name]
+        self._circumstances = circumstances
         if self._dry_run:
             return preview(self._tree, changes)
 

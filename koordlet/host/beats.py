@@ -16,9 +16,9 @@ _STOLEN_WEIGHT = 2  # what queued up meanwhile waits too
 
 
 class BeatSampler:
-    def __init__(self, host: Host, clock: Callable[[], float]) -> None:
+    def __init__(self, host: Host, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
         self._host, self._clock = host, clock
-        self._meter = CpuWaitMeter(host)
+        self._meter = CpuWaitMeter(host, fail)
         self._at_s = self._stolen_s = 0.0
         self._used_ns: dict[str, int] = {}
 

@@ -26,7 +26,7 @@ class Rounds:
         self._histories: dict[str, History] | None = None  # by cgroup
         self._before: dict[Sample, Counters] = {}
         self._now: dict[Sample, Counters] = {}
-        self._bystander_meter = CpuWaitMeter(host)
+        self._bystander_meter = CpuWaitMeter(host, fail)
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
             Sample.NODE: self._node,

@@ -41,7 +41,7 @@ class Sampler:
         self._topology_read_s = 0.0
         self._rounds = Rounds(host, self.usage, clock, self._fail)
         self._numa_meter = NumaMeter(host)
-        self._beats = BeatSampler(host, clock)
+        self._beats = BeatSampler(host, clock, self._fail)
 
     @property
     def notices(self) -> Iterator[Notice]:

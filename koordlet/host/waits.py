@@ -1,11 +1,14 @@
 """Measures how long pods wait for a CPU or for memory, through no limit of their own."""
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 
 from msgspec import Struct
 
 from cgroups import stats
+from cgroups.hierarchy import Hierarchy
+from cgroups.stats import Column
 from koordlet.api.names import CPU
 from koordlet.host.kernel import Host
 from koordlet.model.snapshot import PodView
@@ -29,39 +32,55 @@ class _Look(Struct):
     unjudged: Wait | None = None
 
 
+class _Watched:
+    """The files of some pods."""
+
+    def __init__(self, tree: Hierarchy, pods: Sequence[PodView]) -> None:
+        self.pods = pods
+        self.limited = {pod.cgroup: _with_quota(pod, pod.cgroup) for pod in pods if pod.cgroup}
+        self.throttled_us = Column(tree, stats.throttled_us, chain.from_iterable(self.limited.values()))
+        self.stalled_us = Column(tree, stats.cpu_stalled_us, self.limited)
+        self.used_ns = Column(tree, stats.cpu_used_ns, self.limited)
+
+
+def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
+    limited = [cgroup for each in pod.containers if CPU in each.enacted.limits for cgroup in each.cgroups]
+    return [*limited, pod_cgroup] if limited or CPU in pod.pod.spec.resources.limits else []
+
+
 class CpuWaitMeter:
     """By pressure stall time, or where cgroups have none by the threads' run-queue delay."""
 
-    def __init__(self, host: Host) -> None:
-        self._tree, self._proc = host.tree, host.proc
+    def __init__(self, host: Host, fail: Callable[[object], None]) -> None:
+        self._tree, self._proc, self._fail = host.tree, host.proc, fail
+        self._watched = _Watched(self._tree, [])
         self._looks: dict[str, _Look] = {}
         self.blind = False  # there were pods to look at, and none had either signal
 
     def measure(self, pods: Sequence[PodView], now_s: float) -> dict[str, Wait]:
-        before, self._looks, waits = self._looks, {}, {}
+        if pods != self._watched.pods:
+            self._watched = _Watched(self._tree, pods)
+        watched, before, self._looks, waits = self._watched, self._looks, {}, {}
+        throttled, stalled = watched.throttled_us.read(self._fail), watched.stalled_us.read(self._fail)
+        used_ns = watched.used_ns.read(self._fail) if stalled else {}
         for pod in pods:
-            if pod.cgroup:
-                last = before.get(pod.cgroup)
-                look = self._looks[pod.cgroup] = self._look(pod, last, now_s, max(MOST_THREADS // len(pods), 1))
-                if last and (wait := _judge(last, look)):
-                    waits[pod.cgroup] = wait
+            if not (name := pod.cgroup):
+                continue
+            last, throttled_us = before.get(name), sum([throttled.get(cgroup, 0) for cgroup in watched.limited[name]])
+            rose = throttled_us > (last.throttled_us if last else 0)
+            look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
+            if name not in stalled:
+                self._ask_threads(pod, look, last, max(MOST_THREADS // len(pods), 1))
+            elif name in used_ns:
+                look.counters[0] = stalled[name], used_ns[name] // 1000
+            self._looks[name] = look
+            if last and (wait := _judge(last, look)):
+                waits[name] = wait
         self.blind = any(pod.containers for pod in pods) and not any(look.counters for look in self._looks.values())
         return waits
 
-    def _look(self, pod: PodView, last: _Look | None, now_s: float, most_threads: int) -> _Look:
-        assert pod.cgroup
-        limited = [cgroup for each in pod.containers if CPU in each.enacted.limits for cgroup in each.cgroups]
-        if limited or CPU in pod.pod.spec.resources.limits:
-            limited.append(pod.cgroup)
-        throttled_us = sum(stats.throttled_us(self._tree, cgroup) or 0 for cgroup in limited)
-        rose = throttled_us > (last.throttled_us if last else 0)
-        look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
-
-        stalled_us = stats.cpu_stalled_us(self._tree, pod.cgroup)
-        if stalled_us is not None:
-            if (used_ns := stats.cpu_used_ns(self._tree, pod.cgroup)) is not None:
-                look.counters[0] = stalled_us, used_ns // 1000
-            return look
+    def _ask_threads(self, pod: PodView, look: _Look, last: _Look | None, most_threads: int) -> None:
+        now_s = look.at_s
         if last and now_s - last.listed_s < _RELIST_THREADS_S:
             look.threads, look.listed_s = last.threads, last.listed_s
         else:
@@ -71,14 +90,16 @@ class CpuWaitMeter:
             with contextlib.suppress(OSError, ValueError):  # it has ended
                 ran_ns, waited_ns, _ = (self._proc / f"{thread}/schedstat").read_bytes().split()
                 look.counters[thread] = int(waited_ns) // 1000, int(ran_ns) // 1000
-        return look
 
 
 def _judge(last: _Look, look: _Look) -> Wait | None:
     both = look.counters.keys() & last.counters.keys()
-    waited_us, ran_us = (sum(max(look.counters[key][n] - last.counters[key][n], 0) for key in both) for n in (0, 1))
     if not both:
         return None
+    waited_us = ran_us = 0
+    for key in both:
+        (waited, ran), (waited_before, ran_before) = look.counters[key], last.counters[key]
+        waited_us, ran_us = waited_us + max(waited - waited_before, 0), ran_us + max(ran - ran_before, 0)
     if 0 in both:
         ran_us = min(ran_us, int((look.at_s - last.at_s) * 1e6))  # stall time is that of one CPU, not of all
     if look.throttled_s is None or look.at_s - look.throttled_s > _THROTTLED_LATELY_S:

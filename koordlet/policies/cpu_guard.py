@@ -97,7 +97,9 @@ def _scene(snapshot: Snapshot, last: Scene) -> Scene:
 
     services = [pod for pod in running if pod.tier != tier and not pod.account.batch]
     if len(services) > MOST_WATCHED:
-        services = heapq.nlargest(MOST_WATCHED, services, key=busyness)
+        # In the order of the node, so that the same services make the same list.
+        busiest = {pod.cgroup for pod in heapq.nlargest(MOST_WATCHED, services, key=busyness)}
+        services = [pod for pod in services if pod.cgroup in busiest]
     used = [snapshot.last_cpu_milli(pod) for pod in batch]
     active = None in used or sum(filter(None, used)) >= _ACTIVE_MILLI
     room_milli = bystanders.room_milli(snapshot)
@@ -122,7 +124,7 @@ def _ranks(snapshot: Snapshot, batch: list[PodView]) -> Iterator[Wish]:
         if pod.tier != snapshot.tiers.best_effort:
             # Not idle: the kubelet writes such a pod's weight in a resize, which the kernel would then refuse.
             yield Wish(pod.cgroup, CPU_WEIGHT, MIN_SHARES, "a batch pod in the services' tier gives way to them")
-        elif may_idle:
+        elif may_idle and pod.containers:  # until then the kubelet may yet write its weight, which idle would refuse
             yield Wish(pod.cgroup, CPU_IDLE, 1, "a waking service takes a batch pod's CPU for an idle one")
 
 
