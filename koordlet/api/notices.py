@@ -5,7 +5,7 @@ from msgspec import Struct
 from koordlet.api.objects import Metadata, object_key
 
 
-class Subject(Struct, frozen=True):
+class Subject(Struct, frozen=True, gc=False):
     """The object that an Event about a notice is attached to."""
 
     kind: str  # Pod, Node, NodeSLO or ConfigMap
@@ -25,7 +25,7 @@ class Subject(Struct, frozen=True):
         return f"{self.kind} {self.namespace}/{self.name}" if self.namespace else f"{self.kind} {self.name}"
 
 
-class Notice(Struct, frozen=True):
+class Notice(Struct, frozen=True, gc=False):
     """A warning. It is raised anew for as long as it holds, and logged only when it first appears.
 
     So its message must not carry figures that move from tick to tick.
