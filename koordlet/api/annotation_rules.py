@@ -33,6 +33,10 @@ class AnnotationRule(Wire, frozen=True):
     eviction: Treatment | None = None
     pause: Treatment | None = None
 
+    @property
+    def matches_all(self) -> bool:
+        return any(not each.strip("*") for each in self.namespaces)
+
     def matches(self, namespace: str) -> bool:
         return namespace in self.namespaces or any(
             fnmatchcase(namespace, each) for each in self.namespaces if "*" in each

@@ -41,7 +41,7 @@ class Ceilings(Struct, frozen=True):
 
 
 def read_pod(pod: Pod, ceilings: Ceilings | None, reader: LayerReader) -> tuple[Account, PodAnnotations]:
-    found = ceilings and rule_for(ceilings.settings, pod.metadata.namespace or "default")
+    found = ceilings and _rule_for(ceilings.settings, pod.metadata.namespace or "default")
     if not (ceilings and found):
         return account(pod), read_annotations(pod, reader)
     rule, title = found
@@ -57,7 +57,7 @@ def read_pod(pod: Pod, ceilings: Ceilings | None, reader: LayerReader) -> tuple[
     return figures, replace(annotations, restrictions=tuple(restrictions))
 
 
-def rule_for(settings: Settings, namespace: str) -> tuple[AnnotationRule, str] | None:
+def _rule_for(settings: Settings, namespace: str) -> tuple[AnnotationRule, str] | None:
     """The first that matches, and what a person would call it."""
     for position, rule in enumerate(settings.own.annotation_rules):
         if rule.matches(namespace):
@@ -73,8 +73,8 @@ def title_of(settings: Settings, position: int) -> str:
 def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notice]:
     """One at most."""
     deeds = [
-        f"{verb} {', '.join(affected)}"
-        for treatment, verb in (("cap", "caps"), ("ignore", "ignores"))
+        f"{treatment}s {', '.join(affected)}"
+        for treatment in ("cap", "ignore")
         if (affected := [each.name for each in annotations.restrictions if each.treatment == treatment])
     ]
     if deeds:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from koordlet.api import reservations
 from koordlet.api.errors import InputError
 from koordlet.api.names import CONFIG_MAP, MANAGER_LEASE, NAMESPACE
 from koordlet.api.objects import Wire, decode_json
@@ -90,6 +91,8 @@ def rights(identity: Identity, configured: Collection[str], crds: Collection[str
         plural = resource.partition("/")[0]
         return Right(verbs, resource, f"{feature} cannot report", _CRDS[plural], name, "", (feature,), plural in crds)
 
+    if identity.count_reservations:
+        yield Right(_FOLLOW, "reservations", "Reservations are not counted", reservations.GROUP, vital=True)
     writing = not identity.dry_run
     if node_metric.GATE in identity.gates:
         yield of_report(_FOLLOW, "nodemetrics", node_metric.GATE)

@@ -53,6 +53,12 @@ class Eviction(Wire, frozen=True):
     figures: Mapping[str, float]
 
 
+class Restriction(Wire, frozen=True):
+    name: str  # of the label or annotation
+    treatment: str
+    rule: str
+
+
 class PodExplanation(Wire, frozen=True):
     source: Source
     node: str
@@ -68,6 +74,7 @@ class PodExplanation(Wire, frozen=True):
     eviction_order: tuple[Place, ...]
     evictions: tuple[Eviction, ...]
     warnings: tuple[str, ...]
+    restrictions: tuple[Restriction, ...] = ()
 
 
 class Term(Wire, frozen=True):

@@ -25,13 +25,15 @@ from koordlet.insight.documents import Check, Checkup, Finding
 from koordlet.insight.feature_checks import check_features
 from koordlet.insight.findings import check_of, checked, finding_of
 from koordlet.insight.rivals import check_rivals
+from koordlet.insight.rule_check import check_rules
 from koordlet.model.cluster import ClusterState
 from koordlet.model.snapshot import Kernel, Snapshot, Tiers
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _ORDER = (
     *(findings.MOUNTS, findings.CGROUPS, findings.RUNTIME, findings.KERNEL, findings.NRI, findings.RBAC),
-    *(findings.CRDS, findings.OBJECTS, findings.SETTINGS, findings.PODS, findings.FILES, findings.RIVALS),
+    *(findings.CRDS, findings.OBJECTS, findings.SETTINGS, findings.ANNOTATIONS, findings.PODS),
+    *(findings.FILES, findings.RIVALS),
 )
 
 
@@ -53,6 +55,7 @@ class Identity(Struct, frozen=True):
     gates: frozenset[str]
     dry_run: bool
     publish_capacity: str
+    count_reservations: bool = False
 
 
 class Examination(Struct, frozen=True, tag=True):
@@ -90,6 +93,7 @@ def examine(case: Case) -> Examination:
         notices = [notice for notice in notices if notice not in accounted]
         batch = sum(pod.account.batch for pod in snapshot.pods)
         checks += (
+            check_rules(snapshot),
             checked(findings.PODS, f"{len(snapshot.pods)}, of which {batch} batch"),
             checked(findings.FILES, "the agent reads and writes them" if live and not config.dry_run else "only read"),
             check_rivals(inspection, snapshot, {feature.name for feature in features if feature.configured}),
@@ -159,4 +163,11 @@ def _identity(config: Config) -> Identity | None:
         return None
     paths = str(config.kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
     kubeconfig = os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths if path)
-    return Identity(kubeconfig or None, config.node_name, config.gates.open, config.dry_run, config.publish_capacity)
+    return Identity(
+        kubeconfig or None,
+        config.node_name,
+        config.gates.open,
+        config.dry_run,
+        config.publish_capacity,
+        config.count_reservations,
+    )

@@ -15,6 +15,7 @@ from koordlet.insight.screen import Cell, Page, grid, text
 MOST_PODS = 5  # in a sum or an order; `-o json` has them all
 MOST_LINES = 10  # of evictions, and of warnings
 _VERDICTS = {"reported": "would be evicted", "refused": "eviction refused", "failed": "eviction failed"}
+_TREATED = {"cap": "capped", "ignore": "ignored"}
 _SIZES = ("memory.max", "memory.min", "memory.low", "memory.high", "memory.swap.max", "memory.pagecache_limit.size")
 
 
@@ -27,6 +28,9 @@ def print_pod(console: Console, pod: PodExplanation) -> None:
         ("Limits", show_amounts(pod.limits) or "none"),
     ]
     page.add(grid(rows))
+    _grouped(
+        page, "Restricted", ((each.name, f"{_TREATED[each.treatment]} by {each.rule}") for each in pod.restrictions)
+    )
     _files(page, pod.files)
     if active := [policy for policy in pod.policies if policy.applies]:
         page.heading("Policies, and where their settings come from")

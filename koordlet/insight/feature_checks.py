@@ -31,7 +31,7 @@ def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> 
         closed, notices = why_closed(inspection, name), by_feature[name]
         wanted = not asked.isdisjoint(topic.settings) or topic.asked(snapshot)
         configured = bool(notices) or (wanted and not closed)
-        findings, blocked = _findings(topic, snapshot, notices, psi=psi)
+        findings, blocked = _findings(topic, snapshot, notices, unheeded, psi=psi)
         flawed = any(finding.severity != "note" for finding in findings)
         if not configured:
             findings = [replace(finding, severity="note") for finding in findings]
@@ -43,14 +43,14 @@ def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> 
     return checks, {notice for notices in by_feature.values() for notice in notices}
 
 
-def _findings(topic: Topic, snapshot: Snapshot, notices: list[Notice], *, psi: bool) -> tuple[list[Finding], bool]:
+def _findings(
+    topic: Topic, snapshot: Snapshot, notices: list[Notice], unheeded: set[Notice], *, psi: bool
+) -> tuple[list[Finding], bool]:
     """And whether nothing is left of the feature. Where the agent has named a lack, its words stand."""
     findings, blocked = [], False
     for need in topic.needs:
         if (lack := need.lack(snapshot.kernel, psi)) and (loss := need.loss(snapshot)) is not Loss.NOTHING:
-            same = [
-                notice for notice in notices if _mark(notice) in need.marks and "no effect: gate" not in str(notice)
-            ]
+            same = [notice for notice in notices if _mark(notice) in need.marks and notice not in unheeded]
             notices = [notice for notice in notices if notice not in same]
             findings.append(Finding(_SEVERITIES[loss], str(same[0]) if same else lack, need.remedy))
             blocked = blocked or loss is Loss.ALL

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterable
 
+from koordlet.api.ceilings import RESTRICTED
 from koordlet.api.notices import Notice
 from koordlet.insight.documents import Check, Finding, Severity
 
 CGROUPS, RUNTIME, KERNEL, MOUNTS, NRI = "cgroups", "runtime", "kernel", "mounts", "NRI"
 RBAC, CRDS, OBJECTS, SETTINGS, PODS, FILES, RIVALS = "RBAC", "CRDs", "objects", "settings", "pods", "files", "rivals"
+ANNOTATIONS = "annotations"
 
 _SEE_LOG = "See the agent's log."
 _APPLY_AGAIN = "Correct it and apply it again. `koordlet validate` checks a file beforehand."
@@ -37,6 +39,7 @@ _KINDS: dict[str, tuple[str, Severity, str]] = {
     "UnsupportedSetting": (SETTINGS, "error", "Remove the setting for this node, or give the node what it needs."),
     "NotImplemented": (SETTINGS, "error", "Remove it from the agent's flags."),
     "Paused": (SETTINGS, "warning", "Remove the annotation when the emergency is over."),
+    RESTRICTED: (PODS, "warning", "Ask for less in the pod's template, or allow it in annotationRules."),
     "BatchCpuTooSmall": (PODS, "warning", "Write millicores in the pod's template, and replace the pod."),
     "BatchPodOutsideBestEffort": (PODS, "warning", "Remove cpu and memory from the pod's template, or its LimitRange."),
     "NoCapacity": (FILES, "error", "Check --proc-root-dir, and that the kubelet reports the Node's capacity."),

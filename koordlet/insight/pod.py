@@ -2,11 +2,12 @@
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api import names
+from koordlet.api.ceilings import RESTRICTED
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice
 from koordlet.insight import common
-from koordlet.insight.documents import File, Place, PodExplanation
+from koordlet.insight.documents import File, Place, PodExplanation, Restriction
 from koordlet.insight.pod_policies import policies_of
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.policies.standings import standings
@@ -32,6 +33,7 @@ def explain_pod(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> Pod
         eviction_order=tuple(Place(mode, each.place, each.among, each.reason) for mode, each in places.items()),
         evictions=tuple(each for each in common.evictions(inspection, snapshot) if each.pod == pod.pod.key),
         warnings=tuple(str(notice) for notice in inspection.status.notices if _bears_on(notice, pod)),
+        restrictions=tuple(Restriction(r.name, r.treatment, r.rule) for r in pod.annotations.restrictions),
     )
 
 
@@ -58,7 +60,9 @@ def _why_class(pod: PodView) -> str:
     if account.labelled_qos:
         return f"its label {names.QOS_CLASS} says so" + (", which makes it a batch pod" if account.batch else "")
     lacking = f"it has no label {names.QOS_CLASS}"
-    if label is not None:
+    if _set_aside(pod, names.QOS_CLASS):
+        lacking = f"a rule sets aside its label {names.QOS_CLASS}"
+    elif label is not None:
         lacking = f"its label {names.QOS_CLASS} is {quoted(label)}, which is none of {', '.join(Qos)}"
     no_batch = "; it is no batch pod" if account.qos is Qos.BE else ""
     return f"{lacking}, and Kubernetes classes it {account.kube_qos}{no_batch}"
@@ -66,6 +70,8 @@ def _why_class(pod: PodView) -> str:
 
 def _why_priority(pod: PodView) -> str:
     label, value = pod.pod.metadata.labels.get(names.PRIORITY_CLASS), pod.pod.spec.priority
+    if _set_aside(pod, names.PRIORITY_CLASS):
+        label = None
     if label == pod.account.priority:
         return f"its label {names.PRIORITY_CLASS} says so"
     if label is None and Priority.of_value(value):
@@ -77,7 +83,11 @@ def _why_priority(pod: PodView) -> str:
     return f"{lacking}, and {basis}"
 
 
+def _set_aside(pod: PodView, label: str) -> bool:
+    return any(each.name == label for each in pod.annotations.restrictions)
+
+
 def _bears_on(notice: Notice, pod: PodView) -> bool:
     if notice.subject and notice.subject.kind == "Pod":
-        return notice.subject == pod.subject
+        return notice.subject == pod.subject and notice.reason != RESTRICTED  # that has a part of its own
     return notice.reason in _ABOUT_ALL_PODS or (notice.reason == "ContainersNotFound" and pod.astray)

@@ -8,20 +8,22 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from koordlet.api import names
+from koordlet.api.ceilings import Ceilings
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document
 from koordlet.api.errors import InputError, quoted
-from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, convert
+from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, Pod, convert
 from koordlet.api.settings import read_settings
 from koordlet.cluster.manifest_file import NO_NODE, Found, read_document, stray_keys
 from koordlet.cluster.parsing import Map, shown, text_of, tidy
 from koordlet.validation import config_map, pods, stand_in
 from koordlet.validation.files import Item, read_files
-from koordlet.validation.findings import Finding, Remark, Report, error, show_field, warning
+from koordlet.validation.findings import Field, Finding, Remark, Report, error, show_field, warning
 from koordlet.validation.meaning import judge_layer, settings_of
 from koordlet.validation.reader import CheckingReader
+from koordlet.validation.rules import restrictions_of
 from koordlet.validation.spelling import OF_NODES, misspelt_metadata
-from koordlet.validation.templates import find_templates, misplaced
+from koordlet.validation.templates import Template, find_templates, misplaced
 
 _NODESLO_VERSION = "slo.koordinator.sh/v1alpha1"
 
@@ -35,6 +37,8 @@ class _Part(Struct):
     counts: bool = False
     settings: Node | NodeSLO | ConfigMap | None = None  # these wait until all files are read
     reader: CheckingReader = field(default_factory=CheckingReader)
+    namespace: str = ""
+    templates: list[tuple[Field, Pod]] = []  # so do these, for the rules
 
 
 def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> Report:
@@ -44,7 +48,10 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
         files += 1
         parts += [_Part(file.name, "", [file.remark])] if file.remark else []
         parts += (_read(file.name, item, gates) for item in file.items)
-    _check_settings([part for part in parts if part.settings], gates)
+    ceilings = _check_settings([part for part in parts if part.settings], gates)
+    for part in parts:
+        for place, pod in part.templates if part.namespace else ():
+            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, ceilings))
     findings = tuple(
         Finding(part.file, part.title, show_field(remark.field), remark.severity, remark.message)
         for part in parts
@@ -66,15 +73,21 @@ def _read(file: str, item: Item, gates: frozenset[str] | None) -> _Part:
         else:
             _take(part, found, document)
     if templates := [((), document)] if is_pod else list(find_templates(document)):
-        part.counts = True
-        for place, template in templates:
+        part.counts, part.namespace = True, shown(text_of(_metadata(document).get("namespace")))
+        for place, found_template in templates:
+            template = Template(found_template)
+            part.templates.append((place, template.pod))
             part.remarks += (remark.under(place) for remark in pods.check_pod(template, gates))
         part.remarks += misplaced(document, [template for _, template in templates])
     return part
 
 
+def _metadata(document: Map) -> Mapping[str, object]:
+    return document["metadata"] if isinstance(document.get("metadata"), Map) else {}
+
+
 def _title(kind: str, document: Map) -> str:
-    metadata = document["metadata"] if isinstance(document.get("metadata"), Map) else {}
+    metadata = _metadata(document)
     name = text_of(metadata.get("name")) or text_of(metadata.get("generateName"))
     namespace = text_of(metadata.get("namespace"))
     return shown(f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}") if kind and name else ""
@@ -103,13 +116,15 @@ def _take(part: _Part, found: Found, document: Map) -> None:
         )
 
 
-def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> None:
+def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[Ceilings]:
+    """Returns the different sets of annotationRules in force: the cluster's, and those of each NodeSLO."""
     configs: dict[str, Mapping[str, Document]] = {}
     for part in parts:
         if isinstance(part.settings, ConfigMap):
             data = config_map.read_data(part.settings, part.reader)
             configs.setdefault(os.path.abspath(part.file), data)
             _add(part, config_map.check_data(data, gates))
+    in_force = [settings_of(data) for data in configs.values()]
     nodes = {part.settings.metadata.name: part.settings for part in parts if isinstance(part.settings, Node)}
     for part in parts:
         path = os.path.abspath(part.file)
@@ -117,8 +132,11 @@ def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> None:
         if isinstance(part.settings, NodeSLO):
             node = nodes.get(part.settings.metadata.name, stand_in.NODE)
             _add(part, _check_nodeslo(part.settings, part.reader, node, configs.get(nearest), gates))
+            in_force.append(settings_of(configs.get(nearest), part.reader.layers.get(("spec",)), node))
         elif isinstance(part.settings, Node):
             _add(part, _check_node(part.settings, part.reader, configs.get(nearest), gates))
+    distinct = {settings.own.annotation_rules: settings for settings in reversed(in_force)}
+    return [ceilings for settings in distinct.values() if (ceilings := Ceilings.of(settings, stand_in.NODE))]
 
 
 def _add(part: _Part, of_meaning: Iterable[Remark]) -> None:

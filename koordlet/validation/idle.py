@@ -12,6 +12,7 @@ from koordlet.api.documents import Document
 from koordlet.api.nodeslo import CpuBurst, MemoryQos
 from koordlet.api.settings import Settings
 from koordlet.validation.findings import Field, Remark, warning
+from koordlet.validation.rules import unused_rules
 
 BURST, THRESHOLDS = "cpuBurstStrategy", "resourceUsedThresholdWithBE"
 _CLASSES = "resourceQOSStrategy"
@@ -35,6 +36,7 @@ def idle_settings(layer: Document, settings: Settings) -> Iterator[Remark]:
     yield from _not_enabled(layer, in_force, ())
     yield from (remark.under((BURST,)) for remark in idle_burst(layer.get(BURST, {}), settings.spec.cpu_burst))
     yield from _crossed(layer, settings)
+    yield from unused_rules(layer)
     for name, blocks in layer.get(_CLASSES, {}).items():
         if "memoryQOS" in blocks:
             merged = msgspec.convert(settings.asked[_CLASSES][name]["memoryQOS"], MemoryQos)

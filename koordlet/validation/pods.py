@@ -10,9 +10,8 @@ from koordlet.api.classes import Priority, Qos
 from koordlet.api.nodeslo import CpuBurst, MemoryQos
 from koordlet.api.objects import Resources, convert
 from koordlet.api.pod_settings import PodAnnotations, read_annotations
-from koordlet.cluster.parsing import Map
 from koordlet.model.snapshot import PodView
-from koordlet.policies import cpu_burst, cpu_eviction, memory_eviction, memory_guard
+from koordlet.policies import cpu_burst, standings
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, error, warning
 from koordlet.validation.idle import crossed_protections, idle_burst
@@ -26,14 +25,11 @@ _LABEL_VALUES = {
     names.PRIORITY_CLASS: tuple(Priority),
     names.EVICTION_ENABLED: ("true", "false"),
 }
-_EVICTING_GATES = (*cpu_eviction.GATES, *memory_eviction.GATES, memory_guard.GATE)
 _LEAST_MEMORY_BYTES = 2**20
 _ANNOTATIONS: Field = ("metadata", "annotations")
 
 
-def check_pod(document: Map, gates: frozenset[str] | None) -> Iterator[Remark]:
-    """Only the fields that the agent reads are looked at."""
-    template = Template(document)
+def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Remark]:
     pod, fields = template.pod, template.resources_at
     yield from template.errors
     yield from misspelt_metadata(pod.metadata, OF_PODS)
@@ -77,8 +73,8 @@ def _of_annotations(view: PodView) -> Iterator[Remark]:
         yield remark.under((*_ANNOTATIONS, names.MEMORY_QOS))
     if (cpu_qos := annotations.placement.cpu_qos) and cpu_qos.group_identity and not cpu_qos.enable:
         yield warning((*_ANNOTATIONS, names.CPU_QOS, "groupIdentity"), "has no effect without enable: true")
-    for gate in sorted((annotations.eviction.gates or frozenset()).difference(_EVICTING_GATES)):
-        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, _EVICTING_GATES))
+    for gate in sorted((annotations.eviction.gates or frozenset()).difference(standings.GATES)):
+        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, standings.GATES))
 
 
 def _of_whole(view: PodView) -> Iterator[Remark]:

@@ -62,6 +62,7 @@ class CheckingReader(LayerReader):
                 walk = _Walk(shape, field, any_case, self._errors, self._left_out)
                 document = walk.sound_part(document, shape, field)
             self.layers[field] = read_layer(document, kind, any_case=any_case).document
+            self.good[f"{subject.kind} {name}"] = self.layers[field]
         except InputError as problem:
             self._errors.append(error(field, str(problem)))
         return self.layers.get(field, {})
@@ -108,7 +109,7 @@ class _Walk(Struct):
         return sound
 
     def _sound_member(self, member: inspect.Field, value: object, shape: inspect.StructType, field: Field) -> Document:
-        name, inner = member.encode_name, _struct_in(member.type)
+        name, inner, known = member.encode_name, _struct_in(member.type), len(self.left_out)
         if inner and isinstance(value, dict):
             value = self.sound_part(value, inner, (*field, name))
         elif inner and isinstance(value, list):
@@ -125,7 +126,8 @@ class _Walk(Struct):
             message = str(problem).removeprefix(f"{name}: ")
             if message.startswith("Expected") and not isinstance(value, dict | list):
                 message += f" (it is {quoted(value)})"
-            self.errors.append(error((*field, name), message))
+            if len(self.left_out) == known:  # else it may only miss a part that was left out
+                self.errors.append(error((*field, name), message))
             self.left_out.append((*field, name))
             return {}
         return document

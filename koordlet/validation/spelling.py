@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from msgspec import Struct
 
 from koordlet.api import names
+from koordlet.api.annotation_rules import ANNOTATIONS, LABELS
 from koordlet.api.objects import Metadata
 from koordlet.validation.findings import Remark, error
 
@@ -22,15 +23,7 @@ class Names(Struct, frozen=True):
     annotations: frozenset[str]
 
 
-OF_PODS = Names(
-    frozenset((names.QOS_CLASS, names.PRIORITY_CLASS, names.SUB_PRIORITY, names.EVICTION_ENABLED)),
-    frozenset(
-        (
-            *(names.CPU_BURST, names.MEMORY_QOS, names.CPU_QOS, names.BLKIO_QOS, names.OOM_SCORE, names.OOM_SCORES),
-            *(names.POD_RESCTRL, names.RESOURCE_STATUS, names.EVICTION_POLICY, names.EVICTION_PRIORITY, names.PAUSE),
-        )
-    ),
-)
+OF_PODS = Names(frozenset((*LABELS, names.EVICTION_ENABLED)), frozenset(ANNOTATIONS))
 OF_NODES = Names(
     frozenset(
         (

@@ -195,6 +195,16 @@ def test_the_rights_asked_about_are_those_shipped():
     assert asked == grants(SHIPPED)
 
 
+def test_counting_reservations_takes_a_right_of_its_own(doctor):
+    code, found = doctor("--count-reservations")
+
+    assert code == 1
+    assert any(
+        check == "RBAC" and f"{ACCOUNT} may not list or watch reservations.scheduling.koordinator.sh" in said
+        for check, _, said in found
+    )
+
+
 def test_the_documented_copy_of_a_crashing_pod_runs_doctor_as_the_agent(cluster):
     template = SHIPPED["DaemonSet", "koordlet"]["spec"]["template"]
     metadata = template["metadata"] | {"name": "koordlet-x", "namespace": NAMESPACE}
