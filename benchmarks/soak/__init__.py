@@ -1,0 +1,1 @@
+"""A week of pods coming and going, in minutes."""
