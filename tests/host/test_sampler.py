@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from cgroups.files import OpenFiles
@@ -74,3 +76,13 @@ def test_a_series_forgets_what_is_older_than_it_keeps():
     assert series.mean(9_990) == 9_994.5
     assert series.mean(0) > 9_940
     assert (series.last(9_999), series.last(10_000), series.began_s) == (9_999, None, 0)
+
+
+def test_a_steady_tick_opens_no_cgroup_file(make_rig, monkeypatch):
+    rig, opened, real_open = make_rig({"web": WEB, "job": JOB}, nodeslo=AUTO, config=COLOCATION), [], os.open
+    rig.tick(12)
+    monkeypatch.setattr(os, "open", lambda path, *more: opened.append(str(path)) or real_open(path, *more))
+
+    rig.tick(8)
+
+    assert [path for path in opened if "/cgroup/" in path] == []
