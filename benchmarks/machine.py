@@ -1,4 +1,4 @@
-"""What both benchmarks need of the machine."""
+"""What the benchmarks need of the machine."""
 
 import os
 import platform

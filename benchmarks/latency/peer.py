@@ -1,38 +1,28 @@
 """Koordinator's Go koordlet, confined: suppression is its only gate, every path is scratch, every address loopback."""
 
-import json
 import os
 import signal
-import threading
 import time
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from contextlib import ExitStack
 from pathlib import Path
 
 import psutil
 import yaml
 
+from benchmarks.footprint.agents import peer_paths
+from benchmarks.footprint.kubelet import Kubelet
+from benchmarks.footprint.traffic import LOOPBACK, serving
 from benchmarks.latency.pods import node_document
 from benchmarks.latency.settings import Setting
 from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
-from koordlet.demo.objects import Document, nodeslo_object
+from koordlet.demo.objects import nodeslo_object
 from koordlet.demo.processes import child
 from tests.support.apiserver import ApiServer, unavailable_reason
 
-_LOOPBACK = "127.0.0.1"
 _START_TIMEOUT_S = 60
-_FOLDER_FLAGS = (
-    *("sys-root-dir", "sys-fs-root-dir", "proc-root-dir", "var-run-root-dir", "run-root-dir", "var-lib-kubelet-dir"),
-    *("runtime-hooks-config-path", "tsdb-path", "prediction-checkpoint-filepath", "audit-log-dir"),
-    *("pod-resources-proxy-path", "xpu-device-infos-dir", "hami-core-library-directory-path"),
-)
-_SOCKET_FLAGS = (
-    *("runtime-hooks-addr", "runtime-hooks-host-endpoint"),
-    *("containerd-endpoint", "docker-endpoint", "pouch-endpoint"),
-)
+_ROOT_FLAGS = ("sys-root-dir", "sys-fs-root-dir", "proc-root-dir", "var-run-root-dir", "var-lib-kubelet-dir")
 _PROC_FILES = ("stat", "meminfo", "cpuinfo")  # all read-only; it gets no /proc/sys
 
 
@@ -66,20 +56,21 @@ class Peer:
             raise DemoError("--peer needs cgroup v1: the peer tells v2 by its filesystem, so it cannot be confined")
         name, folder, self._log = f"peer-{uuid.uuid4().hex[:8]}", tree.root.with_name(setting.name), log
         node = node_document(name, os.cpu_count() or 1)
-        node["status"]["addresses"] = [{"type": "InternalIP", "address": _LOOPBACK}]
+        node["status"]["addresses"] = [{"type": "InternalIP", "address": LOOPBACK}]
         cluster.set_running(True)
         cluster.server.apply(node)
         cluster.server.apply(nodeslo_object(name, setting.spec))
+        kubelet = stack.enter_context(serving(Kubelet([pod.document(name) for pod in tree.pods])))
         flags = _scratch_paths(folder) | {
             "cgroup-root-dir": f"{tree.root}/",
             "feature-gates": "AllAlpha=false,AllBeta=false,BECPUSuppress=true",
             "kubeconfig": cluster.server.kubeconfig,
-            "addr": f"{_LOOPBACK}:0",
+            "addr": f"{LOOPBACK}:0",
             "enable-pprof": "false",
             "enable-nri-runtime-hook": "false",
             "enable-node-metric-report": "false",
             "kubelet-insecure-tls": "true",
-            "kubelet-read-only-port": stack.enter_context(_kubelet([pod.document(name) for pod in tree.pods])),
+            "kubelet-read-only-port": kubelet.server_port,
         }
         command = [str(binary.resolve()), *(f"--{flag}={value}" for flag, value in flags.items())]
         output, untouched = stack.enter_context(log.open("w")), tree.controls()
@@ -105,7 +96,7 @@ class Peer:
             raise DemoError(f"the peer exited with {self.process.returncode}: {self._last_words()}")
         for socket in psutil.Process(self.process.pid).net_connections():
             for address in filter(None, (socket.laddr, socket.raddr)):
-                if address.ip != _LOOPBACK:
+                if address.ip != LOOPBACK:
                     raise DemoError(f"the peer has a socket at {address.ip}, which is not loopback")
         return True
 
@@ -114,7 +105,7 @@ class Peer:
 
 
 def _scratch_paths(folder: Path) -> dict[str, object]:
-    for flag in _FOLDER_FLAGS:
+    for flag in _ROOT_FLAGS:
         (folder / flag).mkdir(parents=True)
     for name in _PROC_FILES:
         (folder / "proc-root-dir" / name).symlink_to(f"/proc/{name}")
@@ -122,30 +113,4 @@ def _scratch_paths(folder: Path) -> dict[str, object]:
         copy = folder / "sys-root-dir" / source.relative_to("/sys")
         copy.parent.mkdir(parents=True)
         copy.write_text(source.read_text())
-    (folder / "runtime-hooks-config-path/koordlet.json").touch()
-    return {flag: folder / flag for flag in (*_FOLDER_FLAGS, *_SOCKET_FLAGS)}
-
-
-@contextmanager
-def _kubelet(pods: list[Document]) -> Iterator[int]:
-    """The port of a stand-in for the kubelet's two pages."""
-    pages = {
-        "/pods/": {"apiVersion": "v1", "kind": "PodList", "items": pods},
-        "/configz": {"kubeletconfig": {"cgroupDriver": "cgroupfs", "cpuManagerPolicy": "none"}},
-    }
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self) -> None:
-            self.send_response(200 if self.path in pages else 404)
-            self.end_headers()
-            self.wfile.write(json.dumps(pages.get(self.path)).encode())
-
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with HTTPServer((_LOOPBACK, 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, name="kubelet", daemon=True).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+    return {flag: folder / flag for flag in _ROOT_FLAGS} | peer_paths(folder)

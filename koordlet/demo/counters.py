@@ -43,7 +43,10 @@ def _count(node: Node, age_s: float) -> None:
     busy_s = (stats.cpu_used_ns(node.tree, ROOT) or 0) / 1e9 + _SYSTEM_MILLI / 1000 * age_s
     idle_s = max(node.size.cpu_milli / 1000 * age_s - busy_s, 0)
     busy, idle = (int(seconds * os.sysconf("SC_CLK_TCK")) for seconds in (busy_s, idle_s))
-    _overwrite(f"{node.folder}/proc/stat", f"cpu  {busy} 0 0 {idle} 0 0 0 0 0 0\n")
+    cpus = os.cpu_count() or 1
+    parts = {"cpu ": 1} | {f"cpu{number}": cpus for number in range(cpus)}
+    lines = (f"{name} {busy // part} 0 0 {idle // part} 0 0 0 0 0 0\n" for name, part in parts.items())
+    _overwrite(f"{node.folder}/proc/stat", "".join(lines))
 
 
 def _overwrite(path: str, text: str) -> None:

@@ -39,6 +39,18 @@ def container_cgroup(pod: Pod, name: str) -> str:
     return f"{pod_cgroup(pod)}/{pod.container_id(name)}"
 
 
+def cgroups_of(pod: Pod) -> list[Cgroup]:
+    """The pod's, its sandbox's and its containers'. The kubelet leaves a batch pod without limits."""
+    cgroups = [
+        Cgroup(pod_cgroup(pod), pod.containers, {} if pod.batch else _kubelet_values(pod.containers)),
+        Cgroup(container_cgroup(pod, "sandbox"), (), threads=1),
+    ]
+    for container in pod.containers:
+        values = {} if pod.batch else _kubelet_values([container])
+        cgroups.append(Cgroup(container_cgroup(pod, container.name), [container], values, _THREADS_PER_CONTAINER))
+    return cgroups
+
+
 class Node:
     def __init__(self, folder: Path, size: Size, pods: Sequence[Pod], scratch: Scratch | None) -> None:
         self.folder, self.size, self.scratch = folder, size, scratch
@@ -46,10 +58,14 @@ class Node:
         self._thread_ids = itertools.count(1000)
         self.tree = self._mount()
         for cgroup in self.cgroups:
-            self._build_cpu(cgroup)
-            self._build_memory(cgroup)
+            self.build(cgroup)
         self._build_proc()
         self._build_resctrl()
+
+    def build(self, cgroup: Cgroup) -> None:
+        """Its parent must exist."""
+        self._build_memory(cgroup)  # first, as an agent takes the CPU folder for the sign of a new cgroup
+        self._build_cpu(cgroup)
 
     def flags(self) -> list[str]:
         """Every root of the agent's, so that it sees nothing of the host."""
@@ -75,8 +91,8 @@ class Node:
         root = self.folder / "cgroup"
         root.mkdir(parents=True)
         if self.scratch and not self.scratch.v2:
-            (root / "cpu").symlink_to(self.scratch.cpu)
-            (root / "cpuacct").symlink_to(self.scratch.cpuacct)
+            for hierarchy, top in self.scratch.v1_tops.items():
+                (root / hierarchy).symlink_to(top)
         else:
             _put(root, {"cgroup.controllers": "cpu memory"})
         return Hierarchy(root, most_open_files=0)
@@ -90,7 +106,6 @@ class Node:
         else:
             self.scratch.make(cgroup.path)
             if self.scratch.v2:  # one folder holds both the kernel's CPU files and our memory files
-                folder.mkdir()
                 for name in _V2_CPU_FILES:
                     (folder / name).symlink_to(self.scratch.cpu / cgroup.path / name)
         shares = cgroup.values.get(knobs.CPU_WEIGHT, knobs.MIN_SHARES)
@@ -143,12 +158,7 @@ def _cgroups(pods: Sequence[Pod]) -> list[Cgroup]:
         Cgroup(f"{ROOT}/besteffort", batch),
     ]
     for pod in pods:
-        # The kubelet does not know batch resources, so it leaves a batch pod without limits.
-        cgroups.append(Cgroup(pod_cgroup(pod), pod.containers, {} if pod.batch else _kubelet_values(pod.containers)))
-        cgroups.append(Cgroup(container_cgroup(pod, "sandbox"), (), threads=1))
-        for container in pod.containers:
-            values = {} if pod.batch else _kubelet_values([container])
-            cgroups.append(Cgroup(container_cgroup(pod, container.name), [container], values, _THREADS_PER_CONTAINER))
+        cgroups += cgroups_of(pod)
     return cgroups
 
 

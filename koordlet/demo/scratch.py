@@ -1,10 +1,10 @@
-"""Scratch cgroups of the running kernel. Only CPU is borrowed, and no cgroup of the host's is changed."""
+"""Scratch cgroups of the running kernel. Memory is never borrowed, and no cgroup of the host's is changed."""
 
 import errno
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -22,18 +22,18 @@ _REMOVE_TIMEOUT_S = 5
 class Scratch(Struct, frozen=True):
     v2: bool
     cpu: Path
-    cpuacct: Path  # the same as `cpu` where the two share a hierarchy
+    v1_tops: Mapping[str, Path] = {}  # by hierarchy; two that are mounted together have the same top
 
     @property
     def tops(self) -> list[Path]:
-        return sorted({self.cpu, self.cpuacct})
+        return sorted({self.cpu, *self.v1_tops.values()})
 
     def make(self, cgroup: str) -> None:
         """Its parent must exist."""
         for top in self.tops:
             if self.v2:
                 ((top / cgroup).parent / "cgroup.subtree_control").write_text("+cpu")
-            (top / cgroup).mkdir()
+            _make(top / cgroup)
 
     def adopt(self, cgroup: str, pid: int) -> None:
         for top in self.tops:
@@ -41,16 +41,19 @@ class Scratch(Struct, frozen=True):
 
 
 @contextmanager
-def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup")) -> Iterator[Scratch]:
-    """Raises NoScratchError. End the processes inside before leaving."""
+def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup"), also: Sequence[str] = ()) -> Iterator[Scratch]:
+    """On v1, in cpu, cpuacct and those of `also` that the host has. End the processes inside before leaving.
+
+    Raises NoScratchError.
+    """
     if os.geteuid() != 0:
         raise NoScratchError("real cgroups need root")
     with ExitStack() as stack:
         try:
-            scratch = _place(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}")
+            scratch = _place(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}", also)
             for top in scratch.tops:
                 stack.callback(remove_tree, top)  # first, so that a signal cannot come between the two
-                top.mkdir()
+                _make(top)
             weight_file = CPU_WEIGHT.name if scratch.v2 else CPU_WEIGHT.v1_file
             (scratch.cpu / weight_file).write_text(str(weight_of(_SHARES, v2=scratch.v2)))
         except (OSError, CgroupError) as error:
@@ -73,17 +76,24 @@ def v2_parent(mount: Path, own: Path) -> Path:
     )
 
 
-def _place(tree: Hierarchy, name: str) -> Scratch:
+def _place(tree: Hierarchy, name: str, also: Sequence[str]) -> Scratch:
     if tree.v2:
         own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
-        top = v2_parent(tree.root, Path(own)) / name
-        return Scratch(True, top, top)
-    cpu, cpuacct = (Path(tree.folder("", controller)).resolve() for controller in ("cpu", "cpuacct"))
-    if not ((cpu / "cpu.cfs_quota_us").exists() and (cpuacct / "cpuacct.usage").exists()):
+        return Scratch(True, v2_parent(tree.root, Path(own)) / name)
+    mounts = {hierarchy: Path(tree.folder("", hierarchy)).resolve() for hierarchy in ("cpu", "cpuacct", *also)}
+    if not ((mounts["cpu"] / "cpu.cfs_quota_us").exists() and (mounts["cpuacct"] / "cpuacct.usage").exists()):
         raise NoScratchError(f"{tree.root} lacks the cpu or the cpuacct controller")
-    if any((folder / "memory.stat").exists() for folder in (cpu, cpuacct)):
+    if any((folder / "memory.stat").exists() for folder in mounts.values()):
         raise NoScratchError("the cpu and memory controllers share a hierarchy")
-    return Scratch(False, cpu / name, cpuacct / name)
+    tops = {hierarchy: folder / name for hierarchy, folder in mounts.items() if folder.exists()}
+    return Scratch(False, tops["cpu"], tops)
+
+
+def _make(folder: Path) -> None:
+    folder.mkdir()
+    if (folder / "cpuset.effective_cpus").exists():  # a v1 set starts empty, and takes no process
+        for name in ("cpuset.cpus", "cpuset.mems"):
+            (folder / name).write_text((folder.parent / name).read_text())
 
 
 def remove_tree(top: Path) -> None:
