@@ -96,7 +96,8 @@ class Daemon:
         fields = {"node": config.node_name, "addr": f"{host!s}:{port}", "dry_run": config.dry_run}
         log.info("starting", extra={"fields": fields})
         try:
-            inquiries.listen(config.state_dir, self._inquire)
+            # Closed by hand, as the locks are: a thread that hangs in the kernel keeps all descriptors after the exit.
+            parts.enter_context(inquiries.listen(config.state_dir, self._inquire))
         except OSError as error:
             if not config.dry_run:  # beside the agent, it is that one that answers
                 log.warning(

@@ -6,7 +6,9 @@ import math
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
+from itertools import islice
 from queue import Empty, SimpleQueue
 
 from cgroups.files import Abandoned
@@ -16,6 +18,7 @@ log = logging.getLogger(__name__)
 Work = Callable[[], None]
 
 _BEAT_S = 0.1
+_FRAMES_WITH_A_PATH = 4  # from the innermost
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
 _MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
 
@@ -55,11 +58,12 @@ class TickThread:
         self.thread = self._spawn(self._current)
 
     def whereabouts(self) -> str:
-        """For a message about a stall: the innermost function, and the path that it has, if any."""
-        frame = sys._current_frames().get(self.thread.ident or 0)
-        if frame is None:
-            return "nothing"
-        return f"{frame.f_code.co_qualname}({frame.f_locals.get('path', '')})"
+        """For a message about a stall: the path that the thread is busy with or, failing that, its function."""
+        if (innermost := sys._current_frames().get(self.thread.ident or 0)) is None:
+            return "a thread that has ended"
+        frames = islice(traceback.walk_stack(innermost), _FRAMES_WITH_A_PATH)
+        paths = (frame.f_locals.get("path") for frame, _ in frames)
+        return str(next(filter(None, paths), innermost.f_code.co_qualname))
 
     def close(self) -> None:
         self._queue.put(None)

@@ -111,6 +111,9 @@ class AuditLog:
     def _rotate(self) -> None:
         stem = f"audit-{datetime.now(UTC):%Y-%m-%d-%H-%M-%S}"
         paths = (self._live.with_name(f"{stem}-{number}.log") for number in count())
+        # Files are ordered by their times. After the clock is set back, the newest would be the first to go.
+        made_ns = max([self._live.stat().st_mtime_ns, *(path.stat().st_mtime_ns + 10**9 for path in self._rotated())])
+        os.utime(self._live, ns=(made_ns, made_ns))
         self._live.rename(next(path for path in paths if not path.exists()))
         for path in self._rotated()[max(self.config.most_mib * 2**20 // FILE_BYTES - 1, 0) :]:
             path.unlink()

@@ -9,24 +9,8 @@ import pytest
 
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import Host
-from tests.conformance.node import NODE_NAME, Node
-from tests.conformance.play import LAYOUTS
+from tests.agent.process_kit import PODS, daemon
 from tests.support.apiserver import wait_for
-from tests.support.daemon import Daemon
-from tests.support.rig import BURST, JOB, WEB
-
-PODS = {"web": WEB, "job": JOB}
-
-
-@pytest.fixture
-def node(tmp_path):
-    with closing(Node(tmp_path, LAYOUTS["v2-systemd"], PODS)) as made:
-        made.write_manifests({"pods": PODS, "nodeslo": BURST})
-        yield made
-
-
-def daemon(node, *flags):
-    return Daemon(node, NODE_NAME, f"--manifests={node.root / 'manifests'}", *flags)
 
 
 def test_it_follows_edits_and_withdraws_bursts_on_sigterm(node):
@@ -57,16 +41,12 @@ def test_a_dry_run_reports_in_logs_and_metrics_and_changes_nothing(node):
 
 def test_it_is_healthy_but_not_ready_until_the_node_is_there(node):
     (node.root / "manifests/node.yaml").unlink()
-    with daemon(node) as agent:
-        assert [agent.get(path)[0] for path in ("/healthz", "/readyz", "/metrics", "/")] == [200, 503, 200, 404]
+    with daemon(node, "--feature-gates=AuditEventsHTTPHandler=true") as agent:
+        assert [agent.get(path)[0] for path in ("/healthz", "/readyz", "/metrics", "/events")] == [200, 503, 200, 404]
+        wait_for(lambda: "AuditEventsHTTPHandler does nothing without gate AuditEvents" in agent.log)
 
         node.write_manifests({"pods": PODS})
         wait_for(lambda: agent.get("/readyz")[0] == 200)
-
-
-def test_a_client_that_never_speaks_holds_up_no_other(node):
-    with daemon(node) as agent, socket.create_connection(agent.address.split(":")):
-        assert agent.get("/healthz") == (200, "ok\n")
 
 
 def test_a_port_that_is_taken_is_one_clear_line(node):

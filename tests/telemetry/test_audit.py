@@ -118,6 +118,18 @@ def test_rotation_keeps_the_newest_files_within_the_space(audit, tmp_path):
     assert numbers(audit) == down(89, 40)
 
 
+def test_rotation_keeps_the_newest_after_the_clock_is_set_back(audit, tmp_path):
+    for first in range(0, 40, 10):
+        add(audit, range(first, first + 10), padding=MIB // 10)
+    for path in tmp_path.glob("audit-*.log"):
+        os.utime(path, ns=(0, path.stat().st_mtime_ns + 3600 * 10**9))
+
+    for first in range(40, 70, 10):
+        add(audit, range(first, first + 10), padding=MIB // 10)
+
+    assert numbers(audit) == down(69, 20)
+
+
 def test_a_token_survives_new_lines_a_rotation_and_a_restart_but_not_its_file(audit):
     add(audit, range(10), padding=MIB // 10)
     _, token = audit.page(3, "")
