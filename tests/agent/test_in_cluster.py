@@ -1,6 +1,5 @@
 """The daemon against a real API server and the running kernel's CPU controller."""
 
-import os
 import signal
 import time
 from contextlib import closing
@@ -11,9 +10,9 @@ import yaml
 
 from tests.conformance.node import Node
 from tests.conformance.play import LAYOUTS, overlay
-from tests.support.apiserver import ApiServer, unavailable_reason, wait_for
+from tests.support.apiserver import ApiServer, wait_for
 from tests.support.daemon import Daemon
-from tests.support.needs import need_cgroup_v1, skip_or_fail
+from tests.support.needs import need_apiserver, need_cgroup_v1, upstream_crd_path
 from tests.support.rig import BURST, JOB, WEB
 
 BATCH_CPU = "kubernetes.io/batch-cpu"
@@ -30,12 +29,10 @@ PODS = {"web": overlay(WEB, {"containers": {"app": {"uses": {"cpu": 1}}}}), "job
 
 @pytest.fixture(params=["our CRD", "upstream's CRD"])
 def cluster(request, tmp_path_factory):
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     crd = Path(__file__).parents[2] / "config/crd/nodeslo.yaml"
     if request.param == "upstream's CRD":
-        folder = os.environ.get("KOORDLET_UPSTREAM_CRDS") or pytest.skip("KOORDLET_UPSTREAM_CRDS is not set")
-        crd = Path(folder, "slo.koordinator.sh_nodeslos.yaml")
+        crd = upstream_crd_path("slo.koordinator.sh_nodeslos.yaml")
     with ApiServer(tmp_path_factory.mktemp("apiserver")) as server:
         server.kubectl("create", "-f", str(crd))
         server.kubectl("wait", "--for=condition=Established", "crd/nodeslos.slo.koordinator.sh")

@@ -9,8 +9,8 @@ import yaml
 from koordlet.api.crd import nodemetric_crd, noderesourcetopology_crd, nodeslo_crd
 from koordlet.api.documents import read_layer
 from koordlet.api.nodeslo import NodeSloSpec
-from tests.support.apiserver import ApiServer, RequestError, unavailable_reason
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer, RequestError
+from tests.support.needs import need_apiserver
 
 CONFIG = Path(__file__).parents[2] / "config"
 NODESLOS = "/apis/slo.koordinator.sh/v1alpha1/nodeslos"
@@ -63,8 +63,7 @@ def test_our_types_take_every_field_of_upstreams_crd_over_its_whole_range(high):
 @pytest.fixture(scope="module")
 def create(tmp_path_factory):
     """Tries to create a NodeSLO, and returns its spec as stored. The shared server is left alone."""
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(tmp_path_factory.mktemp("crd")) as server:
         server.apply(nodeslo_crd())
         head = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeSLO", "metadata": {"name": "n"}}

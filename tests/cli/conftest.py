@@ -1,13 +1,11 @@
 import logging
-import sys
-from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from koordlet.cli.main import main
 from tests.conformance.node import NODE_NAME, Node
 from tests.conformance.play import LAYOUTS
+from tests.support.command import run_command
 from tests.support.rig import BURST, JOB, WEB
 
 
@@ -23,7 +21,7 @@ def node(tmp_path):
 
 
 @pytest.fixture
-def koordlet(node, monkeypatch, capsys):
+def koordlet(node, monkeypatch):
     """Runs the command in this process, with every root and address pointed at the made-up node."""
     monkeypatch.setenv("NODE_NAME", NODE_NAME)
     monkeypatch.setenv("KUBECONFIG", str(node.root / "no-kubeconfig"))
@@ -32,11 +30,7 @@ def koordlet(node, monkeypatch, capsys):
     def run(*arguments, manifests=True):
         fixed = [*node.flags(), "--addr=127.0.0.1:0", "--collect-res-used-interval=50ms"]
         fixed += [f"--manifests={node.manifests}"] * manifests
-        monkeypatch.setattr(sys, "argv", ["koordlet", *fixed, *arguments])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=exited.value.code, out=out, err=err)
+        return run_command(*fixed, *arguments)
 
     yield run
     logging.basicConfig(handlers=[], force=True)

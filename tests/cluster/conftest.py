@@ -3,8 +3,8 @@ import os
 import pytest
 
 from tests.cluster.kit import MockServer
-from tests.support.apiserver import ApiServer, unavailable_reason
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer
+from tests.support.needs import need_apiserver
 
 
 @pytest.fixture
@@ -25,8 +25,7 @@ def mock(tmp_path):
 @pytest.fixture(scope="module")
 def own_apiserver(tmp_path_factory):
     """For tests that restart the server, or change its CRD, ConfigMap or Lease."""
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(tmp_path_factory.mktemp("own-apiserver")) as server:
         yield server
 

@@ -13,8 +13,8 @@ from koordlet.cluster.client import connect
 from koordlet.cluster.reports import Reporter
 from koordlet.testing import node_document
 from tests.cluster import kit
-from tests.support.apiserver import ApiServer, unavailable_reason, wait_for
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer, wait_for
+from tests.support.needs import need_apiserver
 from tests.support.reporting import add_host_application, named, node_metric, report_crds, split_in_two
 from tests.support.rig import HOT, JOB
 
@@ -25,8 +25,7 @@ BATCH_CPU = {"name": "kubernetes.io/batch-cpu", "capacity": "7k", "allocatable":
 @pytest.fixture(scope="module", params=["ours", "upstream's"])
 def server(request, tmp_path_factory):
     crds = report_crds(request.param)
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(tmp_path_factory.mktemp("reports")) as server:
         for crd in crds:
             server.apply(crd)

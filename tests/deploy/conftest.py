@@ -1,8 +1,8 @@
 import pytest
 
 from tests.deploy.tools import DEPLOY, program
-from tests.support.apiserver import ApiServer, unavailable_reason
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer
+from tests.support.needs import need_apiserver
 from tests.support.reporting import report_crds
 
 
@@ -10,8 +10,7 @@ from tests.support.reporting import report_crds
 def deploy_server(tmp_path_factory):
     """Not the shared API server: admission policies and the ConfigMap would reach other tests."""
     program("kubectl")
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(tmp_path_factory.mktemp("deploy-apiserver")) as server:
         for crd in report_crds():  # in a cluster, Koordinator brings these
             server.apply(crd)

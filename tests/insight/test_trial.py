@@ -19,9 +19,9 @@ from tests.conformance.objects import objects_of
 from tests.conformance.play import LAYOUTS
 from tests.deploy.tools import DEPLOY, NAMESPACE, grants, program
 from tests.insight.kit import CAPACITY, GUARD, batch, problems
-from tests.support.apiserver import ApiServer, unavailable_reason, wait_for
+from tests.support.apiserver import ApiServer, wait_for
 from tests.support.daemon import Daemon
-from tests.support.needs import skip_or_fail
+from tests.support.needs import need_apiserver
 from tests.support.rig import BURST, JOB, WEB
 
 PODS = {"web": WEB, "job": JOB}
@@ -37,8 +37,7 @@ ACCOUNT = f"system:serviceaccount:{NAMESPACE}:koordlet"
 def cluster(tmp_path_factory):
     """Not the shared API server: roles and the CRD come and go here."""
     program("kubectl")
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(tmp_path_factory.mktemp("trial")) as server:
         server.kubectl("apply", "-k", DEPLOY)
         server.kubectl("wait", "--for=condition=Established", "crd/nodeslos.slo.koordinator.sh")

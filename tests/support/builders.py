@@ -13,7 +13,7 @@ from koordlet.testing.views import V1 as V1
 from koordlet.testing.views import cgroup_of as cgroup_of
 from koordlet.testing.views import history as history
 
-KI, MI, GI, G = 2**10, 2**20, 2**30, 10**9
+MI, GI, G = 2**20, 2**30, 10**9
 ANOLIS = Kernel(v2=True, knobs=frozenset(knobs.KNOBS.values()), release=(5, 10), anolis=True)
 
 

@@ -12,8 +12,8 @@ import yaml
 from tests.conformance.node import KNOBS, Node
 from tests.conformance.objects import NODE_NAME, objects_of
 from tests.conformance.play import LAYOUTS
-from tests.support.apiserver import ApiServer, unavailable_reason
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer
+from tests.support.needs import need_apiserver
 
 REPO = Path(__file__).parents[2]
 NODESLO = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeSLO", "metadata": {"name": NODE_NAME}}
@@ -22,8 +22,7 @@ NODESLO = {"apiVersion": "slo.koordinator.sh/v1alpha1", "kind": "NodeSLO", "meta
 @contextmanager
 def live_node(folder, pods, config=None, **host):
     """Gives the server and the node. The server is its own, as the CRD and the ConfigMap are the whole cluster's."""
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
+    need_apiserver()
     with ApiServer(folder / "apiserver") as server:
         server.apply(yaml.safe_load((REPO / "config/crd/nodeslo.yaml").read_text()))
         server.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "koordinator-system"}})

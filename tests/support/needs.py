@@ -1,8 +1,12 @@
 """What some tests need of the machine."""
 
 import os
+from pathlib import Path
 
 import pytest
+import yaml
+
+from tests.support.apiserver import unavailable_reason
 
 
 def skip_or_fail(reason):
@@ -10,6 +14,20 @@ def skip_or_fail(reason):
     if os.environ.get("CI") == "true":
         pytest.fail(f"CI must not skip this test: {reason}")
     pytest.skip(reason)
+
+
+def need_apiserver():
+    if reason := unavailable_reason():
+        skip_or_fail(reason)
+
+
+def upstream_crd_path(name):
+    """Koordinator's and Kueue's CRDs are not ours to ship."""
+    return Path(os.environ.get("KOORDLET_UPSTREAM_CRDS") or pytest.skip("KOORDLET_UPSTREAM_CRDS is not set"), name)
+
+
+def upstream_crd(name):
+    return yaml.load(upstream_crd_path(name).read_bytes(), yaml.CSafeLoader)
 
 
 def need_cgroup_v1():

@@ -1,12 +1,11 @@
 """What the tests of the NodeMetric and the NodeResourceTopology share."""
 
-import os
 from pathlib import Path
 
-import pytest
 import yaml
 
 from tests.conformance.node import put
+from tests.support.needs import upstream_crd
 
 KINDS = {
     "NodeMetric": ("slo.koordinator.sh", "nodemetrics"),
@@ -26,12 +25,11 @@ def node_metric(name, *, durations=("1m",), **policy):
 
 
 def report_crds(whose="ours"):
-    if whose == "ours":
-        paths = [Path(__file__).parents[2] / f"config/crd/{kind.lower()}.yaml" for kind in KINDS]
-    else:
-        folder = os.environ.get("KOORDLET_UPSTREAM_CRDS") or pytest.skip("KOORDLET_UPSTREAM_CRDS is not set")
-        paths = [Path(folder, f"{group}_{plural}.yaml") for group, plural in KINDS.values()]
-    return [yaml.safe_load(path.read_text()) for path in paths]
+    if whose != "ours":
+        return [upstream_crd(f"{group}_{plural}.yaml") for group, plural in KINDS.values()]
+    return [
+        yaml.safe_load((Path(__file__).parents[2] / f"config/crd/{kind.lower()}.yaml").read_text()) for kind in KINDS
+    ]
 
 
 def split_in_two(node):

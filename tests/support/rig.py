@@ -10,7 +10,7 @@ from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.manifests import ManifestSource
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.snapshot import Intervals
-from tests.conformance.node import NODE_NAME, Node
+from tests.conformance.node import KNOBS, NODE_NAME, Node
 from tests.conformance.play import LAYOUTS, overlay
 from tests.support.needs import need_cgroup_v1
 
@@ -91,7 +91,7 @@ class Rig:
         return oneshot.restore(Config(self.roots, self.state_dir))
 
     def __getitem__(self, target_and_knob):
-        text = self.node.read()[target_and_knob]
+        text = self.node.value(*target_and_knob) if target_and_knob[1] in KNOBS else self.node.read()[target_and_knob]
         return int(text) if text.isdigit() else text
 
     def __setitem__(self, target_and_knob, value):
