@@ -11,6 +11,7 @@ from pathlib import Path
 
 from benchmarks import scenario
 from benchmarks.machine import describe_machine, memory_folder
+from benchmarks.manifests import put_manifest
 from koordlet.demo import objects
 from koordlet.demo.agent import Agent, running_agent, total
 from koordlet.demo.counters import counting
@@ -39,12 +40,12 @@ class Bench:
         self._random = random.Random(0)
         pods = (objects.pod_object(pod, _NODE) for pod in self.pods)
         for document in (objects.node_object(_NODE, size), scenario.nodeslo(_NODE, 100), *pods):
-            self._put(document)
+            put_manifest(self.manifests, document)
 
     def change_a_pod(self) -> None:
         document = objects.pod_object(self._random.choice(self.pods), _NODE)
         document["metadata"]["labels"]["edit"] = uuid.uuid4().hex
-        self._put(document)
+        put_manifest(self.manifests, document)
 
     def measure(self, agent: Agent, connection: Connection, seconds: float, edit: Callable[[], None]) -> Document:
         jobs, answers_ms, before = [pod for pod in self.pods if pod.batch], [], agent.scrape()
@@ -60,11 +61,6 @@ class Bench:
         figures = {f"p{percent}_ms": round(percentile(answers_ms, percent), 2) for percent in (50, 99)}
         figures |= {"max_ms": round(max(answers_ms), 2), "answers": len(answers_ms)}
         return figures | {"ticks": int(ticks), "in_ticks_percent": round(100 * ticks_s / seconds, 1)}
-
-    def _put(self, document: Document) -> None:
-        draft = self.manifests.with_name("draft")
-        draft.write_text(json.dumps(document))
-        draft.rename(self.manifests / f"{document['kind']}-{document['metadata']['name']}.json")
 
 
 def _answer_ms(connection: Connection, pod: Pod) -> float:

@@ -1,6 +1,5 @@
 """Our agent, on the scratch tree and the host's /proc, steered through its folder of manifests."""
 
-import json
 import os
 import signal
 from collections.abc import Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from benchmarks.latency.pods import node_document
 from benchmarks.latency.tree import Tree
+from benchmarks.manifests import put_manifest
 from koordlet.demo.agent import Agent, total
 from koordlet.demo.errors import DemoError
 from koordlet.demo.objects import Document, nodeslo_object
@@ -26,7 +26,7 @@ class Daemon:
         self._manifests.mkdir(parents=True)
         (folder / "sys-fs").mkdir()
         for document in (node_document(_NODE, cpus), *(pod.document(_NODE) for pod in tree.pods)):
-            self._put(document)
+            put_manifest(self._manifests, document)
         flags = {
             "manifests": self._manifests,
             "addr": "127.0.0.1:0",
@@ -36,6 +36,7 @@ class Daemon:
             "sys-root-dir": "/sys",
             "sys-fs-root-dir": folder / "sys-fs",
             "var-run-root-dir": folder / "run",
+            "var-lib-kubelet-dir": folder / "kubelet",
             "state-dir": folder / "state",
         }
         command = python_module("koordlet", "run", *(f"--{name}={value}" for name, value in flags.items()))
@@ -52,7 +53,7 @@ class Daemon:
 
     def configure(self, spec: Document) -> None:
         self._ticks_at_edit = self._ticks()
-        self._put(nodeslo_object(_NODE, spec))
+        put_manifest(self._manifests, nodeslo_object(_NODE, spec))
 
     def has_ticked(self) -> bool:
         """Since the last edit."""
@@ -69,8 +70,3 @@ class Daemon:
 
     def _ticks(self) -> float:
         return total(self._agent.scrape(), "koordlet_tick_duration_seconds_count")
-
-    def _put(self, document: Document) -> None:
-        draft = self._manifests.with_name("draft")
-        draft.write_text(json.dumps(document))
-        draft.rename(self._manifests / f"{document['kind']}-{document['metadata']['name']}.json")

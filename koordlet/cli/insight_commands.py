@@ -8,6 +8,7 @@ import typer
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable, quoted
+from koordlet.cli.common import print_json
 from koordlet.cli.options import Options, with_options
 from koordlet.telemetry.logs import configure_logging
 
@@ -44,7 +45,7 @@ def explain(
         raise typer.Exit(1)
     assert isinstance(found, questions.Explained)
     if options.output == "json":
-        print(screen.as_json(found.pod or found.node))
+        print_json(found.pod or found.node)
     elif found.pod:
         explain_screen.print_pod(screen.open_console(), found.pod)
     elif found.node:
@@ -61,7 +62,7 @@ def doctor(context: typer.Context, options: Options) -> None:
 
     checkup = check_up(_start(context, options))
     if options.output == "json":
-        print(screen.as_json(checkup))
+        print_json(checkup)
     else:
         doctor_screen.print_checkup(screen.open_console(), checkup)
     raise typer.Exit(0 if checkup.ok else 1)
@@ -78,7 +79,7 @@ def top(context: typer.Context, options: Options) -> None:
     console = screen.open_console()
     with censuses(_start(context, options)) as take:
         if options.output == "json":
-            print(screen.as_json(one_frame(take)))
+            print_json(one_frame(take))
         elif sys.stdout.isatty() and console.is_terminal and not console.is_dumb_terminal:
             watch(console, take)
         else:

@@ -1,13 +1,12 @@
 """`koordlet validate`."""
 
-import json
-from typing import Annotated, Literal
+from typing import Annotated
 
-import msgspec
 import typer
 
 from koordlet.agent.features import resolve_gates
 from koordlet.api.errors import InputError
+from koordlet.cli.common import Output, print_json
 from koordlet.cli.go_values import parse_switches
 
 Files = Annotated[
@@ -17,7 +16,6 @@ Gates = Annotated[
     list[str] | None,
     typer.Option(metavar="GATES", help="The agent's own flag. With it, a setting whose gate is closed gets a warning."),
 ]
-Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help="How to print the result.")]
 
 
 def add_commands(app: typer.Typer) -> None:
@@ -34,7 +32,7 @@ def validate(files: Files, feature_gates: Gates = None, output: Output = "table"
         raise InputError(f"--feature-gates: {error}") from None
     report = check.validate(files, gates)
     if output == "json":
-        print(json.dumps(msgspec.to_builtins(report), indent=2))
+        print_json(report)
     else:
         printing.print_report(report)
     raise typer.Exit(1 if report.errors else 0)

@@ -1,16 +1,15 @@
 """What LimitRanges and RuntimeClasses add to a pod. The API server and Kueue apply them in different orders."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from koordlet.api.accounting import defaulted, every_container, pod_level_requests
+from koordlet.api.accounting import defaulted, pod_level_requests
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire
-from koordlet.api.quantity import show_amount
-from koordlet.queues.kueue import Workload
-from koordlet.queues.templates import PlannedPod, TemplateSpec, Toleration
+from koordlet.queues.objects.kueue import Workload
+from koordlet.queues.objects.templates import PlannedPod, TemplateSpec, Toleration
 
 _BATCH_NAMES = {CPU: BATCH_CPU, MEMORY: BATCH_MEMORY}
 
@@ -87,23 +86,6 @@ def as_queued(workload: Workload, defaults: Defaults) -> Workload:
         spec = _with_limit_ranges(_with_runtime_class(pod_set.template.spec, defaults), limits)
         pod_sets.append(replace(pod_set, template=replace(pod_set.template, spec=spec)))
     return replace(workload, spec=replace(workload.spec, pod_sets=tuple(pod_sets)))
-
-
-def refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
-    """Why the API server would not take a container of this pod."""
-    items = defaults.container_limits(created.metadata.namespace)
-    for container in every_container(created):
-        requests, limits = container.resources.requests, container.resources.limits
-        bounds = [("request", requests, "above its limit", limits)]
-        bounds += [("limit", limits, "above the LimitRange's maximum", item.max) for item in items]
-        bounds += [("request", requests, "below the LimitRange's minimum", item.min) for item in items]
-        for what, amounts, breach, bound in bounds:
-            for name in sorted(amounts.keys() & bound.keys()):
-                if amounts[name] > bound[name] if breach.startswith("above") else amounts[name] < bound[name]:
-                    yield (
-                        f"container {container.name}: the {name} {what} {show_amount(name, amounts[name])} "
-                        f"is {breach} {show_amount(name, bound[name])}"
-                    )
 
 
 def _with_pod_level(pod: PlannedPod) -> PlannedPod:

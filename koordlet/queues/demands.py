@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from koordlet.api import reservations
 from koordlet.api.errors import InputError, quoted
-from koordlet.queues.kueue import ResourceFlavor, Workload
-from koordlet.queues.templates import PlannedPod
+from koordlet.queues.objects.kueue import ResourceFlavor, Workload
+from koordlet.queues.objects.templates import PlannedPod
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"  # on plain pods, until they are admitted
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"

@@ -11,16 +11,17 @@ from koordlet.api.errors import InputError
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass, as_created
 from koordlet.queues.demands import Demand, unchecked, workload_demands
-from koordlet.queues.eligibility import Eligibility
-from koordlet.queues.flavors import Queue
-from koordlet.queues.kueue import ResourceFlavor
 from koordlet.queues.listing import UNFINISHED_PODS, Lister
-from koordlet.queues.overview_objects import ClusterQueue, LocalQueue
-from koordlet.queues.packing import Packing, largest_count, need_of, pack
-from koordlet.queues.requests import remarks
-from koordlet.queues.room import Cluster, ListedNode, ListedPod, Rooms, claim_of, pod_set_key, survey
-from koordlet.queues.shortage import Shortage, describe, shortages
-from koordlet.queues.submission import Subject, Submission
+from koordlet.queues.objects.kueue import ResourceFlavor
+from koordlet.queues.objects.kueue_queues import ClusterQueue, LocalQueue
+from koordlet.queues.objects.listed import ListedNode, ListedPod
+from koordlet.queues.remarks import remarks
+from koordlet.queues.room.eligibility import Eligibility
+from koordlet.queues.room.flavors import Queue
+from koordlet.queues.room.packing import Packing, largest_count, need_of, pack
+from koordlet.queues.room.shortage import Shortage, describe, shortages
+from koordlet.queues.room.survey import Cluster, Rooms, claim_of, pod_set_key, survey
+from koordlet.queues.submitted.subjects import Subject, Submission
 
 MAX_POD_SETS = 64
 _MOST_SETS_SHRUNK = 3  # each try is a search, with a packing at each step

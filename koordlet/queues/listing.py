@@ -12,7 +12,7 @@ from koordlet.cluster.errors import NotFoundError, UnavailableError
 from koordlet.cluster.paging import Pages
 from koordlet.cluster.source import ClusterError
 from koordlet.cluster.store import Header
-from koordlet.queues import kueue
+from koordlet.queues.objects import kueue
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
 

@@ -1,17 +1,14 @@
 """`koordlet requests`: what each pod set in a file asks for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from koordlet.api.accounting import pod_requests
-from koordlet.api.names import BATCH_CPU
-from koordlet.queues.defaulting import Defaults, as_created, as_queued, refusals
-from koordlet.queues.submission import Submission
-from koordlet.queues.task_groups import as_its_scheduler_counts
-from koordlet.queues.templates import PlannedPod
-
-_PROBABLY_CORES = 16
+from koordlet.queues.defaulting import Defaults, as_created, as_queued
+from koordlet.queues.remarks import remarks
+from koordlet.queues.submitted.subjects import Submission
+from koordlet.queues.submitted.task_groups import as_its_scheduler_counts
 
 
 class PodSetRequests(Struct, frozen=True):
@@ -40,14 +37,3 @@ def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], li
             if not subject.final:
                 warnings += [f"{name}: {remark}" for remark in remarks(as_created(pod, defaults), defaults)]
     return rows, warnings
-
-
-def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
-    """What its author probably did not mean."""
-    runtime = created.spec.runtime_class_name
-    if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
-        yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
-    if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= _PROBABLY_CORES:
-        yield f"batch-cpu counts millicores, and this pod asks for {millicores}; one core is 1000"
-    for refusal in refusals(created, defaults):
-        yield f"the API server would refuse the pod: {refusal}"

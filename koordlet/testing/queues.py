@@ -6,7 +6,7 @@ from typing import Any
 from koordlet.api.accounting import pod_requests
 from koordlet.api.names import CPU
 from koordlet.api.objects import Pod, convert
-from koordlet.queues import kueue
+from koordlet.queues.objects import kueue
 from koordlet.testing.objects import Document, Quantities, amounts, pod_document
 
 _NEWEST = "v1beta2"

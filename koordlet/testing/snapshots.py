@@ -8,6 +8,7 @@ from cgroups.knobs import CPU_IDLE, MEMORY_SOFT_LIMIT
 from cgroups.memory import Memory
 from koordlet.agent.features import FEATURES, resolve_gates
 from koordlet.agent.unheeded import unheeded_settings
+from koordlet.api.ceilings import Ceilings, restriction_notices
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
@@ -35,7 +36,8 @@ def snapshot(
     Raises ValueError for a setting or annotation that the agent would warn of and ignore.
     """
     on, reader, opened = on or node(), LayerReader({}), resolve_gates((gates or {}).items())
-    views, in_force = tuple(view(pod, reader=reader) for pod in pods), settings(spec, config, on=on, reader=reader)
+    in_force = settings(spec, config, on=on, reader=reader)
+    views = tuple(view(pod, reader=reader, ceilings=Ceilings.of(in_force, on)) for pod in pods)
     if notices := [*reader.notices, *opened.notices]:
         raise ValueError("; ".join(map(str, notices)))
     kernel, guards = (V2, {CPU_IDLE}) if cgroup_v2 else (V1, {CPU_IDLE, MEMORY_SOFT_LIMIT})
@@ -70,6 +72,7 @@ def decide(snapshot: Snapshot) -> Document:
     evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
     offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
     notices = [*unheeded_settings(snapshot, snapshot.gates), *(n for each in outcomes.values() for n in each.notices)]
+    notices += [n for pod in snapshot.pods for n in restriction_notices(pod.pod, pod.annotations)]
     return {
         "wishes": wishes,
         "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in evictions],

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 
 from cgroups import knobs
 from koordlet.api.accounting import account, every_container, is_sidecar, statuses
+from koordlet.api.ceilings import Ceilings, read_pod
 from koordlet.api.classes import KubeQos
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Node, Pod
-from koordlet.api.pod_settings import read_annotations
 from koordlet.api.settings import Settings, read_settings
 from koordlet.model.snapshot import ContainerView, Kernel, PodView, Tiers
 from koordlet.model.usage import History
@@ -41,9 +41,12 @@ def cgroup_of(pod: Pod) -> str:
     return f"{tiers.get(account(pod).kube_qos, TIERS.best_effort)}/{name}"
 
 
-def view(pod: Pod, *, crun: bool = False, reader: LayerReader | None = None) -> PodView:
+def view(
+    pod: Pod, *, crun: bool = False, reader: LayerReader | None = None, ceilings: Ceilings | None = None
+) -> PodView:
     """Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
-    figures, cgroup, observed = account(pod), cgroup_of(pod), statuses(pod)
+    figures, annotations = read_pod(pod, ceilings, reader or LayerReader({}))
+    cgroup, observed = cgroup_of(pod), statuses(pod)
     containers = []
     for each in every_container(pod):
         outer, resources = f"{cgroup}/{each.name}", figures.containers[each.name]
@@ -51,7 +54,6 @@ def view(pod: Pod, *, crun: bool = False, reader: LayerReader | None = None) -> 
         enacted = (observed[each.name].resources if each.name in observed else None) or resources
         lasting = is_sidecar(each) or each in pod.spec.containers
         containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, enacted, lasting))
-    annotations = read_annotations(pod, reader or LayerReader({}))
     return PodView(pod, figures, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
 
 

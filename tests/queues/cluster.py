@@ -1,13 +1,10 @@
 """Nodes, Jobs and CRDs for the tests of `fit` and the admission check."""
 
-import os
-from pathlib import Path
 
-import pytest
-import yaml
 
 from koordlet.testing import container, node_document, pod_document
 from tests.support.apiserver import RequestError, wait_for
+from tests.support.needs import upstream_crd
 
 BATCH_CPU, BATCH_MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
 KUEUE = "kueue.x-k8s.io"
@@ -58,8 +55,6 @@ class QueueCluster:
         for document in documents:
             self._collections.add(self.server.path_of(document).rpartition("/")[0])
             stored = self.server.apply(document)
-            if document["kind"] == "Node":  # a new node is tainted until its kubelet reports
-                self.change(document, {"spec": {"taints": document["spec"].get("taints")}})
         return stored
 
     def change(self, document, patch, part=""):
@@ -93,9 +88,8 @@ class QueueCluster:
         return [each for each in resources if "/" not in each["name"]]
 
     def _install(self, name):
-        folder = os.environ.get("KOORDLET_UPSTREAM_CRDS") or pytest.skip("KOORDLET_UPSTREAM_CRDS is not set")
         if name not in self._installed:
-            crd = yaml.load((Path(folder) / name).read_bytes(), yaml.CSafeLoader)
+            crd = upstream_crd(name)
             self.server.request("POST", CRDS, crd)
             plural, group, version = (
                 crd["spec"]["names"]["plural"],

@@ -1,31 +1,24 @@
-import io
 import json
 import os
-import sys
-from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from koordlet.cli.main import main
 from tests.queues.cluster import QueueCluster
-from tests.support.apiserver import ApiServer, unavailable_reason
-from tests.support.needs import skip_or_fail
+from tests.support.apiserver import ApiServer
+from tests.support.command import run_command
+from tests.support.needs import need_apiserver
 
 
 @pytest.fixture
-def command(monkeypatch, capsys):
+def command(monkeypatch):
     """Runs `koordlet` in this process, with documents or bytes on standard input."""
     monkeypatch.setenv("KUBECONFIG", os.devnull)
 
     def run(*arguments, given=b""):
-        data = given if isinstance(given, bytes) else yaml.safe_dump_all(json.loads(json.dumps(given))).encode()
-        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-        monkeypatch.setattr(sys, "argv", ["koordlet", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exited:
-            main()
-        out, err = capsys.readouterr()
-        return SimpleNamespace(code=exited.value.code, out=out, err=err)
+        if not isinstance(given, bytes):
+            given = yaml.dump_all(json.loads(json.dumps(given)), Dumper=yaml.CSafeDumper).encode()
+        return run_command(*arguments, stdin=given)
 
     return run
 
@@ -33,9 +26,10 @@ def command(monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def queue_server(tmp_path_factory):
     """Not the shared API server: these tests count every node, run a scheduler and change what Kueue's CRDs serve."""
-    if reason := unavailable_reason():
-        skip_or_fail(reason)
-    with ApiServer(tmp_path_factory.mktemp("queue-apiserver")) as server:
+    need_apiserver()
+    # No kubelet will lift the taint of a new node.
+    flags = ["--disable-admission-plugins=TaintNodesByCondition", "--delete-collection-workers=8"]
+    with ApiServer(tmp_path_factory.mktemp("queue-apiserver"), flags) as server:
         yield QueueCluster(server)
 
 

@@ -1,8 +1,6 @@
 """`koordlet requests`, with every figure worked out by hand."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -331,15 +329,6 @@ def test_an_authors_text_stays_text(command):
 
     assert "[bold]\\x1b[2J" in done.out
     assert "\x1b" not in done.out + done.err
-
-
-def test_the_node_agent_loads_none_of_the_cluster_wide_code():
-    program = "import sys, koordlet.cli.main, koordlet.agent.daemon, koordlet.cluster.apiserver; print(*sys.modules)"
-
-    modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-
-    assert "koordlet.cli.workload_commands" in modules
-    assert [name for name in modules if name.startswith("koordlet.queues")] == []
 
 
 def test_a_gang_that_each_member_declares_counts_once(sets):

@@ -14,7 +14,7 @@ import pytest
 from koordlet.api.objects import convert
 from koordlet.api.quantity import parse_amount
 from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass, as_created
-from koordlet.queues.templates import PlannedPod
+from koordlet.queues.objects.templates import PlannedPod
 from koordlet.testing import container, pod_document
 from tests.queues.cluster import BATCH_CPU, BATCH_MEMORY, limit_range, runtime_class
 from tests.support.apiserver import RequestError, wait_for

@@ -91,3 +91,15 @@ def test_reserved_quota_is_request_times_count():
     status = workload("job", pod_set("main", container(cpu="250m", batch_cpu=1500), count=3), reserved_in="q")["status"]
 
     assert status["admission"]["podSetAssignments"][0]["resourceUsage"] == {"cpu": "750m", BATCH_CPU: "4500"}
+
+
+def test_annotation_rules_apply_and_are_named():
+    burst = {"koordinator.sh/cpuBurst": {"policy": "cpuBurstOnly", "cpuBurstPercent": 50}}
+    pods = [pod("web", container(cpu=2), namespace=each, annotations=burst) for each in ("trusted", "tenant")]
+    rules = [{"namespaces": ["tenant"], "default": "ignore"}]
+
+    decided = decide(snapshot(*pods, config={"koordlet-config": {"clusterStrategy": {"annotationRules": rules}}}))
+
+    assert decided["wishes"]["CPUBurst"]["trusted/web/main"] == {"cpu.max.burst": 100_000}
+    assert "tenant/web/main" not in decided["wishes"]["CPUBurst"]
+    assert ["ignores koordinator.sh/cpuBurst" in warning for warning in decided["warnings"]] == [True]

@@ -1,6 +1,8 @@
 """The admission check's loop: win the Lease, mirror the cluster, judge, write."""
 
 import logging
+import secrets
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -18,7 +20,7 @@ from koordlet.queues.admission.verdicts import Settings, Verdict, View, judge, o
 from koordlet.queues.admission.writer import Writer, changes_state
 from koordlet.queues.defaulting import Defaults
 from koordlet.queues.listing import Lister
-from koordlet.queues.room import survey
+from koordlet.queues.room.survey import survey
 from koordlet.telemetry.server import Health
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ STUCK_S = 600
 
 
 class Controller:
-    def __init__(self, client: Client, settings: Settings, namespace: str, identity: str) -> None:
+    def __init__(self, client: Client, settings: Settings, namespace: str) -> None:
         """Raises ClusterError unless the API server answers, and serves a version of Kueue that we know."""
         lister = Lister(client)
         version = lister.kueue_version()
@@ -41,6 +43,7 @@ class Controller:
         self.metrics = Metrics(client.requests)
         self.kueue_version = version
         self._client, self._settings = client, settings
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._election = Election(client, namespace, identity, time.monotonic)
         self._problems = {"lease": "the Lease has not been read yet", "cluster": ""}
         self._refusals: dict[str, str] = {}

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from koordlet.queues.admission.verdicts import Verdict
-from koordlet.queues.kueue import PENDING, READY, RETRY
+from koordlet.queues.objects.kueue import PENDING, READY, RETRY
 
 _PASS_BUCKETS_S = (0.01, 0.1, 0.3, 1, 3, 10, 30)
 

@@ -16,9 +16,10 @@ from koordlet.cluster.store import Header, Identity
 from koordlet.cluster.watch import Resource, Timing, Watcher
 from koordlet.queues.admission.verdicts import holds_quota
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
-from koordlet.queues.kueue import AdmissionCheck, ResourceFlavor, Workload
 from koordlet.queues.listing import UNFINISHED_PODS
-from koordlet.queues.room import ListedNode, ListedPod, claim_of
+from koordlet.queues.objects.kueue import AdmissionCheck, ResourceFlavor, Workload
+from koordlet.queues.objects.listed import ListedNode, ListedPod
+from koordlet.queues.room.survey import claim_of
 
 log = logging.getLogger(__name__)
 

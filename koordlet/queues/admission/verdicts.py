@@ -14,11 +14,11 @@ from msgspec.structs import replace
 from koordlet.api.errors import InputError
 from koordlet.queues.defaulting import Defaults, as_created
 from koordlet.queues.demands import unchecked, workload_demands
-from koordlet.queues.eligibility import Eligibility
-from koordlet.queues.kueue import PENDING, READY, REJECTED, RETRY, CheckState, ResourceFlavor, Workload
-from koordlet.queues.packing import Need, Packing, need_of, pack
-from koordlet.queues.room import Cluster, Rooms, pod_set_key
-from koordlet.queues.shortage import describe, shortages
+from koordlet.queues.objects.kueue import PENDING, READY, REJECTED, RETRY, CheckState, ResourceFlavor, Workload
+from koordlet.queues.room.eligibility import Eligibility
+from koordlet.queues.room.packing import Need, Packing, need_of, pack
+from koordlet.queues.room.shortage import describe, shortages
+from koordlet.queues.room.survey import Cluster, Rooms, pod_set_key
 
 
 class Settings(Struct, frozen=True):

@@ -11,8 +11,8 @@ from msgspec import Struct
 from koordlet.api.objects import decode_json
 from koordlet.cluster.client import Client
 from koordlet.queues.admission.verdicts import Verdict, our_entries
-from koordlet.queues.kueue import READY, AdmissionCheck, CheckState, VersionedMetadata, Workload, true_condition
-from koordlet.queues.room import POD_SET, pod_set_key
+from koordlet.queues.objects.kueue import READY, AdmissionCheck, CheckState, VersionedMetadata, Workload, true_condition
+from koordlet.queues.room.survey import POD_SET, pod_set_key
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ import pytest
 
 from koordlet.cluster.client import connect
 from koordlet.queues.admission.election import Election
-from koordlet.queues.room import POD_SET
+from koordlet.queues.room.survey import POD_SET
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.deploy.tools import DEPLOY, NAMESPACE, kustomize, program
 from tests.queues.cluster import BATCH_CPU, KUEUE, batch_node, batch_pod

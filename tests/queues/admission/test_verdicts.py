@@ -10,8 +10,9 @@ from koordlet.api.objects import convert
 from koordlet.api.reservations import Reservation
 from koordlet.queues.admission.verdicts import Settings, Verdict, View, judge
 from koordlet.queues.admission.writer import Writer
-from koordlet.queues.kueue import ResourceFlavor, Workload
-from koordlet.queues.room import POD_SET, ListedNode, ListedPod, claim_of, survey
+from koordlet.queues.objects.kueue import ResourceFlavor, Workload
+from koordlet.queues.objects.listed import ListedNode, ListedPod
+from koordlet.queues.room.survey import POD_SET, claim_of, survey
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.queues.cluster import batch_node, batch_pod
 

@@ -1,0 +1,1 @@
+"""Pod templates and Kueue's objects, cut down to the fields in use. No I/O."""

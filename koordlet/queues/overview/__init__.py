@@ -1,0 +1,1 @@
+"""`koordlet queues`: quota beside capacity, and what waits."""

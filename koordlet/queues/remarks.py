@@ -1,0 +1,39 @@
+"""Warnings about a pod that is yet to be created."""
+
+from collections.abc import Iterator
+
+from koordlet.api.accounting import every_container, pod_requests
+from koordlet.api.names import BATCH_CPU
+from koordlet.api.quantity import show_amount
+from koordlet.queues.defaulting import Defaults
+from koordlet.queues.objects.templates import PlannedPod
+
+_PROBABLY_CORES = 16
+
+
+def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """What its author probably did not mean."""
+    runtime = created.spec.runtime_class_name
+    if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
+        yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
+    if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= _PROBABLY_CORES:
+        yield f"batch-cpu counts millicores, and this pod asks for {millicores}; one core is 1000"
+    for refusal in _refusals(created, defaults):
+        yield f"the API server would refuse the pod: {refusal}"
+
+
+def _refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """Why the API server would not take a container of this pod."""
+    items = defaults.container_limits(created.metadata.namespace)
+    for container in every_container(created):
+        requests, limits = container.resources.requests, container.resources.limits
+        bounds = [("request", requests, "above its limit", limits)]
+        bounds += [("limit", limits, "above the LimitRange's maximum", item.max) for item in items]
+        bounds += [("request", requests, "below the LimitRange's minimum", item.min) for item in items]
+        for what, amounts, breach, bound in bounds:
+            for name in sorted(amounts.keys() & bound.keys()):
+                if amounts[name] > bound[name] if breach.startswith("above") else amounts[name] < bound[name]:
+                    yield (
+                        f"container {container.name}: the {name} {what} {show_amount(name, amounts[name])} "
+                        f"is {breach} {show_amount(name, bound[name])}"
+                    )

@@ -1,0 +1,103 @@
+"""What is free on each node, once pods and Reservations have theirs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from koordlet.api.accounting import pod_requests
+from koordlet.api.objects import Amounts, Metadata
+from koordlet.api.reservations import POD_SLOTS, Reservation, reservation_uid, unclaimed
+from koordlet.queues.objects.listed import ListedNode, ListedPod
+
+# On the pods of a Workload that the admission check has passed: `<workload>/<pod set>`.
+POD_SET = "koordlet.koordinator.sh/pod-set"
+
+PodSetKey = tuple[str, str]  # the namespace, and `<workload>/<pod set>`
+
+
+def pod_set_key(workload: Metadata, pod_set: str) -> PodSetKey:
+    return workload.namespace, f"{workload.name}/{pod_set}"
+
+
+class Claim(Struct, frozen=True, gc=False):
+    """All that is kept of an unfinished pod. One that is being deleted holds its room to the end."""
+
+    node: str  # empty until it is bound
+    requests: Amounts
+    reservation: str = ""
+    pod_set: PodSetKey | None = None
+    repels: bool = False  # it has a required anti-affinity
+
+
+def claim_of(pod: ListedPod) -> Claim:
+    metadata = pod.metadata
+    # Kueue's own marks come first, as ours could have been copied from another job. Older releases set none.
+    workload = metadata.annotations.get("kueue.x-k8s.io/workload")
+    pod_set = metadata.labels.get("kueue.x-k8s.io/podset")
+    mark = f"{workload}/{pod_set}" if workload and pod_set else metadata.annotations.get(POD_SET)
+    return Claim(
+        pod.spec.node_name,
+        pod_requests(pod),
+        reservation_uid(pod),
+        (metadata.namespace, mark) if mark and not metadata.deletion_timestamp else None,
+        bool(pod.spec.affinity.pod_anti_affinity.required),
+    )
+
+
+class Hold(Struct, frozen=True):
+    reservation: Reservation
+    left: Mapping[str, int]
+    used: bool  # by at least one owner
+
+
+class NodeRoom(Struct, frozen=True):
+    free: Mapping[str, int]  # pod slots too. Negative where capacity has fallen below what pods hold.
+    holds: tuple[Hold, ...] = ()
+
+
+Rooms = dict[str, NodeRoom]
+
+
+class Cluster(Struct, frozen=True):
+    nodes: Mapping[str, ListedNode]  # in the order of their names
+    rooms: Rooms
+    bound: Counter[PodSetKey]
+    unbound: Counter[PodSetKey]
+    wanted: Counter[str]  # by resource, how many unbound pods ask for it
+    repels: bool
+
+
+def survey(nodes: Iterable[ListedNode], reservations: Iterable[Reservation], claims: Iterable[Claim]) -> Cluster:
+    """Goes through the pods once and keeps none, so they can come straight from the API server's pages."""
+    by_name = {node.metadata.name: node for node in sorted(nodes, key=lambda node: node.metadata.name)}
+    free = {name: defaultdict(int, node.status.allocatable) for name, node in by_name.items()}
+    active = [each for each in reservations if each.active and each.status.node_name in free]
+    owners: dict[tuple[str, str], list[Amounts]] = defaultdict(list)
+    bound: Counter[PodSetKey] = Counter()
+    unbound: Counter[PodSetKey] = Counter()
+    wanted: Counter[str] = Counter()
+    repels = False
+    for claim in claims:
+        left = free.get(claim.node)
+        if left is not None:
+            left[POD_SLOTS] -= 1
+            for resource, amount in claim.requests.items():
+                left[resource] -= amount
+            if claim.reservation:
+                owners[claim.node, claim.reservation].append(claim.requests)
+            repels |= claim.repels
+        elif not claim.node:
+            wanted.update(resource for resource, amount in claim.requests.items() if amount)
+        if claim.pod_set:
+            (unbound if left is None else bound)[claim.pod_set] += 1
+
+    holds: dict[str, list[Hold]] = defaultdict(list)
+    for reservation in active:
+        name = reservation.status.node_name
+        inside = owners[name, reservation.metadata.uid]
+        holds[name].append(hold := Hold(reservation, unclaimed(reservation, inside), bool(inside)))
+        for resource, amount in hold.left.items():
+            free[name][resource] -= amount
+    rooms = {name: NodeRoom(left, tuple(holds[name])) for name, left in free.items()}
+    return Cluster(by_name, rooms, bound, unbound, wanted, repels)

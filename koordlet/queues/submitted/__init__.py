@@ -1,0 +1,1 @@
+"""From a file of manifests to the pods that it stands for."""

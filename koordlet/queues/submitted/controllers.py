@@ -1,0 +1,128 @@
+"""The pod templates in a Job, a Deployment or any other object, and how many pods each stands for."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.objects import Metadata, OwnerReference, T, Wire, convert
+from koordlet.queues.demands import Demand
+from koordlet.queues.objects.kueue import Count
+from koordlet.queues.objects.templates import Present, Template, Volume
+
+MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
+_RESOURCE_KEYS = frozenset(("requests", "limits", "claims"))
+
+
+class _Scale(Wire, frozen=True):
+    """The fields by which built-in controllers, JobSet, Kubeflow, KubeRay and Volcano multiply a template."""
+
+    replicas: Count = 1
+    num_of_hosts: Count = 1
+    parallelism: Count = 1
+    completions: Count | None = None
+    completion_mode: str = ""
+
+
+class _JobStatus(Wire, frozen=True):
+    succeeded: Count = 0
+    completed_indexes: str = ""
+    failed_indexes: str = ""
+
+
+def template_demands(document: Mapping[str, Any], kind: str, metadata: Metadata) -> list[Demand]:
+    owner = OwnerReference(kind, metadata.name, metadata.uid)
+    status = _read(document.get("status", {}), _JobStatus, "status") if kind == "Job" else _JobStatus()
+    body = {key: value for key, value in document.items() if key not in ("metadata", "status")}
+    found = list(_templates(body, "", "main", status))
+    least = _min_parallelism(metadata) if kind == "Job" else None
+    return [Demand(name, count, template.pod(metadata.namespace, (owner,)), least) for name, count, template in found]
+
+
+def check_resource_keys(value: object, place: str = "") -> None:
+    """`request:` for `requests:`, or a line indented too little, would otherwise read as asking for nothing."""
+    if isinstance(value, list):
+        for i, item in enumerate(value):
+            check_resource_keys(item, f"{place}[{i}]")
+    elif isinstance(value, dict):
+        if re.search(r"\.(containers|initContainers)\[\d+\]$", place):
+            resources = value.get("resources")
+            strays = [key for key in value if key in _RESOURCE_KEYS or key == "resource"]
+            strays += (
+                [f"resources.{key}" for key in resources if key not in _RESOURCE_KEYS]
+                if isinstance(resources, dict)
+                else []
+            )
+            if strays:
+                raise InputError(f"{place[1:]}: unknown key {quoted(strays[0])}; check spelling and indentation")
+        if isinstance(main := value.get("containers"), list) and isinstance(
+            init := value.get("initContainers", []), list
+        ):
+            names = Counter(str(each["name"]) for each in (*main, *init) if isinstance(each, dict) and "name" in each)
+            for name in (name for name, count in names.items() if count > 1):
+                raise InputError(f"{place[1:]}: two containers are named {quoted(name)}")
+        for key, item in value.items():
+            check_resource_keys(item, f"{place}.{key}")
+
+
+def _templates(
+    part: Mapping[str, Any], place: str, name: str, status: _JobStatus
+) -> Iterator[tuple[str, int, Template]]:
+    for key, value in part.items():
+        inner = f"{place}.{key}".lstrip(".")
+        if key == "template" and _is_pod_template(value):
+            scale, template = _read(part, _Scale, place), _read(value, Template, inner)
+            if part.get("volumeClaimTemplates"):
+                template = replace(template, spec=replace(template.spec, volumes=(Volume(Present()),)))
+            yield name, scale.replicas * scale.num_of_hosts * _running(scale, status), template
+        elif isinstance(value, dict):
+            named = name if key in ("spec", "template", "jobTemplate") else key.removesuffix("GroupSpec").lower()
+            for found, count, template in _templates(value, inner, named, status):
+                # A JobSet's `template` is a Job's, and its `replicas` count Jobs.
+                yield found, count * (_read(part, _Scale, place).replicas if key == "template" else 1), template
+        elif isinstance(value, list):
+            for i, item in enumerate(value):
+                if isinstance(item, dict):
+                    named = str(item.get("name") or item.get("groupName") or f"{key}-{i}")
+                    yield from _templates(item, f"{inner}[{i}]", named, status)
+
+
+def _is_pod_template(value: object) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("spec"), dict) and "containers" in value["spec"]
+
+
+def _running(scale: _Scale, status: _JobStatus) -> int:
+    """The pods that a Job still runs at once. As in Kueue, a Job of one pod keeps its room to the end."""
+    completions = scale.parallelism if scale.completions is None else scale.completions
+    done = status.succeeded
+    if scale.completion_mode == "Indexed":
+        done = _count_indexes(status.completed_indexes) + _count_indexes(status.failed_indexes)
+    return min(scale.parallelism, max(completions - done, 0) if scale.parallelism > 1 else completions)
+
+
+def _count_indexes(text: str) -> int:
+    """`1,3-5` is four."""
+    count = 0
+    for part in filter(None, text.split(",")):
+        span = re.fullmatch(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", part)
+        if not span:
+            raise InputError(f"status: {quoted(text)} is not a list of indexes such as 1,3-5")
+        count += max(int(span[2] or span[1]) - int(span[1]) + 1, 0)
+    return count
+
+
+def _min_parallelism(metadata: Metadata) -> int | None:
+    text = metadata.annotations.get(MIN_PARALLELISM)
+    if text is not None and not re.fullmatch("[0-9]{1,10}", text):
+        raise InputError(f"annotation {MIN_PARALLELISM}: {quoted(text)} is not a count")
+    return None if text is None else int(text)
+
+
+def _read(part: object, kind: type[T], place: str) -> T:
+    try:
+        return convert(part, kind)
+    except InputError as error:
+        raise InputError(f"{place}: {error}".removeprefix(": ")) from error
