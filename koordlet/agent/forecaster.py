@@ -1,6 +1,7 @@
 """Feeds the peak predictor, and keeps its checkpoints."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -38,6 +39,7 @@ class Forecaster:
         self._remarks: tuple[Notice, ...] = ()
         self._revision = -1
         self._trained_s = self._saved_s = 0.0
+        self._wall_lead_s = math.inf  # how far the wall clock is ahead of the monotonic one
         self._unsaved = self._failed = False
 
     def needs(self, snapshot: Snapshot) -> Sample:
@@ -74,6 +76,10 @@ class Forecaster:
             self._trained_s = self._saved_s = now_s
             self._models, self._revision, self._unsaved = {}, -1, False  # so that a failure is not met at every tick
             self._models = self._checkpoints.load(config)
+        step_s, self._wall_lead_s = snapshot.wall_s - now_s - self._wall_lead_s, snapshot.wall_s - now_s
+        if step_s > config.training_s:  # the clock was set forward, which does not age the samples
+            for model in self._models.values():
+                model.updated_s += step_s
         if round_due := now_s - self._trained_s >= config.training_s - snapshot.intervals.collect_s / 2:
             self._trained_s, self._peaks, self._unsaved = now_s, {}, True
             train(self._models, uses_since(snapshot, now_s - config.training_s), snapshot.wall_s, config)

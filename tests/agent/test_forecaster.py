@@ -11,7 +11,7 @@ from cgroups.memory import Memory
 from koordlet.model.forecast import Forecast
 from koordlet.model.usage import History, NodeMemory, Sample
 from koordlet.testing import node
-from tests.support.builders import GI, NOW_S, cgroup_of, history, usage
+from tests.support.builders import GI, NOW_S, WALL_S, cgroup_of, history, usage
 from tests.support.forecasting import DAY_S, Bench, predictor, service
 
 RAW = "node.koordinator.sh/raw-allocatable"
@@ -190,3 +190,12 @@ def test_250_pods_take_under_a_mebibyte(tmp_path):
     tracemalloc.stop()
 
     assert held_bytes < 2**20
+
+
+def test_a_clock_that_is_set_forward_does_not_wear_the_samples_out(tmp_path, monkeypatch):
+    bench = Bench(tmp_path, service("web"))
+    bench.train(10, cores=3)
+
+    monkeypatch.setattr("tests.support.forecasting.WALL_S", WALL_S + 30 * DAY_S)
+
+    assert bench.train(cores=1).prod_peak["cpu"] == (3019 + 25) * 11 // 10
