@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench bench-latency bench-fit bench-nri generate lock
+.PHONY: demo test lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n 3 $(ARGS)
+	$(BIN)/python -m compileall -q koordlet cgroups
+	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
 # Needs kube-apiserver and etcd: see docs/performance.md.
 bench: $(INSTALLED)
@@ -18,7 +19,7 @@ bench: $(INSTALLED)
 bench-latency: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.latency $(ARGS)
 
-bench-fit bench-nri: $(INSTALLED)
+bench-fit bench-nri bench-soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 lint: $(INSTALLED)

@@ -1,11 +1,8 @@
 """The `koordlet` command."""
 
 import io
-import json
 import os
-import signal
 import sys
-import threading
 from importlib.metadata import version
 from typing import Annotated
 
@@ -18,6 +15,7 @@ from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable
 from koordlet.cli import insight_commands, queues_command, validate_command, workload_commands
 from koordlet.cli.argv import normalise
+from koordlet.cli.common import print_json, stop_on_signal
 from koordlet.cli.options import Options, with_options
 from koordlet.cluster.source import ClusterError
 from koordlet.enforce.journal import StateError
@@ -63,10 +61,7 @@ def run(
         if not published:
             raise ClusterError("batch capacity could not be published; the warnings say why")
         return
-    stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        # Not on this thread, which may be interrupted while it holds the event's lock.
-        signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+    stop = stop_on_signal()
 
     from koordlet.agent.daemon import Daemon
 
@@ -113,7 +108,7 @@ def _start(context: typer.Context, options: Options) -> Config:
 
 def _show(status: Status, options: Options) -> None:
     if options.output == "json":
-        print(json.dumps(report(status), indent=2))
+        print_json(report(status))
     else:
         from koordlet.telemetry.tables import open_console, print_status
 
