@@ -8,6 +8,7 @@ from itertools import islice
 
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPUS, Knob
+from koordlet.enforce.wording import UNDER_THE_TIER
 from koordlet.model.wishes import How, Wish
 
 TIERS_SCOPE = ""
@@ -39,7 +40,7 @@ def with_descended(
         if scope.rpartition("/")[0] == wish.cgroup:
             quota = wish.knob is CPU_QUOTA_US
             how = How.CAP_IF_LIMITED if quota else wish.how
-            reason = "cgroup v1 allows no quota above the tier's" if quota else "as its tier"
+            reason = UNDER_THE_TIER if quota else "as its tier"
             below = [Wish(cgroup, wish.knob, wish.value, reason, how) for cgroup in reach(tree, scope, wish.knob)]
             combined[policy] = [*combined.get(policy, ()), *below]
     return combined

@@ -14,8 +14,8 @@ from cgroups.files import write_file
 from cgroups.panel import Panel
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice
-from koordlet.enforce.executor import UNDO, unrecorded
 from koordlet.enforce.journal import Entry, Journal
+from koordlet.enforce.wording import UNDO, refused, unrecorded
 from koordlet.model.wishes import DialWish
 from koordlet.model.writes import FileReview, Result, Write
 
@@ -121,16 +121,14 @@ class DialPass(Struct):
                     gone += 1
         if refusals:
             cause = "; ".join(filter(None, (refusals[0].cause, _REMEDIES.get((wish.dial, refusals[0].errno)))))
-            message = f"the kernel refuses {write.file} of {write.owner}, and it will be retried: {cause}"
-            self._tell("WriteRefused", message, wish)
+            self.notices.append(refused(write, cause, wish.pod.subject if wish.pod else None))
         if gone < len(stale):
             result = Result.REFUSED if refusals else Result.DONE
             self.writes.append(replace(write, result=result, repair=repair, took_s=time.perf_counter() - began_s))
         return len(stale) - len(refusals)
 
     def _settle(self, entry: Entry) -> None:
-        stored = self.journal.entries(DIALS_SCOPE).get((entry.place, entry.knob))
-        if not self.dry_run and entry != (stored or entry.forgotten()):
+        if not self.dry_run:
             self.journal.settle([entry])
 
     def _missing(self, wish: DialWish, stored: Entry | None) -> None:

@@ -13,8 +13,8 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.resctrl import ROOT_GROUP, Resctrl
 from cgroups.schemata import Schemata, parse_schemata, render_schemata
 from koordlet.api.notices import Notice
-from koordlet.enforce.executor import UNDO, unrecorded
 from koordlet.enforce.journal import Entry, Journal
+from koordlet.enforce.wording import UNDO, unrecorded
 from koordlet.model.wishes import GroupWish
 from koordlet.model.writes import Result, Write
 
@@ -93,7 +93,9 @@ class GroupPass(Struct):
             self._settle(entry.forgotten())
 
     def _set_schemata(self, name: str, wished: Schemata, policy: str, reason: str) -> None:
-        current, inode = self.resctrl.schemata(name) or {}, self.resctrl.inode(name) or 0
+        inode = self.resctrl.inode(name) or 0
+        # In a dry run the group may not exist. A new one starts as the root does, with all that there is.
+        current = self.resctrl.schemata(name if inode or not self.dry_run else ROOT_GROUP) or {}
         stored = self._entry(name, _SCHEMATA)
         stored = stored if stored and stored.inode == inode else None
         ours = stored is not None and current in map(parse_schemata, stored.ours)
@@ -103,7 +105,7 @@ class GroupPass(Struct):
         target: Schemata = {
             line: {d: lines.get(line, {}).get(d, value) for d, value in old.items()} for line, old in current.items()
         }
-        target = target or dict(wished)  # in a dry run, the group may not exist
+        target = target or dict(wished)
         old, new = render_schemata(current), render_schemata(target)
         entry = Entry(RESCTRL_SCOPE, name, _SCHEMATA, inode, render_schemata(original), (old, new), (policy,))
         if target != current:
@@ -158,7 +160,7 @@ class GroupPass(Struct):
         self.writes.append(replace(write, result=Result.DONE))
 
     def _settle(self, entry: Entry) -> None:
-        if not self.dry_run and entry != (self._entry(entry.place, entry.knob) or entry.forgotten()):
+        if not self.dry_run:
             self.journal.settle([entry])
 
     @contextlib.contextmanager

@@ -33,7 +33,8 @@ class Holds(Struct, frozen=True):
         policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
         if not self.circumstances.protective.isdisjoint(policies):
             return False
-        if state.entry is None:
+        unmade = state.entry and len(state.entry.ours) > 1 and not state.overwritten and state.current == state.original
+        if state.entry is None or unmade:  # our first write is yet to come, or was announced and then cut off
             return not (decision and decision.binds_paused_pod)
         if state.overwritten or not _loosened(knob, state):
             return True

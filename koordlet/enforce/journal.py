@@ -19,7 +19,7 @@ from koordlet.api.notices import Notice
 
 FORMAT_VERSION = 1
 _ANNEX = "nri"
-_SLACK_LINES = 1000  # superseded lines that may pile up, beyond three per live entry
+_SLACK_LINES = 500  # superseded lines that may pile up, beyond one for each live entry
 
 
 class StateError(Exception):
@@ -54,6 +54,7 @@ class Journal:
         self._header = Header(FORMAT_VERSION, boot_id)
         self._scopes: dict[str, dict[tuple[str, str], Entry]] = {}
         self._lines: int | None = None  # None while the file is not known to match memory
+        self._behind = False  # memory has entries that could not be stored
         self._lock: int | None = None
         self.notices: tuple[Notice, ...] = ()
 
@@ -142,15 +143,20 @@ class Journal:
             self._store(entries)
             self._remember(entries)
 
-    def settle(self, entries: Sequence[Entry]) -> bool:
+    def settle(self, entries: Iterable[Entry]) -> bool:
         """After a write. False if it could not be stored; the earlier record still covers what the file holds."""
-        self._remember(entries)
-        if entries and self.locked:
+        news = [entry for entry in entries if self._is_news(entry)]
+        self._remember(news)
+        if (news or self._behind) and self.locked:
             try:
-                self._store(entries)
+                self._store(news)
             except OSError:
-                return False
-        return True
+                self._behind = True
+        return not self._behind
+
+    def _is_news(self, entry: Entry) -> bool:
+        known = self.entries(entry.scope).get((entry.place, entry.knob))
+        return entry != known if known else bool(entry.ours)
 
     def _remember(self, entries: Iterable[Entry]) -> None:
         for entry in entries:
@@ -166,7 +172,7 @@ class Journal:
         encode = msgspec.json.Encoder().encode_lines
         lines, self._lines = self._lines, None
         live = sum(map(len, self._scopes.values()))
-        if lines is not None and lines < 3 * live + _SLACK_LINES and self._path.exists():
+        if lines is not None and lines < 2 * live + _SLACK_LINES and self._path.exists():
             with self._path.open("ab") as file:
                 file.write(encode(entries))
             self._lines = lines + len(entries)
@@ -175,7 +181,7 @@ class Journal:
             kept = [entry for entry in merged.values() if entry.ours]
             self.folder.mkdir(exist_ok=True)
             replace_file(self._path, encode([self._header, *kept]))
-            self._lines = len(kept)
+            self._lines, self._behind = len(kept), False
 
     def _set_aside(self) -> None:
         copy = self._path.with_suffix(".damaged")

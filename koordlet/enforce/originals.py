@@ -119,23 +119,23 @@ class Survey:
         if knob is CPU_WEIGHT and (idle := self.state(cgroup, CPU_IDLE)) and idle.entry and idle.current:
             current = default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
         basis = basis if basis and reported else entry.basis  # the spec may hold a resize that is never granted
-        if not any(knob.same(current, knob.parse(text)) for text in entry.ours):
-            return FileState(current, current, inode, basis, entry, overwritten=True)
         original = knob.parse(entry.original)
+        if not any(_is_ours(knob, current, knob.parse(text), original) for text in entry.ours):
+            return FileState(current, current, inode, basis, entry, overwritten=True)
         # After a resize the kubelet may have written the very value that we held, which no reading can show.
         if basis != entry.basis and _follows_resize(knob, original, entry.basis):
             original = self._kubelet_value(cgroup, knob, basis)
         return FileState(current, original, inode, basis, entry)
 
     def _newborn_cpus(self, cgroup: str, current: int, inode: int) -> FileState | None:
-        """On v1 a new cgroup copies its parent's CPUs. Under a set of ours, all that were there have an entry."""
+        """On v1 a new cgroup copies its parent's CPUs. A copy of ours is ours, and has the parent's original."""
         if not current:
             return None  # the runtime is yet to fill it in
         parent = self.state(cgroup.rpartition("/")[0], CPUS) if "/" in cgroup else None
-        if parent is None or parent.entry is None:
+        if parent is None or parent.entry is None or CPUS.render(current) not in parent.entry.ours:
             return FileState(current, current, inode, 0)
-        entry = replace(parent.entry, place=cgroup, inode=inode, ours=(CPUS.render(current),))
-        return FileState(current, parent.original, inode, 0, entry)
+        entry = replace(parent.entry, place=cgroup, inode=inode)
+        return FileState(current, CPUS.parse(entry.original), inode, 0, entry)
 
     def _basis(self, cgroup: str, knob: Knob) -> tuple[int, bool]:
         """The native request or limit from which the kubelet makes this file's value, or 0 for none.
@@ -163,6 +163,11 @@ def basis_in(resources: Resources, knob: Knob) -> int:
     if knob in _FROM_LIMITS:
         return resources.limits.get(_FROM_LIMITS[knob], 0)
     return resources.requests.get(_FROM_REQUESTS[knob], 0) if knob in _FROM_REQUESTS else 0
+
+
+def _is_ours(knob: Knob, current: int, ours: int, original: int) -> bool:
+    """An undo of a set of CPUs passes through both sets, and goes ahead even if that cannot be recorded."""
+    return knob.same(current, ours) or (knob is CPUS and current == ours | original != original)
 
 
 def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:

@@ -18,6 +18,7 @@ from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, MEM
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.merge import Decision, merge
 from koordlet.enforce.originals import basis_in
+from koordlet.enforce.wording import file_name
 from koordlet.model.creation import Limits
 from koordlet.model.snapshot import Kernel, PodView
 from koordlet.model.wishes import Wish
@@ -68,7 +69,7 @@ class Presets:
             ours = (new, str(knobs.quadratic_weight_of(shares))) if knob is CPU_WEIGHT and kernel.v2 else (new,)
             basis = basis_in(container.resources, knob)
             entries.append(Entry(scope, place, knob.name, 0, old, ours, decision.policies, basis))
-            path, policy = f"NRI:{place}/{knob.name if kernel.v2 else knob.v1_file}", "+".join(decision.policies)
+            path, policy = f"NRI:{place}/{file_name(knob, v2=kernel.v2)}", "+".join(decision.policies)
             writes.append(Write(path, old, new, policy, decision.reason, owner, Result.DONE))
         try:
             with self._lock:

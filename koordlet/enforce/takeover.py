@@ -43,10 +43,11 @@ def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, demand: Dem
     wished = {(wish.cgroup, wish.knob): wish for outcome in demand.outcomes.values() for wish in outcome.wishes}
     # The kubelet's own MemoryQoS writes these too, so they are upstream's only if the settings ask for them.
     memory = _MEMORY_QOS if any(knob in _MEMORY_QOS for _, knob in wished) else {}
+    every_cpu = tree.usable_cpus("") if thorough and tree.v2 else None
     entries: list[Entry] = []
     for pod in (None, *(pod for pod in snapshot.pods if pod.cgroup)):
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
-        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, thorough)
+        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, thorough, every_cpu)
         entries += search.leftovers(_limits(pod, search.survey)) if pod else ()
         entries += search.leftovers(_qos_files(tree, snapshot, pod, memory)) if thorough else ()
     if journal.settle(entries) and thorough and journal.locked:
@@ -65,6 +66,7 @@ class _Search(Struct, frozen=True):
     survey: Survey
     wished: Mapping[File, Wish]
     thorough: bool
+    every_cpu: int | None  # on v2
 
     def leftovers(self, originals: Iterator[Original]) -> Iterator[Entry]:
         for cgroup, knob, original in originals:
@@ -81,6 +83,8 @@ class _Search(Struct, frozen=True):
     def _is_left(self, cgroup: str, knob: Knob, state: FileState) -> bool:
         if knob in (CPU_QUOTA_US, MEMORY_MAX) and state.current == UNLIMITED and not self._lifted_by_upstream(knob):
             return False  # a kubelet may be set to write no quotas
+        if knob is CPUS and state.current == self.every_cpu:
+            return False  # on v2 it does what the empty set does, and an undo may have had to leave it
         if self.thorough:
             return state.entry is None or state.overwritten
         wanted = in_file_units(self.wished[cgroup, knob], self.survey, self.snapshot.kernel)

@@ -10,7 +10,8 @@ import pytest
 
 from cgroups.errors import RefusedError
 from cgroups.files import write_file
-from koordlet.enforce import reclaim
+from koordlet.enforce import executor, reclaim
+from koordlet.model.writes import Result
 from tests.support.rig import JOB
 
 LIMITS = [("job", "memory.max"), ("job/main", "memory.max")]
@@ -23,9 +24,10 @@ class SlowKernel:
         self.released, self.error, self.futures = threading.Event(), None, set()
 
     def write(self, path, text):
-        self.released.wait(60)
-        if self.error:
-            raise RefusedError(path, text, self.error, "refused")
+        if path.endswith("memory.max") and text != "max":
+            self.released.wait(60)
+            if self.error:
+                raise RefusedError(path, text, self.error, "refused")
         write_file(path, text)
 
     def wait(self, futures, timeout):
@@ -41,7 +43,7 @@ class SlowKernel:
 @pytest.fixture
 def kernel(monkeypatch):
     slow = SlowKernel()
-    monkeypatch.setattr(reclaim, "write_file", slow.write)
+    monkeypatch.setattr(executor, "write_file", slow.write)
     monkeypatch.setattr(reclaim, "wait", slow.wait)
     yield slow
     slow.finish()
@@ -62,8 +64,17 @@ def test_ticks_and_other_writes_go_on_and_the_write_is_not_repeated(rig, kernel)
     assert [rig[limit] for limit in LIMITS] == ["max", "max"]
 
     kernel.finish()
-    assert rig.tick(4) == []
+    rig.tick(4)
     assert [rig[limit] for limit in LIMITS] == [2**31, 2**31]
+
+
+@pytest.mark.parametrize(("error", "result"), [(None, Result.DONE), (errno.EBUSY, Result.REFUSED)])
+def test_a_slow_write_is_reported_when_it_returns_and_as_it_went(rig, kernel, error, result):
+    assert "memory.max" not in {write.file for write in (*rig.status.writes, *rig.tick(2))}
+
+    kernel.finish(error)
+
+    assert [(write.file, write.result) for write in rig.tick()[:2]] == [("memory.max", result)] * 2
 
 
 @pytest.mark.parametrize("error", [None, errno.EBUSY], ids=["made", "refused"])
@@ -98,12 +109,11 @@ def test_writes_that_each_return_in_time_use_up_the_ticks_patience(monkeypatch):
         patience_s.append(timeout)
         return wait(futures)
 
-    monkeypatch.setattr(reclaim, "write_file", lambda *_: None)
     monkeypatch.setattr(reclaim, "wait", patient)
     monkeypatch.setattr(reclaim, "time", SimpleNamespace(monotonic=itertools.count(step=0.015).__next__))
     reclaimer = reclaim.Reclaimer(patient=False)
     for number in range(8):
-        reclaimer.write(str(number), "0")
+        reclaimer.run(str(number), lambda: reclaim.Answer(""))
     reclaimer.close()
 
     assert patience_s == pytest.approx([0.02] * 6 + [0.01, 0])
