@@ -61,11 +61,11 @@ def _rule_for(settings: Settings, namespace: str) -> tuple[AnnotationRule, str] 
     """The first that matches, and what a person would call it."""
     for position, rule in enumerate(settings.own.annotation_rules):
         if rule.matches(namespace):
-            return rule, title_of(settings, position)
+            return rule, _title_of(settings, position)
     return None
 
 
-def title_of(settings: Settings, position: int) -> str:
+def _title_of(settings: Settings, position: int) -> str:
     having = [name for name, layer in settings.layers.items() if KEY in layer.get("extensions", {}).get("koordlet", {})]
     return f"{KEY}[{position}] in the {having[-1]}" if having else f"the fallback for broken {KEY}"
 

@@ -240,12 +240,3 @@ class NodeSloSpec(Wire, frozen=True):
     system: SystemStrategy = field(default_factory=SystemStrategy, name="systemStrategy")
     host_applications: tuple[HostApplication, ...] = ()
     extensions: Extensions = Extensions()
-
-
-class PodMemoryQos(MemoryQos, frozen=True):
-    """The annotation koordinator.sh/memoryQOS."""
-
-    policy: Literal["default", "none", "auto"] = "default"
-    # A protection adds up on the tiers, so one above the request would let a pod's author take the node's memory.
-    min_limit_percent: Percent = 0
-    low_limit_percent: Percent = 0

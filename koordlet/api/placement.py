@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.accounting import account, every_container, statuses
+from koordlet.api.annotations import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
 from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import Block, Percent, ResctrlQos
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, Pod, Wire, convert
-from koordlet.api.settings import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
 
 T = TypeVar("T")
 S = TypeVar("S", bound="Share")

@@ -1,19 +1,31 @@
 """A pod's settings in force: its annotations, laid over its node's settings."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from koordlet.api import names
 from koordlet.api.annotation_rules import Treatment
+from koordlet.api.annotations import read_annotation, read_pause
 from koordlet.api.classes import Qos
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay
 from koordlet.api.eviction_terms import EvictionTerms, read_eviction_terms
 from koordlet.api.layers import LayerReader
-from koordlet.api.nodeslo import CpuBurst, MemoryQos, PodMemoryQos
+from koordlet.api.nodeslo import CpuBurst, MemoryQos, Percent
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Pod, convert
 from koordlet.api.placement import UNPLACED, Placement, read_placement
-from koordlet.api.settings import Settings, read_annotation, read_pause
+from koordlet.api.settings import Settings
+
+
+class PodMemoryQos(MemoryQos, frozen=True):
+    """The annotation koordinator.sh/memoryQOS."""
+
+    policy: Literal["default", "none", "auto"] = "default"
+    # A protection adds up on the tiers, so one above the request would let a pod's author take the node's memory.
+    min_limit_percent: Percent = 0
+    low_limit_percent: Percent = 0
 
 
 class Restriction(Struct, frozen=True):

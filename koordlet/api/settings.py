@@ -1,88 +1,43 @@
 """A node's settings in force: defaults < ConfigMap < NodeSLO, and what the Node's own metadata adds."""
 
-import math
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import Annotated
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.annotation_rules import FALLBACK, KEY, mentions_rules
-from koordlet.api.classes import Priority, Qos
+from koordlet.api.annotations import read_annotation, read_pause
+from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, AggregatePolicy, Colocation
 from koordlet.api.configmap import OWN_KEY, read_config_map
 from koordlet.api.defaults import CLASS_DEFAULTS
-from koordlet.api.documents import Document, overlay, parse_json
+from koordlet.api.documents import Document, overlay
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
+from koordlet.api.node_metadata import (
+    NodeReservation,
+    SystemCpus,
+    read_labelled_ratios,
+    read_normalization_ratio,
+    read_third_party,
+)
 from koordlet.api.nodeslo import ClassQos, Extensions, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Amounts, ConfigMap, Metadata, Node, NodeSLO, Wire, convert
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
 
-_RATIO_LABELS = {
-    "node.koordinator.sh/cpu-reclaim-ratio": "cpuReclaimThresholdPercent",
-    "node.koordinator.sh/memory-reclaim-ratio": "memoryReclaimThresholdPercent",
-    "node.koordinator.sh/mid-static-cpu-reserved-ratio": "midStaticCPUReservedPercent",
-    "node.koordinator.sh/mid-static-memory-reserved-ratio": "midStaticMemoryReservedPercent",
-}
-MOST_ANNOTATION_BYTES = 16 * 1024
-_MAX_RATIO = 1000
 _MOST_DURATIONS, _LONGEST_DURATION_S = 10, 12 * 3600  # samples are kept in memory
-
-
-def check_cpu_list(name: str, text: str) -> None:
-    try:
-        parse_cpu_list(text)
-    except ValueError as error:
-        raise InputError(f"{name}: {error}") from error
-
-
-class SystemCpus(Wire, frozen=True):
-    cpuset: str = ""
-    cpuset_exclusive: bool = True
-
-    def __post_init__(self) -> None:
-        check_cpu_list("cpuset", self.cpuset)
-
-
-class Reservation(Wire, frozen=True):
-    resources: Amounts = field(default_factory=Amounts)
-    reserved_cpus: str = field(default="", name="reservedCPUs")
-    apply_policy: str = ""
-
-    def __post_init__(self) -> None:
-        check_cpu_list("reservedCPUs", self.reserved_cpus)
-
-    def amount(self, resource: str) -> int:
-        if resource == names.CPU and self.reserved_cpus:
-            return parse_cpu_list(self.reserved_cpus).bit_count() * 1000
-        return self.resources.get(resource, 0)
-
-
-class _Allocation(Wire, frozen=True):
-    name: str = ""
-    priority: str = ""
-    resources: Amounts = field(default_factory=Amounts)
-
-
-class _ThirdParties(Wire, frozen=True):
-    allocations: tuple[_Allocation, ...] = ()
-
-
-class _Ratio(Wire, frozen=True):
-    ratio: Annotated[float, Meta(ge=0, le=_MAX_RATIO)]
 
 
 class Settings(Struct, frozen=True):
     spec: NodeSloSpec
     asked: Document  # the layers without the defaults: what somebody really wrote
     colocation: Colocation
-    reservation: Reservation
+    reservation: NodeReservation
     system_cpus: SystemCpus
     third_party: Mapping[str, int]  # batch resources that another scheduler has taken
     normalization_ratio: float  # at least 1
@@ -142,14 +97,12 @@ def read_settings(
 
     subject = Subject.of("Node", node.metadata)
     annotation = partial(read_annotation, reader, subject, node.metadata)
-    third_party = convert(annotation(names.THIRD_PARTY_ALLOCATIONS, _ThirdParties), _ThirdParties)
-    taken = [each.resources for each in third_party.allocations if each.priority == Priority.BATCH]
-    ratio = _read_ratio(reader, subject, "annotation", node.metadata.annotations, names.NORMALIZATION_RATIO)
+    third_party, ratio = read_third_party(node, reader), read_normalization_ratio(node, reader)
     colocation_layers = {
         "ConfigMap": config.colocation,
         "ConfigMap, nodeConfigs": config.colocation_entry,
         "Node annotation": annotation(names.COLOCATION_STRATEGY, Colocation),
-        "Node label": _labelled_ratios(node, reader),
+        "Node label": read_labelled_ratios(node, reader),
     }
     merged = overlay(*colocation_layers.values())
     enable = merged.get("enable", False) and config.colocation.get("enable", False)  # a node can opt out, but never in
@@ -162,35 +115,15 @@ def read_settings(
         spec=_with_fallback(convert(_with_class_defaults(asked), NodeSloSpec), nodeslo, config_map, reader),
         asked=asked,
         colocation=colocation,
-        reservation=convert(annotation(names.RESERVATION, Reservation), Reservation),
+        reservation=convert(annotation(names.RESERVATION, NodeReservation), NodeReservation),
         system_cpus=convert(annotation(names.SYSTEM_CPUS, SystemCpus), SystemCpus),
-        third_party={name: sum(each.get(name, 0) for each in taken) for name in names.BATCH_RESOURCES},
-        normalization_ratio=max(ratio or 1.0, 1.0),
+        third_party=third_party,
+        normalization_ratio=ratio,
         paused=read_pause(reader, subject, node.metadata),
         aggregate_durations_s=durations_s,
         layers={"ConfigMap": config.spec, "NodeSLO": own},
         colocation_layers=colocation_layers,
     )
-
-
-def read_annotation(
-    reader: LayerReader,
-    subject: Subject,
-    metadata: Metadata,
-    name: str,
-    kind: type,
-) -> Document:
-    if name not in metadata.annotations:
-        return {}
-    parse = partial(parse_json, metadata.annotations[name], MOST_ANNOTATION_BYTES)
-    return reader.read(subject, f"annotation {name}", kind, parse)
-
-
-def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
-    text = metadata.annotations.get(names.PAUSE, "false")
-    if text.strip().lower() not in ("true", "false"):
-        reader.warn(subject, f'annotation {names.PAUSE} is {quoted(text)} and is ignored: only "true" pauses')
-    return text.strip().lower() == "true"
 
 
 def _with_class_defaults(asked: Document) -> Document:
@@ -218,15 +151,6 @@ def _with_fallback(
     return spec
 
 
-def _labelled_ratios(node: Node, reader: LayerReader) -> Document:
-    labelled = {}
-    for label, setting in _RATIO_LABELS.items():
-        ratio = _read_ratio(reader, Subject.of("Node", node.metadata), "label", node.metadata.labels, label)
-        if ratio is not None:
-            labelled[setting] = int(ratio * 100)  # as upstream does, so 0.29 gives 28
-    return labelled
-
-
 def _under_policy(colocation: Colocation, policy: CollectPolicy) -> Colocation:
     """A node has one way of sampling, for its report and its capacity alike."""
     durations = policy.node_aggregate_policy.durations
@@ -250,16 +174,3 @@ def _durations_s(colocation: Colocation, subject: Subject, reader: LayerReader) 
             yield int(seconds)
         except InputError as error:
             reader.warn(subject, f"an aggregate duration is left out: {error}")
-
-
-def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping[str, str], name: str) -> float | None:
-    def parse() -> Document:
-        try:
-            ratio = math.nan if "_" in texts[name] else float(texts[name])  # Python reads 1_2 as 12
-        except ValueError:
-            ratio = math.nan
-        if not 0 <= ratio <= _MAX_RATIO:
-            raise InputError(f"{quoted(texts[name])} is not a number from 0 to {_MAX_RATIO}")
-        return {"ratio": ratio}
-
-    return reader.read(subject, f"{what} {name}", _Ratio, parse).get("ratio") if name in texts else None

@@ -1,6 +1,5 @@
 """Says of each feature whether it works on this node, from what it needs and from the agent's notices."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -60,7 +59,7 @@ def _findings(
 def _does_nothing(name: str, snapshot: Snapshot, notices: list[Notice]) -> bool:
     """Each of its modes is misconfigured, or it lacks the samples to decide by."""
     modes = next(feature.every_gate for feature in FEATURES if feature.name == name) & snapshot.gates
-    idle = sum(" does nothing: " in notice.message for notice in notices)
+    idle = sum(notice.reason == "InvalidSetting" and bool(notice.about) for notice in notices)
     return idle >= len(modes) or any(
         notice.reason == "NoCapacity" or _mark(notice) == "cpu waits" for notice in notices
     )
@@ -87,9 +86,9 @@ def _by_feature(
     for notice in notices:
         if notice in unheeded:
             owners = {name for name, topic in TOPICS.items() if notice.setting in topic.settings}
-        elif refused := re.match(r"the kernel refuses (\S+)", notice.message):
+        elif notice.reason == "WriteRefused" and notice.about:
             # Of several policies that wish for such files, there is no telling whose write it was.
-            owners = askers[refused[1]] if len(askers[refused[1]]) == 1 else set()
+            owners = askers[notice.about] if len(askers[notice.about]) == 1 else set()
         else:
             owners = {raised[notice]} if notice in raised else askers[_mark(notice)]
         for name in owners & found.keys() if check_of(notice) != PODS else ():
@@ -99,5 +98,4 @@ def _by_feature(
 
 def _mark(notice: Notice) -> str:
     """The setting that it names, or the kind of sample."""
-    sample = notice.message.partition(":")[0].removeprefix("cannot sample ")
-    return sample if notice.reason == "CollectorFailed" else notice.setting
+    return notice.about if notice.reason == "CollectorFailed" else notice.setting

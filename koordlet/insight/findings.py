@@ -71,10 +71,8 @@ def finding_of(notice: Notice) -> Finding:
         return Finding(severity if notice.reason == "WriteRefused" else "warning", str(notice), remedy)
     if notice.setting in _CAVEATS:
         severity, remedy = "warning", _CAVEATS[notice.setting]
-    if gate := re.search(r"gate (\w+) is closed", notice.message):
-        remedy = (
-            f"Start the agent with --feature-gates={gate[1]}=true (the chart's featureGates), or remove the setting."
-        )
+    if notice.reason == "UnsupportedSetting" and (gate := notice.about):  # it is closed
+        remedy = f"Start the agent with --feature-gates={gate}=true (the chart's featureGates), or remove the setting."
     cause, *advice = _ADVICE.split(str(notice), maxsplit=1)
     return Finding(severity, cause.removesuffix("."), advice[0].removesuffix(".") + "." if advice else remedy)
 

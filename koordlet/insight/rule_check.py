@@ -2,13 +2,12 @@
 
 from koordlet.api import names
 from koordlet.api.annotation_rules import KEY, AnnotationRule
-from koordlet.api.ceilings import title_of
 from koordlet.insight.documents import Check, Finding
 from koordlet.insight.findings import ANNOTATIONS, checked
 from koordlet.model.snapshot import Snapshot
 from koordlet.policies import standings
 
-_REMEDY = f"Unless you trust them all, set extensions.koordlet.{KEY}: docs/security.md has an example."
+_REMEDY = f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example."
 _NO_RULE = AnnotationRule(("*",), "allow")
 # What an annotation gives, and the gates of which it needs one.
 _GAINS = {
@@ -29,23 +28,20 @@ def check_rules(snapshot: Snapshot) -> Check:
     rules = snapshot.settings.own.annotation_rules
     last = next((position for position, rule in enumerate(rules) if rule.matches_all), None)
     rule = _NO_RULE if last is None else rules[last]
-    restricted = sum(bool(pod.annotations.restrictions) for pod in snapshot.pods)
-    others = "no rule" if last is None else title_of(snapshot.settings, last)
-    detail = f"{restricted} of {len(snapshot.pods)} pods restricted; {others} is for every namespace"
-    anyone = "any pod" if not rules or last == 0 else "a pod in any namespace that no rule names"
-
-    findings = []
-    if "OOMScoreAdj" in snapshot.gates and rule.treatment(names.OOM_SCORE) == "allow":
-        cause = f"{anyone} can set its OOM score to -1000, so that the OOM killer takes only its neighbours"
-        findings.append(Finding("warning", cause, _REMEDY))
+    anyone = "any pod" if not rules or last == 0 else "a pod in a namespace that no rule names"
+    gates = _working_gates(snapshot)
     gains = [
         gain
-        for name, (gain, gates) in _GAINS.items()
-        if rule.treatment(name) == "allow" and (not gates or not _working_gates(snapshot).isdisjoint(gates))
+        for name, (gain, needed) in _GAINS.items()
+        if rule.treatment(name) == "allow" and not (needed and gates.isdisjoint(needed))
     ]
-    if gains:
-        findings.append(Finding("note", f"{anyone} can {', '.join(gains)}", _REMEDY))
-    return checked(ANNOTATIONS, detail if rules else f"all apply, as there are no {KEY}", findings)
+    restricted = sum(bool(pod.annotations.restrictions) for pod in snapshot.pods)
+    detail = f"{KEY} restrict {restricted} of {len(snapshot.pods)} pods" if rules else f"there are no {KEY}"
+    findings = []
+    if "OOMScoreAdj" in gates and rule.treatment(names.OOM_SCORE) == "allow":
+        cause = f"{anyone} can set its OOM score to -1000, so that the OOM killer takes only its neighbours"
+        findings.append(Finding("warning", cause, _REMEDY))
+    return checked(ANNOTATIONS, f"{detail}; {anyone} can {', '.join(gains)}" if gains else detail, findings)
 
 
 def _working_gates(snapshot: Snapshot) -> frozenset[str]:

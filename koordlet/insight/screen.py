@@ -1,9 +1,7 @@
 """What the screens share. Every string goes through `text`, as much of it is pod authors'."""
 
-import json
 from collections.abc import Container, Iterable, Sequence
 
-import msgspec
 from rich.console import Console, RenderableType
 from rich.padding import Padding
 from rich.table import Table
@@ -22,11 +20,6 @@ Cell = str | Text
 
 def open_console() -> Console:
     return Console(highlight=False, markup=False, emoji=False)
-
-
-def as_json(document: object) -> str:
-    """In ASCII, so that no control character gets through."""
-    return json.dumps(msgspec.to_builtins(document), indent=2)
 
 
 def text(cell: Cell, style: str = "") -> Text:

@@ -18,7 +18,7 @@ class Band(Struct, frozen=True):
 
 
 def misconfigured(gate: str, problem: str) -> Notice:
-    return Notice("InvalidSetting", f"{gate} does nothing: resourceUsedThresholdWithBE needs {problem}")
+    return Notice("InvalidSetting", f"{gate} does nothing: resourceUsedThresholdWithBE needs {problem}", about=gate)
 
 
 def usage_band(gate: str, resource: str, upper: int | None, lower: int | None) -> Band | Notice | None:

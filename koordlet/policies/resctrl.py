@@ -28,7 +28,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     notices: list[Notice] = []
     groups = []
     for qos, config in enabled.items():
-        peak = snapshot.settings.spec.extensions.koordlet.amd_peak_bandwidth
+        peak = snapshot.settings.own.amd_peak_bandwidth
         schemata = _cache_lines(qos, config, hardware, notices) | _bandwidth_line(qos, config, hardware, peak, notices)
         reason = (
             f"class {qos}: cache {config.cat_range_start_percent}% to {config.cat_range_end_percent}%, "

@@ -74,7 +74,7 @@ def _of_annotations(view: PodView) -> Iterator[Remark]:
     if (cpu_qos := annotations.placement.cpu_qos) and cpu_qos.group_identity and not cpu_qos.enable:
         yield warning((*_ANNOTATIONS, names.CPU_QOS, "groupIdentity"), "has no effect without enable: true")
     for gate in sorted((annotations.eviction.gates or frozenset()).difference(standings.GATES)):
-        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, standings.GATES))
+        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, tuple(sorted(standings.GATES))))
 
 
 def _of_whole(view: PodView) -> Iterator[Remark]:

@@ -17,9 +17,9 @@ from koordlet.api.colocation import Colocation
 from koordlet.api.documents import Document, read_layer
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
+from koordlet.api.node_metadata import NodeReservation
 from koordlet.api.nodeslo import Extensions, HostApplication
 from koordlet.api.notices import Subject
-from koordlet.api.settings import Reservation
 from koordlet.validation.findings import Field, Remark, error, show_field
 
 MOST_ERRORS = 200  # in one object
@@ -31,7 +31,7 @@ _WORDS: Mapping[str, tuple[type, tuple[str, ...]]] = {
     "midReclaimMode": (Colocation, ("static",)),
     "qos": (HostApplication, tuple(Qos)),
     "priority": (HostApplication, tuple(Priority)),
-    "applyPolicy": (Reservation, ("Default", "ReservedCPUsOnly")),
+    "applyPolicy": (NodeReservation, ("Default", "ReservedCPUsOnly")),
 }
 
 

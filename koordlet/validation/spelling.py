@@ -8,10 +8,10 @@ from msgspec import Struct
 
 from koordlet.api import names
 from koordlet.api.annotation_rules import ANNOTATIONS, LABELS
+from koordlet.api.node_metadata import RATIO_LABELS
 from koordlet.api.objects import Metadata
 from koordlet.validation.findings import Remark, error
 
-_NODE = "node.koordinator.sh/"
 _LIKENESS = 0.8
 _MOST_NAME_CHARS = 317  # of a qualified name
 
@@ -25,13 +25,7 @@ class Names(Struct, frozen=True):
 
 OF_PODS = Names(frozenset((*LABELS, names.EVICTION_ENABLED)), frozenset(ANNOTATIONS))
 OF_NODES = Names(
-    frozenset(
-        (
-            *(f"{_NODE}{resource}-reclaim-ratio" for resource in (names.CPU, names.MEMORY)),
-            *(f"{_NODE}mid-static-{resource}-reserved-ratio" for resource in (names.CPU, names.MEMORY)),
-            names.NUMA_RESERVATION,
-        )
-    ),
+    frozenset((*RATIO_LABELS, names.NUMA_RESERVATION)),
     frozenset(
         (
             *(names.PAUSE, names.NORMALIZATION_RATIO, names.RESERVATION, names.SYSTEM_CPUS),

@@ -27,6 +27,7 @@ ALWAYS = {
 }
 PROTECTED = ("kubepods", "kubepods/burstable", WEB, f"{WEB}/app")
 BY_NODESLO = {
+    "nodeslo-annotation-rules.yaml": {},  # the service asks for less burst than the ConfigMap gives
     "nodeslo-cpu-burst.yaml": {},
     "nodeslo-memory-qos.yaml": {
         **{f"{cgroup}/memory.min": str(GI // 2) for cgroup in PROTECTED},

@@ -152,23 +152,22 @@ def test_explain_names_the_rule(make_rig):
 
 
 @pytest.mark.parametrize(
-    ("spec", "gates", "said"),
+    ("spec", "gate", "detail", "warned"),
     [
-        ({}, ["OOMScoreAdj"], {"warning": "any pod can set its OOM score to -1000", "note": "any pod can choose"}),
-        ({}, ["CPUBurst"], {"note": "any pod can choose its class, pass its CPU limit, freeze its files"}),
-        (
-            rules("cap", ["team-*"]),
-            ["OOMScoreAdj"],
-            {"warning": "a pod in any namespace that no rule", "note": "a pod in"},
-        ),
-        (rules("cap", oomScore="allow"), ["OOMScoreAdj"], {"warning": "any pod can set its OOM score"}),
-        (rules("cap"), ["OOMScoreAdj", "CPUBurst"], {}),
+        ({}, "CPUBurst", "no annotationRules; any pod can choose its class, pass its CPU limit, freeze its files", ""),
+        ({}, "OOMScoreAdj", "any pod can choose its class, freeze its files", "any pod"),
+        (rules("cap", ["team-*"]), "OOMScoreAdj", "freeze its files", "a pod in a namespace that no rule names"),
+        (rules("cap", oomScore="allow"), "OOMScoreAdj", "restrict 1 of 1 pods", "any pod"),
+        (rules("cap"), "OOMScoreAdj", "restrict 1 of 1 pods", ""),
     ],
 )
-def test_doctor_says_what_anyone_can_do(make_rig, spec, gates, said):
-    found = kit.checks(make_rig({"web": WEB}, gates=gates, nodeslo=spec))["annotations"].findings
+def test_doctor_says_what_anyone_can_do(make_rig, spec, gate, detail, warned):
+    check = kit.checks(make_rig({"web": BURSTING}, gates=[gate], nodeslo=spec))["annotations"]
 
-    assert {each.severity: each.cause[: len(said.get(each.severity, ""))] for each in found} == said
+    assert check.detail.endswith(detail)
+    assert [each.cause.partition(" can set its OOM score to -1000")[0] for each in check.findings] == [warned] * bool(
+        warned
+    )
 
 
 def test_validate_finds_unused_rules_and_names_each_mistake_once(tmp_path):

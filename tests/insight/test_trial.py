@@ -194,8 +194,8 @@ def test_the_rights_asked_about_are_those_shipped():
     assert asked == grants(SHIPPED)
 
 
-def test_counting_reservations_takes_a_right_of_its_own(doctor):
-    code, found = doctor("--count-reservations")
+def test_counting_reservations_takes_a_right_of_its_own(doctor, cluster):
+    code, found = doctor(cluster.agents, "--count-reservations")
 
     assert code == 1
     assert any(

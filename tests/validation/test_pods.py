@@ -2,7 +2,7 @@
 
 import pytest
 
-from koordlet.api import names, settings
+from koordlet.api import names, node_metadata
 from koordlet.testing import container, node_document, pod_document
 from koordlet.validation.spelling import OF_NODES, OF_PODS
 from tests.validation.kit import assert_found, findings
@@ -198,7 +198,7 @@ def test_parts_of_the_wrong_shape_hide_no_other_mistake(tmp_path):
 
 
 def test_the_spelling_check_knows_every_name_that_the_agent_reads():
-    texts = (value for value in (*vars(names).values(), *settings._RATIO_LABELS) if isinstance(value, str))
+    texts = (value for value in (*vars(names).values(), *node_metadata.RATIO_LABELS) if isinstance(value, str))
     read = {text for text in texts if "koordinator.sh/" in text}
     known = OF_PODS.labels | OF_PODS.annotations | OF_NODES.labels | OF_NODES.annotations
 

@@ -1,0 +1,34 @@
+"""Reads the annotations that are alike on pods and on the Node."""
+
+from functools import partial
+
+from cgroups.cpulist import parse_cpu_list
+from koordlet.api import names
+from koordlet.api.documents import Document, parse_json
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Metadata
+
+MOST_ANNOTATION_BYTES = 16 * 1024
+
+
+def read_annotation(reader: LayerReader, subject: Subject, metadata: Metadata, name: str, kind: type) -> Document:
+    if name not in metadata.annotations:
+        return {}
+    parse = partial(parse_json, metadata.annotations[name], MOST_ANNOTATION_BYTES)
+    return reader.read(subject, f"annotation {name}", kind, parse)
+
+
+def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
+    text = metadata.annotations.get(names.PAUSE, "false")
+    if text.strip().lower() not in ("true", "false"):
+        reader.warn(subject, f'annotation {names.PAUSE} is {quoted(text)} and is ignored: only "true" pauses')
+    return text.strip().lower() == "true"
+
+
+def check_cpu_list(name: str, text: str) -> None:
+    try:
+        parse_cpu_list(text)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from error
