@@ -41,6 +41,7 @@ class Process(Struct, frozen=True):
     pid: int
     address: str  # of its metrics
     log: Path
+    cgroup: Path | None = None  # of v2, if it has one to itself
 
 
 class Access(Struct, frozen=True):
@@ -48,7 +49,7 @@ class Access(Struct, frozen=True):
 
     account: Path  # a folder with token, ca.crt and namespace
     port: int
-    kubeconfig: Path  # for when the agent can have no mounts of its own
+    kubeconfig: Path | None = None  # for when the agent can have no mounts of its own
 
 
 @functools.cache
@@ -60,11 +61,10 @@ def our_command(roots: Sequence[str]) -> list[str]:
     return python_module("koordlet", "run", GATES, *roots)
 
 
-def our_environment() -> dict[str, str]:
-    """The image's. The code is this checkout's, wherever the package is installed from."""
+def image_environment() -> dict[str, str]:
     last_stage = (REPOSITORY / "deploy/Containerfile").read_text().replace("\\\n", " ").rpartition("\nFROM ")[2]
     pairs = (word.split("=", 1) for line in re.findall("(?m)^ENV (.*)", last_stage) for word in shlex.split(line))
-    return dict(pairs) | {"PYTHONPATH": str(REPOSITORY)}
+    return dict(pairs)
 
 
 def peer_paths(folder: Path) -> dict[str, Path]:
@@ -75,13 +75,12 @@ def peer_paths(folder: Path) -> dict[str, Path]:
     return {flag: folder / flag for flag in (*_PEER_FOLDER_FLAGS, *_PEER_SOCKET_FLAGS)}
 
 
-def peer_command(binary: Path, roots: Sequence[str], folder: Path, kubelet_port: int) -> list[str]:
+def peer_command(binary: Path, roots: Sequence[str], folder: Path) -> list[str]:
     """`roots` are the flags that both agents take; the rest of its paths go below `folder`."""
     return [
         *(str(binary.resolve()), GATES, "--runtime-hooks-network=unix", "--logtostderr=true", "--v=4"),
         *(f"{flag}/" for flag in roots if not flag.startswith("--state-dir")),
         *(f"--{flag}={path}" for flag, path in peer_paths(folder).items()),
-        *("--kubelet-insecure-tls=true", f"--kubelet-read-only-port={kubelet_port}"),
     ]
 
 

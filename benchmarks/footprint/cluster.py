@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from benchmarks import scenario
 from benchmarks.footprint import work
-from benchmarks.footprint.agents import OURS, PEER, REPOSITORY, Access
+from benchmarks.footprint.agents import PEER, REPOSITORY, Access
 from benchmarks.footprint.traffic import LOOPBACK, audit_flags
 from koordlet.demo import objects
 from koordlet.demo.objects import Document, Pod, Size
@@ -16,18 +16,27 @@ from tests.support.apiserver import ApiServer
 
 NAMESPACE = "koordinator-system"
 _RIGHTS = ("ServiceAccount", "ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding")
-PEER_RIGHTS = {
-    "apiVersion": "rbac.authorization.k8s.io/v1",
-    "kind": "ClusterRoleBinding",
-    "metadata": {"name": PEER},
-    "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-    "subjects": [{"kind": "ServiceAccount", "name": PEER, "namespace": NAMESPACE}],
-}
 
 
-def topology(node_name: str) -> Document:
-    kind = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology"}
-    return kind | {"metadata": {"name": node_name}}
+def administrator(namespace: str, name: str) -> list[Document]:
+    account = {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"}
+    binding = {"kind": "ClusterRoleBinding", "metadata": {"name": name}, "roleRef": role, "subjects": [account]}
+    return [
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name, "namespace": namespace}},
+        {"apiVersion": "rbac.authorization.k8s.io/v1", **binding},
+    ]
+
+
+def groundwork() -> list[Document]:
+    """The CRDs and the agents' accounts. Ours gets the rights that it ships with."""
+    shipped = yaml.safe_load_all((REPOSITORY / "deploy/agent/manifests.yaml").read_text())
+    return [
+        *(yaml.safe_load(path.read_text()) for path in sorted((REPOSITORY / "config/crd").glob("*.yaml"))),
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}},
+        *(document for document in shipped if document["kind"] in _RIGHTS),
+        *administrator(NAMESPACE, PEER),
+    ]
 
 
 class Cluster(ApiServer):
@@ -36,17 +45,11 @@ class Cluster(ApiServer):
         super().__init__(folder, audit_flags(self.audit_log))
 
     def install(self) -> None:
-        """Our agent gets the rights that it ships with."""
-        for path in sorted((REPOSITORY / "config/crd").glob("*.yaml")):
-            self.apply(yaml.safe_load(path.read_text()))
-        self.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": NAMESPACE}})
-        shipped = yaml.safe_load_all((REPOSITORY / "deploy/agent/manifests.yaml").read_text())
-        for document in (objects.colocation_object(), PEER_RIGHTS, *(d for d in shipped if d["kind"] in _RIGHTS)):
+        for document in (*groundwork(), objects.colocation_object()):
             self.apply(document)
 
     def access(self, agent: str, folder: Path, port: int) -> Access:
         """Through the relay on `port`."""
-        assert agent in (OURS, PEER)
         folder.mkdir()
         (folder / "token").write_text(token := self.token(NAMESPACE, agent))
         (folder / "namespace").write_text(NAMESPACE)
@@ -59,7 +62,7 @@ class Cluster(ApiServer):
         """To what it is before any agent has run."""
         node = objects.node_object(name, size)
         node["status"]["addresses"] = [{"type": "InternalIP", "address": LOOPBACK}]
-        self.delete(topology(name))
+        self.delete(work.topology(name))
         for document in (node, work.nodemetric(name), work.nodeslo(name, work.BURST_PERCENTS[0])):
             self.delete(document)
             self.apply(document)

@@ -15,7 +15,6 @@ from msgspec import Struct
 
 from benchmarks.footprint import meters, work
 from benchmarks.footprint.agents import Process
-from benchmarks.footprint.cluster import topology
 from benchmarks.footprint.files import Wanted, Watch, count_reads, wrong
 from benchmarks.footprint.traffic import Relay
 from koordlet.demo.errors import DemoError
@@ -41,7 +40,7 @@ class Site(Protocol):
     pods: Sequence[Pod]
     work: work.Work
     relay: Relay
-    kubelet_sizes: Sequence[int]
+    kubelet_sizes: Sequence[int]  # of its answers, where they can be seen
     patience_s: float
 
     def knob_files(self) -> list[str]: ...
@@ -115,6 +114,8 @@ class Run:
         self._figures |= {
             "steady_millicores": meters.rate(first, last, "cpu_s") * 1000,
             "steady_rss_mib": statistics.median(reading.rss_mib for reading in readings[1:]),
+            "descriptors": last.descriptors,
+            **(meters.charged_mib(process.cgroup) if process.cgroup else {}),
             "samples_per_minute": samples / minutes,
             "reads_per_s": meters.rate(first, last, "reads"),
             "writes_per_s": meters.rate(first, last, "writes"),
@@ -172,7 +173,7 @@ class Run:
     def _check_reports(self) -> None:
         """A report with every pod's use shows that the agent samples them all."""
         site = self._site
-        if not site.api.request("GET", site.api.path_of(topology(site.node_name)))["zones"]:
+        if not site.api.request("GET", site.api.path_of(work.topology(site.node_name)))["zones"]:
             raise DemoError("the topology report is empty")
         if time.monotonic() - self._began_s > self._figures["last_file_s"] + _FIRST_REPORT_S:
             status = site.api.request("GET", site.api.path_of(work.nodemetric(site.node_name))).get("status", {})

@@ -17,6 +17,7 @@ class Reading(Struct, frozen=True):
     cpu_s: float  # with that of the programs that it has run
     rss_mib: float
     peak_rss_mib: float
+    descriptors: int
     reads: int  # calls, on files and sockets alike
     writes: int
     stolen_s: float  # from the whole machine
@@ -32,6 +33,7 @@ def read(pid: int) -> Reading:
         cpu_s=sum(map(int, ticks)) / _TICKS_PER_S,
         rss_mib=int(fields["VmRSS:"]) / 1024,
         peak_rss_mib=int(fields["VmHWM:"]) / 1024,
+        descriptors=len(os.listdir(folder / "fd")),
         reads=int(fields["syscr:"]),
         writes=int(fields["syscw:"]),
         stolen_s=int(Path("/proc/stat").read_text().split()[8]) / _TICKS_PER_S,
@@ -41,6 +43,14 @@ def read(pid: int) -> Reading:
 def rate(first: Reading, last: Reading, counter: str) -> float:
     """Per second."""
     return (getattr(last, counter) - getattr(first, counter)) / (last.at_s - first.at_s)
+
+
+def charged_mib(cgroup: Path) -> dict[str, float]:
+    """What RSS does not show. The page cache is left out, as it is charged to whoever read a file first."""
+    sizes = {
+        name: int(size) / 2**20 for name, size in map(str.split, (cgroup / "memory.stat").read_text().splitlines())
+    }
+    return {"kernel_mib": sizes["kernel"], "charged_mib": sizes["kernel"] + sizes["anon"] + sizes["shmem"]}
 
 
 def opens_per_s(pid: int, seconds: float) -> float | None:

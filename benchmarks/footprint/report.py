@@ -30,6 +30,9 @@ ROWS = (
     Row("steady_rss_mib", "Steady RSS, MiB", 70, 0.5),
     Row("peak_rss_mib", "Peak RSS, MiB", 70, 0.5),
     Row("run_s", "  after running for, s"),
+    Row("charged_mib", "Its cgroup's memory less cache, MiB"),
+    Row("kernel_mib", "  of which the kernel's"),
+    Row("descriptors", "Open descriptors"),
     Row("samples_per_minute", "Reads of a pod's CPU use a minute"),
     Row("opens_per_s", "Opens a second"),
     Row("reads_per_s", "Read calls a second"),
@@ -55,6 +58,7 @@ ROWS = (
     Row("steady_stolen_millicores", "Stolen while steady, millicores"),
     Row("delays_stolen_millicores", "Stolen in edits and new pods"),
 )
+_FEWEST_SAMPLES_PER_MINUTE = 45
 _SHORTEST_FOR_REQUESTS_S = 60  # one report in a shorter period would read as several a minute
 
 
@@ -110,6 +114,10 @@ def show(heading: str, results: list[dict]) -> None:
             if counts:
                 lines = (f"{count:6} {text}" for text, count in counts.items())
                 console.print("\n".join((f"{title}:", *lines)), markup=False, highlight=False)
+        if PEER in result and result[PEER]["figures"].get("samples_per_minute", 60) < _FEWEST_SAMPLES_PER_MINUTE:
+            console.print(
+                "The peer fell behind its interval of 1 s, so it did less work than it would with CPU to spare."
+            )
         console.print()
 
 

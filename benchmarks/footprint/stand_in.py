@@ -26,11 +26,6 @@ _WAKING = ("sh", "-c", "for _ in $(seq $0); do tail -f -s 0.9 --pid=$$ /dev/null
 _SPINNING = ("sh", "-c", "while :; do :; done")
 _SANDBOX_S = 1  # from a pod's cgroup to its containers'
 _ARRIVAL_TIMEOUT_S = 30
-_KNOBS = (
-    *("cpu.cfs_quota_us", "cpu.cfs_burst_us", "cpu.shares", "cpu.idle", "cpuset.cpus", "memory.limit_in_bytes"),
-    *("cpu.max", "cpu.max.burst", "cpu.weight", "memory.max", "memory.min", "memory.low", "memory.high"),
-    "memory.oom.group",
-)
 
 
 class StandIn:
@@ -58,9 +53,7 @@ class StandIn:
         self.work = work.Work(self._node.tree, lambda pod, c: container_cgroup(pod, c) if c else pod_cgroup(pod))
 
     def knob_files(self) -> list[str]:
-        tree, controllers = self._node.tree, {name: name.partition(".")[0] for name in _KNOBS}
-        paths = (f"{tree.folder(c.path, controllers[name])}/{name}" for c in self._node.cgroups for name in _KNOBS)
-        return [path for path in paths if Path(path).exists()]
+        return self.work.knob_files(cgroup.path for cgroup in self._node.cgroups)
 
     def by_usage(self) -> dict[str, range]:
         """Quota burst at its ceiling, and suppression, to within 2% of the node."""
@@ -78,9 +71,11 @@ class StandIn:
         folder, roots = self._node.folder, self._node.flags()
         access = self.api.access(agents.PEER if peer else agents.OURS, folder / "account", self.relay.port)
         if peer:
-            command, environment = agents.peer_command(peer, roots, folder / "peer", self._kubelet.server_port), {}
+            kubelet = ("--kubelet-insecure-tls=true", f"--kubelet-read-only-port={self._kubelet.server_port}")
+            command, environment = [*agents.peer_command(peer, roots, folder / "peer"), *kubelet], {}
         else:
-            command, environment = agents.our_command(roots), agents.our_environment()
+            this_checkout = {"PYTHONPATH": str(agents.REPOSITORY)}  # wherever the package is installed from
+            command, environment = agents.our_command(roots), agents.image_environment() | this_checkout
         with agents.running(command, environment | {"NODE_NAME": self.node_name}, access, folder / "log") as process:
             yield process
 

@@ -1,5 +1,6 @@
 """The work that both agents are given, and what it is to leave in the files, worked out without either's code."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 
 from benchmarks import scenario
@@ -11,7 +12,13 @@ Locate = Callable[[Pod, str | None], str]  # the cgroup of a pod, or of its name
 
 SUPPRESS_PERCENT = 65
 BURST_PERCENTS = (100, 50, 75)  # at the start, and then in turns
+_FLOOR_PERCENT = 50  # or no batch pod could start on an emulated node
 _PAGE_BYTES = 4096
+_KNOBS = (
+    *("cpu.cfs_burst_us", "cpu.cfs_quota_us", "cpu.shares", "cpu.idle", "cpuset.cpus", "memory.limit_in_bytes"),
+    *("cpu.max.burst", "cpu.max", "cpu.weight", "memory.max", "memory.min", "memory.low", "memory.high"),
+    "memory.oom.group",
+)
 
 
 def nodeslo(node_name: str, burst_percent: int) -> Document:
@@ -20,7 +27,7 @@ def nodeslo(node_name: str, burst_percent: int) -> Document:
     for settings in document["spec"]["resourceQOSStrategy"].values():
         del settings["resctrlQOS"]
     suppression = {"enable": True, "cpuSuppressPolicy": "cfsQuota", "cpuSuppressThresholdPercent": SUPPRESS_PERCENT}
-    document["spec"]["resourceUsedThresholdWithBE"] = suppression
+    document["spec"]["resourceUsedThresholdWithBE"] = suppression | {"cpuSuppressMinPercent": _FLOOR_PERCENT}
     return document
 
 
@@ -30,6 +37,11 @@ def nodemetric(node_name: str) -> Document:
     policy = {"aggregateDurationSeconds": 300, "reportIntervalSeconds": 60, "nodeAggregatePolicy": durations}
     spec = {"metricCollectPolicy": policy | {"nodeMemoryCollectPolicy": "usageWithoutPageCache"}}
     return nodeslo_object(node_name, spec) | {"kind": "NodeMetric"}
+
+
+def topology(node_name: str) -> Document:
+    kind = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology"}
+    return kind | {"metadata": {"name": node_name}}
 
 
 class Work:
@@ -70,6 +82,11 @@ class Work:
                 high = each.request.memory_bytes + (each.limit.memory_bytes - each.request.memory_bytes) * 80 // 100
                 wanted |= self._near(self._locate(pod, each.name), knobs.MEMORY_HIGH, high, _PAGE_BYTES)
         return wanted
+
+    def knob_files(self, cgroups: Iterable[str]) -> list[str]:
+        """All that either agent might write."""
+        paths = (f"{self._tree.folder(c, name.partition('.')[0])}/{name}" for c in cgroups for name in _KNOBS)
+        return list(filter(os.path.exists, paths))
 
     def cpu_counter(self, pod: Pod) -> str:
         name = "cpu.stat" if self._tree.v2 else "cpuacct.usage"

@@ -80,5 +80,8 @@ def test_a_short_run_gives_every_figure():
     [result] = json.loads(done.stdout)["results"]
     figures = result["koordlet"]["figures"]
     assert done.returncode == bool(result["missed"])
-    assert {row.figure for row in report.ROWS} - figures.keys() <= {"pods_reported"}  # a report takes a minute
+    assert {row.figure for row in report.ROWS} - figures.keys() <= {
+        "pods_reported",  # a report takes a minute
+        *("charged_mib", "kernel_mib"),  # only on the real node
+    }
     assert figures["files_per_edit"] == 9  # three services, each a pod and two containers
