@@ -15,7 +15,7 @@ Number = TypeVar("Number", int, Fraction)
 Class = TypeVar("Class", bound=StrEnum)
 
 
-class Account(Struct, frozen=True):
+class Account(Struct, frozen=True, gc=False):
     qos: Qos  # BE for a batch pod; else the label; else by Kubernetes' class
     labelled_qos: Qos | None
     kube_qos: KubeQos
@@ -26,7 +26,7 @@ class Account(Struct, frozen=True):
 
 
 def account(pod: Pod) -> Account:
-    containers = {container.name: defaulted(container.resources) for container in every_container(pod)}
+    containers = _defaulted_by_container(pod)
     named = [pod.spec.overhead, *(resources.requests for resources in containers.values())]
     labelled = _member(Qos, pod.metadata.labels.get(QOS_CLASS))
     batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in BATCH_RESOURCES)
@@ -39,14 +39,32 @@ def account(pod: Pod) -> Account:
 
 def pod_requests(pod: Pod) -> Amounts:
     """The account's total requests alone, which is what a scheduler counts."""
-    return _requests(pod, {container.name: defaulted(container.resources) for container in every_container(pod)})
+    return _requests(pod, _defaulted_by_container(pod))
+
+
+def granted_requests(pod: Pod) -> dict[str, Amounts]:
+    """By container, what the node has admitted. A resize is in the spec at once, and nothing bounds it there.
+
+    The status has no figures for a container that has never started, so in a pending resize that counts for nothing.
+    """
+    asked = {name: each.requests for name, each in _defaulted_by_container(pod).items()}
+    enacted = {name: status.resources.requests for name, status in statuses(pod).items() if status.resources}
+    pending = _resize_is_pending(pod)
+    return {name: enacted.get(name, Amounts() if pending else requests) for name, requests in asked.items()}
+
+
+def granted_request(pod: Pod, resource: str) -> int:
+    """The same for the whole pod. This is all that it may claim of what it shares with others."""
+    granted, own = granted_requests(pod), Resources() if _resize_is_pending(pod) else pod.spec.resources
+    total = aggregate(pod, lambda container: granted[container.name].get(resource, 0), 0)
+    return (own.requests.get(resource) or total or own.limits.get(resource, 0)) + pod.spec.overhead.get(resource, 0)
 
 
 def pod_level_requests(pod: Pod) -> Amounts:
     """`spec.resources.requests` as the API server completes it, which it does only beside pod-level limits."""
     if not pod.spec.resources.limits:
         return pod.spec.resources.requests
-    requests = {container.name: defaulted(container.resources).requests for container in every_container(pod)}
+    requests = {name: resources.requests for name, resources in _defaulted_by_container(pod).items()}
     return Amounts(_pod_level(_with_pod_level(pod, requests)))
 
 
@@ -64,6 +82,8 @@ def is_sidecar(container: Container) -> bool:
 
 def defaulted(resources: Resources) -> Resources:
     """As the API server does: a limit without a request is the request too."""
+    if resources.limits.keys() <= resources.requests.keys():
+        return resources
     return Resources(Amounts(resources.limits | resources.requests), resources.limits)
 
 
@@ -92,19 +112,27 @@ def extended(amounts: Mapping[str, int]) -> dict[str, int]:
     return {name: amount for name, amount in amounts.items() if "/" in name}
 
 
+def _resize_is_pending(pod: Pod) -> bool:
+    return any(condition.type == "PodResizePending" for condition in pod.status.conditions)
+
+
+def _defaulted_by_container(pod: Pod) -> dict[str, Resources]:
+    return {container.name: defaulted(container.resources) for container in every_container(pod)}
+
+
 def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
-    if not pod.spec.init_containers:  # most pods, and `fit` counts a whole cluster's
-        summed = Amounts()
-        for container in pod.spec.containers:
-            for name, amount in by_container[container.name].items():
-                summed[name] = summed.get(name, 0) + amount
-        return summed
-
-    def total(resource: str) -> int:
-        return aggregate(pod, lambda container: by_container[container.name].get(resource, 0), 0)
-
-    names = dict.fromkeys(name for amounts in by_container.values() for name in amounts)
-    return Amounts({name: total(name) for name in names})
+    """`aggregate` for every resource, in one pass: a pod may have thousands of containers and of resources."""
+    running, peaks = Amounts(), Amounts()
+    for container in pod.spec.init_containers:
+        for name, amount in by_container[container.name].items():
+            peaks[name] = max(peaks.get(name, 0), running.get(name, 0) + amount)
+            running[name] = running.get(name, 0) + (amount if is_sidecar(container) else 0)
+    for container in pod.spec.containers:
+        for name, amount in by_container[container.name].items():
+            running[name] = running.get(name, 0) + amount
+    for name, peak in peaks.items():
+        running[name] = max(running[name], peak)
+    return running
 
 
 def _requests(pod: Pod, containers: Mapping[str, Resources]) -> Amounts:

@@ -3,8 +3,9 @@
 Two objects are equal when those fields are, so an update that changes nothing else starts no work.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,8 @@ from koordlet.api.errors import InputError, explain, quoted
 from koordlet.api.quantity import parse_amount
 
 T = TypeVar("T")
+
+_MOST_SHARED_CHARS = 256
 
 
 def object_key(namespace: str, name: str) -> str:
@@ -25,6 +28,9 @@ class Amounts(dict[str, int]):
     """A resource list in integers: `cpu` in millicores, all else in whole units. Never changed once built."""
 
     __slots__ = ()
+
+
+_NO_AMOUNTS = Amounts()
 
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):
@@ -50,8 +56,8 @@ class Metadata(Wire, frozen=True):
 
 
 class Resources(Wire, frozen=True):
-    requests: Amounts = field(default_factory=Amounts)
-    limits: Amounts = field(default_factory=Amounts)
+    requests: Amounts = _NO_AMOUNTS
+    limits: Amounts = _NO_AMOUNTS
 
 
 class VolumeMount(Wire, frozen=True):
@@ -61,7 +67,7 @@ class VolumeMount(Wire, frozen=True):
 
 class Container(Wire, frozen=True):
     name: str
-    resources: Resources = field(default_factory=Resources)
+    resources: Resources = Resources()
     restart_policy: str = ""
     volume_mounts: tuple[VolumeMount, ...] = ()
 
@@ -73,8 +79,8 @@ class PodSpec(Wire, frozen=True):
     scheduler_name: str = ""
     priority: int = 0
     termination_grace_period_seconds: int = 30
-    overhead: Amounts = field(default_factory=Amounts)
-    resources: Resources = field(default_factory=Resources)
+    overhead: Amounts = _NO_AMOUNTS
+    resources: Resources = Resources()
 
 
 class Running(Wire, frozen=True):
@@ -90,7 +96,7 @@ class ContainerStatus(Wire, frozen=True):
     container_id: str = field(default="", name="containerID")
     state: ContainerState = ContainerState()
     resources: Resources | None = None
-    allocated_resources: Amounts = field(default_factory=Amounts)
+    allocated_resources: Amounts = _NO_AMOUNTS
 
 
 class PodCondition(Wire, frozen=True):
@@ -122,13 +128,13 @@ class Pod(Wire, frozen=True):
 
 
 class NodeStatus(Wire, frozen=True):
-    capacity: Amounts = field(default_factory=Amounts)
-    allocatable: Amounts = field(default_factory=Amounts)
+    capacity: Amounts = _NO_AMOUNTS
+    allocatable: Amounts = _NO_AMOUNTS
 
 
 class Node(Wire, frozen=True):
     metadata: Metadata
-    status: NodeStatus = field(default_factory=NodeStatus)
+    status: NodeStatus = NodeStatus()
 
 
 class SpecMetadata(Metadata, frozen=True):
@@ -169,10 +175,21 @@ def decode_amounts(_kind: type, document: object) -> Amounts:
     """msgspec's hook for `Amounts`, the one type here that it does not know."""
     if not isinstance(document, dict):
         raise InputError(f"expected a map of resource names to quantities, got {quoted(document)}")
+    # A container has up to five lists, and a cluster uses the same few over and over, so pods share them.
+    all_text = all(type(value) is str for value in document.values())
+    if all_text and sum(len(resource) + len(value) for resource, value in document.items()) <= _MOST_SHARED_CHARS:
+        return _shared_amounts(tuple(document.items()))
+    return _amounts(document.items())
+
+
+def _amounts(pairs: Iterable[tuple[str, object]]) -> Amounts:
     amounts = Amounts()
-    for resource, value in document.items():
+    for resource, value in pairs:
         try:
             amounts[str(resource)] = parse_amount(resource, value)
         except InputError as error:
             raise InputError(f"{quoted(resource)}: {error}") from error
     return amounts
+
+
+_shared_amounts = lru_cache(maxsize=512)(_amounts)

@@ -3,15 +3,21 @@
 import math
 import re
 from collections.abc import Mapping
+from decimal import ROUND_UP, Context, Decimal
 from fractions import Fraction
 from functools import lru_cache
 
 from koordlet.api.errors import InputError, quoted
 
 MAX_AMOUNT = 2**63 - 1  # Kubernetes caps quantities here too
-MAX_QUANTITY_CHARS = 64
+_MOST_REMEMBERED_CHARS = 32
 
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII)
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)"
+_QUANTITY = re.compile(rf"({_NUMBER}[eE][+-]?\d{{1,10}})|({_NUMBER})([KMGTPE]i|[numkMGTPE])?", flags=re.ASCII)
+# The API server admits any number of digits and any exponent, and a pod that cannot be read would go without limits.
+# So a number is brought into bounds that are too wide to change an amount.
+_WITHIN_BOUNDS = Context(prec=100, rounding=ROUND_UP, Emin=-100, Emax=100, traps=[])
+_HUGE = Decimal("1e100")
 _SCALES: dict[str | None, Fraction] = {
     None: Fraction(1),
     **{suffix: Fraction(1, 1000**power) for power, suffix in enumerate("mun", 1)},
@@ -23,16 +29,16 @@ _SCALES: dict[str | None, Fraction] = {
 def parse_quantity(value: object) -> Fraction:
     """YAML and JSON may hand a quantity over as a number, so numbers are accepted too."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
-    match = _QUANTITY.fullmatch(text) if len(text) <= MAX_QUANTITY_CHARS else None
-    if not match:
+    if not (match := _QUANTITY.fullmatch(text)):
         raise InputError(f"{quoted(value)} is not a quantity such as 500m, 2 or 4Gi")
-    number, exponent, suffix = match.groups()
-    return Fraction(number) * (Fraction(10) ** int(exponent) if exponent else _SCALES[suffix])
+    with_exponent, plain, suffix = match.groups()
+    number = _WITHIN_BOUNDS.create_decimal(with_exponent or plain)
+    return Fraction(number if number.is_finite() else _HUGE.copy_sign(number)) * _SCALES[suffix]
 
 
 def parse_amount(resource: str, value: object) -> int:
     """Millicores for `cpu`, whole units for every other resource, rounded up."""
-    is_short_text = isinstance(value, str) and len(value) <= MAX_QUANTITY_CHARS
+    is_short_text = isinstance(value, str) and len(value) <= _MOST_REMEMBERED_CHARS
     return (_remembered_amount if is_short_text else _amount)(value, 1000 if resource == "cpu" else 1)
 
 

@@ -18,6 +18,12 @@ from koordlet.api.quantity import parse_amount, parse_quantity, show_bytes
         pytest.param("memory", "129e6", 129_000_000, id="exponent"),
         pytest.param("memory", "1E", 10**18, id="a lone E is exa"),
         pytest.param("memory", "9e999", 2**63 - 1, id="capped at int64"),
+        pytest.param("memory", "70e1695", 2**63 - 1, id="the API server stores any exponent"),
+        pytest.param("memory", "1e2147483647", 2**63 - 1, id="up to 32 bits"),
+        pytest.param("cpu", "1e-2147483648", 1, id="however small, it is rounded up"),
+        pytest.param("cpu", "0e2147483647", 0, id="zero stays zero"),
+        pytest.param("memory", "9" * 10_000, 2**63 - 1, id="and any number of digits"),
+        pytest.param("memory", "1." + "0" * 10_000 + "1Ki", 1025, id="of which the last still rounds up"),
         pytest.param("kubernetes.io/batch-cpu", "1k", 1000, id="batch-cpu is a plain count"),
         pytest.param("kubernetes.io/batch-cpu", "500m", 1, id="so 500m of it is one millicore"),
     ],
@@ -28,7 +34,7 @@ def test_amount(resource, text, amount):
 
 @pytest.mark.parametrize(
     "value",
-    ["", ".", "Gi", "1K", "1GB", "1 Gi", "1,5", "1e3Gi", "1e9999", "-1", "nan", "\u0661", "\ud800", "9" * 65, True, []],
+    ["", ".", "Gi", "1K", "1GB", "1 Gi", "1,5", "1e3Gi", "1e", "-1", "-1e999", "nan", "\u0661", "\ud800", True, []],
     ids=ascii,
 )
 def test_bad_amount_is_refused_in_a_short_plain_message(value):
