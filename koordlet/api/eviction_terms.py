@@ -30,8 +30,8 @@ def read_eviction_terms(metadata: Metadata, reader: LayerReader, subject: Subjec
     def integer(what: str, texts: Mapping[str, str], name: str) -> int | None:
         if name not in texts:
             return None
-        if _INTEGER.fullmatch(texts[name].strip()) and -(2**31) <= int(texts[name]) < 2**31:
-            return int(texts[name])
+        if _INTEGER.fullmatch(text := texts[name].strip()) and -(2**31) <= int(text) < 2**31:
+            return int(text)
         reader.warn(subject, f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer")
         return None
 
