@@ -83,7 +83,7 @@ class _Tidier(Struct):
             return [self.tidy(item, shape.item_type, f"{place}[{i}]", depth + 1) for i, item in enumerate(value)]
         if isinstance(shape, inspect.LiteralType) and isinstance(value, str) and value not in shape.values:
             raise InputError(f"{place}: {quoted(value)} is none of {', '.join(map(str, shape.values))}")
-        if _deeper_than(value, MAX_DEPTH - depth):  # the types bound every other depth
+        if deeper_than(value, MAX_DEPTH - depth):  # the types bound every other depth
             raise InputError(f"{place}: {_TOO_DEEP}".removeprefix(": "))
         return value
 
@@ -104,11 +104,11 @@ class _Tidier(Struct):
         return key.lower() if self.any_case else key
 
 
-def _deeper_than(value: object, levels: int) -> bool:
+def deeper_than(value: object, levels: int) -> bool:
     if not isinstance(value, dict | list):
         return False
     items = value.values() if isinstance(value, dict) else value
-    return levels <= 0 or any(_deeper_than(item, levels - 1) for item in items)
+    return levels <= 0 or any(deeper_than(item, levels - 1) for item in items)
 
 
 def _unknown(key: str, shape: inspect.StructType, place: str) -> str:

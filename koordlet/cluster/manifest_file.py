@@ -18,6 +18,7 @@ _MAX_LIST_DEPTH = 4
 _SLO_GROUP = "slo.koordinator.sh"
 _BODIES = {"NodeSLO": "spec", "ConfigMap": "data"}  # an object may lack these, so a slip would pass for an empty one
 _OTHER_FIELDS = frozenset(("apiVersion", "kind", "metadata", "status", "binaryData", "immutable"))
+MAX_PROBLEMS = 50  # that are named, for a file and for the folder
 NO_NODE = "/"  # no node has this name
 
 
@@ -47,14 +48,15 @@ def read_contents(data: bytes) -> Contents:
         documents = parse(data)
     except InputError as error:
         return Contents(problems=(str(error),))
-    parts = [
-        part for i, document in enumerate(documents, 1) for part in read_document(document, f"document {i}", "", 0)
-    ]
-    return Contents(
-        found=tuple(part for part in parts if isinstance(part, Found)),
-        problems=tuple(part for part in parts if isinstance(part, str)),
-        blank=not data,
-    )
+    found: list[Found] = []
+    problems: list[str] = []
+    for i, document in enumerate(documents, 1):
+        for part in read_document(document, f"document {i}", "", 0):
+            if isinstance(part, Found):
+                found.append(part)
+            elif len(problems) < MAX_PROBLEMS:
+                problems.append(part)
+    return Contents(tuple(found), tuple(problems), blank=not data)
 
 
 def read_document(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:

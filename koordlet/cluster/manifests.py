@@ -12,14 +12,13 @@ from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.cluster.folder import Folder
 from koordlet.cluster.latest import Latest, Object, keep_if_same, state_of
-from koordlet.cluster.manifest_file import Contents, Found, Key
+from koordlet.cluster.manifest_file import MAX_PROBLEMS, Contents, Found, Key
 from koordlet.cluster.parsing import shown
 from koordlet.cluster.source import ClusterError
 from koordlet.model.cluster import Inputs
 
 POLL_S = 2  # for what inotify cannot see, such as the target of a symlink
 DELETION_DELAY_S = 1  # an editor may delete a file just before it puts the new one there
-MAX_NOTICES = 50
 _UNREAD = "unread file"  # the kind of the stand-in for whatever a file that was never readable may hold
 
 log = logging.getLogger(__name__)
@@ -103,7 +102,7 @@ class ManifestSource:
         self._held = held
         objects = [each.good for each in held.values() if each.good]
         state = state_of(objects, complete=len(objects) == len(held))
-        self._latest.set(state, [*self._remarks(found, nodes), *notices[:MAX_NOTICES]])
+        self._latest.set(state, [*self._remarks(found, nodes), *notices[:MAX_PROBLEMS]])
 
     def _take_objects(self, found: list[tuple[str, Found]], held: dict[Key, _Held]) -> Iterator[Notice]:
         """Hold this node's objects. Of two alike, the one already in force wins, or else the first."""

@@ -12,6 +12,7 @@ from typing import Any
 
 import yaml
 
+from koordlet.api.documents import deeper_than
 from koordlet.api.errors import InputError, quoted
 
 MAX_DEPTH = 64
@@ -51,9 +52,18 @@ class Map(dict[str, Any]):
 
 
 def parse(data: bytes) -> list[Any]:
-    """The documents in a file. Both libraries work out the encoding for themselves."""
-    if data.count(b",") > MAX_VALUES:  # the JSON parser cannot be stopped halfway
+    """The documents in a file, which are safe to walk by recursion."""
+    # The JSON parser cannot be stopped halfway, and each value follows a comma or a bracket.
+    if max(data.count(b","), data.count(b"[") + data.count(b"{")) > MAX_VALUES:
         raise InputError(_TOO_MANY)
+    documents = _load(data)
+    if any(deeper_than(document, MAX_DEPTH) for document in documents):  # as JSON, or through aliases
+        raise InputError(_TOO_DEEP)
+    return documents
+
+
+def _load(data: bytes) -> list[Any]:
+    """Both libraries work out the encoding for themselves."""
     try:
         # JSON first: it is far quicker, and YAML refuses the way it escapes an emoji.
         return [json.loads(data, object_pairs_hook=Map, parse_float=Unquoted)]
@@ -72,12 +82,10 @@ def parse(data: bytes) -> list[Any]:
         raise InputError(f"it is not UTF-8 or UTF-16 text: {str(error).splitlines()[0]}") from error
 
 
-def tidy(value: Any, place: str = "", depth: int = 0) -> Any:
+def tidy(value: Any, place: str = "") -> Any:
     """Plain Python values without nulls, where names, labels and annotations are always text."""
-    if depth > MAX_DEPTH:
-        raise InputError(_TOO_DEEP)
     if isinstance(value, list):
-        return [tidy(item, f"{place}[{i}]", depth + 1) for i, item in enumerate(value) if item is not None]
+        return [tidy(item, f"{place}[{i}]") for i, item in enumerate(value) if item is not None]
     if not isinstance(value, Map):
         return _typed(value) if isinstance(value, Unquoted) else _checked(value, place)
     if value.duplicates:
@@ -93,7 +101,7 @@ def tidy(value: Any, place: str = "", depth: int = 0) -> Any:
                 raise InputError(f"{inner}: expected text; put the value in single quotes")
         elif all_text or key in _TEXT_KEYS:
             item = text_of(item)
-        tidied[_checked(key, place)] = tidy(item, inner, depth + 1)
+        tidied[_checked(key, place)] = tidy(item, inner)
     return tidied
 
 
