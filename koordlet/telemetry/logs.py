@@ -4,7 +4,8 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
 from koordlet.api.notices import Notice
@@ -16,6 +17,8 @@ log = logging.getLogger(__name__)
 
 DEBUG_VERBOSITY = 5  # upstream's manifests pass -v=4
 _FORGET_AFTER_S = 300  # a warning that comes and goes is repeated no more often
+_MOST_PER_POD = 10  # warnings in that time: its author can make a new one with every edit, and one for each container
+_WITHHELD = "it has further warnings, which are not logged; `koordlet explain` shows those that stand"
 _PLAIN = re.compile(r"[\w./:+-]+", flags=re.ASCII)
 
 
@@ -82,11 +85,24 @@ class NewsLog:
             log_write(write)
         self._report_capacity(status)
 
-        new = [notice for notice in status.notices if notice not in self._seen_s]
+        new = self._remember(status.notices, now_s)
         for notice in new:
             log.warning("%s", notice, extra={"fields": {"reason": notice.reason}})
-        recent = {notice: at_s for notice, at_s in self._seen_s.items() if now_s - at_s < _FORGET_AFTER_S}
-        self._seen_s = recent | dict.fromkeys(status.notices, now_s)
+        return new
+
+    def _remember(self, notices: Iterable[Notice], now_s: float) -> list[Notice]:
+        """Returns those that are new. What is not logged is not remembered either."""
+        seen_s, new = self._seen_s, []
+        counts = Counter(notice.subject for notice in seen_s)
+        for notice in notices:
+            subject = notice.subject
+            if notice not in seen_s and subject and subject.kind == "Pod" and counts[subject] >= _MOST_PER_POD:
+                notice = Notice("TooManyWarnings", _WITHHELD, subject)
+            if notice not in seen_s:
+                new.append(notice)
+                counts[subject] += 1
+            seen_s[notice] = now_s
+        self._seen_s = {notice: at_s for notice, at_s in seen_s.items() if now_s - at_s < _FORGET_AFTER_S}
         return new
 
     def _report_capacity(self, status: Status) -> None:
