@@ -3,12 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from koordlet.agent import inquiries
+from koordlet.agent.hangs import HangWatch
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Cluster, Config, open_cluster, open_host, open_pipeline
 from koordlet.host.kernel import Host, HostError
@@ -52,13 +54,14 @@ def previewing(config: Config, host: Host, cluster: Cluster) -> Iterator[Callabl
     with closing(open_pipeline(host, replace(config, dry_run=True), intervals)) as pipeline:
         state = cluster.source.inputs().state
         assert state is not None
-        if pipeline.take_baseline(state):
+        hangs = HangWatch(host.tree.files)
+        if hangs.run(partial(pipeline.take_baseline, state)):
             time.sleep(max(intervals.collect_s, 0))
 
         def inspect() -> Inspection:
             inputs = cluster.source.inputs()
-            status = pipeline.tick(inputs.state, {}) if inputs.state else Status()
-            notices = (*config.notices, *inputs.notices, *status.notices)
+            status = hangs.run(partial(pipeline.tick, inputs.state, {})) if inputs.state else Status()
+            notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices)
             return Inspection(config, host, cluster, pipeline, replace(status, notices=notices))
 
         yield inspect

@@ -65,7 +65,7 @@ def _examine_alone(config: Config) -> Examination:
 
 
 def _with_access(checkup: Checkup, identity: Identity) -> Checkup:
-    from koordlet.insight.access import NODESLOS, review_access  # the Kubernetes client takes 34 MiB
+    from koordlet.insight.access import NODESLOS, review_access  # not needed with --manifests
 
     checks, features = {check.name: check for check in checkup.checks}, {each.name: each for each in checkup.features}
     try:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from koordlet.api import names
 from koordlet.insight.explain_screen import print_pod
 from koordlet.model.creation import Creation, Limits
+from koordlet.testing import container, decide, pod, snapshot
 from tests.conformance.node import put
 from tests.conformance.objects import uid_of
 from tests.enforce.test_groups import run_in
@@ -89,7 +90,9 @@ def test_an_annotations_last_good_version_is_capped_too(make_rig):
 
 def test_cpus_go_back_to_the_pool_and_a_new_container_is_not_pinned(make_rig):
     def cpus_at_creation():
-        folder = next(pod for pod in rig.status.snapshot.pods if pod.pod.key == "default/db").cgroup.rpartition("/")[2]
+        folder = next(each for each in rig.status.snapshot.pods if each.pod.key == "default/db").cgroup.rpartition("/")[
+            2
+        ]
         return rig.pipeline.creations.adjust(Creation(pod_folder=folder, name="app", id="new1", limits=Limits())).cpus
 
     rig = make_rig({"db": PINNED, "web": WEB}, gates=["CPUSetAllocator"])
@@ -200,3 +203,13 @@ def test_validate_holds_a_template_to_the_documented_strict_rules(tmp_path, name
     assert_found(
         found, *[("warning", field, "annotationRules[1] in the ConfigMap caps it in namespace tenant")] * warned
     )
+
+
+def test_the_public_builders_obey_the_rules():
+    web = pod("web", container(cpu=2), annotations=BURSTING["annotations"])
+
+    decided = decide(snapshot(web, spec=rules("cap")))
+
+    assert "CPUBurst" in decide(snapshot(web))["wishes"]
+    assert "CPUBurst" not in decided["wishes"]
+    assert decided["warnings"] == [f"Pod default/web: annotationRules[0] in the NodeSLO caps {names.CPU_BURST}"]
