@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
+.PHONY: demo test faults lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -11,7 +11,12 @@ test: $(INSTALLED)
 	$(BIN)/python -m compileall -q koordlet cgroups
 	$(BIN)/pytest -n 3 --dist loadgroup $(ARGS)
 
-# Needs kube-apiserver and etcd: see docs/performance.md.
+# The second needs root and cgroup v1: see docs/faults.md.
+faults: $(INSTALLED)
+	$(BIN)/python -m tests.faults.walk --steps 100000
+	$(BIN)/python -m tests.faults.kills --kills 1000
+
+# Needs kube-apiserver and etcd: see docs/footprint.md.
 bench: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.footprint $(ARGS)
 

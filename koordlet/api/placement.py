@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
-from koordlet.api.accounting import account, every_container, statuses
+from koordlet.api.accounting import every_container, granted_request
 from koordlet.api.annotations import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
 from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
@@ -159,14 +159,7 @@ def _within_request(cpus: int, pod: Pod, reader: LayerReader, subject: Subject) 
     """A pod's author can write the scheduler's annotation too, so it counts only within the pod's request."""
     if not cpus:
         return 0
-    figures = account(pod)
-    # A resize that is only asked for may never be granted.
-    ungranted_milli = sum(
-        max(figures.containers[name].requests.get(names.CPU, 0) - status.resources.requests.get(names.CPU, 0), 0)
-        for name, status in statuses(pod).items()
-        if status.resources and name in figures.containers
-    )
-    millicores = max(figures.total.requests.get(names.CPU, 0) - ungranted_milli, 0)
+    millicores = granted_request(pod, names.CPU)
     if cpus.bit_count() * 1000 > millicores:
         message = f"names {cpus.bit_count()} CPUs and is ignored, as the pod requests only {millicores}m"
         reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}")

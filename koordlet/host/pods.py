@@ -99,6 +99,7 @@ class PodTracker:
         view, folder, found = tracked.view, tracked.folder, dict(tracked.found)
         unlisted = tracked.unlisted is not None
         observed = statuses(view.pod)
+        passing = {container.name for container in view.pod.spec.init_containers if not is_sidecar(container)}
         containers, missing = [], unlisted
         for container in every_container(view.pod):
             status = observed.get(container.name)
@@ -107,7 +108,7 @@ class PodTracker:
             cgroups = found.pop(status.container_id.rpartition("://")[2], None)
             if cgroups:
                 resources = view.account.containers[container.name]
-                lasting = is_sidecar(container) or container in view.pod.spec.containers
+                lasting = container.name not in passing
                 enacted = status.resources or resources
                 containers.append(
                     ContainerView(container.name, status.container_id, cgroups, resources, enacted, lasting)
@@ -141,15 +142,17 @@ def _worth_another_look(tracked: Tracked, now_s: float) -> bool:
 def _claim_folders(pods: Mapping[str, Pod], folders: Mapping[str, PodFolder]) -> dict[str, PodFolder]:
     """A static pod's folder is named after a hash in its mirror's annotations.
 
-    Anyone can write those, so a hash never takes a folder from a pod's own UID, or from an older mirror.
+    Anyone can create a pod with those, but the kubelet reports containers only for a true mirror. Of the two
+    annotations, the first cannot be edited. A hash never takes a folder from a pod's own UID, or from an older mirror.
     """
     claimed = {uid: folders[uid] for uid in pods if uid in folders}
     mirrors = [uid for uid in pods.keys() - claimed if names.STATIC_POD_MIRROR in pods[uid].metadata.annotations]
     taken = set(claimed)
     for uid in sorted(mirrors, key=lambda uid: str(pods[uid].metadata.creation_timestamp)):
         annotations = pods[uid].metadata.annotations
-        digest = annotations.get(names.STATIC_POD_HASH, annotations[names.STATIC_POD_MIRROR])
-        if digest in folders and digest not in taken:
+        digests = annotations[names.STATIC_POD_MIRROR], annotations.get(names.STATIC_POD_HASH, "")
+        digest = next((each for each in digests if each in folders), None)
+        if digest and digest not in taken and pods[uid].status.container_statuses:
             claimed[uid] = folders[digest]
             taken.add(digest)
     return claimed

@@ -80,7 +80,7 @@ class PodView(Struct, frozen=True, dict=True):
             **{cgroup: f"{key}/{container.name}" for container in self.containers for cgroup in container.cgroups},
         }
 
-    @property
+    @cached_property
     def reported(self) -> dict[str, Resources | None]:
         """For each container that can be resized, running or not, what its status says is in force."""
         observed, spec = statuses(self.pod), self.pod.spec

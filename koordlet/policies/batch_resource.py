@@ -7,7 +7,16 @@ from functools import partial
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
 from koordlet.api.accounting import aggregate
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
+from koordlet.api.names import (
+    BATCH_CPU,
+    BATCH_MEMORY,
+    CPU,
+    MEMORY,
+    MID_CPU,
+    MID_MEMORY,
+    PROBABLY_CORES,
+    RECLAIMED_RESOURCES,
+)
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Amounts
 from koordlet.api.quantity import show_bytes
@@ -15,8 +24,6 @@ from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
 from koordlet.policies.per_pod import PerPod, for_each_pod
 
-# Under 10m no quota is honoured exactly, and up to here a figure reads like a count of cores.
-_PROBABLY_CORES = 16
 _CPU_NAMES = (BATCH_CPU, MID_CPU)
 
 _Found = tuple[tuple[Wish, ...], tuple[Notice, ...]]
@@ -123,7 +130,7 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
     for name, resources in pod.account.containers.items():
         for resource in _CPU_NAMES:
             most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
-            if 0 < most <= _PROBABLY_CORES:
+            if 0 < most <= PROBABLY_CORES:
                 message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
                 advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
                 yield Notice("BatchCpuTooSmall", f"container {name}: {message}; {advice}", pod.subject)

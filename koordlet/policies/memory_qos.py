@@ -7,12 +7,12 @@ from msgspec import Struct
 
 from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
-from koordlet.api.accounting import aggregate, cgroup_limit
+from koordlet.api.accounting import aggregate, cgroup_limit, granted_request, granted_requests
 from koordlet.api.classes import Qos
 from koordlet.api.names import BATCH_MEMORY, MEMORY
 from koordlet.api.nodeslo import MemoryQos
 from koordlet.api.notices import Notice
-from koordlet.api.objects import Amounts, Container
+from koordlet.api.objects import Amounts
 from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
@@ -111,9 +111,6 @@ def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], 
         """Native memory as it is in force: the spec may hold a resize that is never granted."""
         return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or enacted.get(MEMORY, 0)
 
-    def request_of(container: Container) -> int:
-        return memory(pod.account.containers[container.name].requests, pod.enacted(container).requests)
-
     allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
     for container in pod.containers:
         request = memory(container.resources.requests, container.enacted.requests)
@@ -122,10 +119,11 @@ def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], 
             yield from _protections(cgroup, request, ask.values)
             yield from _throttle(cgroup, request, limit, ask.values)
             yield from (Wish(cgroup, *flag) for flag in flags)
-    pod_request = pod.enacted_request(MEMORY)
+    pod_request = granted_request(pod.pod, MEMORY)
     if pod.account.total.requests.get(BATCH_MEMORY):
         # The pod's value caps its containers', so it must cover those with a native request too.
-        pod_request = aggregate(pod.pod, request_of, 0)
+        asked, granted = pod.account.containers, granted_requests(pod.pod)
+        pod_request = aggregate(pod.pod, lambda each: memory(asked[each.name].requests, granted[each.name]), 0)
     yield from _protections(pod_cgroup, pod_request, ask.values)
     yield from (Wish(pod_cgroup, *flag) for flag in flags)
     yield from _page_cache(pod, pod_cgroup, ask.values)

@@ -62,7 +62,7 @@ def bandwidth_value(hardware: Hardware, limits: Bandwidth, percent: int, amd_pea
 
 def cache_mask(cache: Cache, start_percent: int, end_percent: int) -> int:
     first, end = _ceil_div(cache.ways * start_percent, 100), _ceil_div(cache.ways * end_percent, 100)
-    width = max(end - first, cache.least_ways, 1)
+    width = min(max(end - first, cache.least_ways, 1), cache.ways)
     return (1 << width) - 1 << min(first, cache.ways - width)
 
 

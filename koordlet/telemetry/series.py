@@ -143,9 +143,10 @@ def _cores(millicores: float | None) -> float | None:
 
 
 def _container_resources(pod: PodView, kind: str, unit: str) -> Iterator[Row]:
+    observed = statuses(pod.pod)
     for container, resources in pod.account.containers.items():
         if amounts := extended(getattr(resources, kind)):
-            status = statuses(pod.pod).get(container)
+            status = observed.get(container)
             labels = (*_named(pod), status.container_id if status else "", container)
             yield from (((*labels, name, unit), amount) for name, amount in amounts.items())
 
