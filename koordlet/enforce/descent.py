@@ -6,8 +6,9 @@ A pod whose object is yet to arrive, or has gone, is there too, and on v1 its va
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_QUOTA_US, CPUS, Knob
+from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob, quota_of
 from koordlet.enforce.wording import UNDER_THE_TIER
 from koordlet.model.wishes import How, Wish
 
@@ -30,6 +31,19 @@ def descending(wishes: Mapping[str, Sequence[Wish]], *, v2: bool) -> list[tuple[
 def reach(tree: Hierarchy, scope: str, knob: Knob) -> Iterator[str]:
     """On v2 what lies below a container follows it without being written."""
     return islice(tree.subtree(scope, knob.controller, 1 if tree.v2 else _MOST_LEVELS), MOST_CGROUPS_IN_A_POD)
+
+
+def may_meet_cap(tree: Hierarchy, scope: str, cap_us: int) -> bool:
+    """False if every quota in the scope is unlimited, or below a cap of so many µs per 100 ms."""
+    try:
+        quotas_us = ((cgroup, tree.read(cgroup, CPU_QUOTA_US)) for cgroup in reach(tree, scope, CPU_QUOTA_US))
+        return any(
+            quota_us is None or quota_of(cap_us, tree.period_us(cgroup)) <= quota_us
+            for cgroup, quota_us in quotas_us
+            if quota_us != UNLIMITED
+        )
+    except CgroupError:
+        return True
 
 
 def with_descended(

@@ -11,9 +11,9 @@ from msgspec import Struct, field
 
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.api.notices import Notice
-from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending
+from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending, may_meet_cap
 from koordlet.enforce.dials import DIALS_SCOPE
 from koordlet.enforce.executor import execute, preview
 from koordlet.enforce.groups import RESCTRL_SCOPE
@@ -120,12 +120,18 @@ class ScopeEnforcer:
 
     def _descend(self) -> None:
         """Before a tier's file changes, plan all that lies below it, whether or not a pod is known for it."""
-        before, self._from_tiers = self._from_tiers, descending(self._scopes[TIERS_SCOPE].wishes, v2=self._tree.v2)
-        files = {(wish.cgroup, wish.knob) for _, wish in (*before, *self._from_tiers) if before != self._from_tiers}
+        before, now = self._from_tiers, descending(self._scopes[TIERS_SCOPE].wishes, v2=self._tree.v2)
+        files = {(wish.cgroup, wish.knob) for _, wish in (*before, *now) if before != now}
         # On v1, a cgroup that was born under our set of CPUs has a copy of it.
         files |= {(place, CPUS) for place, knob in self._journal.entries(TIERS_SCOPE) if knob == CPUS.name}
         for tier, knob in files:
-            self.reconsider(f"{tier}/{child}" for child in self._tree.children(tier, knob.controller))
+            below = [f"{tier}/{child}" for child in self._tree.children(tier, knob.controller)]
+            caps_us = [[w.value for _, w in each if (w.cgroup, w.knob) == (tier, knob)] for each in (before, now)]
+            if knob is CPU_QUOTA_US and all(caps_us):
+                # Suppression moves this most seconds, and seldom near a pod's own quota.
+                below = [name for name in below if may_meet_cap(self._tree, name, min(map(min, caps_us)))]
+            self.reconsider(below)
+        self._from_tiers = now
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:

@@ -4,9 +4,11 @@ import errno
 import shutil
 
 import pytest
+from msgspec.structs import replace
 
 from cgroups.errors import RefusedError
 from cgroups.files import write_file
+from koordlet.enforce.planner import Planner
 from tests.conformance.node import put
 from tests.support.rig import JOB, PAUSED
 
@@ -185,3 +187,19 @@ def test_a_set_that_cannot_be_emptied_gets_every_cpu(start, monkeypatch):
     monkeypatch.setattr("koordlet.enforce.executor.write_file", populated)
 
     assert (rig.restore()[1], rig.changed()) == (True, narrowed("0-7"))
+
+
+def test_on_v1_a_moving_cap_plans_only_the_pods_that_it_can_reach(make_rig, monkeypatch):
+    big = {"qos": "BE", "containers": {"main": {"limits": {"batch-cpu": 3000}}}}
+    options = {"host": {"cpus": 8}, "gates": ["BECPUSuppress", "BatchResource"], "layout": "v1-cgroupfs"}
+    rig = make_rig({"web": WEB, "small": JOB, "big": big}, nodeslo=suppress("cfsQuota", 100), **options)
+    rig.tick(3)
+    planned, plan = set(), Planner.plan
+    monkeypatch.setattr(Planner, "plan", lambda self, scope, *more: planned.add(scope) or plan(self, scope, *more))
+
+    rig.edit(nodeslo=suppress("cfsQuota", 75))
+    rig.state = replace(rig.state, pods=tuple(view.pod for view in rig.status.snapshot.pods))  # as a watch keeps them
+    rig.tick(2)
+
+    assert [rig[each, "quota"] for each in (TIER, "big/main", "small/main")] == [200_000, 200_000, 50_000]
+    assert planned == {"", rig.node.dirs["big"]}
