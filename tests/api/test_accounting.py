@@ -1,6 +1,6 @@
 import pytest
 
-from koordlet.api.accounting import account, cgroup_limit
+from koordlet.api.accounting import account, cgroup_limit, granted_request
 from koordlet.api.names import BATCH_CPU, PRIORITY_CLASS
 from koordlet.api.objects import Pod, convert
 from koordlet.testing import container, pod, pod_document
@@ -144,3 +144,23 @@ def test_qos_class(classed, qos, batch):
 )
 def test_priority_class(fields, priority):
     assert account(pod(**fields)).priority == priority
+
+
+@pytest.mark.parametrize(
+    ("status", "pod_level", "granted"),
+    [
+        pytest.param({}, {}, 900, id="as admitted"),
+        pytest.param({}, {"memory": 950}, 950, id="at the pod's level"),
+        pytest.param(
+            {"containerStatuses": [{"name": "a", "resources": {"requests": {"memory": 5}}}]}, {}, 5, id="as run"
+        ),
+        pytest.param({"conditions": [{"type": "PodResizePending"}]}, {}, 0, id="resized before it ever started"),
+        pytest.param({"conditions": [{"type": "PodResizePending"}]}, {"memory": 950}, 0, id="or at the pod's level"),
+    ],
+)
+def test_a_request_is_granted_only_as_far_as_the_status_shows(status, pod_level, granted):
+    spec = {"containers": [asks("a", memory="900")], "resources": {"requests": pod_level}}
+
+    assert (
+        granted_request(convert({"metadata": {"name": "a"}, "spec": spec, "status": status}, Pod), "memory") == granted
+    )

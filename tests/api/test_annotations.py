@@ -133,3 +133,12 @@ def test_any_document_in_any_layer_gives_at_worst_short_warnings(document):
     read_annotations(pod(annotations=dict.fromkeys((names.CPU_BURST, names.MEMORY_QOS, names.PAUSE), text)), reader)
 
     assert all(notice.message.isprintable() and len(notice.message) < 400 for notice in reader.notices)
+
+
+@pytest.mark.parametrize("text", ["\x1c5", "5\x1f", " 5\n"], ids=ascii)
+def test_a_priority_may_have_any_white_space_round_it(text):
+    odd = pod("odd", annotations={names.EVICTION_PRIORITY: text}, labels={names.SUB_PRIORITY: text})
+
+    terms = read_annotations(odd, LayerReader({})).eviction
+
+    assert (terms.rank, terms.sub_priority) == (5, 5)

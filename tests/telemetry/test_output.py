@@ -4,7 +4,7 @@ import logging
 import pytest
 from rich.console import Console
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Subject
 from koordlet.model.status import Status
 from koordlet.telemetry.logs import NewsLog, configure_logging
 from koordlet.telemetry.report import report
@@ -31,6 +31,20 @@ def test_a_warning_is_logged_once_while_it_stands_and_again_after_a_long_absence
     news.report(Status(), 800)
     news.report(warned, 801)
     assert len(log_lines()) == 1
+
+
+def test_one_pod_gets_ten_warnings_in_five_minutes_and_crowds_out_no_other(log_lines):
+    configure_logging(0)
+    news, (loud, quiet) = NewsLog(), (Subject("Pod", "a", name, name) for name in ("loud", "quiet"))
+
+    for second in range(250):
+        news.report(Status(notices=(Notice("InvalidSetting", f"edit {second}", loud),)), second)
+    news.report(Status(notices=(Notice("InvalidSetting", "bad", quiet),)), 250)
+
+    reasons = [line.rpartition("=")[2] for line in log_lines()]
+    assert reasons == [*["InvalidSetting"] * 10, "TooManyWarnings", "InvalidSetting"]
+    news.report(Status(), 600)
+    assert len(news.report(Status(notices=(Notice("InvalidSetting", "later", loud),)), 601)) == 1
 
 
 def test_a_pod_authors_text_stays_text_in_logs_and_on_a_terminal(make_rig, log_lines):
