@@ -79,7 +79,7 @@ def peer_command(binary: Path, roots: Sequence[str], folder: Path) -> list[str]:
     """`roots` are the flags that both agents take; the rest of its paths go below `folder`."""
     return [
         *(str(binary.resolve()), GATES, "--runtime-hooks-network=unix", "--logtostderr=true", "--v=4"),
-        *(f"{flag}/" for flag in roots if not flag.startswith("--state-dir")),
+        *(f"{flag}/" for flag in roots if not flag.startswith(("--state-dir", "--prediction"))),
         *(f"--{flag}={path}" for flag, path in peer_paths(folder).items()),
     ]
 

@@ -3,11 +3,10 @@
 import random
 import re
 import shutil
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from pathlib import Path
 
+from koordlet.demo.counters import overwrite, repeating
 from koordlet.demo.node import Cgroup, Node
 
 _SYS_FILES = (
@@ -50,28 +49,19 @@ def add_memory_counters(node: Node, cgroup: Cgroup) -> None:
         (folder / "memory.numa_stat").write_text("".join(lines))
 
 
-@contextmanager
-def breathing(node: Node) -> Iterator[None]:
-    """Each second every memory.stat changes a little, in place and to the same length."""
-    stop, sizes = threading.Event(), {}
+def breathing(node: Node) -> AbstractContextManager[None]:
+    """Each second every memory.stat changes a little."""
+    sizes: dict[int, list[str]] = {}
     for cgroup in node.cgroups:
         sizes.setdefault(_used_bytes(cgroup), []).append(f"{node.tree.folder(cgroup.path, 'memory')}/memory.stat")
 
     def breathe() -> None:
-        while not stop.wait(1):
-            for used_bytes, paths in sizes.items():
-                text = _stat(node.tree.v2, used_bytes + random.randrange(64) * 4096).encode()
-                for path in paths:
-                    with open(path, "r+b", buffering=0) as file:
-                        file.write(text)
+        for used_bytes, paths in sizes.items():
+            text = _stat(node.tree.v2, used_bytes + random.randrange(64) * 4096)
+            for path in paths:
+                overwrite(path, text)
 
-    thread = threading.Thread(target=breathe, name="memory", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return repeating(breathe, every_s=1)
 
 
 def _used_bytes(cgroup: Cgroup) -> int:

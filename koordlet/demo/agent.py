@@ -63,7 +63,7 @@ class Agent:
 
 @contextmanager
 def running_agent(node: Node, node_name: str, source_flag: str) -> Iterator[Agent]:
-    """With all five policies' gates open."""
+    """With the default gates and memory QoS."""
     flags = [source_flag, "--addr=127.0.0.1:0", "--feature-gates=CgroupReconcile=true", *node.flags()]
     command, path = python_module("koordlet", "run", *flags), node.folder / "agent.log"
     with (

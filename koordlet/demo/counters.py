@@ -3,8 +3,8 @@
 import os
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 
 from cgroups import stats
 from koordlet.demo.node import ROOT, Node
@@ -13,16 +13,22 @@ _SYSTEM_MILLI = 300
 _PERIODS_PER_S = 10
 
 
+def counting(node: Node, every_s: float) -> AbstractContextManager[None]:
+    began_s = time.monotonic()
+    return repeating(lambda: _count(node, time.monotonic() - began_s), every_s)
+
+
 @contextmanager
-def counting(node: Node, every_s: float) -> Iterator[None]:
-    began_s, stop = time.monotonic(), threading.Event()
+def repeating(step: Callable[[], None], every_s: float) -> Iterator[None]:
+    """Once now, and then on a thread of its own."""
+    stop = threading.Event()
 
-    def keep_counting() -> None:
+    def repeat() -> None:
         while not stop.wait(every_s):
-            _count(node, time.monotonic() - began_s)
+            step()
 
-    _count(node, 0)
-    thread = threading.Thread(target=keep_counting, name="counters", daemon=True)
+    step()
+    thread = threading.Thread(target=repeat, name="counters", daemon=True)
     thread.start()
     try:
         yield
@@ -37,7 +43,7 @@ def _count(node: Node, age_s: float) -> None:
         periods = int(age_s * _PERIODS_PER_S)
         throttled = periods * any(container.throttled for container in cgroup.inside)
         text = f"usage_usec {used_us}\nnr_periods {periods}\nnr_throttled {throttled}\n"
-        _overwrite(f"{node.tree.folder(cgroup.path)}/cpu.stat", text)
+        overwrite(f"{node.tree.folder(cgroup.path)}/cpu.stat", text)
 
     # The node's use is its pods' and a little more, whatever else the host is doing.
     busy_s = (stats.cpu_used_ns(node.tree, ROOT) or 0) / 1e9 + _SYSTEM_MILLI / 1000 * age_s
@@ -46,10 +52,10 @@ def _count(node: Node, age_s: float) -> None:
     cpus = os.cpu_count() or 1
     parts = {"cpu ": 1} | {f"cpu{number}": cpus for number in range(cpus)}
     lines = (f"{name} {busy // part} 0 0 {idle // part} 0 0 0 0 0 0\n" for name, part in parts.items())
-    _overwrite(f"{node.folder}/proc/stat", "".join(lines))
+    overwrite(f"{node.folder}/proc/stat", "".join(lines))
 
 
-def _overwrite(path: str, text: str) -> None:
+def overwrite(path: str, text: str) -> None:
     """In place and without truncating, so that a reader never finds the file empty. Counters only grow longer."""
     with open(path, "r+b", buffering=0) as file:
         file.write(text.encode())

@@ -71,7 +71,8 @@ class Node:
         """Every root of the agent's, so that it sees nothing of the host."""
         folders = {"cgroup-root": "cgroup", "proc-root": "proc", "sys-fs-root": "sys-fs", "state": "state"}
         folders |= {"sys-root": "sys", "var-run-root": "run", "var-lib-kubelet": "kubelet"}
-        return [f"--{flag}-dir={self.folder / name}" for flag, name in folders.items()]
+        checkpoints = f"--prediction-checkpoint-filepath={self.folder / 'state/prediction-checkpoints'}"
+        return [*(f"--{flag}-dir={self.folder / name}" for flag, name in folders.items()), checkpoints]
 
     def contents(self) -> dict[str, str]:
         """Every file and folder, less the usage counters, which move by themselves."""

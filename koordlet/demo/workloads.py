@@ -8,7 +8,7 @@ from collections.abc import Iterable
 REQUEST_CPU_S = 0.002
 REQUESTS_PER_SPIKE = 16
 _REQUEST_GAP_S = 0.0025
-SPIKE_EVERY_S = 0.33  # no multiple of the CFS period, so that spikes meet it at every phase
+_SPIKE_EVERY_S = 0.33  # no multiple of the CFS period, so that spikes meet it at every phase
 
 
 def percentile(values: Iterable[float], percent: int) -> float:
@@ -25,7 +25,7 @@ def serve(spikes: int) -> list[float]:
     began_s, latencies_s = time.monotonic(), []
     for spike in range(1, spikes + 1):
         for request in range(REQUESTS_PER_SPIKE):
-            due_s = began_s + spike * SPIKE_EVERY_S + request * _REQUEST_GAP_S
+            due_s = began_s + spike * _SPIKE_EVERY_S + request * _REQUEST_GAP_S
             time.sleep(max(due_s - time.monotonic(), 0))
             _compute(REQUEST_CPU_S)
             latencies_s.append(time.monotonic() - due_s)

@@ -108,7 +108,9 @@ class RealNode:
         folders = {"cgroup-root": CGROUPS, "proc-root": "/proc", "sys-root": "/sys", "state": SCRATCH / "state"}
         folders |= dict.fromkeys(("sys-fs-root", "var-run-root"), SCRATCH / "empty")
         roots = [f"--{flag}-dir={folder}" for flag, folder in folders.items()]
-        command = agents.peer_command(peer, roots, SCRATCH / "peer") if peer else agents.our_command(roots)
+        command = agents.our_command(roots)
+        if peer:  # an emulated kubelet is slow to list its pods
+            command = [*agents.peer_command(peer, roots, SCRATCH / "peer"), "--kubelet-sync-timeout=60s"]
         environment = self._job.environment | {"NODE_NAME": self.node_name}
         access = agents.Access(SCRATCH / "account", self.relay.port)
         (own := CGROUPS / f"footprint-{os.getpid()}").mkdir()
