@@ -3,10 +3,8 @@
 CPU, CPU sets and pressure are the kernel's. Memory is plain files, so no process leaves its memory cgroup.
 """
 
-import os
-import uuid
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.latency.pods import BEST_EFFORT, BURSTABLE, ROOT, Pod
@@ -15,10 +13,8 @@ from cgroups.errors import CgroupError
 from cgroups.hierarchy import UNIFIED, Hierarchy
 from cgroups.knobs import Knob, shares_of, weight_of
 from koordlet.demo.errors import NoScratchError
-from koordlet.demo.scratch import remove_tree, v2_parent
+from koordlet.demo.scratch import Scratch, scratch_cgroups
 
-_MOUNT = Path("/sys/fs/cgroup")
-_V1_HIERARCHIES = {"cpu": "cpu.shares", "cpuacct": "cpuacct.usage", "cpuset": "cpuset.cpus", UNIFIED: "cgroup.procs"}
 _CONTROLS = (
     *("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpu.cfs_burst_us", "cpu.shares"),
     *("cpu.max", "cpu.max.burst", "cpu.weight", "cpu.idle", "cpuset.cpus"),
@@ -27,29 +23,26 @@ _MEMORY_STATS = ("cache", "rss", "inactive_anon", "active_anon", "inactive_file"
 
 
 class Tree:
-    def __init__(self, root: Path, tops: dict[str, Path], pods: Sequence[Pod], cpus: int) -> None:
+    def __init__(self, root: Path, scratch: Scratch, pods: Sequence[Pod], cpus: int) -> None:
         self.root, self.pods = root, pods
-        self.v2 = "cpu" not in tops
-        self._tops = sorted(set(tops.values()))
-        self._cpu = tops[UNIFIED if self.v2 else "cpu"]
-        self._pressure = tops.get(UNIFIED)
+        self.v2, self._scratch, self._cpu = scratch.v2, scratch, scratch.cpu
+        self._pressure = scratch.cpu if self.v2 else scratch.v1_tops.get(UNIFIED)
         root.mkdir(parents=True)
         if self.v2:
             (root / "cgroup.controllers").write_text("cpuset cpu memory\n")
         else:
-            for name, top in tops.items():
+            for name, top in scratch.v1_tops.items():
                 (root / name).symlink_to(top)
         self._view = Hierarchy(root, most_open_files=0)
         self._cgroups: list[str] = []
         self._build(cpus)
 
     def adopt(self, pod: Pod, pid: int) -> None:
-        for top in self._tops:
-            (top / pod.container / "cgroup.procs").write_text(str(pid))
+        self._scratch.adopt(pod.container, pid)
 
     def controls(self) -> dict[Path, str]:
         """Every file by which an agent could favour the service."""
-        paths = (top / cgroup / name for top in self._tops for cgroup in self._cgroups for name in _CONTROLS)
+        paths = (top / cgroup / name for top in self._scratch.tops for cgroup in self._cgroups for name in _CONTROLS)
         return {path: path.read_text() for path in paths if path.exists()}
 
     def put_back(self, controls: dict[Path, str]) -> None:
@@ -84,7 +77,8 @@ class Tree:
         requests_milli[BURSTABLE] = sum(pod.request_milli for pod in self.pods)
         requests_milli |= {cgroup: pod.request_milli for pod in self.pods for cgroup in (pod.cgroup, pod.container)}
         for cgroup, milli in requests_milli.items():
-            self._make(cgroup)
+            if cgroup:
+                self._make(cgroup)
             weight_file = self._cpu / cgroup / (knobs.CPU_WEIGHT.name if self.v2 else knobs.CPU_WEIGHT.v1_file)
             weight_file.write_text(str(weight_of(shares_of(milli), v2=self.v2)))
         for pod in self.pods:
@@ -92,18 +86,12 @@ class Tree:
                 self._set(cgroup, knobs.CPU_QUOTA_US, pod.limit_milli * 100)
 
     def _make(self, cgroup: str) -> None:
-        for top in self._tops:
-            folder = top / cgroup
-            if self.v2 and cgroup:
-                offered = (folder.parent / "cgroup.controllers").read_text().split()
-                (folder.parent / "cgroup.subtree_control").write_text("+cpu" + " +cpuset" * ("cpuset" in offered))
-            folder.mkdir(exist_ok=not cgroup)
-            if not self.v2 and (folder / "cpuset.cpus").exists():  # a v1 set starts empty, and takes no process
-                for name in ("cpuset.cpus", "cpuset.mems"):
-                    (folder / name).write_text((folder.parent / name).read_text())
-        if cgroup:
-            self._cgroups.append(cgroup)
-            self._show(cgroup)
+        self._scratch.make(cgroup)
+        parent = (self._cpu / cgroup).parent
+        if self.v2 and "cpuset" in (parent / "cgroup.controllers").read_text().split():
+            (parent / "cgroup.subtree_control").write_text("+cpuset")
+        self._cgroups.append(cgroup)
+        self._show(cgroup)
 
     def _show(self, cgroup: str) -> None:
         folder = Path(self._view.folder(cgroup, "memory"))
@@ -123,33 +111,9 @@ class Tree:
 @contextmanager
 def scratch_tree(root: Path, pods: Sequence[Pod], cpus: int) -> Iterator[Tree]:
     """Raises NoScratchError. End the processes inside before leaving."""
-    if os.geteuid() != 0:
-        raise NoScratchError("real cgroups need root")
-    with ExitStack() as stack:
+    with scratch_cgroups(also=("cpuset", UNIFIED)) as scratch:
         try:
-            name = f"koordlet-bench-{uuid.uuid4().hex[:8]}"
-            tops = {hierarchy: parent / name for hierarchy, parent in _parents().items()}
-            for top in set(tops.values()):
-                stack.callback(remove_tree, top)
-                top.mkdir()
-            tree = Tree(root, tops, pods, cpus)
+            tree = Tree(root, scratch, pods, cpus)
         except (OSError, CgroupError) as error:
             raise NoScratchError(f"no cgroup can be made: {error}") from error
         yield tree
-
-
-def _parents() -> dict[str, Path]:
-    host = Hierarchy(_MOUNT)
-    if host.v2:
-        own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
-        return {UNIFIED: v2_parent(_MOUNT, Path(own))}
-    parents = {}
-    for name, file in _V1_HIERARCHIES.items():
-        folder = Path(host.folder("", name)).resolve()
-        if (folder / "memory.stat").exists():
-            raise NoScratchError(f"{folder} holds the memory controller too")
-        if (folder / file).exists():
-            parents[name] = folder
-        elif name != UNIFIED:
-            raise NoScratchError(f"{_MOUNT} lacks the {name} controller")
-    return parents
