@@ -8,6 +8,7 @@ import typer
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable, quoted
+from koordlet.api.objects import object_key
 from koordlet.cli.common import print_json
 from koordlet.cli.options import Options, with_options
 from koordlet.telemetry.logs import configure_logging
@@ -95,4 +96,4 @@ def _pod_key(what: str) -> str:
     namespace, _, name = what.rpartition("/")
     if not name or "/" in namespace or len(what) > _LONGEST_KEY or not what.isprintable():
         raise InputError(f"{quoted(what)} is neither NAMESPACE/POD nor node")
-    return f"{namespace or 'default'}/{name}"
+    return object_key(namespace, name)

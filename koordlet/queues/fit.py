@@ -9,6 +9,7 @@ from koordlet.api import reservations
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
 from koordlet.api.names import RECLAIMED_RESOURCES
+from koordlet.api.objects import object_key
 from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass, as_created
 from koordlet.queues.demands import Demand, unchecked, workload_demands
 from koordlet.queues.listing import UNFINISHED_PODS, Lister
@@ -134,7 +135,7 @@ def _unbound(subject: Subject, kueue: _Kueue, cluster: Cluster, warnings: list[s
 def _queue_to_join(subject: Subject, kueue: _Kueue, warnings: list[str]) -> Queue | None:
     if not subject.queue or (subject.workload and subject.workload.status.admission):
         return None
-    key = f"{subject.namespace}/{subject.queue}"
+    key = object_key(subject.namespace, subject.queue)
     if key in kueue.queues:
         return Queue(kueue.queues[key], kueue.flavors)
     warnings.append(f"{subject.title}: LocalQueue {key} or its ClusterQueue was not found, so no flavor applies")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
-from koordlet.api.objects import Wire
+from koordlet.api.objects import Wire, object_key
 from koordlet.cluster.source import ClusterError
 from koordlet.queues.listing import Lister
 from koordlet.queues.objects.kueue import GROUP, READY, ResourceFlavor, Workload
@@ -111,7 +111,7 @@ def _workload(
     workload: Workload, local_queues: Mapping[str, LocalQueue], cluster_queues: Collection[str], now: datetime
 ) -> WorkloadRow:
     spec, admission, usages = workload.spec, workload.status.admission, workload.usage()
-    local = local_queues.get(f"{workload.metadata.namespace}/{spec.queue_name}")
+    local = local_queues.get(object_key(workload.metadata.namespace, spec.queue_name))
     requeued = workload.holds("Requeued")
     since = requeued.last_transition_time if requeued else workload.metadata.creation_timestamp or now
     return WorkloadRow(
