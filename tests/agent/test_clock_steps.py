@@ -40,7 +40,7 @@ def test_ticks_repairs_beats_and_sigterm_go_on_whatever_the_wall_clock_does(node
 
 def test_the_nodes_capacity_is_kept_up_to_date_after_each_step(apiserver, node):
     """Colocation is off on the shared server, so what the publisher has to do is to withdraw a figure."""
-    ours, figure = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stepping"}}, {BATCH_CPU: "1000"}
+    ours, figure = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stepping"}}, {BATCH_CPU: "1500"}
     stale = {"metadata": {"annotations": {PUBLISHED_BY_AGENT: "true"}}, "status": {"allocatable": figure}}
     apiserver.apply(ours)
     agent = Daemon(node, "stepping", f"--kubeconfig={apiserver.kubeconfig}", "--publish-capacity=always")

@@ -73,7 +73,7 @@ def test_a_restarted_agent_a_single_pass_and_restore_all_get_past_the_same_file(
         assert any(f"reading {stuck} hangs" in warning for warning in json.loads(done.stdout)["warnings"])
     stuck.unlink()
     node.write("web/app", "burst", 200_000)
-    assert rig.changed() == {("web/app", "burst"): 200_000}
+    assert rig.changed() == {("web/app", "burst"): "200000"}
     assert (rig.restore()[1], rig.changed()) == (True, {})
 
 
