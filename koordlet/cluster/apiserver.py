@@ -22,14 +22,13 @@ from koordlet.model.cluster import Inputs
 CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
 _EXTRAS = (NodeMetric, NodeResourceTopology, reservations.Reservation)  # the agent does its work without these
 _EXTRAS_PATIENCE = 10  # most clusters never get their CRDs, so ask that many times less often
+TIMING = Timing(spread_s=5)
 
 
 class ApiSource:
-    def __init__(
-        self, client: Client, node_name: str, timing: Timing | None = None, more: Collection[type] = ()
-    ) -> None:
+    def __init__(self, client: Client, node_name: str, timing: Timing = TIMING, more: Collection[type] = ()) -> None:
         """`more` names the optional kinds to follow as well."""
-        timing, named = timing or Timing(), f"metadata.name={node_name}"
+        named = f"metadata.name={node_name}"
         resources = (
             Resource(Node, "nodes", named),
             Resource(Pod, "pods", f"spec.nodeName={node_name}"),
@@ -44,12 +43,11 @@ class ApiSource:
                 reservations.Reservation, "reservations", "", reservations.GROUP, reservations.VERSION, optional=True
             ),
         )
-        usual_s = timing.refused_retry_s
-        patient = replace(timing, refused_retry_s=usual_s * _EXTRAS_PATIENCE, first_missing_s=usual_s)
         self._node_name = node_name
         self._stores = {
             each.kind: Store(each.kind) for each in resources if each.kind not in _EXTRAS or each.kind in more
         }
+        patient = _patient(timing)
         self._watchers = [
             Watcher(client, each, patient if each.kind in _EXTRAS else timing, self._update, self._stores[each.kind])
             for each in resources
@@ -126,6 +124,18 @@ class ApiSource:
                 "NodeNotFound",
                 f"the cluster has no Node named {self._node_name!r}. Set NODE_NAME to this node's name.",
             )
+
+
+def _patient(timing: Timing) -> Timing:
+    """For the kinds that are in no hurry."""
+    least_s, most_s = timing.watch_s
+    return replace(
+        timing,
+        watch_s=(least_s * 2, most_s * 2),
+        refused_retry_s=timing.refused_retry_s * _EXTRAS_PATIENCE,
+        first_missing_s=timing.refused_retry_s * 2,
+        spread_s=timing.spread_s * 3,
+    )
 
 
 def _explain(resource: Resource, failure: Failure) -> Notice:

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import random
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -14,7 +15,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api.names import (
+    BATCH_CPU,
+    BATCH_MEMORY,
     MANAGER_LEASE,
+    MID_CPU,
+    MID_MEMORY,
     NAMESPACE,
     ORIGIN_ALLOCATABLE,
     PUBLISHED_BY_AGENT,
@@ -25,14 +30,15 @@ from koordlet.api.objects import Node
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ApiError, ForbiddenError
 from koordlet.cluster.lease import manager_is_live
-from koordlet.cluster.pacing import Backoff
+from koordlet.cluster.pacing import Backoff, Retries
 from koordlet.model.cluster import Offer
 
 LEASE_INTERVAL_S = 300
 CACHE_LAG_S = 10
 QUICK_RETRIES = 3  # within one sync, as `run --once` has no second
 MAX_QUICK_WAIT_S = 3
-MAX_RETRY_S = 60
+# Near zero, noise alone would pass any relative threshold every few seconds.
+_NOISE = {BATCH_CPU: 50, MID_CPU: 50, BATCH_MEMORY: 50 * 2**20, MID_MEMORY: 50 * 2**20}
 
 _ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
 _LEASE_FORBIDDEN = Notice(
@@ -60,8 +66,10 @@ class CapacityPublisher:
         node_name: str,
         mode: Literal["auto", "always", "never", "dry-run"],
         clock: Callable[[], float] = time.monotonic,
-        wall_clock: Callable[[], float] = time.time,
+        pace: float | None = None,
     ) -> None:
+        """`pace` scales the intervals. Each agent draws its own, so that those that start together drift apart."""
+        self._pace = pace or random.uniform(0.9, 1)
         self.yielding = False
         self.failed = False  # a write is due, and could not be made
         self._manager_live = False
@@ -69,10 +77,9 @@ class CapacityPublisher:
         self._path = f"/api/v1/nodes/{quote(node_name, safe='')}/status"
         self._mode = mode
         self._clock = clock
-        self._wall_clock = wall_clock
         self._notices: tuple[Notice, ...] = ()
-        self._backoff = Backoff(first_s=2)
-        self._retry_at_s = self._lease_read_at_s = self._written_at_s = -math.inf
+        self._retries = Retries(clock)
+        self._lease_read_at_s = self._written_at_s = -math.inf
         self._written: _Figures | None = None
         self._written_over: Node | None = None
         self._outdated: deque[_Figures] = deque(maxlen=8)  # what the cache may show until our writes reach it
@@ -92,12 +99,12 @@ class CapacityPublisher:
             self._notices = ()
             return ()
         due = self._is_due(current, wanted, offer)
-        lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S
+        lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S * self._pace
         if not due:
             self.failed = False
         if not (due or lease_due):
             return self._notices if self.yielding else ()
-        if self._clock() < self._retry_at_s:
+        if self._retries.waiting:
             self.failed = due
             return self._notices
         try:
@@ -108,10 +115,10 @@ class CapacityPublisher:
                 self._outdated.append(current)
                 self._written_over, self._written_at_s = node, self._clock()
             self.failed = False
-            self._backoff.reset()
+            self._retries.reset()
         except ApiError as error:
             self.failed = due
-            self._retry_at_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, error.retry_after_s)
+            self._retries.failed(error.retry_after_s)
             verb = "hand over" if self.yielding else "publish" if offer.amounts else "withdraw"
             self._notices = (_explain(error, verb),)
         return self._notices
@@ -135,10 +142,10 @@ class CapacityPublisher:
             return marked and self._manager_live
         if current == wanted:
             return False
-        if not (offer.amounts and marked) or self._clock() - self._written_at_s > offer.refresh_after_s:
+        if not (offer.amounts and marked) or self._clock() - self._written_at_s > offer.refresh_after_s * self._pace:
             return True
         return any(
-            _moved(amounts.get(name), new, offer.diff_threshold)
+            _moved(amounts.get(name), new, offer.diff_threshold, _NOISE[name])
             for amounts in (current.capacity, current.allocatable)
             for name, new in wanted.capacity.items()
         )
@@ -146,7 +153,7 @@ class CapacityPublisher:
     def _read_lease(self) -> tuple[Notice, ...]:
         notices: tuple[Notice, ...] = ()
         try:
-            live = manager_is_live(self._client, self._wall_clock())
+            live = manager_is_live(self._client)
             if live and not self.yielding:
                 log.info("koord-manager is running, so batch capacity is left to it")
             self.yielding = self._manager_live = live
@@ -189,10 +196,10 @@ def _wanted(offer: Offer) -> _Figures:
     return _Figures(amounts, amounts, {ORIGIN_ALLOCATABLE: origin, PUBLISHED_BY_AGENT: "true"})
 
 
-def _moved(old: int | None, new: int | None, threshold: float) -> bool:
+def _moved(old: int | None, new: int | None, threshold: float, noise: int) -> bool:
     if old is None or new is None:
         return old != new
-    return abs(new - old) > old * threshold
+    return abs(new - old) > max(old * threshold, noise)
 
 
 def _explain(error: ApiError, verb: str) -> Notice:

@@ -1,20 +1,25 @@
 """Requests to the API server."""
 
+import io
 import ssl
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 from urllib.parse import urlencode
+from weakref import WeakSet
 
 import msgspec
 import urllib3
 
+from koordlet.api.errors import InputError
+from koordlet.api.objects import T, decode_json
 from koordlet.cluster.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
 from koordlet.cluster.errors import ApiError, StatusBody, UnavailableError, error_for
 from koordlet.cluster.pacing import TokenBucket
@@ -45,17 +50,42 @@ class Client:
         self._authorization = credentials.authorization
         self._token_read_at_s = clock()
         self._pool = open_pool(credentials)
+        self._answered_on = ""
+        self._streams: WeakSet[Stream] = WeakSet()
         self._bucket = TokenBucket(qps, max(burst, 1), clock()) if qps > 0 else None
         self._lock = threading.Lock()
 
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
         """The response's body, or an ApiError. A patch is a JSON merge patch, and an apply is server-side."""
         response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
+        answer = io.BytesIO()
         with self._network_errors():
-            return response.data
+            answer.writelines(response.stream())  # `response.data` would hold a long list twice
+        return answer.getvalue()
+
+    def decode(self, answer: bytes | msgspec.Raw, kind: type[T]) -> T:
+        try:
+            return decode_json(answer, kind)
+        except InputError as error:
+            raise UnavailableError(f"the API server at {self.host} sent a garbled answer") from error
 
     def watch(self, path: str, query: Mapping[str, str], deadline_s: float) -> Stream:
-        return Stream(self._open("watch", path, {**query, "watch": "true"}, None, deadline_s), deadline_s)
+        stream = Stream(self._open("watch", path, {**query, "watch": "true"}, None, deadline_s), deadline_s)
+        with self._lock:
+            self._streams.add(stream)
+        return stream
+
+    def server_time_s(self) -> float:
+        """The server's clock at its last answer, or else ours."""
+        date = parsedate_tz(self._answered_on)
+        return mktime_tz(date) if date else time.time()
+
+    def hang_up(self) -> None:
+        """End every watch and drop the idle connections. Where one has gone silent, the others probably have too."""
+        self._pool.clear()
+        with self._lock:
+            for stream in self._streams:
+                stream.abort()
 
     def _open(
         self, verb: Verb, path: str, query: Mapping[str, str], body: object, silence_s: float
@@ -97,7 +127,7 @@ class Client:
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s),
                 preload_content=False,
             )
-            status = response.status
+            status, self._answered_on = response.status, response.headers.get("Date", "")
             return response
         finally:
             with self._lock:

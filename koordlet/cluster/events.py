@@ -16,7 +16,7 @@ from koordlet.api.errors import printable
 from koordlet.api.notices import Notice, Subject
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ApiError, ConflictError, UnavailableError
-from koordlet.cluster.pacing import Backoff, TokenBucket
+from koordlet.cluster.pacing import Retries, TokenBucket
 
 MAX_QUEUED = 256
 MAX_REMEMBERED = 1024
@@ -24,7 +24,7 @@ MAX_MESSAGE_BYTES = 1024
 REPEAT_AFTER_S = 3000  # the API server keeps an Event for an hour
 OVERALL_BURST, OVERALL_INTERVAL_S = 25, 10
 OBJECT_BURST, OBJECT_INTERVAL_S = 5, 300
-MAX_RETRY_S = 60
+POD_REPEATS_BURST, POD_REPEATS_INTERVAL_S = 10, 300  # else an idle node's requests would grow with its pods
 
 _API_VERSIONS = {
     **dict.fromkeys(("NodeSLO", "NodeMetric"), "slo.koordinator.sh/v1alpha1"),
@@ -66,8 +66,8 @@ class EventRecorder:
         self._queued_at_s: dict[_Event, float] = {}
         self._by_object: dict[Subject, TokenBucket] = {}
         self._overall = TokenBucket(1 / OVERALL_INTERVAL_S, OVERALL_BURST, clock())
-        self._backoff = Backoff(first_s=2)
-        self._retry_at_s = -math.inf
+        self._pod_repeats = TokenBucket(1 / POD_REPEATS_INTERVAL_S, POD_REPEATS_BURST, clock())
+        self._retries = Retries(clock)
         self._refused_with: int | None = None
 
     def record(self, notice: Notice) -> None:
@@ -80,6 +80,8 @@ class EventRecorder:
             now_s = self._clock()
             repeated = now_s - self._queued_at_s.get(event, -math.inf) < REPEAT_AFTER_S
             if repeated or len(self._queue) >= MAX_QUEUED:
+                return
+            if subject.kind == "Pod" and event in self._queued_at_s and not self._pod_repeats.take(now_s):
                 return
             bucket = self._by_object.get(subject) or TokenBucket(1 / OBJECT_INTERVAL_S, OBJECT_BURST, now_s)
             _remember(self._by_object, subject, bucket)
@@ -99,12 +101,12 @@ class EventRecorder:
     def flush(self) -> None:
         """Send what the overall rate allows. For one thread at a time."""
         while queue := self._announced or self._queue:
-            if self._clock() < self._retry_at_s or not self._overall.take(self._clock()):
+            if self._retries.waiting or not self._overall.take(self._clock()):
                 return
             try:
                 arrived = self._send(*queue[0])
             except UnavailableError as error:
-                self._retry_at_s = self._clock() + self._backoff.next_s(MAX_RETRY_S, error.retry_after_s)
+                self._retries.failed(error.retry_after_s)
                 return
             if not arrived and queue is self._announced:
                 self.lost_announcements += 1
@@ -113,7 +115,7 @@ class EventRecorder:
     def _send(self, name: str, event: _Event) -> bool:
         try:
             self._create(name, event)
-            self._backoff.reset()
+            self._retries.reset()
         except UnavailableError:
             raise
         except ConflictError:

@@ -2,11 +2,10 @@
 
 from datetime import datetime
 
-from koordlet.api.errors import InputError
 from koordlet.api.names import MANAGER_LEASE, NAMESPACE
-from koordlet.api.objects import Wire, decode_json
+from koordlet.api.objects import Wire
 from koordlet.cluster.client import Client
-from koordlet.cluster.errors import NotFoundError, UnavailableError
+from koordlet.cluster.errors import NotFoundError
 
 
 class _LeaseSpec(Wire, frozen=True):
@@ -20,16 +19,15 @@ class _Lease(Wire, frozen=True):
     spec: _LeaseSpec = _LeaseSpec()
 
 
-def manager_is_live(client: Client, wall_s: float) -> bool:
+def manager_is_live(client: Client) -> bool:
     """Raises ApiError if there is no telling."""
     path = f"/apis/coordination.k8s.io/v1/namespaces/{NAMESPACE}/leases/{MANAGER_LEASE}"
     try:
-        spec = decode_json(client.send("get", path), _Lease).spec
+        spec = client.decode(client.send("get", path), _Lease).spec
     except NotFoundError:
         return False
-    except InputError as error:
-        raise UnavailableError(f"the API server at {client.host} sent a garbled Lease") from error
     renewed = spec.renew_time or spec.acquire_time
     if not spec.holder_identity or not renewed:  # a leader that stops cleanly clears the holder
         return False
-    return wall_s < renewed.timestamp() + (spec.lease_duration_seconds or 0)
+    # The manager runs nearer to the server's clock than to this node's, which may be anything.
+    return client.server_time_s() < renewed.timestamp() + (spec.lease_duration_seconds or 0)

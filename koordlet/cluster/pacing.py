@@ -1,6 +1,8 @@
 """How often the agent may ask, and how long it waits after a failure."""
 
+import math
 import random
+from collections.abc import Callable
 
 
 class Backoff:
@@ -17,6 +19,27 @@ class Backoff:
 
     def reset(self) -> None:
         self._step_s = self._first_s
+
+
+class Retries:
+    """For a writer that is called every second: after each failure it sits out for longer."""
+
+    FIRST_S, MOST_S = 2, 60
+
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._backoff = Backoff(self.FIRST_S)
+        self._next_s = -math.inf
+
+    @property
+    def waiting(self) -> bool:
+        return self._clock() < self._next_s
+
+    def failed(self, retry_after_s: float) -> None:
+        self._next_s = self._clock() + self._backoff.next_s(self.MOST_S, retry_after_s)
+
+    def reset(self) -> None:
+        self._backoff.reset()
 
 
 class TokenBucket:

@@ -1,13 +1,11 @@
-"""A list that is too long to hold as one response."""
+"""Lists: page by page, or whole from the server's cache."""
 
 from collections.abc import Iterator
 
 from msgspec import Raw, field
 
-from koordlet.api.errors import InputError
-from koordlet.api.objects import Wire, decode_json
+from koordlet.api.objects import Wire
 from koordlet.cluster.client import Client
-from koordlet.cluster.errors import UnavailableError
 
 PAGE_SIZE = 500
 
@@ -25,19 +23,19 @@ class _Page(Wire, frozen=True):
 class Pages:
     """Every item of one consistent list, with one page in memory at a time."""
 
-    def __init__(self, client: Client, path: str, selector: str = "") -> None:
+    def __init__(self, client: Client, path: str, selector: str = "", not_older_than: str | None = None) -> None:
+        """Given a resource version, it comes in one page. "0" is any version, and "" the very latest."""
         self.version = ""  # where a watch would start; known once the first page is in
         self._client = client
         self._path = path
-        self._selector = selector
+        # With a version the server answers from its cache, where it finds a node's pods by an index.
+        extent = {"limit": str(PAGE_SIZE)} if not_older_than is None else {"resourceVersion": not_older_than}
+        self._query = {"fieldSelector": selector, **extent}
 
     def __iter__(self) -> Iterator[Raw]:
-        query = {"fieldSelector": self._selector, "limit": str(PAGE_SIZE)}
+        query = dict(self._query)
         while True:
-            try:
-                page = decode_json(self._client.send("list", self._path, query), _Page)
-            except InputError as error:
-                raise UnavailableError(f"the API server at {self._client.host} sent a garbled answer") from error
+            page = self._client.decode(self._client.send("list", self._path, query), _Page)
             self.version = page.metadata.resource_version
             yield from page.items or ()
             if not page.metadata.next_page:

@@ -1,29 +1,27 @@
 """Sends the NodeMetric and the NodeResourceTopology."""
 
 import math
-import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from urllib.parse import quote
 
 import msgspec
-from msgspec.structs import replace
 
 from koordlet.api.documents import overlay
 from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Metadata, decode_json
-from koordlet.api.quantity import parse_amount
-from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeMetricStatus, NodeResourceTopology, Zone, ZoneResource
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
 from koordlet.cluster.client import Client
 from koordlet.cluster.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
-from koordlet.cluster.pacing import Backoff
+from koordlet.cluster.pacing import Retries
 from koordlet.cluster.store import Header
+from koordlet.cluster.topology_merge import is_foreign, merged
 from koordlet.model.cluster import ClusterState
 
-_MOST_RETRY_S, _MOST_REWRITE_S = 60, 600
+_MOST_REWRITE_S = 600
 _RIVAL_AFTER_WRITES = 4
 _METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 _TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies"
@@ -41,23 +39,21 @@ _FOREIGN = Notice("ReportNotSent", f"the NodeResourceTopology is another exporte
 _RIVAL = Notice("ReportNotSent", f"another writer keeps undoing the NodeResourceTopology. {_REMEDY}")
 
 
-class _Retries:
-    """For one kind of report: after each failure, a longer wait."""
+class _Delivery:
+    """How the writes of one kind of report are going."""
 
     def __init__(self, resource: str, verbs: str, clock: Callable[[], float]) -> None:
         self.notice: Notice | None = None
-        self._resource, self._verbs, self._clock = resource, verbs, clock
-        self._backoff = Backoff(first_s=2)
-        self._next_s = -math.inf
+        self._resource, self._verbs = resource, verbs
+        self._retries = Retries(clock)
 
     def attempt(self, write: Callable[[], None]) -> None:
-        if self._clock() < self._next_s:
+        if self._retries.waiting:
             return
         try:
             write()
         except (ApiError, InputError) as error:
-            asked_s = error.retry_after_s if isinstance(error, ApiError) else 0
-            self._next_s = self._clock() + self._backoff.next_s(_MOST_RETRY_S, asked_s)
+            self._retries.failed(error.retry_after_s if isinstance(error, ApiError) else 0)
             if not isinstance(error, ConflictError):  # routine: koord-manager writes to the same object
                 remedy = f". The agent needs {self._verbs} on it" if isinstance(error, ForbiddenError) else "; retrying"
                 self.notice = Notice("ReportNotSent", f"cannot write {self._resource}: {error}{remedy}")
@@ -66,15 +62,15 @@ class _Retries:
 
     def settle(self) -> None:
         self.notice = None
-        self._backoff.reset()
+        self._retries.reset()
 
 
 class Reporter:
     def __init__(self, client: Client, node_name: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._clock = client, clock
         self._name = quote(node_name, safe="")
-        self._metric = _Retries("nodemetrics/status", "patch", clock)
-        self._topology = _Retries("noderesourcetopologies", "get, create and patch", clock)
+        self._metric = _Delivery("nodemetrics/status", "patch", clock)
+        self._topology = _Delivery("noderesourcetopologies", "get, create and patch", clock)
         self._sent: NodeMetricStatus | None = None
         self._agreed: tuple[NodeResourceTopology | None, NodeResourceTopology] | None = None
         # The topology that was last sent, when, and how many times in a row.
@@ -100,11 +96,11 @@ class Reporter:
 
     def _sync_topology(self, state: ClusterState, wanted: NodeResourceTopology) -> Notice | None:
         current, since_s = state.topology, self._clock() - self._tried_s
-        if current and _is_foreign(current):
+        if current and is_foreign(current):
             return _FOREIGN
         if since_s > 2 * _MOST_REWRITE_S:
             self._tries, self._contested = 0, False
-        if (current, wanted) == self._agreed or (current and _merged(current, wanted) == current):
+        if (current, wanted) == self._agreed or (current and merged(current, wanted) == current):
             self._agreed = current, wanted
             self._topology.settle()
         # To write the same again is to undo somebody's write, so that waits twice as long each time.
@@ -126,22 +122,16 @@ class Reporter:
         except NotFoundError:
             owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid, "controller": True}
             header = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology"}
-            new = _merged(NodeResourceTopology(Metadata(name)), wanted)
+            new = merged(NodeResourceTopology(Metadata(name)), wanted)
             body = _body(new, new.metadata, name=name, ownerReferences=[owner])
             self._client.send("create", _TOPOLOGIES, body=header | body)
             return True
         current = decode_json(fresh, NodeResourceTopology)
-        if _is_foreign(current) or (new := _merged(current, wanted)) == current:
+        if is_foreign(current) or (new := merged(current, wanted)) == current:
             return False
         version = decode_json(fresh, Header).metadata.resource_version
         self._client.send("patch", path, body=_body(new, wanted.metadata, resourceVersion=version))
         return True
-
-
-def _is_foreign(topology: NodeResourceTopology) -> bool:
-    """Other exporters, such as Node Feature Discovery, publish what is free in a zone. We would overwrite that."""
-    metadata = topology.metadata
-    return not (MANAGED_BY.items() <= metadata.labels.items() or CPU_TOPOLOGY in metadata.annotations)
 
 
 def _body(topology: NodeResourceTopology, texts: Metadata, **metadata: object) -> dict[str, object]:
@@ -152,38 +142,3 @@ def _body(topology: NodeResourceTopology, texts: Metadata, **metadata: object) -
         "topologyPolicies": topology.topology_policies,
         "zones": msgspec.to_builtins(topology.zones),
     }
-
-
-def _merged(current: NodeResourceTopology, wanted: NodeResourceTopology) -> NodeResourceTopology:
-    """What others have added stays, in its order. The zone of a NUMA node that has gone does not."""
-    metadata = replace(
-        current.metadata,
-        labels=_merged_texts(current.metadata.labels, wanted.metadata.labels),
-        annotations=_merged_texts(current.metadata.annotations, wanted.metadata.annotations),
-    )
-    ours = {zone.name: zone for zone in wanted.zones}
-    zones = {zone.name: zone for zone in current.zones if zone.name in ours or not re.fullmatch(r"node-\d+", zone.name)}
-    for name, zone in ours.items():
-        zones[name] = _merged_zone(zones.get(name, zone), zone)
-    policies = wanted.topology_policies or current.topology_policies or ("None",)
-    return NodeResourceTopology(metadata, policies, tuple(zones.values()))
-
-
-def _merged_texts(current: Mapping[str, str], wanted: Mapping[str, str]) -> dict[str, str]:
-    """An empty text is one to remove."""
-    return {key: text for key, text in {**current, **wanted}.items() if text or key not in wanted}
-
-
-def _merged_zone(current: Zone, wanted: Zone) -> Zone:
-    resources = {resource.name: resource for resource in current.resources}
-    for resource in wanted.resources:
-        # Another writer may have spelt the same amounts in its own way.
-        if resource.name not in resources or _amounts(resources[resource.name]) != _amounts(resource):
-            resources[resource.name] = resource
-    return replace(current, type=wanted.type, resources=tuple(resources.values()))
-
-
-def _amounts(resource: ZoneResource) -> list[int] | None:
-    with suppress(InputError):
-        return [parse_amount(resource.name, n) for n in (resource.capacity, resource.allocatable, resource.available)]
-    return None

@@ -6,8 +6,9 @@ from msgspec import Raw, Struct
 
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Subject
-from koordlet.api.objects import Wire, decode_json
+from koordlet.api.objects import Pod, Wire, decode_json
 from koordlet.cluster.latest import Object, keep_if_same
+from koordlet.cluster.trimming import trimmed
 
 
 class Identity(Wire, frozen=True):
@@ -54,7 +55,8 @@ class Store:
         key = (identity.namespace, identity.name)
         old = self.entries[key].good if key in self.entries else None
         try:
-            return key, Entry(keep_if_same(old, decode_json(item, self._kind)))
+            new = decode_json(item, self._kind)
+            return key, Entry(keep_if_same(old, trimmed(new) if isinstance(new, Pod) else new))
         except (ValueError, RecursionError) as error:
             if old and old.metadata.uid != identity.uid:
                 old = None  # an earlier object of the same name

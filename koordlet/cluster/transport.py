@@ -62,20 +62,22 @@ class Stream:
     """The open response to a watch."""
 
     def __init__(self, response: urllib3.BaseHTTPResponse, deadline_s: float) -> None:
+        self.silence_s = deadline_s  # the longest wait for a line. The reader may shorten it as it goes.
+        self.timed_out = False
         self._response = response
         self._ends_at_s = time.monotonic() + deadline_s
 
     def lines(self) -> Iterator[bytes]:
-        """Until the server ends the watch, the connection breaks or the deadline passes: all are routine."""
+        """Until the server ends the watch, the connection breaks or time runs out."""
         try:
-            with suppress(urllib3.exceptions.HTTPError, OSError):
-                for line in self._response:
-                    yield line
-                    if (left_s := self._ends_at_s - time.monotonic()) <= 0:
-                        return
-                    # A read timeout bounds only the silence between two bytes.
-                    if (connection := self._response.connection) and connection.sock:
-                        connection.sock.settimeout(left_s)
+            for line in self._response:
+                yield line
+                if (left_s := self._ends_at_s - time.monotonic()) <= 0:
+                    return
+                if (connection := self._response.connection) and connection.sock:
+                    connection.sock.settimeout(min(left_s, self.silence_s))
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            self.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
         finally:
             self._response.close()
             self._response.release_conn()

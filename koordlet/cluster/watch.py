@@ -10,17 +10,9 @@ from typing import Any, Protocol
 
 from msgspec import Raw, Struct
 
-from koordlet.api.errors import InputError
-from koordlet.api.objects import T, Wire, decode_json
+from koordlet.api.objects import Wire
 from koordlet.cluster.client import Client, Verb
-from koordlet.cluster.errors import (
-    ApiError,
-    ExpiredError,
-    ForbiddenError,
-    NotFoundError,
-    UnavailableError,
-    error_for,
-)
+from koordlet.cluster.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, error_for
 from koordlet.cluster.pacing import Backoff
 from koordlet.cluster.paging import Pages
 from koordlet.cluster.store import Header, Identity
@@ -32,11 +24,13 @@ log = logging.getLogger(__name__)
 class Timing(Struct, frozen=True):
     watch_s: tuple[int, int] = (180, 300)  # the server is asked to end a watch somewhere in this range
     grace_s: float = 15  # and so much later we end it ourselves
+    silence_s: float = 90  # a server that has begun to send bookmarks sends one a minute
     steady_s: float = 10  # a watch that ends sooner counts as a failure
     first_retry_s: float = 0.5
     outage_retry_s: float = 20
     refused_retry_s: float = 50  # a missing CRD or permission waits for a person
-    first_missing_s: float = 0  # the least wait for a missing CRD
+    first_missing_s: float = 0  # the first wait for a missing CRD, if longer than any other
+    spread_s: float = 0  # up to this is added where every node is likely to have the same trouble at the same moment
 
 
 class Resource(Struct, frozen=True):
@@ -71,11 +65,6 @@ class Failure(Struct, frozen=True):
     error: ApiError
 
 
-class _List(Wire, frozen=True):
-    metadata: Identity
-    items: tuple[Raw, ...] | None
-
-
 class _Event(Wire, frozen=True):
     type: str
     object: Raw
@@ -102,6 +91,7 @@ class Watcher:
         # Kept apart, so that the 410 at the end of an outage does not wait out the outage's long delay.
         self._after_failure = Backoff(timing.first_retry_s)
         self._after_watch = Backoff(timing.first_retry_s)
+        self._after_missing = Backoff(max(timing.first_retry_s, timing.first_missing_s))
 
     def load(self) -> None:
         """List the very latest, once. A failure is left in `failure`."""
@@ -148,36 +138,30 @@ class Watcher:
             return delay_s
 
     def _failed(self, error: ApiError) -> float:
-        self.failure = Failure("list" if self._must_list else "watch", error)
+        timing, earlier = self._timing, self.failure
+        # A permission that is taken away fails the watch and then the list, which is no news.
+        if not (earlier and earlier.verb == "watch" and earlier.error.status == error.status == HTTPStatus.FORBIDDEN):
+            self.failure = Failure("list" if self._must_list else "watch", error)
         # The server that comes back may have lost history, and a watch from its future would stay silent.
-        self._must_list = True
-        refused = isinstance(error, ForbiddenError | NotFoundError)
-        most_s = self._timing.refused_retry_s if refused else self._timing.outage_retry_s
-        least_s = self._timing.first_missing_s if isinstance(error, NotFoundError) else error.retry_after_s
-        return self._after_failure.next_s(most_s, least_s)
+        # One that is only busy is spared the list.
+        self._must_list |= error.status != HTTPStatus.TOO_MANY_REQUESTS
+        if isinstance(error, NotFoundError):
+            return self._after_missing.next_s(timing.refused_retry_s)
+        most_s = timing.refused_retry_s if isinstance(error, ForbiddenError) else timing.outage_retry_s
+        return self._after_failure.next_s(most_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
 
     def _list(self) -> None:
+        resource = self.resource
+        pages = Pages(self._client, resource.path, resource.selector, None if resource.paged else self._version)
         try:
-            self._version = self._fill_from_pages() if self.resource.paged else self._fill()
+            self.store.replace(pages)
         except ApiError as error:
             if error.status == HTTPStatus.GATEWAY_TIMEOUT:  # "too large resource version": etcd was restored
                 self._version = ""
-            if isinstance(error, NotFoundError) and self.resource.optional:
+            if isinstance(error, NotFoundError) and resource.optional:
                 self.store.replace(())
             raise
-        self._must_list = False
-
-    def _fill(self) -> str:
-        # With a version, the server answers from its cache, and never with older objects than we have.
-        query = {"fieldSelector": self.resource.selector, "resourceVersion": self._version}
-        found = self._decode(self._client.send("list", self.resource.path, query), _List)
-        self.store.replace(found.items or ())
-        return found.metadata.resource_version
-
-    def _fill_from_pages(self) -> str:
-        pages = Pages(self._client, self.resource.path, self.resource.selector)
-        self.store.replace(pages)
-        return pages.version
+        self._version, self._must_list = pages.version, False
 
     def _watch(self) -> float:
         term_s = random.randint(*self._timing.watch_s)
@@ -193,26 +177,38 @@ class Watcher:
             self._stream.abort()
         self.failure = None
         self._after_failure.reset()
+        self._after_missing.reset()
         self._changed()
+        self._read(self._stream)
+        lasted_s = time.monotonic() - started_s
+        spread_s = 0.0
+        if lasted_s >= min(self._timing.steady_s, term_s):
+            self._after_watch.reset()
+            spread_s = random.uniform(0, self._timing.spread_s)
+        # A watch that is cut short was probably cut on every node at once.
+        return 0 if lasted_s >= term_s else self._after_watch.next_s(self._timing.outage_retry_s) + spread_s
+
+    def _read(self, stream: Stream) -> None:
         try:
-            for line in self._stream.lines():
+            for line in stream.lines():
                 if line.strip():
-                    self._apply(self._decode(line, _Event))
+                    event = self._client.decode(line, _Event)
+                    if event.type == "BOOKMARK":
+                        stream.silence_s = self._timing.silence_s
+                    self._apply(event)
         except ApiError as error:
             if not isinstance(error, ExpiredError):
                 log.warning("listing %s again: %s", self.resource.plural, error)
             self._must_list = True  # an event may have been lost
-        lasted_s = time.monotonic() - started_s
-        if lasted_s >= min(self._timing.steady_s, term_s):
-            self._after_watch.reset()
-        # A watch that is cut short was probably cut on every node at once.
-        return 0 if lasted_s >= term_s else self._after_watch.next_s(self._timing.outage_retry_s)
+        if stream.timed_out:
+            log.warning("the watch of %s has gone silent; connecting again", self.resource.plural)
+            self._client.hang_up()
 
     def _apply(self, event: _Event) -> None:
         if event.type == "ERROR":
-            code = self._decode(event.object, _Status).code
+            code = self._client.decode(event.object, _Status).code
             raise error_for(code, f"the watch ended with status {code}")
-        identity = self._decode(event.object, Header).metadata
+        identity = self._client.decode(event.object, Header).metadata
         self._version = identity.resource_version or self._version
         if event.type == "DELETED":
             self.store.remove(identity)
@@ -221,9 +217,3 @@ class Watcher:
         else:
             return  # a bookmark
         self._changed()
-
-    def _decode(self, data: bytes | Raw, kind: type[T]) -> T:
-        try:
-            return decode_json(data, kind)
-        except InputError as error:
-            raise UnavailableError(f"the API server at {self._client.host} sent a garbled answer") from error

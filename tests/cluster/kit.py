@@ -58,13 +58,13 @@ def namespace(name="koordinator-system"):
 
 
 def grant(server, account, *rules):
-    """Each rule is (group, resource, verbs). Returns once the authorizer knows of the last."""
+    """Each rule is (group, resource, verbs). Returns the binding, once the authorizer knows of the last."""
     group = "rbac.authorization.k8s.io"
     name = unique(account)
     common = {"apiVersion": f"{group}/v1", "metadata": {"name": name}}
     rules = [{"apiGroups": [g], "resources": [r], "verbs": verbs.split()} for g, r, verbs in rules]
     server.apply({**common, "kind": "ClusterRole", "rules": rules})
-    server.apply(
+    binding = server.apply(
         {
             **common,
             "kind": "ClusterRoleBinding",
@@ -80,6 +80,7 @@ def grant(server, account, *rules):
     }
     path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
     wait_for(lambda: server.request("POST", path, {"spec": review})["status"]["allowed"])
+    return binding
 
 
 def enter_pod(monkeypatch, folder, port, token="t", ca="ca"):

@@ -20,9 +20,9 @@ class Relay(ThreadingTCPServer):
         self.closed = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
-    def go_silent(self, new_ones_too=False):
+    def go_silent(self):
         """The open connections stay open and carry nothing more, as behind a load balancer that is stuck."""
-        self.silent_up_to = float("inf") if new_ones_too else self.connections
+        self.silent_up_to = self.connections
 
     def server_close(self):
         self.closed.set()

@@ -1,7 +1,8 @@
 """CapacityPublisher on a real API server, and on a mock for conflicts and 429s."""
 
 import json
-from datetime import UTC, datetime
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -13,7 +14,6 @@ from tests.cluster import kit
 
 CPU, MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
 ORIGIN, MARK = "node.koordinator.sh/originExtendedAllocatable", "koordlet.koordinator.sh/publishes-capacity"
-NOON = datetime(2026, 1, 1, 12, tzinfo=UTC).timestamp()
 LEASE = {
     "apiVersion": "coordination.k8s.io/v1",
     "kind": "Lease",
@@ -36,7 +36,7 @@ class Rig:
         self.restart(mode)
 
     def restart(self, mode):
-        self.publisher = CapacityPublisher(self.client, self.name, mode, self.clock, lambda: NOON)
+        self.publisher = CapacityPublisher(self.client, self.name, mode, self.clock, pace=1)
 
     def set_status(self, amounts):
         self.server.apply({**kit.node(self.name), "status": {"capacity": amounts, "allocatable": amounts}})
@@ -60,8 +60,9 @@ def rig(own_apiserver):
     return lambda mode="always", rules=usual: Rig(own_apiserver, mode, rules)
 
 
-def hold_lease(server, renewed, holder="manager"):
-    spec = {"holderIdentity": holder, "leaseDurationSeconds": 15, "renewTime": f"2026-01-01T{renewed}.000000Z"}
+def hold_lease(server, age_s=0, holder="manager"):
+    renewed = (datetime.now(UTC) - timedelta(seconds=age_s)).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+    spec = {"holderIdentity": holder, "leaseDurationSeconds": 600, "renewTime": renewed}
     server.apply({**LEASE, "spec": spec})
 
 
@@ -149,11 +150,11 @@ def test_off_means_untouched(rig, mode, wanted):
 
 def test_yields_to_a_live_lease_and_takes_over_when_it_expires(rig):
     r = rig("auto")
-    hold_lease(r.server, "11:59:46")
+    hold_lease(r.server, age_s=300)
     assert r.sync(offer()) == ()
     assert (r.publisher.yielding, r.published()) == (True, None)
 
-    hold_lease(r.server, "11:59:44")
+    hold_lease(r.server, age_s=602)
     r.sync(offer(), after_s=299)
     assert r.client.requests == {("get", "200"): 1}
     r.sync(offer())
@@ -164,7 +165,7 @@ def test_yields_to_a_live_lease_and_takes_over_when_it_expires(rig):
 def test_a_manager_that_arrives_later_is_never_overwritten(rig, wanted, after_s):
     r = rig("auto")
     r.sync(offer())
-    hold_lease(r.server, "12:00:00")
+    hold_lease(r.server)
 
     r.sync(wanted, after_s)
 
@@ -192,11 +193,23 @@ def test_figures_of_ours_that_cannot_be_withdrawn_are_named(mock, mode, cause):
 @pytest.mark.parametrize(("mode", "holder"), [("auto", ""), ("always", "manager")])
 def test_a_lease_that_does_not_count(rig, mode, holder):
     r = rig(mode)
-    hold_lease(r.server, "12:00:00", holder)
+    hold_lease(r.server, holder=holder)
 
     r.sync(offer())
 
     assert r.published() == 25000
+
+
+@pytest.mark.parametrize(("age_s", "clock_error_s"), [(0, 86400), (602, -86400)])
+def test_the_lease_is_judged_by_the_servers_clock(rig, monkeypatch, age_s, clock_error_s):
+    r = rig("auto")
+    hold_lease(r.server, age_s)
+    wrong_s = time.time() + clock_error_s
+    monkeypatch.setattr(time, "time", lambda: wrong_s)
+
+    r.sync(offer())
+
+    assert r.publisher.yielding == (age_s == 0)
 
 
 def test_yields_with_a_warning_if_it_may_not_read_the_lease(rig):
@@ -270,6 +283,6 @@ def test_mid_resources_are_published_withdrawn_and_handed_over_with_the_batch_on
     assert on_the_node() == {}
 
     r.sync(with_mid(3000))
-    hold_lease(r.server, "12:00:00")
+    hold_lease(r.server)
     r.sync(Offer())
     assert (on_the_node(), MARK in r.node().metadata.annotations) == (with_mid(3000).amounts, False)

@@ -5,6 +5,7 @@ import time
 
 import pytest
 
+from koordlet.api import names, reservations
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.client import connect
 from koordlet.cluster.pacing import Backoff
@@ -153,9 +154,47 @@ def test_backoff_doubles_to_its_limit_and_differs_between_agents():
         assert step_s * 1.3 < max(delays_s) <= step_s * 1.5
 
 
-def test_an_idle_node_without_the_crd_stays_within_its_budget():
-    timing = Timing()
-    watches, polls = 3 * 60 / (sum(timing.watch_s) / 2), 60 / timing.refused_retry_s
-    lease_and_capacity = 2 / 5
+def test_a_watch_whose_bookmarks_stop_is_replaced_long_before_its_term_and_so_are_the_others(mock, start, caplog):
+    start(quick(silence_s=0.2))
+    wait_for(lambda: mock.watches["nodeslos"])
 
-    assert watches + polls + lease_and_capacity <= 2.5
+    mock.push("pods", "BOOKMARK", {"metadata": {"resourceVersion": "77"}})
+
+    wait_for(lambda: len(mock.watches["pods"]) == 2)
+    wait_for(lambda: len(mock.watches["nodeslos"]) == 2)
+    assert caplog.messages == ["the watch of pods has gone silent; connecting again"]
+    assert len(mock.requests("list", "pods")) == 1
+
+
+def test_agents_that_fail_together_come_back_apart(mock):
+    client = connect(mock.kubeconfig, 0, 0)
+    mock.refuse("list", "nodes", 503, times=40)
+
+    delays_s = [ApiSource(client, "n1")._watchers[0]._list_and_watch() for _ in range(40)]
+
+    assert max(delays_s) - min(delays_s) > 2.5
+
+
+def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_is_no_news(mock, start):
+    read = dict.fromkeys(
+        (
+            *(names.CPU_BURST, names.PAUSE, names.POD_RESCTRL, names.STATIC_POD_HASH, names.STATIC_POD_MIRROR),
+            *(reservations.ALLOCATED, "kueue.x-k8s.io/workload", "internal.yunikorn.apache.org/placeholder"),
+        ),
+        "x",
+    )
+    resize = {"type": "PodResizePending", "reason": "Infeasible"}
+
+    def version(text):
+        annotations = read | {"kubectl.kubernetes.io/last-applied-configuration": text}
+        return pod(annotations=annotations) | {"status": {"conditions": [{"type": "Ready", "reason": text}, resize]}}
+
+    mock.items["pods"] = [version("one")]
+    source = start()
+    [kept] = source.inputs().state.pods
+    mock.push("pods", "MODIFIED", version("two"))
+    mock.push("pods", "ADDED", pod("younger"))
+
+    wait_for(lambda: len(pod_names(source)) == 2)
+    assert source.inputs().state.pods[0] is kept
+    assert (kept.metadata.annotations, [each.reason for each in kept.status.conditions]) == (read, ["Infeasible"])

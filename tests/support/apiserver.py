@@ -46,18 +46,20 @@ def unavailable_reason():
 
 def wait_for(condition, timeout_s=30):
     """The first true value of `condition()`."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not true after {timeout_s} s"
-        time.sleep(0.02)
+        time.sleep(pause_s)
+        pause_s = min(pause_s * 1.25, 0.25)
     return value
 
 
 class ApiServer:
-    def __init__(self, folder, extra_flags=()):
+    def __init__(self, folder, extra_flags=(), etcd_flags=()):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         self.extra_flags = list(extra_flags)  # read at every start
+        self._etcd_flags = etcd_flags
         self.port, self._etcd_port, self._peer_port = _free_ports(3)
         self.url = f"https://127.0.0.1:{self.port}"
         self.ca_file = self.folder / "server.crt"
@@ -237,6 +239,7 @@ class ApiServer:
             f"--initial-cluster=default={peers}",
             "--heartbeat-interval=20",
             "--election-timeout=200",
+            *self._etcd_flags,
         )
         self._await("etcd", lambda: self._etcd("/v3/kv/range", {"key": "AA=="})["header"])
 
