@@ -36,10 +36,10 @@ def say(text):
     print(text, file=sys.stderr)
 
 
-def prepare(node, peer):
+def prepare(node, peer, *, build):
     """Boots a guest unless one runs. The image is mounted, so that the agents start as plain processes."""
-    say("building the image, and booting")
-    for step in ("setup.sh --all", "guest-build.sh", "image.sh base", "image.sh koordlet"):
+    say("preparing the lab")
+    for step in ("setup.sh --all", "guest-build.sh", "image.sh base", "image.sh koordlet") if build else ():
         script, *arguments = step.split()
         run(LAB / script, *arguments)
     if attempt(LAB / "node.sh", "exec", "true").returncode:
@@ -113,8 +113,9 @@ def measure(node, count, name, options):
 def main():
     parser = make_parser("tests.e2e.footprint", __doc__, [25, 60], Plan(seconds=60, edits=6, new_pods=1, warm_up=15))
     parser.add_argument("--keep-pods", action="store_true", help="for the next run, as they are slow to start")
+    parser.add_argument("--no-build", action="store_true", help="use the image that the lab has")
     options, node = parser.parse_args(), Node("v2-systemd")
-    prepare(node, options.peer)
+    prepare(node, options.peer, build=not options.no_build)
     results, complete = [], True
     for count in options.pods:
         outcomes = {name: measure(node, count, name, options) for name in (OURS, PEER)[: 2 if options.peer else 1]}
