@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
+.PHONY: demo test faults fuzz lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -15,6 +15,10 @@ test: $(INSTALLED)
 faults: $(INSTALLED)
 	$(BIN)/python -m tests.faults.walk --steps 100000
 	$(BIN)/python -m tests.faults.kills --kills 1000
+
+# Needs atheris: see docs/inputs.md.
+fuzz: $(INSTALLED)
+	$(BIN)/python -m tests.fuzz $(ARGS)
 
 # Needs kube-apiserver and etcd: see docs/footprint.md.
 bench: $(INSTALLED)
