@@ -18,8 +18,9 @@ MIN_SHARES, MAX_SHARES = 2, 262_144
 
 def _parse_limit(text: str) -> int:
     word = text.partition(" ")[0]  # cpu.max has the period as a second word
-    # v1 shows an unlimited memory limit as the largest whole number of pages.
-    return UNLIMITED if word in ("max", "-1") or int(word) > UNLIMITED - 2**20 else int(word)
+    number = UNLIMITED if word == "max" else int(word)
+    # v1 shows no quota as -1, and no memory limit as the largest whole number of pages.
+    return UNLIMITED if number == -1 or number > UNLIMITED - 2**20 else number
 
 
 def _render_limit(value: int) -> str:

@@ -39,8 +39,8 @@ def run_child(name, seconds):
         child = multiprocessing.get_context("fork").Process(target=fuzz, args=(name, Path(scratch), seconds, log))
         child.start()
         child.join()
-    found = re.search(rb"number_of_executed_units: (\d+)", log.read_bytes())
-    executions, cpu_s = int(found[1]) if found else 0, sum(os.times()[2:4]) - before_s
+    executions = max(map(int, re.findall(rb"(?m)^#(\d+)\t", log.read_bytes())), default=0)
+    cpu_s = sum(os.times()[2:4]) - before_s
     verdict = f"FAILED: see {log}" if child.exitcode else "clean"
     print(f"{name:14}{executions:>10,} executions {cpu_s:6.1f} CPU-s  {verdict}", flush=True)
     return not child.exitcode
@@ -69,7 +69,7 @@ def fuzz(name, scratch, seconds, log):
         for number, seed in enumerate(seeds.values()):
             (corpus / str(number)).write_bytes(bytes([number]) + seed)
         options = [f"-max_total_time={seconds}", f"-max_len={_MOST_BYTES}", f"-artifact_prefix={FINDINGS}/{name}-"]
-        atheris.Setup([name, *options, "-timeout=120", "-print_final_stats=1", str(corpus)], run, custom_mutator=vary)
+        atheris.Setup([name, *options, "-timeout=120", str(corpus)], run, custom_mutator=vary)
         atheris.Fuzz()
 
 

@@ -2,6 +2,7 @@
 
 import io
 import json
+import mmap
 import os
 import random
 
@@ -63,7 +64,8 @@ def check_neighbours(rig, before, version):
         elif knob == "cpuset" and text:
             assert parse_cpu_list(text).bit_count() >= rig.node.cpus - version.granted_cpus, target
         elif target.startswith("@") and knob in ("memory.min", "memory.low"):
-            assert 0 <= int(text) - int(before[target, knob]) <= version.granted_bytes, (target, knob)
+            risen = int(text) - int(before[target, knob])
+            assert 0 <= risen < version.granted_bytes + mmap.PAGESIZE, (target, knob)  # the kernel counts whole pages
         else:
             assert text == before[target, knob], (target, knob)
 
