@@ -3,12 +3,10 @@
 from collections.abc import Iterator
 
 from koordlet.api.accounting import every_container, pod_requests
-from koordlet.api.names import BATCH_CPU
+from koordlet.api.names import BATCH_CPU, PROBABLY_CORES
 from koordlet.api.quantity import show_amount
 from koordlet.queues.defaulting import Defaults
 from koordlet.queues.objects.templates import PlannedPod
-
-_PROBABLY_CORES = 16
 
 
 def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
@@ -16,7 +14,7 @@ def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
     runtime = created.spec.runtime_class_name
     if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
         yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
-    if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= _PROBABLY_CORES:
+    if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= PROBABLY_CORES:
         yield f"batch-cpu counts millicores, and this pod asks for {millicores}; one core is 1000"
     for refusal in _refusals(created, defaults):
         yield f"the API server would refuse the pod: {refusal}"
