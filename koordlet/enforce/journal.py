@@ -172,7 +172,7 @@ class Journal:
         encode = msgspec.json.Encoder().encode_lines
         lines, self._lines = self._lines, None
         live = sum(map(len, self._scopes.values()))
-        if lines is not None and lines < 2 * live + _SLACK_LINES and self._path.exists():
+        if lines is not None and not self._behind and lines < 2 * live + _SLACK_LINES and self._path.exists():
             with self._path.open("ab") as file:
                 file.write(encode(entries))
             self._lines = lines + len(entries)

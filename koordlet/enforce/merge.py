@@ -84,6 +84,10 @@ def merge(
 
 
 def _combine(original: int, wishing: list[tuple[str, Wish]], files: Originals, kernel: Kernel) -> Decision:
+    if len(wishing) == 1 and wishing[0][1].how < How.AT_LEAST:  # as nearly always, and several times quicker
+        [(policy, wish)] = wishing
+        value = _applied(wish, in_file_units(wish, files, kernel), original)
+        return Decision(value, (policy,), wish.reason, wish.binds_paused_pod)
     wishing.sort(key=lambda pair: pair[1].how)
     value, raised, counted = original, 0, []
     for policy, wish in wishing:

@@ -136,3 +136,11 @@ def test_a_dry_run_makes_no_group(make_node):
 
     assert [write.file for write in planned] == ["BE", "schemata", "tasks", "tasks"]
     assert (fake.groups.keys(), set(fake.threads.values())) == ({""}, {""})
+
+
+def test_a_plan_has_no_schemata_for_a_new_group_that_is_to_have_everything(make_node):
+    rig, _ = make_node(classes(ls={}))
+
+    planned, made = rig.start(dry_run=True).tick(), rig.start().tick()
+
+    assert [write.file for write in planned] == [write.file for write in made] == ["LS", "tasks"]

@@ -1,13 +1,13 @@
 """The real agent on the modelled node. Whatever it does is held against the promises at once."""
 
 import contextlib
-import shutil
 from pathlib import Path
 
 from koordlet.agent import oneshot
 from koordlet.agent.features import Gates
-from koordlet.agent.pipeline import Clock, Pipeline
+from koordlet.agent.pipeline import Clock, Pipeline, open_journal
 from koordlet.agent.wiring import Config
+from koordlet.enforce.enforcer import Enforcer
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.cluster import ClusterState
 from koordlet.model.snapshot import Intervals
@@ -22,11 +22,12 @@ class Agent:
         root = Path(self._kernel.root)
         self._roots = Roots(*(root / name for name in ("cgroup", "proc", "sys/fs", "sys", "kubelet")))
         self.state_dir = root / "state"
+        self._copy, self._rehearsal_host = root / "copy", Host(self._roots)
+        self._copy.mkdir()
         self.now_s = 1000.0
         self.pipeline = self._news = self._state = self._rehearsed = None
         self.notices, self.writes = (), ()
         self.raced = False
-        self.refused = set()  # the places where the kernel's last answer was no
         self._loosens = False  # a running or crashed agent may have left bursts and raised quotas
 
     @property
@@ -49,6 +50,10 @@ class Agent:
         self.pipeline, syscalls.dead = None, False
         syscalls.unblock()
         syscalls.attempts.clear()
+
+    def close(self):
+        self.kill()
+        self._rehearsal_host.tree.close_except(())
 
     def tick(self):
         """False if it crashed."""
@@ -100,19 +105,20 @@ class Agent:
 
     def rehearse_restore(self):
         """What `kill -9` and `restore` would leave: it runs on a copy of the state folder, and the files roll back."""
-        kernel, syscalls, stored = self._kernel, self._syscalls, self._stored()
-        if (kernel.now, kernel.theirs, stored.get("journal.jsonl")) == self._rehearsed:
+        kernel, syscalls, path = self._kernel, self._syscalls, self.state_dir / "journal.jsonl"
+        stored = path.read_bytes() if path.exists() else b""
+        if (kernel.now, kernel.theirs, stored) == self._rehearsed:
             return
-        self._rehearsed = dict(kernel.now), dict(kernel.theirs), stored.get("journal.jsonl")
-        syscalls.rehearsing = True
-        copy = self.state_dir.with_name("copy")
-        copy.mkdir(exist_ok=True)
-        if "journal.jsonl" in stored:
-            shutil.copyfile(self.state_dir / "journal.jsonl", copy / "journal.jsonl")
-        before = dict(kernel.now)
-        status, complete = oneshot.restore(Config(self._roots, copy))
+        self._rehearsed = dict(kernel.now), dict(kernel.theirs), stored
+        syscalls.rehearsing, before, host = True, dict(kernel.now), self._rehearsal_host
+        if stored:
+            (self._copy / path.name).write_bytes(stored)
+        with contextlib.closing(open_journal(host, self._copy, dry_run=False)) as journal:
+            enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=False, single_pass=True)
+            enforcer.restore()
+            enforcer.close()
         self._promises.all_is_undone()
-        assert complete, f"promise 2: restore fails: {status.notices}"
+        assert (journal.scopes(), enforcer.notices) == ([], []), f"promise 2: restore fails: {enforcer.notices}"
         kernel.roll_back(before)
         syscalls.rehearsing = False
         syscalls.tally["rehearsed restores"] += 1
@@ -128,7 +134,8 @@ class Agent:
         self._syscalls.tally["refused writes"] += sum(bool(each.refusal) for each in attempts)
         if not self.raced:
             self._promises.off_writes_nothing(attempts)
-        self._promises.writes_are_reported(attempts, writes)
+        if writes or not self._settings.paused:  # a slow write is reported when the pause ends
+            self._promises.writes_are_reported(attempts, writes)
         return attempts
 
     def _had_its_turn(self):

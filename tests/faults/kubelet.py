@@ -203,6 +203,13 @@ class Kubelet:
                 yield
             pod.given = pod.given if whole else pod.spec
             yield
+        for cgroup, every in (
+            (pod.cgroup, pod.spec.values()),
+            (self.container_cgroup(pod, pod.running["app"]), [pod.spec["app"]]),
+        ):
+            for knob, value in self._values(pod, every).items():  # the status moves an original that was edited since
+                if value != self._kernel.theirs[cgroup][knob]:
+                    self._kernel.doubts[cgroup, knob].add(value)
         pod.reported, pod.named = pod.spec, dict(pod.running)
         pod.publish()
 

@@ -142,7 +142,8 @@ class Promises:
             for each in self.kernel.below(pod.cgroup)
             for name in ("cpu.max", "cpu.max.burst")
         )
-        excepted = resizing and knob == "cpu.max" and loosened and pod.may_wait
+        unseen = pod and any(self.kernel.doubts.get((each, knob)) for each in self.kernel.below(cgroup)[1:])
+        excepted = resizing and knob == "cpu.max" and loosened and (pod.may_wait or unseen)
         assert excepted, f"promise 4: the kubelet cannot write {value} to {self._shown(cgroup, knob)}"
 
     def refusals_are_named(self, attempts, notices):

@@ -171,10 +171,10 @@ class Syscalls:
         if self.trap is None or self.rehearsing:
             return write()
         passing, fault, detail = self.trap
-        self.trap = (passing - 1, fault, detail) if passing or (fault == "crash in" and not tear) else None
-        if self.trap:
+        if passing or (fault == "crash in" and not tear):
             self.trap = max(passing - 1, 0), fault, detail
             return write()
+        self.trap = None
         self.tally[f"{fault} a {kind}"] += 1
         try:
             if fault == "crash in":

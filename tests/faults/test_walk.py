@@ -1,12 +1,15 @@
-from collections import Counter
+import os
+import subprocess
+import sys
+from pathlib import Path
 
-import pytest
 
-from tests.faults.walk import take_walk
+def test_the_promises_hold_at_every_step():
+    """In a process of its own, as only a fixed hash seed makes a walk the same each time."""
+    command = [sys.executable, "-m", "tests.faults.walk", "--steps=1600"]
+    environment, root = os.environ | {"PYTHONHASHSEED": "0"}, Path(__file__).parents[2]
 
+    done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
 
-@pytest.mark.parametrize("seed", range(8))
-def test_the_promises_hold_at_every_step(seed):
-    take_walk(seed, tally := Counter())
-
-    assert tally["rehearsed restores"] > 10
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "1,600 steps" in done.stdout

@@ -1,0 +1,81 @@
+"""Shows that the walk's checks can fail: it plants one fault at a time in a copy of the code.
+
+python -m tests.faults.planted
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+# The fault, its file below koordlet/, the text that is replaced, and what replaces it.
+FAULTS = (
+    ("the Node's pause is ignored", "enforce/enforcer.py", "if snapshot.settings.paused:", "if False:"),
+    ("a pod's pause is ignored", "enforce/holds.py", "self.pod and self.pod.annotations.paused", "False"),
+    (
+        "what is off is not undone",
+        "enforce/holds.py",
+        "return unclaimed or",
+        "return not (decision or self.circumstances.restoring) or",
+    ),
+    ("the journal comes after the write", "enforce/executor.py", "(*standing.values(), *entries)))", "entries))"),
+    ("a torn record counts as damage", "enforce/journal.py", "in lines[:-1]]", "in lines if line]"),
+    ("a cgroup's inode is ignored", "enforce/originals.py", " or entry.inode != inode:", ":"),
+    (
+        "a foreign write moves no original",
+        "enforce/originals.py",
+        "current, current, inode, basis, entry, o",
+        "current, original, inode, basis, entry, o",
+    ),
+    (
+        "a copy of our CPUs is an original",
+        "enforce/originals.py",
+        "if knob is CPUS and not self._tree.v2:",
+        "if False:",
+    ),
+    ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps]", "for _, move in steps[::-1]]"),
+    ("an undo has no reason", "enforce/wording.py", 'f"no longer asked for: {RESTORE}"', '""'),
+    ("a slow write is not reported", "enforce/executor.py", "done.add(late)", "pass"),
+    (
+        "a plan leaves a write out",
+        "enforce/executor.py",
+        "write for move in moves if",
+        "write for move in moves[1:] if",
+    ),
+    ("a tier is made idle", "policies/cpu_guard.py", "Wish(pod.cgroup, CPU_IDLE", "Wish(pod.tier, CPU_IDLE"),
+    (
+        "a burst ignores a downsize",
+        "policies/cpu_burst.py",
+        "limit_milli := container.resources",
+        "limit_milli := container.enacted",
+    ),
+    ("SIGTERM leaves bursts", "enforce/enforcer.py", " if not wish.loosens", ""),
+    ("a refusal is not named", "enforce/executor.py", "if answer.refusal:", "if False:"),
+    ("a notice's figures move", "enforce/wording.py", "retried: {cause}", "retried at {__import__('time').time_ns()}"),
+    ("drift is not repaired", "enforce/scopes.py", "if not plan.seen:", "if True:"),
+)
+
+
+def main():
+    root, missed = Path(__file__).parents[2], 0
+    with tempfile.TemporaryDirectory() as copy:
+        for folder in ("koordlet", "cgroups", "tests"):
+            shutil.copytree(root / folder, Path(copy, folder))
+        for fault, name, old, new in FAULTS if len(sys.argv) == 1 else (FAULTS[int(each)] for each in sys.argv[1:]):
+            path = Path(copy, "koordlet", name)
+            sound = path.read_text()
+            assert old in sound, f"{name} no longer has {old!r}"
+            path.write_text(sound.replace(old, new, 1))
+            command = [sys.executable, "-B", "-m", "tests.faults.walk", "--steps=10000"]
+            output = subprocess.run(command, cwd=copy, capture_output=True, text=True).stdout
+            path.write_text(sound)
+            caught = re.search(r"(?sm)AssertionError: (promise \d.{0,50}).*?([\d,]+) steps$", output)
+            missed += not caught
+            print(f"{fault:36}", f"at step {caught[2]:>5} by {caught[1]!r}" if caught else "MISSED", flush=True)
+    return missed > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
