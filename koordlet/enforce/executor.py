@@ -47,6 +47,7 @@ def execute(
 ) -> Done:
     """`entries` are the journal's updates that need no write."""
     done = Done()
+    journal.catch_up()
     for late in reclaimer.late_answers():
         done.add(late)
     if not changes:

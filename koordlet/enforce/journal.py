@@ -147,12 +147,18 @@ class Journal:
         """After a write. False if it could not be stored; the earlier record still covers what the file holds."""
         news = [entry for entry in entries if self._is_news(entry)]
         self._remember(news)
-        if (news or self._behind) and self.locked:
+        if news and self.locked:
             try:
                 self._store(news)
             except OSError:
                 self._behind = True
         return not self._behind
+
+    def catch_up(self) -> None:
+        """Stores what `settle` could not, if there is room by now."""
+        if self._behind:
+            with contextlib.suppress(OSError):
+                self._store(())
 
     def _is_news(self, entry: Entry) -> bool:
         known = self.entries(entry.scope).get((entry.place, entry.knob))

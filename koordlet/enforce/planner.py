@@ -140,8 +140,7 @@ class _Comparison(Struct, dict=True):
             decision = self._tiers_cap(cgroup, state) if knob is CPU_QUOTA_US else None
             if decision is None:
                 self.plan.unsettled |= not frozen
-                if state.entry and state.entry is not stored:
-                    self.plan.entries.append(replace(state.entry, scope=self.scope))  # a copy of a parent's CPUs
+                self._keep(knob, state, stored, frozen=frozen)
                 return
             self.decisions[cgroup, knob] = decision
         if self.planner.under_way and self.planner.tree.file(cgroup, knob) in self.planner.under_way:
@@ -170,6 +169,14 @@ class _Comparison(Struct, dict=True):
     @cached_property
     def _resizing(self) -> bool:
         return bool(self.pod and self.pod.resizing)
+
+    def _keep(self, knob: Knob, state: FileState, stored: Entry | None, *, frozen: bool) -> None:
+        """The file is left alone, but the journal must still be true of it."""
+        if state.entry and state.overwritten and frozen:  # what was ours may be the kubelet's after the next resize
+            text = knob.render(state.current)
+            self.plan.entries.append(replace(state.entry, original=text, ours=(text,), basis=state.basis))
+        elif state.entry and state.entry is not stored:  # a copy of a parent's CPUs
+            self.plan.entries.append(replace(state.entry, scope=self.scope))
 
     def _entry(self, cgroup: str, knob: Knob, state: FileState, decision: Decision) -> Entry:
         """As the journal is to stand once the file holds the decision's value."""

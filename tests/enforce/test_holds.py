@@ -112,3 +112,18 @@ def test_an_unreadable_container_cgroup_spoils_only_its_pod(make_rig, monkeypatc
     [notice] = rig.status.notices
     assert "Pod default/job: its containers cannot be listed" in str(notice)
     assert (rig.tick(30), rig.warnings) == ([], "")
+
+
+def test_a_paused_pods_upsize_to_an_earlier_size_is_not_taken_for_a_raise_of_ours(make_rig):
+    def sized(cpu, enacted):
+        limits = {"batch-cpu": 1000}
+        main = {"limits": limits | {"cpu": cpu}, "enacted": {"limits": limits | {"cpu": enacted}}}
+        return {"job": {"containers": {"main": main}, **PAUSED}}
+
+    rig = make_rig(sized(2, enacted=2), layout="v1-cgroupfs")
+    rig.tick(2)
+    rig["job/main", "quota"] = rig["job", "quota"] = 50_000
+    rig.edit(pods=sized(0.5, enacted=0.5)).tick()
+    rig["job", "quota"] = 200_000
+
+    assert rig.edit(pods=sized(2, enacted=0.5)).tick() == []

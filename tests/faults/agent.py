@@ -77,6 +77,8 @@ class Agent:
         with self._mortal():
             attempts = self._judge(self.pipeline.withdraw())
             self._loosens &= not ticked or self._settings.paused or self.raced or any(each.refusal for each in attempts)
+            if not self._loosens:
+                self._promises.nothing_loosens()
         self.kill()
 
     def plan(self):

@@ -195,12 +195,12 @@ class Kubelet:
         for whole in (True, False) if amount > before["app"][resource] else (False, True):
             while True:
                 cgroup = pod.cgroup if whole else self.container_cgroup(pod, pod.running["app"])
-                values = self._values(pod, pod.spec.values() if whole else [pod.spec["app"]])
-                if whole:
-                    values = {k: v for k, v in values.items() if k.startswith(resource)}
+                values = self._of(resource, pod) if whole else self._values(pod, [pod.spec["app"]])
                 if self._set(pod, cgroup, values, resizing=True):
                     break
                 yield
+                if amount > before["app"][resource]:  # a retry compares the pod's cgroup with what it should hold
+                    self._set(pod, pod.cgroup, self._of(resource, pod), resizing=True)
             pod.given = pod.given if whole else pod.spec
             yield
         for cgroup, every in (
@@ -255,6 +255,11 @@ class Kubelet:
         shares = max(sum(pod.requests(limits).get("cpu", 0) for limits in every) * 1024 // 1000, 2)
         values = {"cpu.max": total("cpu", self._kernel.period_us // 1000), "memory.max": total("memory", 1)}
         return {"cpu.weight": self._weight(shares)} | {knob: value for knob, value in values.items() if value != MAX}
+
+    def _of(self, resource, pod):
+        return {
+            knob: value for knob, value in self._values(pod, pod.spec.values()).items() if knob.startswith(resource)
+        }
 
     def _set(self, pod, cgroup, values, *, resizing=False):
         for knob, value in values.items():

@@ -137,14 +137,21 @@ class Promises:
 
     def kubelet_was_refused(self, pod, cgroup, knob, value, *, resizing):
         """4. It is called for a write that would have gone through without the agent."""
-        loosened = pod and any(
-            self.kernel.now[each][name] > self.kernel.theirs[each][name]
-            for each in self.kernel.below(pod.cgroup)
-            for name in ("cpu.max", "cpu.max.burst")
+        kernel, cgroups = self.kernel, self.kernel.below(pod.cgroup) if resizing and knob == "cpu.max" else []
+        loosened = any(
+            kernel.now[c][name] > kernel.theirs[c][name] for c in cgroups for name in (knob, "cpu.max.burst")
         )
-        unseen = pod and any(self.kernel.doubts.get((each, knob)) for each in self.kernel.below(cgroup)[1:])
-        excepted = resizing and knob == "cpu.max" and loosened and (pod.may_wait or unseen)
+        # The kubelet wrote the very value that the agent held, and the agent has put an earlier size back.
+        unseen = any(kernel.now[c][knob] != kernel.theirs[c][knob] and kernel.is_original(c, knob) for c in cgroups)
+        excepted = unseen or (loosened and pod.may_wait)
         assert excepted, f"promise 4: the kubelet cannot write {value} to {self._shown(cgroup, knob)}"
+
+    def nothing_loosens(self):
+        """4. After SIGTERM. A pinned pod's lifted quota is in nobody's way, and stays."""
+        for place, knob in self.kernel.changed():
+            if knob in ("cpu.max", "cpu.max.burst"):
+                raised = self.kernel.theirs[place][knob] < self.kernel.now[place][knob] < MAX
+                assert not raised, f"promise 4: SIGTERM leaves {self._shown(place, knob)}"
 
     def refusals_are_named(self, attempts, notices):
         """5."""

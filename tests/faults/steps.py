@@ -10,7 +10,7 @@ from tests.faults.kubelet import Kubelet
 from tests.faults.load import Load
 from tests.faults.promises import Promises
 from tests.faults.settings import PAUSE, RATIO, RESERVATION, Settings
-from tests.faults.syscalls import Syscalls
+from tests.faults.syscalls import Syscalls, Trap
 
 _LAYOUTS = ("v2-systemd", "v1-cgroupfs", "v2-cgroupfs", "v1-docker")
 _MOST_PODS = 4
@@ -63,6 +63,9 @@ class Walk:
         self._gates = frozenset(_GATES)
 
     def run(self, steps):
+        for _ in range(2):
+            self.kubelet.advance(self.kubelet.add(), 9)
+        self.steps += [f"at first: {self.edit_nodeslo()}", f"at first: {self.change_load()}"]
         for _ in range(steps):
             [name] = self.rng.choices(list(_WEIGHTS), _WEIGHTS.values())
             self.steps.append(name)
@@ -165,23 +168,25 @@ class Walk:
 
     def refuse(self):
         ours = [file for file, values in self.kernel.ours.items() if values]
-        self.syscalls.refused = set() if self.syscalls.refused else set(self.rng.sample(ours, len(ours) // 3))
+        self.syscalls.refused = set(self.rng.sample(ours, len(ours) // 3)) if self.rng.random() < 0.25 else set()
         return sorted(self.syscalls.refused)
 
     def fill_state_folder(self):
-        self.syscalls.room_bytes = self.rng.choice([0, 300, 3000]) if self.syscalls.room_bytes is None else None
+        self.syscalls.room_bytes = self.rng.choice([0, 300, 3000]) if self.rng.random() < 0.25 else None
         return f"room for {self.syscalls.room_bytes} bytes"
 
     def block_reclaim(self):
-        self.syscalls.slow = not self.syscalls.slow
+        self.syscalls.slow = self.rng.random() < 0.4
         self.agent.unblock()
         return self.syscalls.slow
 
     def set_trap(self):
-        fault = self.rng.choice(["crash before", "crash after", "crash in", "race after", "race after"])
-        passing = self.rng.choice([0, 1, 2, 3, self.rng.randrange(20)])
-        self.syscalls.trap = passing, fault, self._race if fault == "race after" else self.rng.random()
-        return fault, passing
+        rng = self.rng
+        fault = rng.choice(["crash before", "crash after", "crash in", "race after", "race after"])
+        kinds = ("record",) if fault == "crash in" else rng.choice([("write",), ("write", "record", "rename")])
+        passing = rng.choice([0, 1, 2, 3, rng.randrange(20)])
+        self.syscalls.trap = Trap(kinds, passing, fault, self._race if fault == "race after" else rng.random())
+        return fault, kinds, passing
 
     def kill(self):
         self.agent.kill()

@@ -25,6 +25,13 @@ class Attempt(NamedTuple):
     late: bool
 
 
+class Trap(NamedTuple):
+    kinds: tuple  # of the calls that count: "write" to the kernel, and "record" and "rename" in the state folder
+    passing: int  # so many go through first
+    fault: str
+    detail: object  # the share of a torn record that is stored, or what races
+
+
 def _error(number):
     return OSError(number, os.strerror(number))
 
@@ -39,7 +46,7 @@ class Syscalls:
         self.slow = False  # reclaim blocks
         self.blocked = []
         self.dead = self.rehearsing = False
-        self.trap = None  # how many writes pass, then what happens, with a number or a function for it
+        self.trap = None
         self._late = False
         self._descriptors = {}
         self._real = {name: getattr(os, name) for name in ("open", "write", "pread", "close", "mkdir", "rmdir")}
@@ -168,11 +175,11 @@ class Syscalls:
     def _springing(self, kind, write, tear=None):
         if self.dead:
             raise Crash
-        if self.trap is None or self.rehearsing:
+        if self.trap is None or self.rehearsing or kind not in self.trap.kinds:
             return write()
-        passing, fault, detail = self.trap
-        if passing or (fault == "crash in" and not tear):
-            self.trap = max(passing - 1, 0), fault, detail
+        _, passing, fault, detail = self.trap
+        if passing:
+            self.trap = self.trap._replace(passing=passing - 1)
             return write()
         self.trap = None
         self.tally[f"{fault} a {kind}"] += 1
