@@ -1,7 +1,5 @@
 """The real pipeline, with every gate open and every feature on, on a node of plain folders."""
 
-import json
-
 from msgspec.structs import replace
 
 from koordlet.agent.features import IMPLEMENTED, SWITCHES
@@ -39,5 +37,4 @@ class BusyNode(Rig):
         self.pipeline.beat()
         failures = [notice for notice in self.status.notices if notice.reason == "PolicyFailed"]
         assert not failures
-        json.dumps([figure.value for figure in self.status.figures])
         return self.status

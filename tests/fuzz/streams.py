@@ -15,7 +15,6 @@ from koordlet.api.pod_settings import read_annotations
 from koordlet.api.reservations import reservation_uid
 from koordlet.cluster.manifest_file import read_contents
 from koordlet.cluster.parsing import parse, tidy
-from koordlet.model.creation import Limits
 from koordlet.nri import frames, messages
 from koordlet.nri.session import Session
 from tests.fuzz.scalars import text_of
@@ -107,6 +106,6 @@ def nri_message(method, data):
 def _receive(data):
     logging.disable()  # a garbled container is logged
     try:
-        return Session("koordlet", "00", lambda creation: creation.limits or Limits()).receive(data)
+        return Session("koordlet", "00", lambda creation: creation.limits).receive(data)
     finally:
         logging.disable(logging.NOTSET)
