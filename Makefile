@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults fuzz lint format bench bench-latency bench-fit bench-nri bench-soak generate lock
+.PHONY: demo test faults fuzz lint format bench bench-latency bench-fit bench-nri bench-soak bench-api-load bench-node generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -30,6 +30,13 @@ bench-latency: $(INSTALLED)
 
 bench-fit bench-nri bench-soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
+
+bench-api-load: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.api_load $(ARGS)
+
+# Boots the QEMU node: see docs/e2e.md.
+bench-node: $(INSTALLED)
+	@$(BIN)/python -m tests.e2e.footprint $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

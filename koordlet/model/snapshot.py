@@ -87,7 +87,7 @@ class PodView(Struct, frozen=True, dict=True):
         names = (container.name for container in (*filter(is_sidecar, spec.init_containers), *spec.containers))
         return {name: observed[name].resources if name in observed else None for name in names}
 
-    @property
+    @cached_property
     def resizing(self) -> bool:
         return any(
             enacted.limits.get(resource) != self.account.containers[name].limits.get(resource)
