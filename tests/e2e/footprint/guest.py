@@ -152,9 +152,9 @@ def _cgroup(folder):
 
 
 def _put_back(originals):
-    """So that the next agent finds the kubelet's values."""
+    """So that the next agent finds the kubelet's values. A CPU set that is in use cannot be emptied again."""
     for path, text in originals.items():
-        if path.read_text() != text:
+        if text.strip() and path.read_text() != text:
             path.write_text(text)
 
 
