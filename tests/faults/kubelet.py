@@ -183,7 +183,8 @@ class Kubelet:
     def resize(self, pod):
         rng, before = self._rng, pod.spec
         resource = rng.choice(["cpu", "cpu", "cpu", "memory"])
-        amount = rng.choice([500, 1000, 1600, 2000, 2400, 4000] if resource == "cpu" else [GIB, 2 * GIB, 3 * GIB])
+        sizes = [500, 1000, 1600, 2000, 2400, 4000] if resource == "cpu" else [GIB, 2 * GIB, 3 * GIB]
+        amount = rng.choice([size for size in sizes if size != before["app"][resource]])
         pod.spec = before | {"app": before["app"] | {resource: amount}}
         pod.publish()
         yield

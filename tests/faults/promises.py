@@ -130,7 +130,7 @@ class Promises:
             ):
                 quotas = self.askers(place, "cpu.max") if knob == "cpu.max.burst" else set()
                 remembered = (self.askers(place, knob) | quotas) & _REMEMBERING
-                unemptied = (place, knob) in wanted and self.kernel.is_original(place, knob)
+                unemptied = knob == "cpuset.cpus" and (place, knob) in wanted and self.kernel.is_original(place, knob)
                 assert remembered or unemptied or excused(place) or not self._steady(place), (
                     f"promise 3: {path} went from {before[place][knob]} to {value}, not {wanted.get((place, knob))}"
                 )
