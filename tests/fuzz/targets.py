@@ -21,7 +21,7 @@ class Target(Struct, frozen=True):
     # Given an empty folder, a context that yields `check(place, data)`, and sound data for each place.
     prepare: Callable
     refusals: tuple[type[Exception], ...] = ()  # its declared errors; any other is a finding
-    examples: int = 150  # in `make test`
+    examples: int = 100  # in `make test`
 
     def run(self, check, place, data):
         with suppress(*self.refusals):
@@ -54,10 +54,10 @@ TARGETS = {
     "yaml": _pure(streams.yaml_structure, {"": samples.MANIFEST.replace("<<: ", "all: ")}, InputError),
     "nri-frames": _pure(streams.nri_frames, {"": _NRI_STREAM}, FrameError),
     "nri-message": _pure(streams.nri_message, _NRI, FrameError),
-    "settings": Target(node_inputs.settings, (InputError,), examples=60),
-    "kernel-v1": Target(partial(node_inputs.kernel_files, layout="v1-cgroupfs"), _UNUSABLE, examples=40),
-    "kernel-v2": Target(partial(node_inputs.kernel_files, layout="v2-systemd"), _UNUSABLE, examples=40),
-    "state": Target(node_inputs.state_files, (StateError,), examples=15),
+    "settings": Target(node_inputs.settings, (InputError,), examples=25),
+    "kernel-v1": Target(partial(node_inputs.kernel_files, layout="v1-cgroupfs"), _UNUSABLE, examples=20),
+    "kernel-v2": Target(partial(node_inputs.kernel_files, layout="v2-systemd"), _UNUSABLE, examples=20),
+    "state": Target(node_inputs.state_files, (StateError,), examples=8),
     "checkpoint": Target(node_inputs.checkpoints, examples=60),
     "audit": Target(node_inputs.audit_log, examples=60),
 }

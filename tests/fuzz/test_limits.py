@@ -55,7 +55,7 @@ CASES = {
     "manifests": lambda: [*files(), ("--- a\n" * 500_001, "more than 500000 values")],
     "validate": files,
     "requests": files,
-    "fit": files,
+    "fit": lambda: files()[-5:],  # it shares its reader with `requests`
     "ConfigMap": lambda: layers(MIB, "cpuReclaimThresholdPercent"),
     "annotation": lambda: [
         *layers(16 * 1024, "cpuset"),

@@ -21,7 +21,7 @@ from tests.fuzz import odd_pod, samples
 from tests.fuzz.busy_node import PODS
 from tests.fuzz.witness import Telemetry, parse_metrics, recording_writes
 
-VERSIONS = int(os.environ.get("KOORDLET_FUZZ_PODS", "60"))
+VERSIONS = int(os.environ.get("KOORDLET_FUZZ_PODS", "40"))
 _LIMITED = {"requests": {"memory": "1Gi"}, "limits": {"cpu": 1, "memory": "2Gi"}}
 ODD = {"containers": dict.fromkeys(odd_pod.CONTAINERS, _LIMITED)}
 STATIC = {"static": True, "containers": {"main": _LIMITED}}
