@@ -1,5 +1,6 @@
 """The comparison of `make bench` on the QEMU node, with real pods. Emulation distorts CPU, so nothing is judged."""
 
+import compileall
 import io
 import json
 import re
@@ -26,9 +27,14 @@ from tests.e2e.shell import ENVIRONMENT, LAB, LAB_DIR, REPO, apply, attempt, eve
 from tests.e2e.workloads import BATCH_CPU, BATCH_MEMORY
 
 FOLDER, IMAGE = "/root/footprint", "/root/footprint/image"
-PYTHON = {"PYTHONHOME": f"{IMAGE}/usr", "PYTHONPATH": f"{IMAGE}/opt/koordlet/lib/python3.11/site-packages"}
+PYTHON = {"PYTHONHOME": f"{IMAGE}/usr", "PYTHONPATH": f"{FOLDER}:{IMAGE}/opt/koordlet/lib/python3.11/site-packages"}
+PACKAGES = ("koordlet", "cgroups", "benchmarks")
 SERVICE = Container("", Size(10, 16 * MIB), Size(200, 64 * MIB), used=Size(0, 0))
 BATCH = Container("", Size(50, 16 * MIB), Size(200, 64 * MIB), used=Size(0, 0))
+BUILDING = (
+    *("setup.sh --all", "guest-build.sh", "image.sh base", "image.sh koordlet", "node.sh preload"),
+    "control-plane.sh up --full",
+)
 PODS_AT_ONCE = 4  # more make an emulated runtime time out
 
 
@@ -36,31 +42,32 @@ def say(text):
     print(text, file=sys.stderr)
 
 
-def prepare(node, peer, *, build):
-    """Boots a guest unless one runs. The image is mounted, so that the agents start as plain processes."""
+def prepare(node, peer):
+    """Boots a guest unless one runs. The image lends its Python and dependencies to this checkout's code."""
     say("preparing the lab")
-    for step in ("setup.sh --all", "guest-build.sh", "image.sh base", "image.sh koordlet") if build else ():
-        script, *arguments = step.split()
-        run(LAB / script, *arguments)
     if attempt(LAB / "node.sh", "exec", "true").returncode:
-        run(LAB / "node.sh", "preload")
-    run(LAB / "control-plane.sh", "up", "--full")
+        for script, *arguments in map(str.split, BUILDING):
+            run(LAB / script, *arguments)
     node.boot()
     kubectl("delete", "daemonsets", "--all", "--all-namespaces", "--cascade=foreground")
     apply(*groundwork(), *administrator("kube-system", "footprint"))
     set_colocation()
-    run(LAB / "image.sh", "import", "koordlet")
-    node.sh(f"mkdir -p {IMAGE}; ! mountpoint -q {IMAGE} || ctr -n k8s.io images unmount --rm {IMAGE}")
-    node.sh(f"ctr -n k8s.io images mount localhost/koordlet:lab {IMAGE}")
-    sources = [*REPO.glob("benchmarks/*.py"), *REPO.glob("benchmarks/footprint/*.py")]
-    files = {str(path.relative_to(REPO)): path for path in sources} | {"guest.py": Path(__file__).with_name("guest.py")}
+    node.sh(f"mkdir -p {IMAGE}; mountpoint -q {IMAGE} || ctr -n k8s.io images mount localhost/koordlet:lab {IMAGE}")
+    send_programs(node, peer)
+
+
+def send_programs(node, peer):
+    for package in PACKAGES:  # an emulated guest is slow to compile
+        compileall.compile_dir(REPO / package, quiet=2)
+    node.sh(f"cd {FOLDER}; rm -rf {' '.join(PACKAGES)}")
+    files = {package: REPO / package for package in PACKAGES} | {"guest.py": Path(__file__).with_name("guest.py")}
     if peer and not node.sh(f"find {FOLDER} -maxdepth 1 -name peer -size {peer.stat().st_size}c"):
         libraries = re.findall(r"(libpfm\S+) => (\S+)", run("ldd", peer))
         files |= {"peer": peer} | dict(libraries)
     with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w", dereference=True) as tar:
         for name, path in files.items():
             tar.add(path, name)
-    unpack = [LAB / "node.sh", "exec", "tar", "-xm", "-C", FOLDER]
+    unpack = [LAB / "node.sh", "exec", "tar", "-x", "-C", FOLDER]
     subprocess.run(unpack, input=archive.getvalue(), env=ENVIRONMENT, check=True)
 
 
@@ -113,9 +120,8 @@ def measure(node, count, name, options):
 def main():
     parser = make_parser("tests.e2e.footprint", __doc__, [25, 60], Plan(seconds=60, edits=6, new_pods=1, warm_up=15))
     parser.add_argument("--keep-pods", action="store_true", help="for the next run, as they are slow to start")
-    parser.add_argument("--no-build", action="store_true", help="use the image that the lab has")
     options, node = parser.parse_args(), Node("v2-systemd")
-    prepare(node, options.peer, build=not options.no_build)
+    prepare(node, options.peer)
     results, complete = [], True
     for count in options.pods:
         outcomes = {name: measure(node, count, name, options) for name in (OURS, PEER)[: 2 if options.peer else 1]}
