@@ -30,6 +30,7 @@ from koordlet.policies import (
     oom_score,
     pod_resctrl,
     resctrl,
+    resctrl_use,
     system_config,
     topology,
 )
@@ -99,7 +100,7 @@ FEATURES = (
         class_use.count_throttled,
         lambda _: Sample.PRESSURE | Sample.THROTTLING,
     ),
-    Feature("ResctrlCollector", lambda every: every.resctrl_s, pod_resctrl.show_counters, lambda _: Sample.RESCTRL),
+    Feature("ResctrlCollector", lambda every: every.resctrl_s, resctrl_use.show_counters, lambda _: Sample.RESCTRL),
     Feature(node_metric.GATE, lambda every: every.collect_s, node_metric.decide, node_metric.needs),
     Feature("NodeTopologyReport", lambda every: every.topology_s, topology.decide, topology.needs),
 )

@@ -1,15 +1,15 @@
-"""Resctrl: a group of its own for each pod that asks for one. ResctrlCollector: what the classes' groups use."""
+"""Resctrl: a group of its own for each pod that asks for one."""
 
 import re
 from collections.abc import Iterator
 
-from cgroups.schemata import BANDWIDTH, Hardware, Schemata
-from koordlet.api.classes import Qos
+from cgroups.schemata import BANDWIDTH, Cache, Hardware, Schemata
 from koordlet.api.names import POD_RESCTRL
+from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice
 from koordlet.api.placement import PodResctrl, Shares
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.wishes import Figure, GroupWish, Outcome
+from koordlet.model.wishes import GroupWish, Outcome
 from koordlet.policies import resctrl
 
 _UID = re.compile(r"[0-9a-zA-Z-]{1,64}")  # in a folder of manifests it may be any text
@@ -26,11 +26,10 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     for pod, asked in pods:
         if _UID.fullmatch(uid := pod.pod.metadata.uid):
             # A group of its own is no way out of the batch class's share.
-            of_batch = snapshot.settings.of_class(Qos.BE).resctrl
-            bounded = pod.account.batch and of_batch.enable
-            schemata = _schemata(
-                asked.within(of_batch) if bounded else asked, hardware, snapshot.settings.own.amd_peak_bandwidth
-            )
+            of_class = snapshot.settings.of_class(pod.account.qos).resctrl
+            bounded = pod.account.batch and of_class.enable
+            shares = asked.within(of_class) if bounded else asked
+            schemata = _schemata(shares, of_class, hardware, snapshot.settings.own.amd_peak_bandwidth)
             reason = f"annotation {POD_RESCTRL} of {pod.pod.key}{', within class BE' if bounded else ''}"
             groups.append(GroupWish(f"koordlet-{uid}", schemata, resctrl.members_of(pod), reason))
             causes = list(_lacking(asked, hardware))
@@ -40,26 +39,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     return Outcome(groups=tuple(groups), notices=tuple(notices))
 
 
-def show_counters(snapshot: Snapshot, _state: None) -> Outcome:
-    figures = []
-    for group, counters in snapshot.usage.resctrl.items():
-        for (cache_id, event), count in counters.items():
-            labels = {"cache_id": str(cache_id), "qos": group}
-            if event == "llc_occupancy":
-                figures.append(
-                    Figure("resctrl_llc_occupancy", "Bytes of cache that a class holds", count, labels, True)
-                )
-            else:
-                meaning = "Bytes that a class has moved to and from memory"
-                figures.append(Figure("resctrl_memory_bandwidth", meaning, count, labels | {"mb_type": event}, True))
-    return Outcome(figures=tuple(figures))
-
-
-def _schemata(asked: PodResctrl, hardware: Hardware, amd_peak: int) -> Schemata:
+def _schemata(asked: PodResctrl, of_class: ResctrlQos, hardware: Hardware, amd_peak: int) -> Schemata:
     """Without what nobody sets, which a group has from the kernel."""
     lines = {
         name: {
-            domain: resctrl.cache_mask(cache, *span)
+            domain: _mask(cache, span, of_class)
             for domain in hardware.root[name]
             if (span := asked.llc.of(domain).range)
         }
@@ -72,6 +56,15 @@ def _schemata(asked: PodResctrl, hardware: Hardware, amd_peak: int) -> Schemata:
             if (percent := asked.mb.of(domain).percent)
         }
     return {name: line for name, line in lines.items() if line}
+
+
+def _mask(cache: Cache, span: tuple[int, ...], of_class: ResctrlQos) -> int:
+    """Rounding up to whole ways must not take a range that lies in its class's out of it."""
+    mask = resctrl.cache_mask(cache, *span)
+    start, end = of_class.cat_range_start_percent, of_class.cat_range_end_percent
+    if start <= span[0] and span[1] <= end:
+        return mask >> max(mask.bit_length() - resctrl.cache_mask(cache, start, end).bit_length(), 0)
+    return mask
 
 
 def _lacking(asked: PodResctrl, hardware: Hardware) -> Iterator[str]:

@@ -74,6 +74,7 @@ def test_a_pod_leaves_its_class_and_returns_and_a_half_that_is_dropped_goes_back
         pytest.param({"llc": llc(0, 100), "mb": mb(100)}, 0b111, 50, id="more"),
         pytest.param({"llc": llc(10, 90)}, 0b110, 50, id="partly outside"),
         pytest.param({"llc": llc(30, 90)}, 0b111, 50, id="wholly outside"),
+        pytest.param({"llc": llc(29, 30)}, 0b100, 50, id="less than a way at the edge"),
         pytest.param({"mb": mb(20)}, 0b111, 20, id="less"),
     ],
 )
@@ -81,6 +82,12 @@ def test_a_batch_pod_stays_within_its_classs_share(make_node, halves, mask, perc
     _, fake = make_node(asking("job", **halves), classes(be={"mbaPercent": 50}))
 
     assert (fake.threads[11], fake.groups[JOBS]) == (JOBS, everywhere(mask, percent))
+
+
+def test_a_mask_that_the_kernel_needs_wider_grows_into_the_classs_range_and_not_past_it(make_node):
+    _, fake = make_node(asking("job", llc=llc(20, 30)), classes(be={}), least_bits=2)
+
+    assert (fake.groups["BE"]["L3"][0], fake.groups[JOBS]["L3"][0]) == (0b111, 0b110)
 
 
 def test_the_classes_come_first_and_a_pod_without_a_group_is_named(make_node):
