@@ -44,7 +44,8 @@ def given_by_kubelet(pod: PodView, processors: Processors) -> int:
     """The kubelet knows a static pod by a hash. Anyone can write that annotation, so the cgroup must bear it too."""
     metadata = pod.pod.metadata
     digest = metadata.annotations.get(STATIC_POD_HASH, "")
-    return processors.given.get(digest if digest and f"pod{digest}" in (pod.cgroup or "") else metadata.uid, 0)
+    static = digest in processors.given and f"pod{digest}" in (pod.cgroup or "")
+    return processors.given.get(digest if static else metadata.uid, 0)
 
 
 def held_by_kubelet(pod: PodView, processors: Processors) -> int:

@@ -158,6 +158,15 @@ def test_a_static_pod_is_known_by_its_hash_but_only_in_its_own_cgroup():
     assert (found.get("m/main"), found["l/main"]) == (None, "0-1,4-5")
 
 
+def test_a_hash_that_its_own_uid_begins_with_does_not_hide_that_the_kubelet_pinned_a_pod():
+    annotations = {STATUS: {"cpuset": "4-5"}, "kubernetes.io/config.hash": "d"}
+    liar = replace(view(named("db", GUARANTEED, qos="LSR", annotations=annotations)), cgroup="kubepods/poddb")
+
+    found = sets(decide(scene(liar, LSE, WEB, given={"db": "2-3"}), None))
+
+    assert (found.get("db/main"), found["web/main"]) == (None, "0-1,4-5")
+
+
 def test_a_resize_that_is_only_asked_for_buys_no_cpus():
     status = {"containerStatuses": [{"name": "main", "resources": {"requests": {"cpu": "1"}}}]}
 
