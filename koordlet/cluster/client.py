@@ -161,6 +161,8 @@ class Client:
         try:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                self._pool.clear()  # or each idle connection would take its own timeout to find dead
             cause: BaseException = error
             while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
                 cause = deeper

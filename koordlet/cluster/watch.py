@@ -1,6 +1,7 @@
 """List and watch one kind of object, for as long as the agent runs."""
 
 import logging
+import math
 import random
 import threading
 import time
@@ -12,7 +13,7 @@ from msgspec import Raw, Struct
 
 from koordlet.api.objects import Wire
 from koordlet.cluster.client import Client, Verb
-from koordlet.cluster.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, error_for
+from koordlet.cluster.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
 from koordlet.cluster.pacing import Backoff
 from koordlet.cluster.paging import Pages
 from koordlet.cluster.store import Header, Identity
@@ -86,6 +87,7 @@ class Watcher:
         self._changed = changed
         self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
         self._must_list = True
+        self._refused_since_s = math.inf
         self._stream: Stream | None = None
         self._stopped = threading.Event()
         # Kept apart, so that the 410 at the end of an outage does not wait out the outage's long delay.
@@ -138,17 +140,27 @@ class Watcher:
             return delay_s
 
     def _failed(self, error: ApiError) -> float:
-        timing, earlier = self._timing, self.failure
-        # A permission that is taken away fails the watch and then the list, which is no news.
-        if not (earlier and earlier.verb == "watch" and earlier.error.status == error.status == HTTPStatus.FORBIDDEN):
-            self.failure = Failure("list" if self._must_list else "watch", error)
+        timing = self._timing
+        self.failure = self._still_standing(error) or Failure("list" if self._must_list else "watch", error)
         # The server that comes back may have lost history, and a watch from its future would stay silent.
         # One that is only busy is spared the list.
         self._must_list |= error.status != HTTPStatus.TOO_MANY_REQUESTS
         if isinstance(error, NotFoundError):
             return self._after_missing.next_s(timing.refused_retry_s)
-        most_s = timing.refused_retry_s if isinstance(error, ForbiddenError) else timing.outage_retry_s
+        most_s = timing.refused_retry_s if isinstance(self.failure.error, ForbiddenError) else timing.outage_retry_s
         return self._after_failure.next_s(most_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
+
+    def _still_standing(self, error: ApiError) -> Failure | None:
+        """The earlier failure, if this one is only its sequel."""
+        earlier = self.failure
+        if not (earlier and isinstance(error, ForbiddenError)):
+            self._refused_since_s = math.inf
+            return None
+        self._refused_since_s = min(self._refused_since_s, time.monotonic())
+        if isinstance(earlier.error, UnavailableError):  # a server that is starting knows no roles yet
+            return earlier if time.monotonic() - self._refused_since_s < self._timing.outage_retry_s else None
+        # A permission that is taken away fails the watch, and then the list.
+        return earlier if earlier.verb == "watch" and isinstance(earlier.error, ForbiddenError) else None
 
     def _list(self) -> None:
         resource = self.resource

@@ -7,6 +7,7 @@ from koordlet.cluster.client import connect
 from koordlet.cluster.errors import ApiError, ForbiddenError, UnavailableError
 from koordlet.cluster.source import ClusterError
 from tests.cluster.kit import Clock, enter_pod, unique
+from tests.cluster.relay import Relay
 from tests.support.apiserver import wait_for
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
@@ -125,6 +126,24 @@ def test_refusals_are_typed_counted_and_not_retried(mock):
 
     assert busy.value.retry_after_s == 7
     assert client.requests == {("get", "429"): 1, ("patch", "403"): 1}
+
+
+def test_after_one_timeout_no_idle_connection_is_trusted(mock, monkeypatch):
+    with Relay(mock.server_port) as relay:
+        mock.kubeconfig.write_text(mock.kubeconfig.read_text().replace(str(mock.server_port), str(relay.port)))
+        client = connect(mock.kubeconfig, 0, 0)
+        mock.refuse("watch", "x", 200, times=2, body=b"\n")
+        for stream in [client.watch("/x", {}, 30) for _ in range(2)]:
+            list(stream.lines())
+        relay.go_silent()
+
+        with monkeypatch.context() as patch:
+            patch.setattr(client_module, "READ_TIMEOUT_S", 0.1)
+            with pytest.raises(UnavailableError):
+                client.send("get", "/x")
+        client.send("get", "/x")
+
+    assert relay.connections == 3
 
 
 def test_a_closed_port(mock):

@@ -166,6 +166,18 @@ def test_a_watch_whose_bookmarks_stop_is_replaced_long_before_its_term_and_so_ar
     assert len(mock.requests("list", "pods")) == 1
 
 
+@pytest.mark.parametrize(("patience_s", "named"), [(600, {"APIUnavailable"}), (0, {"APIUnavailable", "Forbidden"})])
+def test_a_starting_servers_403_is_part_of_the_outage_for_a_while(mock, follow, patience_s, named):
+    mock.refuse("list", "pods", 503)
+    mock.refuse("list", "pods", 403, times=2)
+    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", quick(outage_retry_s=patience_s))
+
+    readings = follow(source)
+
+    wait_for(lambda: source.inputs().state and not reasons(source))
+    assert {notice.reason for each in readings for notice in each.notices} == named
+
+
 def test_agents_that_fail_together_come_back_apart(mock):
     client = connect(mock.kubeconfig, 0, 0)
     mock.refuse("list", "nodes", 503, times=40)
