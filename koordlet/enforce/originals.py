@@ -167,7 +167,7 @@ def basis_in(resources: Resources, knob: Knob) -> int:
 
 def _is_ours(knob: Knob, current: int, ours: int, original: int) -> bool:
     """An undo of a set of CPUs passes through both sets, and goes ahead even if that cannot be recorded."""
-    return knob.same(current, ours) or (knob is CPUS and current == ours | original != original)
+    return knob.same(current, ours) or (knob is CPUS and current == (ours | original) and current != original)
 
 
 def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:

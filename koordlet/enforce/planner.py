@@ -155,7 +155,7 @@ class _Comparison(Struct, dict=True):
             self.plan.changes.append(
                 Change(move, entry, policy, decision.reason, owner, self._subject, state.overwritten)
             )
-        elif entry != stored if stored else entry.ours:
+        elif entry != stored and (stored or entry.ours):
             self.plan.entries.append(entry)
 
     @cached_property
@@ -199,27 +199,28 @@ class _Comparison(Struct, dict=True):
             state = replace(state, original=min(value, self.survey.original(cgroup, CPU_QUOTA_US) or value))
             ours = self.decisions.get((cgroup, CPU_QUOTA_US))
             value = min(state.original, ours.value) if ours else state.original
-        elif knob is CPU_QUOTA_US and not self.planner.tree.v2 and self._outgrown(cgroup, state):
-            state, value = replace(state, original=state.current), state.current
+        elif knob is CPU_QUOTA_US and not self.planner.tree.v2:
+            value = self._fitting_quota(cgroup, state)
+            state = replace(state, original=value)
         reason = RESTORE if circumstances.restoring else WITHDRAWAL if circumstances.stopping else UNDO
         return state, Decision(value, state.entry.policies if state.entry else (), reason)
 
-    def _outgrown(self, cgroup: str, state: FileState) -> bool:
-        """On v1, an original quota that the kubelet's other ones rule out. So it resized, to the value that we held."""
-        if self.scope == TIERS_SCOPE or state.original in (UNLIMITED, state.current):
-            return False
-        rising = state.original > state.current
-        if rising:
-            others = [cgroup.rpartition("/")[0]] if cgroup != self.scope else []
-        else:
-            others = [f"{cgroup}/{child}" for child in self.planner.tree.children(cgroup)]
-        for other in others:
+    def _fitting_quota(self, cgroup: str, state: FileState) -> int:
+        """On v1 the kubelet's other quotas may rule the original out. Then it resized, unseen, to a value of ours."""
+
+        def theirs_us(other: str) -> int | None:
             found = self.survey.state(other, CPU_QUOTA_US)
-            if found and found.current == found.original != UNLIMITED:
-                bound_us = found.current * self.survey.period_us(cgroup) // self.survey.period_us(other)
-                if state.original > bound_us if rising else state.original < bound_us:
-                    return True
-        return False
+            if found is None or found.current != found.original or found.current == UNLIMITED:
+                return None
+            return found.current * self.survey.period_us(cgroup) // self.survey.period_us(other)
+
+        if self.scope == TIERS_SCOPE or state.original in (UNLIMITED, state.current):
+            return state.original
+        if state.original > state.current:
+            parents_us = theirs_us(cgroup.rpartition("/")[0]) if cgroup != self.scope else None
+            return min(state.original, parents_us or UNLIMITED)
+        below_us = (theirs_us(f"{cgroup}/{child}") or 0 for child in self.planner.tree.children(cgroup))
+        return state.current if max(below_us, default=0) > state.original else state.original
 
     def _tiers_cap(self, cgroup: str, state: FileState) -> Decision | None:
         """Even a quota that is to stay must give way, or v1 refuses the tier's."""

@@ -163,13 +163,13 @@ def test_a_takeover_after_an_undo_that_left_every_cpu_writes_nothing(make_rig, m
     assert (rig.start(dry_run=True).tick(), rig.start().tick()) == ([], [])
 
 
-def test_restore_leaves_a_quota_that_a_resize_has_made_the_kubelets(make_rig):
-    mixed = {"containers": {"main": {"limits": {"cpu": 2, "batch-cpu": 1000}}}}
+@pytest.mark.parametrize("ours_milli", [1000, 500], ids=["we hold its value", "we have lowered it since"])
+def test_restore_gives_no_quota_back_that_a_resize_has_ruled_out(make_rig, ours_milli):
+    mixed = {"containers": {"main": {"limits": {"cpu": 2, "batch-cpu": ours_milli}}}}
     rig = make_rig({"job": mixed}, layout="v1-real")
     rig.tick()
     rig.kill()
-    rig["job/main", "quota"] = 100_000  # the very value that we hold
-    rig["job", "quota"] = 100_000
+    rig["job", "quota"] = 100_000  # the kubelet's write to the container left no trace
 
     _, complete = rig.restore()
 

@@ -181,7 +181,9 @@ class Kernel:
         value, original = self.now[place][knob], self.theirs[place][knob]
         # The kernel does not empty the set of a cgroup with processes, and every CPU does the same.
         unemptied = knob == "cpuset.cpus" and self.v2 and (value, original) == (EVERY_CPU, 0)
-        return value == original or unemptied or value in self.doubts.get((place, knob), ())
+        doubts = self.doubts.get((place, knob), ())
+        fitted = knob == "cpu.max" and not self.v2 and doubts and original < value < max(doubts)  # under the pod's
+        return value == original or unemptied or value in doubts or bool(fitted)
 
     def changed(self):
         """The files that do not hold their originals."""
