@@ -47,7 +47,7 @@ class Enforcer:
         unknown = {entry.knob for entry in journal} - KNOBS.keys() - RESCTRL_KNOBS - DIALS
         self._unknown_knobs = [_unknown_knob(name) for name in sorted(unknown)]
         self._revision = -1
-        self._taken_over = False
+        self._taken_over = self._unfinished = False
         self._swept_s: float | None = None
 
     @property
@@ -93,18 +93,13 @@ class Enforcer:
         if snapshot.settings.paused:
             self._swept_s = None
             return []
-        sweep = self._swept_s is None or snapshot.now_s - self._swept_s >= SWEEP_S
-        if sweep:
-            self._swept_s = snapshot.now_s
-        circumstances = Circumstances(snapshot.kernel, demand.silent, snapshot.complete, protective=self._protective)
-        if not sweep and snapshot.revision == self._revision:
-            return self._scopes.enforce(circumstances, snapshot.now_s, sweep=False)
-        self._revision = snapshot.revision
-        frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
-        # Dials first, as a sysctl can be what makes the kernel accept a knob.
-        writes = self._enforce_dials(demand, frozen, complete=snapshot.complete)
-        writes += self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
-        return writes + self._enforce_groups(demand, frozen)
+        if self._unfinished:  # a read hung: the last pass left files out, and reported nothing
+            self._swept_s, self._dials.writes, self._groups.writes = None, [], []
+            self._scopes.start_afresh()
+        self._unfinished = True
+        writes = self._enforce_due(snapshot, demand)
+        self._unfinished = False
+        return writes
 
     def withdraw(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
         """On the way out: take back what loosens and leave the rest, so that batch work is not set loose."""
@@ -135,6 +130,20 @@ class Enforcer:
     def close(self) -> None:
         self._reclaimer.close()
         self.presets.close()
+
+    def _enforce_due(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
+        sweep = self._swept_s is None or snapshot.now_s - self._swept_s >= SWEEP_S
+        if sweep:
+            self._swept_s = snapshot.now_s
+        circumstances = Circumstances(snapshot.kernel, demand.silent, snapshot.complete, protective=self._protective)
+        if not sweep and snapshot.revision == self._revision:
+            return self._scopes.enforce(circumstances, snapshot.now_s, sweep=False)
+        self._revision = snapshot.revision
+        frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
+        # Dials first, as a sysctl can be what makes the kernel accept a knob.
+        writes = self._enforce_dials(demand, frozen, complete=snapshot.complete)
+        writes += self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
+        return writes + self._enforce_groups(demand, frozen)
 
     def _enforce_dials(self, demand: Demand, frozen: set[str], *, complete: bool = True) -> list[Write]:
         silent = demand.silent if complete else frozenset(demand.outcomes)  # an unreadable pod is not "off"

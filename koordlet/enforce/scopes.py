@@ -47,13 +47,13 @@ class ScopeEnforcer:
         self._tree = tree
         self._journal = journal
         self._dry_run = dry_run
-        names = (*_LASTING, *journal.scopes())
-        self._scopes = {name: _Scope() for name in names if name not in (RESCTRL_SCOPE, DIALS_SCOPE)}
+        self._scopes = {name: _Scope() for name in _LASTING}
         self._scope_of: dict[str, str] = {}
         self._revision = -1
         self._wishes: dict[str, tuple[Wish, ...]] = {}
         self._circumstances: Circumstances | None = None
         self._from_tiers: list[tuple[str, Wish]] = []
+        self.start_afresh()
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -86,6 +86,12 @@ class ScopeEnforcer:
     def reconsider(self, names: Iterable[str]) -> None:
         for name in names:
             self._scopes.setdefault(name, _Scope()).stale = True
+
+    def start_afresh(self) -> None:
+        """Forget every plan, and take up whatever the journal has."""
+        self.reconsider(name for name in self._journal.scopes() if name not in (RESCTRL_SCOPE, DIALS_SCOPE))
+        for scope in self._scopes.values():
+            scope.plan, scope.stale = Plan(), True
 
     def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
         """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
@@ -127,19 +133,22 @@ class ScopeEnforcer:
         for tier, knob in files:
             below = [f"{tier}/{child}" for child in self._tree.children(tier, knob.controller)]
             caps_us = [[w.value for _, w in each if (w.cgroup, w.knob) == (tier, knob)] for each in (before, now)]
-            if knob is CPU_QUOTA_US and all(caps_us):
-                # Suppression moves this most seconds, and seldom near a pod's own quota.
+            # Suppression moves this most seconds, and seldom near a pod's own quota. A dry run's are not in the files.
+            if knob is CPU_QUOTA_US and all(caps_us) and not self._dry_run:
                 below = [name for name in below if may_meet_cap(self._tree, name, min(map(min, caps_us)))]
             self.reconsider(below)
         self._from_tiers = now
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:
-            return planner.plan(name, scope.wishes, scope.pod)
+            plan = planner.plan(name, scope.wishes, scope.pod)
         except Exception as error:  # one pod's files spoil only that pod
             log.debug("planning failed", exc_info=True)
             message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
-            return Plan(notices=[Notice("FileUnreadable", message)], unsettled=True)
+            plan = Plan(notices=[Notice("FileUnreadable", message)])
+        # A file that could not be read left no bytes to compare, so only another plan tells when it is back.
+        plan.unsettled |= any(notice.reason == "FileUnreadable" for notice in plan.notices)
+        return plan
 
     def _drifted(self, plan: Plan) -> bool:
         files = self._tree.files

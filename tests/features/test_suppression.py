@@ -203,3 +203,15 @@ def test_on_v1_a_moving_cap_plans_only_the_pods_that_it_can_reach(make_rig, monk
 
     assert [rig[each, "quota"] for each in (TIER, "big/main", "small/main")] == [200_000, 200_000, 50_000]
     assert planned == {"", rig.node.dirs["big"]}
+
+
+def test_a_dry_run_follows_a_moving_cap_down_to_a_batch_limit_that_was_never_written(make_rig):
+    big = {"qos": "BE", "containers": {"main": {"limits": {"batch-cpu": 6000}}}}
+    options = {"host": {"cpus": 8}, "gates": ["BECPUSuppress", "BatchResource"], "layout": "v1-cgroupfs"}
+    rig = make_rig({"web": WEB, "big": big}, nodeslo=suppress("cfsQuota", 100), **options).start(dry_run=True)
+    rig.tick(3)
+
+    rig.edit(nodeslo=suppress("cfsQuota", 75))
+    rig.state = replace(rig.state, pods=tuple(view.pod for view in rig.status.snapshot.pods))
+
+    assert {write.owner: write.new for write in rig.tick(2)}.get("default/big/main") == "200000"
