@@ -46,7 +46,9 @@ class Observer:
         self._state = state
         parts = (state.node, settings, kernel, tiers, pods, state.complete)
         same = last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete))
-        if last and same and (last.topology_served, last.reservations) == (state.topology_served, state.reservations):
+        reporting = state.node_metric is not None
+        facts = reporting, state.topology_served, state.reservations
+        if last and same and facts == (last.reporting, last.topology_served, last.reservations):
             self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)
             return self._snapshot
         good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
@@ -57,7 +59,7 @@ class Observer:
             revision,
             self._intervals,
             self._usage,
-            reporting=state.node_metric is not None,
+            reporting=reporting,
             topology_served=state.topology_served,
             reservations=state.reservations,
             now_s=now_s,
