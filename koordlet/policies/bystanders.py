@@ -35,10 +35,9 @@ def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
     """The cgroups of those that have ever waited long, and for longer than they ran."""
     waits = snapshot.usage.bystander_waits
     now = {cgroup for cgroup, wait in waits.items() if wait.waited_us > max(wait.ran_us, _STARVED_US)}
-    ever = now | earlier
-    return (
-        frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in ever) if ever else earlier
-    )
+    if not (ever := now | earlier):
+        return frozenset()
+    return frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in ever)
 
 
 def starved_before(snapshot: Snapshot) -> frozenset[str]:
