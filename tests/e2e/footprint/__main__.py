@@ -89,6 +89,7 @@ def have_pods(count):
         say(f"starting {some[0].name} to {some[-1].name}")
         apply(*(real_pod(pod, NAME) for pod in some))
         kubectl("wait", "--for=condition=Ready", "--timeout=600s", "pod", *(pod.name for pod in some))
+    kubectl("wait", "--for=condition=Ready", "--timeout=600s", "pod", "--all")  # those of an earlier run too
     return pods
 
 
