@@ -74,7 +74,7 @@ class Stream:
                 yield line
                 if (left_s := self._ends_at_s - time.monotonic()) <= 0:
                     return
-                if (connection := self._response.connection) and connection.sock:
+                if isinstance(connection := self._response.connection, HTTPConnection) and connection.sock:
                     connection.sock.settimeout(min(left_s, self.silence_s))
         except (urllib3.exceptions.HTTPError, OSError) as error:
             self.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)

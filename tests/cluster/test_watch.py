@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from koordlet.api import names, reservations
+from koordlet.api import annotation_rules, names, reservations
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.client import connect
 from koordlet.cluster.pacing import Backoff
@@ -190,7 +190,8 @@ def test_agents_that_fail_together_come_back_apart(mock):
 def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_is_no_news(mock, start):
     read = dict.fromkeys(
         (
-            *(names.CPU_BURST, names.PAUSE, names.POD_RESCTRL, names.STATIC_POD_HASH, names.STATIC_POD_MIRROR),
+            *annotation_rules.ANNOTATIONS,
+            *(names.PAUSE, names.STATIC_POD_HASH, names.STATIC_POD_MIRROR),
             *(reservations.ALLOCATED, "kueue.x-k8s.io/workload", "internal.yunikorn.apache.org/placeholder"),
         ),
         "x",
