@@ -147,7 +147,8 @@ class ScopeEnforcer:
             message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
             plan = Plan(notices=[Notice("FileUnreadable", message)])
         # A file that could not be read left no bytes to compare, so only another plan tells when it is back.
-        plan.unsettled |= any(notice.reason == "FileUnreadable" for notice in plan.notices)
+        # One that a pod's cgroup lacks has the pod for its subject, and is compared like any other.
+        plan.unsettled |= any(notice.reason == "FileUnreadable" and not notice.subject for notice in plan.notices)
         return plan
 
     def _drifted(self, plan: Plan) -> bool:
