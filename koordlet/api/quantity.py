@@ -13,7 +13,7 @@ MAX_AMOUNT = 2**63 - 1  # Kubernetes caps quantities here too
 _MOST_REMEMBERED_CHARS = 32
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)"
-_QUANTITY = re.compile(rf"({_NUMBER}[eE][+-]?\d{{1,10}})|({_NUMBER})([KMGTPE]i|[numkMGTPE])?", flags=re.ASCII)
+_QUANTITY = re.compile(rf"({_NUMBER})(?:[eE]([+-]?)0*(\d{{1,19}})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII)
 # The API server admits any number of digits and any exponent, and a pod that cannot be read would go without limits.
 # So a number is brought into bounds that are too wide to change an amount.
 _WITHIN_BOUNDS = Context(prec=100, rounding=ROUND_UP, Emin=-100, Emax=100, traps=[])
@@ -31,8 +31,10 @@ def parse_quantity(value: object) -> Fraction:
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     if not (match := _QUANTITY.fullmatch(text)):
         raise InputError(f"{quoted(value)} is not a quantity such as 500m, 2 or 4Gi")
-    with_exponent, plain, suffix = match.groups()
-    number = _WITHIN_BOUNDS.create_decimal(with_exponent or plain)
+    mantissa, sign, digits, suffix = match.groups()
+    # Kubernetes keeps only 32 bits of an exponent, yet stores the text: the scheduler counts 1e4294967299 as 1000.
+    exponent = (int(sign + digits) + 2**31) % 2**32 - 2**31 if digits else 0
+    number = _WITHIN_BOUNDS.create_decimal(f"{mantissa}e{exponent}")
     return Fraction(number if number.is_finite() else _HUGE.copy_sign(number)) * _SCALES[suffix]
 
 

@@ -17,8 +17,8 @@ from koordlet.cli import go_values
 
 INT64 = 2**63 - 1
 _POWERS_OF_TEN = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
-# As the API server writes a quantity back. It has no limit on the digits, and 32 bits for the exponent.
-_STORED_QUANTITY = re.compile(r"[0-9]+([KMGTPE]i|[numkMGTPE]|e-?[0-9]{1,10})?")
+# As the API server writes a quantity back. It has no limit on the digits, and 64 bits for the exponent.
+_STORED_QUANTITY = re.compile(r"[0-9]+([KMGTPE]i|[numkMGTPE]|e-?0*[0-9]{1,18})?")
 
 
 def text_of(data):
