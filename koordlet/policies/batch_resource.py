@@ -84,7 +84,8 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Wish]
     if total is not None:
         if not snapshot.kernel.v2:
             # v1 refuses a child above its parent, and the runtime starts a container at its native limit.
-            total = max(total, *(Fraction(each.limits.get(CPU, 0)) for each in pod.account.containers.values()))
+            sizes = (*pod.account.containers.values(), *filter(None, pod.reported.values()))  # both, in mid-resize
+            total = max(total, *(Fraction(each.limits.get(CPU, 0)) for each in sizes))
         normalized = " after normalization" if scaled and BATCH_CPU in pod.account.total.limits else ""
         reason = f"its containers' CPU limits come to {math.ceil(total)}m{normalized}"
         yield _wish(pod_cgroup, CPU_QUOTA_US, math.ceil(total * 100), reason)

@@ -174,3 +174,12 @@ def test_restore_gives_no_quota_back_that_a_resize_has_ruled_out(make_rig, ours_
     _, complete = rig.restore()
 
     assert (complete, rig["job/main", "quota"]) == (True, 100_000)
+
+
+def test_on_v1_a_container_can_restart_at_its_old_size_while_a_downsize_waits(make_rig):
+    main = {"limits": {"cpu": 2, "batch-cpu": 1000}}
+    rig = make_rig({"job": {"containers": {"main": main}}}, layout="v1-cgroupfs")
+
+    rig.edit(pods={"job": {"containers": {"main": {"limits": {"cpu": 1}, "enacted": main}}}}).tick()
+
+    assert rig["job", "quota"] == 200_000
