@@ -34,7 +34,7 @@ class Run:
         began_s = time.monotonic()
         for agent in self.agents:
             agent.start(self.stop)
-        self._await_all("All start at once", "start", began_s)
+        self._await_all(f"All start, which takes this process {time.monotonic() - began_s:.0f} s", "start", began_s)
 
     def idle(self, settle_s: float, idle_s: float) -> float:
         time.sleep(settle_s)
@@ -51,8 +51,9 @@ class Run:
         began_s = time.monotonic()
         for agent in self.agents:
             agent.client.hang_up()
+        title = f"Every connection is cut, which takes this process {time.monotonic() - began_s:.0f} s"
         cluster.edit_config_map(self.server, "cut")
-        self._await_all("Every connection is cut, and the server stays", "cut", began_s)
+        self._await_all(title, "cut", began_s)
 
     def restart(self, title: str, outage_s: float) -> None:
         stopped_s = time.monotonic()
@@ -97,6 +98,7 @@ def main() -> int:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     logging.disable(logging.WARNING)
+    sys.setswitchinterval(1)  # else each of 3,000 threads that waits for the interpreter wakes every 5 ms
 
     with memory_folder() as folder, ApiServer(folder, etcd_flags=cluster.ETCD_FLAGS) as server:
         version = server.request("GET", "/version")["gitVersion"]
