@@ -16,6 +16,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, astuple
 
 from benchmarks.footprint import work
+from benchmarks.footprint.agents import REPOSITORY, image_environment
 from benchmarks.machine import describe_machine, memory_folder
 from benchmarks.soak.churn import NODE_NAME, Churn
 from benchmarks.soak.hurried import shared_seconds
@@ -60,7 +61,7 @@ def start(stack: ExitStack, node: Node, server: Server) -> tuple[Agent, memoryvi
     flags = [f"--kubeconfig={folder}/kubeconfig", f"--audit-log-dir={folder}/audit", f"--feature-gates={_GATES}"]
     flags += [f"--prediction-checkpoint-filepath={folder}/state/checkpoints", "--addr=127.0.0.1:0", *node.flags()]
     command = python_module("benchmarks.soak.hurried", f"{folder}/clock", "run", *flags)
-    environment = os.environ | {"NODE_NAME": NODE_NAME, "PYTHONPATH": str(Path(__file__).parents[2])}
+    environment = os.environ | image_environment() | {"NODE_NAME": NODE_NAME, "PYTHONPATH": str(REPOSITORY)}
     output = stack.enter_context((folder / "log").open("a"))
     process = stack.enter_context(child(command, stdout=output, stderr=output, env=environment))
     return Agent(process, stack.enter_context((folder / "log").open())), shared_seconds(folder / "clock")

@@ -77,9 +77,11 @@ class Daemon:
             parts.enter_context(sole_writer(self._host.tree, dry_run=self._config.dry_run))
             self._listen(parts)
             self._start(parts)
-            while not stop.wait(LOOK_EVERY_S):
-                self._watch()
-            self._stop()
+            try:
+                while not stop.wait(LOOK_EVERY_S):
+                    self._watch()
+            finally:
+                self._stop()
             log.info("stopped")
 
     def _listen(self, parts: ExitStack) -> None:

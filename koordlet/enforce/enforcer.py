@@ -123,7 +123,8 @@ class Enforcer:
         writes = self._scopes.enforce(circumstances, 0, sweep=True)
         # On v1 a cgroup that is born meanwhile copies CPUs of ours, and is found by the next pass.
         before: set[Entry] = set()
-        while not self._dry_run and before != (before := set(self._journal)):
+        while not self._dry_run and before != set(self._journal):
+            before = set(self._journal)
             writes += [w for w in self._scopes.enforce(circumstances, 0, sweep=True) if w.result is Result.DONE]
         return writes + self._enforce_dials(Demand(), set()) + self._enforce_groups(Demand(), set())
 

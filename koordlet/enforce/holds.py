@@ -61,7 +61,7 @@ class Holds(Struct, frozen=True):
         A sandbox is given the same CPUs and group identity as a container, so for those it makes no difference.
         """
         pod, alike = self.pod, knob in (CPUS, CPU_GROUP_IDENTITY)
-        return pod is not None and (not alike if cgroup in pod.sandboxes else cgroup not in pod.owners)
+        return pod is not None and (not alike if cgroup in pod.sandboxes else cgroup not in pod.cgroups)
 
 
 def _loosened(knob: Knob, state: FileState) -> bool:

@@ -66,6 +66,7 @@ class Planner(Struct):
         for cgroup, knob in dict.fromkeys((*decisions, *self._journalled(scope), *copies)):
             comparison.compare(cgroup, knob)
         plan.notices += survey.unreadable.values()
+        plan.unsettled |= bool(survey.unreadable)  # they left no bytes to compare, so only a plan tells they are back
         unmet = (wish for own in wishes.values() for wish in own if (wish.cgroup, wish.knob) not in decisions)
         plan.notices += dict.fromkeys(filter(None, (self._lack(wish, survey, pod) for wish in unmet)))
         return plan

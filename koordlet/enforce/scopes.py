@@ -141,15 +141,11 @@ class ScopeEnforcer:
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:
-            plan = planner.plan(name, scope.wishes, scope.pod)
+            return planner.plan(name, scope.wishes, scope.pod)
         except Exception as error:  # one pod's files spoil only that pod
             log.debug("planning failed", exc_info=True)
             message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
-            plan = Plan(notices=[Notice("FileUnreadable", message)])
-        # A file that could not be read left no bytes to compare, so only another plan tells when it is back.
-        # One that a pod's cgroup lacks has the pod for its subject, and is compared like any other.
-        plan.unsettled |= any(notice.reason == "FileUnreadable" and not notice.subject for notice in plan.notices)
-        return plan
+            return Plan(notices=[Notice("FileUnreadable", message)], unsettled=True)
 
     def _drifted(self, plan: Plan) -> bool:
         files = self._tree.files

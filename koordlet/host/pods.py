@@ -1,5 +1,6 @@
 """Joins each pod to its cgroups. A pod that has not changed keeps its view, and costs no reads."""
 
+import logging
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -16,6 +17,8 @@ from koordlet.api.notices import Notice
 from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
 from koordlet.model.snapshot import ContainerView, PodView
+
+log = logging.getLogger(__name__)
 
 _SETTLE_S = 10  # for so long, a pod's status may lag behind its containers
 _LOOK_AGAIN_S = 30
@@ -72,11 +75,11 @@ class PodTracker:
         known = self.tracked.get(uid)
         if known is None or known.view.pod is not pod or known.ceilings is not self._ceilings:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
-            view = PodView(pod, *read_pod(pod, self._ceilings, reader))
+            view, failure = self._read(pod, reader, known)
             paused = [Notice("Paused", _PAUSED, view.subject)] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
-            notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused)
+            notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
             known = Tracked(view, folder, notices, reader.good, self._ceilings, since_s, found=found)
         elif known.folder == folder and not _worth_another_look(known, now_s):
             return known
@@ -85,6 +88,17 @@ class PodTracker:
             known.found = {}
         self._locate(known, now_s)
         return known
+
+    def _read(self, pod: Pod, reader: LayerReader, known: Tracked | None) -> tuple[PodView, list[Notice]]:
+        try:
+            return PodView(pod, *read_pod(pod, self._ceilings, reader)), []
+        except Exception as error:  # a fault of ours spoils only this pod, and frees it of no limit
+            log.debug("reading a pod failed", exc_info=True)
+            bare = replace(pod, metadata=replace(pod.metadata, annotations={}))
+            figures, none = read_pod(bare, self._ceilings, LayerReader({}))
+            view = PodView(pod, figures, known.view.annotations if known else none)
+            message = f"its annotations cannot be read, so any earlier ones stay: {type(error).__name__}"
+            return view, [Notice("InvalidSetting", message, view.subject)]
 
     def _list(self, tracked: Tracked) -> None:
         try:

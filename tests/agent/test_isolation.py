@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from koordlet.agent.features import FEATURES
+from koordlet.api.placement import UNPLACED
 from koordlet.host.pods import PodTracker
 from koordlet.model.snapshot import Intervals
 from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
@@ -165,3 +166,16 @@ def test_a_bad_pressure_file_spoils_only_its_own_figure(make_rig):
 
     assert len(rig.status.pressure) == 4 * 3 - 1
     assert "io.pressure" in rig.warnings
+
+
+def test_an_annotation_that_breaks_its_parser_spoils_only_that_pods_annotations(make_rig, monkeypatch):
+    def read_placement(pod, *_):
+        return 1 / 0 if pod.metadata.annotations else UNPLACED
+
+    monkeypatch.setattr("koordlet.api.pod_settings.read_placement", read_placement)
+    rig = make_rig({"web": WEB, "job": JOB | {"annotations": {"koordinator.sh/odd": "x"}}}, nodeslo=BURST)
+
+    rig.tick()
+
+    assert "its annotations cannot be read" in rig.warnings
+    assert (rig["job", "quota"], rig["web", "burst"]) == (50_000, 200_000)

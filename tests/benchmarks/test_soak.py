@@ -14,7 +14,7 @@ SETTLED = Day(pods_so_far=100, rss_mib=60, descriptors=1000, threads=20, series=
 
 
 @pytest.mark.parametrize(
-    "last", [{}, {"rss_mib": 62}, {"descriptors": 1030}, {"threads": 26}, {"series": 640}], ids=str
+    "last", [{}, {"rss_mib": 62}, {"descriptors": 1030}, {"threads": 26}, {"series": 640}, {"state_kib": 800}], ids=str
 )
 def test_what_grows_after_the_second_day_is_named(last):
     assert grown([replace(SETTLED, rss_mib=1), SETTLED, replace(SETTLED, **last)]) == list(last)
