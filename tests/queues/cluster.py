@@ -1,7 +1,5 @@
 """Nodes, Jobs and CRDs for the tests of `fit` and the admission check."""
 
-
-
 from koordlet.testing import container, node_document, pod_document
 from tests.support.apiserver import RequestError, wait_for
 from tests.support.needs import upstream_crd
