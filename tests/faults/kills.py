@@ -65,15 +65,24 @@ def _doom(flags, rng):
         flags[_IN_A_ROUND] = False
         return done
 
+    open_file, plain = os.open, set()
+
+    def untruncating_open(path, how, *arguments):
+        """The kernel's files are never seen empty. So the plain ones for memory are written over, in one call."""
+        memory = "/memory/" in str(path)
+        descriptor = open_file(path, how & ~os.O_TRUNC if memory else how, *arguments)
+        (plain.add if memory else plain.discard)(descriptor)
+        return descriptor
+
     def flagged_write(descriptor, data):
         moment()
         flags[_IN_A_CALL] = True
         try:
-            return write(descriptor, data)
+            return write(descriptor, data.ljust(32) if descriptor in plain else data)
         finally:
             flags[_IN_A_CALL] = False
 
-    scopes.execute, os.write = flagged_execute, flagged_write
+    scopes.execute, os.open, os.write = flagged_execute, untruncating_open, flagged_write
 
 
 def _was_killed(work, rng, tally):

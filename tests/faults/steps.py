@@ -144,6 +144,10 @@ class Walk:
             return
         syscalls.trap, syscalls.slow = None, False
         agent.unblock()
+        if self.rng.random() < 0.5:  # drift, which no object tells of
+            self._tick(1)
+            for pod in self.kubelet.pods:
+                self.kubelet.update(pod)
         planned, before, troubled = agent.plan(), dict(self.kernel.now), set()
         for _ in range(5):
             self._tick(1)
