@@ -91,7 +91,8 @@ class RealNode:
         stack.callback(_put_back, {Path(path): Path(path).read_text() for path in self.knob_files()})
 
     def knob_files(self):
-        return self.work.knob_files(_cgroup(folder) for folder, _, _ in os.walk(self._root))
+        """Of the tiers and the measured pods. A deleted pod's cgroups linger, and may go at any time."""
+        return self.work.knob_files(map(_cgroup, (self._root, *self._root.glob("*/"), *self._places.values())))
 
     def by_usage(self):
         [tier] = self._root.glob("*besteffort*")
