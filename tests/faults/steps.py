@@ -152,10 +152,7 @@ class Walk:
         for _ in range(5):
             self._tick(1)
             troubled |= {notice.reason for notice in agent.notices} & {"WriteRefused", "JournalUnwritable"}
-
-        def excused(_place):
-            return troubled
-
+        excused = bool(troubled)  # for every file, as one refusal can hold up others
         promises.off_is_undone(excused)
         promises.settings_are_in_force(agent.notices, excused)
         if syscalls.room_bytes is None:
