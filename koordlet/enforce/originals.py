@@ -131,11 +131,18 @@ class Survey:
         """On v1 a new cgroup copies its parent's CPUs. A copy of ours is ours, and has the parent's original."""
         if not current:
             return None  # the runtime is yet to fill it in
-        parent = self.state(cgroup.rpartition("/")[0], CPUS) if "/" in cgroup else None
-        if parent is None or parent.entry is None or CPUS.render(current) not in parent.entry.ours:
+        source = self._nearest_cpus_entry(cgroup)
+        if source is None or CPUS.render(current) not in source.ours:
             return FileState(current, current, inode, 0)
-        entry = replace(parent.entry, place=cgroup, inode=inode)
+        entry = replace(source, place=cgroup, inode=inode)
         return FileState(current, CPUS.parse(entry.original), inode, 0, entry)
+
+    def _nearest_cpus_entry(self, cgroup: str) -> Entry | None:
+        """Not only the parent's: with the state folder full, a crash can leave that undone and never recorded."""
+        while cgroup := cgroup.rpartition("/")[0]:
+            if (above := self.state(cgroup, CPUS)) and above.entry:
+                return above.entry
+        return None
 
     def _basis(self, cgroup: str, knob: Knob) -> tuple[int, bool]:
         """The native request or limit from which the kubelet makes this file's value, or 0 for none.

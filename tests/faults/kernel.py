@@ -66,6 +66,7 @@ class Kernel:
         self.lives = Counter()  # by folder, how often it has been removed
         self.pids = {}  # by cgroup
         self.ours = defaultdict(set)  # by file, every value that an agent wrote
+        self.superseded = defaultdict(set)  # originals since an agent last wrote; a paused or dead one has seen none
         self.doubts = defaultdict(set)  # earlier originals, where no agent could see that they were written over
         self.default_weight = 100 if v2 else 1024
         self._counters = {}
@@ -172,9 +173,10 @@ class Kernel:
             return False
         self.refusal(self.theirs, place, knob, value)
         if unsure or value == held or value in self.ours[file] or value in self.doubts[file]:
-            self.doubts[file].add(earlier)
+            self.doubts[file] |= {earlier, *self.superseded[file]}
         elif value != earlier:
             self.doubts.pop(file, None)
+        self.superseded[file].add(earlier)
         return True
 
     def is_original(self, place, knob):
@@ -250,6 +252,7 @@ class Kernel:
         for knob in self.now.pop(place):
             self.files.pop(self.paths.pop((place, knob), None), None)
             self.ours.pop((place, knob), None)
+            self.superseded.pop((place, knob), None)
             self.doubts.pop((place, knob), None)
         self.theirs.pop(place, None)
         for folder in folders:

@@ -167,6 +167,7 @@ class Syscalls:
             refusal = errno.EBUSY if (place, knob) in self.refused and not self.rehearsing else apply() or 0
             if not self.rehearsing:
                 kernel.ours[place, knob].add(value)
+                kernel.superseded.pop((place, knob), None)
                 self.attempts.append(Attempt(path, place, knob, old, value, refusal, undoes, self._late))
             if refusal:
                 raise _error(refusal)

@@ -3,13 +3,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
-def test_the_promises_hold_at_every_step():
+
+@pytest.mark.parametrize(
+    ("seed", "steps"),
+    [(0, 1600), pytest.param(93, 200, id="a crash in the undo of a newborn's CPUs, with the state folder full")],
+)
+def test_the_promises_hold_at_every_step(seed, steps):
     """In a process of its own, as only a fixed hash seed makes a walk the same each time."""
-    command = [sys.executable, "-m", "tests.faults.walk", "--steps=1600"]
+    command = [sys.executable, "-m", "tests.faults.walk", f"--seed={seed}", f"--steps={steps}"]
     environment, root = os.environ | {"PYTHONHASHSEED": "0"}, Path(__file__).parents[2]
 
     done = subprocess.run(command, cwd=root, env=environment, capture_output=True, text=True)
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "1,600 steps" in done.stdout
+    assert f"{steps:,} steps" in done.stdout
