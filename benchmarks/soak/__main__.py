@@ -80,7 +80,8 @@ def look(agent: Agent, node: Node, pods_so_far: int) -> Day:
     for folder, _, names in os.walk(node.folder / "state"):
         stored += sum(os.stat(f"{folder}/{name}").st_size for name in names if name.endswith((".json", ".jsonl")))
     series = sum(not line.startswith("#") for line in agent.scrape().splitlines())
-    held = process.memory_info().rss / MIB, process.num_fds(), process.num_threads()
+    memory = process.memory_info()  # less the pages of files, which the kernel may drop and so hide a leak
+    held = (memory.rss - memory.shared) / MIB, process.num_fds(), process.num_threads()
     return Day(pods_so_far, *held, series, stored / 1024)
 
 
@@ -139,7 +140,7 @@ def main() -> int:
     if options.output == "json":
         print(json.dumps(report, indent=2))
     else:
-        headers = ("Day", "Pods so far", "RSS, MiB", "Descriptors", "Threads", "Series", "State folder, KiB")
+        headers = ("Day", "Pods so far", "Anonymous RSS, MiB", "Descriptors", "Threads", "Series", "State folder, KiB")
         rows = ((str(n), *(f"{round(v, 1):g}" for v in day.values())) for n, day in enumerate(report["days"], 1))
         print_table(console := open_console(), f"{report['machine']}; {options.at_once} pods at once", headers, rows)
         console.print(f"GROWN: {', '.join(report['grown'])}" if report["grown"] else "Nothing has grown.")

@@ -80,19 +80,22 @@ def _write_all(
     """Returns what the journal is to say of the files whose writes have returned."""
     settled: dict[File, Entry] = {}
     halted: set[File] = set()
+    readers = {
+        (c, CPU_WEIGHT): _weight_reader(tree, by_file[c, k].move)
+        for c, k in by_file
+        if k is CPU_WEIGHT and (c, CPU_IDLE) in by_file
+    }
     for move in moves:
         change = by_file[file := (move.cgroup, move.knob)]
         if file in halted:
             continue
-        # The kernel resets the weight of a cgroup that stops being idle, so the plan could not read that.
-        reset = move.knob is CPU_WEIGHT and (move.cgroup, CPU_IDLE) in by_file
         answer: Answer | None
         if (write := _described(tree, move, change)) is None:
             answer = Answer(change.entry.scope)
         elif reclaims(move):
             answer = reclaimer.run(write.path, partial(_write, tree, move, change, write, _read_afresh))
         else:
-            answer = _write(tree, move, change, write, None if reset else tree.files.read)
+            answer = _write(tree, move, change, write, readers.get(file, tree.files.read))
         if answer is None:
             continue
         done.add(answer)
@@ -104,13 +107,13 @@ def _write_all(
     return settled
 
 
-def _write(tree: Hierarchy, move: Move, change: Change, write: Write, read: _Reader | None) -> Answer:
+def _write(tree: Hierarchy, move: Move, change: Change, write: Write, read: _Reader) -> Answer:
     """Planning a node takes a while. A cgroup or a value that is newer than the plan is left to the next one."""
     scope, began_s = change.entry.scope, time.perf_counter()
     try:
         if tree.inode(move.cgroup, move.knob.controller) != change.entry.inode:
             return Answer(scope)
-        if read and not move.knob.same(move.knob.parse((read(write.path) or b"").decode().strip()), move.old):
+        if not move.knob.same(move.knob.parse((read(write.path) or b"").decode().strip()), move.old):
             return Answer(scope)
         try:
             write_file(write.path, write.new)
@@ -129,6 +132,15 @@ def _write(tree: Hierarchy, move: Move, change: Change, write: Write, read: _Rea
         notice = refused(write, "it already uses more memory than that limit" if over else error.cause, change.subject)
         return Answer(scope, replace(write, result=Result.REFUSED, took_s=time.perf_counter() - began_s), notice)
     return Answer(scope, replace(write, result=Result.DONE, took_s=time.perf_counter() - began_s), made=True)
+
+
+def _weight_reader(tree: Hierarchy, move: Move) -> _Reader:
+    """The plan expects the weight that the kernel gives a cgroup that stops being idle. A plain file stays as it is."""
+    try:
+        while_idle = tree.files.read(tree.file(move.cgroup, CPU_WEIGHT))
+    except UnreadableError:
+        return tree.files.read
+    return lambda path: str(move.old).encode() if (content := tree.files.read(path)) == while_idle else content
 
 
 def _read_afresh(path: str) -> bytes:

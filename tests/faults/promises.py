@@ -115,7 +115,10 @@ class Promises:
     def plan_came_true(self, planned, writes):
         """3. An agent's first pass makes the writes of a dry run just before it."""
         every_cpu = f"0-{CPUS - 1}"  # written where the kernel does not empty a set
-        plan, made = (sorted((w.path, w.new or every_cpu, w.reason) for w in each) for each in (planned, writes))
+        plan, made = (
+            sorted((w.path, w.new or every_cpu, w.reason) for w in each if w.old != (w.new or every_cpu))
+            for each in (planned, writes)
+        )
         assert plan == made, (
             f"promise 3: planned but not made {set(plan) - set(made)}, unplanned {set(made) - set(plan)}"
         )

@@ -262,6 +262,9 @@ class Walk:
         self.kubelet.advance(pod, stages := self.rng.choice([1, 1, 2, 3, 9]))
         return f"{pod.name} ({pod.cgroup[-12:]}), {stages} stages, then {pod.job.__name__ if pod.job else 'idle'}"
 
-    def _kubelet_was_refused(self, *write, resizing):
-        self.promises.kubelet_was_refused(*write, resizing=resizing)
+    def _kubelet_was_refused(self, pod, *write, resizing):
+        # The agent has tried to step aside, and the walk has refused it.
+        refused = (notice.subject for notice in self.agent.notices if notice.reason == "WriteRefused")
+        pod.may_wait |= any(subject and subject.name == pod.name for subject in refused)
+        self.promises.kubelet_was_refused(pod, *write, resizing=resizing)
         self.tally["resizes that had to wait"] += 1

@@ -8,7 +8,11 @@ import pytest
 
 @pytest.mark.parametrize(
     ("seed", "steps"),
-    [(0, 1600), pytest.param(93, 200, id="a crash in the undo of a newborn's CPUs, with the state folder full")],
+    [
+        (0, 1600),
+        pytest.param(93, 200, id="a crash in the undo of a newborn's CPUs, with the state folder full"),
+        pytest.param(438, 200, id="a foreign weight just after a pod stops being idle"),
+    ],
 )
 def test_the_promises_hold_at_every_step(seed, steps):
     """In a process of its own, as only a fixed hash seed makes a walk the same each time."""
