@@ -120,7 +120,7 @@ def test_a_paused_pod_keeps_an_edit_and_a_dry_run_writes_nothing(make_node):
     [
         *({"cpuset": each} for each in ("0-6", "3-2", "0-99999", "2,3;reboot", "٢", 2, "2\n3", "1," * 9000)),
         {"numaNodeResources": [{"node": "x"}]},
-        {"numaNodeResources": [{"resources": {"cpu": "1e999999999"}}]},
+        {"numaNodeResources": [{"resources": {"cpu": "1e9e9"}}]},
         "[" * 9000,
         "[]",
     ],

@@ -1,6 +1,6 @@
 # For `promtool test rules`. Every series has a sample a minute; `stale` is what a failed scrape leaves.
 rule_files:
-  - ../../deploy/monitoring/rules.yaml
+  - ../../../deploy/monitoring/rules.yaml
 evaluation_interval: 1m
 tests:
   - name: an agent that dies, or comes back unready, leaves capacity behind
