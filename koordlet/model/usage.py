@@ -24,6 +24,7 @@ class Sample(enum.Flag):
     PRESSURE = enum.auto()
     PROCESSORS = enum.auto()
     BEST_EFFORT = enum.auto()  # what the tier uses and may use
+    BEST_EFFORT_QUOTA = enum.auto()  # of that, only its quota, which spares a read for each batch container
     BYSTANDERS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
     BATCH_MEMORY = enum.auto()
     MEMORY_STALLS = enum.auto()

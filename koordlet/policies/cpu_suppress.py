@@ -20,7 +20,8 @@ from koordlet.policies.cpu_sets import BATCH_POOLS_GATE
 
 _LEAST_QUOTA_US = 2000
 _LEAST_CPUS = 2
-_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT
+_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT_QUOTA
+_BY_CPUS = Sample.PROCESSORS | Sample.BEST_EFFORT
 
 
 class Budget(Struct, frozen=True):
@@ -42,7 +43,7 @@ def needs(snapshot: Snapshot) -> Sample:
     if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
         return Sample.NOTHING
     by_cpus = config.cpu_suppress_policy == "cpuset"
-    return _SAMPLES | Sample.BYSTANDERS | (Sample.PROCESSORS if by_cpus else Sample.NOTHING)
+    return _SAMPLES | Sample.BYSTANDERS | (_BY_CPUS if by_cpus else Sample.NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -55,7 +56,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State(starved=bystanders.starved_before(snapshot))
     by_cpus = config.cpu_suppress_policy == "cpuset"
     # Just after a change of policy, the CPUs are yet to be read.
-    sampled = usage.tried(_SAMPLES) and (not by_cpus or Sample.PROCESSORS in usage.rounds)
+    sampled = usage.tried(_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
     budget = work_out_budget(snapshot) if snapshot.pods and sampled else None
     notices: list[Notice] = []
     if budget:

@@ -251,3 +251,12 @@ def test_that_weight_outlives_a_restart():
     first = decide(replace(scene((PROXY, 0), inherited=inherited), usage=usage()), None)
 
     assert wished(decide(scene((PROXY, 0)), first.state), CPU_WEIGHT) == {"proxy": 2048}
+
+
+def test_batch_containers_cpus_are_sampled_only_for_suppression_by_cpus():
+    by_cpus = scene(policy="cpuset")
+    assert (Sample.BEST_EFFORT in needs(scene()), Sample.BEST_EFFORT in needs(by_cpus)) == (False, True)
+
+    del by_cpus.usage.rounds[Sample.BEST_EFFORT]  # as just after a change of policy
+
+    assert decide(by_cpus, None).undecided
