@@ -87,7 +87,7 @@ class Promises:
     def off_is_undone(self, excused):
         """1. After 5 quiet seconds."""
         for place, knob in self.kernel.changed():
-            if self._steady(place) and not excused:
+            if self._steady(place) and not excused(place):
                 assert self.askers(place, knob), f"promise 1: nothing asks for {self._shown(place, knob)}"
 
     def all_is_undone(self):
@@ -134,7 +134,7 @@ class Promises:
                 quotas = self.askers(place, "cpu.max") if knob == "cpu.max.burst" else set()
                 remembered = (self.askers(place, knob) | quotas) & _REMEMBERING
                 unemptied = knob == "cpuset.cpus" and (place, knob) in wanted and self.kernel.is_original(place, knob)
-                assert remembered or unemptied or excused or not self._steady(place), (
+                assert remembered or unemptied or excused(place) or not self._steady(place), (
                     f"promise 3: {path} went from {before[place][knob]} to {value}, not {wanted.get((place, knob))}"
                 )
 
@@ -188,7 +188,7 @@ class Promises:
         for pod in self.kubelet.pods:
             for name, container_id in pod.running.items() if self._steady(pod.cgroup) else ():
                 cgroup = self.kubelet.container_cgroup(pod, container_id)
-                for knob, value in () if excused else self._expected(pod, cgroup, pod.spec[name]):
+                for knob, value in () if excused(cgroup) else self._expected(pod, cgroup, pod.spec[name]):
                     if knob not in self.kernel.now[cgroup]:
                         assert any(knob in notice.message for notice in notices), f"promise 5: {knob} is not named"
                     elif not self.kernel.doubts.get((cgroup, "cpu.max" if knob.startswith("cpu") else knob)):

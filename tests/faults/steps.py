@@ -1,6 +1,7 @@
 """One walk: a modelled node, the real agent on it, and the steps that may come next."""
 
 import random
+from functools import partial
 
 from tests.conformance.node import Node
 from tests.conformance.play import LAYOUTS
@@ -151,8 +152,8 @@ class Walk:
         planned, before, troubled = agent.plan(), dict(self.kernel.now), set()
         for _ in range(5):
             self._tick(1)
-            troubled |= {notice.reason for notice in agent.notices} & {"WriteRefused", "JournalUnwritable"}
-        excused = bool(troubled)  # for every file, as one refusal can hold up others
+            troubled |= {each.subject for each in agent.notices if each.reason in ("WriteRefused", "JournalUnwritable")}
+        excused = partial(self._is_excused, troubled)
         promises.off_is_undone(excused)
         promises.settings_are_in_force(agent.notices, excused)
         if syscalls.room_bytes is None:
@@ -166,6 +167,11 @@ class Walk:
                 for knob in ("cpu.max", "memory.max"):  # the pod's status has shown what the kubelet wrote
                     self.kernel.doubts.pop((cgroup, knob), None)
         self.tally["settlings without an excuse"] += not troubled
+
+    def _is_excused(self, troubled, place):
+        """One refusal can hold up the rest of its pod's files, and a tier's. One that is no pod's excuses all."""
+        pod, names = self.kubelet.pod_at(place), {subject and subject.name for subject in troubled}
+        return bool(names) and (None in names or not pod or pod.name in names)
 
     def refuse(self):
         ours = [file for file, values in self.kernel.ours.items() if values]
