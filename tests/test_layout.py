@@ -1,5 +1,6 @@
 """The tests lie as the code does."""
 
+import re
 from pathlib import Path
 
 TESTS = Path(__file__).parent
@@ -23,3 +24,9 @@ def test_each_folder_of_tests_is_named_for_what_it_tests():
     ]
 
     assert strays == []
+
+
+def test_no_file_imports_from_a_file_of_tests():
+    borrowers = [path for path in TESTS.rglob("*.py") if re.search(r"(?m)^from tests\S*\.test_\w+ ", path.read_text())]
+
+    assert borrowers == []

@@ -7,7 +7,7 @@ from pathlib import Path
 from koordlet.agent.features import ALPHA_GATES, BETA_GATES, IMPLEMENTED
 from koordlet.cli.options import Options
 from koordlet.cli.upstream_flags import IDLE_FLAGS
-from tests.cli.test_upstream import DEFAULTS, GATES
+from tests.cli.upstream import DEFAULTS, GATES
 from tests.support.every_metric import every_metric
 
 PAGE = (Path(__file__).parents[2] / "docs/compatibility.md").read_text()

@@ -9,8 +9,7 @@ from cgroups.errors import RefusedError
 from koordlet.enforce import executor
 from koordlet.enforce.journal import Journal
 from tests.conformance.node import put
-from tests.enforce.test_values import resized
-from tests.support.rig import BURST, JOB, PAUSED, WEB
+from tests.support.rig import BURST, JOB, PAUSED, WEB, resized
 
 BY_CPUS = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressThresholdPercent": 25}}
 

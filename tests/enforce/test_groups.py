@@ -3,13 +3,8 @@ import os
 import pytest
 
 from cgroups.files import write_file
-from tests.support.fake_resctrl import FakeResctrl
+from tests.support.fake_resctrl import FakeResctrl, classes, run_in
 from tests.support.rig import JOB, PAUSED, WEB
-
-
-def classes(**blocks):
-    enabled = {f"{name}Class": {"resctrlQOS": {"enable": True, **block}} for name, block in blocks.items()}
-    return {"resourceQOSStrategy": enabled}
 
 
 @pytest.fixture
@@ -23,10 +18,6 @@ def make_node(make_rig, monkeypatch):
         return rig, fake
 
     return make
-
-
-def run_in(rig, target, threads):
-    rig.node.file(target, "cpu/tasks", "cgroup.threads").write_text("".join(f"{thread}\n" for thread in threads))
 
 
 @pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])

@@ -7,8 +7,7 @@ import re
 import pytest
 
 from tests.conformance.node import put
-from tests.enforce.test_values import resized
-from tests.support.rig import AUTO, HOT, JOB, PAUSED, WEB
+from tests.support.rig import AUTO, HOT, JOB, PAUSED, WEB, resized
 
 
 def paused_while_raised(make_rig):

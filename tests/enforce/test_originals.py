@@ -5,8 +5,7 @@ import json
 import pytest
 import yaml
 
-from tests.enforce.test_values import GIB, resized
-from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
+from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PROTECT, WEB, resized
 
 
 @pytest.mark.parametrize("reported", [True, False], ids=["its status has resources", "its status has none"])

@@ -5,14 +5,9 @@ import shutil
 import pytest
 
 from tests.conformance.play import overlay
-from tests.support.rig import AUTO, BURST, HOT, JOB, PAUSED, PROTECT, WEB
+from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PAUSED, PROTECT, WEB, resized
 
-GIB = 2**30
 EVERY_LAYOUT = ["v2-systemd", "v2-cgroupfs", "v2-crio", "v2-kind", "v1-cgroupfs", "v1-docker", "v1-real"]
-
-
-def resized(limit, enacted):
-    return {"web": {"containers": {"app": {"limits": {"cpu": limit}, "enacted": {"limits": {"cpu": enacted}}}}}}
 
 
 @pytest.mark.parametrize("layout", EVERY_LAYOUT)

@@ -13,9 +13,8 @@ from koordlet.model.creation import Creation, Limits
 from koordlet.testing import container, decide, pod, snapshot
 from tests.conformance.node import put
 from tests.conformance.objects import uid_of
-from tests.enforce.test_groups import run_in
 from tests.insight import kit
-from tests.support.fake_resctrl import FakeResctrl
+from tests.support.fake_resctrl import FakeResctrl, run_in
 from tests.support.rig import BURST, HOT, PAUSED, WEB
 from tests.validation.kit import assert_found, config_map, findings, nodeslo
 

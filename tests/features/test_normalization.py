@@ -3,8 +3,7 @@
 import pytest
 
 from koordlet.model.writes import Result
-from tests.enforce.test_values import resized
-from tests.support.rig import AUTO, BURST, HOT, JOB, WEB
+from tests.support.rig import AUTO, BURST, HOT, JOB, WEB, resized
 
 GATES = ("CPUNormalization", "CPUBurst")
 

@@ -4,8 +4,7 @@ import pytest
 
 from tests.conformance.node import put
 from tests.conformance.objects import uid_of
-from tests.enforce.test_groups import classes, run_in
-from tests.support.fake_resctrl import FakeResctrl
+from tests.support.fake_resctrl import FakeResctrl, classes, run_in
 from tests.support.rig import JOB, WEB
 
 ANNOTATION = "node.koordinator.sh/resctrl"

@@ -12,9 +12,9 @@ from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.client import connect
 from koordlet.testing import container, reservation
 from tests.cluster.kit import node, unique
-from tests.policies.test_batch_capacity import PODS, moment, offered, service
 from tests.support.apiserver import wait_for
 from tests.support.builders import G, history
+from tests.support.capacity import PODS, moment, offered, service
 
 INSIDE = {ALLOCATED: json.dumps({"name": "db", "uid": "r1"})}
 

@@ -6,8 +6,8 @@ from cgroups.knobs import CPU_WEIGHT
 from koordlet.model.usage import Wait
 from koordlet.policies.cpu_suppress import decide, work_out_budget
 from koordlet.testing import container, pod
-from tests.policies.test_cpu_suppress import PROXY, WEB, scene
 from tests.support.builders import cgroup_of, wished
+from tests.support.suppressing import PROXY, WEB, scene
 
 STREAM = pod("stream", container(mid_cpu=3000))
 

@@ -7,8 +7,8 @@ from koordlet.api.names import MID_CPU, MID_MEMORY
 from koordlet.model.forecast import Forecast
 from koordlet.model.usage import History
 from koordlet.policies.batch_capacity import decide
-from tests.policies.test_batch_capacity import KUBELET_RESERVES, PODS, hosting, moment, service
 from tests.support.builders import G, history
+from tests.support.capacity import KUBELET_RESERVES, PODS, hosting, moment, service
 
 USED = history(50, 55 * G)
 HALF = {"midUnallocatedPercent": 50}

@@ -99,3 +99,12 @@ class FakeResctrl:
     @staticmethod
     def _copy(lines):
         return {name: dict(line) for name, line in lines.items()}
+
+
+def classes(**blocks):
+    enabled = {f"{name}Class": {"resctrlQOS": {"enable": True, **block}} for name, block in blocks.items()}
+    return {"resourceQOSStrategy": enabled}
+
+
+def run_in(rig, target, threads):
+    rig.node.file(target, "cpu/tasks", "cgroup.threads").write_text("".join(f"{thread}\n" for thread in threads))

@@ -14,6 +14,7 @@ from tests.conformance.node import KNOBS, NODE_NAME, Node
 from tests.conformance.play import LAYOUTS, overlay
 from tests.support.needs import need_cgroup_v1
 
+GIB = 2**30
 JOB = {"qos": "BE", "containers": {"main": {"limits": {"batch-cpu": 500, "batch-memory": "2Gi"}}}}
 WEB = {"qos": "LS", "containers": {"app": {"requests": {"memory": "1Gi"}, "limits": {"cpu": 2, "memory": "2Gi"}}}}
 HOT = overlay(WEB, {"containers": {"app": {"uses": {"cpu": 2, "throttled": 1}}}})
@@ -22,6 +23,10 @@ AUTO = {"cpuBurstStrategy": {"policy": "auto"}}
 PROTECT = {"resourceQOSStrategy": {"lsClass": {"memoryQOS": {"enable": True, "minLimitPercent": 50}}}}
 PAUSED = {"annotations": {"koordlet.koordinator.sh/pause": "true"}}
 GATES = ("BatchResource", "CPUBurst", "CgroupReconcile", "RdtResctrl", "BatchCapacity")
+
+
+def resized(limit, enacted):
+    return {"web": {"containers": {"app": {"limits": {"cpu": limit}, "enacted": {"limits": {"cpu": enacted}}}}}}
 
 
 class Rig:
