@@ -124,7 +124,8 @@ def _ranks(snapshot: Snapshot, batch: list[PodView]) -> Iterator[Wish]:
         if pod.tier != snapshot.tiers.best_effort:
             # Not idle: the kubelet writes such a pod's weight in a resize, which the kernel would then refuse.
             yield Wish(pod.cgroup, CPU_WEIGHT, MIN_SHARES, "a batch pod in the services' tier gives way to them")
-        elif may_idle and pod.containers:  # until then the kubelet may yet write its weight, which idle would refuse
+        elif may_idle and (pod.containers or pod.sandboxes):
+            # Not before: the kubelet may yet write its weight, which idle would refuse.
             yield Wish(pod.cgroup, CPU_IDLE, 1, "a waking service takes a batch pod's CPU for an idle one")
 
 

@@ -1,5 +1,7 @@
 """The pressure guard for CPU, through the whole pipeline, on made-up counters."""
 
+import shutil
+
 import psutil
 import pytest
 
@@ -41,6 +43,22 @@ def test_while_no_service_waits_batch_pods_are_only_made_idle(make_rig):
     node.beats(30)
 
     assert {key for key in node.rig.changed() if key[1] != "shares"} == {("job", "idle")}
+
+
+@pytest.mark.parametrize(
+    ("gone", "idle"),
+    [(["job/main"], 1), (["job/main", "job/@sandbox"], 0)],
+    ids=["its container restarts", "the kubelet is yet to start it"],
+)
+def test_a_batch_pod_is_idle_once_the_runtime_has_begun_on_it(make_rig, gone, idle):
+    rig = Guarded(make_rig, {"job": JOB}).rig
+    del rig.node.use["job/main"]
+    for target in gone:
+        shutil.rmtree(rig.node.file(target, None, "cpu.max").parent)
+
+    rig.edit().tick(2)
+
+    assert rig["job", "idle"] == idle
 
 
 def test_one_beat_of_waiting_halves_what_batch_work_uses_and_says_why(make_rig):
