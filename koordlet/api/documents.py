@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct, inspect
 
-from koordlet.api.errors import InputError, quoted
+from koordlet.api.errors import InputError, explain, quoted
 from koordlet.api.nodeslo import Extensions
 from koordlet.api.objects import convert
 
@@ -38,7 +38,7 @@ def parse_json(text: str, most_bytes: int = MAX_LAYER_BYTES) -> object:
     except RecursionError as error:
         raise InputError(_TOO_DEEP) from error
     except ValueError as error:
-        raise InputError(re.sub(r"\(byte (\d+)\)$", lambda at: _place(text, int(at[1])), str(error))) from error
+        raise InputError(re.sub(r"\(byte (\d+)\)$", lambda at: _place(text, int(at[1])), explain(error))) from error
 
 
 def _place(text: str, offset: int) -> str:

@@ -1,6 +1,7 @@
 """Bad input, and how it is quoted back."""
 
 MAX_QUOTED_CHARS = 60
+_MAX_PLACE_CHARS = 200  # above any real field's; nested lists make a place as long as they like
 
 
 class InputError(ValueError):
@@ -21,4 +22,7 @@ def printable(text: str) -> str:
 def explain(error: Exception) -> str:
     """Turn msgspec's "Expected `int` - at `$.a.b`" into "a.b: Expected `int`"."""
     problem, found, place = str(error).rpartition(" - at `$")
-    return f"{place.strip('.`')}: {problem}" if found else place
+    if not found:
+        return place
+    place = place.strip(".`")
+    return f"{place[:_MAX_PLACE_CHARS]}{'...' * (len(place) > _MAX_PLACE_CHARS)}: {problem}"

@@ -71,3 +71,14 @@ def test_a_key_that_kubectl_took_for_binary_is_broken_and_not_absent():
 
     assert read_settings(node(), None, config_map, reader).colocation.enable
     assert "save it as UTF-8" in reader.notices[0].message
+
+
+def test_the_place_of_a_fault_deep_in_lists_is_cut_short():
+    annotations = {"koordinator.sh/cpuBurst": '{"policy": ' + "[" * 500 + "1e999"}
+    reader = LayerReader({})
+
+    read_annotations(Pod(Metadata("web", annotations=annotations), PodSpec(())), reader)
+
+    [notice] = reader.notices
+    assert notice.message.endswith("...: Number out of range")
+    assert len(notice.message) < 300
