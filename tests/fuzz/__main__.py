@@ -58,8 +58,12 @@ def fuzz(name, scratch, seconds, log):
         return varied[:most_bytes]
 
     def run(data):
-        if data:
-            target.run(check, places[data[0] % len(places)], data[1:])
+        try:
+            if data:
+                target.run(check, places[data[0] % len(places)], data[1:])
+        except Exception:
+            (FINDINGS / f"{name}-input").write_bytes(data)  # in a forked child, libFuzzer saves none
+            raise
 
     target, corpus, own = TARGETS[name], scratch / "corpus", scratch / "own"
     corpus.mkdir()
