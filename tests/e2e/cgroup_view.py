@@ -78,7 +78,10 @@ class Cgroups:
         return {text for files in chosen for file, text in files.items() if file in EFFECTIVE_CPUS}
 
     def settings(self, pods):
-        """Of those pods and the tiers, less the tiers' weights, which follow the requests of all pods."""
+        """Of those pods and the tiers, less the tiers' weights, which follow the requests of all pods.
+
+        And less the memory limit of kubepods, which is the machine's memory: that can differ by a page after a reboot.
+        """
         tiers = {"kubepods", "burstable", "besteffort"}
         return {
             (name, file): text
@@ -87,6 +90,7 @@ class Cgroups:
             if name.partition("/")[0] in {*pods, *tiers}
             and file not in COUNTERS
             and not (name in tiers and KNOBS.get(file) == "weight")
+            and (name, KNOBS.get(file)) != ("kubepods", "memory")
         }
 
 

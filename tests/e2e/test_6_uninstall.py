@@ -74,6 +74,7 @@ def test_uninstall_restores_every_file_even_when_paused(node, agent, everything,
     # Long enough for the kubelet to send its next status, which must not bring anything back.
     time.sleep(12)
     after = node.object()
+    assert restored.knobs("kubepods")["memory"] == int(after["status"]["capacity"]["memory"].removesuffix("Ki")) * 1024
     assert "batch-" not in str(after["status"])
     assert "koordinator" not in str(after["metadata"]["annotations"])
     assert "koord" not in kubectl("get", KINDS, "-A", "-o", "name")
