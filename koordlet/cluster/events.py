@@ -62,6 +62,7 @@ class EventRecorder:
         # Each is named when it is queued, so that a retry after a lost answer makes no second Event.
         self._queue: deque[tuple[str, _Event]] = deque()
         self._announced: deque[tuple[str, _Event]] = deque()
+        self._announced_last = False
         self.lost_announcements = 0
         self._queued_at_s: dict[_Event, float] = {}
         self._by_object: dict[Subject, TokenBucket] = {}
@@ -90,7 +91,7 @@ class EventRecorder:
                 self._queue.append((event.new_name(), event))
 
     def announce(self, notices: Iterable[Notice]) -> None:
-        """These go first and in order, and none is dropped as a repeat: the caller does the pacing."""
+        """These go in order and wait behind no queue, and none is dropped as a repeat: the caller does the pacing."""
         events = (_Event.of(notice, notice.subject) for notice in notices if notice.subject)
         self._announced.extend([(event.new_name(), event) for event in events])
 
@@ -100,7 +101,7 @@ class EventRecorder:
 
     def flush(self) -> None:
         """Send what the overall rate allows. For one thread at a time."""
-        while queue := self._announced or self._queue:
+        while queue := self._next_queue():
             if self._retries.waiting or not self._overall.take(self._clock()):
                 return
             try:
@@ -111,6 +112,11 @@ class EventRecorder:
             if not arrived and queue is self._announced:
                 self.lost_announcements += 1
             queue.popleft()
+            self._announced_last = queue is self._announced
+
+    def _next_queue(self) -> deque[tuple[str, _Event]]:
+        """They take turns, so that a run of edits does not hold up a warning or an eviction's Event."""
+        return (self._queue or self._announced) if self._announced_last else (self._announced or self._queue)
 
     def _send(self, name: str, event: _Event) -> bool:
         try:

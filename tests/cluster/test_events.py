@@ -120,9 +120,17 @@ def test_announcements_pass_a_full_queue_in_order_and_may_repeat(mock, recorder)
 
     recorder.flush()
 
-    bodies = [request["body"] for request in mock.seen[:3]]
+    bodies = [request["body"] for request in mock.seen[:5:2]]
     names = [body["metadata"]["name"] for body in bodies]
     assert ([body["message"] for body in bodies], names) == (["on", "off", "on"], sorted(set(names)))
+
+
+def test_a_warning_does_not_wait_for_every_announcement(mock, recorder):
+    recorder.announce([notice(message=f"edit {n}") for n in range(100)])
+
+    send(recorder, notice(message="broken"))
+
+    assert [request["body"]["message"] for request in mock.seen[:3]] == ["edit 0", "broken", "edit 1"]
 
 
 def test_a_terminal_escape_reaches_kubectl_as_text(mock, recorder):
