@@ -54,7 +54,7 @@ class Host:
     def probe(self, tiers: Tiers, last_resctrl: Hardware | None = None) -> tuple[Kernel, tuple[Notice, ...]]:
         # The hierarchy's root lacks most files, so look at the pods' root.
         knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
-        release = tuple(map(int, re.findall(r"\d+", self._kernel_value("osrelease"))[:2]))
+        release = tuple(map(int, re.findall(r"\d{1,9}", self._kernel_value("osrelease"))[:2]))
         anolis = CPU_GROUP_IDENTITY in knobs or self.tree.has("", CPU_GROUP_IDENTITY)
         try:
             return Kernel(self.tree.v2, knobs, release, anolis, self.resctrl.hardware(self.proc)), ()

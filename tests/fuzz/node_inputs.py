@@ -40,7 +40,8 @@ def settings(folder):
             metadata = replace(node.metadata, labels={"pool": "a", place: text}, annotations={place: text})
             rig.state = replace(sound, node=replace(node, metadata=metadata))
         for seconds in (1, 30):
-            assert all(len(notice.message) <= MOST_MESSAGE_CHARS for notice in rig.step(seconds).notices)
+            too_long = [notice for notice in rig.step(seconds).notices if len(notice.message) > MOST_MESSAGE_CHARS]
+            assert not too_long, too_long
 
     with closing(BusyNode(folder / "node", node={"labels": samples.NODE_LABELS}).start()) as rig:
         sound = rig.state

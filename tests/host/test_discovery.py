@@ -120,3 +120,17 @@ def test_a_departed_pod_leaves_no_descriptor_history_or_journal_entry(make_rig):
 )
 def test_a_host_applications_cgroup(application, cgroup):
     assert cgroup_of(application, Tiers("k", "k/bu", "k/be")) == cgroup
+
+
+@pytest.mark.parametrize(
+    ("text", "release"),
+    [("5.15.0-1051-aws\n", (5, 15)), ("unknown", ()), ("1" * 5000, (111_111_111, 111_111_111))],
+    ids=["plain", "no number", "more digits than Python converts"],
+)
+def test_any_kernel_release_is_read(make_rig, text, release):
+    rig = make_rig({})
+    (rig.roots.proc / "sys/kernel/osrelease").write_text(text)
+
+    rig.tick()
+
+    assert rig.status.snapshot.kernel.release == release
