@@ -49,6 +49,8 @@ def prepare(node, peer):
         for script, *arguments in map(str.split, BUILDING):
             run(LAB / script, *arguments)
     node.boot()
+    # containerd takes an inotify instance for each container, and the guest's 128 run out before 60 pods.
+    node.sh("echo 1024 >/proc/sys/fs/inotify/max_user_instances")
     kubectl("delete", "daemonsets", "--all", "--all-namespaces", "--cascade=foreground")
     apply(*groundwork(), *administrator("kube-system", "footprint"))
     set_colocation()
