@@ -110,9 +110,8 @@ class Daemon:
         try:
             self._births = parts.enter_context(closing(BirthWatch(self._host.tree, self._ticks.wake)))
         except OSError as error:
-            log.warning(
-                "new pods are found by the tick alone", extra={"fields": {"cause": f"inotify: {error.strerror}"}}
-            )
+            cause = f"inotify: {error.strerror}; raise fs.inotify.max_user_instances and restart the agent"
+            log.warning("new pods are found by the tick alone", extra={"fields": {"cause": cause}})
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         parts.enter_context(closing(self._schedule)).start()
         parts.enter_context(closing(self._cluster.source)).follow(self._ticks.wake)
