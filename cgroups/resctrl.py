@@ -23,7 +23,7 @@ class Resctrl:
         if not root:
             return None
         with _reading(self.root / "info"):
-            amd = "AuthenticAMD" in (proc / "cpuinfo").read_text()
+            amd = b"AuthenticAMD" in (proc / "cpuinfo").read_bytes()
             caches = {
                 name: Cache(self._info(name, "cbm_mask", 16).bit_length(), self._info(name, "min_cbm_bits"))
                 for name in CACHES
@@ -31,8 +31,8 @@ class Resctrl:
             }
             bandwidth = None
             if BANDWIDTH in root:
-                mounts = (proc / "mounts").read_text() if (proc / "mounts").exists() else ""
-                in_mibps = "mba_MBps" in mounts or (not amd and max(root[BANDWIDTH].values()) > 100)
+                mounts = (proc / "mounts").read_bytes() if (proc / "mounts").exists() else b""
+                in_mibps = b"mba_MBps" in mounts or (not amd and max(root[BANDWIDTH].values()) > 100)
                 least, step = self._info(BANDWIDTH, "min_bandwidth"), self._info(BANDWIDTH, "bandwidth_gran")
                 bandwidth = Bandwidth(least, max(step, 1), in_mibps)
         return Hardware(root, caches, bandwidth, amd)
@@ -102,7 +102,7 @@ class Resctrl:
 
     def _last_status(self) -> str:
         with contextlib.suppress(OSError):
-            return (self.root / "info/last_cmd_status").read_text().strip().removeprefix("ok")
+            return (self.root / "info/last_cmd_status").read_text(errors="replace").strip().removeprefix("ok")
         return ""
 
     @contextlib.contextmanager

@@ -16,7 +16,7 @@ _HUGE_PAGES_KIB = {"2Mi": 2048, "1Gi": 1024 * 1024}
 
 
 def read_inventory(roots: Roots) -> Inventory:
-    cpuinfo = (roots.proc / "cpuinfo").read_text()
+    cpuinfo = (roots.proc / "cpuinfo").read_text(errors="replace")
     model, vendor = (re.search(rf"(?mi)^{key}\s*: (.*)", cpuinfo) for key in ("model name", "vendor_id"))
     numa_nodes = sorted(read_meminfo(roots.sys).items())
     return Inventory(

@@ -65,6 +65,6 @@ class Host:
     def _kernel_value(self, name: str) -> str:
         path = self.proc / "sys/kernel" / name
         try:
-            return path.read_text().strip()
+            return path.read_text(errors="replace").strip()
         except OSError as error:
             raise HostError(f"cannot read {path}: {error.strerror}. Point --proc-root-dir at a /proc.") from error

@@ -135,3 +135,12 @@ def test_a_plan_has_no_schemata_for_a_new_group_that_is_to_have_everything(make_
     planned, made = rig.start(dry_run=True).tick(), rig.start().tick()
 
     assert [write.file for write in planned] == [write.file for write in made] == ["LS", "tasks"]
+
+
+def test_a_mount_whose_name_is_not_utf8_does_not_hide_resctrl(make_node):
+    rig, fake = make_node(classes(be={"mbaPercent": 45}))
+    (rig.roots.proc / "mounts").write_bytes(b"/dev/sdb /mnt/donn\xe9es ext4 rw 0 0\n")
+
+    rig.tick()
+
+    assert (fake.groups.keys(), rig.warnings) == ({"", "BE"}, "")

@@ -124,12 +124,12 @@ def test_a_host_applications_cgroup(application, cgroup):
 
 @pytest.mark.parametrize(
     ("text", "release"),
-    [("5.15.0-1051-aws\n", (5, 15)), ("unknown", ()), ("1" * 5000, (111_111_111, 111_111_111))],
-    ids=["plain", "no number", "more digits than Python converts"],
+    [(b"5.15.0-1051-aws\n", (5, 15)), (b"unknown", ()), (b"1" * 5000, (111_111_111,) * 2), (b"6.1-\x87", (6, 1))],
+    ids=["plain", "no number", "more digits than Python converts", "not UTF-8"],
 )
 def test_any_kernel_release_is_read(make_rig, text, release):
     rig = make_rig({})
-    (rig.roots.proc / "sys/kernel/osrelease").write_text(text)
+    (rig.roots.proc / "sys/kernel/osrelease").write_bytes(text)
 
     rig.tick()
 
