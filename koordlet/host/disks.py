@@ -9,11 +9,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from cgroups.errors import UnreadableError
 from koordlet.api.accounting import every_container
 from koordlet.host.kernel import Host
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Disks
 
+_NUMBER = re.compile(r"[0-9]{1,9}:[0-9]{1,9}")
 _VOLUME = re.compile(r"((?:[^-]|--)+)-((?:[^-]|--)+)")  # LVM doubles the dashes within the group's name and its own
 
 
@@ -45,8 +47,10 @@ def _whole_disks(folder: Path) -> Iterator[str]:
         yield from _whole_disks(folder.parent)
     elif below := list(folder.glob("slaves/*")):
         yield from (disk for each in below for disk in _whole_disks(each.resolve()))
+    elif _NUMBER.fullmatch(number := _text(folder / "dev")):
+        yield number
     else:
-        yield _text(folder / "dev")
+        raise UnreadableError(f"{folder}/dev holds no device number")
 
 
 def _mounted_volumes(host: Host, pod: PodView) -> Iterator[tuple[str, str]]:
@@ -66,4 +70,4 @@ def _unescaped(path: bytes) -> bytes:
 
 
 def _text(path: Path) -> str:
-    return path.read_text().strip()
+    return path.read_text(errors="replace").strip()

@@ -35,6 +35,10 @@ class BusyNode(Rig):
         self.now_s += seconds
         self.status = self.pipeline.tick(self.state, {})
         self.pipeline.beat()
-        failures = [notice for notice in self.status.notices if notice.reason == "PolicyFailed"]
+        # Where resctrl was never readable, its policies fail on purpose, so that their groups stay.
+        excused = {"RdtResctrl", "Resctrl"} if self.status.snapshot.kernel.resctrl_unknown else set()
+        failures = [
+            n for n in self.status.notices if n.reason == "PolicyFailed" and n.message.split()[0] not in excused
+        ]
         assert not failures
         return self.status

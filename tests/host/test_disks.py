@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from cgroups.errors import UnreadableError
 from koordlet.host.disks import find_disks
 from koordlet.host.kernel import Host
 from koordlet.testing import container, pod
@@ -59,3 +60,10 @@ def test_a_volume_is_where_its_container_has_it_mounted(rig, mount_path, mounts,
         put(rig.roots.proc / "11/mountinfo", "\n".join(f"90 80 {each} rw - ext4 /dev/x rw" for each in mounts))
 
     assert find_disks(Host(rig.roots), snapshot(job)).volumes.get((job.cgroup, "data")) == found
+
+
+def test_what_is_no_device_number_never_reaches_a_file(rig):
+    put(rig.roots.sys / "devices/block/sdb/dev", "8 :16\0")
+
+    with pytest.raises(UnreadableError, match="sdb/dev holds no device number"):
+        find_disks(Host(rig.roots), snapshot())
