@@ -11,6 +11,15 @@ from tests.e2e.shell import attempt, eventually, kubectl
 from tests.e2e.workloads import MIB, batch, both, container, pod, service
 
 REPAIR_S = 5
+# On v1, with or without the agent, a sandbox's process can end up in its pod's `devices` cgroup. A restarting containerd
+# then finds the sandbox's own empty, and the pod is made anew.
+MEND_DEVICES = """
+for pid in $(ctr -n k8s.io tasks ls | tail -n +2 | tr -s ' ' | cut -d' ' -f2); do
+  own=/sys/fs/cgroup/devices$(grep :memory: /proc/$pid/cgroup | cut -d: -f3)
+  mkdir -p $own
+  echo $pid >$own/cgroup.procs
+done
+"""
 
 
 def identities():
@@ -42,6 +51,8 @@ def test_an_overwritten_value_is_repaired(node, everything, report):
 @pytest.mark.parametrize("command", ["restart kubelet", "restart containerd", "daemon-reload"])
 def test_systemctl(node, agent, everything, report, command):
     before = identities(), agent.status()["containerID"]
+    if node.cgroup == "v1":
+        node.sh(MEND_DEVICES)
 
     with node.recording() as history:
         if command == "restart kubelet":
