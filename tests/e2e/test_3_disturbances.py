@@ -11,8 +11,8 @@ from tests.e2e.shell import attempt, eventually, kubectl
 from tests.e2e.workloads import MIB, batch, both, container, pod, service
 
 REPAIR_S = 5
-# On v1, with or without the agent, a sandbox's process can end up in its pod's `devices` cgroup. A restarting containerd
-# then finds the sandbox's own empty, and the pod is made anew.
+# On v1, with or without the agent, a sandbox's process can end up in its pod's `devices` cgroup. A restarting
+# containerd then finds the sandbox's own empty, and the pod is made anew.
 MEND_DEVICES = """
 for pid in $(ctr -n k8s.io tasks ls | tail -n +2 | tr -s ' ' | cut -d' ' -f2); do
   own=/sys/fs/cgroup/devices$(grep :memory: /proc/$pid/cgroup | cut -d: -f3)
