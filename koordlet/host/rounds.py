@@ -128,13 +128,17 @@ class Rounds:
             self._usage.throttled = {roster.limited[c] for c, count in periods.items() if count > before.get(c, count)}
 
     def _best_effort_quota(self, snapshot: Snapshot) -> None:
+        if Sample.BEST_EFFORT not in self._usage.rounds:  # which reads it too
+            self._read_tier_quota(snapshot)
+
+    def _read_tier_quota(self, snapshot: Snapshot) -> None:
         tier, figures = snapshot.tiers.best_effort, self._usage.best_effort
         quota_us = self._tree.read(tier, CPU_QUOTA_US) or UNLIMITED
         figures.quota_milli = None if quota_us == UNLIMITED else quota_us * 1000 // self._tree.period_us(tier)
 
     def _best_effort(self, snapshot: Snapshot) -> None:
         tier, figures = snapshot.tiers.best_effort, self._usage.best_effort
-        self._best_effort_quota(snapshot)
+        self._read_tier_quota(snapshot)
         figures.cpu_count = self._fewest_cpus(self._listed(snapshot)) if CPUS in snapshot.kernel.knobs else None
         bounds = (figures.quota_milli, (figures.cpu_count or 0) * 1000, snapshot.node.status.capacity.get(CPU))
         used_ns = Column(self._tree, cpu_used_ns, [tier]).read(self._fail)
