@@ -5,7 +5,7 @@ from tests.agent.process_kit import daemon, wait_until
 EXHAUSTED = """
 import errno, os, inotify_simple
 def refuse(): raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
-inotify_simple.INotify = type("INotify", (), {"__new__": lambda cls: refuse()})
+inotify_simple.INotify = refuse
 from koordlet.cli.main import main
 main()
 """
