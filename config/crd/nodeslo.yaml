@@ -1181,8 +1181,8 @@ spec:
                         maximum: 3600
                       pressureGuard:
                         type: object
-                        description: Lets batch pods have all that is idle, and cuts
-                          them only while services wait.
+                        description: Defends the services against the pods that run
+                          on what they leave idle.
                         properties:
                           enable:
                             type: boolean
@@ -1208,6 +1208,11 @@ spec:
                             format: int64
                             minimum: 0
                             maximum: 40
+                          memoryReserveMinMiB:
+                            type: integer
+                            format: int64
+                            minimum: 0
+                            maximum: 1048576
                       capacityPredictor:
                         type: string
                         enum:

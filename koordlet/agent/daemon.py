@@ -23,6 +23,7 @@ from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, o
 from koordlet.api.notices import Notice
 from koordlet.host.births import BirthWatch
 from koordlet.host.kernel import HostError
+from koordlet.host.resident import lock_own_pages
 from koordlet.model.creation import Creation, Limits
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
@@ -70,6 +71,7 @@ class Daemon:
         self._stall_told = self._stopping = False
         self._births: BirthWatch | None = None
         self._watched: Tiers | None = None
+        self._unlocked: tuple[Notice, ...] = ()
 
     def run(self, stop: threading.Event) -> None:
         with spooled_logs(), ExitStack() as parts:
@@ -88,7 +90,7 @@ class Daemon:
         config = self._config
         events = partial(events_page, self._audit) if self._audit and self._paged else None
         try:
-            server = serve(config.address, self._metrics.registries, self._health, events)
+            server = serve(config.address, self._metrics.registries, self._health, events, config.token_file)
         except OSError as error:
             address = ":".join(map(str, config.address))
             raise HostError(f"cannot listen on {address}: {error.strerror}. Change --addr.") from error
@@ -112,6 +114,7 @@ class Daemon:
         except OSError as error:
             cause = f"inotify: {error.strerror}; raise fs.inotify.max_user_instances and restart the agent"
             log.warning("new pods are found by the tick alone", extra={"fields": {"cause": cause}})
+        self._unlocked = () if self._config.dry_run else lock_own_pages()
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         parts.enter_context(closing(self._schedule)).start()
         parts.enter_context(closing(self._cluster.source)).follow(self._ticks.wake)
@@ -160,6 +163,7 @@ class Daemon:
         except (HostError, CgroupError) as error:
             status = Status(notices=(Notice("HostUnusable", str(error)),))
         notices = (*self._flag_notices, *inputs.notices, *status.notices, *self._hangs.notices, *self._outbox.notices)
+        notices += self._unlocked if status.snapshot and status.snapshot.guarded else ()
         self._status = status = replace(status, notices=(*notices, *(self._nri.notices if self._nri else ())))
         self._repairs.extend(
             (began_s, w) for w in status.writes if w.repair and not w.routine and w.result is Result.DONE

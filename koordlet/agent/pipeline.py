@@ -75,7 +75,7 @@ class Pipeline:
         self._forecaster = Forecaster(prediction, checkpoint_dir, writable=not (dry_run or intervals.single_pass))
         self._sampler = Sampler(host, clock.monotonic)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
-        self._runner = PolicyRunner(features, gates.open, intervals)
+        self._runner = PolicyRunner(features, gates, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
         self._enforcer = Enforcer(
             host.panel, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=intervals.single_pass
@@ -95,7 +95,7 @@ class Pipeline:
                 self._sampler.look_at_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
-            self._unheeded = tuple(unheeded_settings(snapshot, self._runner.running))
+            self._unheeded = tuple(unheeded_settings(snapshot, snapshot.gates))
         demand = self._runner.run(snapshot)
         if not self._runner.watched:
             self._sampler.sample_beat(snapshot, ())
@@ -141,7 +141,7 @@ class Pipeline:
 
     def _observe(self, state: ClusterState) -> Snapshot:
         snapshot = self._observer.observe(state, self._clock.monotonic(), self._clock.wall())
-        return replace(snapshot, gates=self._runner.running)
+        return replace(snapshot, gates=self._runner.open_gates(snapshot.settings))
 
     def _sample(self, snapshot: Snapshot) -> Sample:
         needs = self._runner.needs(snapshot) | self._forecaster.needs(snapshot)
@@ -172,7 +172,7 @@ class Pipeline:
             snapshot=snapshot,
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
-            offer=next(iter(offers), None if "BatchCapacity" in self._runner.running else Offer()),
+            offer=next(iter(offers), None if "BatchCapacity" in snapshot.gates else Offer()),
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
             evictions=() if snapshot.settings.paused else demand.evictions,
             figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.features import MODIFIERS, SWITCHES, Feature
+from koordlet.agent.features import MODIFIERS, SWITCHES, Feature, Gates
 from koordlet.api.notices import Notice
+from koordlet.api.settings import Settings
 from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import Sample
@@ -30,7 +31,8 @@ class _Slot(Struct):
 
 
 class PolicyRunner:
-    def __init__(self, features: Iterable[Feature], gates: frozenset[str], intervals: Intervals) -> None:
+    def __init__(self, features: Iterable[Feature], asked: Gates, intervals: Intervals) -> None:
+        gates = asked.open
         slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features if feature.every_gate & gates]
         known = {gate for slot in slots for gate in slot.feature.every_gate}
         self._slots = [slot for slot in slots if slot.interval_s > 0]
@@ -38,6 +40,9 @@ class PolicyRunner:
         idle = {gate for slot in slots if slot.interval_s <= 0 for gate in slot.feature.every_gate}
         self.running = (gates & known.union(MODIFIERS, SWITCHES)) - idle
         self._evictions: list[Eviction] = []
+
+    def open_gates(self, settings: Settings) -> frozenset[str]:
+        return self.running
 
     @property
     def watched(self) -> list[PodView]:

@@ -44,6 +44,7 @@ class Config(Struct, frozen=True):
     gates: Gates = Gates()
     intervals: Intervals = Intervals()
     address: tuple[str, int] = ("", 9316)
+    token_file: Path | None = None
     dry_run: bool = False
     count_reservations: bool = False
     prediction: PredictionConfig = PredictionConfig()

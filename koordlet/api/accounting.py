@@ -8,7 +8,16 @@ from typing import TypeVar
 from msgspec import Struct
 
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.names import BATCH_RESOURCES, CPU, MEMORY, MID_CPU, MID_MEMORY, PRIORITY_CLASS, QOS_CLASS
+from koordlet.api.names import (
+    BATCH_RESOURCES,
+    CPU,
+    MEMORY,
+    MID_CPU,
+    MID_MEMORY,
+    PRIORITY_CLASS,
+    QOS_CLASS,
+    RECLAIMED_RESOURCES,
+)
 from koordlet.api.objects import Amounts, Container, ContainerStatus, Pod, Resources
 
 Number = TypeVar("Number", int, Fraction)
@@ -21,8 +30,19 @@ class Account(Struct, frozen=True, gc=False):
     kube_qos: KubeQos
     priority: Priority
     batch: bool  # labelled BE, or names a batch resource
+    mid: bool  # no batch pod, and names a mid resource
     total: Resources
     containers: Mapping[str, Resources]  # init containers too, with requests defaulted
+
+    @property
+    def service(self) -> bool:
+        """Whatever its labels and priority, and with or without requests. It is charged, and never gives way."""
+        return not (self.batch or self.mid)
+
+    @property
+    def on_reclaimed_resources(self) -> bool:
+        """False for a pod that only its label makes a batch pod."""
+        return not self.total.requests.keys().isdisjoint(RECLAIMED_RESOURCES)
 
 
 def account(pod: Pod) -> Account:
@@ -34,7 +54,7 @@ def account(pod: Pod) -> Account:
     qos = Qos.BE if batch else labelled or kube_qos.default_qos
     mid = not batch and any(name in amounts for amounts in named for name in (MID_CPU, MID_MEMORY))
     total = Resources(_requests(pod, containers), _limits(pod))
-    return Account(qos, labelled, kube_qos, _priority(pod, qos, mid=mid), batch, total, containers)
+    return Account(qos, labelled, kube_qos, _priority(pod, qos, mid=mid), batch, mid, total, containers)
 
 
 def pod_requests(pod: Pod) -> Amounts:

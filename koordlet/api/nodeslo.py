@@ -199,15 +199,17 @@ class HostApplication(Wire, frozen=True):
 
 
 class PressureGuard(Wire, frozen=True):
-    """Lets batch pods have all that is idle, and cuts them only while services wait."""
+    """Defends the services against the pods that run on what they leave idle."""
 
-    enable: bool = False
+    # Unset, memory protection and low CPU priority are on wherever the node lends. True adds the CPU cuts.
+    enable: bool | None = None
     # How much longer a service's work may take, by waiting for a CPU, than it would without batch work.
     cpu_wait_percent: Annotated[int, Meta(ge=1, le=1000)] = 10
     cpu_floor_percent: Percent = 5  # of the node's CPUs, which batch pods always keep
     idle_batch_pods: bool = True
     memory_stall_percent: Annotated[int, Meta(ge=1, le=100)] = 5
     memory_reserve_percent: Annotated[int, Meta(ge=0, le=40)] = 5  # of the node's memory, to be kept available
+    memory_reserve_min_mib: Annotated[int, Meta(ge=0, le=2**20)] = field(default=768, name="memoryReserveMinMiB")
 
 
 class OwnSettings(Wire, frozen=True):

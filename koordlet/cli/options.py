@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
+from msgspec.structs import replace
 
 from koordlet.agent.features import Gates, resolve_gates
 from koordlet.agent.wiring import Config
@@ -50,6 +51,9 @@ class Options:
     ] = "auto"
     count_reservations: Annotated[str, _option("Charge Reservations to capacity; watches them all.", "BOOL")] = "false"
     addr: Annotated[str, _option("Where to serve metrics and health.", "HOST:PORT")] = ":9316"
+    metrics_token_file: Annotated[
+        Path | None, _option("Holds the bearer token with which a client off loopback may see pods' names.", "FILE")
+    ] = None
     cgroup_root_dir: Annotated[Path | None, _root("The cgroup tree.", "/host-cgroup", "/sys/fs/cgroup")] = None
     sys_fs_root_dir: Annotated[Path | None, _root("The folder above resctrl.", "/host-sys-fs", "/sys/fs")] = None
     sys_root_dir: Annotated[Path | None, _root("A /sys, for the CPUs' topology.", "/host-sys", "/sys")] = None
@@ -138,6 +142,7 @@ class Options:
                 memory_evict_rest_s=self._parsed("memory_evict_cool_time_seconds", parse_int),
             ),
             address=self._parsed("addr", parse_address),
+            token_file=self.metrics_token_file,
             dry_run=self.dry_run,
             count_reservations=self._parsed("count_reservations", parse_bool),
             prediction=self._prediction(),
@@ -155,9 +160,7 @@ class Options:
             "ResctrlCollector": self._parsed("enable_resctrl_collector", parse_bool)
             and "ResctrlCollector" in gates.open,
         }
-        return Gates(
-            frozenset(gate for gate in gates.open | switched.keys() if switched.get(gate, True)), gates.notices
-        )
+        return replace(gates, open=frozenset(g for g in gates.open | switched.keys() if switched.get(g, True)))
 
     def _prediction(self) -> PredictionConfig:
         return PredictionConfig(

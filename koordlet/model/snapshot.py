@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
 from koordlet.api.accounting import Account, aggregate, is_sidecar, statuses
+from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
@@ -147,6 +148,18 @@ class Snapshot(Struct, frozen=True):
     reservations: tuple[Reservation, ...] = ()
     now_s: float = 0  # monotonic
     wall_s: float = 0
+
+    @property
+    def lends(self) -> bool:
+        """Whether the node offers reclaimed capacity, by this agent's word or by koord-manager's."""
+        offering = self.settings.colocation.enable and "BatchCapacity" in self.gates
+        return offering or any(map(self.node.status.allocatable.get, RECLAIMED_RESOURCES))
+
+    @property
+    def guarded(self) -> bool:
+        """Whether the guard protects memory and keeps batch work at a low CPU priority."""
+        enable = self.settings.own.pressure_guard.enable
+        return self.lends if enable is None else enable
 
     @property
     def fresh_s(self) -> float:

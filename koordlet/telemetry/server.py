@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from wsgiref.simple_server import WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
@@ -49,6 +50,7 @@ def serve(
     registries: Mapping[str, CollectorRegistry],
     health: Callable[[], Health],
     events: WSGIApplication | None = None,
+    token_file: Path | None = None,
 ) -> WSGIServer:
     """`registries` are by path."""
     pages = {path: make_wsgi_app(registry) for path, registry in registries.items()}
