@@ -41,6 +41,7 @@ class Wish(Struct, frozen=True, gc=False):
     how: How = How.SET
     binds_paused_pod: bool = False  # applied once even there, so that pausing is no way round a limit
     descends: bool = False  # on a QoS tier: the cgroups below follow it, as far as the kernel needs them to
+    needs_agent: bool = False  # it holds services back, so it stands only while a daemon is there to lift it
 
     @property
     def loosens(self) -> bool:
