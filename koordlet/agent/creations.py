@@ -28,12 +28,12 @@ class Creations:
         pod = next((each for each in snapshot.pods if (each.cgroup or "").endswith(folder)), None) if snapshot else None
         if snapshot is None or pod is None or creation.name not in pod.account.containers:
             return None
-        if snapshot.settings.paused or not creation.id.isalnum():
+        if not creation.id.isalnum():
             return Limits()
         place, resources = f"{pod.cgroup}/{creation.id}", pod.account.containers[creation.name]
         container = ContainerView(creation.name, creation.id, (place,), resources, resources)
         pod = replace(pod, containers=(container,), sandboxes=())
-        safe, paused = _safe_knobs(snapshot, pod, creation.limits), pod.annotations.paused
+        safe, paused = _safe_knobs(snapshot, pod, creation.limits), snapshot.settings.paused or pod.annotations.paused
         wishes = {
             name: [
                 wish
@@ -63,6 +63,6 @@ def _safe_knobs(snapshot: Snapshot, pod: PodView, given: Limits) -> set[Knob]:
         squeezed = settings.spec.thresholds.enable or settings.own.pressure_guard.enable
         if squeezed and pod.tier == snapshot.tiers.best_effort:  # the tier's may fall at any moment
             safe -= {CPU_QUOTA_US, CPUS}
-        if pod.annotations.paused:  # the pod's may have been lowered by hand
+        if settings.paused or pod.annotations.paused:  # the pod's or the tier's may have been lowered by hand
             safe.discard(CPU_QUOTA_US)
     return safe & snapshot.kernel.knobs

@@ -1,6 +1,7 @@
 """The one way in to the kernel's files."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import filterfalse
 
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
 from cgroups.panel import Panel
@@ -18,7 +19,7 @@ from koordlet.enforce.reclaim import Reclaimer
 from koordlet.enforce.scopes import ScopeEnforcer
 from koordlet.enforce.takeover import take_over
 from koordlet.model.snapshot import Kernel, PodView, Snapshot
-from koordlet.model.wishes import Demand
+from koordlet.model.wishes import Demand, Wish
 from koordlet.model.writes import FileReview, Result, Write
 
 SWEEP_S = 3.5  # with a tick each second, drift is found within 4 s
@@ -46,6 +47,8 @@ class Enforcer:
         self._groups = GroupPass(resctrl, tree, journal, dry_run)
         unknown = {entry.knob for entry in journal} - KNOBS.keys() - RESCTRL_KNOBS - DIALS
         self._unknown_knobs = [_unknown_knob(name) for name in sorted(unknown)]
+        self._leaves_at_once = single_pass and not dry_run
+        self._attended: set[File] = set()  # the files of every wish so far that needs an agent
         self._revision = -1
         self._taken_over = self._unfinished = False
         self._swept_s: float | None = None
@@ -89,10 +92,8 @@ class Enforcer:
             take_over(self._tree, self._journal, snapshot, demand)
             self._scopes.reconsider(pod.cgroup for pod in snapshot.pods if pod.cgroup)
             self._taken_over = True
-        self._scopes.want(snapshot, {policy: outcome.wishes for policy, outcome in demand.outcomes.items()})
-        if snapshot.settings.paused:
-            self._swept_s = None
-            return []
+        self._attend(demand)
+        self._scopes.want(snapshot, _without(demand, _needs_agent if self._leaves_at_once else None))
         if self._unfinished:  # a read hung: the last pass left files out, and reported nothing
             self._swept_s, self._dials.writes, self._groups.writes = None, [], []
             self._scopes.start_afresh()
@@ -102,18 +103,11 @@ class Enforcer:
         return writes
 
     def withdraw(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
-        """On the way out: take back what loosens and leave the rest, so that batch work is not set loose."""
-        if snapshot.settings.paused or self._dry_run:
+        """On the way out: take back what loosens or needs an agent. The rest stays, or batch work would be loose."""
+        if self._dry_run:
             return []
-        wishes = {
-            policy: tuple(wish for wish in outcome.wishes if not wish.loosens)
-            for policy, outcome in demand.outcomes.items()
-        }
-        self._scopes.want(snapshot, wishes)
-        circumstances = Circumstances(
-            snapshot.kernel, demand.silent, snapshot.complete, stopping=True, protective=self._protective
-        )
-        return self._scopes.enforce(circumstances, snapshot.now_s, sweep=True)
+        self._scopes.want(snapshot, _without(demand, lambda wish: wish.loosens or wish.needs_agent))
+        return self._scopes.enforce(self._circumstances(snapshot, demand, stopping=True), snapshot.now_s, sweep=True)
 
     def restore(self) -> list[Write]:
         """Undo the whole journal. For an enforcer that has been given no wishes."""
@@ -132,13 +126,28 @@ class Enforcer:
         self._reclaimer.close()
         self.presets.close()
 
+    def _attend(self, demand: Demand) -> None:
+        for outcome in demand.outcomes.values():
+            self._attended.update((wish.cgroup, wish.knob) for wish in outcome.wishes if wish.needs_agent)
+
+    def _circumstances(self, snapshot: Snapshot, demand: Demand, *, stopping: bool = False) -> Circumstances:
+        return Circumstances(
+            snapshot.kernel,
+            demand.silent,
+            snapshot.complete,
+            stopping=stopping,
+            protective=self._protective,
+            paused=snapshot.settings.paused,
+            abandoned=frozenset(self._attended if stopping else ()),
+        )
+
     def _enforce_due(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
         sweep = self._swept_s is None or snapshot.now_s - self._swept_s >= SWEEP_S
         if sweep:
             self._swept_s = snapshot.now_s
-        circumstances = Circumstances(snapshot.kernel, demand.silent, snapshot.complete, protective=self._protective)
-        if not sweep and snapshot.revision == self._revision:
-            return self._scopes.enforce(circumstances, snapshot.now_s, sweep=False)
+        circumstances = self._circumstances(snapshot, demand)
+        if snapshot.settings.paused or (not sweep and snapshot.revision == self._revision):
+            return self._scopes.enforce(circumstances, snapshot.now_s, sweep=sweep)
         self._revision = snapshot.revision
         frozen = {cgroup for pod in snapshot.pods if pod.annotations.paused for cgroup in pod.owners}
         # Dials first, as a sysctl can be what makes the kernel accept a knob.
@@ -161,6 +170,17 @@ class Enforcer:
     def _news(self, writes: list[Write], before: list[Write]) -> list[Write]:
         """A dry run's writes stand for good, and are news only once."""
         return [write for write in writes if not (self._dry_run and write in before)]
+
+
+def _needs_agent(wish: Wish) -> bool:
+    return wish.needs_agent
+
+
+def _without(demand: Demand, unwanted: Callable[[Wish], bool] | None) -> dict[str, tuple[Wish, ...]]:
+    return {
+        policy: tuple(filterfalse(unwanted, outcome.wishes)) if unwanted else outcome.wishes
+        for policy, outcome in demand.outcomes.items()
+    }
 
 
 def _unknown_knob(name: str) -> Notice:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from cgroups.knobs import CPU_BURST_US, CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPUS, Knob
-from koordlet.enforce.merge import Decision
+from koordlet.enforce.merge import Decision, File
 from koordlet.enforce.originals import FileState
 from koordlet.model.snapshot import Kernel, PodView
 
@@ -17,6 +17,8 @@ class Circumstances(Struct, frozen=True):
     stopping: bool = False  # what loosens goes, whatever else holds
     restoring: bool = False  # everything goes
     protective: frozenset[str] = frozenset()  # the policies that a pod's pause does not stop
+    paused: bool = False  # the Node is: batch pods get their first limits, and nothing else changes
+    abandoned: frozenset[File] = frozenset()  # their values need an agent, so they go whatever else holds
 
 
 class Holds(Struct, frozen=True):
@@ -27,14 +29,19 @@ class Holds(Struct, frozen=True):
     orphaned: bool  # the pod's object is missing, and it may still run
 
     def frozen(self, knob: Knob, state: FileState, decision: Decision | None) -> bool:
-        """By the pod's pause."""
+        """By the Node's pause, or the pod's."""
+        if state.entry and (state.entry.place, knob) in self.circumstances.abandoned:
+            return False
+        unmade = state.entry and len(state.entry.ours) > 1 and not state.overwritten and state.current == state.original
+        untouched = state.entry is None or unmade  # our first write is yet to come, or was announced and then cut off
+        if self.circumstances.paused:
+            return not (untouched and decision and decision.binds_paused_pod)
         if not (self.pod and self.pod.annotations.paused):
             return False
         policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
         if not self.circumstances.protective.isdisjoint(policies):
             return False
-        unmade = state.entry and len(state.entry.ours) > 1 and not state.overwritten and state.current == state.original
-        if state.entry is None or unmade:  # our first write is yet to come, or was announced and then cut off
+        if untouched:
             return not (decision and decision.binds_paused_pod)
         if state.overwritten or not _loosened(knob, state):
             return True
@@ -44,7 +51,7 @@ class Holds(Struct, frozen=True):
 
     def stays(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
         """For now, as those who wished for our value cannot speak."""
-        if state.entry is None:
+        if state.entry is None or (cgroup, knob) in self.circumstances.abandoned:
             return False
         loosened = _loosened(knob, state)
         if loosened and self.circumstances.stopping:

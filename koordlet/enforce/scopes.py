@@ -8,10 +8,11 @@ import logging
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_QUOTA_US, CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPUS, DEFAULT_PERIOD_US, UNLIMITED
 from koordlet.api.notices import Notice
 from koordlet.enforce.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending, may_meet_cap
 from koordlet.enforce.dials import DIALS_SCOPE
@@ -101,7 +102,8 @@ class ScopeEnforcer:
         if everything or tiers.stale or (sweep and tiers.plan.unsettled) or self._drifted(tiers.plan):
             tiers.stale = True
             self._descend()
-        planner = Planner(self._tree, self._journal, circumstances, self._from_tiers, self._reclaimer.under_way())
+        from_tiers = () if circumstances.paused else self._from_tiers
+        planner = Planner(self._tree, self._journal, circumstances, from_tiers, self._reclaimer.under_way())
         changes, entries = [], []
         for name, scope in list(self._scopes.items()):
             due = name != TIERS_SCOPE and (sweep or now_s < scope.watch_closely_until_s)
@@ -141,11 +143,26 @@ class ScopeEnforcer:
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
         try:
-            return planner.plan(name, scope.wishes, scope.pod)
+            wishes = self._first_limits(scope) if planner.circumstances.paused else scope.wishes
+            return planner.plan(name, wishes, scope.pod)
         except Exception as error:  # one pod's files spoil only that pod
             log.debug("planning failed", exc_info=True)
             message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
             return Plan(notices=[Notice("FileUnreadable", message)], unsettled=True)
+
+    def _first_limits(self, scope: _Scope) -> dict[str, list[Wish]]:
+        """For a paused Node. Its tiers keep their quotas, and v1 refuses a larger one below them."""
+        tier, most_us = scope.pod and scope.pod.tier, UNLIMITED
+        if tier and not self._tree.v2 and (quota_us := self._tree.read(tier, CPU_QUOTA_US)):
+            most_us = quota_us * DEFAULT_PERIOD_US // self._tree.period_us(tier)
+        return {
+            policy: [
+                replace(wish, value=min(wish.value, most_us)) if wish.knob is CPU_QUOTA_US else wish
+                for wish in own
+                if wish.binds_paused_pod
+            ]
+            for policy, own in scope.wishes.items()
+        }
 
     def _drifted(self, plan: Plan) -> bool:
         files = self._tree.files

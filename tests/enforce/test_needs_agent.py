@@ -1,0 +1,51 @@
+"""A value that holds services back stands only while a daemon is there to lift it."""
+
+import pytest
+
+from cgroups.knobs import MEMORY_MAX
+from koordlet.agent.features import Feature
+from koordlet.model.snapshot import Intervals
+from koordlet.model.wishes import How, Outcome, Wish
+from tests.support.rig import GIB, JOB, PAUSED, Rig
+
+ROOT, TIER = ("@root", "memory.max"), ("@besteffort", "memory.max")
+
+
+@pytest.fixture
+def rig(tmp_path):
+    def decide(snapshot, _state):
+        mood = snapshot.node.metadata.annotations.get("mood")
+        if mood == "failing":
+            raise RuntimeError
+        line = Wish(snapshot.tiers.root, MEMORY_MAX, 20 * GIB, "a line", How.AT_MOST, needs_agent=True)
+        other = Wish(snapshot.tiers.best_effort, MEMORY_MAX, 8 * GIB, "a limit", How.AT_MOST)
+        return Outcome(undecided=True) if mood == "undecided" else Outcome((line, other))
+
+    made = Rig(tmp_path / "node", {"job": JOB}, gates=["Line"], features=[Feature("Line", lambda _: 1, decide)])
+    yield made
+    made.close()
+
+
+@pytest.mark.parametrize(
+    "node", [{}, PAUSED, {"annotations": {"mood": "failing"}}, {"annotations": {"mood": "undecided"}}], ids=str
+)
+def test_it_goes_with_the_daemon_whatever_holds(rig, node):
+    rig.tick()
+    rig.edit(node=node).tick()
+    assert rig[ROOT] == 20 * GIB
+
+    rig.pipeline.withdraw()
+
+    assert rig.changed().keys() == {TIER}
+
+
+def test_a_single_pass_does_not_write_it(rig):
+    rig.start(intervals=Intervals(single_pass=True)).tick()
+
+    assert rig.changed().keys() == {TIER}
+
+
+def test_a_plan_shows_it(rig):
+    writes = rig.start(dry_run=True, intervals=Intervals(single_pass=True)).tick()
+
+    assert {write.reason for write in writes} == {"a line", "a limit"}
