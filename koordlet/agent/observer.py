@@ -87,12 +87,20 @@ class Observer:
         if (
             known
             and last
-            and _same(*((s.node, s.nodeslo, s.config_map, s.node_metric, s.complete) for s in (state, known)))
+            and _same(
+                *((s.node, s.nodeslo, s.config_map, s.node_metric, s.complete, s.installation) for s in (state, known))
+            )
         ):
             return last.settings
         reader = LayerReader(self._reader.good)
         settings = read_settings(
-            state.node, state.nodeslo, state.config_map, reader, complete=state.complete, node_metric=state.node_metric
+            state.node,
+            state.nodeslo,
+            state.config_map,
+            reader,
+            complete=state.complete,
+            node_metric=state.node_metric,
+            installation=state.installation,
         )
         self._reader = reader
         return last.settings if last and settings == last.settings else settings  # a report of ours changes nothing

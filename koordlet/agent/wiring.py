@@ -10,6 +10,7 @@ from msgspec import Struct, field
 
 from koordlet.agent.features import Gates
 from koordlet.agent.pipeline import Pipeline
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.api.reservations import Reservation
@@ -51,6 +52,7 @@ class Config(Struct, frozen=True):
     checkpoint_dir: Path | None = None  # by default, in the state folder
     nri: NriConfig | None = None
     audit: AuditConfig | None = None
+    installation: Installation = STANDARD
     notices: tuple[Notice, ...] = ()  # about the flags themselves
 
 
@@ -100,7 +102,7 @@ def open_cluster(config: Config) -> Cluster:
     if config.manifests:
         from koordlet.cluster.manifests import ManifestSource
 
-        return Cluster(ManifestSource(config.manifests, config.node_name))
+        return Cluster(ManifestSource(config.manifests, config.node_name, config.installation))
     if not config.node_name:
         raise ClusterError("NODE_NAME is not set. Set it to this node's name, or read objects from --manifests=DIR.")
 
@@ -115,7 +117,8 @@ def open_cluster(config: Config) -> Cluster:
     kinds = {node_metric.GATE: NodeMetric, "NodeTopologyReport": NodeResourceTopology}
     more: list[type] = [kind for gate, kind in kinds.items() if gate in config.gates.open]
     more += [Reservation] * config.count_reservations
-    cluster = Cluster(ApiSource(client, config.node_name, more=more), requests=client.requests)
+    source = ApiSource(client, config.node_name, more=more, installation=config.installation)
+    cluster = Cluster(source, requests=client.requests)
     cluster.publisher = CapacityPublisher(
         client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity
     )

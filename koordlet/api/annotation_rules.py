@@ -67,8 +67,8 @@ ANNOTATIONS: Mapping[str, str] = {
     names.PAUSE: "pause",
 }
 
-# In place of rules that cannot be read. Opt-outs hold, as an eviction cannot be taken back.
-FALLBACK = (AnnotationRule(("*",), "cap", eviction="allow"),)
+# For a namespace that no rule names. It is a little milder than a written `cap`: see `ceilings.Terms`.
+DEFAULT_RULE = AnnotationRule(("*",), "cap", resctrl="ignore", blkio_qos="ignore")
 
 
 def check_rules(rules: Sequence[AnnotationRule]) -> None:
@@ -80,14 +80,3 @@ def check_rules(rules: Sequence[AnnotationRule]) -> None:
             if not _PATTERN.fullmatch(pattern):
                 advice = "write a name in lower case, in which * stands for any text"
                 raise InputError(f"{KEY}[{position}]: {quoted(pattern)} is no namespace; {advice}")
-
-
-def mentions_rules(layer: object) -> bool:
-    """For a broken layer, parsed or not, which may be nested to any depth."""
-    left = [layer]
-    while left:
-        value = left.pop()
-        if isinstance(value, str) and KEY.lower() in value.lower():
-            return True
-        left += [*value, *value.values()] if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return False

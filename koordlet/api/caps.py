@@ -14,6 +14,9 @@ from koordlet.api.pod_settings import memory_qos
 from koordlet.api.settings import Settings
 
 _HALVES_OF_BURST = {"none": 0b00, "cpuBurstOnly": 0b01, "cfsQuotaBurstOnly": 0b10, "auto": 0b11}
+_POLICY_OF_HALVES = {halves: policy for policy, halves in _HALVES_OF_BURST.items()}
+_KERNEL_BURST = _HALVES_OF_BURST["cpuBurstOnly"]
+_PROTECTIONS = frozenset(("minLimitPercent", "lowLimitPercent"))
 _HIGHEST_FIRST = (Priority.PROD, Priority.MID, Priority.BATCH, Priority.FREE)
 _PAGE_CACHE = ("pageCacheEnable", "pageCacheReclaimSync", "pageCacheLimitPercent", "pageCacheLimitSize")
 _GUARANTEED_SCORE, _BEST_EFFORT_SCORE = -997, 1000
@@ -44,16 +47,35 @@ def cap_burst(asked: Document, most: CpuBurst) -> Document:
     kept = {key: value for key, value in asked.items() if not gains.get(key)}
     if "policy" in asked:
         shared = _HALVES_OF_BURST[asked["policy"]] & _HALVES_OF_BURST[most.policy]
-        kept["policy"] = next(policy for policy, halves in _HALVES_OF_BURST.items() if halves == shared)
+        kept["policy"] = _POLICY_OF_HALVES[shared]
         if asked["policy"] != kept["policy"] == most.policy:
             del kept["policy"]
     return kept
 
 
-def cap_memory(asked: Document, settings: Settings, qos: Qos) -> Document:
+def most_kernel_burst_percent(node: CpuBurst) -> int:
+    """Under the default cap: the pod's quota, or what the node gives every pod if that is more."""
+    return max(100, node.cpu_burst_percent if _HALVES_OF_BURST[node.policy] & _KERNEL_BURST else 0)
+
+
+def cap_burst_by_default(asked: Document, node: CpuBurst) -> Document:
+    """Kernel burst only spends quota that the pod has left unused, so it needs nobody's leave."""
+    kept = dict(cap_burst(asked, node))
+    if "cpuBurstPercent" in asked:
+        kept["cpuBurstPercent"] = min(asked["cpuBurstPercent"], most_kernel_burst_percent(node))
+    if "policy" in asked:
+        shared = _HALVES_OF_BURST[asked["policy"]] & (_HALVES_OF_BURST[node.policy] | _KERNEL_BURST)
+        kept["policy"] = _POLICY_OF_HALVES[shared]
+    return kept
+
+
+def cap_memory(asked: Document, settings: Settings, qos: Qos, *, may_protect: bool = False) -> Document:
+    """With `may_protect`, protection stays as asked: its type bounds it by the pod's request."""
+
     def gains(annotated: Document) -> set[str]:
         own, of_class = (memory_qos(settings, qos, each) for each in (annotated, {}))
-        return set(_memory_gains(own.values if own else MemoryQos(), of_class.values if of_class else MemoryQos()))
+        found = set(_memory_gains(own.values if own else MemoryQos(), of_class.values if of_class else MemoryQos()))
+        return found - _PROTECTIONS if may_protect else found
 
     gained = gains(asked)
     kept = {key: value for key, value in asked.items() if key not in gained}

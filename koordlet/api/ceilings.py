@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from koordlet.api import caps, names
 from koordlet.api.accounting import Account, account
-from koordlet.api.annotation_rules import ANNOTATIONS, KEY, LABELS, AnnotationRule
+from koordlet.api.annotation_rules import ANNOTATIONS, DEFAULT_RULE, KEY, LABELS, AnnotationRule, Treatment
 from koordlet.api.classes import Qos
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Subject
@@ -17,6 +17,9 @@ from koordlet.api.pod_settings import PodAnnotations, Restriction, read_annotati
 from koordlet.api.settings import Settings
 
 RESTRICTED = "AnnotationRestricted"
+_UNNAMED = f"the default for namespaces without {KEY}"
+_MISSPELT = f"the fallback for misspelt {KEY}"
+_TRUSTING = AnnotationRule(("*",), "allow")
 
 
 class Ceilings(Struct, frozen=True):
@@ -26,10 +29,8 @@ class Ceilings(Struct, frozen=True):
     node_memory_bytes: int
 
     @classmethod
-    def of(cls, settings: Settings, node: Node) -> "Ceilings | None":
-        """None without rules."""
-        rules = settings.own.annotation_rules
-        return cls(settings, node.status.capacity.get(names.MEMORY, 0)) if rules else None
+    def of(cls, settings: Settings, node: Node) -> "Ceilings":
+        return cls(settings, node.status.capacity.get(names.MEMORY, 0))
 
     def same_as(self, other: "Ceilings | None") -> bool:
         """The settings are made anew whenever the Node changes, which is no reason to read every pod again."""
@@ -37,52 +38,79 @@ class Ceilings(Struct, frozen=True):
 
     @property
     def _basis(self) -> tuple[object, ...]:
-        return self.settings.layers, self.settings.own.annotation_rules, self.node_memory_bytes
+        return self.settings.layers, self.settings.rules_lost, self.settings.agent_namespace, self.node_memory_bytes
+
+
+class Terms(Struct, frozen=True):
+    """How one namespace is treated: by its rule, and by the default cap wherever that applies and is stricter."""
+
+    rule: AnnotationRule = _TRUSTING
+    title: str = ""
+    default_title: str = ""  # empty where the default cap does not apply
+
+    @classmethod
+    def of(cls, settings: Settings, namespace: str) -> "Terms":
+        """The first rule that matches counts."""
+        misspelt = _MISSPELT if settings.rules_lost else ""
+        for position, rule in enumerate(settings.own.annotation_rules):
+            if rule.matches(namespace):
+                return cls(rule, _title_of(settings, position), misspelt)
+        return cls(default_title=misspelt or ("" if namespace in settings.system_namespaces else _UNNAMED))
+
+    def by_default(self, name: str) -> bool:
+        written = self.rule.treatment(name)
+        return bool(self.default_title) and (written == "allow" or DEFAULT_RULE.treatment(name) == "ignore" != written)
+
+    def treatment(self, name: str) -> Treatment:
+        return (DEFAULT_RULE if self.by_default(name) else self.rule).treatment(name)
+
+    def restriction(self, name: str) -> Restriction:
+        by_default = self.by_default(name)
+        return Restriction(name, self.treatment(name), self.default_title if by_default else self.title, by_default)
 
 
 def read_pod(pod: Pod, ceilings: Ceilings | None, reader: LayerReader) -> tuple[Account, PodAnnotations]:
-    found = ceilings and _rule_for(ceilings.settings, pod.metadata.namespace or "default")
-    if not (ceilings and found):
+    """Without `ceilings`, as it is written."""
+    metadata = pod.metadata
+    written = [name for name in LABELS if name in metadata.labels]
+    written += (name for name in ANNOTATIONS if name in metadata.annotations)
+    if not (ceilings and written):
         return account(pod), read_annotations(pod, reader)
-    rule, title = found
-    unread = tuple(_unread(pod, rule))
+    terms = Terms.of(ceilings.settings, metadata.namespace or "default")
+    unread = tuple(_unread(pod, terms))
     pod = _without(pod, unread)
     figures, annotations = account(pod), read_annotations(pod, reader)
-    restrictions = [Restriction(name, rule.treatment(name), title) for name in unread]
-    for name in (*LABELS, *ANNOTATIONS):
-        if rule.treatment(name) == "cap" and not _own_opt_out(pod, name):
-            capped = _capped(name, annotations, pod, figures, ceilings)
-            restrictions += [Restriction(name, "cap", title)] * (capped != annotations)
+    restrictions = list(map(terms.restriction, unread))
+    for name in written:
+        if terms.treatment(name) == "cap" and not _own_opt_out(pod, name):
+            capped = _capped(name, annotations, pod, figures, ceilings, by_default=terms.by_default(name))
+            restrictions += [terms.restriction(name)] * (capped != annotations)
             annotations = capped
+    if annotations.cpu_burst and terms.by_default(names.CPU_BURST):
+        most = caps.most_kernel_burst_percent(ceilings.settings.spec.cpu_burst)
+        annotations = replace(annotations, most_burst_percent=most)
     return figures, replace(annotations, restrictions=tuple(restrictions))
-
-
-def _rule_for(settings: Settings, namespace: str) -> tuple[AnnotationRule, str] | None:
-    """The first that matches, and what a person would call it."""
-    for position, rule in enumerate(settings.own.annotation_rules):
-        if rule.matches(namespace):
-            return rule, _title_of(settings, position)
-    return None
 
 
 def _title_of(settings: Settings, position: int) -> str:
     having = [name for name, layer in settings.layers.items() if KEY in layer.get("extensions", {}).get("koordlet", {})]
-    return f"{KEY}[{position}] in the {having[-1]}" if having else f"the fallback for broken {KEY}"
+    return f"{KEY}[{position}] in the {having[-1]}"
 
 
 def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notice]:
     """One at most."""
-    deeds = [
-        f"{treatment}s {', '.join(affected)}"
-        for treatment in ("cap", "ignore")
-        if (affected := [each.name for each in annotations.restrictions if each.treatment == treatment])
+    affected: dict[str, dict[Treatment, list[str]]] = {}
+    for each in annotations.restrictions:
+        affected.setdefault(each.rule, {}).setdefault(each.treatment, []).append(each.name)
+    said = [
+        f"{rule} " + " and ".join(f"{treatment}s {', '.join(deeds[treatment])}" for treatment in sorted(deeds))
+        for rule, deeds in affected.items()
     ]
-    if deeds:
-        message = f"{annotations.restrictions[0].rule} {' and '.join(deeds)}"
-        yield Notice(RESTRICTED, message, Subject.of("Pod", pod.metadata))
+    if said:
+        yield Notice(RESTRICTED, "; ".join(said), Subject.of("Pod", pod.metadata))
 
 
-def _unread(pod: Pod, rule: AnnotationRule) -> Iterator[str]:
+def _unread(pod: Pod, rule: Terms) -> Iterator[str]:
     """The labels and annotations that count as not written."""
     labels = pod.metadata.labels
     # Without this label a batch pod would be a service, which no rule is meant to give.
@@ -119,14 +147,20 @@ def _without(pod: Pod, unread: Collection[str]) -> Pod:
     return replace(pod, metadata=replace(metadata, labels=labels, annotations=annotations))
 
 
-def _capped(name: str, asked: PodAnnotations, pod: Pod, figures: Account, ceilings: Ceilings) -> PodAnnotations:
+def _capped(
+    name: str, asked: PodAnnotations, pod: Pod, figures: Account, ceilings: Ceilings, *, by_default: bool
+) -> PodAnnotations:
     """A disk's limits and weight can only be below what a pod has anyway, so those need no cap."""
     settings, placement, eviction = ceilings.settings, asked.placement, asked.eviction
     match name:
         case names.CPU_BURST if asked.cpu_burst:
-            return replace(asked, cpu_burst=caps.cap_burst(asked.cpu_burst, settings.spec.cpu_burst))
+            cap = caps.cap_burst_by_default if by_default else caps.cap_burst
+            return replace(asked, cpu_burst=cap(asked.cpu_burst, settings.spec.cpu_burst))
         case names.MEMORY_QOS if asked.memory_qos:
-            return replace(asked, memory_qos=caps.cap_memory(asked.memory_qos, settings, figures.qos))
+            # Batch memory is the services' own, lent, so a protection of it would be one against them.
+            may_protect = by_default and names.BATCH_MEMORY not in figures.total.requests
+            kept = caps.cap_memory(asked.memory_qos, settings, figures.qos, may_protect=may_protect)
+            return replace(asked, memory_qos=kept)
         case names.PAUSE:
             return replace(asked, paused=False)
         case names.EVICTION_PRIORITY:

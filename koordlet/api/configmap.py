@@ -6,11 +6,14 @@ from functools import partial
 from itertools import islice
 
 from msgspec import Struct, defstruct
+from msgspec.structs import replace
 
 from koordlet.api.colocation import ColocationConfig, ColocationForNodes
 from koordlet.api.documents import Document, overlay, parse_json, read_layer
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.installation import DefaultsFile
 from koordlet.api.layers import LayerReader
+from koordlet.api.lost_rules import rules_are_lost
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.nodeslo import (
     CpuBurstStrategy,
@@ -21,10 +24,11 @@ from koordlet.api.nodeslo import (
     Thresholds,
 )
 from koordlet.api.notices import Notice, Subject
-from koordlet.api.objects import ConfigMap, Wire, convert
+from koordlet.api.objects import ConfigMap, Metadata, Wire, convert
 from koordlet.api.selectors import LabelSelector
 
 COLOCATION_KEY, OWN_KEY = "colocation-config", "koordlet-config"
+DEFAULTS_FILE = "defaults file"
 _MOST_FOREIGN_KEYS_CHECKED = 20
 
 
@@ -67,11 +71,12 @@ CONFIG_KEYS = frozenset(_TYPES)
 
 
 class NodeConfig(Struct, frozen=True):
-    """What the ConfigMap says of one node."""
+    """What the ConfigMap, or the defaults file, says of one node."""
 
-    spec: Document  # in the shape of a NodeSLO's spec
-    colocation: Document
-    colocation_entry: Document
+    spec: Document = {}  # in the shape of a NodeSLO's spec
+    colocation: Document = {}
+    colocation_entry: Document = {}
+    lost_rules: tuple[str, ...] = ()  # the keys with annotationRules that do not count as they are written
 
 
 def read_config_map(
@@ -80,7 +85,33 @@ def read_config_map(
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
     if config_map:
         reader.notices += (Notice("UnknownSetting", remark, subject) for remark in _misspelt_keys(config_map))
+    return _read_keys(config_map, subject, labels, reader, complete=complete)
 
+
+def read_defaults_file(file: DefaultsFile, node: Metadata, reader: LayerReader) -> NodeConfig:
+    """A file has no object of its own, so what is wrong in it is said of the Node."""
+    subject, known = Subject(DEFAULTS_FILE, "", file.path, ""), len(reader.notices)
+    stand_in = None if file.problem else ConfigMap(Metadata(file.path), file.data)
+    config = _read_keys(stand_in, subject, node.labels, reader, complete=False)
+    if file.problem:
+        kept = any(key.startswith(DEFAULTS_FILE) for key in reader.good)
+        fallback = "its last good version stays" if kept else "it is ignored"
+        reader.warn(subject, f"it is broken, and {fallback}: {file.problem}")
+        if rules_are_lost(file.text or "unreadable", reader.good.get(f"{DEFAULTS_FILE} {OWN_KEY}", {})):
+            config = replace(config, lost_rules=(OWN_KEY,))
+    for key in islice((key for key in file.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED):
+        hints = (f"; did you mean {near}?" for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1))
+        reader.notices.append(
+            Notice("UnknownSetting", f"unknown key {quoted(key)} is ignored{''.join(hints)}", subject)
+        )
+    of_node = Subject.of("Node", node)
+    reader.notices[known:] = [replace(each, message=str(each), subject=of_node) for each in reader.notices[known:]]
+    return config
+
+
+def _read_keys(
+    config_map: ConfigMap | None, subject: Subject, labels: Mapping[str, str], reader: LayerReader, *, complete: bool
+) -> NodeConfig:
     def read(key: str) -> Document:
         if config_map is None:
             return {} if complete else reader.keep(subject.kind, key, _TYPES[key])
@@ -107,14 +138,27 @@ def read_config_map(
 
     config = read(_APPLICATIONS_KEY)
     entry = first_match(_APPLICATIONS_KEY, config.get("nodeConfigs", []))
-    parts.append({"hostApplications": (config if entry is None else entry).get("applications", [])})
+    if config:  # else those of the layer below stay
+        parts.append({"hostApplications": (config if entry is None else entry).get("applications", [])})
 
     colocation = read(COLOCATION_KEY)
     entries = [
         _colocation_entry(entry, f"{COLOCATION_KEY}: nodeConfigs[{position}]", subject, reader)
         for position, entry in enumerate(colocation.get("nodeConfigs", []))
     ]
-    return NodeConfig(overlay(*parts), colocation, first_match(COLOCATION_KEY, entries) or {})
+    lost = tuple(_lost_rules(config_map, subject, reader)) if config_map else ()
+    return NodeConfig(overlay(*parts), colocation, first_match(COLOCATION_KEY, entries) or {}, lost)
+
+
+def _lost_rules(config_map: ConfigMap, subject: Subject, reader: LayerReader) -> Iterator[str]:
+    """Rules may stand under a misspelt key, or under the wrong one."""
+    if OWN_KEY in config_map.binary_data.keys() - config_map.data.keys():
+        yield OWN_KEY
+    foreign = islice((key for key in config_map.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED)
+    for key in (*(key for key in _TYPES if key in config_map.data), *foreign):
+        read = reader.good.get(f"{subject.kind} {key}", {}) if key == OWN_KEY else {}
+        if rules_are_lost(config_map.data[key], read):
+            yield key
 
 
 def _colocation_entry(entry: Document, name: str, subject: Subject, reader: LayerReader) -> Document:

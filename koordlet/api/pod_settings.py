@@ -3,6 +3,7 @@
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from koordlet.api import names
 from koordlet.api.annotation_rules import Treatment
@@ -34,11 +35,13 @@ class Restriction(Struct, frozen=True):
     name: str
     treatment: Treatment
     rule: str
+    by_default: bool = False  # no written rule asks for it
 
 
 class PodAnnotations(Struct, frozen=True):
     cpu_burst: Document = {}
     memory_qos: Document = {}
+    most_burst_percent: int | None = None  # bounds a cpuBurstPercent that the pod leaves to the node
     paused: bool = False
     placement: Placement = UNPLACED
     eviction: EvictionTerms = EvictionTerms()
@@ -66,7 +69,9 @@ def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
 def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:
     if not annotations.cpu_burst:
         return settings.spec.cpu_burst
-    return convert(overlay(settings.asked.get("cpuBurstStrategy", {}), annotations.cpu_burst), CpuBurst)
+    config = convert(overlay(settings.asked.get("cpuBurstStrategy", {}), annotations.cpu_burst), CpuBurst)
+    most = annotations.most_burst_percent
+    return config if most is None else replace(config, cpu_burst_percent=min(config.cpu_burst_percent, most))
 
 
 def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryAsk | None:

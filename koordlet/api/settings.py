@@ -1,4 +1,4 @@
-"""A node's settings in force: defaults < ConfigMap < NodeSLO, and what the Node's own metadata adds."""
+"""A node's settings in force: defaults < defaults file < ConfigMap < NodeSLO, and the Node's own metadata."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -8,16 +8,18 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
-from koordlet.api.annotation_rules import FALLBACK, KEY, mentions_rules
+from koordlet.api.annotation_rules import KEY
 from koordlet.api.annotations import read_annotation, read_pause
 from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, AggregatePolicy, Colocation
-from koordlet.api.configmap import OWN_KEY, read_config_map
+from koordlet.api.configmap import DEFAULTS_FILE, NodeConfig, read_config_map, read_defaults_file
 from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.layers import LayerReader
+from koordlet.api.lost_rules import rules_are_lost
 from koordlet.api.node_metadata import (
     NodeReservation,
     SystemCpus,
@@ -25,8 +27,8 @@ from koordlet.api.node_metadata import (
     read_normalization_ratio,
     read_third_party,
 )
-from koordlet.api.nodeslo import ClassQos, Extensions, NodeSloSpec, OwnSettings
-from koordlet.api.notices import Subject
+from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
+from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
 
@@ -45,6 +47,13 @@ class Settings(Struct, frozen=True):
     aggregate_durations_s: tuple[int, ...] = ()  # of the NodeMetric; none without one
     layers: Mapping[str, Document] = {}  # what `asked` is made of, lowest first
     colocation_layers: Mapping[str, Document] = {}
+    rules_lost: bool = False  # annotationRules are misspelt in some layer, so no namespace is trusted
+    agent_namespace: str = names.NAMESPACE
+
+    @property
+    def system_namespaces(self) -> tuple[str, ...]:
+        """Those that are trusted unless a rule names them."""
+        return "kube-system", self.agent_namespace
 
     @property
     def own(self) -> OwnSettings:
@@ -85,34 +94,48 @@ def read_settings(
     *,
     complete: bool = True,
     node_metric: NodeMetric | None = None,
+    installation: Installation = STANDARD,
 ) -> Settings:
     """While the inputs are not `complete`, an absent object may be the unreadable one: its layers stay."""
+    file = read_defaults_file(installation.defaults, node.metadata, reader) if installation.defaults else NodeConfig()
     config = read_config_map(config_map, node.metadata.labels, reader, complete=complete)
+    lost = [(Subject.of("Node", node.metadata), f"the {DEFAULTS_FILE}'s {quoted(key)}") for key in file.lost_rules]
+    if config_map:
+        lost += ((Subject.of("ConfigMap", config_map.metadata), quoted(key)) for key in config.lost_rules)
     if nodeslo:
         subject = Subject.of("NodeSLO", nodeslo.metadata)
         own = reader.read(subject, "spec", NodeSloSpec, lambda: nodeslo.spec, any_case=False)
+        lost += [(subject, "spec")] * rules_are_lost(nodeslo.spec, own)
     else:
         own = {} if complete else reader.keep("NodeSLO", "spec", NodeSloSpec)
-    asked = overlay(config.spec, own)
+    asked = overlay(file.spec, config.spec, own)
+    for subject, place in lost:
+        message = f"the {KEY} in {place} are misspelt, misplaced or in a broken layer, so every namespace is capped"
+        reader.notices.append(Notice("InvalidSetting", message, subject, about=KEY))
 
     subject = Subject.of("Node", node.metadata)
     annotation = partial(read_annotation, reader, subject, node.metadata)
     third_party, ratio = read_third_party(node, reader), read_normalization_ratio(node, reader)
     colocation_layers = {
+        DEFAULTS_FILE: file.colocation,
+        f"{DEFAULTS_FILE}, nodeConfigs": file.colocation_entry,
         "ConfigMap": config.colocation,
         "ConfigMap, nodeConfigs": config.colocation_entry,
         "Node annotation": annotation(names.COLOCATION_STRATEGY, Colocation),
         "Node label": read_labelled_ratios(node, reader),
     }
     merged = overlay(*colocation_layers.values())
-    enable = merged.get("enable", False) and config.colocation.get("enable", False)  # a node can opt out, but never in
+    # The file may turn a pool on. An entry of the ConfigMap, and the Node itself, can opt out, but never in.
+    offered = overlay(file.colocation, file.colocation_entry, config.colocation).get("enable", False)
+    opt_outs = (config.colocation_entry, colocation_layers["Node annotation"])
+    enable = offered and all(layer.get("enable", True) for layer in opt_outs)
     colocation = convert({**merged, "enable": enable}, Colocation)
     durations_s: tuple[int, ...] = ()
     if node_metric:
         colocation = _under_policy(colocation, node_metric.spec.metric_collect_policy)
         durations_s = tuple(_durations_s(colocation, Subject.of("NodeMetric", node_metric.metadata), reader))
     return Settings(
-        spec=_with_fallback(convert(_with_class_defaults(asked), NodeSloSpec), nodeslo, config_map, reader),
+        spec=convert(_with_class_defaults(asked), NodeSloSpec),
         asked=asked,
         colocation=colocation,
         reservation=convert(annotation(names.RESERVATION, NodeReservation), NodeReservation),
@@ -121,8 +144,10 @@ def read_settings(
         normalization_ratio=ratio,
         paused=read_pause(reader, subject, node.metadata),
         aggregate_durations_s=durations_s,
-        layers={"ConfigMap": config.spec, "NodeSLO": own},
+        layers={DEFAULTS_FILE: file.spec, "ConfigMap": config.spec, "NodeSLO": own},
         colocation_layers=colocation_layers,
+        rules_lost=bool(lost),
+        agent_namespace=installation.namespace,
     )
 
 
@@ -133,22 +158,6 @@ def _with_class_defaults(asked: Document) -> Document:
         merged = overlay(blocks, classes.get(key, {}))
         classes[key] = {name: block for name, block in merged.items() if name not in blocks or block.get("enable")}
     return {**asked, "resourceQOSStrategy": classes}
-
-
-def _with_fallback(
-    spec: NodeSloSpec, nodeslo: NodeSLO | None, config_map: ConfigMap | None, reader: LayerReader
-) -> NodeSloSpec:
-    """A broken layer without a last good version is an empty one, but must not lift the rules that it tries to set."""
-    if spec.extensions.koordlet.annotation_rules:
-        return spec
-    layers = [(Subject.of("NodeSLO", nodeslo.metadata), "spec", nodeslo.spec)] if nodeslo else []
-    if config_map:
-        layers.append((Subject.of("ConfigMap", config_map.metadata), OWN_KEY, config_map.data.get(OWN_KEY)))
-    for subject, name, written in layers:
-        if f"{subject.kind} {name}" not in reader.good and mentions_rules(written):
-            reader.warn(subject, f"{name} is broken and has {KEY}, so all but eviction is capped in every namespace")
-            return replace(spec, extensions=Extensions(replace(spec.extensions.koordlet, annotation_rules=FALLBACK)))
-    return spec
 
 
 def _under_policy(colocation: Colocation, policy: CollectPolicy) -> Colocation:

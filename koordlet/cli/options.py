@@ -18,6 +18,7 @@ from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice
 from koordlet.cli.go_values import parse_address, parse_bool, parse_float, parse_int, parse_switches
+from koordlet.cluster.installation import DEFAULTS_FILE, read_installation
 from koordlet.host.kernel import Roots
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
@@ -44,6 +45,9 @@ class Options:
     output: Annotated[Literal["table", "json"], _option("How to print the result.", None, "--output", "-o")] = "table"
     manifests: Annotated[Path | None, _option("Read the objects from files, not from an API server.", "DIR")] = None
     kubeconfig: Annotated[str, _option("Else KUBECONFIG, the pod's service account or ~/.kube/config.", "FILE")] = ""
+    defaults_file: Annotated[
+        Path | None, _option(f"Settings below the ConfigMap's. [default: {DEFAULTS_FILE} if it exists]", "FILE")
+    ] = None
     feature_gates: Annotated[list[str] | None, _option("Such as CgroupReconcile=true,CPUBurst=false.", "GATES")] = None
     dry_run: Annotated[bool, _option("Report all that would be done, and change nothing.", None, "--dry-run")] = False
     publish_capacity: Annotated[
@@ -149,6 +153,7 @@ class Options:
             checkpoint_dir=self.prediction_checkpoint_filepath or _mounted(_CHECKPOINTS),
             nri=self._nri(),
             audit=self._audit(gates),
+            installation=read_installation(self.defaults_file),
             notices=notices,
         )
 

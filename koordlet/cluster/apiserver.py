@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from msgspec.structs import replace
 
 from koordlet.api import reservations
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
@@ -26,7 +27,14 @@ TIMING = Timing(spread_s=5)
 
 
 class ApiSource:
-    def __init__(self, client: Client, node_name: str, timing: Timing = TIMING, more: Collection[type] = ()) -> None:
+    def __init__(
+        self,
+        client: Client,
+        node_name: str,
+        timing: Timing = TIMING,
+        more: Collection[type] = (),
+        installation: Installation = STANDARD,
+    ) -> None:
         """`more` names the optional kinds to follow as well."""
         named = f"metadata.name={node_name}"
         resources = (
@@ -54,7 +62,7 @@ class ApiSource:
             if each.kind in self._stores
         ]
         self._threads: list[threading.Thread] = []
-        self._latest = Latest()
+        self._latest = Latest(installation)
         self._outage: Notice | None = None
         self._lock = threading.Lock()
 

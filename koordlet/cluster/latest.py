@@ -4,6 +4,9 @@ import logging
 import operator
 from collections.abc import Callable, Iterable, Sequence
 
+from msgspec.structs import replace
+
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
@@ -46,12 +49,13 @@ def state_of(objects: Sequence[Object], *, complete: bool, topology_served: bool
 class Latest:
     """A source's latest reading. One thread at a time may set it, and any may read it."""
 
-    def __init__(self) -> None:
+    def __init__(self, installation: Installation = STANDARD) -> None:
+        self._installation = installation
         self.inputs = Inputs(None)
         self.on_change: Callable[[], None] | None = None
 
     def set(self, state: ClusterState | None, notices: Iterable[Notice]) -> None:
-        old = self.inputs
+        old, state = self.inputs, state and replace(state, installation=self._installation)
         new = Inputs(old.state if _same(old.state, state) else state, tuple(dict.fromkeys(notices)))
         if new.state is old.state and new.notices == old.notices:
             return

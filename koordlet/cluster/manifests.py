@@ -8,6 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice
 from koordlet.cluster.folder import Folder
@@ -31,14 +32,14 @@ class _Held(Struct, frozen=True):
 
 
 class ManifestSource:
-    def __init__(self, folder: Path, node_name: str) -> None:
+    def __init__(self, folder: Path, node_name: str, installation: Installation = STANDARD) -> None:
         self._path = folder
         self._folder = Folder(folder)
         self._named = bool(node_name)
         self._node_name = node_name
         self._files: Mapping[str, Contents] | None = None
         self._held: dict[Key, _Held] = {}
-        self._latest = Latest()
+        self._latest = Latest(installation)
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 

@@ -6,6 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 from koordlet.insight.documents import Check, Checkup, Finding
+from koordlet.insight.findings import ANNOTATIONS
 from koordlet.insight.screen import Cell, Page, grid, text
 
 MOST_FINDINGS = 10  # of one check; `-o json` has them all
@@ -30,7 +31,7 @@ def print_checkup(console: Console, checkup: Checkup) -> None:
             where[finding].append(check.name)
     shown: Counter[str] = Counter()
     for finding, names in sorted(where.items(), key=lambda pair: _SEVERITIES.index(pair[0].severity)):
-        shown[names[0]] += 1
+        shown[names[0]] += names[0] != ANNOTATIONS  # a migration needs the whole list of restricted pods
         if shown[names[0]] <= MOST_FINDINGS:
             console.print()
             page.add(Text.assemble((finding.severity, _COLOURS.get(finding.severity, "")), f": {', '.join(names)}"), 0)

@@ -79,7 +79,7 @@ def examine(case: Case) -> Examination:
     if state := case.state:
         if snapshot is None:
             reader = LayerReader({})
-            read_settings(state.node, state.nodeslo, state.config_map, reader)
+            read_settings(state.node, state.nodeslo, state.config_map, reader, installation=state.installation)
             notices += reader.notices
         notices += _pruned_keys(state.nodeslo, notices) if state.nodeslo else ()
         checks += (host_checks.check_runtime(state.pods), *_objects(config, state))
@@ -91,9 +91,12 @@ def examine(case: Case) -> Examination:
     if inspection and snapshot:
         features, accounted = check_features(inspection, snapshot, psi=psi)
         notices = [notice for notice in notices if notice not in accounted]
+        rules = check_rules(snapshot)
+        listed = {finding.cause for finding in rules.findings}
+        notices = [notice for notice in notices if str(notice) not in listed]
         batch = sum(pod.account.batch for pod in snapshot.pods)
         checks += (
-            check_rules(snapshot),
+            rules,
             checked(findings.PODS, f"{len(snapshot.pods)}, of which {batch} batch"),
             checked(findings.FILES, "the agent reads and writes them" if live and not config.dry_run else "only read"),
             check_rivals(inspection, snapshot, {feature.name for feature in features if feature.configured}),

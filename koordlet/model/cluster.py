@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
@@ -23,6 +24,7 @@ class ClusterState(Struct, frozen=True):
     topology: NodeResourceTopology | None = None
     topology_served: bool = False  # its CRD is there, so one can be made
     reservations: tuple[Reservation, ...] = ()  # those that occupy this node, if they are counted
+    installation: Installation = STANDARD
 
 
 class Term(Struct, frozen=True, gc=False):

@@ -8,10 +8,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from koordlet.api import names
+from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.ceilings import Ceilings
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.layers import LayerReader
 from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, Pod, convert
 from koordlet.api.settings import read_settings
 from koordlet.cluster.manifest_file import NO_NODE, Found, read_document, stray_keys
@@ -135,8 +137,21 @@ def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[Ce
             in_force.append(settings_of(configs.get(nearest), part.reader.layers.get(("spec",)), node))
         elif isinstance(part.settings, Node):
             _add(part, _check_node(part.settings, part.reader, configs.get(nearest), gates))
+    in_force = in_force or [settings_of()]
+    if [part for part in parts if _check_spelling_of_rules(part)]:
+        in_force = [replace(settings, rules_lost=True) for settings in in_force]
     distinct = {settings.own.annotation_rules: settings for settings in reversed(in_force)}
-    return [ceilings for settings in distinct.values() if (ceilings := Ceilings.of(settings, stand_in.NODE))]
+    return [Ceilings.of(settings, stand_in.NODE) for settings in distinct.values()]
+
+
+def _check_spelling_of_rules(part: _Part) -> bool:
+    """Whether the agent would cap every namespace over this object. That is an error, if it has no other."""
+    found, reader = part.settings, LayerReader({})
+    nodeslo, config = (found if isinstance(found, NodeSLO) else None), (found if isinstance(found, ConfigMap) else None)
+    lost = read_settings(stand_in.NODE, nodeslo, config, reader).rules_lost
+    if not any(remark.severity == "error" for remark in part.remarks):
+        part.remarks += (error((), notice.message) for notice in reader.notices if notice.about == RULES_KEY)
+    return lost
 
 
 def _add(part: _Part, of_meaning: Iterable[Remark]) -> None:

@@ -12,6 +12,7 @@ from typing import Any, cast
 
 from msgspec import Struct, inspect
 
+from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import Colocation
 from koordlet.api.documents import Document, read_layer
@@ -50,7 +51,8 @@ class CheckingReader(LayerReader):
         if len(self._errors) >= MOST_ERRORS:
             yield error((), f"the check of its keys and values stops at {MOST_ERRORS} errors")
         for notice in self.notices:  # about a layer as a whole, whose name comes first
-            yield error(_field_of(notice.message), notice.message)
+            if notice.about != RULES_KEY:  # the mistake behind it has been named
+                yield error(_field_of(notice.message), notice.message)
 
     def read(
         self, subject: Subject, name: str, kind: type, parse: Callable[[], object], *, any_case: bool = True

@@ -7,6 +7,7 @@ from typing import Any
 
 Spec = dict[str, Any]
 NODE_NAME = "node-1"
+TRUST_ALL = {"annotationRules": [{"namespaces": ["*"], "default": "allow"}]}
 
 
 def resources(container: Spec) -> Spec:
@@ -41,7 +42,16 @@ def cgroup_uid(name: str, pod: Spec) -> str:
     return id_of(name)[:32] if pod.get("static") else uid_of(name)
 
 
-def objects_of(case: Spec, cpus: int, memory: int, runtime: str) -> list[Spec]:
+def config_of(case: Spec) -> Spec:
+    """The ConfigMap's data. `trusted` adds its rule to the case's own settings, unless those are text."""
+    config = case.get("config") or {}
+    own = config.get("koordlet-config", {})
+    if not (case.get("trusted") and isinstance(own, dict)):
+        return config
+    return config | {"koordlet-config": own | {"clusterStrategy": TRUST_ALL | own.get("clusterStrategy", {})}}
+
+
+def objects_of(case: Spec, cpus: int, memory: int, runtime: str, kubelet: str = "v1.34.3") -> list[Spec]:
     size = {"cpu": str(cpus), "memory": str(memory), "pods": "250"}
     node = case.get("node", {})
     objects = [
@@ -53,7 +63,11 @@ def objects_of(case: Spec, cpus: int, memory: int, runtime: str) -> list[Spec]:
                 "labels": node.get("labels", {}),
                 "annotations": annotations(node.get("annotations", {})),
             },
-            "status": {"capacity": size, "allocatable": size | node.get("allocatable", {})},
+            "status": {
+                "capacity": size,
+                "allocatable": size | node.get("allocatable", {}),
+                "nodeInfo": {"kubeletVersion": kubelet},
+            },
         }
     ]
     if case.get("nodeslo") is not None:
@@ -65,12 +79,12 @@ def objects_of(case: Spec, cpus: int, memory: int, runtime: str) -> list[Spec]:
                 "spec": case["nodeslo"],
             }
         )
-    if case.get("config"):
+    if config := config_of(case):
         objects.append(
             {
                 "apiVersion": "v1",
                 "kind": "ConfigMap",
-                "data": annotations(case["config"]),
+                "data": annotations(config),
                 "metadata": {"name": "slo-controller-config", "namespace": "koordinator-system"},
             }
         )
@@ -80,7 +94,7 @@ def objects_of(case: Spec, cpus: int, memory: int, runtime: str) -> list[Spec]:
 def _pod_object(name: str, pod: Spec, runtime: str) -> Spec:
     meta = {
         "name": name,
-        "namespace": "default",
+        "namespace": pod.get("namespace", "default"),
         "uid": uid_of(name),
         "creationTimestamp": "2026-01-01T00:00:00Z",
         "labels": pod.get("labels", {}) | ({"koordinator.sh/qosClass": pod["qos"]} if "qos" in pod else {}),
@@ -90,6 +104,8 @@ def _pod_object(name: str, pod: Spec, runtime: str) -> Spec:
         meta["uid"] = uid_of(f"mirror of {name}")
         for key in ("hash", "mirror"):
             meta["annotations"][f"kubernetes.io/config.{key}"] = cgroup_uid(name, pod)
+    if "owners" in pod:
+        meta["ownerReferences"] = [{"name": "owner", "uid": uid_of("owner"), **each} for each in pod["owners"]]
     spec = {"nodeName": NODE_NAME, "priority": pod.get("priority", 0)}
     status = {"phase": pod.get("phase", "Running"), "qosClass": kube_qos(pod)}
     for cname, container in pod["containers"].items():

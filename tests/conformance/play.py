@@ -57,7 +57,8 @@ def matches(knob: str, want: object, got: str, was: str = "", v2: bool = False) 
 def differences(node: Node, baseline: dict[tuple[str, str], str], step: Spec) -> Iterator[str]:
     wanted = {(t, k): v for t, knobs in step.get("expect", {}).items() for k, v in knobs.items()}
     for key in wanted.keys() - baseline.keys():
-        yield f"the case names {key}, which this node lacks"
+        if wanted[key] != "any":
+            yield f"the case names {key}, which this node lacks"
     found = node.read()
     for key, was in baseline.items():
         got = found.get(key, "(removed)")
@@ -73,6 +74,9 @@ def report_faults(report: Spec, step: Spec) -> Iterator[str]:
         got = report.get("capacity", {}).get(f"kubernetes.io/{name}")
         if not (got is None if want is None else matches(name, want, str(got))):
             yield f"capacity {name}: want {want!r}, got {got!r}"
+    victims = sorted(each["pod"].removeprefix("default/") for each in report.get("evictions", []))
+    if victims != sorted(step.get("evicts", victims)):
+        yield f"evicts: want {step['evicts']}, got {victims}"
     for word in step.get("warns", []):
         if word.lower() not in json.dumps(report.get("warnings", [])).lower():
             yield f"no warning names {word!r}"
@@ -90,11 +94,12 @@ def play(agent: list[str], node: Node, case: Spec) -> Iterator[str]:
                     yield f"step {number}: another writer's {target} {knob}={value} was refused: {error.strerror}"
                     return
                 baseline[target, knob] = node.read()[target, knob]
-        gates = ",".join(["AllAlpha=false", "AllBeta=false", *(f"{gate}=true" for gate in case["gates"])])
+        gates = ",".join(["AllAlpha=false", "AllBeta=false", *(f"{gate}=true" for gate in case.get("gates", []))])
         verb = step.get("run", "run --once").split()
         command = [*agent, *verb, *node.flags()]
         if verb != ["restore"]:
-            command += [f"--manifests={node.write_manifests(case)}", f"--feature-gates={gates}", "-o", "json"]
+            command += [f"--manifests={node.write_manifests(case)}", "-o", "json"]
+            command += [f"--feature-gates={gates}"] if "gates" in case else []
         environment = os.environ | {"NODE_NAME": NODE_NAME, "KUBECONFIG": os.devnull}
         with node.running():
             done = subprocess.run(command, capture_output=True, text=True, timeout=60, env=environment)

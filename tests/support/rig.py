@@ -6,6 +6,7 @@ from koordlet.agent import oneshot
 from koordlet.agent.features import FEATURES, Gates
 from koordlet.agent.pipeline import Clock, Pipeline
 from koordlet.agent.wiring import Config
+from koordlet.api.installation import STANDARD
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.manifests import ManifestSource
 from koordlet.host.kernel import Host, Roots
@@ -30,16 +31,17 @@ def resized(limit, enacted):
 
 
 class Rig:
-    """Pods and hosts are described as in the conformance cases."""
+    """Pods and hosts are described as in the conformance cases. Pods are trusted, unless `trusted=False`."""
 
     patient = True  # a tick waits for the threads that lower memory limits, which a busy machine runs late
+    installation = STANDARD
 
     def __init__(self, folder, pods, *, layout="v2-systemd", host=None, gates=GATES, features=FEATURES, **objects):
         if LAYOUTS[layout].get("real"):
             need_cgroup_v1()
         folder.mkdir()
         self.node = Node(folder, LAYOUTS[layout] | {"cpus": 16} | (host or {}), pods)
-        self.case = {"pods": copy.deepcopy(pods), **objects}
+        self.case = {"pods": copy.deepcopy(pods), "trusted": True, **objects}
         self.roots = Roots(*(folder / name for name in ("cgroup", "proc", "sys/fs", "sys", "kubelet")))
         self.state_dir = folder / "state"
         self.gates, self.features = gates, features
@@ -57,7 +59,7 @@ class Rig:
         return self
 
     def load(self, manifests):
-        source = ManifestSource(manifests, NODE_NAME)
+        source = ManifestSource(manifests, NODE_NAME, self.installation)
         source.load()
         self.state = source.inputs().state
 

@@ -61,6 +61,7 @@
   pods: {job: *job}
 
 - name: a-paused-pod-keeps-a-manual-edit
+  trusted: true
   gates: [BatchResource]
   pods: {job: *job}
   expect: *limited

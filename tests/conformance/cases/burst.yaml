@@ -1,5 +1,6 @@
 # CPU burst.
 - name: burst-default-is-clamped-to-the-quota
+  trusted: true
   layouts: [v2-systemd, v2-crio, v1-cgroupfs, v1-real]
   gates: [CPUBurst]
   nodeslo: &on {cpuBurstStrategy: {policy: cpuBurstOnly}}

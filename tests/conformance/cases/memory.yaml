@@ -31,6 +31,7 @@
   expect: {job/main: {memory.high: 2Gi}}
 
 - name: memory-annotation-opts-out
+  trusted: true
   gates: [CgroupReconcile]
   nodeslo: *ls
   pods: {web: {<<: *web, annotations: {koordinator.sh/memoryQOS: {policy: none}}}}

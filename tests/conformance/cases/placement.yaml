@@ -1,5 +1,6 @@
 # What koord-scheduler and koord-manager ask of the node.
 - name: cpuset-from-the-scheduler
+  trusted: true
   layouts: [v2-systemd, v1-cgroupfs]
   gates: [CPUSetAllocator]
   pods:
