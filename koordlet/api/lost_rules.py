@@ -19,13 +19,13 @@ def rules_are_lost(written: object, read: Document) -> bool:
 
     One comparison finds a misspelt key, field or value, rules at the wrong depth, and a layer that is broken elsewhere.
     """
-    if isinstance(written, str):
-        try:
-            written = parse_json(written)
-        except InputError:
-            return any(_rules_in(read)) or _is_mentioned(written)
+    text = written if isinstance(written, str) else ""
+    try:
+        written = parse_json(text) if text else written
+    except InputError:
+        return any(_rules_in(read)) or _is_mentioned(text)
     if deeper_than(written, MAX_DEPTH):
-        return True
+        return not text or _is_mentioned(text)
     return not Counter(map(repr, _rules_in(written))) <= Counter(map(repr, _rules_in(read)))
 
 

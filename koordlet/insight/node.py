@@ -14,6 +14,8 @@ from koordlet.model.wishes import How, Outcome
 from koordlet.policies import cpu_guard, cpu_suppress
 from koordlet.policies.standings import GATES, standings
 
+_NOTHING_TO_GUARD = "resting: there is no batch or mid pod"
+
 
 def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
     counts = Counter(pod.account.qos for pod in snapshot.pods)
@@ -36,8 +38,8 @@ def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
     for name, found, state in (
         ("BatchCapacity", origins.of_capacity(settings), _capacity),
         ("BECPUSuppress", origins.of_suppression(settings), _suppression),
-        ("PressureGuard", origins.of_guard(settings, CPU), _cpu_guard),
-        ("MemoryGuard", origins.of_guard(settings, MEMORY), _memory_guard),
+        ("PressureGuard", origins.of_guard(snapshot, CPU), _cpu_guard),
+        ("MemoryGuard", origins.of_guard(snapshot, MEMORY), _memory_guard),
         ("CPUEviction", origins.of_eviction(settings, CPU), _eviction),
         ("MemoryEviction", origins.of_eviction(settings, MEMORY), _eviction),
     ):
@@ -92,8 +94,10 @@ def _cpu_guard(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> 
     state: cpu_guard.State = outcome.state
     if state.caps:
         yield from (f"cutting: {wish.reason}" for wish in state.caps)
-    elif not any(pod.account.batch for pod in snapshot.pods):
-        yield "resting: there is no batch pod"
+    elif all(pod.account.service for pod in snapshot.pods):
+        yield _NOTHING_TO_GUARD
+    elif not snapshot.settings.own.pressure_guard.enable:
+        yield "batch work has low priority on the CPU; it is cut only with pressureGuard.enable: true"
     elif not outcome.watch:
         yield "resting: batch pods use next to no CPU, or there is no service to protect"
     elif not inspection.live:
@@ -103,12 +107,12 @@ def _cpu_guard(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> 
 
 
 def _memory_guard(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    if outcome.wishes:
-        yield from _holds(snapshot, outcome)
-    elif not any(pod.account.batch for pod in snapshot.pods):
-        yield "resting: there is no batch pod"
+    if held := list(_holds(snapshot, outcome)):
+        yield from held
+    elif all(pod.account.service for pod in snapshot.pods):
+        yield _NOTHING_TO_GUARD
     else:
-        yield "it waits for its first samples" if outcome.waiting else "watching; no batch pod is squeezed"
+        yield "it waits for its first samples" if outcome.waiting else "watching; no batch or mid pod is squeezed"
 
 
 def _eviction(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:

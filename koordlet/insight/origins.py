@@ -12,9 +12,10 @@ from koordlet.api.documents import Document
 from koordlet.api.pod_settings import cpu_burst, memory_qos
 from koordlet.api.settings import Settings
 from koordlet.insight.documents import Setting
-from koordlet.model.snapshot import PodView
+from koordlet.model.snapshot import PodView, Snapshot
 
 DEFAULT, ANNOTATION = "default", "pod annotation"
+LENDING = "default, as the node lends"
 _THRESHOLDS = "resourceUsedThresholdWithBE"
 _FROM_NODE_METRIC = (
     *("metricAggregateDurationSeconds", "metricReportIntervalSeconds"),
@@ -67,12 +68,17 @@ def of_suppression(settings: Settings) -> Found:
     return _traced(_THRESHOLDS, values, _layers(settings, _THRESHOLDS), values)
 
 
-def of_guard(settings: Settings, resource: str) -> Found:
-    config = settings.own.pressure_guard
-    own = ("cpu", "idle") if resource == "cpu" else ("memory",)
-    values = {"enable": config.enable}
-    values |= {key: value for key, value in _values(config).items() if config.enable and key.startswith(own)}
-    return _traced("pressureGuard", values, _layers(settings, "extensions", "koordlet", "pressureGuard"), values)
+def of_guard(snapshot: Snapshot, resource: str) -> Found:
+    """Unless it is written, `enable` follows whether the node lends."""
+    config = snapshot.settings.own.pressure_guard
+    own = ("memory",) if resource == "memory" else ("cpu", "idle") if config.enable else ("idle",)
+    layers = _layers(snapshot.settings, "extensions", "koordlet", "pressureGuard")
+    values = {key: value for key, value in _values(config).items() if snapshot.guarded and key.startswith(own)}
+    if config.enable is None:
+        switch = Setting("pressureGuard", "enable", snapshot.guarded, LENDING if snapshot.guarded else DEFAULT)
+        return (switch, *_traced("pressureGuard", values, layers, values))
+    values = {"enable": config.enable} | values
+    return _traced("pressureGuard", values, layers, values)
 
 
 def of_eviction(settings: Settings, resource: str) -> Found:

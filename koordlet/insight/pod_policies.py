@@ -107,10 +107,14 @@ def _suppression(snapshot: Snapshot, pod: PodView) -> _Bearing:
 
 def _guard(resource: str, calm: str) -> Callable[[Snapshot, PodView], _Bearing]:
     def bearing(snapshot: Snapshot, pod: PodView) -> _Bearing:
-        settings = origins.of_guard(snapshot.settings, resource)
+        settings = origins.of_guard(snapshot, resource)
         if not settings[0].value:
             return settings, origins.said(settings[0])
-        return settings, calm if pod.account.batch else "it holds back batch pods only"
+        if pod.account.service:
+            return settings, "it never holds back a service"
+        if resource == "cpu" and not snapshot.settings.own.pressure_guard.enable:
+            return settings, "it cuts CPU only with pressureGuard.enable: true"
+        return settings, calm
 
     return bearing
 
@@ -133,8 +137,8 @@ def _capacity(snapshot: Snapshot, pod: PodView) -> _Bearing:
     settings = origins.of_capacity(snapshot.settings)[:1]  # the rest are in the node's explanation
     if not settings[0].value:
         return settings, origins.said(settings[0])
-    exempt = f"a pod of {pod.account.priority} takes nothing off what is offered"
-    return settings, "no capacity can be worked out" if pod.account.priority.high else exempt
+    exempt = "what a batch pod uses within its request takes nothing off what is offered"
+    return settings, exempt if pod.account.batch else "no capacity can be worked out"
 
 
 def _unasked(reason: str) -> Callable[[Snapshot, PodView], _Bearing]:

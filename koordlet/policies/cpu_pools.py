@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable
+from functools import reduce
+from operator import or_
 
 from msgspec import Struct
 
@@ -34,9 +36,12 @@ def work_out_pools(snapshot: Snapshot, processors: Processors) -> Pools:
 def objection(snapshot: Snapshot, pod: PodView, processors: Processors) -> str:
     """Why the pod cannot have the CPUs that its annotation names. Empty if it can."""
     own, given = pod.annotations.placement.cpus, given_by_kubelet(pod, processors)
+    if processors.pinning is None:
+        return "the kubelet's own pins are unknown"
     if given:
         return "" if given == own else f"the kubelet has pinned the pod to {render_cpu_list(given)}"
-    taken = own & ~(processors.shared & _for_pods(snapshot, processors))
+    pinned = reduce(or_, processors.given.values(), 0)
+    taken = own & ~(processors.shared & ~pinned & _for_pods(snapshot, processors))
     return f"CPUs {render_cpu_list(taken)} are absent, reserved or pinned by the kubelet" if taken else ""
 
 

@@ -9,6 +9,7 @@ from koordlet.api.errors import quoted
 from koordlet.api.names import CPU, RESOURCE_STATUS
 from koordlet.api.notices import Notice
 from koordlet.api.own_pod import is_the_agent
+from koordlet.api.placement import UNPLACED
 from koordlet.model.applications import cgroup_of, own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Processors, Sample
@@ -17,6 +18,12 @@ from koordlet.policies.cpu_pools import Pools, given_by_kubelet, objection, work
 
 BATCH_POOLS_GATE = "BECPUManager"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
+_PINS_UNKNOWN = Notice(
+    "UnsupportedSetting",
+    f"no pod is pinned by its annotation {RESOURCE_STATUS}, as the kubelet's own pins are unknown. "
+    "Mount the folder with its cpu_manager_state at --var-lib-kubelet-dir.",
+    setting=RESOURCE_STATUS,
+)
 
 
 def needs(snapshot: Snapshot) -> Sample:
@@ -40,6 +47,8 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     found = [each for pod in snapshot.pods for each in _place(snapshot, pod, processors, pools)]
     if pools.shared not in (0, processors.every):
         found += _place_applications(snapshot, pools.shared)
+    if processors.pinning is None and _any_pod_placed(snapshot):
+        found.append(_PINS_UNKNOWN)
     if not pools.shared:
         found.append(Notice("InvalidSetting", "no CPU is left to share, so pods without their own are not held to any"))
     wishes = tuple(each for each in found if isinstance(each, Wish))
@@ -59,11 +68,16 @@ def _anything_placed(snapshot: Snapshot) -> bool:
     services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
     if settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services:
         return True
+    return _any_pod_placed(snapshot)
+
+
+def _any_pod_placed(snapshot: Snapshot) -> bool:
     return any(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes for pod in snapshot.pods)
 
 
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Wish | Notice]:
-    own = pod.annotations.placement.cpus
+    placement = UNPLACED if processors.pinning is None else pod.annotations.placement
+    own = placement.cpus
     if own and (cause := objection(snapshot, pod, processors)):
         message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
         yield Notice("InvalidSetting", message, pod.subject)
@@ -79,7 +93,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
             yield from (Wish(cgroup, CPU_QUOTA_US, UNLIMITED, reason) for cgroup in pod.owners)
         return
     cpus, reason = _pool(snapshot, pod, processors, pools)
-    nodes = pod.annotations.placement.numa_nodes
+    nodes = placement.numa_nodes
     if nodes and (not pod.account.batch or BATCH_POOLS_GATE in snapshot.gates):
         pool, name = (pools.batch, "batch") if pod.account.batch else (pools.shared, "shared")
         if near := [cpu for cpu in processors.cpus if cpu.numa_node in nodes and pool >> cpu.id & 1]:

@@ -61,18 +61,16 @@ def of_ls(**blocks):
 
 @pytest.mark.parametrize(
     ("namespace", "rule"),
-    [("team-a", 0), ("team-ab", 1), ("team-", 1), ("x-ci", 1), ("", 2), ("default", 2), ("my-team-a", None)],
+    [("team-a", 0), ("team-ab", 1), ("team-", 1), ("x-ci", 1), ("", 2), ("default", 2)],
 )
-def test_the_first_rule_that_matches_counts_and_without_one_all_is_allowed(namespace, rule):
+def test_the_first_rule_that_matches_counts(namespace, rule):
     groups = (["team-a"], ["team-*", "*-ci"], ["default"])
     spec = ruled(*({"namespaces": each, "default": "ignore"} for each in groups))
 
     _, annotations = read(pod(namespace=namespace, annotations={names.PAUSE: "true"}), spec)
 
-    assert annotations.paused == (rule is None)
-    assert [each.rule for each in annotations.restrictions] == [f"annotationRules[{rule}] in the NodeSLO"] * (
-        rule is not None
-    )
+    assert not annotations.paused
+    assert [each.rule for each in annotations.restrictions] == [f"annotationRules[{rule}] in the NodeSLO"]
 
 
 def test_ignored_is_as_if_never_written_and_gets_one_warning():
@@ -273,35 +271,12 @@ def test_the_agent_keeps_the_opt_outs_of_its_manifest_and_no_more(priority, kept
         (everywhere("deny"), "'deny' is none of allow, cap, ignore"),
     ],
 )
-def test_a_broken_rule_without_a_last_good_version_caps_all_but_eviction(rule, said):
+def test_a_broken_rule_without_a_last_good_version_caps_everything(rule, said):
     reader = LayerReader({})
     ceilings = Ceilings.of(settings(ruled(rule), reader=reader), node())
 
     _, left = read_pod(pod("web", BURSTABLE, annotations=GREEDY), ceilings, LayerReader({}))
 
     assert said in reader.notices[0].message
-    assert (left.placement.oom_score, left.paused, left.eviction.allows("CPUEvict")) == (None, False, False)
-    assert left.restrictions[0].rule == "the fallback for broken annotationRules"
-
-
-@pytest.mark.parametrize(
-    ("spec", "own", "defaults"),
-    [
-        pytest.param({"cpuBurstStrategy": 1}, "{", [], id="broken, and without rules"),
-        pytest.param(ruled(everywhere("cap"), cpuBurstStrategy=1), {}, ["cap"], id="broken beside its rules"),
-        pytest.param(
-            ruled(everywhere("x")),
-            {"clusterStrategy": {"annotationRules": [everywhere("ignore")]}},
-            ["ignore"],
-            id="another layer has rules",
-        ),
-        pytest.param(
-            ruled(),
-            {"nodeStrategies": [{"nodeSelector": {"matchLabels": {"a": "b"}}, "annotationRules": [everywhere("cap")]}]},
-            [],
-            id="for other nodes",
-        ),
-    ],
-)
-def test_the_fallback_stands_in_only_for_rules_that_are_lost(spec, own, defaults):
-    assert [rule.default for rule in settings(spec, {"koordlet-config": own}).own.annotation_rules] == defaults
+    assert (left.placement.oom_score, left.paused, left.eviction.allows("CPUEvict")) == (None, False, True)
+    assert left.restrictions[0].rule == "the fallback for misspelt annotationRules"

@@ -156,15 +156,16 @@ def test_explain_names_the_rule(make_rig):
 @pytest.mark.parametrize(
     ("spec", "gate", "detail", "warned"),
     [
-        ({}, "CPUBurst", "no annotationRules; any pod can choose its class, pass its CPU limit, freeze its files", ""),
-        ({}, "OOMScoreAdj", "any pod can choose its class, freeze its files", "any pod"),
-        (rules("cap", ["team-*"]), "OOMScoreAdj", "freeze its files", "a pod in a namespace that no rule names"),
-        (rules("cap", oomScore="allow"), "OOMScoreAdj", "restrict 1 of 1 pods", "any pod"),
-        (rules("cap"), "OOMScoreAdj", "restrict 1 of 1 pods", ""),
+        ({}, "CPUBurst", "0 of 1 pods are restricted", ""),
+        (rules("allow"), "CPUBurst", "any pod can choose its class, pass its CPU limit, freeze its files", ""),
+        (rules("allow"), "OOMScoreAdj", "any pod can choose its class, freeze its files", "any pod"),
+        (rules("cap", ["team-*"]), "OOMScoreAdj", "0 of 1 pods are restricted", ""),
+        (rules("cap", oomScore="allow"), "OOMScoreAdj", "1 of 1 pods are restricted", "any pod"),
+        (rules("cap"), "OOMScoreAdj", "1 of 1 pods are restricted", ""),
     ],
 )
 def test_doctor_says_what_anyone_can_do(make_rig, spec, gate, detail, warned):
-    check = kit.checks(make_rig({"web": BURSTING}, gates=[gate], nodeslo=spec))["annotations"]
+    check = kit.checks(make_rig({"web": BURSTING}, gates=[gate], nodeslo=spec, trusted=False))["annotations"]
 
     assert check.detail.endswith(detail)
     assert [each.cause.partition(" can set its OOM score to -1000")[0] for each in check.findings] == [warned] * bool(

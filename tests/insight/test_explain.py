@@ -152,7 +152,12 @@ def test_a_nodes_label_is_a_layer_of_capacity_but_cannot_turn_it_on(make_rig):
         (JOB, {"nodeslo": PROTECT}, "CgroupReconcile", "beClass.memoryQOS.enable is false by default"),
         (JOB | {"phase": "Pending"}, {}, "BatchResource", "the kubelet has made no cgroup for the pod yet"),
         (WEB, {"nodeslo": SUPPRESS, "gates": ["BECPUSuppress"]}, "BECPUSuppress", "it is not in the besteffort tier"),
-        (JOB, {"config": CAPACITY}, "BatchCapacity", "a pod of koord-batch takes nothing off what is offered"),
+        (
+            JOB,
+            {"config": CAPACITY},
+            "BatchCapacity",
+            "what a batch pod uses within its request takes nothing off what is offered",
+        ),
     ],
 )
 def test_what_does_not_apply_and_why(make_rig, described, options, policy, reason):

@@ -48,10 +48,10 @@ def template(*containers, **fields):
     ],
 )
 def test_one_mistake_in_an_annotation_is_one_finding(tmp_path, name, value, severity, inner, words):
-    found = findings(tmp_path, pod_document("web", SERVICE, annotations={name: value}))
+    found = findings(tmp_path, pod_document("web", SERVICE, namespace="kube-system", annotations={name: value}))
 
     assert_found(found, (severity, f"metadata.annotations[{name}]{inner}", words))
-    assert found[0].object == "Pod default/web"
+    assert found[0].object == "Pod kube-system/web"
 
 
 @pytest.mark.parametrize(
@@ -96,7 +96,9 @@ def test_one_mistake_in_resources_or_class_is_one_finding(tmp_path, pod, severit
     [([SERVICE], "LS", False), ([SERVICE], "LSR", True), ([BATCH], None, True), ([], None, True)],
 )
 def test_burst_on_a_pod_that_cannot_have_it(tmp_path, containers, qos, idle):
-    pod = pod_document("a", *containers, qos=qos, annotations={names.CPU_BURST: {"policy": "auto"}})
+    pod = pod_document(
+        "a", *containers, namespace="kube-system", qos=qos, annotations={names.CPU_BURST: {"policy": "auto"}}
+    )
 
     assert ["burst needs a cpu limit" in each.message for each in findings(tmp_path, pod)] == [True] * idle
 
@@ -124,7 +126,7 @@ def test_sound_annotations_and_the_names_of_koordinators_other_parts_pass(tmp_pa
         "cpu-bind-policy",
     ]
     gpu = container(cpu=1, **{"koordinator.sh/gpu-memory": 1, "koordinator.sh/gpu-core": 1, "nvidia.com/gpu": 1})
-    pod = pod_document("a", gpu, qos="LS", annotations=ours | dict.fromkeys(of_pods, "x"))
+    pod = pod_document("a", gpu, namespace="kube-system", qos="LS", annotations=ours | dict.fromkeys(of_pods, "x"))
 
     assert (
         findings(tmp_path, pod, node_document(labels={f"node.koordinator.sh/{name}": "x" for name in of_nodes})) == ()
