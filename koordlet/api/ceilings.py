@@ -33,12 +33,14 @@ class Ceilings(Struct, frozen=True):
         return cls(settings, node.status.capacity.get(names.MEMORY, 0))
 
     def same_as(self, other: "Ceilings | None") -> bool:
-        """The settings are made anew whenever the Node changes, which is no reason to read every pod again."""
+        """The settings are made anew whenever any object changes, which is no reason to read every pod again."""
         return other is not None and self._basis == other._basis
 
     @property
     def _basis(self) -> tuple[object, ...]:
-        return self.settings.layers, self.settings.rules_lost, self.settings.agent_namespace, self.node_memory_bytes
+        settings, rules = self.settings, self.settings.own.annotation_rules
+        trust = rules, rules and _title_of(settings, 0), settings.rules_lost, settings.agent_namespace
+        return trust, settings.spec.cpu_burst, settings.asked.get("resourceQOSStrategy"), self.node_memory_bytes
 
 
 class Terms(Struct, frozen=True):

@@ -62,12 +62,14 @@ def node_document(
     allocatable: Quantities | None = None,
     labels: Mapping[str, str] | None = None,
     annotations: Mapping[str, object] | None = None,
+    kubelet: str = "v1.34.3",
     **spec: object,
 ) -> Document:
     """A node with slots for 110 pods. What `allocatable` leaves out is allocatable in full."""
     capacity = amounts(cpu=cpu, memory=memory, pods=110)
     metadata = {"name": name, "labels": dict(labels or {}), "annotations": _texts(annotations)}
-    status = {"capacity": capacity, "allocatable": capacity | amounts(**allocatable or {})}
+    for_pods = capacity | amounts(**allocatable or {})
+    status = {"capacity": capacity, "allocatable": for_pods, "nodeInfo": {"kubeletVersion": kubelet}}
     return {"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": spec, "status": status}
 
 

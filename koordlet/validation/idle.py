@@ -19,6 +19,7 @@ _CLASSES = "resourceQOSStrategy"
 _ALWAYS_ON = (_CLASSES, "systemClass", "memoryQOS")
 # These say how the node is sampled, which holds for its NodeMetric too.
 _OF_SAMPLING = "metric"
+_OF_CUTS = ("cpuWaitPercent", "cpuFloorPercent")
 _BURST_POLICIES = {
     "cpuBurstPercent": ("cpuBurstOnly", "auto"),
     **dict.fromkeys(
@@ -61,7 +62,10 @@ def crossed_protections(written: Document, values: MemoryQos) -> Iterator[Remark
 
 
 def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Remark]:
-    if in_force.get("enable") is not False:
+    if field[-1:] == ("pressureGuard",) and in_force["enable"] is None:
+        # The rest is on wherever the node lends, which the files at hand may not show.
+        yield from (warning((*field, key), "has no effect without enable: true") for key in written if key in _OF_CUTS)
+    elif in_force.get("enable") is not False:
         for key, value in written.items():
             if isinstance(value, dict) and isinstance(in_force.get(key), dict):
                 yield from _not_enabled(value, in_force[key], (*field, key))
