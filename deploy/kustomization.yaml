@@ -8,7 +8,6 @@ resources:
   - agent
 components:
   # - components/dry-run
-  # - components/nri
   # - components/resctrl
   # - components/service-monitor
   # - components/tenant-policy

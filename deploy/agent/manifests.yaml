@@ -34,6 +34,8 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
+  # So that the Job of a pod that the memory guard kills sees a disruption, and no failure of its own.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -162,6 +164,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              # The agent locks its pages in memory, so that it can act while the node thrashes.
+              add: [IPC_LOCK]
             seccompProfile: {type: RuntimeDefault}
             # Where SELinux enforces, the usual container type may not write to the host's files.
             seLinuxOptions: {type: spc_t}
@@ -169,6 +173,7 @@ spec:
             - {name: cgroup, mountPath: /host-cgroup, readOnly: false}
             - {name: state, mountPath: /host-var-run-koordlet, readOnly: false}
             - {name: checkpoints, mountPath: /prediction-checkpoints, readOnly: false}
+            - {name: nri, mountPath: /host-var-run/nri, readOnly: true}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
@@ -178,6 +183,64 @@ spec:
         # What the predictor has learnt must outlive a boot.
         - name: checkpoints
           hostPath: {path: /var/lib/koordlet, type: DirectoryOrCreate}
+        # Not the socket: the runtime makes a new one at each start.
+        - name: nri
+          hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+---
+# The right to patch a pod's status would let an agent relabel any pod, or point a Service at an address of its choice.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: koordlet-own-disruptions
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods/status]}
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:koordinator-system:koordlet'
+  variables:
+    - name: old
+      expression: dyn(oldObject)
+    - name: both
+      expression: "[dyn(object), dyn(oldObject)]"
+    - name: conditions
+      expression: dyn(object).status.?conditions.orValue([])
+    - name: containers
+      expression: variables.old.spec.containers + variables.old.spec.?initContainers.orValue([])
+  validations:
+    - message: koordlet may mark only pods of its own node
+      reason: Forbidden
+      expression: |-
+        variables.old.spec.?nodeName.orValue('') in
+          request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    - message: koordlet may mark only batch and mid pods
+      reason: Forbidden
+      expression: |-
+        variables.old.metadata.?labels[?'koordinator.sh/qosClass'].orValue('') == 'BE' ||
+        ['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory'].exists(name,
+          name in variables.old.spec.?overhead.orValue({}) ||
+          variables.containers.exists(c, name in c.?resources.?requests.orValue({})))
+    - message: koordlet may change no metadata of a pod
+      reason: Forbidden
+      expression: |-
+        variables.both.all(a, a.metadata.all(field,
+          field == 'managedFields' || dyn(object).metadata[?field] == variables.old.metadata[?field]))
+    - message: koordlet may change only the condition DisruptionTarget in a pod's status
+      reason: Forbidden
+      expression: |-
+        variables.both.all(a, a.status.all(field,
+          field == 'conditions' || dyn(object).status[?field] == variables.old.status[?field])) &&
+        variables.conditions.filter(c, c.type != 'DisruptionTarget') ==
+          variables.old.status.?conditions.orValue([]).filter(c, c.type != 'DisruptionTarget')
+    - message: koordlet may set DisruptionTarget only to True, with the reason TerminationByKoordlet
+      reason: Forbidden
+      expression: |-
+        variables.conditions.filter(c, c.type == 'DisruptionTarget').map(c, c.status + ' ' + c.?reason.orValue('')) ==
+          ['True TerminationByKoordlet']
 ---
 # RBAC cannot say "its own node". The token of a pod names the pod's node, so admission can.
 apiVersion: admissionregistration.k8s.io/v1
@@ -295,6 +358,16 @@ spec:
       reason: Forbidden
       expression: |-
         params.spec.?nodeName.orValue('') in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: koordlet-own-disruptions
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  policyName: koordlet-own-disruptions
+  validationActions: [Deny]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

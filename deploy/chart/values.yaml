@@ -28,8 +28,8 @@ resctrl:
 
 nri:
   # Mounts the runtime's NRI socket, so that containers have their limits from their first instruction.
-  # Whoever holds that socket can change any new container on the node.
-  enabled: false
+  # Harmless where the runtime has none. Whoever holds that socket can change any new container on the node.
+  enabled: true
 
 sysctls:
   # Mounts the host's /proc and /sys writable, for GroupIdentity on Anolis. The gate SystemConfig implies it.
@@ -59,7 +59,7 @@ metrics:
     interval: 30s
     labels: {}
 
-# Lets each agent write only to its own Node, and only its own fields there, and evict only there.
+# Lets each agent write only to its own Node, and only its own fields there, and disrupt pods only there.
 ownNodePolicy:
   enabled: true
 

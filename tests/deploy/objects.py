@@ -2,6 +2,8 @@
 
 from tests.deploy.tools import NAMESPACE
 
+MAY_BORROW = {"koordlet.koordinator.sh/batch": "allowed"}  # the label of a namespace
+
 
 def node(name, annotations=None, **extra_resources):
     resources = {"cpu": "8", "memory": "16Gi", "pods": "110", **extra_resources}

@@ -9,7 +9,7 @@ import yaml
 
 from tests.deploy.tools import DEPLOY, NAMESPACE, REPO, chart, grants, helm_template, kustomize
 
-USUAL_PATHS = ["/sys/fs/cgroup", "/var/run/koordlet", "/var/lib/koordlet"]
+USUAL_PATHS = ["/sys/fs/cgroup", "/var/run/koordlet", "/var/lib/koordlet", "/var/run/nri"]
 
 
 def host_paths(spec):
@@ -23,12 +23,19 @@ def pod_spec(objects):
     return objects["DaemonSet", "koordlet"]["spec"]["template"]["spec"]
 
 
+def with_components(folder, components):
+    deploy = os.path.relpath(DEPLOY, folder)
+    overlay = {"resources": [deploy], "components": [f"{deploy}/components/{name}" for name in components]}
+    (folder / "kustomization.yaml").write_text(json.dumps(overlay))
+    return kustomize(folder)
+
+
 @pytest.mark.parametrize(
     ("components", "values"),
     [
         pytest.param([], {}, id="defaults"),
         pytest.param(["dry-run"], {"dryRun": True}, id="dry run"),
-        pytest.param(["nri"], {"nri": {"enabled": True}}, id="nri"),
+        pytest.param(["nri"], {}, id="what has become the default"),
         pytest.param(
             ["resctrl", "service-monitor", "tenant-policy"],
             {
@@ -41,14 +48,17 @@ def pod_spec(objects):
     ],
 )
 def test_kustomize_gives_what_the_chart_gives(tmp_path, components, values):
-    deploy = os.path.relpath(DEPLOY, tmp_path)
-    overlay = {"resources": [deploy], "components": [f"{deploy}/components/{name}" for name in components]}
-    (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
-
-    objects = kustomize(tmp_path)
+    objects = with_components(tmp_path, components)
 
     del objects["Namespace", NAMESPACE]  # Helm makes it with --create-namespace
     assert objects == chart(**values), "run `make manifests`"
+
+
+@pytest.mark.parametrize("components", [["dry-run", "resctrl"], ["resctrl", "dry-run"]], ids=str)
+def test_components_change_only_their_own_capabilities(tmp_path, components):
+    [container] = pod_spec(with_components(tmp_path, components))["containers"]
+
+    assert container["securityContext"]["capabilities"]["add"] == ["DAC_OVERRIDE"]
 
 
 def test_the_chart_carries_the_current_nodeslo_crd_and_none_that_would_start_a_report():
@@ -70,14 +80,14 @@ def test_the_agent_folder_leaves_out_what_koordinator_owns():
     assert not kinds & {"CustomResourceDefinition", "Namespace"}
 
 
-def test_the_default_pod_has_three_host_paths_and_no_other_privilege():
+def test_the_default_pod_has_four_host_paths_and_may_lock_its_memory():
     spec = pod_spec(chart())
 
     security = spec["containers"][0]["securityContext"]
     assert host_paths(spec) == USUAL_PATHS
     assert not spec.keys() & {"hostNetwork", "hostPID", "hostIPC"}
     assert "privileged" not in security
-    assert security["capabilities"] == {"drop": ["ALL"]}
+    assert security["capabilities"] == {"drop": ["ALL"], "add": ["IPC_LOCK"]}
     assert security["readOnlyRootFilesystem"]
 
 
@@ -102,7 +112,7 @@ def test_a_gate_brings_the_privileges_that_it_needs_and_no_others(gates, paths, 
 
     [container] = spec["containers"]
     assert host_paths(spec) == USUAL_PATHS + paths
-    assert container["securityContext"]["capabilities"].get("add", []) == capabilities
+    assert container["securityContext"]["capabilities"]["add"] == ["IPC_LOCK", *capabilities]
     assert spec.get("hostPID", False) == host_pid
     assert ("--proc-root-dir=/host-proc" in container["args"]) == ("/proc" in paths)
 
@@ -112,6 +122,7 @@ def test_a_dry_run_is_not_able_to_write():
 
     assert {verb for _, _, verb in grants(objects)} == {"list", "watch"}
     assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 6
+    assert "IPC_LOCK" not in pod_spec(objects)["containers"][0]["securityContext"]["capabilities"]["add"]
     assert "/var/run/nri" not in host_paths(pod_spec(objects)), "a read-only mount does not close a socket"
 
 

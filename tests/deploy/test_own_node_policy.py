@@ -3,6 +3,7 @@
 import json
 import ssl
 from http.client import HTTPSConnection
+from uuid import uuid4
 
 import pytest
 
@@ -26,6 +27,20 @@ WITHDRAW = {
     "metadata": {"annotations": dict.fromkeys(PUBLISH["metadata"]["annotations"])},
     "status": {"capacity": dict.fromkeys(RECLAIMED), "allocatable": dict.fromkeys(RECLAIMED)},
 }
+DISRUPTION = {
+    "type": "DisruptionTarget",
+    "status": "True",
+    "reason": "TerminationByKoordlet",
+    "message": "the node is out of memory",
+    "lastTransitionTime": "2026-01-01T00:00:00Z",
+}
+RUNNING = {
+    "phase": "Running",
+    "podIP": "10.0.0.7",
+    "podIPs": [{"ip": "10.0.0.7"}],
+    "conditions": [{"type": kind, "status": "True"} for kind in ("Initialized", "Ready", "PodScheduled")],
+}
+BE = {"koordinator.sh/qosClass": "BE"}
 
 
 class Caller:
@@ -40,6 +55,16 @@ class Caller:
 
     def patch(self, path, patch):
         return self._send("PATCH", path, patch, "application/merge-patch+json")
+
+    def mark(self, pod, *, status=None, metadata=None, **changes):
+        """As the memory guard does before it kills."""
+        patch = {
+            "metadata": {"uid": pod["metadata"]["uid"], **(metadata or {})},
+            "status": {"conditions": [DISRUPTION | changes], **(status or {})},
+        }
+        return self._send(
+            "PATCH", f"{self.server.path_of(pod)}/status", patch, "application/strategic-merge-patch+json"
+        )
 
     def create(self, obj):
         return self._send("POST", self.server.path_of(obj).rpartition("/")[0], obj, "application/json")
@@ -185,3 +210,84 @@ def test_other_peoples_evictions_are_not_judged(cluster, agent):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "drained"}}
 
     assert cluster.request("POST", "/api/v1/namespaces/default/pods/drained/eviction", eviction)["status"] == "Success"
+
+
+@pytest.fixture
+def running(cluster, agent):
+    """Makes a running pod, on the agent's node unless told otherwise."""
+    cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lent", "labels": objects.MAY_BORROW}})
+
+    def make(labels=None, **spec):
+        pod = objects.pod(f"p-{uuid4().hex}", "lent", **{"nodeName": "mine"} | spec) | {"status": RUNNING}
+        pod["metadata"]["labels"] = labels or {}
+        return cluster.apply(pod)
+
+    elsewhere = make(BE, nodeName="other")
+    wait_for(lambda: "koordlet-own-disruptions" in agent.mark(elsewhere))
+    return make
+
+
+def borrowing(tier, name="main"):
+    return objects.container(name, limits={f"kubernetes.io/{tier}-cpu": "500", f"kubernetes.io/{tier}-memory": "1Gi"})
+
+
+@pytest.mark.parametrize(
+    "pod",
+    [
+        pytest.param({"labels": BE}, id="labelled BE"),
+        pytest.param({"containers": [borrowing("batch")]}, id="batch"),
+        pytest.param({"containers": [borrowing("mid")]}, id="mid"),
+        pytest.param(
+            {
+                "initContainers": [borrowing("batch", "init")],
+                "containers": [objects.container(limits={"cpu": "1", "memory": "1Gi"})],
+            },
+            id="batch by an init container",
+        ),
+    ],
+)
+def test_it_marks_its_victim_as_disrupted(cluster, agent, running, pod):
+    victim = running(**pod)
+
+    assert agent.mark(victim) == ""
+    conditions = {each["type"]: each.get("reason") for each in cluster.get(victim)["status"]["conditions"]}
+    assert conditions == dict.fromkeys(("Initialized", "Ready", "PodScheduled")) | {
+        "DisruptionTarget": "TerminationByKoordlet"
+    }
+
+
+def test_it_marks_a_victim_that_it_has_evicted_already(cluster, agent, running):
+    victim = running(BE)
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": victim["metadata"]["name"]}}
+    cluster.request("POST", f"{cluster.path_of(victim)}/eviction", eviction)
+
+    assert agent.mark(victim) == ""
+    assert "deletionTimestamp" in cluster.get(victim)["metadata"]
+
+
+def test_it_marks_no_service_and_no_pod_of_another_node(cluster, agent, running):
+    assert "only batch and mid pods" in agent.mark(running())
+    assert "only batch and mid pods" in agent.mark(running(), metadata={"labels": BE})
+    assert "only pods of its own node" in agent.mark(running(BE, nodeName="other"))
+    assert "only pods of its own node" in agent.mark(running(BE, nodeName=""))
+    assert "only pods of its own node" in Caller(cluster, cluster.token(NAMESPACE, "koordlet")).mark(running(BE))
+
+
+@pytest.mark.parametrize(
+    ("change", "refusal"),
+    [
+        ({"metadata": {"labels": {"app": "shop"}}}, "no metadata"),
+        ({"metadata": {"labels": None}}, "no metadata"),
+        ({"metadata": {"annotations": {"a": "b"}}}, "no metadata"),
+        ({"metadata": {"finalizers": ["example.com/hold"]}}, "no metadata"),
+        ({"status": {"phase": "Succeeded"}}, "only the condition"),
+        ({"status": {"podIP": None, "podIPs": None}}, "only the condition"),
+        ({"status": {"conditions": [DISRUPTION, {"type": "Ready", "status": "False"}]}}, "only the condition"),
+        ({"status": {"conditions": [DISRUPTION, {"type": "Ready", "$patch": "delete"}]}}, "only the condition"),
+        ({"status": {"conditions": [DISRUPTION | {"status": "False"}]}}, "only to True"),
+        ({"reason": "PreemptionByScheduler"}, "only to True"),
+    ],
+    ids=lambda value: str(value)[-50:],
+)
+def test_the_rest_of_its_victim_is_refused(agent, running, change, refusal):
+    assert refusal in agent.mark(running(BE), **change)

@@ -30,6 +30,7 @@ COMPLAINTS = {
     },
 }
 SLOW = ("nodemetrics/status", "patch")  # the first report takes 30 s, so this is tried beside the agent that has it
+AT_A_KILL = ("pods/status", "patch")  # only a node that is out of memory needs it; see test_own_node_policy.py
 
 
 def give_it_work(server, node):
@@ -128,7 +129,7 @@ def test_the_shipped_rights_and_policy_let_it_do_its_work(cluster, tmp_path):
     assert "forbidden" not in log.read_text().lower()
 
 
-@pytest.mark.parametrize(("resource", "verb"), sorted({grant[1:] for grant in grants(SHIPPED)} - {SLOW}))
+@pytest.mark.parametrize(("resource", "verb"), sorted({grant[1:] for grant in grants(SHIPPED)} - {SLOW, AT_A_KILL}))
 def test_each_verb_is_needed(cluster, tmp_path, resource, verb):
     name = f"no-{verb}-{resource.replace('/', '-')}"
     job_uid = give_it_work(cluster, name)

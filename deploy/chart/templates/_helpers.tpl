@@ -8,3 +8,8 @@ app.kubernetes.io/name: koordlet
 {{- $gates := (first .).Values.featureGates -}}
 {{- if hasKey $gates (last .) | ternary (get $gates (last .)) (get $gates "AllAlpha") }}open{{ end -}}
 {{- end }}
+
+{{- /* A list in CEL. */ -}}
+{{- define "koordlet.reclaimedResources" -}}
+['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory']
+{{- end }}

@@ -107,13 +107,19 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
+              {{- $capabilities := list }}
+              {{- if not .Values.dryRun }}
+              # The agent locks its pages in memory, so that it can act while the node thrashes.
+              {{- $capabilities = append $capabilities "IPC_LOCK" }}
+              {{- end }}
               {{- if $oomScore }}
               # A process's score belongs to its user, and only falls with SYS_RESOURCE.
-              add: [DAC_OVERRIDE, SYS_RESOURCE]
+              {{- $capabilities = concat $capabilities (list "DAC_OVERRIDE" "SYS_RESOURCE") }}
               {{- else if $resctrl }}
               # Groups are folders in resctrl's root, whose mode is 0555.
-              add: [DAC_OVERRIDE]
+              {{- $capabilities = append $capabilities "DAC_OVERRIDE" }}
               {{- end }}
+              add: [{{ join ", " $capabilities }}]
             seccompProfile: {type: RuntimeDefault}
             # Where SELinux enforces, the usual container type may not write to the host's files.
             seLinuxOptions: {type: spc_t}

@@ -33,7 +33,7 @@ spec:
       expression: "[dyn(object), dyn(oldObject)]"
     - name: resources
       expression: |-
-        ['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory']
+        {{ include "koordlet.reclaimedResources" . }}
     - name: annotations
       expression: |-
         ['node.koordinator.sh/originExtendedAllocatable', 'koordlet.koordinator.sh/publishes-capacity']

@@ -25,6 +25,8 @@ rules:
   - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
   - {apiGroups: [slo.koordinator.sh], resources: [nodemetrics/status], verbs: [patch]}
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
+  # So that the Job of a pod that the memory guard kills sees a disruption, and no failure of its own.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -8,6 +8,12 @@ patches:
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/0/readOnly, value: true}
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/1/readOnly, value: true}
       - {op: replace, path: /spec/template/spec/containers/0/volumeMounts/2/readOnly, value: true}
+      - {op: test, path: /spec/template/spec/containers/0/securityContext/capabilities/add/0, value: IPC_LOCK}
+      - {op: remove, path: /spec/template/spec/containers/0/securityContext/capabilities/add/0}
+      - {op: test, path: /spec/template/spec/containers/0/volumeMounts/3/name, value: nri}
+      - {op: remove, path: /spec/template/spec/containers/0/volumeMounts/3}
+      - {op: test, path: /spec/template/spec/volumes/3/name, value: nri}
+      - {op: remove, path: /spec/template/spec/volumes/3}
   - target: {kind: ClusterRole, name: koordlet}
     patch: |
       - {op: test, path: /rules/3/resources, value: [events, pods/eviction]}
@@ -17,6 +23,8 @@ patches:
       - {op: test, path: /rules/3/resources, value: [nodemetrics/status]}
       - {op: remove, path: /rules/3}
       - {op: test, path: /rules/3/resources, value: [noderesourcetopologies]}
+      - {op: remove, path: /rules/3}
+      - {op: test, path: /rules/3/resources, value: [pods/status]}
       - {op: remove, path: /rules/3}
   - target: {kind: Role, name: koordlet}
     patch: |

@@ -5,7 +5,7 @@ patches:
   - target: {kind: DaemonSet, name: koordlet}
     patch: |
       - {op: add, path: /spec/template/spec/hostPID, value: true}
-      - {op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add, value: [DAC_OVERRIDE]}
+      - {op: add, path: /spec/template/spec/containers/0/securityContext/capabilities/add/-, value: DAC_OVERRIDE}
       - op: add
         path: /spec/template/spec/containers/0/volumeMounts/-
         value: {name: sys-fs, mountPath: /host-sys-fs, readOnly: false}
