@@ -6,8 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
+from koordlet.agent.asked import MEMORY_THRESHOLD, THRESHOLD_GATES, asked_thresholds
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice
+from koordlet.api.settings import Settings
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome, Wish
@@ -45,10 +47,14 @@ class Feature(Struct, frozen=True):
     gates: tuple[str, ...] = ()  # it runs if one of them is open
     protective: bool = False  # a pod's pause does not stop it
     at_creation: Callable[[Snapshot, PodView], Iterable[Wish]] | None = None  # for one pod, through NRI
+    by_annotation: Callable[[Snapshot], bool] = lambda _: False  # whether a pod makes it run, though no gate is open
 
     @property
     def every_gate(self) -> frozenset[str]:
         return frozenset(self.gates or (self.name,))
+
+    def runs(self, snapshot: Snapshot) -> bool:
+        return not snapshot.gates.isdisjoint(self.gates or (self.name,)) or self.by_annotation(snapshot)
 
 
 FEATURES = (
@@ -68,7 +74,9 @@ FEATURES = (
     Feature("SystemConfig", lambda every: every.reconcile_s, system_config.decide),
     Feature("BlkIOReconcile", lambda every: every.reconcile_s, block_io.decide, block_io.needs),
     Feature("CPUBurst", lambda every: every.reconcile_s, cpu_burst.decide, cpu_burst.needs),
-    Feature("CgroupReconcile", lambda every: every.reconcile_s, memory_qos.decide),
+    Feature(
+        memory_qos.GATE, lambda every: every.reconcile_s, memory_qos.decide, by_annotation=memory_qos.by_annotation
+    ),
     Feature("RdtResctrl", lambda every: every.reconcile_s, resctrl.decide),
     Feature(resctrl.POD_GATE, lambda every: every.hooks_s, pod_resctrl.decide),
     Feature("BatchCapacity", lambda every: every.capacity_s, batch_capacity.decide, batch_capacity.needs),
@@ -127,11 +135,24 @@ ALPHA_GATES = (
 )
 _STAGES = {"AllAlpha": ALPHA_GATES, "AllBeta": BETA_GATES}
 IMPLEMENTED = frozenset(gate for feature in FEATURES for gate in feature.every_gate).union(MODIFIERS) - SWITCHES
+# These need not be named: a threshold opens its own, and a pod may protect its request.
+_ON_DEMAND = frozenset((*cpu_eviction.GATES, *memory_eviction.GATES, memory_qos.GATE))
 
 
 class Gates(Struct, frozen=True):
     open: frozenset[str] = frozenset(BETA_GATES)
     notices: tuple[Notice, ...] = ()
+    on_demand: frozenset[str] = _ON_DEMAND  # less those that the flag has set, either way
+
+    def under(self, settings: Settings) -> frozenset[str]:
+        """Those that are open under these settings."""
+        keys = asked_thresholds(settings)
+        wanted = {gate for key, gate in THRESHOLD_GATES.items() if key in keys}
+        # One who has named a mode for memory use has chosen, and gets no mode that takes more pods.
+        if MEMORY_THRESHOLD in keys and "BEMemoryEvict" in self.on_demand and "MemoryEvict" not in self.open:
+            wanted |= {"BEMemoryEvict", "MemoryEvict"} if "evictEnabledPriorityThreshold" in keys else {"BEMemoryEvict"}
+        gates = self.open | (wanted & self.on_demand)
+        return gates | {memory_qos.ANNOTATIONS_ONLY} if memory_qos.GATE in self.on_demand - gates else gates
 
 
 def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
@@ -150,4 +171,5 @@ def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
             Notice("NotImplemented", f"gate {gate} is turned on, but is not implemented", setting=gate)
             for gate in lacking
         ),
+        _ON_DEMAND.difference(asked),
     )

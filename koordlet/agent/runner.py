@@ -18,7 +18,7 @@ from koordlet.model.wishes import Demand, Outcome
 log = logging.getLogger(__name__)
 
 
-class _Slot(Struct):
+class _Slot(Struct, eq=False):
     feature: Feature
     interval_s: float
     outcome: Outcome = Outcome()
@@ -32,23 +32,27 @@ class _Slot(Struct):
 
 class PolicyRunner:
     def __init__(self, features: Iterable[Feature], asked: Gates, intervals: Intervals) -> None:
-        gates = asked.open
+        gates = asked.open | asked.on_demand
         slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features if feature.every_gate & gates]
-        known = {gate for slot in slots for gate in slot.feature.every_gate}
-        self._slots = [slot for slot in slots if slot.interval_s > 0]
+        self._every_slot = [slot for slot in slots if slot.interval_s > 0]
+        self._slots: list[_Slot] = []  # those that run under the present objects
+        self._revision = -1
         self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
+        self._asked = asked
+        able = {gate for slot in self._every_slot for gate in slot.feature.every_gate}
         idle = {gate for slot in slots if slot.interval_s <= 0 for gate in slot.feature.every_gate}
-        self.running = (gates & known.union(MODIFIERS, SWITCHES)) - idle
+        self._lacking = (gates - able.union(MODIFIERS, SWITCHES)) | idle
         self._evictions: list[Eviction] = []
 
     def open_gates(self, settings: Settings) -> frozenset[str]:
-        return self.running
+        return self._asked.under(settings) - self._lacking
 
     @property
     def watched(self) -> list[PodView]:
         return [pod for slot in self._slots for pod in slot.outcome.watch]
 
     def needs(self, snapshot: Snapshot) -> Sample:
+        self._select(snapshot)
         needs = Sample.NOTHING
         for slot in self._slots:
             if slot.needs_revision != snapshot.revision:
@@ -61,6 +65,7 @@ class PolicyRunner:
         return needs
 
     def run(self, snapshot: Snapshot) -> Demand:
+        self._select(snapshot)
         for slot in self._slots:
             due = slot.outcome.waiting or snapshot.now_s - slot.turn_s >= slot.interval_s - self._slack_s
             new_samples = bool(slot.needs) and snapshot.usage.sampled_s > slot.ran_s
@@ -86,6 +91,15 @@ class PolicyRunner:
                 slot.ran_s = ran_s  # a beat is not its turn
                 changed |= slot.outcome.wishes != before
         return changed
+
+    def _select(self, snapshot: Snapshot) -> None:
+        """A policy that stops running forgets all, so that it starts afresh if it is asked for again."""
+        if snapshot.revision != self._revision:
+            self._revision = snapshot.revision
+            self._slots = [slot for slot in self._every_slot if slot.feature.runs(snapshot)]
+            self._every_slot = [
+                slot if slot in self._slots else _Slot(slot.feature, slot.interval_s) for slot in self._every_slot
+            ]
 
     def _decide(self, slot: _Slot, snapshot: Snapshot) -> None:
         slot.revision, slot.ran_s = snapshot.revision, max(snapshot.now_s, snapshot.usage.sampled_s)

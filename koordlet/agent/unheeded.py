@@ -2,61 +2,71 @@
 
 from collections.abc import Iterator
 
+from koordlet.agent.asked import MEMORY_THRESHOLD, SYSTEM, THRESHOLD_GATES, asked_keys, asked_thresholds
 from koordlet.agent.features import IMPLEMENTED
 from koordlet.api import names
 from koordlet.api.classes import Qos
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Subject
 from koordlet.api.placement import UNPLACED
-from koordlet.model.snapshot import Snapshot
-from koordlet.policies import cpu_eviction, memory_eviction
+from koordlet.api.pod_settings import cpu_burst
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.policies import cpu_eviction, memory_eviction, memory_qos
 
 _EVICTION_GATES = (*cpu_eviction.GATES, *memory_eviction.GATES)
-_THRESHOLD_GATES = {
-    "cpuEvictBESatisfactionLowerPercent": "BECPUEvict",
-    "cpuAllocatableEvictThresholdPercent": "CPUAllocatableEvict",
-    "cpuEvictThresholdPercent": "CPUEvict",
-    "memoryAllocatableEvictThresholdPercent": "MemoryAllocatableEvict",
-}
+
+_Ask = tuple[str, str, object]  # a setting, its gate, and whether it asks for anything
 
 
 def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[Notice]:
-    spec, colocation = snapshot.settings.spec, snapshot.settings.colocation
-    classes = [*map(snapshot.settings.of_class, Qos), spec.qos.cgroup_root]
-    system = snapshot.settings.asked.get("systemStrategy", {}).keys() - {"totalNetworkBandwidth"}
-    thresholds = snapshot.settings.asked.get("resourceUsedThresholdWithBE", {}) if spec.thresholds.enable else {}
-    annotations = [pod.annotations for pod in snapshot.pods]
-    placements = [each.placement for each in annotations if each.placement is not UNPLACED]
-    cpu_qos = any(c.cpu.enable for c in classes) or any(each.cpu_qos for each in placements)
-    for setting, gate, asked in (
-        ("cpuBurstStrategy", "CPUBurst", spec.cpu_burst.policy != "none" or any(a.cpu_burst for a in annotations)),
-        (
-            "memoryQOS",
-            "CgroupReconcile",
-            any(c.memory.enable for c in classes) or any(a.memory_qos for a in annotations),
-        ),
-        ("resctrlQOS", "RdtResctrl", any(c.resctrl.enable for c in classes)),
-        ("colocation-config", "BatchCapacity", colocation.enable),
-        ("pressureGuard", "PressureGuard", snapshot.settings.own.pressure_guard.enable),
-        *((key, gate, key in thresholds) for key, gate in _THRESHOLD_GATES.items()),
-        (
-            "memoryEvictThresholdPercent",
-            "BEMemoryEvict",
-            "memoryEvictThresholdPercent" in thresholds and "MemoryEvict" not in running,
-        ),
-        (
-            "resourceUsedThresholdWithBE",
-            "BECPUSuppress",
-            spec.thresholds.enable and running.isdisjoint(_EVICTION_GATES),
-        ),
-        ("cpuQOS", "CoreSched" if spec.qos.policies.cpu_policy == "coreSched" else "GroupIdentity", cpu_qos),
-        ("blkioQOS", "BlkIOReconcile", any(c.blkio.enable for c in classes) or any(p.blocks for p in placements)),
-        (names.RESOURCE_STATUS, "CPUSetAllocator", any(each.cpus or each.numa_nodes for each in placements)),
-        (names.POD_RESCTRL, "Resctrl", any(each.resctrl for each in placements)),
-        (names.OOM_SCORE, "OOMScoreAdj", any(each.oom_scores or each.oom_score is not None for each in placements)),
-        ("networkQOS", "TCNetworkQoS", any(c.network.enable for c in classes)),
-        ("systemStrategy", "SystemConfig", bool(system)),
-    ):
+    """A pod's annotation is its author's affair, so its warning is the pod's and not the node's."""
+    for setting, gate, asked in _of_the_operator(snapshot, running):
         if asked and gate not in running:
-            cause = "is closed, or its interval is not positive" if gate in IMPLEMENTED else "is not implemented"
-            message = f"{setting} is set, but has no effect: gate {gate} {cause}"
-            yield Notice("UnsupportedSetting", message, setting=setting, about=gate if gate in IMPLEMENTED else "")
+            yield _notice(setting, gate, None)
+    for pod in snapshot.pods:
+        for setting, gate, asked in _of_a_pod(snapshot, pod, running):
+            if asked and gate not in running:
+                yield _notice(setting, gate, pod.subject)
+
+
+def _notice(setting: str, gate: str, pod: Subject | None) -> Notice:
+    cause = "is closed, or its interval is not positive" if gate in IMPLEMENTED else "is not implemented"
+    message = f"{setting} is set, but has no effect: gate {gate} {cause}"
+    return Notice("UnsupportedSetting", message, pod, "" if pod else setting, gate if gate in IMPLEMENTED else "")
+
+
+def _priority_gate(snapshot: Snapshot) -> str:
+    return "CoreSched" if snapshot.settings.spec.qos.policies.cpu_policy == "coreSched" else "GroupIdentity"
+
+
+def _of_the_operator(snapshot: Snapshot, running: frozenset[str]) -> Iterator[_Ask]:
+    settings, spec = snapshot.settings, snapshot.settings.spec
+    classes = [*map(settings.of_class, Qos), spec.qos.cgroup_root]
+    thresholds = asked_thresholds(settings)
+    yield "cpuBurstStrategy", "CPUBurst", spec.cpu_burst.policy != "none"
+    yield "memoryQOS", memory_qos.GATE, any(each.memory.enable for each in classes)
+    yield "resctrlQOS", "RdtResctrl", any(each.resctrl.enable for each in classes)
+    yield "colocation-config", "BatchCapacity", settings.colocation.enable
+    yield "pressureGuard", "PressureGuard", settings.own.pressure_guard.enable
+    yield from ((key, gate, key in thresholds) for key, gate in THRESHOLD_GATES.items())
+    yield MEMORY_THRESHOLD, "BEMemoryEvict", MEMORY_THRESHOLD in thresholds and "MemoryEvict" not in running
+    yield "resourceUsedThresholdWithBE", "BECPUSuppress", spec.thresholds.enable and running.isdisjoint(_EVICTION_GATES)
+    yield "cpuQOS", _priority_gate(snapshot), any(each.cpu.enable for each in classes)
+    yield "blkioQOS", "BlkIOReconcile", any(each.blkio.enable for each in classes)
+    yield "networkQOS", "TCNetworkQoS", any(each.network.enable for each in classes)
+    yield SYSTEM, "SystemConfig", asked_keys(settings, SYSTEM) - {"totalNetworkBandwidth"}
+
+
+def _of_a_pod(snapshot: Snapshot, pod: PodView, running: frozenset[str]) -> Iterator[_Ask]:
+    annotations, placement = pod.annotations, pod.annotations.placement
+    if annotations.cpu_burst:
+        yield names.CPU_BURST, "CPUBurst", cpu_burst(snapshot.settings, annotations).policy != "none"
+    if (memory := annotations.memory_qos) and memory.get("policy") != "none":
+        heeded = memory_qos.PROTECTIONS if memory_qos.ANNOTATIONS_ONLY in running else ()
+        keys = {key for key, value in memory.items() if value}.difference(("policy", "enable"), heeded)
+        yield names.MEMORY_QOS, memory_qos.GATE, keys or (memory.get("policy") == "auto" and not heeded)
+    if placement is not UNPLACED:
+        yield names.CPU_QOS, _priority_gate(snapshot), placement.cpu_qos and placement.cpu_qos.enable
+        yield names.BLKIO_QOS, "BlkIOReconcile", placement.blocks
+        yield names.RESOURCE_STATUS, "CPUSetAllocator", placement.cpus or placement.numa_nodes
+        yield names.POD_RESCTRL, "Resctrl", placement.resctrl
+        yield names.OOM_SCORE, "OOMScoreAdj", placement.oom_scores or placement.oom_score is not None

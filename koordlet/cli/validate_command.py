@@ -27,9 +27,11 @@ def validate(files: Files, feature_gates: Gates = None, output: Output = "table"
     from koordlet.validation import check, printing
 
     try:
-        gates = resolve_gates(parse_switches(",".join(feature_gates))).open if feature_gates else None
+        flag = resolve_gates(parse_switches(",".join(feature_gates))) if feature_gates else None
     except InputError as error:
         raise InputError(f"--feature-gates: {error}") from None
+    # A threshold that is set opens its gate. MemoryEvict is left out, as open it would need a setting of its own.
+    gates = flag and flag.open | (flag.on_demand - {"MemoryEvict", "CgroupReconcile"})
     report = check.validate(files, gates)
     if output == "json":
         print_json(report)

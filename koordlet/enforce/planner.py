@@ -112,10 +112,19 @@ class Planner(Struct):
         if survey.state(cgroup, knob) or (cgroup, knob) in survey.unreadable:
             return None
         if knob not in self.circumstances.kernel.knobs:
-            return not_in_kernel(knob, v2=v2)
+            notice = not_in_kernel(knob, v2=v2)
+            # What a pod's author has asked for is no fault of the node.
+            return replace(notice, subject=pod.subject, setting="") if pod and _annotated(pod, wish) else notice
         # A cgroup that has just gone, or is still being made, is routine.
         lacking = self.tree.inode(cgroup, knob.controller) and not self.tree.has(cgroup, knob)
         return not_in_cgroup(cgroup, knob, pod.subject if pod else None, v2=v2) if lacking else None
+
+
+def _annotated(pod: PodView, wish: Wish) -> bool:
+    annotations, knob = pod.annotations, wish.knob
+    if knob is CPU_BURST_US:
+        return bool(annotations.cpu_burst)
+    return bool(annotations.memory_qos) and knob.controller == "memory" and knob is not MEMORY_MAX
 
 
 class _Comparison(Struct, dict=True):

@@ -12,13 +12,16 @@ from koordlet.api.classes import Qos
 from koordlet.api.names import BATCH_MEMORY, MEMORY
 from koordlet.api.nodeslo import MemoryQos
 from koordlet.api.notices import Notice
-from koordlet.api.objects import Amounts
+from koordlet.api.objects import Amounts, convert
 from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
 from koordlet.policies.per_pod import PerPod, for_each_pod
 
+GATE = "CgroupReconcile"
+ANNOTATIONS_ONLY = "MemoryProtectionByAnnotation"  # among the open gates while the flag says nothing of GATE
+PROTECTIONS = ("minLimitPercent", "lowLimitPercent")
 _ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
 _OLD_KERNEL = Notice(
     "UnsupportedSetting",
@@ -36,6 +39,19 @@ class _Found(Struct, frozen=True):
     wishes: tuple[Wish, ...]
     notices: tuple[Notice, ...]
     protects: tuple[tuple[tuple[str, Knob], int], ...]  # what it adds to the files of the tiers above it
+
+
+def by_annotation(snapshot: Snapshot) -> bool:
+    return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
+
+
+def _own_protection(pod: PodView) -> MemoryAsk | None:
+    """It needs no setting, as the pod's request bounds it."""
+    annotated = pod.annotations.memory_qos
+    asked = {key: annotated[key] for key in PROTECTIONS if annotated.get(key)}
+    if not asked or annotated.get("policy") == "none":
+        return None
+    return MemoryAsk(convert(asked, MemoryQos), frozenset(asked), with_defaults=False)
 
 
 def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
@@ -70,7 +86,10 @@ def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
 
 
 def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> _Asked | None:
-    ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
+    if ANNOTATIONS_ONLY in snapshot.gates:
+        ask = _own_protection(pod) if pod else None
+    else:
+        ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
     return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
 
 
@@ -81,7 +100,7 @@ def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Fou
     protects = tuple(
         ((tier, wish.knob), wish.value)
         for wish in wishes
-        if wish.cgroup == pod.cgroup and wish.knob in (MEMORY_MIN, MEMORY_LOW)
+        if wish.cgroup == pod.cgroup and wish.knob in (MEMORY_MIN, MEMORY_LOW) and wish.knob in snapshot.kernel.knobs
         for tier in dict.fromkeys((pod.tier or "", snapshot.tiers.root))
     )
     return _Found(wishes, tuple(notices), protects)
