@@ -5,6 +5,7 @@ import logging
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from functools import partial
@@ -38,7 +39,10 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
-_STOP_S = 20  # within the DaemonSet's grace period
+_STOP_S = 20  # for the whole way out, within the DaemonSet's grace period
+_QUIET_S = 1  # with no batch pod bound for so long, none is likely to be on its way
+_MOST_SETTLING_S = 3
+_SETTLE_STEP_S = 0.1
 _MOST_REPAIRS_KEPT = 200
 _NO_AUDIT_LOG = Notice(
     "InvalidSetting",
@@ -128,13 +132,38 @@ class Daemon:
         if (stall := self._stall()) and not self._stall_told:
             log.error("%s", stall)
         self._stall_told = bool(stall)
+        self._outbox.halt("the agent is stalled" if stall else "")
+
+    def _stop_lending(self) -> None:
+        """The ticks go on meanwhile, so that the last pods to come get their limits.
+
+        The kubelet rejects a pod that was placed by the old figure and meets the new one. So the figure falls in a
+        lull between bindings, and then follows any pod that was on its way.
+        """
+        halt = partial(self._outbox.halt, "the agent is stopping")
+        if self._outbox.lending:
+            self._settle(lambda: None)
+            self._settle(halt)
+
+    def _settle(self, step: Callable[[], None]) -> None:
+        quiet_s = began_s = time.monotonic()
+        held = self._outbox.held()
+        step()
+        while (now_s := time.monotonic()) - quiet_s < _QUIET_S and now_s - began_s < _MOST_SETTLING_S:
+            time.sleep(_SETTLE_STEP_S)
+            before, held = held, self._outbox.held()
+            if held != before:
+                quiet_s = time.monotonic()
+                step()
 
     def _stop(self) -> None:
+        by_s = time.monotonic() + _STOP_S
+        self._stop_lending()
         self._stopping = True
         if self._nri:
             self._nri.close()
         # Queued behind any tick under way, and not behind an API call that hangs.
-        withdrawn, by_s = threading.Event(), time.monotonic() + _STOP_S
+        withdrawn = threading.Event()
         self._ticks.submit(partial(self._withdraw, withdrawn))
         while not withdrawn.wait(LOOK_EVERY_S):
             if time.monotonic() >= by_s:

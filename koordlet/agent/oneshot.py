@@ -14,9 +14,11 @@ from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, o
 from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
+from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
+from koordlet.policies.holdings import held_by
 
 
 def single_pass(config: Config) -> tuple[Status, bool]:
@@ -31,13 +33,20 @@ def single_pass(config: Config) -> tuple[Status, bool]:
         if hangs.run(partial(pipeline.take_baseline, inputs.state)):
             time.sleep(max(config.intervals.collect_s, 0))
         status = hangs.run(partial(pipeline.tick, inputs.state, {}))
-    if not config.dry_run:  # beside a running agent, a plan has no cause to call the Node's figures stale
-        cluster.publish(status)
+
+    def publish(state: ClusterState) -> None:
+        # Beside a running agent, a plan has no cause to call the Node's figures stale.
+        if cluster.publisher and status.offer is not None and not config.dry_run:
+            held = held_by(state.pods, cluster.evictions.attempts())
+            cluster.notices = cluster.publisher.sync(state.node, status.offer, held)
+
     cluster.evictions.submit(status.evictions)
+    publish(inputs.state)
     cluster.evictions.flush()
     attempts = cluster.evictions.take_news()
     audited = _audit(config, status.writes, attempts)
-    stayed = [attempt for attempt in attempts if attempt.cause]
+    if stayed := [attempt for attempt in attempts if attempt.cause]:
+        publish(inputs.state)  # these pods count again
     notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *audited)
     notices += tuple(each.notice for each in stayed)
     if cluster.recorder:

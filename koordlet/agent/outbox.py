@@ -1,8 +1,9 @@
 """Where a tick's news goes: the log, the audit log and the API server. What can block is left to slower jobs."""
 
 import math
+import threading
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 
 from koordlet.agent.status_events import StatusEvents
@@ -12,6 +13,7 @@ from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
+from koordlet.policies.holdings import held_by, is_ours, standstill
 from koordlet.telemetry.audit import AuditLog
 from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
@@ -19,6 +21,7 @@ from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 _RECORD_AGAIN_S = 60
 _TELL_AGAIN_S = 5  # with no news, for what goes by time: the Lease, a figure's refresh, Events that wait their turn
 _MOST_EVICTIONS_KEPT = 50
+_HURRY_S = 1  # the longest that an eviction, or a stopping agent's next look, waits for the figures to be sent
 
 
 class Outbox:
@@ -36,6 +39,8 @@ class Outbox:
         self._recorded_s = time.monotonic()
         self._status_events = StatusEvents(node_name, self._recorded_s)
         self._status = Status()
+        self._publishing = threading.Lock()
+        self._halted_by = ""
         self._told: tuple[object, ...] = ()
         self._told_s = -math.inf
         self._report_notices: tuple[Notice, ...] = ()
@@ -65,6 +70,24 @@ class Outbox:
             self._told_s = now_s
             self._soon(self._tell_cluster)
 
+    @property
+    def lending(self) -> bool:
+        """Whether the Node has figures that this agent keeps up to date."""
+        publisher, state = self._cluster.publisher, self._cluster.source.inputs().state
+        return bool(publisher and publisher.writes and state and is_ours(state.node))
+
+    def held(self) -> Counter[str]:
+        state = self._cluster.source.inputs().state
+        return held_by(state.pods if state else (), self._cluster.evictions.attempts())
+
+    def halt(self, cause: str) -> None:
+        """Offer nothing more, whatever the ticks say, until this is called with no cause. It needs no tick."""
+        before, self._halted_by = self._halted_by, cause
+        if cause and cause != before:
+            self._publish_at_once()
+        elif cause:
+            self._soon(self._publish)
+
     def post_last(self, writes: list[Write]) -> None:
         """On the way out, when no job runs any more."""
         for write in writes:
@@ -90,20 +113,48 @@ class Outbox:
 
     def _has_news(self, state: ClusterState | None, now_s: float) -> bool:
         status = self._status
-        before, self._told = self._told, (status.offer, status.reports, state and (state.node, state.topology))
+        before, self._told = self._told, (status.offer, status.reports, state)
         retrying = self._cluster.notices or self._report_notices
         return bool(retrying) or self._told != before or now_s - self._told_s >= _TELL_AGAIN_S
 
+    def _publish(self, *, at_once: bool = False) -> None:
+        """By the pods of this moment, as some may have been bound or chosen since the tick."""
+        publisher = self._cluster.publisher
+        if not (publisher and self._publishing.acquire(timeout=_HURRY_S if at_once else -1)):
+            return
+        try:
+            if (state := self._cluster.source.inputs().state) is None:
+                return
+            status, held = self._status, self.held()
+            offer = status.offer
+            unusable = any(notice.reason == "HostUnusable" for notice in status.notices)
+            if cause := self._halted_by or ("the host is unusable" if unusable else ""):
+                offer = standstill(state.node, held, cause, offer)
+            if offer is not None:
+                self._cluster.notices = publisher.sync(state.node, offer, held, at_once=at_once)
+        finally:
+            self._publishing.release()
+
+    def _publish_at_once(self) -> None:
+        """On a thread of its own, which is left behind if the API server is slow."""
+        if self._cluster.publisher:
+            thread = threading.Thread(target=self._publish, kwargs={"at_once": True}, name="publish", daemon=True)
+            thread.start()
+            thread.join(_HURRY_S)
+
     def _tell_cluster(self) -> None:
-        self._cluster.publish(self._status)
+        self._publish()
         if self._cluster.reporter and (state := self._cluster.source.inputs().state):
             self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
         if self._cluster.recorder:
             self._cluster.recorder.flush()
 
     def _evict(self) -> None:
+        self._publish_at_once()  # first, or the scheduler would refill the victim's place
         self._cluster.evictions.flush()
         attempts = self._cluster.evictions.take_news()
+        if any(attempt.cause for attempt in attempts):
+            self._soon(self._tell_cluster)  # the pod runs on, so it counts again
         if self._audit:
             self._audit.add_evictions(attempts)
         for attempt in attempts:

@@ -13,6 +13,7 @@ from koordlet.agent.features import FEATURES, Feature, Gates
 from koordlet.agent.forecaster import Forecaster
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
+from koordlet.agent.offers import final_offer, hindrance
 from koordlet.agent.runner import PolicyRunner
 from koordlet.agent.unheeded import unheeded_settings
 from koordlet.api.names import PAUSE
@@ -22,7 +23,7 @@ from koordlet.enforce.journal import Journal
 from koordlet.enforce.takeover import follows_upstream
 from koordlet.host.kernel import Host
 from koordlet.host.sampler import Sampler
-from koordlet.model.cluster import ClusterState, Offer
+from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
@@ -32,7 +33,12 @@ from koordlet.model.wishes import Demand
 from koordlet.model.writes import FileReview, Write
 
 _WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
-_PAUSED = Notice("Paused", f"the Node has the annotation {PAUSE}, so nothing is written, undone, evicted or published")
+_PROBE_EVERY_S = 5
+_PAUSED = Notice(
+    "Paused",
+    f"the Node has the annotation {PAUSE}, so nothing is undone or evicted, no more capacity is lent, "
+    "and nothing is written but new batch pods' limits",
+)
 _NOT_SAMPLED = Notice(
     "UnsupportedSetting",
     "nothing is sampled, as --collect-res-used-interval is not positive; what rests on usage is idle",
@@ -84,6 +90,7 @@ class Pipeline:
         self._last: tuple[Snapshot, Demand] | None = None
         self._unheeded: tuple[Notice, ...] = ()
         self._extra = Sample.NOTHING, -math.inf
+        self._journal_fault, self._probed_s = "", -math.inf
 
     def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
         snapshot = replace(self._observe(state), attempts=attempts)
@@ -149,8 +156,17 @@ class Pipeline:
         self._sampler.sample(snapshot, needs)
         return needs
 
+    def _probe_journal(self, snapshot: Snapshot) -> str:
+        """A node that lends must know before the next batch pod comes, so it does not wait for a write to fail."""
+        if not (snapshot.settings.colocation.enable and "BatchCapacity" in snapshot.gates):
+            return ""
+        if snapshot.now_s - self._probed_s >= _PROBE_EVERY_S:
+            self._journal_fault, self._probed_s = self._journal.fault(), snapshot.now_s
+        return self._journal_fault
+
     def _status(self, snapshot: Snapshot, demand: Demand, writes: list[Write], needs: Sample) -> Status:
         usage, outcomes = self._sampler.usage, demand.outcomes.values()
+        fault = self._probe_journal(snapshot)
         notices = [
             *self._gates.notices,
             *self._observer.notices,
@@ -159,6 +175,7 @@ class Pipeline:
             *self._forecaster.notices,
             *(notice for outcome in outcomes for notice in outcome.notices),
             *self._enforcer.notices,
+            *([Notice("NoCapacity", f"no more batch capacity is offered, as {fault}")] if fault else []),
             *([_PAUSED] if snapshot.settings.paused else []),
             *([_NOT_SAMPLED] if needs and self._intervals.collect_s <= 0 else []),
         ]
@@ -166,13 +183,11 @@ class Pipeline:
         def latest(history: History) -> Reading:
             return Reading(history.cpu_milli.last(usage.sampled_s), history.memory_bytes.last(usage.sampled_s))
 
-        # With its gate closed, capacity is off like any other feature: what we published is withdrawn.
-        offers = [outcome.offer for outcome in outcomes if outcome.offer is not None]
         return Status(
             snapshot=snapshot,
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
-            offer=next(iter(offers), None if "BatchCapacity" in snapshot.gates else Offer()),
+            offer=final_offer(snapshot, demand, hindrance(snapshot, demand, fault)),
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
             evictions=() if snapshot.settings.paused else demand.evictions,
             figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),

@@ -46,6 +46,13 @@ class Colocation(Wire, frozen=True):
         return max(self.metric_report_interval_seconds, 30)
 
     @property
+    def offers_mid(self) -> bool:
+        """Asked for by a setting that is not at its default, as koord-manager writes the defaults out."""
+        caps = self.mid_cpu_threshold_percent, self.mid_memory_threshold_percent
+        capped = any(0 < percent < 100 for percent in caps)
+        return self.mid_reclaim_mode == "static" or self.mid_unallocated_percent > 0 or capped
+
+    @property
     def counts_page_cache(self) -> bool:
         return self.metric_memory_collect_policy == "usageWithPageCache"
 

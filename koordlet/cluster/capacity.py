@@ -5,7 +5,7 @@ import logging
 import math
 import random
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Literal
@@ -80,40 +80,53 @@ class CapacityPublisher:
         self._notices: tuple[Notice, ...] = ()
         self._retries = Retries(clock)
         self._lease_read_at_s = self._written_at_s = -math.inf
+        self._held: Mapping[str, int] = {}  # the most that pods have held since the Node was last up to date
+        self._origin: Mapping[str, int] = {}  # as last written
         self._written: _Figures | None = None
         self._written_over: Node | None = None
         self._outdated: deque[_Figures] = deque(maxlen=8)  # what the cache may show until our writes reach it
 
-    def sync(self, node: Node, offer: Offer) -> tuple[Notice, ...]:
+    @property
+    def writes(self) -> bool:
+        return self._mode not in _HANDS_OFF and not self.yielding
+
+    def sync(
+        self, node: Node, offer: Offer, held: Mapping[str, int] | None = None, *, at_once: bool = False
+    ) -> tuple[Notice, ...]:
+        """No figure goes below what pods have `held`. `at_once` does not sit out the wait after a failure."""
         cause = _HANDS_OFF.get(self._mode)
-        notices = () if cause else self._sync(node, offer)
+        notices = () if cause else self._sync(node, offer, held or {}, at_once)
         if any(notice.reason == "Forbidden" for notice in notices):
             cause = "the agent lacks the rights"
         return (*notices, _stale(node, cause)) if cause and PUBLISHED_BY_AGENT in node.metadata.annotations else notices
 
-    def _sync(self, node: Node, offer: Offer) -> tuple[Notice, ...]:
-        wanted = _wanted(offer)
-        current = self._current(node, wanted)
+    def _sync(self, node: Node, offer: Offer, held: Mapping[str, int], at_once: bool) -> tuple[Notice, ...]:
+        current = self._current(node)
         if not offer.amounts and current.annotations[PUBLISHED_BY_AGENT] is None:
             self.yielding = self.failed = False
             self._notices = ()
             return ()
-        due = self._is_due(current, wanted, offer)
+        raised = {name: amount for name, amount in held.items() if amount > offer.amounts.get(name, 0)}
+        offer = replace(offer, amounts={**offer.amounts, **raised})
+        wanted = _wanted(offer)
+        self._held = Counter(self._held) | Counter(held)
+        due = self._is_due(current, wanted, offer, held)
         lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S * self._pace
         if not due:
-            self.failed = False
+            self.failed, self._held = False, held
         if not (due or lease_due):
             return self._notices if self.yielding else ()
-        if self._retries.waiting:
+        if self._retries.waiting and not at_once:
             self.failed = due
             return self._notices
         try:
             self._notices = self._read_lease() if self._mode == "auto" else ()
-            due = self._is_due(current, wanted, offer)
+            due = self._is_due(current, wanted, offer, held)
             if due:
                 self._written = self._disown(current) if self.yielding else self._write(wanted)
                 self._outdated.append(current)
                 self._written_over, self._written_at_s = node, self._clock()
+                self._held, self._origin = held, offer.before_third_parties
             self.failed = False
             self._retries.reset()
         except ApiError as error:
@@ -123,11 +136,11 @@ class CapacityPublisher:
             self._notices = (_explain(error, verb),)
         return self._notices
 
-    def _current(self, node: Node, wanted: _Figures) -> _Figures:
+    def _current(self, node: Node) -> _Figures:
         """What the Node holds, as far as we know: the cache may not show our last write yet."""
         cached = _Figures(
-            {name: node.status.capacity.get(name) for name in wanted.capacity},
-            {name: node.status.allocatable.get(name) for name in wanted.capacity},
+            {name: node.status.capacity.get(name) for name in RECLAIMED_RESOURCES},
+            {name: node.status.allocatable.get(name) for name in RECLAIMED_RESOURCES},
             {name: node.metadata.annotations.get(name) for name in _ANNOTATIONS},
         )
         may_lag = node is self._written_over or self._clock() - self._written_at_s < CACHE_LAG_S
@@ -136,7 +149,7 @@ class CapacityPublisher:
         self._outdated.clear()
         return cached
 
-    def _is_due(self, current: _Figures, wanted: _Figures, offer: Offer) -> bool:
+    def _is_due(self, current: _Figures, wanted: _Figures, offer: Offer, held: Mapping[str, int]) -> bool:
         marked = current.annotations[PUBLISHED_BY_AGENT] is not None
         if self.yielding:
             return marked and self._manager_live
@@ -144,11 +157,24 @@ class CapacityPublisher:
             return False
         if not (offer.amounts and marked) or self._clock() - self._written_at_s > offer.refresh_after_s * self._pace:
             return True
+        if any(self._cannot_wait(current.allocatable[name], new, name, held) for name, new in wanted.capacity.items()):
+            return True
+        # While a figure stands at what pods hold, only the annotation shows how much is idle.
+        idle = offer.before_third_parties.items()
+        if any(_moved(self._origin.get(name, new), new, offer.diff_threshold, _NOISE[name]) for name, new in idle):
+            return True
         return any(
             _moved(amounts.get(name), new, offer.diff_threshold, _NOISE[name])
             for amounts in (current.capacity, current.allocatable)
             for name, new in wanted.capacity.items()
         )
+
+    def _cannot_wait(self, old: int | None, new: int | None, name: str, held: Mapping[str, int]) -> bool:
+        """However small the change: pods would not fit, or room that is not there would be filled."""
+        if old is None or new is None:
+            return False
+        holding = held.get(name, 0)
+        return old < holding or (new < old and (new == holding or holding < self._held.get(name, 0)))
 
     def _read_lease(self) -> tuple[Notice, ...]:
         notices: tuple[Notice, ...] = ()

@@ -7,6 +7,7 @@ with nothing in `ours` deletes it. Nothing is synced to disk, as cgroups do not 
 import contextlib
 import fcntl
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -20,6 +21,7 @@ from koordlet.api.notices import Notice
 FORMAT_VERSION = 1
 _ANNEX = "nri"
 _SLACK_LINES = 500  # superseded lines that may pile up, beyond one for each live entry
+_PROBE_BYTES = 16 * 2**10  # the entries of a few pods
 
 
 class StateError(Exception):
@@ -55,6 +57,7 @@ class Journal:
         self._scopes: dict[str, dict[tuple[str, str], Entry]] = {}
         self._lines: int | None = None  # None while the file is not known to match memory
         self._behind = False  # memory has entries that could not be stored
+        self._failed = False  # the last attempt to store
         self._lock: int | None = None
         self.notices: tuple[Notice, ...] = ()
 
@@ -160,6 +163,20 @@ class Journal:
             with contextlib.suppress(OSError):
                 self._store(())
 
+    def fault(self) -> str:
+        """Why nothing could be recorded now, found by trying. Empty if all is well, or if this is only a reader."""
+        if not self.locked:
+            return ""
+        try:
+            if self._failed:
+                self._store(())
+            self.folder.mkdir(exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.folder) as probe:
+                probe.write(bytes(_PROBE_BYTES))
+        except OSError as error:
+            return f"the journal in {self.folder} cannot be written: {error.strerror}"
+        return ""
+
     def _is_news(self, entry: Entry) -> bool:
         known = self.entries(entry.scope).get((entry.place, entry.knob))
         return entry != known if known else bool(entry.ours)
@@ -176,7 +193,7 @@ class Journal:
     def _store(self, entries: Sequence[Entry]) -> None:
         assert self._lock is not None, "only the holder of the lock writes"
         encode = msgspec.json.Encoder().encode_lines
-        lines, self._lines = self._lines, None
+        lines, self._lines, self._failed = self._lines, None, True
         live = sum(map(len, self._scopes.values()))
         if lines is not None and not self._behind and lines < 2 * live + _SLACK_LINES and self._path.exists():
             with self._path.open("ab") as file:
@@ -188,6 +205,7 @@ class Journal:
             self.folder.mkdir(exist_ok=True)
             replace_file(self._path, encode([self._header, *kept]))
             self._lines, self._behind = len(kept), False
+        self._failed = False
 
     def _set_aside(self) -> None:
         copy = self._path.with_suffix(".damaged")

@@ -1,13 +1,14 @@
 """BatchCapacity: works out what the services reserve but leave idle, to offer it as batch and mid resources."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
 from msgspec import Struct
 
-from koordlet.api.classes import Priority, Qos
+from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, Colocation
+from koordlet.api.lending import charged_use
 from koordlet.api.names import CPU
 from koordlet.api.notices import Notice
 from koordlet.api.quantity import MAX_AMOUNT
@@ -16,9 +17,11 @@ from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome
 from koordlet.policies import mid_capacity
+from koordlet.policies.holdings import held_in, lendable, withdrawal
 from koordlet.policies.reclaimed import RESOURCES, Resource, Sum
 
 _SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
+_HELD = "raised to what pods hold"
 
 
 class _Rule(Struct, frozen=True):
@@ -35,7 +38,7 @@ def needs(snapshot: Snapshot) -> Sample:
 def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
     config = snapshot.settings.colocation
     if not config.enable:
-        return Outcome(offer=Offer())
+        return Outcome(offer=withdrawal(snapshot.node, held_in(snapshot), "colocation is off"))
     if not snapshot.usage.tried(_SAMPLES):
         return Outcome(waiting=True)
 
@@ -44,18 +47,22 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
         since_s = snapshot.now_s if blind_since_s is None else blind_since_s
         expired = snapshot.now_s - since_s >= config.degrade_time_minutes * 60
         notice = Notice("NoCapacity", f"no batch capacity can be worked out: {'; '.join(missing)}")
-        return Outcome(offer=Offer() if expired else None, notices=(notice,), state=since_s)
+        rest = withdrawal(snapshot.node, held_in(snapshot), "no capacity can be worked out") if expired else None
+        return Outcome(offer=rest, notices=(notice,), state=since_s)
 
-    sums, originals = {}, {}
+    held, sums, originals = held_in(snapshot), {}, {}
     for resource in RESOURCES:
-        total, taken = _reclaimable(snapshot, resource), snapshot.settings.third_party.get(resource.batch, 0)
-        originals[resource.batch] = total.amount
+        charges = list(_charges(snapshot, resource))
+        mid = _mid(snapshot, resource, charges, held)
+        total = _batch(snapshot, resource, charges, mid.amount)
+        originals[resource.batch], taken = total.amount, snapshot.settings.third_party.get(resource.batch, 0)
         total = total.changed_to(max(total.amount - taken, 0), f"less {resource.show(taken)} for third parties")
-        sums[resource.batch] = _held_after_restart(total, resource.batch, resource, snapshot)
-    for resource in RESOURCES:
-        sums[resource.mid] = _held_after_restart(
-            mid_capacity.work_out(snapshot, resource), resource.mid, resource, snapshot
-        )
+        if (most := _most_after_restart(snapshot, resource)) is not None:
+            total = total.at_most(most, f"not raised before {config.report_interval_s} s of samples")
+            originals[resource.batch] = min(originals[resource.batch], most + taken)
+        sums[resource.batch] = total.at_least(held[resource.batch], _HELD)
+        if config.offers_mid or mid.amount:
+            sums[resource.mid] = mid
     offer = Offer(
         amounts={name: total.amount for name, total in sums.items()},
         before_third_parties=originals,
@@ -91,72 +98,87 @@ def _missing_input(snapshot: Snapshot, resource: Resource) -> str | None:
     return None
 
 
-def _held_after_restart(total: Sum, name: str, resource: Resource, snapshot: Snapshot) -> Sum:
-    published, wait_s = snapshot.node.status.allocatable.get(name), snapshot.settings.colocation.report_interval_s
-    if published is None or snapshot.now_s - (resource.series(snapshot.usage.system).began_s or 0) >= wait_s:
-        return total
-    return total.at_most(published, f"not raised before {wait_s} s of samples")
+def _most_after_restart(snapshot: Snapshot, resource: Resource) -> int | None:
+    """The last agent's figure, as it was before that agent stopped lending. None once there are enough samples."""
+    sampled_s = snapshot.now_s - (resource.series(snapshot.usage.system).began_s or 0)
+    return lendable(snapshot, resource.batch) if sampled_s < snapshot.settings.colocation.report_interval_s else None
 
 
-def _reclaimable(snapshot: Snapshot, resource: Resource) -> Sum:
+def _policy(snapshot: Snapshot, resource: Resource) -> str:
+    rule = _rule(snapshot.settings.colocation, resource)
+    return rule.policy if rule.policy in rule.known_policies else "usage"
+
+
+def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapping[str, int]) -> Sum:
+    """Mid is served first, but only from what is idle and not lent as batch already."""
+    if not snapshot.settings.colocation.offers_mid:
+        return Sum((), "it is not asked for").at_least(held[resource.mid], _HELD)
+    lent = held[resource.batch] + snapshot.settings.third_party.get(resource.batch, 0)
+    idle = snapshot.node.status.capacity[resource.native] - resource.reserve(snapshot) - resource.system(snapshot)
+    idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
+    left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
+    why = f"but only {resource.show(left)} is idle and not lent as batch"
+    return mid_capacity.work_out(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+
+
+def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int) -> Sum:
     settings, show, rule = snapshot.settings, resource.show, _rule(snapshot.settings.colocation, resource)
-    policy = rule.policy if rule.policy in rule.known_policies else "usage"
-
     capacity = snapshot.node.status.capacity[resource.native]
     margin = int(Fraction(capacity * (100 - rule.reclaim_percent), 100))
-    system = (
-        settings.reserved(snapshot.node, resource.native)
-        if policy == "request"
-        else resource.system(snapshot, without=(Priority.BATCH, Priority.FREE))
-    )
-    services = [pod for pod in snapshot.pods if pod.account.priority.high]
-    charges = list(_charges(services, resource, policy, snapshot))
+    if rule.reclaim_percent < 100:  # from there on, the operator overcommits on purpose
+        margin = max(margin, resource.reserve(snapshot))
+    by_request = _policy(snapshot, resource) == "request"
+    system = settings.reserved(snapshot.node, resource.native) if by_request else resource.system(snapshot)
     total = Sum(
         (Term("capacity", capacity), Term("margin", -margin), Term("system", -system), *charges),
         f"capacity {show(capacity)} - margin {show(margin)} - system {show(system)} "
-        f"- services {show(-sum(term.amount for term in charges))} ({_method(services, resource, policy, snapshot)})",
+        f"- services {show(-sum(term.amount for term in charges))} ({_method(snapshot, resource)})",
     )
 
-    for held in resource.reservations(snapshot, (Priority.PROD, Priority.MID)):
+    for held in resource.reservations(snapshot):
         total = total.changed_to(total.amount + held.amount, f"less {show(-held.amount)} for {held.label}")
-    total = total.changed_to(max(total.amount, 0), "raised to 0")
+    total = total.changed_to(total.amount - mid, f"less {show(mid)} of mid capacity").at_least(0, "raised to 0")
     if rule.cap_percent is not None:
         total = total.at_most(capacity * rule.cap_percent // 100, f"capped at {rule.cap_percent}%")
-    if resource.native == CPU and (ratio := settings.normalization_ratio) > 1:
-        total = total.changed_to(math.ceil(total.amount * Fraction(str(ratio))), f"times normalization ratio {ratio:g}")
+    ratio = resource.ratio(snapshot)
+    total = total.changed_to(math.ceil(total.amount * ratio), f"times normalization ratio {float(ratio):g}")
     return total.at_most(MAX_AMOUNT, "capped at the largest quantity")
 
 
-def _charges(services: list[PodView], resource: Resource, policy: str, snapshot: Snapshot) -> Iterator[Term]:
-    config, peaks = snapshot.settings.colocation, snapshot.forecast.pod_peaks.get(resource.native, {})
-    since_s, young_since_s = snapshot.now_s - config.window_s, snapshot.wall_s - config.report_interval_s
+def _charges(snapshot: Snapshot, resource: Resource) -> Iterator[Term]:
+    settings, peaks = snapshot.settings, snapshot.forecast.pod_peaks.get(resource.native, {})
+    policy, young_since_s = _policy(snapshot, resource), snapshot.wall_s - settings.colocation.report_interval_s
 
     def charge(pod: PodView) -> tuple[str, int]:
-        requests, history = pod.account.total.requests, snapshot.usage.pods.get(pod.cgroup or "")
-        request = requests.get(resource.native, 0) + requests.get(resource.mid, 0)
-        if policy == "request":
-            return "request", request
-        if history is None or (mean := resource.series(history).mean(since_s)) is None:
+        request = pod.account.total.requests.get(resource.native, 0)
+        if (used := resource.used(snapshot.usage.pods.get(pod.cgroup or ""), snapshot)) is None:
             return "request, as it has no sample", request
+        used = int(charged_use(pod.account, resource.native, used, settings.normalization_ratio))
+        label = "usage beyond what it borrows" if pod.account.on_reclaimed_resources else "usage"
+        if policy == "request":
+            return ("request", request) if request >= used else (label, used)
         # A prediction can lag behind a pod that has just grown.
-        used, peak = int(mean), peaks.get(pod.pod.metadata.uid, -1)
-        label, used = ("predicted peak", peak) if peak >= used else ("usage", used)
+        if pod.account.service and (peak := peaks.get(pod.pod.metadata.uid, -1)) >= used:
+            label, used = "predicted peak", peak
         born = pod.pod.status.start_time or pod.pod.metadata.creation_timestamp
         if policy == "maxUsageRequest" or (born is not None and born.timestamp() > young_since_s):
             return f"the larger of request and {label}", max(request, used)
-        if resource.native == CPU and pod.account.qos is Qos.LSE:
+        if resource.native == CPU and pod.account.qos is Qos.LSE and request >= used:
             return "request, as an LSE pod's CPUs are its own", request
         return label, used
 
-    for pod in services:
+    for pod in snapshot.pods:
         label, amount = charge(pod)
-        yield Term(label, -amount, pod.pod.key)
+        if amount or pod.account.service:
+            yield Term(label, -amount, pod.pod.key)
 
 
-def _method(services: list[PodView], resource: Resource, policy: str, snapshot: Snapshot) -> str:
+def _method(snapshot: Snapshot, resource: Resource) -> str:
     predictor, peaks = snapshot.settings.own.capacity_predictor, snapshot.forecast.pod_peaks.get(resource.native, {})
+    policy = _policy(snapshot, resource)
     if predictor == "none" or policy == "request":
         return f"by {policy}"
+    services = [pod for pod in snapshot.pods if pod.account.service]
     plain = sum(pod.pod.metadata.uid not in peaks for pod in services)
     if plain and plain == len(services):
         return f"by {policy}; too little history for the {predictor} predictor"

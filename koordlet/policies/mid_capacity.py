@@ -1,8 +1,7 @@
-"""mid-cpu and mid-memory: what prod pods reserve but are not expected to use even at their peak."""
+"""mid-cpu and mid-memory: what services reserve but are not expected to use even at their peak."""
 
 from collections.abc import Iterator
 
-from koordlet.api.classes import Priority
 from koordlet.api.colocation import Colocation
 from koordlet.api.names import CPU
 from koordlet.api.notices import Notice
@@ -36,14 +35,13 @@ def _by_prediction(snapshot: Snapshot, resource: Resource, capacity: int) -> Sum
     show, reclaimable = resource.show, snapshot.forecast.prod_reclaimable.get(resource.native)
     label = "prod requests beyond their predicted peak"
     reason = "nothing is predicted yet" if reclaimable is None else f"{label} {show(reclaimable)}"
-    used = resource.mean(snapshot.usage.node, snapshot)
+    used = resource.used(snapshot.usage.node, snapshot)
     unused = 0 if used is None else max(capacity - used, 0)
     total = Sum((Term(label, reclaimable or 0),), reason).at_most(unused, f"but only {show(unused)} is unused")
 
-    prod = (pod for pod in snapshot.pods if pod.account.priority is Priority.PROD)
-    requested = sum(pod.account.total.requests.get(resource.native, 0) for pod in prod)
-    requested -= sum(held.amount for held in resource.reservations(snapshot, (Priority.PROD,)))
-    system = resource.system(snapshot, without=(Priority.MID, Priority.BATCH, Priority.FREE))
+    requested = sum(pod.account.total.requests.get(resource.native, 0) for pod in snapshot.pods)
+    requested -= sum(held.amount for held in resource.reservations(snapshot))
+    system = resource.system(snapshot)
     unallocated, percent = max(capacity - system - requested, 0), snapshot.settings.colocation.mid_unallocated_percent
     more = unallocated * percent // 100
     return total.changed_to(total.amount + more, f"plus {percent}% of the unallocated {show(unallocated)}")

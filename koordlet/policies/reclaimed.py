@@ -1,14 +1,13 @@
 """What the sums for batch and mid capacity have in common."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
+from fractions import Fraction
 
 from msgspec import Struct
 
-from koordlet.api.accounting import account
-from koordlet.api.classes import Priority
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 from koordlet.api.quantity import show_bytes
-from koordlet.api.reservations import reservation_uid, reserve_pod, unclaimed
+from koordlet.api.reservations import reservation_uid, unclaimed
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, Series
@@ -21,27 +20,38 @@ class Resource(Struct, frozen=True):
     series: Callable[[History], Series]
     show: Callable[[int], str]
 
-    def mean(self, history: History | None, snapshot: Snapshot) -> int | None:
-        value = self.series(history).mean(snapshot.now_s - snapshot.settings.colocation.window_s) if history else None
-        return None if value is None else int(value)
+    def used(self, history: History | None, snapshot: Snapshot) -> int | None:
+        """The mean over the window. Memory cannot be throttled, so there it is at least what is in use right now."""
+        since_s = snapshot.now_s - snapshot.settings.colocation.window_s
+        if history is None or (mean := self.series(history).mean(since_s)) is None:
+            return None
+        return int(max(mean, self.series(history).last(since_s) or 0) if self.native == MEMORY else mean)
 
-    def system(self, snapshot: Snapshot, *, without: Container[Priority]) -> int:
-        """What is used outside pods, but for host applications of these priorities; at least what is reserved."""
+    def system(self, snapshot: Snapshot) -> int:
+        """What is used outside pods, and at least what is reserved."""
         settings, usage = snapshot.settings, snapshot.usage
-        hosted = [
-            usage.host_applications.get(a.name) for a in settings.spec.host_applications if a.priority not in without
-        ]
-        used = sum(self.mean(history, snapshot) or 0 for history in (usage.system, *hosted))
+        hosted = [usage.host_applications.get(each.name) for each in settings.spec.host_applications]
+        used = sum(self.used(history, snapshot) or 0 for history in (usage.system, *hosted))
         return max(used, settings.reserved(snapshot.node, self.native))
 
-    def reservations(self, snapshot: Snapshot, priorities: Container[Priority]) -> Iterator[Term]:
-        """What each holds for pods that are yet to come. Those that came are charged as pods."""
+    def reserve(self, snapshot: Snapshot) -> int:
+        """What the guard keeps available. Pods that were placed on it would only be evicted."""
+        if self.native != MEMORY or snapshot.settings.own.pressure_guard.enable is False:
+            return 0
+        config, capacity = snapshot.settings.own.pressure_guard, snapshot.node.status.capacity[MEMORY]
+        least = min(config.memory_reserve_min_mib * 2**20, capacity // 4)
+        return max(capacity * config.memory_reserve_percent // 100, least)
+
+    def ratio(self, snapshot: Snapshot) -> Fraction:
+        """How much of the batch resource a real millicore or byte is worth."""
+        return Fraction(str(snapshot.settings.normalization_ratio)) if self.native == CPU else Fraction(1)
+
+    def reservations(self, snapshot: Snapshot) -> Iterator[Term]:
+        """What each holds of the native resource for pods that are yet to come. Those that came are charged as pods."""
         for reservation in snapshot.reservations:
-            if account(reserve_pod(reservation)).priority in priorities:
-                inside = (pod for pod in snapshot.pods if reservation_uid(pod.pod) == reservation.metadata.uid)
-                left = unclaimed(reservation, (pod.account.total.requests for pod in inside))
-                if amount := left.get(self.native, 0) + left.get(self.mid, 0):
-                    yield Term(f"Reservation {reservation.metadata.name}", -amount)
+            inside = (pod for pod in snapshot.pods if reservation_uid(pod.pod) == reservation.metadata.uid)
+            if amount := unclaimed(reservation, (pod.account.total.requests for pod in inside)).get(self.native):
+                yield Term(f"Reservation {reservation.metadata.name}", -amount)
 
 
 RESOURCES = (
@@ -63,6 +73,9 @@ class Sum(Struct, frozen=True):
     def changed_to(self, amount: int, why: str) -> "Sum":
         change = amount - self.amount
         return Sum((*self.terms, Term(why, change)), f"{self.reason}, {why}") if change else self
+
+    def at_least(self, amount: int, why: str) -> "Sum":
+        return self.changed_to(max(self.amount, amount), why)
 
     def at_most(self, amount: int, why: str) -> "Sum":
         return self.changed_to(min(self.amount, amount), why)

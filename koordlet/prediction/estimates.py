@@ -1,10 +1,9 @@
-"""From the models to what the prod pods will use at their peak, and what they reserve beyond that."""
+"""From the models to what the services will use at their peak, and what they reserve beyond that."""
 
 from collections.abc import Mapping
 
 from msgspec import Struct
 
-from koordlet.api.classes import Priority
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.prediction.predictor import PROD, SYSTEM, Model, with_margin
@@ -42,7 +41,7 @@ class Peaks:
             return None
         peaks = spare = unpredicted = requested = 0
         for pod in snapshot.pods:
-            if pod.account.priority is not Priority.PROD or not pod.cgroup:
+            if not pod.account.service or not pod.cgroup:
                 continue
             request = pod.account.total.requests.get(self._resource, 0)
             peak, leaving = self._peaks.get(pod.pod.metadata.uid), pod.pod.metadata.deletion_timestamp is not None

@@ -1,4 +1,4 @@
-"""One model for each series of samples: a service pod, the prod pods together, or the system."""
+"""One model for each series of samples: a service pod, the services together, or the system."""
 
 from collections.abc import Container, Mapping
 from typing import Annotated

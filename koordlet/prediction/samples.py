@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from koordlet.api.classes import Priority
-from koordlet.model.snapshot import Snapshot
+from koordlet.api.lending import charged_use
+from koordlet.api.names import CPU, MEMORY
+from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import History, Series
 from koordlet.prediction.predictor import PROD, SYSTEM, Use
 
 
 def uses_since(snapshot: Snapshot, since_s: float) -> dict[str, Use]:
-    """Batch pods count against the system's share, but get no series: nothing would read it."""
+    """Only services get a series. What other pods use beyond what they borrow goes to the system's."""
     usage = snapshot.usage
 
     def use_of(history: History, latest_without_cache_bytes: int | None) -> Use | None:
@@ -19,17 +20,24 @@ def uses_since(snapshot: Snapshot, since_s: float) -> dict[str, Use]:
         memory = latest_without_cache_bytes if with_cache else _p90(history.memory_bytes, since_s)
         return None if cpu is None or memory is None else Use(cpu, memory)
 
+    def uncharged(pod: PodView, use: Use) -> Use:
+        ratio = snapshot.settings.normalization_ratio
+        return Use(
+            use.cpu_milli - charged_use(pod.account, CPU, use.cpu_milli, ratio),
+            use.memory_bytes - charged_use(pod.account, MEMORY, use.memory_bytes, ratio),
+        )
+
     measured = []
     for pod in snapshot.pods:
         history, memory = usage.pods.get(pod.cgroup or ""), usage.pod_memory.get(pod.cgroup or "")
         if history and (use := use_of(history, memory.anonymous_bytes if memory else None)):
             measured.append((pod, use))
 
-    uses = {pod.pod.metadata.uid: use for pod, use in measured if pod.account.priority.high}
+    uses = {pod.pod.metadata.uid: use for pod, use in measured if pod.account.service}
     if node := use_of(usage.node, usage.node_memory.used_bytes if usage.node_memory else None):
-        pods = _total(use for _, use in measured)
+        pods = _total(use if pod.account.service else uncharged(pod, use) for pod, use in measured)
         uses[SYSTEM] = Use(max(node.cpu_milli - pods.cpu_milli, 0), max(node.memory_bytes - pods.memory_bytes, 0))
-        uses[PROD] = _total(use for pod, use in measured if pod.account.priority is Priority.PROD)
+        uses[PROD] = _total(use for pod, use in measured if pod.account.service)
     return uses
 
 

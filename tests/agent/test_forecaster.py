@@ -10,7 +10,7 @@ import pytest
 from cgroups.memory import Memory
 from koordlet.model.forecast import Forecast
 from koordlet.model.usage import History, NodeMemory, Sample
-from koordlet.testing import node
+from koordlet.testing import container, node, pod
 from tests.support.builders import GI, NOW_S, WALL_S, cgroup_of, history, usage
 from tests.support.forecasting import DAY_S, Bench, predictor, service
 
@@ -46,8 +46,10 @@ def test_one_pod_of_4_cores_and_8gi_that_uses_1_and_1(tmp_path):
         pytest.param(service("b", age_s=DAY_S - 60), (5138, 2862), (2228, 5772), id="cold start"),
         pytest.param(service("b", age_s=DAY_S), (2276, 5724), (2228, 5772), id="cold start is over"),
         pytest.param(service("b", leaving=True), (1138, 2862), (2228, 1772), id="terminating"),
-        pytest.param(service("b", priority=7000), (1138, 2862), (1166, 2834), id="mid"),
-        pytest.param(service("b", qos="BE"), (1138, 2862), (1166, 2834), id="batch"),
+        pytest.param(service("b", priority=5000), (2276, 5724), (2228, 5772), id="priority hides nothing"),
+        pytest.param(service("b", qos="BE"), (1138, 2862), (2277, 1723), id="nor does a label"),
+        pytest.param(pod("b", container(batch_cpu=1000)), (1138, 2862), (1166, 2834), id="batch"),
+        pytest.param(pod("b", container(batch_memory=1)), (1138, 2862), (2277, 1723), id="above what it borrows"),
         pytest.param(service("unsampled"), (5138, 2862), (1166, 2834), id="no series"),
     ],
 )
@@ -62,7 +64,7 @@ def test_peak_and_reclaimable_beside_another_pod(tmp_path, other, by_pod, by_cla
 
 
 def test_the_system_is_the_node_less_every_pod(tmp_path):
-    bench = Bench(tmp_path, service("web", 8), service("job", qos="BE"))
+    bench = Bench(tmp_path, service("web", 8), pod("job", qos="BE"))
 
     assert bench.train(system=(2, 0)).prod_peak["cpu"] == (2001 + 1035) * 11 // 10
 

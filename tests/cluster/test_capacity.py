@@ -286,3 +286,30 @@ def test_mid_resources_are_published_withdrawn_and_handed_over_with_the_batch_on
     hold_lease(r.server)
     r.sync(Offer())
     assert (on_the_node(), MARK in r.node().metadata.annotations) == (with_mid(3000).amounts, False)
+
+
+@pytest.mark.parametrize(
+    ("held_before", "wanted", "held", "published"),
+    [
+        pytest.param(0, 25000, 25001, 25001, id="a pod was bound beyond the figure"),
+        pytest.param(24990, 24990, 24990, 24990, id="no room is left"),
+        pytest.param(25000, 24990, 24000, 24990, id="a pod has left"),
+        pytest.param(24000, 24990, 24000, 25000, id="any other small fall waits"),
+    ],
+)
+def test_what_pods_hold_overrides_the_thresholds(rig, held_before, wanted, held, published):
+    r = rig()
+    r.publisher.sync(r.node(), offer(25000), {CPU: held_before})
+
+    r.publisher.sync(r.node(), offer(wanted), {CPU: held})
+
+    assert r.published() == published
+
+
+def test_what_pods_hold_never_makes_anothers_figures_ours(rig):
+    r = rig()
+    r.set_status({CPU: "900"})
+
+    r.publisher.sync(r.node(), Offer(), {CPU: 500})
+
+    assert (r.published(), r.client.requests.total()) == (900, 0)

@@ -4,9 +4,10 @@ import pytest
 
 from koordlet.api.names import BATCH_CPU, MID_CPU, MID_MEMORY
 from tests.support.builders import GI
-from tests.support.forecasting import ON, predictor
+from tests.support.forecasting import predictor
 
 WEB = {"containers": {"app": {"requests": {"cpu": 4, "memory": "8Gi"}, "uses": {"cpu": 1, "memory": "1Gi"}}}}
+WITH_MID = {"colocation-config": {"enable": True, "midMemoryThresholdPercent": 50}}
 RECLAIMABLE = {MID_CPU: 4000 - 1166, MID_MEMORY: 8 * GI - (1097586419 + 5 * 2**20) * 11 // 10}
 
 
@@ -15,13 +16,13 @@ def mid(rig):
 
 
 def test_mid_capacity_comes_after_a_minute_and_is_there_at_once_after_a_restart(make_rig):
-    rig = make_rig({"web": WEB}, config=ON, nodeslo=predictor("daily"))
+    rig = make_rig({"web": WEB}, config=WITH_MID, nodeslo=predictor("daily"))
 
     rig.tick(55)
     assert mid(rig) == dict.fromkeys(RECLAIMABLE, 0)
     rig.tick(15)
     assert mid(rig) == RECLAIMABLE
-    assert rig.status.offer.amounts[BATCH_CPU] == pytest.approx(9600 - 1000, abs=2)
+    assert rig.status.offer.amounts[BATCH_CPU] == pytest.approx(9600 - 1000 - 2834, abs=2)
     assert "too little history for the daily predictor" in rig.status.offer.reasons[BATCH_CPU]
 
     rig.start().tick(2)

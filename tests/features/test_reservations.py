@@ -37,6 +37,8 @@ def held(requests, **fields):
         pytest.param(
             held({"batch_cpu": 5000}), [], (25, 33), id="one for batch work takes from the offer, not from us"
         ),
+        pytest.param(held({"cpu": 5, "memory": "8G"}, priority=5000), [], (20, 25), id="its priority hides nothing"),
+        pytest.param(held({"cpu": 5, "memory": "8G"}, qos="BE"), [], (20, 25), id="nor does a label"),
         pytest.param(held({"cpu": 90}), [], (0, 33), id="never below nothing"),
     ],
 )

@@ -40,7 +40,7 @@ PUBLISHED = {"batch_cpu": 20_000, "batch_memory": "40G"}
         pytest.param({"reclaim": (10, 10)}, (0, 0), id="never negative"),
         pytest.param({"more": caps(10), "annotations": {names.NORMALIZATION_RATIO: "1.1"}}, (11, 12), id="normalized"),
         pytest.param({"spec": hosting("koord-mid")}, (22, 31), id="a host application counts as system"),
-        pytest.param({"spec": hosting("koord-batch")}, (25, 33), id="a batch one does not"),
+        pytest.param({"spec": hosting("koord-batch")}, (22, 31), id="whatever its priority"),
         pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 59}, (20, 33), id="after a restart it only falls"),
         pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 60}, (25, 33), id="until a report interval is up"),
         pytest.param({"sampled_for_s": 1}, (25, 33), id="a first figure does not wait"),
@@ -56,15 +56,17 @@ USED = history(4, 30 * G)
 @pytest.mark.parametrize(
     ("fields", "samples", "by_usage", "by_peak", "by_request"),
     [
-        pytest.param({}, USED, (4, 30), (10, 30), 20, id="a service"),
-        pytest.param({"priority": 7000}, USED, (4, 30), (10, 30), 20, id="mid"),
-        pytest.param({"qos": "LSE"}, USED, (10, 30), (10, 30), 20, id="LSE keeps its CPUs"),
+        pytest.param({}, USED, (4, 30), (10, 30), 30, id="a service"),
+        pytest.param({}, history(4, 5 * G), (4, 5), (10, 20), 20, id="within its request"),
+        pytest.param({"qos": "LSE"}, USED, (10, 30), (10, 30), 30, id="LSE keeps its CPUs"),
         pytest.param({}, History(), (10, 20), (10, 20), 20, id="no sample"),
         pytest.param({}, history(1, G, since_s=0, now_s=NOW_S - 301), (10, 20), (10, 20), 20, id="stale samples"),
-        pytest.param({"status": started(59)}, USED, (10, 30), (10, 30), 20, id="young"),
-        pytest.param({"status": started(60)}, USED, (4, 30), (10, 30), 20, id="no longer young"),
-        pytest.param({"priority": 5000}, USED, (0, 0), (0, 0), 0, id="batch"),
-        pytest.param({"priority": 3000}, USED, (0, 0), (0, 0), 0, id="free"),
+        pytest.param({"status": started(59)}, USED, (10, 30), (10, 30), 30, id="young"),
+        pytest.param({"status": started(60)}, USED, (4, 30), (10, 30), 30, id="no longer young"),
+        pytest.param({"priority": 7000}, USED, (4, 30), (10, 30), 30, id="of mid priority"),
+        pytest.param({"priority": 5000}, USED, (4, 30), (10, 30), 30, id="of batch priority"),
+        pytest.param({"labels": {names.PRIORITY_CLASS: "koord-free"}}, USED, (4, 30), (10, 30), 30, id="labelled free"),
+        pytest.param({"qos": "BE"}, USED, (4, 30), (10, 30), 30, id="labelled BE"),
     ],
 )
 def test_charge_for_a_pod_that_requests_10_cores_and_20g(fields, samples, by_usage, by_peak, by_request):
@@ -76,6 +78,59 @@ def test_charge_for_a_pod_that_requests_10_cores_and_20g(fields, samples, by_usa
     assert charge("usage", "usage") == by_usage
     assert charge("maxUsageRequest", "maxUsageRequest") == by_peak
     assert charge("usage", "request")[1] == by_request
+
+
+@pytest.mark.parametrize(
+    ("other", "charged"),
+    [
+        pytest.param(pod("p"), (4, 30), id="plain BestEffort"),
+        pytest.param(pod("p", qos="BE"), (0, 0), id="BestEffort and labelled BE"),
+        pytest.param(pod("p", container(batch_cpu=4000, batch_memory="30G")), (0, 0), id="within its request"),
+        pytest.param(pod("p", container(batch_cpu=1000, batch_memory="10G")), (3, 20), id="above its request"),
+        pytest.param(pod("p", container(batch_cpu=1000, batch_memory="10G"), qos="BE"), (3, 20), id="and labelled"),
+        pytest.param(pod("p", container(batch_cpu=9000)), (0, 30), id="it borrows only CPU"),
+        pytest.param(pod("p", container(batch_cpu=9000, memory="40G")), (0, 30), id="its memory is native"),
+        pytest.param(pod("p", container(mid_cpu=1000, mid_memory="10G")), (4, 30), id="mid, counted once"),
+    ],
+)
+def test_only_use_that_rests_on_reclaimed_resources_is_left_out(other, charged):
+    cores, memory = offered(moment([(other, USED)]))
+
+    assert (58 - cores, 66 - memory) == charged
+
+
+def test_a_normalized_request_covers_fewer_real_millicores():
+    job = pod("job", container(batch_cpu=4000))
+
+    assert offered(moment([(job, history(4, 0))], annotations={names.NORMALIZATION_RATIO: "2"}))[0] == (58 - 2) * 2
+
+
+@pytest.mark.parametrize(("now", "expected"), [(60, 6), (0, 66 - 9)], ids=["grown", "shrunk"])
+def test_memory_is_charged_the_larger_of_its_mean_and_its_latest_sample(now, expected):
+    used = History()
+    for age_s, memory in enumerate([10] * 9 + [now]):
+        used.memory_bytes.add(NOW_S - 9 + age_s, memory * G, 300)
+
+    assert offered(moment([(service("p", 1, "1G"), used)]))[1] == expected
+
+
+@pytest.mark.parametrize(
+    ("mib", "percent", "guard", "left_mib"),
+    [
+        pytest.param(1000, None, {}, 350, id="a small node, by default"),
+        pytest.param(3000, None, {}, 1050, id="where the reserve weighs most"),
+        pytest.param(2000, 90, {}, 500, id="a quarter"),
+        pytest.param(4000, 90, {}, 768, id="the floor"),
+        pytest.param(100_000, 99, {}, 5000, id="five percent"),
+        pytest.param(4000, 90, {"enable": False}, 400, id="no guard"),
+    ],
+)
+def test_an_offer_in_full_use_leaves_the_guards_reserve(mib, percent, guard, left_mib):
+    spec = {"extensions": {"koordlet": {"pressureGuard": guard}}}
+    at = moment([], reclaim=(65, percent), memory=f"{mib}Mi", spec=spec)
+    at.usage.system = history(0, 0)
+
+    assert decide(at, None).offer.amounts[names.BATCH_MEMORY] == (mib - left_mib) * 2**20
 
 
 def test_third_parties_come_off_after_the_original_is_recorded():

@@ -1,0 +1,22 @@
+"""Which use rests on lent capacity. All the rest is charged, whatever a pod's labels and priority."""
+
+from koordlet.api.accounting import Account
+from koordlet.api.classes import KubeQos
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MID_CPU, MID_MEMORY
+
+
+def is_scavenger(account: Account) -> bool:
+    """A BestEffort pod labelled BE. It asks for nothing at all, and gives way, so its use counts as idle."""
+    return account.batch and account.kube_qos is KubeQos.BEST_EFFORT and not account.on_reclaimed_resources
+
+
+def borrowed(account: Account, resource: str, normalization_ratio: float) -> int:
+    """The real millicores or bytes that the pod's batch and mid requests stand for."""
+    requests = account.total.requests
+    if resource == CPU:
+        return int(requests.get(BATCH_CPU, 0) / normalization_ratio) + requests.get(MID_CPU, 0)
+    return requests.get(BATCH_MEMORY, 0) + requests.get(MID_MEMORY, 0)
+
+
+def charged_use(account: Account, resource: str, used: float, normalization_ratio: float) -> float:
+    return 0 if is_scavenger(account) else max(used - borrowed(account, resource, normalization_ratio), 0)

@@ -1,0 +1,49 @@
+"""The order of the figures and the evictions."""
+
+import threading
+from unittest.mock import Mock
+
+import pytest
+
+from koordlet.agent.outbox import Outbox
+from koordlet.agent.wiring import Cluster
+from koordlet.api.names import BATCH_CPU
+from koordlet.api.notices import Subject
+from koordlet.cluster.evictions import Evictions
+from koordlet.model.cluster import ClusterState, Inputs, Offer
+from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.status import Status
+from koordlet.testing import container, node, pod
+
+STATE = ClusterState(node(), tuple(pod(name, container(batch_cpu=500)) for name in ("victim", "other")))
+
+
+def evict(sync, send):
+    cluster = Cluster(Mock(inputs=lambda: Inputs(STATE)), Mock(sync=sync), evictions=Evictions(send))
+    jobs = []
+    outbox = Outbox("node-1", cluster, None, Mock(), jobs.append)
+    victim = Eviction(Subject.of("Pod", STATE.pods[0].metadata), "test", "", 1)
+    outbox.post(Status(offer=Offer({BATCH_CPU: 0}, reasons={BATCH_CPU: "busy"}), evictions=(victim,)), STATE, 0)
+    jobs.pop(0)()
+    return jobs
+
+
+@pytest.mark.parametrize(("answer", "held_after"), [((Verdict.EVICTED, ""), 500), ((Verdict.REFUSED, "no"), 1000)])
+def test_the_figure_falls_before_the_eviction_and_comes_back_after_a_refusal(answer, held_after):
+    calls = []
+
+    later = evict(
+        lambda _node, _offer, held, **_: calls.append(held[BATCH_CPU]) or (), lambda _: calls.append("evict") or answer
+    )
+    later[-1]()
+
+    assert calls == [500, "evict", held_after]
+
+
+def test_a_figure_that_hangs_does_not_hold_the_eviction_up():
+    evicted, gave_up = threading.Event(), []
+
+    evict(lambda *_, **__: gave_up.append(not evicted.wait(30)) or (), lambda _: evicted.set() or (Verdict.EVICTED, ""))
+
+    assert evicted.is_set()
+    assert not any(gave_up)
