@@ -14,7 +14,7 @@ from enum import IntEnum, auto
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPUS, MEMORY_SWAP, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPU_WEIGHT, CPUS, MEMORY_SWAP, Knob
 
 
 class Move(Struct, frozen=True, gc=False):
@@ -33,9 +33,18 @@ class _Phase(IntEnum):
 
 def safe_order(moves: Iterable[Move]) -> list[Move]:
     """The writes to make. A set of CPUs that both gains and loses takes two."""
-    steps = [step for move in moves for step in _steps(move)]
+    moves = list(moves)
+    # Leaving idle resets the weight to about 2.5 CPUs' worth, which must stand no longer than it has to.
+    waking = {move.cgroup for move in moves if move.knob is CPU_IDLE and move.new < move.old}
+    weights = {move.cgroup: move for move in moves if move.knob is CPU_WEIGHT and move.cgroup in waking}
+    steps = [step for move in moves if move is not weights.get(move.cgroup) for step in _steps(move)]
     steps.sort(key=lambda step: (step[0], step[1].cgroup.count("/") * (-1 if step[0] is _Phase.NARROW else 1)))
-    return [move for _, move in steps]
+    ordered = []
+    for _, move in steps:
+        ordered.append(move)
+        if move.knob is CPU_IDLE and move.cgroup in weights:
+            ordered.append(weights[move.cgroup])
+    return ordered
 
 
 def _steps(move: Move) -> Iterator[tuple[_Phase, Move]]:

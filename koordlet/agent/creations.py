@@ -33,7 +33,7 @@ class Creations:
         place, resources = f"{pod.cgroup}/{creation.id}", pod.account.containers[creation.name]
         container = ContainerView(creation.name, creation.id, (place,), resources, resources)
         pod = replace(pod, containers=(container,), sandboxes=())
-        safe, paused = _safe_knobs(snapshot, pod, creation.limits), snapshot.settings.paused or pod.annotations.paused
+        safe, paused = _safe_knobs(snapshot, pod, creation), snapshot.settings.paused or pod.annotations.paused
         wishes = {
             name: [
                 wish
@@ -51,11 +51,11 @@ class Creations:
         return [self._writes.popleft() for _ in range(len(self._writes))]
 
 
-def _safe_knobs(snapshot: Snapshot, pod: PodView, given: Limits) -> set[Knob]:
+def _safe_knobs(snapshot: Snapshot, pod: PodView, creation: Creation) -> set[Knob]:
     """The others are left to the tick, whose writes can neither fail a container's start nor show in its status."""
     # Only a static CPU manager names CPUs. It updates each container, and containerd then reports all that is in the
     # container's spec to the kubelet: our limits would show in the pod's status, and be charged as native ones.
-    safe = {CPUS} if given.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
+    safe = {CPUS} if creation.reported or creation.limits.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
     if MEMORY_SWAP not in snapshot.kernel.knobs:
         safe.discard(MEMORY_MAX)  # NRI sets a swap limit with it, and runc fails where there is no such file
     if not snapshot.kernel.v2:  # it refuses a quota or a set of CPUs beyond the parent's

@@ -104,6 +104,10 @@ class PodCondition(Wire, frozen=True):
     reason: str = ""
 
 
+class ReadBack(Wire, frozen=True):
+    """What the kubelet has read from a pod's cgroup. The figures echo our own writes, so only its presence counts."""
+
+
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     qos_class: str = ""
@@ -111,6 +115,7 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: ReadBack | None = None
 
 
 class Pod(Wire, frozen=True):
@@ -127,9 +132,14 @@ class Pod(Wire, frozen=True):
         return self.status.phase not in ("Succeeded", "Failed")
 
 
+class NodeInfo(Wire, frozen=True):
+    kubelet_version: str = ""
+
+
 class NodeStatus(Wire, frozen=True):
     capacity: Amounts = _NO_AMOUNTS
     allocatable: Amounts = _NO_AMOUNTS
+    node_info: NodeInfo = NodeInfo()
 
 
 class Node(Wire, frozen=True):

@@ -2,9 +2,10 @@
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPUS, Knob
+from cgroups.knobs import CPU_BURST_US, CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPU_WEIGHT, CPUS, Knob
 from koordlet.enforce.merge import Decision, File
 from koordlet.enforce.originals import FileState
+from koordlet.model.newcomers import newcomers
 from koordlet.model.snapshot import Kernel, PodView
 
 
@@ -41,6 +42,8 @@ class Holds(Struct, frozen=True):
         policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
         if not self.circumstances.protective.isdisjoint(policies):
             return False
+        if knob is CPU_WEIGHT and state.entry and state.entry.place == self.pod.cgroup and decision is None:
+            return False  # it would outweigh a service, or come back as a request
         if untouched:
             return not (decision and decision.binds_paused_pod)
         if state.overwritten or not _loosened(knob, state):
@@ -53,6 +56,8 @@ class Holds(Struct, frozen=True):
         """For now, as those who wished for our value cannot speak."""
         if state.entry is None or (cgroup, knob) in self.circumstances.abandoned:
             return False
+        if decision and state.overwritten and self.pod and cgroup in newcomers(self.pod):
+            return False  # the runtime wrote its own values just after ours
         loosened = _loosened(knob, state)
         if loosened and self.circumstances.stopping:
             return False

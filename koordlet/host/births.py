@@ -1,4 +1,4 @@
-"""Tells of a new pod cgroup at once, so that a batch pod has its limits before its containers start."""
+"""Tells of a new cgroup at once, so that batch work has its limits as it starts."""
 
 import contextlib
 import threading
@@ -7,7 +7,8 @@ from collections.abc import Callable
 from inotify_simple import INotify, flags
 
 from cgroups.hierarchy import Hierarchy
-from koordlet.model.snapshot import Tiers
+from koordlet.model.newcomers import starts_unbounded
+from koordlet.model.snapshot import PodView, Tiers
 
 _SETTLE_MS = 20  # the kubelet writes its own values just after mkdir
 _STOP_CHECK_MS = 5000
@@ -19,17 +20,29 @@ class BirthWatch:
         self._on_birth = on_birth
         self._inotify = INotify()
         self._closed = False
+        self._pods: tuple[PodView, ...] = ()
         threading.Thread(target=self._listen, name="births", daemon=True).start()
 
     def watch(self, tiers: Tiers) -> None:
         """Can be repeated. A tier that cannot be watched is still listed at every tick."""
         for tier in (tiers.root, tiers.burstable, tiers.best_effort):
-            for controller in ("cpu", "memory"):
-                with contextlib.suppress(OSError):
-                    self._inotify.add_watch(self._tree.folder(tier, controller), flags.CREATE | flags.ONLYDIR)
+            self._add(tier)
+
+    def watch_pods(self, pods: tuple[PodView, ...]) -> None:
+        """Those whose own cgroup does not bound a new container. A watch ends with its folder."""
+        if pods is not self._pods:
+            self._pods = pods
+            for pod in filter(starts_unbounded, pods):
+                if pod.cgroup:
+                    self._add(pod.cgroup)
 
     def close(self) -> None:
         self._closed = True
+
+    def _add(self, cgroup: str) -> None:
+        for controller in ("cpu", "memory"):
+            with contextlib.suppress(OSError):
+                self._inotify.add_watch(self._tree.folder(cgroup, controller), flags.CREATE | flags.ONLYDIR)
 
     def _listen(self) -> None:
         with self._inotify:

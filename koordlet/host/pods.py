@@ -1,6 +1,8 @@
 """Joins each pod to its cgroups. A pod that has not changed keeps its view, and costs no reads."""
 
+import contextlib
 import logging
+import math
 from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
@@ -16,6 +18,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
+from koordlet.model.newcomers import starts_unbounded
 from koordlet.model.snapshot import ContainerView, PodView
 
 log = logging.getLogger(__name__)
@@ -41,6 +44,8 @@ class Tracked(Struct):
     looked_s: float = 0
     found: Mapping[str, tuple[str, ...]] = {}  # in its folder, when that could last be listed
     unlisted: Notice | None = None
+    sandbox_id: str = ""
+    watched: bool = False  # listed at every tick, as nothing else would bound a new container
 
 
 class PodTracker:
@@ -69,7 +74,7 @@ class PodTracker:
 
     @property
     def searching(self) -> bool:
-        return any(each.missing_since_s is not None for each in self.tracked.values())
+        return any(each.watched or each.missing_since_s is not None for each in self.tracked.values())
 
     def _track(self, uid: str, pod: Pod, folder: PodFolder | None, now_s: float) -> Tracked:
         known = self.tracked.get(uid)
@@ -80,7 +85,9 @@ class PodTracker:
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
             notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
+            sandbox_id = known.sandbox_id if known else ""
             known = Tracked(view, folder, notices, reader.good, self._ceilings, since_s, found=found)
+            known.sandbox_id, known.watched = sandbox_id, starts_unbounded(view)
         elif known.folder == folder and not _worth_another_look(known, now_s):
             return known
         elif known.folder != folder:
@@ -139,17 +146,28 @@ class PodTracker:
             view,
             cgroup=folder.cgroup if folder else None,
             containers=tuple(containers),
-            sandboxes=tuple(cgroup for cgroups in found.values() for cgroup in cgroups),
+            sandboxes=self._sandbox_first(tracked, found),
             astray=settled and not containers and not unlisted,
             unlisted=unlisted,
         )
         tracked.view = view if located == view else located
         tracked.looked_s = now_s
 
+    def _sandbox_first(self, tracked: Tracked, unnamed: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
+        """The sandbox is made before any container, and cgroupfs counts its inodes upward."""
+        ids = list(unnamed)
+        if tracked.sandbox_id in unnamed:
+            ids.sort(key=lambda each: each != tracked.sandbox_id)
+        elif len(ids) > 1:
+            with contextlib.suppress(UnreadableError):  # the enforcer meets the same fault, and names it
+                ids.sort(key=lambda each: self._tree.inode(unnamed[each][0]) or math.inf)
+        tracked.sandbox_id = ids[0] if ids else ""
+        return tuple(cgroup for each in ids for cgroup in unnamed[each])
+
 
 def _worth_another_look(tracked: Tracked, now_s: float) -> bool:
-    if tracked.missing_since_s is None:
-        return False
+    if tracked.watched or tracked.missing_since_s is None:
+        return tracked.watched
     return tracked.looked_s - tracked.missing_since_s < _SETTLE_S or now_s - tracked.looked_s >= _LOOK_AGAIN_S
 
 

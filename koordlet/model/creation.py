@@ -19,3 +19,4 @@ class Creation(Struct, frozen=True):
     name: str
     id: str
     limits: Limits
+    reported: bool = False  # the runtime reports what NRI sets as the container's native resources

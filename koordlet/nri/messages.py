@@ -17,6 +17,7 @@ _SCHEMA = {
     "Status": {"code": (1, "int"), "message": (2, "str")},
     "Response": {"status": (1, "Status"), "payload": (2, "bytes")},
     "Register": {"name": (1, "str"), "index": (2, "str")},
+    "Configure": {"runtime_name": (2, "str")},
     "Configured": {"events": (2, "int")},
     "Synchronize": {"more": (3, "bool")},
     "Synchronized": {"more": (2, "bool")},

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from koordlet.model.creation import Creation, Limits
 from koordlet.nri import frames, messages
 from koordlet.nri.frames import Frame, FrameError
@@ -14,6 +16,8 @@ _CREATE_CONTAINER = 1 << 3
 _UNIMPLEMENTED = 12  # the runtime then falls back on an older method
 _WITHOUT_EFFECT = ("StateChange", "UpdateContainer", "StopContainer", "UpdatePodSandbox", "Shutdown")
 _REGISTER_NS = 5 * 10**9
+# It records a container's resources before they are adjusted. CRI-O does so afterwards, and another runtime may too.
+_DISCREET_RUNTIME = "containerd"
 
 
 class Session:
@@ -21,6 +25,7 @@ class Session:
         self.synchronized = False
         self._name, self._index, self._adjust = name, index, adjust
         self._decoder = frames.Decoder()
+        self._reports_adjustments = False
 
     def greeting(self) -> bytes:
         request = messages.dump(
@@ -48,6 +53,8 @@ class Session:
         if method == "CreateContainer":
             answer = self._create(payload)
         elif method == "Configure":
+            runtime = messages.load("Configure", payload).runtime_name
+            self._reports_adjustments = runtime.lower() != _DISCREET_RUNTIME
             answer = messages.dump("Configured", events=_CREATE_CONTAINER)
         elif method == "Synchronize":  # what runs already is the tick's job
             more = messages.load("Synchronize", payload).more
@@ -60,7 +67,8 @@ class Session:
 
     def _create(self, payload: bytes) -> bytes:
         try:
-            return messages.dump_adjustment(self._adjust(messages.load_creation(payload)))
+            creation = replace(messages.load_creation(payload), reported=self._reports_adjustments)
+            return messages.dump_adjustment(self._adjust(creation))
         except Exception as error:  # an error status would fail the container
             message = "a container starts without its limits, and gets them at the next tick"
             log.error(message, extra={"fields": {"cause": f"{error!r:.200}"}})

@@ -6,7 +6,7 @@ from fractions import Fraction
 from functools import partial
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
-from koordlet.api.accounting import aggregate
+from koordlet.api.accounting import aggregate, is_sidecar
 from koordlet.api.names import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -20,11 +20,14 @@ from koordlet.api.names import (
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Amounts
 from koordlet.api.quantity import show_bytes
+from koordlet.model.newcomers import newcomers
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import How, Outcome, Wish
 from koordlet.policies.per_pod import PerPod, for_each_pod
+from koordlet.policies.pod_rank import read_back, service_in_tier
 
 _CPU_NAMES = (BATCH_CPU, MID_CPU)
+_UNNAMED = "the pod's status is yet to name this container, and the largest limit in the pod is"
 
 _Found = tuple[tuple[Wish, ...], tuple[Notice, ...]]
 _Divisors = Mapping[str, Fraction | int]  # for each resource that limits one file, what its amount is divided by
@@ -33,6 +36,9 @@ _Divisors = Mapping[str, Fraction | int]  # for each resource that limits one fi
 def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
     found = for_each_pod(snapshot, earlier, partial(_for_pod, snapshot))
     wishes = tuple(wish for own, _ in found for wish in own)
+    if read_back(snapshot) or service_in_tier(snapshot):
+        pods = {pod.cgroup for pod in snapshot.pods}
+        wishes = tuple(wish for wish in wishes if not (wish.knob is CPU_WEIGHT and wish.cgroup in pods))
     return Outcome(wishes, notices=tuple(notice for _, own in found for notice in own), state=found)
 
 
@@ -89,6 +95,9 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Wish]
         normalized = " after normalization" if scaled and BATCH_CPU in pod.account.total.limits else ""
         reason = f"its containers' CPU limits come to {math.ceil(total)}m{normalized}"
         yield _wish(pod_cgroup, CPU_QUOTA_US, math.ceil(total * 100), reason)
+    elif most := _newcomer_limit(pod, divisors, CPU):
+        reason = f"{_UNNAMED} {math.ceil(most)}m"
+        yield from (Wish(each, CPU_QUOTA_US, math.ceil(most * 100), reason, How.AT_MOST) for each in newcomers(pod))
 
 
 def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Wish]:
@@ -102,6 +111,9 @@ def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Wish]:
         yield _wish(
             pod_cgroup, MEMORY_MAX, int(total), f"its containers' memory limits come to {show_bytes(int(total))}"
         )
+    elif most := int(_newcomer_limit(pod, divisors, MEMORY)):
+        reason = f"{_UNNAMED} {show_bytes(most)}"
+        yield from (Wish(cgroup, MEMORY_MAX, most, reason, How.AT_MOST) for cgroup in newcomers(pod))
 
 
 def _tightest(limits: Amounts, divisors: _Divisors) -> tuple[Fraction, str]:
@@ -118,6 +130,15 @@ def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | Non
         return None
     overhead, _ = _tightest(pod.pod.spec.overhead, every)
     return aggregate(pod.pod, lambda container: limits[container.name], Fraction()) + overhead
+
+
+def _newcomer_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction:
+    """The largest limit, as it may be any of the containers. 0 if one that lasts has none, or all are native."""
+    every, spec = {**divisors, native: 1}, pod.pod.spec
+    limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
+    lasting = (*filter(is_sidecar, spec.init_containers), *spec.containers)
+    bounded = any(map(pod.account.total.limits.get, divisors)) and all(limits[each.name] for each in lasting)
+    return max(limits.values()) if bounded else Fraction()
 
 
 def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:

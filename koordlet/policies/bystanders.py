@@ -3,16 +3,15 @@
 import math
 from collections.abc import Iterator
 
-from cgroups.knobs import CPU_WEIGHT, shares_of
+from cgroups.knobs import CPU_QUOTA_US, MIN_QUOTA_US
 from koordlet.api.names import BATCH_CPU, MID_CPU
-from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.snapshot import ContainerView, PodView, Snapshot
 from koordlet.model.wishes import How, Wish
 
 # Their use is measured under the cap, so it can only show its need by growing.
 _GROWTH = 1.5
 _HEADROOM_MILLI = 100
-# A mid pod may use far more than the headroom, so it can grow only with over 1 / _GROWTH of the room: this is 3/4.
-_MID_WEIGHT = 3
+_UNSTATED_MILLI = 1000  # stands for the request of a container that names no batch-cpu
 _STARVED_US = 100_000  # of waiting, in one round of samples
 
 
@@ -40,20 +39,25 @@ def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
     return frozenset(pod.cgroup for pod in bystanders(snapshot) if pod.cgroup and pod.cgroup in ever)
 
 
-def starved_before(snapshot: Snapshot) -> frozenset[str]:
-    """A pod that the last agent gave a weight need not starve again to keep it. A mid pod has one in any case."""
-    plain = (pod.cgroup for pod in bystanders(snapshot) if MID_CPU not in pod.account.total.requests)
-    return frozenset(cgroup for cgroup in plain if cgroup and (cgroup, CPU_WEIGHT) in snapshot.inherited)
+def make_room(snapshot: Snapshot, batch_milli: float) -> Iterator[Wish]:
+    """Hold the tier's batch containers to so much in all, each by its request, so that the rest is the bystanders'.
+
+    Under the tier's bound alone they have one share among many. A weight would come back as a native request.
+    """
+    containers = _batch_containers(snapshot)
+    requests = [each.resources.requests.get(BATCH_CPU) or _UNSTATED_MILLI for each in containers]
+    spare_us, total = int(max(batch_milli * 100 - MIN_QUOTA_US * len(containers), 0)), sum(requests)
+    reason = f"the tier's batch pods share {batch_milli:.0f}m, which leaves room for its other pods"
+    for container, millicores in zip(containers, requests, strict=True):
+        quota_us = MIN_QUOTA_US + spare_us * millicores // total
+        yield from (Wish(cgroup, CPU_QUOTA_US, quota_us, reason, How.CAP) for cgroup in container.cgroups)
 
 
-def weights(snapshot: Snapshot, cgroups: frozenset[str]) -> Iterator[Wish]:
-    """The kubelet gives them the least weight there is, and batch-cpu or mid-cpu gives their neighbours far more."""
-    if not cgroups:
-        return
-    neighbours = [pod for pod in snapshot.pods if pod.tier == snapshot.tiers.best_effort]
-    millicores = sum(pod.account.total.requests.get(name, 0) for pod in neighbours for name in (BATCH_CPU, MID_CPU))
-    mid = {pod.cgroup for pod in neighbours if pod.account.total.requests.get(MID_CPU)}
-    for cgroup in sorted(cgroups):
-        times, whose = (_MID_WEIGHT, f"{_MID_WEIGHT} times as much") if cgroup in mid else (1, "as much")
-        reason = f"it is no batch pod and was starved, so it weighs {whose} as the tier's requests: {millicores}m"
-        yield Wish(cgroup, CPU_WEIGHT, shares_of(millicores * times), reason, How.AT_LEAST)
+def least_batch_milli(snapshot: Snapshot) -> int:
+    """The kernel's least quota for each, below which `make_room` cannot hold them."""
+    return len(_batch_containers(snapshot)) * MIN_QUOTA_US // 100
+
+
+def _batch_containers(snapshot: Snapshot) -> list[ContainerView]:
+    tier = snapshot.tiers.best_effort
+    return [each for pod in snapshot.pods if pod.tier == tier and pod.account.batch for each in pod.containers]

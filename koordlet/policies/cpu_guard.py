@@ -13,7 +13,7 @@ from koordlet.api.notices import Notice
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
-from koordlet.policies import bystanders
+from koordlet.policies import bystanders, pod_rank
 from koordlet.policies.governor import Bounds, Governor, govern
 
 MOST_WATCHED = 32  # services, which bounds the cost of a beat
@@ -21,6 +21,7 @@ _BUSIEST_OVER_S = 60
 _ACTIVE_MILLI = 20  # below this for `_ACTIVE_FOR_S`, batch work is in nobody's way, and there are no beats
 _ACTIVE_FOR_S = 60
 _LEAST_FLOOR_MILLI = 20
+_IDLE = "a waking service takes a batch pod's CPU for an idle one"
 
 
 class Scene(Struct, frozen=True):
@@ -34,7 +35,13 @@ class Scene(Struct, frozen=True):
     services: tuple[PodView, ...] = ()
     bystanders_milli: float = 0
     room_milli: int = 0
-    ranks: tuple[Wish, ...] = ()
+
+
+class Ranks(Struct, frozen=True):
+    """Batch work's low priority."""
+
+    basis: tuple[int, bool] | None = None  # the revision, and whether the kubelet is known to pin no CPUs
+    wishes: tuple[Wish, ...] = ()
 
 
 class State(Struct, frozen=True):
@@ -42,17 +49,25 @@ class State(Struct, frozen=True):
     governor: Governor = Governor()
     shares: Mapping[str, float] = {}  # of the allowance: the tier's, and each outside pod's
     caps: tuple[Wish, ...] = ()
+    ranks: Ranks = Ranks()
 
 
 def needs(snapshot: Snapshot) -> Sample:
-    wanted = snapshot.settings.own.pressure_guard.enable and any(pod.account.batch for pod in snapshot.pods)
-    return Sample.POD_CPU if wanted else Sample.NOTHING
+    if not (snapshot.guarded and any(pod.account.batch for pod in snapshot.pods)):
+        return Sample.NOTHING
+    cuts = Sample.POD_CPU if snapshot.settings.own.pressure_guard.enable else Sample.NOTHING
+    return cuts | (Sample.PROCESSORS if _may_idle(snapshot) and not _may_idle_pods(snapshot) else Sample.NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     config, state, beat = snapshot.settings.own.pressure_guard, earlier or State(), snapshot.usage.beat
-    if not config.enable:
+    if not snapshot.guarded:
         return Outcome()
+    processors = snapshot.usage.processors
+    basis = snapshot.revision, processors is not None and processors.pinning is False
+    ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot, unpinned=basis[1])))
+    if not config.enable:
+        return Outcome(ranks.wishes, notices=tuple(_remarks(snapshot)), state=State(ranks=ranks))
     scene, governor, shares, caps = state.scene, state.governor, state.shares, state.caps
     if (scene.revision, scene.sampled_s) != (snapshot.revision, snapshot.usage.sampled_s):
         scene = _scene(snapshot, scene)
@@ -77,10 +92,10 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if news or governor.allowed_milli != state.governor.allowed_milli:
         caps = tuple(_caps(snapshot, scene, governor, shares, floor_milli))
     return Outcome(
-        scene.ranks + caps,
+        ranks.wishes + caps,
         notices=tuple(_remarks(snapshot)),
         figures=tuple(_figures(governor, capacity)),
-        state=State(scene, governor, shares, caps),
+        state=State(scene, governor, shares, caps, ranks),
         watch=scene.services + scene.outside if active else (),
     )
 
@@ -112,21 +127,36 @@ def _scene(snapshot: Snapshot, last: Scene) -> Scene:
         tuple(services),
         sum(snapshot.last_cpu_milli(pod) or 0 for pod in bystanders.bystanders(snapshot)),
         last.room_milli if last.room_milli / 2 < room_milli <= last.room_milli else room_milli,
-        last.ranks if last.revision == snapshot.revision else tuple(_ranks(snapshot, batch)),
     )
 
 
-def _ranks(snapshot: Snapshot, batch: list[PodView]) -> Iterator[Wish]:
+def _may_idle(snapshot: Snapshot) -> bool:
+    return snapshot.settings.own.pressure_guard.idle_batch_pods and CPU_IDLE in snapshot.kernel.knobs
+
+
+def _may_idle_pods(snapshot: Snapshot) -> bool:
+    """An idle cgroup's weight reads 0 before Linux 6.12, and 3 shares on v1, where a plain BestEffort pod has 2.
+
+    On any kernel, leaving idle sets it to 100 for a moment.
+    """
+    return not pod_rank.read_back(snapshot) and (snapshot.kernel.v2 or not pod_rank.service_in_tier(snapshot))
+
+
+def _ranks(snapshot: Snapshot, *, unpinned: bool) -> Iterator[Wish]:
     """These cost batch work nothing on a CPU that no service wants."""
-    may_idle = snapshot.settings.own.pressure_guard.idle_batch_pods and CPU_IDLE in snapshot.kernel.knobs
-    for pod in batch:
-        assert pod.cgroup
+    may_idle, whole_pods = _may_idle(snapshot), _may_idle_pods(snapshot)
+    for pod in snapshot.pods:
+        if not (pod.cgroup and pod.account.batch) or pod.astray:
+            continue
         if pod.tier != snapshot.tiers.best_effort:
             # Not idle: the kubelet writes such a pod's weight in a resize, which the kernel would then refuse.
             yield Wish(pod.cgroup, CPU_WEIGHT, MIN_SHARES, "a batch pod in the services' tier gives way to them")
-        elif may_idle and (pod.containers or pod.sandboxes):
+        elif may_idle and whole_pods and (pod.containers or pod.sandboxes):
             # Not before: the kubelet may yet write its weight, which idle would refuse.
-            yield Wish(pod.cgroup, CPU_IDLE, 1, "a waking service takes a batch pod's CPU for an idle one")
+            yield Wish(pod.cgroup, CPU_IDLE, 1, _IDLE)
+        elif may_idle and unpinned:
+            # A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
+            yield from (Wish(container.cgroups[0], CPU_IDLE, 1, _IDLE) for container in pod.containers)
 
 
 def _caps(
@@ -144,6 +174,8 @@ def _caps(
     if scene.in_tier:
         room = f", and the tier's other pods {scene.room_milli}m" if scene.room_milli else ""
         yield Wish(tier, CPU_QUOTA_US, quota_us(tier) + scene.room_milli * 100, reason + room, How.CAP, descends=True)
+        if scene.room_milli:
+            yield from bystanders.make_room(snapshot, quota_us(tier) / 100)
     for pod in scene.outside:
         # Not the pod's quota: on v1 the runtime could not start a container whose own limit is above it.
         cgroups = (cgroup for container in pod.containers for cgroup in container.cgroups)
@@ -151,7 +183,8 @@ def _caps(
 
 
 def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
-    if snapshot.settings.own.pressure_guard.idle_batch_pods and CPU_IDLE not in snapshot.kernel.knobs:
+    written = snapshot.settings.asked.get("extensions", {}).get("koordlet", {}).get("pressureGuard", {})
+    if written.get("idleBatchPods") and CPU_IDLE not in snapshot.kernel.knobs:
         message = f"the pressure guard works without cpu.idle, which needs {CPU_IDLE.needs}"
         yield Notice("UnsupportedSetting", message, setting="idleBatchPods")
 

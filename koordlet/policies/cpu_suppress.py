@@ -20,6 +20,7 @@ from koordlet.policies.cpu_sets import BATCH_POOLS_GATE
 
 _LEAST_QUOTA_US = 2000
 _LEAST_CPUS = 2
+_ROOM_STEP_MILLI = 50  # so that not every sample moves every batch container's quota
 _SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT_QUOTA
 _BY_CPUS = Sample.PROCESSORS | Sample.BEST_EFFORT
 
@@ -36,6 +37,7 @@ class State(Struct, frozen=True):
     bound: Wish | None = None  # for the tier
     stepped_s: float = -math.inf
     starved: frozenset[str] = frozenset()
+    room_milli: int = 0  # for the bystanders, in whole steps
 
 
 def needs(snapshot: Snapshot) -> Sample:
@@ -53,11 +55,12 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if BATCH_POOLS_GATE in snapshot.gates:
         message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
         return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuSuppressPolicy"),))
-    state = earlier or State(starved=bystanders.starved_before(snapshot))
+    state = earlier or State()
     by_cpus = config.cpu_suppress_policy == "cpuset"
     # Just after a change of policy, the CPUs are yet to be read.
     sampled = usage.tried(_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
-    budget = work_out_budget(snapshot) if snapshot.pods and sampled else None
+    starved = bystanders.starved(snapshot, state.starved)
+    budget = work_out_budget(snapshot, starved=bool(starved)) if snapshot.pods and sampled else None
     notices: list[Notice] = []
     if budget:
         # A run that a changed object brought forward is no step upward.
@@ -73,14 +76,18 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
             bound = state.bound  # with its old figures, so that nothing is planned again
         stepped_s = usage.sampled_s if may_rise else state.stepped_s
-        state = State(bound, stepped_s, bystanders.starved(snapshot, state.starved))
+        room_milli = math.ceil(bystanders.room_milli(snapshot) / _ROOM_STEP_MILLI) * _ROOM_STEP_MILLI
+        state = State(bound, stepped_s, starved, room_milli)
     if state.bound is None:
         return Outcome(state=state, waiting=True, undecided=True)
-    wishes = (*_placed(snapshot, state.bound), *bystanders.weights(snapshot, state.starved))
+    wishes = tuple(_placed(snapshot, state.bound))
+    if state.starved:
+        bound_milli = state.bound.value.bit_count() * 1000 if state.bound.knob is CPUS else state.bound.value // 100
+        wishes += tuple(bystanders.make_room(snapshot, max(bound_milli - state.room_milli, 0)))
     return Outcome(wishes, notices=tuple(notices), figures=tuple(_figures(state.bound, budget)), state=state)
 
 
-def work_out_budget(snapshot: Snapshot) -> Budget | None:
+def work_out_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
     settings, usage = snapshot.settings, snapshot.usage
     config, capacity = settings.spec.thresholds, snapshot.node.status.capacity.get(CPU)
     system = usage.system.cpu_milli.last(snapshot.fresh_s)
@@ -99,7 +106,7 @@ def work_out_budget(snapshot: Snapshot) -> Budget | None:
     services, percent = int(used[False]), config.cpu_suppress_threshold_percent
     millicores = capacity * percent // 100 - services - system
     reason = f"{percent}% of {capacity}m - services {services}m - system {system}m = {millicores}m"
-    room_milli = bystanders.room_milli(snapshot)
+    room_milli = bystanders.room_milli(snapshot) + (bystanders.least_batch_milli(snapshot) if starved else 0)
     for floor_milli, name in (
         (capacity * (config.cpu_suppress_min_percent or 0) // 100, "cpuSuppressMinPercent"),
         (room_milli, "the tier's pods that are not batch pods"),

@@ -11,6 +11,7 @@ from koordlet.api.own_pod import is_the_agent
 from koordlet.model.applications import own_cgroups
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.wishes import DialWish, Outcome, Wish
+from koordlet.policies.pod_rank import service_in_tier
 
 _SWITCH = (
     DialWish(Dial.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
@@ -41,6 +42,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
 
 def _identities(snapshot: Snapshot, classes: dict[Qos, int]) -> Iterator[Wish]:
     wanted = {snapshot.tiers.burstable: Qos.LS, snapshot.tiers.best_effort: Qos.BE}
+    if classes and service_in_tier(snapshot):
+        del wanted[snapshot.tiers.best_effort]
+        yield Wish(
+            snapshot.tiers.best_effort, CPU_GROUP_IDENTITY, 0, "the tier holds a service, which is no underclass"
+        )
     wanted |= {cgroup: Qos(each.qos) for cgroup, each in own_cgroups(snapshot).items() if each.qos in classes}
     for pod in snapshot.pods:
         # A cgroup copies its parent's value only when it is made, so containers are given theirs too.
@@ -61,4 +67,6 @@ def _class_of(pod: PodView, classes: dict[Qos, int]) -> Qos:
     account = pod.account
     if account.batch or account.labelled_qos not in (None, Qos.SYSTEM):
         return account.qos
+    if account.service and account.kube_qos is KubeQos.BEST_EFFORT:
+        return Qos.LS
     return Qos.LS if account.kube_qos is KubeQos.GUARANTEED and Qos.LSR not in classes else account.kube_qos.default_qos

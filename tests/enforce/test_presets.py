@@ -82,7 +82,8 @@ def waiting(rig):
             id="only what tightens, and no weight whose original is unsure",
         ),
         pytest.param(JOB, {"gates": ("CPUBurst",)}, {}, {}, id="a closed gate"),
-        pytest.param(JOB, {"node": PAUSED}, {}, {}, id="a paused node"),
+        pytest.param(JOB, {"node": PAUSED}, {}, LIMITS, id="a paused node"),
+        pytest.param(PINNED, {"node": PAUSED}, {"shares": 2048}, {}, id="a paused node pins nothing"),
         pytest.param(JOB | PAUSED, {}, {}, LIMITS, id="pausing a pod is no way round its limits"),
         pytest.param(PINNED | {"annotations": PINNED["annotations"] | PAUSED["annotations"]}, {}, {}, {}, id="paused"),
         pytest.param(PINNED, {}, {"shares": 2048, "quota_us": 200_000}, {"cpus": "2-3"}, id="a pinned pod"),
@@ -93,6 +94,16 @@ def waiting(rig):
 )
 def test_what_is_asked_for(before_creation, pod, options, given, asked):
     assert ask(before_creation(pod, **options), **given) == asked
+
+
+def test_on_a_paused_v1_node_the_tier_may_have_any_quota(before_creation):
+    assert ask(before_creation(layout="v1-cgroupfs", node=PAUSED)) == {"shares": 512, "memory": 2 * GI}
+
+
+def test_a_v1_node_that_merely_lends_never_caps_the_tier(before_creation):
+    lending = {"allocatable": {"kubernetes.io/batch-cpu": "8000"}}
+
+    assert ask(before_creation(layout="v1-cgroupfs", node=lending)) == LIMITS
 
 
 @pytest.mark.parametrize(("pod", "nodeslo"), [(JOB, SUPPRESS), (JOB, GUARD), (JOB | PAUSED, {})])

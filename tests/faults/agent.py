@@ -136,6 +136,7 @@ class Agent:
         self._syscalls.tally["refused writes"] += sum(bool(each.refusal) for each in attempts)
         if not self.raced:
             self._promises.off_writes_nothing(attempts)
+            self._promises.no_write_becomes_a_request(attempts)
         if writes or not self._settings.paused:  # a slow write is reported when the pause ends
             self._promises.writes_are_reported(attempts, writes)
         return attempts

@@ -32,6 +32,8 @@ class Pod:
         self.name, self.kind = name, kind
         self.label, self.tier, self.spec = KINDS[kind]
         self.given = self.reported = self.spec  # the limits that the runtime has, and those in the pod's status
+        # Every other batch pod is in a namespace that no rule names, which is capped and cannot pause its pods.
+        self.trusted = not self.batch or int(name.rpartition("-")[2]) % 2 == 0
         self.cgroup = None
         self.running, self.named = {}, {}  # the containers' ids: those that run, and those in the status
         self.annotations, self.burst = {}, Layer()
@@ -44,7 +46,7 @@ class Pod:
 
     @property
     def paused(self):
-        return PAUSE in self.annotations
+        return self.trusted and PAUSE in self.annotations
 
     def requests(self, limits):
         return (
@@ -58,7 +60,8 @@ class Pod:
             both = {"limits": limits, "requests": self.requests(limits)}
             return {key: {k: f"{v}m" if k == "cpu" else str(v) for k, v in each.items()} for key, each in both.items()}
 
-        metadata = {"name": self.name, "namespace": "default", "uid": uid_of(self.name)}
+        namespace = "kube-system" if self.trusted else "default"
+        metadata = {"name": self.name, "namespace": namespace, "uid": uid_of(self.name)}
         metadata |= {"labels": {"koordinator.sh/qosClass": self.label} if self.label else {}}
         statuses = [
             {"name": name, "containerID": f"runtime://{each}", "resources": resources(self.reported[name])}
@@ -176,9 +179,12 @@ class Kubelet:
         yield from self._start(pod)
 
     def update(self, pod):
-        """The runtime writes a container's values again, as it does for the CPU manager or a `daemon-reload`."""
+        """systemd writes a container's values again at a `daemon-reload`, and lets an idle cgroup's weight pass."""
         for name, container_id in pod.running.items():
-            self._set(pod, self.container_cgroup(pod, container_id), self._values(pod, [pod.given[name]]))
+            cgroup, values = self.container_cgroup(pod, container_id), self._values(pod, [pod.given[name]])
+            if self._kernel.now[cgroup]["cpu.idle"]:
+                del values["cpu.weight"]
+            self._set(pod, cgroup, values)
 
     def resize(self, pod):
         rng, before = self._rng, pod.spec

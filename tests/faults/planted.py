@@ -12,7 +12,7 @@ from pathlib import Path
 
 # The fault, its file below koordlet/, the text that is replaced, and what replaces it.
 FAULTS = (
-    ("the Node's pause is ignored", "enforce/enforcer.py", "if snapshot.settings.paused:", "if False:"),
+    ("the Node's pause is ignored", "enforce/enforcer.py", "paused=snapshot.settings.paused", "paused=False"),
     ("a pod's pause is ignored", "enforce/holds.py", "self.pod and self.pod.annotations.paused", "False"),
     (
         "what is off is not undone",
@@ -35,7 +35,7 @@ FAULTS = (
         "if knob is CPUS and not self._tree.v2:",
         "if False:",
     ),
-    ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps]", "for _, move in steps[::-1]]"),
+    ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps:", "for _, move in steps[::-1]:"),
     ("an undo has no reason", "enforce/wording.py", 'f"no longer asked for: {RESTORE}"', '""'),
     ("a slow write is not reported", "enforce/executor.py", "done.add(late)", "pass"),
     (
@@ -51,7 +51,10 @@ FAULTS = (
         "limit_milli := container.resources",
         "limit_milli := container.enacted",
     ),
-    ("SIGTERM leaves bursts", "enforce/enforcer.py", " if not wish.loosens", ""),
+    ("SIGTERM leaves bursts", "enforce/enforcer.py", "wish.loosens or ", ""),
+    ("a pod's weight is read back", "policies/batch_resource.py", "read_back(snapshot) or ", ""),
+    ("an idle pod is read back", "policies/cpu_guard.py", "not pod_rank.read_back(snapshot) and ", ""),
+    ("a pod outweighs a service", "policies/batch_resource.py", " or service_in_tier(snapshot)", ""),
     ("a refusal is not named", "enforce/executor.py", "if answer.refusal:", "if False:"),
     ("a notice's figures move", "enforce/wording.py", "retried: {cause}", "retried at {__import__('time').time_ns()}"),
     ("drift is not repaired", "enforce/scopes.py", "if not plan.seen:", "if True:"),

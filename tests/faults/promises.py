@@ -1,4 +1,4 @@
-"""The five promises, judged from the model and the documentation, and never from the agent's plans or journal."""
+"""The promises, judged from the model and the documentation, and never from the agent's plans or journal."""
 
 import errno
 import math
@@ -9,6 +9,7 @@ from koordlet.model.writes import Result
 from tests.faults.kernel import CPUS, MAX, parse
 from tests.faults.kubelet import BATCH_CPU, BATCH_MEMORY, BURST, OOM_SCORE, PINNED
 from tests.faults.settings import BROKEN, PARTS, RATIO, RESERVATION, over
+from tests.support.read_back import reads_back, request_milli
 
 # What these write rests on their own past, which a dry run in another process does not have.
 _REMEMBERING = {"quota burst", "suppression", "guard"}
@@ -35,7 +36,8 @@ class Promises:
         capped = tier or (in_tier and not self.kernel.v2)
         bursts = {each.get("policy") for each in self._bursts(pod)} if service and pod.label != "LSR" else set()
         suppressing = any(each.get("enable") for each in settings.possible("resourceUsedThresholdWithBE"))
-        guarding = any(each and each["pressureGuard"]["enable"] for each in settings.possible("koordlet"))
+        cutting = True in settings.guard()
+        guarding = cutting or (settings.lending and None in settings.guard())
         classes = [each for qos in settings.possible("resourceQOSStrategy") for each in qos.values()]
         pooled = RESERVATION in settings.annotations or any(PINNED in each.annotations for each in self.kubelet.pods)
         memory_qos = ("CgroupReconcile", "memory QoS", any(each["memoryQOS"]["enable"] for each in classes))
@@ -46,16 +48,15 @@ class Promises:
                 ("CPUBurst", "quota burst", bursts & _RAISES),
                 ("CPUNormalization", "normalization", service and RATIO in settings.annotations),
                 ("CPUSetAllocator", "CPU sets", pod and PINNED in pod.annotations),
-                ("BECPUSuppress", "suppression", suppressing and capped),
-                ("PressureGuard", "guard", guarding and (capped or (batch and inner and not in_tier))),
+                ("BECPUSuppress", "suppression", suppressing and (capped or (batch and inner and in_tier))),
+                ("PressureGuard", "guard", cutting and (capped or (batch and inner))),
             ],
             "cpu.max.burst": [("CPUBurst", "burst", bursts & _BURSTS)],
             "cpu.weight": [
                 ("BatchResource", "batch", batch),
-                ("PressureGuard", "guard", guarding and batch and not inner),
-                ("BECPUSuppress", "suppression", suppressing and service and in_tier and not inner),
+                ("PressureGuard", "guard", guarding and batch and (in_tier or not inner)),
             ],
-            "cpu.idle": [("PressureGuard", "guard", guarding and batch and in_tier and not inner)],
+            "cpu.idle": [("PressureGuard", "guard", guarding and batch and in_tier)],
             "cpuset.cpus": [
                 ("BECPUSuppress", "suppression", suppressing and (tier or in_tier)),
                 ("CPUSetAllocator", "CPU sets", pooled and inner and not in_tier),
@@ -73,8 +74,10 @@ class Promises:
     def off_writes_nothing(self, attempts):
         """1. But to undo."""
         for each in attempts:
-            assert not self.settings.paused, f"promise 1: the Node is paused, yet {each}"
             askers, pod = self.askers(each.place, each.knob), self.kubelet.pod_at(each.place)
+            if self.settings.paused:
+                first = "batch" in askers and not (each.undoes and not self.kernel.doubts.get((each.place, each.knob)))
+                assert first, f"promise 1: the Node is paused, yet {each}"
             assert askers or each.undoes, f"promise 1: nothing asks for {each}"
             if (
                 pod
@@ -89,6 +92,30 @@ class Promises:
         for place, knob in self.kernel.changed():
             if self._steady(place) and not excused(place):
                 assert self.askers(place, knob), f"promise 1: nothing asks for {self._shown(place, knob)}"
+
+    def no_write_becomes_a_request(self, attempts):
+        """Not for a moment, once the Node says that its kubelet reads weights back."""
+        for each in attempts if reads_back(self.settings.kubelet_version) else ():
+            pod = self.kubelet.pod_at(each.place)
+            if pod and each.place == pod.cgroup and each.knob in ("cpu.idle", "cpu.weight"):
+                least = 0 if each.knob == "cpu.idle" else 1 if self.kernel.v2 else 2
+                theirs = {self.kernel.theirs[each.place][each.knob], *self.kernel.doubts[each.place, each.knob]}
+                assert each.new in {least, *theirs}, f"promise 6: the kubelet would read back {each}"
+
+    def services_keep_their_room(self, excused):
+        """After 5 quiet seconds. The kernel is taken for one before 6.12, which is the worse."""
+        kernel = self.kernel
+        pods = [pod for pod in self.kubelet.pods if pod.object and pod.cgroup in kernel.now]
+        proxied = any(pod.kind == "proxy" for pod in pods)
+        for pod in pods:
+            now, theirs = kernel.now[pod.cgroup], kernel.theirs[pod.cgroup]
+            if pod.job or excused(pod.cgroup) or kernel.doubts.get((pod.cgroup, "cpu.weight")):
+                continue
+            shown = self._shown(pod.cgroup, "cpu.weight")
+            if reads_back(self.settings.kubelet_version):
+                ours, native = (request_milli(s["cpu.weight"], s["cpu.idle"], v2=kernel.v2) for s in (now, theirs))
+                assert ours <= native, f"promise 6: {shown} comes back as a request of {ours}m"
+            assert not proxied or now["cpu.weight"] <= theirs["cpu.weight"], f"promise 6: {shown} beside a service"
 
     def all_is_undone(self):
         """2."""

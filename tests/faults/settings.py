@@ -68,8 +68,8 @@ def over(uppers, lowers):
 
 
 class Settings:
-    def __init__(self, rng):
-        self._rng = rng
+    def __init__(self, rng, kubelet_version, *, lending):
+        self._rng, self.kubelet_version, self.lending = rng, kubelet_version, lending
         self.spec, self.keys, self.annotations = Layer(), {part: Layer() for part in PARTS}, {}
         self.nodeslo = self.config_map = None
         self._make_node()
@@ -82,6 +82,14 @@ class Settings:
         """What may be in force. An empty map is the default, which is off."""
         in_specs = [(spec or {}).get(part) for spec in self.spec.possible]
         return over(in_specs, [value or {} for value in self.keys[part].possible])
+
+    def guard(self):
+        """What `pressureGuard.enable` may be. Unset, it protects a node that lends, and does not cut."""
+        return [each["pressureGuard"]["enable"] if each else None for each in self.possible("koordlet")]
+
+    def upgrade_kubelet(self, version):
+        self.kubelet_version = version
+        self._make_node()
 
     def edit_nodeslo(self):
         rng, roll = self._rng, self._rng.random()
@@ -121,4 +129,6 @@ class Settings:
     def _make_node(self):
         size = {"cpu": str(CPUS), "memory": "32Gi"}
         metadata = {"name": "node-1", "annotations": dict(self.annotations)}
-        self.node = convert({"metadata": metadata, "status": {"capacity": size, "allocatable": size}}, Node)
+        lent = {"kubernetes.io/batch-cpu": "4000", "kubernetes.io/batch-memory": "16Gi"} if self.lending else {}
+        status = {"capacity": size, "allocatable": size | lent, "nodeInfo": {"kubeletVersion": self.kubelet_version}}
+        self.node = convert({"metadata": metadata, "status": status}, Node)

@@ -12,8 +12,11 @@ from tests.faults.load import Load
 from tests.faults.promises import Promises
 from tests.faults.settings import PAUSE, RATIO, RESERVATION, Settings
 from tests.faults.syscalls import Syscalls, Trap
+from tests.support.read_back import reads_back
 
 _LAYOUTS = ("v2-systemd", "v1-cgroupfs", "v2-cgroupfs", "v1-docker")
+_KUBELETS = ("v1.30.14", "v1.34.3-gke.100", "v1.37.3")
+_UPGRADE_AT, _UPGRADE_TO = 2 / 3, "v1.36.8+k3s1"  # of a walk's steps
 _MOST_PODS = 4
 _GATES = (
     *("BatchResource", "CPUBurst", "CgroupReconcile", "BECPUSuppress", "PressureGuard", "CPUSetAllocator"),
@@ -55,7 +58,7 @@ class Walk:
         node = Node(folder, layout | {"cpus": CPUS, "resctrl": {"schemata": WHOLE_CACHE, "cbm_mask": "3ff"}}, {})
         self.kernel = Kernel(str(folder), v2=node.v2, period_us=rng.choice([100_000, 50_000]))
         self.kubelet = Kubelet(rng, self.kernel, node, self._kubelet_was_refused)
-        self.settings = Settings(rng)
+        self.settings = Settings(rng, _KUBELETS[seed % len(_KUBELETS)], lending=seed % 5 < 3)
         self.promises = Promises(self.kernel, self.kubelet, self.settings)
         self.syscalls = Syscalls(self.kernel, patch, tally)
         self.agent = Agent(self.promises, self.syscalls)
@@ -67,7 +70,10 @@ class Walk:
         for _ in range(2):
             self.kubelet.advance(self.kubelet.add(), 9)
         self.steps += [f"at first: {self.edit_nodeslo()}", f"at first: {self.change_load()}"]
-        for _ in range(steps):
+        for step in range(steps):
+            if step == int(steps * _UPGRADE_AT) and not reads_back(self.settings.kubelet_version):
+                self.steps.append("the kubelet is upgraded")
+                self.settings.upgrade_kubelet(_UPGRADE_TO)
             [name] = self.rng.choices(list(_WEIGHTS), _WEIGHTS.values())
             self.steps.append(name)
             self.agent.raced = False
@@ -155,6 +161,7 @@ class Walk:
             troubled |= {each.subject for each in agent.notices if each.reason in ("WriteRefused", "JournalUnwritable")}
         excused = partial(self._is_excused, troubled)
         promises.off_is_undone(excused)
+        promises.services_keep_their_room(excused)
         promises.settings_are_in_force(agent.notices, excused)
         if syscalls.room_bytes is None:
             promises.plan_is_fulfilled(planned, before, excused)

@@ -176,6 +176,18 @@ def test_each_class_gets_its_identity_after_the_kernels_switch(anolis, nodeslo, 
     assert (identities(anolis), switches(anolis)) == ({}, [0, 1])
 
 
+def test_a_plain_besteffort_pod_is_no_underclass_and_lies_under_none(anolis):
+    proxy = {"containers": {"main": {}}}
+    anolis.edit(nodeslo=cpu_qos("ls", "be")).tick()
+    anolis.node.start_pod("proxy", proxy)
+    for target in ("proxy", "proxy/@sandbox", "proxy/main"):
+        put(identity_file(anolis, target), -1)
+
+    anolis.edit(pods={"proxy": proxy}).tick()
+
+    assert identities(anolis) == {"@burstable": 2, "web": 2, "job": -1, "db": 2, "proxy": 2}
+
+
 def test_an_identity_that_a_new_pod_inherited_is_undone_too(anolis):
     anolis.edit(nodeslo=cpu_qos("be")).tick()
     anolis.node.start_pod("late", JOB)

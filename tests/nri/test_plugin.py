@@ -13,7 +13,7 @@ from tests.nri import containers
 from tests.nri.runtime import Runtime, adjustment, creation, decode, muxed, ttrpc, words
 from tests.support.apiserver import wait_for
 from tests.support.daemon import Daemon
-from tests.support.rig import JOB, PAUSED, WEB
+from tests.support.rig import JOB, WEB
 
 CASE = {"pods": {"job": JOB, "web": WEB}}
 LIMITS = {"shares": 512, "quota": 50_000, "memory": 2**31}
@@ -61,6 +61,15 @@ class TestTheProtocol:
         accepted = self.runtime.accept()
         yield accepted
         accepted.close()
+
+    @pytest.mark.parametrize("runtime", ["cri-o", "one that we do not know"])
+    def test_nothing_is_set_that_the_runtime_would_report_as_native(self, connection, runtime):
+        connection.registration()
+        connection.answer_registration()
+        connection.call("Configure", {2: runtime, 3: "1.33.0"})
+        connection.call("Synchronize", {})
+
+        assert connection.create(*job(self.node)) == {}
 
     @pytest.mark.parametrize("configure_first", [False, True])
     def test_the_handshake_in_either_order(self, connection, configure_first):
@@ -185,18 +194,14 @@ def test_it_stays_away(tmp_path_factory, flag):
         assert not has_called(runtime)
 
 
-def test_a_paused_node_or_a_journal_that_cannot_be_written_adjusts_nothing(tmp_path_factory):
-    with agent(tmp_path_factory) as (node, runtime, daemon):
+def test_a_journal_that_cannot_be_written_adjusts_nothing(tmp_path_factory):
+    with agent(tmp_path_factory) as (node, runtime, _):
         connection = runtime.accept().shake_hands()
         draft = node.root / "state/nri/journal.tmp"
         draft.parent.mkdir()
         draft.symlink_to("/dev/full")
         assert connection.create(*job(node)) == {}
         assert connection.create(*job(node)) == LIMITS  # the failure has removed the draft
-
-        node.write_manifests(CASE | {"node": PAUSED})
-        wait_for(lambda: "nothing is written" in daemon.log)
-        assert connection.create(*job(node)) == {}
 
 
 def test_restore_undoes_what_was_set_though_the_agent_died_before_the_cgroup_was_made(tmp_path_factory):

@@ -1,12 +1,12 @@
-"""A mid pod under suppression, beside a batch pod that requests 2000m. test_cpu_suppress.py has the other pods."""
+"""The tier's other pods under suppression, on 20 CPUs, beside a batch pod that requests 2000m."""
 
 import pytest
 
-from cgroups.knobs import CPU_WEIGHT
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT
 from koordlet.model.usage import Wait
 from koordlet.policies.cpu_suppress import decide, work_out_budget
 from koordlet.testing import container, pod
-from tests.support.builders import cgroup_of, wished
+from tests.support.builders import NOW_S, cgroup_of, wished
 from tests.support.suppressing import PROXY, WEB, scene
 
 STREAM = pod("stream", container(mid_cpu=3000))
@@ -17,9 +17,32 @@ def test_a_mid_pod_has_room_to_grow_up_to_its_limit(cores, millicores):
     assert work_out_budget(scene((WEB, 15), (STREAM, cores))).millicores == millicores
 
 
-def test_a_starved_mid_pod_gets_three_times_the_weight_that_another_does():
-    waits = {cgroup_of(each): Wait(400_000, 10_000) for each in (PROXY, STREAM)}
+@pytest.mark.parametrize("bystander", [PROXY, STREAM], ids=["service", "mid"])
+@pytest.mark.parametrize(
+    ("wait", "held"),
+    [
+        pytest.param(Wait(400_000, 10_000), {"job/main": 190_000}, id="starved"),
+        pytest.param(Wait(50_000, 1000), {}, id="a short wait"),
+        pytest.param(Wait(400_000, 500_000), {}, id="it ran for longer"),
+    ],
+)
+def test_once_one_starves_batch_work_is_held_out_of_its_room(bystander, wait, held):
+    """14 CPUs less the services' 12 are the tier's, and 100m of them the bystander's."""
+    first = decide(scene((WEB, 12), (bystander, 0), waits={cgroup_of(bystander): wait}), None)
+    later = decide(scene((WEB, 12), (bystander, 0), now_s=NOW_S + 1), first.state)
 
-    outcome = decide(scene((PROXY, 0), (STREAM, 1), waits=waits), None)
+    assert wished(first, CPU_QUOTA_US) == wished(later, CPU_QUOTA_US) == {"@besteffort": 200_000, **held}
+    assert wished(first, CPU_WEIGHT) == {}
 
-    assert wished(outcome, CPU_WEIGHT) == {"proxy": 5120, "stream": 3 * 5120}
+
+@pytest.mark.parametrize("services_cores", [0, 12, 19])
+def test_however_many_batch_pods_there_are_a_starved_service_keeps_its_room(services_cores):
+    """It uses 200m, so its room is 400m."""
+    jobs = [(pod(f"job-{n}", container(batch_cpu=100 + 300 * n)), 1) for n in range(40)]
+    waits = {cgroup_of(PROXY): Wait(400_000, 10_000)}
+
+    quotas = wished(decide(scene((WEB, services_cores), (PROXY, 0.2), *jobs, waits=waits), None), CPU_QUOTA_US)
+
+    tier_us = quotas.pop("@besteffort")
+    assert (len(quotas), min(quotas.values()) >= 1000) == (41, True)
+    assert tier_us - sum(quotas.values()) >= 40_000

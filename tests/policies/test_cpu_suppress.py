@@ -4,14 +4,14 @@ import pytest
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
-from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS
+from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.model.snapshot import Intervals
-from koordlet.model.usage import Cpu, Sample, Wait
+from koordlet.model.usage import Cpu, Sample
 from koordlet.model.wishes import How
 from koordlet.policies.cpu_pick import pick_cpus
 from koordlet.policies.cpu_suppress import decide, needs, work_out_budget
 from koordlet.testing import container, pod
-from tests.support.builders import NOW_S, V2, cgroup_of, snapshot, usage, wished
+from tests.support.builders import NOW_S, V2, snapshot, wished
 from tests.support.suppressing import JOB, PROXY, WEB, scene, sockets
 
 RESERVATION = "node.koordinator.sh/reservation"
@@ -202,28 +202,6 @@ def test_other_pods_in_the_tier_get_their_room_at_once():
 
     assert quota(decide(scene((PROXY, 4), **squeezed), None)) == 610_000
     assert wished(decide(scene((PROXY, 4), policy="cpuset", **squeezed), None), CPUS)["@besteffort"].bit_count() == 7
-
-
-@pytest.mark.parametrize(
-    ("wait", "weights"),
-    [
-        pytest.param(Wait(400_000, 10_000), {"proxy": 2048}, id="starved"),
-        pytest.param(Wait(50_000, 1000), {}, id="a short wait"),
-        pytest.param(Wait(400_000, 500_000), {}, id="it ran for longer"),
-    ],
-)
-def test_a_starved_pod_weighs_as_much_as_the_batch_pods_from_then_on(wait, weights):
-    first = decide(scene((PROXY, 0), waits={cgroup_of(PROXY): wait}), None)
-    later = decide(scene((PROXY, 0), now_s=NOW_S + 1), first.state)
-
-    assert wished(first, CPU_WEIGHT) == wished(later, CPU_WEIGHT) == weights
-
-
-def test_that_weight_outlives_a_restart():
-    inherited = {(cgroup_of(each), CPU_WEIGHT): 79 for each in (PROXY, JOB)}
-    first = decide(replace(scene((PROXY, 0), inherited=inherited), usage=usage()), None)
-
-    assert wished(decide(scene((PROXY, 0)), first.state), CPU_WEIGHT) == {"proxy": 2048}
 
 
 def test_batch_containers_cpus_are_sampled_only_for_suppression_by_cpus():
