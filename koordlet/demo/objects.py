@@ -70,7 +70,11 @@ def pod_object(pod: Pod, node_name: str) -> Document:
 
 
 def node_object(name: str, size: Size) -> Document:
-    status = {"capacity": size.quantities(), "allocatable": size.quantities()}
+    status = {
+        "capacity": size.quantities(),
+        "allocatable": size.quantities(),
+        "nodeInfo": {"kubeletVersion": "v1.34.3"},
+    }
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
 
 

@@ -22,13 +22,14 @@ _SEVERITIES: Mapping[Loss, Severity] = {Loss.LITTLE: "warning", Loss.PART: "erro
 def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> tuple[list[Check], set[Notice]]:
     """Also the notices that these checks account for."""
     # With no gate open, every setting that asks for something is unheeded.
-    asked = {notice.setting for notice in unheeded_settings(snapshot, frozenset())}
+    asks = list(unheeded_settings(snapshot, frozenset()))
+    asked, by_pods = {each.setting for each in asks}, {each.about for each in asks if each.subject}
     unheeded = set(unheeded_settings(snapshot, snapshot.gates))
     by_feature = _by_feature(inspection.status.notices, inspection.pipeline.demand, snapshot, unheeded)
     checks = []
     for name, topic in TOPICS.items():
         closed, notices = why_closed(inspection, name), by_feature[name]
-        wanted = not asked.isdisjoint(topic.settings) or topic.asked(snapshot)
+        wanted = not asked.isdisjoint(topic.settings) or name in by_pods or topic.asked(snapshot)
         configured = bool(notices) or (wanted and not closed)
         findings, blocked = _findings(topic, snapshot, notices, unheeded, psi=psi)
         flawed = any(finding.severity != "note" for finding in findings)

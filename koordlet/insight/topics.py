@@ -46,9 +46,9 @@ def _file(knob: Knob, remedy: str, loss: Callable[[Snapshot], Loss] = lambda _: 
     return Need(lack, remedy, loss, (knob.name, knob.v1_file, *marks))
 
 
-def _psi(remedy: str, loss: Loss, *samples: str) -> Need:
+def _psi(remedy: str, loss: Callable[[Snapshot], Loss], *samples: str) -> Need:
     lack = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
-    return Need(lambda _, psi: "" if psi else lack, remedy, lambda _: loss, samples)
+    return Need(lambda _, psi: "" if psi else lack, remedy, loss, samples)
 
 
 def _burst_loss(snapshot: Snapshot) -> Loss:
@@ -68,12 +68,20 @@ def _quota_loss(snapshot: Snapshot) -> Loss:
     return Loss.NOTHING if snapshot.settings.spec.thresholds.cpu_suppress_policy == "cpuset" else Loss.ALL
 
 
+def _if_guard_is_written(loss: Loss) -> Callable[[Snapshot], Loss]:
+    """A guard that is on only because the node lends does what the kernel allows, and that is no fault."""
+    return lambda snapshot: (
+        loss if snapshot.settings.own.pressure_guard.enable or not snapshot.guarded else Loss.NOTHING
+    )
+
+
 def _idle_loss(snapshot: Snapshot) -> Loss:
-    return Loss.LITTLE if snapshot.settings.own.pressure_guard.idle_batch_pods else Loss.NOTHING
+    wanted = snapshot.settings.own.pressure_guard.idle_batch_pods
+    return _if_guard_is_written(Loss.LITTLE)(snapshot) if wanted else Loss.NOTHING
 
 
 def _has_reclaimed_pods(snapshot: Snapshot) -> bool:
-    return any(pod.account.total.requests.keys() & names.RECLAIMED_RESOURCES for pod in snapshot.pods)
+    return any(pod.account.on_reclaimed_resources for pod in snapshot.pods)
 
 
 def _protects_system_pods(snapshot: Snapshot) -> bool:
@@ -120,21 +128,30 @@ TOPICS: Mapping[str, Topic] = {
         (_file(knobs.MEMORY_MIN, "Boot the node with cgroup v2.", lambda _: Loss.ALL, "memory.low", "memory.high"),),
     ),
     "PressureGuard": Topic(
-        "cuts batch CPU while services wait",
+        "puts batch work last on the CPU",
         ("pressureGuard",),
+        lambda snapshot: snapshot.guarded,
         needs=(
-            _file(knobs.CPU_QUOTA_US, _BANDWIDTH),
+            _file(knobs.CPU_QUOTA_US, _BANDWIDTH, _if_guard_is_written(Loss.ALL)),
             _file(knobs.CPU_IDLE, "Upgrade the kernel, or set idleBatchPods to false.", _idle_loss, "idleBatchPods"),
-            _psi(f"{_BOOT_PSI}. Until then the guard needs the chart's hostPID, to read schedstat.", Loss.LITTLE),
+            _psi(
+                f"{_BOOT_PSI}. Until then the guard needs the chart's hostPID, to read schedstat.",
+                _if_guard_is_written(Loss.LITTLE),
+            ),
         ),
         samples=("cpu waits",),
     ),
     "MemoryGuard": Topic(
-        "squeezes batch pods short of memory",
+        "takes lent memory back",
         ("pressureGuard",),
+        lambda snapshot: snapshot.guarded,
         needs=(
             _MEMORY_CONTROLLER,
-            _psi(f"{_BOOT_PSI}. Until then the guard goes by available memory alone.", Loss.LITTLE, "memory stalls"),
+            _psi(
+                f"{_BOOT_PSI}. Until then the guard goes by available memory alone.",
+                _if_guard_is_written(Loss.LITTLE),
+                "memory stalls",
+            ),
         ),
         samples=("memory stalls",),
     ),
@@ -185,7 +202,7 @@ TOPICS: Mapping[str, Topic] = {
     "PSICollector": Topic(
         "exports pressure",
         asked=lambda _: True,
-        needs=(_psi(f"{_BOOT_PSI}.", Loss.ALL, "pressure"),),
+        needs=(_psi(f"{_BOOT_PSI}.", lambda _: Loss.ALL, "pressure"),),
         samples=("pressure",),
     ),
     "ResctrlCollector": Topic("exports cache use", asked=lambda _: True, needs=(_RESCTRL,), samples=("resctrl",)),

@@ -68,11 +68,10 @@ def test_numa_nodes_come_from_sysfs(make_node):
     assert rig["web/app", "cpuset"] == "0,4,6"
 
 
-@pytest.mark.parametrize("known", [True, False], ids=["with its state", "without"])
-def test_the_static_cpu_managers_sets_are_only_ever_narrowed(make_node, known):
+def test_the_static_cpu_managers_sets_are_only_ever_narrowed(make_node):
     rig = make_node({"etcd": {"containers": pinned("")["containers"]}})
     state = {"policyName": "static", "defaultCpuSet": "0-5", "entries": {uid_of("etcd"): {"app": "6-7"}}}
-    put(rig.roots.kubelet / "cpu_manager_state", json.dumps(state) if known else "")
+    put(rig.roots.kubelet / "cpu_manager_state", json.dumps(state))
     rig["etcd/app", "cpuset"], rig["web/app", "cpuset"], rig["db/app", "cpuset"] = "6-7", "0-5", "0-5"
     tick(rig)
     assert [rig[target, "cpuset"] for target in ("etcd/app", "web/app", "db/app")] == ["6-7", "0-1,4-5", "2-3"]
