@@ -49,7 +49,7 @@ def snapshot(
         views,
         intervals=Intervals(single_pass=True),
         usage=_usage(on, _by_cgroup(views, use or {}), _read_use(system or {})),
-        gates=opened.open,
+        gates=opened.under(in_force),
         now_s=NOW_S,
         wall_s=WALL_S,
     )
@@ -57,7 +57,7 @@ def snapshot(
 
 def decide(snapshot: Snapshot) -> Document:
     """What the policies whose gates are open ask for in their first round, as plain data."""
-    running = (feature for feature in FEATURES if feature.every_gate & snapshot.gates)
+    running = (feature for feature in FEATURES if feature.runs(snapshot))
     outcomes = {feature.name: feature.decide(snapshot, None) for feature in running}
     owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
     wishes: dict[str, dict[str, dict[str, int]]] = {}

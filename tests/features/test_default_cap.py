@@ -204,7 +204,7 @@ def test_nothing_is_pinned_until_the_kubelets_pins_are_known_and_that_is_said_on
     assert ["own pins are unknown" in each.message for each in rig.status.notices] == [True]
 
     put(rig.roots.kubelet / "cpu_manager_state", json.dumps({"policyName": "none"}))
-    rig.tick(3)
+    rig.tick(12)
     assert (rig["db/app", "cpuset"], bool(cpus_at_creation(rig, "db")), rig.warnings) == ("2-3", True, "")
 
 

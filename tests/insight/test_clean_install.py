@@ -17,7 +17,7 @@ from tests.support.rig import JOB, WEB
 
 V1_FILES = ["burst", "idle"]  # which came after the oldest stock kernels with cgroup v1
 HOSTS = {
-    "v2": ("v2-systemd", {"resctrl": {"ways": 11}}, True),
+    "v2": ("v2-systemd", {"resctrl": {"cbm_mask": "3ff", "schemata": "L3:0=3ff\nMB:0=100"}}, True),
     "v2, bare": ("v2-systemd", {"psi": False, "kubelet_dir": False}, False),
     "v2, Linux 6.1 and a new kubelet": ("v2-crio", {"kernel": "6.1.0", "kubelet": "v1.37.3"}, True),
     "v2, Linux 5.10": ("v2-cgroupfs", {"kernel": "5.10.0", "lacks": V1_FILES}, False),

@@ -74,7 +74,7 @@ def test_the_host_is_described(make_rig, layout, cgroups, runtime):
         ),
         (
             {"nodeslo": thresholds(memoryAllocatableEvictThresholdPercent=99), "gates": ["BEMemoryEvict"]},
-            *("MemoryEviction", "partly", ["error"], "gate MemoryAllocatableEvict is closed"),
+            *("MemoryEviction", "partly", ["error"], "MemoryAllocatableEvict does nothing"),
         ),
     ],
 )
