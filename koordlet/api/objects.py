@@ -77,6 +77,7 @@ class PodSpec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
+    restart_policy: str = "Always"
     priority: int = 0
     termination_grace_period_seconds: int = 30
     overhead: Amounts = _NO_AMOUNTS
@@ -87,8 +88,13 @@ class Running(Wire, frozen=True):
     pass
 
 
+class Terminated(Wire, frozen=True):
+    exit_code: int = 0
+
+
 class ContainerState(Wire, frozen=True):
     running: Running | None = None
+    terminated: Terminated | None = None
 
 
 class ContainerStatus(Wire, frozen=True):
