@@ -202,6 +202,8 @@ class Daemon:
         if self._births and status.snapshot and status.snapshot.tiers is not self._watched:
             self._watched = status.snapshot.tiers
             self._births.watch(self._watched)
+        if self._births and status.snapshot:
+            self._births.watch_pods(status.snapshot.pods)
         self._ticked_s = time.monotonic()
         publisher, self._metrics.nri_connected = self._cluster.publisher, bool(self._nri and self._nri.connected)
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))

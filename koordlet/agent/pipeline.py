@@ -37,7 +37,7 @@ _PROBE_EVERY_S = 5
 _PAUSED = Notice(
     "Paused",
     f"the Node has the annotation {PAUSE}, so nothing is undone or evicted, no more capacity is lent, "
-    "and nothing is written but new batch pods' limits",
+    "and nothing is written but new batch pods' first limits",
 )
 _NOT_SAMPLED = Notice(
     "UnsupportedSetting",

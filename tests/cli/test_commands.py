@@ -31,7 +31,7 @@ def test_the_json_report(koordlet, node):
     } in report["writes"]
     # 60% of 16 CPUs, and 32Gi less a margin of 35%, on an idle node.
     batch = {"kubernetes.io/batch-cpu": 9600, "kubernetes.io/batch-memory": 22_333_829_940}
-    assert report["capacity"] == batch | {"kubernetes.io/mid-cpu": 0, "kubernetes.io/mid-memory": 0}
+    assert report["capacity"] == batch
     assert {
         "pod": "default/web",
         "class": "LS",

@@ -55,7 +55,6 @@ def plan(tmp_path, manifests, *flags):
 def test_the_folder_works_as_it_is(tmp_path):
     # CPU: 60% of 16, less 1 that is not allocatable and the service's 1. Memory: 65% of 64Gi, less 4Gi and 1Gi.
     capacity = {"kubernetes.io/batch-cpu": 7600, "kubernetes.io/batch-memory": pytest.approx(36.6 * GI, abs=1)}
-    capacity |= {"kubernetes.io/mid-cpu": 0, "kubernetes.io/mid-memory": 0}
 
     assert plan(tmp_path, EXAMPLES) == ([], capacity, ALWAYS)
 
