@@ -8,3 +8,4 @@ metadata:
 status:
   capacity: {cpu: "16", memory: 64Gi}
   allocatable: {cpu: "15", memory: 60Gi}
+  nodeInfo: {kubeletVersion: v1.34.3}

@@ -1,4 +1,5 @@
-# Only the system's pods may ask for more than the node's settings give them. See docs/security.md.
+# Stricter than the default: only the system's pods may ask for more than the node's settings give them.
+# See docs/security.md.
 apiVersion: slo.koordinator.sh/v1alpha1
 kind: NodeSLO
 metadata:

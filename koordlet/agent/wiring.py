@@ -19,7 +19,6 @@ from koordlet.cluster.source import ClusterError, Source
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
-from koordlet.model.status import Status
 from koordlet.nri.plugin import NriConfig
 from koordlet.policies import node_metric
 from koordlet.telemetry.audit import AuditConfig, AuditLog
@@ -66,11 +65,6 @@ class Cluster(Struct):
     evictions: Evictions = field(default_factory=Evictions)
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
     notices: tuple[Notice, ...] = ()
-
-    def publish(self, status: Status) -> None:
-        snapshot = status.snapshot
-        if self.publisher and snapshot and status.offer is not None and not snapshot.settings.paused:
-            self.notices = self.publisher.sync(snapshot.node, status.offer)
 
 
 def open_host(config: Config) -> Host:

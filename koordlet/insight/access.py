@@ -104,6 +104,7 @@ def rights(identity: Identity, configured: Collection[str], crds: Collection[str
         return
     yield Right(("create",), "events", "warnings and evictions do not show as Events")
     yield of(("create",), "pods/eviction", "no pod can be evicted", *_EVICTING)
+    yield Right(("patch",), "pods/status", "a pod that is killed for memory looks to its Job like a failure of its own")
     if identity.publish_capacity != "never":
         yield of(("patch",), "nodes/status", "no batch capacity can be published", "BatchCapacity", name=node)
     if identity.publish_capacity == "auto":

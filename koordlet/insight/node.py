@@ -51,27 +51,26 @@ def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
             yield Policy(name, True, reasons, found, {figure.name: figure.value for figure in outcome.figures})
 
 
-def _capacity(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+def _capacity(inspection: Inspection, _snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    offer = inspection.status.offer
     if outcome.waiting:
         yield "it waits for its first samples"
-    elif outcome.offer is None or not outcome.offer.amounts:
+    elif offer is None or not offer.amounts:
         yield from map(str, outcome.notices)
     elif not inspection.live:
         yield "a preview goes by one sample, and the agent by the mean over metricAggregateDurationSeconds"
-    elif cause := _why_unpublished(inspection, snapshot):
+    elif cause := _why_unpublished(inspection):
         yield f"the offer is worked out, but not published, as {cause}"
     else:
-        offer = outcome.offer
         yield f"the Node follows once the offer moves by {offer.diff_threshold:.0%}, or in {offer.refresh_after_s:g} s"
 
 
-def _why_unpublished(inspection: Inspection, snapshot: Snapshot) -> str:
+def _why_unpublished(inspection: Inspection) -> str:
     config, publisher = inspection.config, inspection.cluster.publisher
     causes = {
         "the objects come from --manifests": publisher is None,
         "this is a dry run": config.dry_run,
         "--publish-capacity is never": config.publish_capacity == "never",
-        "the Node is paused": snapshot.settings.paused,
         "the agent leaves that to koord-manager": publisher and publisher.yielding,
         "the Node cannot be written; see the warnings": publisher and publisher.failed,
     }

@@ -196,7 +196,7 @@ def test_capacity_term_by_term_with_the_heaviest_pods_first(make_rig):
     # 65% of 32Gi, less 28 times 512Mi.
     assert memory.offered == pytest.approx(6.8 * GI, abs=2) == sum(term.amount for term in memory.terms)
     assert (memory.published, memory.taken) == (None, 2 * GI)
-    section = printed(print_node, explained).partition("batch-memory")[2].partition("mid-")[0]
+    section = printed(print_node, explained).partition("batch-memory")[2].partition("\n\n")[0]
     assert [" ".join(line.split()) for line in section.strip().splitlines()[1:]] == [
         *("32Gi capacity", "-11.2Gi margin", "0 system", "-3.5Gi default/s7, by usage", "-3Gi default/s6, by usage"),
         *("-2.5Gi default/s5, by usage", "-2Gi default/s4, by usage", "-1.5Gi default/s3, by usage"),
