@@ -7,6 +7,7 @@
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
 |        | A pod's is at most the sum of its containers'. |
 | weight | None while the cgroup is idle. Leaving idle resets it, so whoever makes a cgroup idle answers for it. |
+| idle   | On v2, not on a container whose CPUs another has chosen. Its updates write a weight, which idle refuses. |
 | CPUs   | At most means the CPUs in both sets or, if there is none, the first. |
 """
 
@@ -71,6 +72,9 @@ def merge(
 
     if pod:
         _raise_pod_quota(pod, decisions, files)
+        for cgroup, _ in _of_containers(pod, CPU_IDLE, decisions) if kernel.v2 else ():
+            if files.original(cgroup, CPUS):
+                del decisions[cgroup, CPU_IDLE]
     # Deepest first, as a pod's burst rests on its containers'.
     for cgroup in sorted((cgroup for cgroup, knob in decisions if knob is CPU_BURST_US), key=len, reverse=True):
         _clamp_burst(cgroup, cgroup == pod, decisions, files, kernel)

@@ -40,7 +40,7 @@ class Scene(Struct, frozen=True):
 class Ranks(Struct, frozen=True):
     """Batch work's low priority."""
 
-    basis: tuple[int, bool] | None = None  # the revision, and whether the kubelet is known to pin no CPUs
+    basis: tuple[int, bool] | None = None  # the revision, and whether containers may be idle
     wishes: tuple[Wish, ...] = ()
 
 
@@ -63,9 +63,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     config, state, beat = snapshot.settings.own.pressure_guard, earlier or State(), snapshot.usage.beat
     if not snapshot.guarded:
         return Outcome()
-    processors = snapshot.usage.processors
-    basis = snapshot.revision, processors is not None and processors.pinning is False
-    ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot, unpinned=basis[1])))
+    basis = snapshot.revision, _may_idle_containers(snapshot)
+    ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot)))
     if not config.enable:
         return Outcome(ranks.wishes, notices=tuple(_remarks(snapshot)), state=State(ranks=ranks))
     scene, governor, shares, caps = state.scene, state.governor, state.shares, state.caps
@@ -142,7 +141,16 @@ def _may_idle_pods(snapshot: Snapshot) -> bool:
     return not pod_rank.read_back(snapshot) and (snapshot.kernel.v2 or not pod_rank.service_in_tier(snapshot))
 
 
-def _ranks(snapshot: Snapshot, *, unpinned: bool) -> Iterator[Wish]:
+def _may_idle_containers(snapshot: Snapshot) -> bool:
+    """A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
+
+    Where the manager is unknown, on v2 a container's own set of CPUs gives it away, and the enforcer heeds that.
+    """
+    pinning = snapshot.usage.processors.pinning if snapshot.usage.processors else None
+    return snapshot.kernel.v2 if pinning is None else not pinning
+
+
+def _ranks(snapshot: Snapshot) -> Iterator[Wish]:
     """These cost batch work nothing on a CPU that no service wants."""
     may_idle, whole_pods = _may_idle(snapshot), _may_idle_pods(snapshot)
     for pod in snapshot.pods:
@@ -154,8 +162,7 @@ def _ranks(snapshot: Snapshot, *, unpinned: bool) -> Iterator[Wish]:
         elif may_idle and whole_pods and (pod.containers or pod.sandboxes):
             # Not before: the kubelet may yet write its weight, which idle would refuse.
             yield Wish(pod.cgroup, CPU_IDLE, 1, _IDLE)
-        elif may_idle and unpinned:
-            # A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
+        elif may_idle and _may_idle_containers(snapshot):
             yield from (Wish(container.cgroups[0], CPU_IDLE, 1, _IDLE) for container in pod.containers)
 
 

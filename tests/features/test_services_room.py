@@ -111,6 +111,19 @@ def test_containers_are_idle_in_the_pods_place_unless_the_runtime_must_write_the
     assert [rig[target, "idle"] for target in ("@besteffort", "job", "job/@sandbox", "job/main")] == [0, 0, 0, idle]
 
 
+@pytest.mark.parametrize(
+    ("layout", "cpus", "idle"), [("v2-systemd", "", 1), ("v2-systemd", "0-15", 0), ("v1-cgroupfs", "0-15", 0)]
+)
+def test_without_the_kubelets_folder_a_containers_own_cpus_tell_of_a_static_manager(make_rig, layout, cpus, idle):
+    rig = make_rig({"job": JOB}, layout=layout, host=NEW, gates=GATES, node=LENDING)
+    (rig.roots.kubelet / "cpu_manager_state").unlink()
+    rig["job/main", "cpuset"] = cpus
+
+    rig.tick(2)
+
+    assert (rig["job", "idle"], rig["job/main", "idle"], rig.warnings) == (0, idle, "")
+
+
 @LAYOUTS
 @pytest.mark.parametrize("node", [{}, LENDING], ids=["unguarded", "guarded"])
 @pytest.mark.parametrize("pod", [{}, PAUSED], ids=["running", "paused"])

@@ -163,3 +163,14 @@ def test_a_pod_that_leaves_idle_gets_its_batch_weight(idled, crash):
 
 def test_restore_gives_an_idle_pod_the_kubelets_weight(idled):
     assert (idled.restore()[1], idled.changed()) == (True, {})
+
+
+def test_when_a_service_joins_the_tier_idle_moves_to_the_container_and_the_pod_weighs_no_more_than_it(idled):
+    proxy = {"containers": {"main": {}}}
+    idled.node.start_pod("proxy", proxy)
+
+    tick(idled.edit(pods={"proxy": proxy}), 2)
+
+    assert (values(idled, "idle"), idled["job", "shares"], idled["proxy", "shares"]) == ([0, 0, 1], 2, 2)
+    assert idled.restore()[1]
+    assert (values(idled, "idle"), idled["job/main", "shares"]) == ([0, 0, 0], 2)
