@@ -3,7 +3,7 @@
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 from koordlet.model.snapshot import PodView
 
-_LIMITS = ((CPU, BATCH_CPU, MID_CPU), (MEMORY, BATCH_MEMORY, MID_MEMORY))
+_RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
 
 
 def newcomers(pod: PodView) -> tuple[str, ...]:
@@ -12,9 +12,11 @@ def newcomers(pod: PodView) -> tuple[str, ...]:
 
 
 def starts_unbounded(pod: PodView) -> bool:
-    """Whether an init container without a limit keeps the pod's cgroup from bounding a new container."""
-    return pod.account.on_reclaimed_resources and any(
-        not any(map(container.resources.limits.get, names))
-        for container in pod.pod.spec.init_containers
-        for names in _LIMITS
+    """Whether one container without a limit leaves the pod's cgroup without one, so that it bounds no other either."""
+    account = pod.account
+    return any(
+        not any(map(resources.limits.get, (native, *reclaimed)))
+        for native, reclaimed in _RECLAIMED.items()
+        if any(map(account.total.limits.get, reclaimed))
+        for resources in account.containers.values()
     )

@@ -17,7 +17,7 @@ _UNIMPLEMENTED = 12  # the runtime then falls back on an older method
 _WITHOUT_EFFECT = ("StateChange", "UpdateContainer", "StopContainer", "UpdatePodSandbox", "Shutdown")
 _REGISTER_NS = 5 * 10**9
 # It records a container's resources before they are adjusted. CRI-O does so afterwards, and another runtime may too.
-_DISCREET_RUNTIME = "containerd"
+_CONTAINERD = ("containerd", "v2")  # some builds of 2.x go by the last part of their Go module's path
 
 
 class Session:
@@ -54,7 +54,7 @@ class Session:
             answer = self._create(payload)
         elif method == "Configure":
             runtime = messages.load("Configure", payload).runtime_name
-            self._reports_adjustments = runtime.lower() != _DISCREET_RUNTIME
+            self._reports_adjustments = runtime not in _CONTAINERD
             answer = messages.dump("Configured", events=_CREATE_CONTAINER)
         elif method == "Synchronize":  # what runs already is the tick's job
             more = messages.load("Synchronize", payload).more

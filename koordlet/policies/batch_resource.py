@@ -27,7 +27,7 @@ from koordlet.policies.per_pod import PerPod, for_each_pod
 from koordlet.policies.pod_rank import read_back, service_in_tier
 
 _CPU_NAMES = (BATCH_CPU, MID_CPU)
-_UNNAMED = "the pod's status is yet to name this container, and the largest limit in the pod is"
+_UNNAMED = "the pod's status is yet to name this container, and the largest limit that it may have is"
 
 _Found = tuple[tuple[Wish, ...], tuple[Notice, ...]]
 _Divisors = Mapping[str, Fraction | int]  # for each resource that limits one file, what its amount is divided by
@@ -133,12 +133,15 @@ def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | Non
 
 
 def _newcomer_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction:
-    """The largest limit, as it may be any of the containers. 0 if one that lasts has none, or all are native."""
-    every, spec = {**divisors, native: 1}, pod.pod.spec
-    limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
+    """The largest limit of the containers that it may be. 0 if one of those has none, unless that one is to end."""
+    if not (newcomers(pod) and any(map(pod.account.total.limits.get, divisors))):
+        return Fraction()
+    every, spec, running = {**divisors, native: 1}, pod.pod.spec, {container.name for container in pod.containers}
+    awaited = {name: each for name, each in pod.account.containers.items() if name not in running}
+    limits = {name: _tightest(resources.limits, every)[0] for name, resources in awaited.items()}
     lasting = (*filter(is_sidecar, spec.init_containers), *spec.containers)
-    bounded = any(map(pod.account.total.limits.get, divisors)) and all(limits[each.name] for each in lasting)
-    return max(limits.values()) if bounded else Fraction()
+    of_lasting = [limits[container.name] for container in lasting if container.name in awaited]
+    return max(limits.values()) if of_lasting and all(of_lasting) else Fraction()
 
 
 def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:

@@ -29,15 +29,16 @@ def limits(rig, target):
 
 @pytest.fixture(params=["v2-systemd", "v1-cgroupfs"])
 def staged(make_rig, request):
-    """Its container `main` is yet to be created."""
+    """Its containers `main` and `more` are yet to be created."""
     rig = make_rig({"job": STAGED}, layout=request.param)
     containers.remove(rig.node, MAIN)
+    containers.remove(rig.node, "job/more")
     rig.load(containers.write_unnamed(rig.node, rig.case, MAIN))
     rig.tick(60)  # the search for a running container's cgroup has long slowed down
     return rig
 
 
-def test_an_unnamed_container_has_the_largest_limit_in_the_pod_until_it_is_named(staged):
+def test_an_unnamed_container_has_the_largest_limit_that_it_may_have_until_it_is_named(staged):
     containers.start(staged.node, MAIN)
 
     staged.tick()
@@ -46,6 +47,26 @@ def test_an_unnamed_container_has_the_largest_limit_in_the_pod_until_it_is_named
     staged.edit().tick()
     assert limits(staged, MAIN) == (50_000, GIB)
     assert (staged.restore()[1], limits(staged, MAIN)) == (True, NONE)
+
+
+@pytest.mark.parametrize(
+    ("other", "unnamed", "bound"),
+    [
+        pytest.param({"kind": "sidecar"}, MAIN, (50_000, GIB), id="a running sidecar has no limit"),
+        pytest.param({"requests": {"cpu": "100m"}}, MAIN, (50_000, GIB), id="a running neighbour has no limit"),
+        pytest.param({}, "job/other", NONE, id="it is the neighbour itself"),
+    ],
+)
+def test_a_container_that_runs_is_not_the_new_one(make_rig, other, unnamed, bound):
+    rig = make_rig({"job": {"containers": {"other": other, "main": STAGED["containers"]["main"]}}})
+    containers.remove(rig.node, unnamed)
+    rig.load(containers.write_unnamed(rig.node, rig.case, unnamed))
+    rig.tick(60)
+    containers.start(rig.node, unnamed)
+
+    rig.tick()
+
+    assert (limits(rig, unnamed), limits(rig, "job/@sandbox")) == (bound, NONE)
 
 
 def test_the_bound_is_repaired_after_the_runtime_writes_its_own_values(staged):

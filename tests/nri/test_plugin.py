@@ -62,14 +62,14 @@ class TestTheProtocol:
         yield accepted
         accepted.close()
 
-    @pytest.mark.parametrize("runtime", ["cri-o", "one that we do not know"])
-    def test_nothing_is_set_that_the_runtime_would_report_as_native(self, connection, runtime):
+    @pytest.mark.parametrize(("runtime", "asked"), [("cri-o", {}), ("another", {}), ("v2", LIMITS)])
+    def test_nothing_is_set_that_the_runtime_would_report_as_native(self, connection, runtime, asked):
         connection.registration()
         connection.answer_registration()
         connection.call("Configure", {2: runtime, 3: "1.33.0"})
         connection.call("Synchronize", {})
 
-        assert connection.create(*job(self.node)) == {}
+        assert connection.create(*job(self.node)) == asked
 
     @pytest.mark.parametrize("configure_first", [False, True])
     def test_the_handshake_in_either_order(self, connection, configure_first):
