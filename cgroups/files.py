@@ -112,8 +112,8 @@ class OpenFiles:
 def write_file(path: str, text: str) -> None:
     """One write to a file that exists. O_TRUNC lets a plain folder stand in for the kernel."""
     try:
-        # With O_NONBLOCK, kernels from 6.16 leave the reclaim under a lowered memory limit to its own tasks.
-        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC | os.O_NONBLOCK)
+        # Not O_NONBLOCK: from Linux 6.16 a lowered memory limit would then do nothing until the cgroup allocates.
+        descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)
         try:
             os.write(descriptor, f"{text}\n".encode())
         finally:

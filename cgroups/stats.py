@@ -11,7 +11,7 @@ from msgspec import Struct
 from cgroups.errors import UnreadableError
 from cgroups.hierarchy import UNIFIED, Hierarchy
 from cgroups.knobs import CPUS, PAGE_BYTES
-from cgroups.memory import Memory
+from cgroups.memory import Memory, MemoryDetail
 from cgroups.pressure import Stall, parse_pressure
 
 T = TypeVar("T")
@@ -86,6 +86,16 @@ def _memory_stat(prefix: str) -> Source[Memory]:
     return Source("memory", "memory.stat", parse)
 
 
+def _memory_detail(dirty: str, writeback: str, shared: str) -> Source[MemoryDetail]:
+    find = re.compile(rf"^({dirty}|{writeback}|{shared}|slab_reclaimable) (\d+)$", re.MULTILINE).findall
+
+    def parse(stat: bytes) -> MemoryDetail:
+        sizes = Counter({name: int(size) for name, size in find(stat.decode())})
+        return MemoryDetail(sizes[dirty] + sizes[writeback], sizes[shared], sizes["slab_reclaimable"])
+
+    return Source("memory", "memory.stat", parse)
+
+
 def _cpu_stat(name: str, times: int = 1, per: int = 1) -> Source[int]:
     return Source("cpu", "cpu.stat", _field(name, times, per))
 
@@ -115,6 +125,10 @@ throttled_periods = Statistic(_cpu_stat("nr_throttled"), _cpu_stat("nr_throttled
 throttled_us = Statistic(_cpu_stat("throttled_time", per=1000), _cpu_stat("throttled_usec"))
 # On v1 the plain names leave out the cgroups below.
 memory = Statistic(_memory_stat("total_"), _memory_stat(""))
+memory_detail = Statistic(
+    _memory_detail("total_dirty", "total_writeback", "total_shmem"),
+    _memory_detail("file_dirty", "file_writeback", "shmem"),
+)
 # All that counts against the memory limit, the kernel's own share included.
 charged_bytes = Statistic(Source("memory", "memory.usage_in_bytes", int), Source("memory", "memory.current", int))
 # How often it met a limit of its own. On v2 those of the cgroups below count too.

@@ -26,7 +26,7 @@ from koordlet.cluster.pacing import TokenBucket
 from koordlet.cluster.source import ClusterError
 from koordlet.cluster.transport import Stream, open_pool
 
-Verb = Literal["get", "list", "watch", "create", "update", "patch", "apply"]
+Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
 
 CONNECT_TIMEOUT_S = 5
 READ_TIMEOUT_S = 20
@@ -34,8 +34,8 @@ TOKEN_MAX_AGE_S = 60
 MAX_RETRY_AFTER_S = 300
 MAX_MESSAGE_CHARS = 300
 
-_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "apply": "PATCH"}
-_BODY_TYPES = {"patch": "merge-patch+json", "apply": "apply-patch+yaml"}
+_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "merge": "PATCH", "apply": "PATCH"}
+_BODY_TYPES = {"patch": "merge-patch+json", "merge": "strategic-merge-patch+json", "apply": "apply-patch+yaml"}
 
 
 class Client:
@@ -56,7 +56,7 @@ class Client:
         self._lock = threading.Lock()
 
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
-        """The response's body, or an ApiError. A patch is a JSON merge patch, and an apply is server-side."""
+        """The response's body, or an ApiError. `_BODY_TYPES` has the three kinds of patch."""
         response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
         answer = io.BytesIO()
         with self._network_errors():
@@ -131,7 +131,7 @@ class Client:
             return response
         finally:
             with self._lock:
-                self.requests[verb, str(status)] += 1
+                self.requests["patch" if verb == "merge" else verb, str(status)] += 1
 
     def _reread_token(self) -> None:
         self._token_read_at_s = self._clock()

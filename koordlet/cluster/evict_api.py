@@ -1,17 +1,31 @@
 """The Eviction API."""
 
 import logging
+from datetime import UTC, datetime
 from http import HTTPStatus
 
 from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError
+from koordlet.cluster.errors import ApiError, NotFoundError, UnavailableError
 from koordlet.model.evictions import Eviction, Verdict
 
 log = logging.getLogger(__name__)
 
+_NOT_ASKED = "it has opted out of eviction, or the kernel came first"
+
 
 def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
     """The verdict, and the cause if the pod stays. Never raises."""
+    try:
+        verdict, cause = (Verdict.REFUSED, _NOT_ASKED) if eviction.only_mark else _ask(client, eviction)
+        if eviction.killed and verdict is Verdict.REFUSED:
+            return _mark_disrupted(client, eviction, cause)
+        return verdict, cause
+    except Exception as error:
+        log.exception("failed to evict")
+        return Verdict.FAILED, type(error).__name__
+
+
+def _ask(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
     pod = eviction.pod
     body = {
         "apiVersion": "policy/v1",
@@ -25,10 +39,28 @@ def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
         client.send("create", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body=body)
     except ApiError as error:
         return _judge(error)
-    except Exception as error:
-        log.exception("failed to evict")
-        return Verdict.FAILED, type(error).__name__
     return Verdict.EVICTED, ""
+
+
+def _mark_disrupted(client: Client, eviction: Eviction, cause: str) -> tuple[Verdict, str]:
+    """An eviction sets this condition too. By it, a Job's pod failure policy tells a disruption from a failure."""
+    pod = eviction.pod
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "TerminationByKoordlet",
+        "message": eviction.reason,
+        "lastTransitionTime": datetime.fromtimestamp(client.server_time_s(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+    }
+    patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
+    try:
+        client.send("merge", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status", body=patch)
+    except NotFoundError:
+        return Verdict.GONE, ""
+    except ApiError as error:
+        verdict = Verdict.FAILED if isinstance(error, UnavailableError) else Verdict.REFUSED
+        return verdict, f"{cause}; nor can it be marked as disrupted: {error}"
+    return Verdict.REFUSED, f"{cause}; it is marked as disrupted"
 
 
 def _judge(error: ApiError) -> tuple[Verdict, str]:

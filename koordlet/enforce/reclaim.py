@@ -1,6 +1,7 @@
-"""Writes that can block: until Linux 6.16, whoever lowers a memory limit does the reclaim under it."""
+"""Writes that can block: whoever lowers a memory limit does the reclaim under it."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
@@ -34,7 +35,8 @@ class Reclaimer:
 
     def __init__(self, *, patient: bool) -> None:
         self._patient = patient  # a single pass has no tick to hold up, and must report what was refused
-        self._pool = ThreadPoolExecutor(_THREADS, "reclaim")
+        # One for each kind of file, so that a kill does not queue behind squeezes that wait for a disk.
+        self._pools: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(_THREADS, "reclaim"))
         self._left: dict[str, Future[Answer]] = {}
         self._waited_s = 0.0
 
@@ -49,7 +51,7 @@ class Reclaimer:
 
     def run(self, path: str, write: Callable[[], Answer]) -> Answer | None:
         """None if it is still under way."""
-        future, began_s = self._pool.submit(write), time.monotonic()
+        future, began_s = self._pools[path.rpartition("/")[2]].submit(write), time.monotonic()
         patience_s = min(_PATIENCE_EACH_S, max(_PATIENCE_IN_ALL_S - self._waited_s, 0))
         done = wait([future], None if self._patient else patience_s).done
         self._waited_s += time.monotonic() - began_s  # many writes that each return in time add up too
@@ -59,4 +61,5 @@ class Reclaimer:
         return None
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        for pool in self._pools.values():
+            pool.shutdown(wait=False, cancel_futures=True)

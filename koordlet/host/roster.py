@@ -5,7 +5,7 @@ from functools import cached_property
 
 from cgroups import stats
 from cgroups.hierarchy import Hierarchy
-from cgroups.memory import Memory
+from cgroups.memory import Memory, MemoryDetail
 from cgroups.stats import Column
 from koordlet.api.names import CPU
 from koordlet.model.applications import cgroup_of
@@ -42,8 +42,9 @@ class Roster:
         return Column(self._tree, stats.throttled_periods, self.limited)
 
     @cached_property
-    def batch_memory(self) -> Column[int]:
-        return Column(self._tree, stats.charged_bytes, (p.cgroup for p in self._pods if p.account.batch and p.cgroup))
+    def batch_memory(self) -> tuple[Column[int], Column[MemoryDetail]]:
+        lent = [pod.cgroup for pod in self._pods if pod.cgroup and not pod.account.service]
+        return Column(self._tree, stats.charged_bytes, lent), Column(self._tree, stats.memory_detail, lent)
 
     @cached_property
     def best_effort_cpus(self) -> tuple[Column[int], Column[int]]:
@@ -58,7 +59,7 @@ class Roster:
 
     @cached_property
     def services(self) -> list[PodView]:
-        return [pod for pod in self._pods if pod.tier != self._tier and not pod.account.batch]
+        return [pod for pod in self._pods if pod.account.service]
 
     @property
     def _pods_and_applications(self) -> list[str]:

@@ -4,14 +4,15 @@ from collections.abc import Callable, Mapping
 
 import psutil
 
-from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
+from cgroups import stats
+from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_MAX, UNLIMITED
 from cgroups.stats import Column, cpu_used_ns
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.host.kernel import Host
 from koordlet.host.roster import Roster
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import History, NodeMemory, Sample, Usage
+from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Sample, Usage
 
 _POD_KINDS = Sample.POD_CPU | Sample.POD_MEMORY
 
@@ -27,6 +28,7 @@ class Rounds:
         self._before: dict[Sample, Counters] = {}
         self._now: dict[Sample, Counters] = {}
         self._bystander_meter = CpuWaitMeter(host, fail)
+        self._limit_hits: int | None = None
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
             Sample.NODE: self._node,
@@ -47,6 +49,7 @@ class Rounds:
         usage.rounds = {kind: usage.rounds.get(kind, 0) + 1 for kind in needs}
         usage.container_cpu_milli, usage.throttled = {}, set()
         usage.node_memory, usage.pod_memory, usage.charged_bytes = None, {}, {}
+        usage.kubepods_memory, usage.memory_details = None, {}
         usage.memory_stalls, usage.bystander_waits = {}, {}
         self._before, self._now = self._now, {}
         if not needs & _POD_KINDS:
@@ -161,11 +164,25 @@ class Rounds:
         self._usage.bystander_waits = self._bystander_meter.measure(self._listed(snapshot).bystanders, self._clock())
 
     def _batch_memory(self, snapshot: Snapshot) -> None:
-        charged = self._listed(snapshot).batch_memory.read(self._fail)
-        self._usage.charged_bytes = {cgroup: size for cgroup, size in charged.items() if size}
+        charged, details = self._listed(snapshot).batch_memory
+        self._usage.charged_bytes = {cgroup: size for cgroup, size in charged.read(self._fail).items() if size}
+        self._usage.memory_details = details.read(self._fail)
+        self._usage.kubepods_memory = self._kubepods_memory(snapshot.tiers.root)
+
+    def _kubepods_memory(self, root: str) -> KubepodsMemory | None:
+        tree = self._tree
+        charged, limit = stats.charged_bytes(tree, root), tree.read(root, MEMORY_MAX)
+        memory, detail = stats.memory(tree, root), stats.memory_detail(tree, root)
+        if charged is None or limit is None or memory is None or detail is None:
+            return None
+        if tree.v2:
+            used = max(charged - memory.cache_bytes - detail.reclaimable_slab_bytes, memory.anonymous_bytes)
+            return KubepodsMemory(used, charged, limit)
+        before, self._limit_hits = self._limit_hits, stats.memory_limit_hits(tree, root)
+        return KubepodsMemory(memory.anonymous_bytes, charged, limit, before not in (None, self._limit_hits))
 
     def _memory_stalls(self, snapshot: Snapshot) -> None:
         shares = self._stall_meter.measure(snapshot.tiers.root, self._listed(snapshot).services, self._clock())
-        if shares is None:
+        if shares is None and snapshot.settings.own.pressure_guard.enable:  # a default that does not apply is no news
             self._fail(f"{NO_PSI}; the guard goes by available memory alone")
         self._usage.memory_stalls = shares or {}

@@ -16,6 +16,8 @@ class Eviction(Struct, frozen=True):
     grace_s: int
     figures: Mapping[str, float] = {}  # those that led to it; each name carries its unit
     gang: Gang | None = None  # the one that it breaks, which the next rounds must know after the pod has left
+    killed: bool = False  # it ends whatever the answer, so a pod that may not be evicted is marked as disrupted
+    only_mark: bool = False  # no eviction is asked for
 
 
 class Verdict(StrEnum):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
-from cgroups.memory import Memory
+from cgroups.memory import Memory, MemoryDetail
 from cgroups.pressure import Stall
 
 
@@ -76,6 +76,15 @@ class History(Struct):
 class NodeMemory(Struct, frozen=True):
     used_bytes: int  # page cache that can be dropped is not in use
     available_bytes: int
+
+
+class KubepodsMemory(Struct, frozen=True):
+    """Of the cgroup above all pods."""
+
+    used_bytes: int  # what reclaim cannot take
+    charged_bytes: int
+    limit_bytes: int
+    met_limit: bool = False  # since the last sample; only v1 tells this apart from the limits below it
 
 
 class Cpu(Struct, frozen=True, gc=False):
@@ -173,7 +182,9 @@ class Usage(Struct):
     # Of the latest round only.
     node_memory: NodeMemory | None = None
     pod_memory: dict[str, Memory] = {}
-    charged_bytes: dict[str, int] = {}  # batch pods
+    kubepods_memory: KubepodsMemory | None = None
+    charged_bytes: dict[str, int] = {}  # batch and mid pods
+    memory_details: dict[str, MemoryDetail] = {}  # likewise
     memory_stalls: dict[str, float] = {}  # services: the share of time, unless their own limits were the cause
     bystander_waits: dict[str, Wait] = {}
     container_cpu_milli: dict[str, float] = {}

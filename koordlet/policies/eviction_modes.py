@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from koordlet.api.notices import Notice
 from koordlet.model.snapshot import Snapshot
+from koordlet.policies.holdings import lendable
 from koordlet.policies.lineups import HIGHEST_ALLOCATABLE_PRIORITY, Lineup, by_requests
 from koordlet.policies.victims import Need
 
@@ -55,7 +56,7 @@ class Allocatable(Struct, frozen=True):
                 yield from self._need(snapshot, resource, Band(self.upper, self.lower), lineup)
 
     def _need(self, snapshot: Snapshot, resource: str, band: Band, lineup: Lineup) -> Iterator[Need]:
-        allocatable = snapshot.node.status.allocatable.get(resource)  # absent is unknown, and 0 a value like any other
+        allocatable = lendable(snapshot, resource)  # absent is unknown, and 0 a value like any other
         requested = sum(lineup.frees(pod) or 0 for pod in snapshot.pods)
         if allocatable is None or requested * 100 <= allocatable * band.upper:
             return

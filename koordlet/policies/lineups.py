@@ -7,11 +7,12 @@ from itertools import groupby
 from msgspec import Struct
 
 from koordlet.api import names
-from koordlet.api.classes import Priority
+from koordlet.api.classes import KubeQos, Priority
 from koordlet.api.own_pod import SYSTEM_CRITICAL_PRIORITY
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.policies.memory_fallback import used_bytes
+from koordlet.policies.memory_reserve import held_bytes, used_bytes
 
+GUARD = "PressureGuard"  # the one mode that takes mid pods without a label
 HIGHEST_ALLOCATABLE_PRIORITY = 7999  # prod pods are never evicted for their requests
 
 Measure = Callable[[PodView], int | None]  # None for a pod without a fresh sample
@@ -25,23 +26,30 @@ class Lineup(Struct, frozen=True):
     highest: int | None = None  # the priority up to which it takes labelled pods; None if it takes batch pods
     by_requests: bool = False
 
-    def exemption(self, pod: PodView) -> str:
-        """Why this mode does not take the pod. Empty if it may."""
-        metadata, terms = pod.pod.metadata, pod.annotations.eviction
-        owners = {owner.kind for owner in metadata.owner_references}
-        if names.STATIC_POD_MIRROR in metadata.annotations or "Node" in owners:
+    def immunity(self, pod: PodView) -> str:
+        """Why this mode has no hold on the pod, even as a last resort. Empty if it has."""
+        account = pod.account
+        if _is_static(pod):
             return "it is a static pod"
-        if "DaemonSet" in owners:
+        # Anyone can name an owner, so that counts only for a pod that is charged in full.
+        lent = account.on_reclaimed_resources or (account.batch and account.kube_qos is KubeQos.BEST_EFFORT)
+        if not lent and any(owner.kind == "DaemonSet" for owner in pod.pod.metadata.owner_references):
             return "it belongs to a DaemonSet"
         if pod.pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY:
             return "it is system-critical"
-        if self.highest is None and not pod.account.batch:
-            return "it is no batch pod"
-        if self.highest is not None and not terms.enabled:
+        if self.highest is None:
+            return "" if account.batch or (account.mid and self.gate == GUARD) else "it is no batch pod"
+        if not pod.annotations.eviction.enabled:
             return f"it lacks the label {names.EVICTION_ENABLED}=true"
-        if self.highest is not None and effective_priority(pod) > self.highest:
+        if effective_priority(pod) > self.highest:
             return f"its priority of {effective_priority(pod)} is above the threshold of {self.highest}"
-        if not terms.allows(self.gate):
+        return ""
+
+    def exemption(self, pod: PodView) -> str:
+        """Why this mode does not evict the pod. Empty if it may."""
+        if why := self.immunity(pod):
+            return why
+        if not pod.annotations.eviction.allows(self.gate):
             return f"its annotation {names.EVICTION_POLICY} does not allow {self.gate}"
         if self.use(pod) is None:
             return "there is no fresh sample of its use"
@@ -54,9 +62,15 @@ class Lineup(Struct, frozen=True):
 
     def _rank(self, pod: PodView) -> tuple[int, ...]:
         if self.highest is None:
-            return (pod.pod.spec.priority,)
+            return pod.account.mid, pod.pod.spec.priority
         terms, priority = pod.annotations.eviction, effective_priority(pod)
         return terms.rank, priority, priority if terms.sub_priority is None else terms.sub_priority
+
+
+def _is_static(pod: PodView) -> bool:
+    """Anyone can write a mirror pod's annotation, but only a static pod's cgroup is not named after its UID."""
+    metadata, folder = pod.pod.metadata, (pod.cgroup or "").replace("_", "-")
+    return names.STATIC_POD_MIRROR in metadata.annotations and bool(folder) and metadata.uid not in folder
 
 
 def effective_priority(pod: PodView) -> int:
@@ -66,6 +80,11 @@ def effective_priority(pod: PodView) -> int:
 def by_memory_use(snapshot: Snapshot, gate: str, highest: int | None = None) -> Lineup:
     use = partial(used_bytes, snapshot)
     return Lineup(gate, use, use, use, highest)
+
+
+def by_lent_memory(snapshot: Snapshot) -> Lineup:
+    held = partial(held_bytes, snapshot)
+    return Lineup(GUARD, held, held, held)
 
 
 def by_cpu_use(snapshot: Snapshot, highest: int) -> Lineup:

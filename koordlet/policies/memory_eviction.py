@@ -14,8 +14,9 @@ from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome, Wish
 from koordlet.policies.eviction_modes import Allocatable, Band, misconfigured, usage_band
-from koordlet.policies.lineups import by_memory_use
+from koordlet.policies.lineups import GUARD, by_memory_use
 from koordlet.policies.memory_fallback import lowered_limits
+from koordlet.policies.memory_last_resort import LastResort, last_resort
 from koordlet.policies.victims import Need, Round, last_eviction_s
 
 GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
@@ -24,6 +25,11 @@ GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
 class State(Struct, frozen=True):
     evicted_s: float = -math.inf
     limits: Mapping[str, Wish] = {}
+    last_resort: LastResort = LastResort()
+
+    @property
+    def wishes(self) -> tuple[Wish, ...]:
+        return (*self.limits.values(), *self.last_resort.limits)
 
 
 def needs(snapshot: Snapshot) -> Sample:
@@ -38,7 +44,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         return Outcome(state=State(evicted_s))
     memory, capacity = snapshot.last_node_memory, snapshot.node.status.capacity.get(MEMORY)
     if memory is None or not capacity:
-        return Outcome(tuple(state.limits.values()), state=state, waiting=True)
+        return Outcome(state.wishes, state=state, waiting=True)
 
     band = usage_band(
         "memory eviction", MEMORY, config.memory_evict_threshold_percent, config.memory_evict_lower_percent
@@ -53,17 +59,21 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     )
     by_usage = partial(_usage, snapshot, config, band, memory.used_bytes, capacity)
     evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_rest_s)
-    evicting.cover_all((*by_usage("BEMemoryEvict"), *allocatable.needs(snapshot), *by_usage("MemoryEvict")))
+    found = (*by_usage("BEMemoryEvict"), *allocatable.needs(snapshot), *by_usage("MemoryEvict"))
+    killing, shortages = LastResort(), [need for need in found if isinstance(need, Need) and need.shortage]
+    if not (snapshot.guarded and GUARD in snapshot.gates):  # which has the last resort then
+        lineup = shortages[0].lineup if shortages else by_memory_use(snapshot, "BEMemoryEvict")
+        available = memory.available_bytes if shortages else capacity
+        killing = last_resort(snapshot, state.last_resort, lineup, available, state.limits)
+        evicting.killed = killing.freeing(snapshot)
+    evicting.cover_all(found)
 
     # Limits stay until the node is where eviction would have brought it.
     short = isinstance(band, Band) and memory.used_bytes * 100 // capacity > band.lower
     limits = lowered_limits(snapshot, evicting.unevictable, state.limits) if short else {}
-    return Outcome(
-        tuple(limits.values()),
-        evictions=tuple(evicting.evictions),
-        notices=tuple(evicting.notices),
-        state=State(evicted_s, limits),
-    )
+    state = State(evicted_s, limits, killing if short else killing.released())
+    evictions = (*evicting.evictions, *state.last_resort.evictions)
+    return Outcome(state.wishes, evictions=evictions, notices=tuple(evicting.notices), state=state)
 
 
 def _usage(

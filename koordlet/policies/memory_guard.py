@@ -1,91 +1,149 @@
-"""PressureGuard for memory: when services stall or little is left, squeeze batch pods first, and then evict them."""
+"""PressureGuard for memory: when services stall or little is left, squeeze batch and mid pods, then evict them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.knobs import MEMORY_HIGH, MEMORY_SOFT_LIMIT
+from koordlet.api.accounting import granted_request
 from koordlet.api.names import MEMORY
 from koordlet.api.quantity import show_bytes
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Figure, How, Outcome, Wish
-from koordlet.policies.lineups import by_memory_use
+from koordlet.policies import memory_reserve
+from koordlet.policies.lineups import GUARD, by_lent_memory
 from koordlet.policies.memory_fallback import lowered_limits
+from koordlet.policies.memory_last_resort import LastResort, last_resort
+from koordlet.policies.memory_limits import LEAST_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
+from koordlet.policies.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes
 from koordlet.policies.victims import Need, Round, last_eviction_s
 
-GATE = "PressureGuard"
+GATE = GUARD
 EVICT_AFTER_S = 3  # of squeezing that has not ended the shortage
 RELEASE_AFTER_S = 10  # of calm
 GIVE_UP_AFTER_S = 30  # of stalls that go on with memory to spare: batch pods are not their cause
 REST_S = 300  # after giving up
 _KEPT_CACHE_BYTES = 16 * 2**20  # with less, a pod would read its own code from disk again and again
-_LEAST_BYTES = 64 * 2**20
 _WORTH_A_WRITE = 0.95
+_THROTTLED_FROM = 1.01  # times memory.high; below this the kernel makes no task sleep
+
+
+class Shortage(Struct, frozen=True):
+    began_s: float
+    troubled_s: float = -math.inf
+    short_s: float = -math.inf
+    squeezes: Mapping[str, Wish] = {}
+    holds: Mapping[str, Wish] = {}
 
 
 class State(Struct, frozen=True):
-    began_s: float | None = None
-    troubled_s: float = -math.inf
-    short_s: float = -math.inf
+    shortage: Shortage | None = None
     gave_up_s: float = -math.inf
     evicted_s: float = -math.inf
-    squeezes: Mapping[str, Wish] = {}
-    limits: Mapping[str, Wish] = {}
+    standing: Mapping[str, Wish] = {}
+    throttled_since_s: float = math.inf  # all pods, by our limit on kubepods
+    last_resort: LastResort = LastResort()
+
+    @property
+    def wishes(self) -> tuple[Wish, ...]:
+        short = (*self.shortage.squeezes.values(), *self.shortage.holds.values()) if self.shortage else ()
+        return (*self.standing.values(), *short, *self.last_resort.limits)
 
 
 def needs(snapshot: Snapshot) -> Sample:
-    if not (snapshot.settings.own.pressure_guard.enable and any(pod.account.batch for pod in snapshot.pods)):
+    if not snapshot.guarded or all(pod.account.service for pod in snapshot.pods):
         return Sample.NOTHING
     return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY | Sample.MEMORY_STALLS
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
-    config, now_s = snapshot.settings.own.pressure_guard, snapshot.now_s
     if not needs(snapshot):
         return Outcome()
-    state = earlier or State()
+    state, now_s, reserve = earlier or State(), snapshot.now_s, reserve_bytes(snapshot)
     state = replace(state, evicted_s=last_eviction_s(snapshot, [GATE], state.evicted_s))
-    memory, capacity = snapshot.last_node_memory, snapshot.node.status.capacity.get(MEMORY, 0)
-    if memory is None:
-        return Outcome((*state.squeezes.values(), *state.limits.values()), state=state, waiting=True)
+    limited_on_v1 = not snapshot.kernel.v2 and snapshot.tiers.root in state.standing
+    if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
+        return Outcome(state.wishes, state=state, waiting=True)
 
-    available, reserve = memory.available_bytes, capacity * config.memory_reserve_percent // 100
+    state = replace(
+        state, throttled_since_s=min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
+    )
+    available = max(room - memory_reserve.dirty_bytes(snapshot), 0)
+    if now_s - state.throttled_since_s >= EVICT_AFTER_S:  # what looks available is not, such as protected page cache
+        available = min(available, int(reserve * HOLD_ALL_SHARE))
     stall_percent = 100 * max(snapshot.usage.memory_stalls.values(), default=0)
-    stalling = stall_percent >= config.memory_stall_percent
+    stalling = stall_percent >= snapshot.settings.own.pressure_guard.memory_stall_percent
     short = available < reserve * (2 if stalling else 1)
     cause = (
         f"{show_bytes(available)} of memory is available (reserve {show_bytes(reserve)}), "
         f"and services stall on it {stall_percent:.0f}% of the time"
     )
-    began_s = now_s if state.began_s is None else state.began_s
-    state = replace(state, short_s=now_s) if short else state
-    suspected = stalling and now_s - state.gave_up_s >= REST_S
-    if short or (suspected and now_s - max(began_s, state.short_s) < GIVE_UP_AFTER_S):
-        state = replace(state, began_s=began_s, troubled_s=now_s, squeezes=_squeeze(snapshot, state.squeezes, cause))
-    elif state.began_s is not None and (suspected or now_s - state.troubled_s >= RELEASE_AFTER_S):
-        state = State(gave_up_s=now_s if suspected else state.gave_up_s, evicted_s=state.evicted_s)
+
+    lineup = by_lent_memory(snapshot)
+    victims = [pod for pod in snapshot.pods if not lineup.immunity(pod)]
+    killing = last_resort(snapshot, state.last_resort, lineup, available, _at_our_limit(snapshot, state, victims))
+    state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
+    state = replace(
+        state,
+        last_resort=killing if state.shortage else killing.released(),
+        standing=standing_limits(snapshot, victims, room, state.standing),
+    )
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
-    if short and (available < reserve / 2 or now_s - began_s >= EVICT_AFTER_S):
+    evicting.killed = killing.freeing(snapshot)
+    shortage = state.shortage
+    if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.began_s >= EVICT_AFTER_S):
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
-        lineup = by_memory_use(snapshot, GATE)
         evicting.cover(Need(lineup, 2 * reserve - available, cause, figures, show_bytes, "bytes"))
-        state = replace(state, limits=lowered_limits(snapshot, evicting.unevictable, state.limits))
+        state = replace(
+            state, shortage=replace(shortage, holds=lowered_limits(snapshot, evicting.unevictable, shortage.holds))
+        )
+    if need := _tmpfs_need(snapshot, victims, available):
+        evicting.cover(need)
     return Outcome(
-        (*state.squeezes.values(), *state.limits.values()),
-        evictions=tuple(evicting.evictions),
+        state.wishes,
+        evictions=(*evicting.evictions, *state.last_resort.evictions),
         notices=tuple(evicting.notices),
         figures=(
             Figure(
                 "guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stall_percent / 100
             ),
-            Figure("guard_squeezed_pods", "Batch pods whose memory the guard holds down", len(state.squeezes)),
+            Figure(
+                "guard_squeezed_pods",
+                "Batch pods whose memory the guard holds down",
+                len(shortage.squeezes) if shortage else 0,
+            ),
         ),
         state=state,
     )
+
+
+def _throttled(snapshot: Snapshot, state: State) -> bool:
+    limit, pods = state.standing.get(snapshot.tiers.root), snapshot.usage.kubepods_memory
+    return bool(limit and pods and pods.charged_bytes > limit.value * _THROTTLED_FROM)
+
+
+def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
+    pods = snapshot.usage.kubepods_memory
+    if pods and pods.met_limit and snapshot.tiers.root in state.standing:
+        return {pod.cgroup for pod in victims if pod.cgroup}
+    return state.shortage.holds if state.shortage else ()
+
+
+def _follow_shortage(snapshot: Snapshot, state: State, cause: str, *, short: bool, stalling: bool) -> State:
+    now_s = snapshot.now_s
+    shortage = state.shortage or Shortage(now_s)
+    shortage = replace(shortage, short_s=now_s) if short else shortage
+    suspected = stalling and now_s - state.gave_up_s >= REST_S
+    if short or (suspected and now_s - max(shortage.began_s, shortage.short_s) < GIVE_UP_AFTER_S):
+        squeezes = _squeeze(snapshot, shortage.squeezes, cause)
+        return replace(state, shortage=replace(shortage, troubled_s=now_s, squeezes=squeezes))
+    if state.shortage and (suspected or now_s - shortage.troubled_s >= RELEASE_AFTER_S):
+        return replace(state, shortage=None, gave_up_s=now_s if suspected else state.gave_up_s)
+    return state
 
 
 def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Wish], cause: str) -> dict[str, Wish]:
@@ -95,8 +153,35 @@ def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Wish], cause: str) -> dic
     for cgroup, charged in snapshot.usage.charged_bytes.items():
         memory, last = snapshot.usage.pod_memory.get(cgroup), earlier.get(cgroup)
         taken = max(memory.cache_bytes - _KEPT_CACHE_BYTES, 0) // 2 if memory else 0
-        size = max(charged - taken, _LEAST_BYTES)
+        size = max(charged - taken, LEAST_HIGH_BYTES)
         reason = f"{cause}: the pod's {show_bytes(charged)} is held to {show_bytes(size)}"
         keep = last and size > last.value * _WORTH_A_WRITE
         squeezes[cgroup] = last if last and keep else Wish(cgroup, knob, size, reason, How.CAP)
     return squeezes
+
+
+def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
+    """v1 cannot slow the services down while the kubelet frees a tmpfs, so a large one must go before they grow."""
+    if snapshot.kernel.v2:
+        return None
+    reserve = reserve_bytes(snapshot)
+
+    def large_tmpfs(pod: PodView) -> int:
+        size = memory_reserve.detail(snapshot, pod).shared_bytes
+        return size if size >= reserve / 2 else 0
+
+    if not any(map(large_tmpfs, victims)):
+        return None
+    services = (pod for pod in snapshot.pods if pod.account.service)
+    unused = sum(
+        max(granted_request(p.pod, MEMORY) - (memory_reserve.used_bytes(snapshot, p) or 0), 0) for p in services
+    )
+    growth, free = min(unused, NEAR_BYTES), available + killable_bytes(snapshot, victims)
+    if (lacking := growth + reserve - free) <= 0:
+        return None
+    reason = (
+        f"services may take {show_bytes(growth)} more within their requests, but with files in a tmpfs only "
+        f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
+    )
+    lineup = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
+    return Need(lineup, lacking, reason, {"available_bytes": available}, show_bytes, "bytes", shortage=False)

@@ -54,7 +54,7 @@ def _why_idle(snapshot: Snapshot, gate: str) -> str:
     if snapshot.settings.paused:
         return "the Node is paused"
     if gate == memory_guard.GATE:
-        return "" if snapshot.settings.own.pressure_guard.enable else "pressureGuard is not enabled"
+        return "" if snapshot.guarded else "the node lends nothing, or pressureGuard is turned off"
     if not config.enable:
         return "resourceUsedThresholdWithBE is not enabled"
     if gate in ("MemoryEvict", "CPUEvict") and config.evict_enabled_priority_threshold is None:
@@ -68,6 +68,8 @@ def _why_idle(snapshot: Snapshot, gate: str) -> str:
 def _lineups(snapshot: Snapshot, gate: str) -> list[Lineup]:
     config = snapshot.settings.spec.thresholds
     highest = config.evict_enabled_priority_threshold or 0
+    if gate == memory_guard.GATE:
+        return [lineups.by_lent_memory(snapshot)]
     if "Allocatable" in gate:
         native, highest = (
             CPU if gate in cpu_eviction.GATES else MEMORY,

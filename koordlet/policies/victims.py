@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Subject
 from koordlet.model.evictions import Eviction, Verdict
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.policies.least_work import Turn, broken_gangs, least_work_first
@@ -13,7 +13,7 @@ from koordlet.policies.lineups import Lineup
 RETRY_S = 10  # after a refusal, at least
 _KILL_S = 2  # after the grace period, for the kubelet to kill the containers
 _ANSWER_S = 3  # with no answer for longer, the API server counts as down
-_FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
+FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
 
 
 class Need(Struct, frozen=True):
@@ -51,7 +51,7 @@ def _unanswered(snapshot: Snapshot) -> bool:
     return any(attempt.verdict is Verdict.PENDING for attempt in snapshot.attempts.values())
 
 
-def _sampled_a_departed_pod(snapshot: Snapshot) -> bool:
+def sampled_a_departed_pod(snapshot: Snapshot) -> bool:
     """Between two samples, the node's figure still holds what a pod that has just gone used."""
     return not snapshot.usage.pods.keys() <= {pod.cgroup for pod in snapshot.pods}
 
@@ -61,11 +61,12 @@ class Round:
 
     def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
         self._snapshot = snapshot
-        self._resting = resting or _unanswered(snapshot) or _sampled_a_departed_pod(snapshot)
+        self._resting = resting or _unanswered(snapshot) or sampled_a_departed_pod(snapshot)
         self._grace_s = snapshot.settings.own.eviction_grace_period_seconds
         # One round may try only one pod, and retries must not keep it from ever reaching the last.
         every, refusals = snapshot.intervals, sum(bool(attempt.cause) for attempt in snapshot.attempts.values())
         self._retry_s = max(RETRY_S, 2 * refusals * max(every.collect_s, every.cpu_evict_s, every.memory_evict_s))
+        self.killed: set[Subject] = set()  # by the last resort: what they hold counts as freed
         self.evictions: list[Eviction] = []
         self.notices: list[Notice] = []
         self.unevictable: dict[str, PodView] = {}  # by cgroup: batch pods that are needed, but cannot be evicted
@@ -80,12 +81,12 @@ class Round:
 
     def cover(self, need: Need) -> None:
         snapshot, lineup = self._snapshot, need.lineup
-        chosen = {eviction.pod for eviction in self.evictions}
+        chosen = self.killed.union(eviction.pod for eviction in self.evictions)
         left = need.amount - need.freed_by(pod for pod in snapshot.pods if pod.subject in chosen or self._leaving(pod))
         if left <= 0:
             return
         victims = [pod for pod in snapshot.pods if pod.subject not in chosen and not self._spared(pod, lineup)]
-        if need.amount - left + need.freed_by(victims) < need.amount * _FUTILE_SHARE:
+        if need.amount - left + need.freed_by(victims) < need.amount * FUTILE_SHARE:
             message = f"{lineup.gate} is over its threshold, but evicting the pods that it may evict would not help"
             self.notices.append(Notice("EvictionCannotHelp", message))
             return
@@ -107,14 +108,14 @@ class Round:
         return self._spared(pod, lineup) or (lately if self._refused_lately(pod) else "")
 
     def _hold(self, need: Need, victims: list[PodView], taken: list[PodView], left: int) -> None:
-        """Note the batch pods that are needed, but cannot be evicted."""
+        """Note the batch and mid pods that are needed, but cannot be evicted."""
         attempts = self._snapshot.attempts
         if not self._api_down():
             # A retry will most likely be refused again.
             left -= need.freed_by(pod for pod in taken if pod.subject not in attempts)
             victims = [pod for pod in victims if pod.subject in attempts]
         # Both usage modes answer the same shortage, so a later one that covers it leaves nothing to hold.
-        blocked = _enough(self.turns(need.lineup, [pod for pod in victims if pod.account.batch]), need, left)
+        blocked = _enough(self.turns(need.lineup, [pod for pod in victims if not pod.account.service]), need, left)
         earlier = self.unevictable if left > 0 else {}
         self.unevictable = earlier | {turn.pod.cgroup: turn.pod for turn in blocked if turn.pod.cgroup}
 

@@ -143,3 +143,37 @@ def test_a_kernel_file_of_several_pages_is_read_whole(scratch):
             thread.join()
         while (scratch / "tasks").read_text():
             pass  # a joined thread takes a moment to leave the kernel
+
+
+def test_a_write_waits_for_the_kernel(tmp_path, monkeypatch):
+    """From Linux 6.16, O_NONBLOCK defers the reclaim and the kill under a lowered memory limit."""
+    blocking, write = [], os.write
+    (tmp_path / "memory.max").touch()
+    monkeypatch.setattr(os, "write", lambda fd, data: blocking.append(os.get_blocking(fd)) or write(fd, data))
+
+    write_file(str(tmp_path / "memory.max"), "4096")
+
+    assert blocking == [True]
+
+
+@pytest.mark.parametrize(
+    ("files", "slab"),
+    [
+        (
+            {
+                "cgroup.controllers": "",
+                "a/memory.stat": "shmem 4\nshmem_thp 9\nfile_dirty 1\nfile_writeback 2\nslab_reclaimable 8\n",
+            },
+            8,
+        ),
+        (
+            {
+                "cpu/tasks": "",
+                "memory/a/memory.stat": "shmem 9\ndirty 9\ntotal_shmem 4\ntotal_dirty 1\ntotal_writeback 2\n",
+            },
+            0,
+        ),
+    ],
+)
+def test_memory_detail(tmp_path, files, slab):
+    assert stats.memory_detail(tree_with(tmp_path, files), "a") == stats.MemoryDetail(3, 4, slab)

@@ -50,7 +50,7 @@ def node(tmp_path):
     ],
 )
 def test_each_mode(koordlet, gate, reason):
-    flags = f"--feature-gates=AllBeta=false,{gate}=true", "--collect-res-used-interval=400ms"
+    flags = f"--feature-gates=AllAlpha=false,AllBeta=false,{gate}=true", "--collect-res-used-interval=400ms"
 
     done = koordlet("plan", "-o", "json", *flags)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from msgspec.structs import replace
 
 from koordlet.api.notices import Subject
 from koordlet.cluster.client import connect
@@ -74,6 +75,19 @@ def test_a_disruption_budget_refuses(own_apiserver, client, pod):
     assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.REFUSED, None)
     assert "answered 429" in cause
     assert cause.endswith(f"(The disruption budget {name})")
+
+
+@pytest.mark.parametrize("only_mark", [False, True])
+def test_a_killed_pod_that_stays_is_marked_as_disrupted(own_apiserver, pod, only_mark):
+    kit.grant(own_apiserver, "marker", ("", "pods/eviction", "create"), ("", "pods/status", "patch"))
+    budget(own_apiserver, pod, allowed=int(only_mark))
+    killing = replace(eviction_of(pod), killed=True, only_mark=only_mark)
+
+    verdict, _ = evict(connect(own_apiserver.token_kubeconfig("default", "marker"), 0, 1), killing)
+
+    conditions = {each["type"]: each["status"] for each in own_apiserver.get(pod)["status"]["conditions"]}
+    assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.REFUSED, None)
+    assert conditions == {"Ready": "True", "DisruptionTarget": "True"}
 
 
 def test_two_budgets_refuse(own_apiserver, client, pod):
@@ -172,7 +186,7 @@ def test_the_daemon_passes_over_a_budget_and_leaves_events_and_metrics(own_apise
             "so 2.24Gi must be freed; this pod, of priority 0, frees 8Gi",
         )
         assert [(reason, "disruption budget" in text) for reason, text in events("kept")] == [("evictPodFail", True)]
-        assert [grace_of(server, made[name]) for name in pods] == [None, 10, None]
+        assert [grace_of(server, made[name]) for name in pods] == [None, 30, None]
         assert agent.metric("koordlet_evictions_total", policy="BEMemoryEvict", result="evicted") == 1
         assert agent.metric("koordlet_evictions_total", result="refused") >= 1
         assert agent.metric("koordlet_pod_eviction", reason="evicted") == 1

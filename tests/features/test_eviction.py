@@ -31,7 +31,7 @@ def rig(make_rig):
 def test_one_victim_at_a_time_until_it_is_overdue(rig):
     asked = answering(rig)
 
-    rig.tick(12)
+    rig.tick(32)  # its own grace period, and 2 s for the kubelet
     assert (asked, rig.changed()) == (["large"], {})
     rig.tick()
     assert asked == ["large", "small"]
@@ -62,9 +62,9 @@ def test_the_fallback_and_its_undo(rig, verdict):
     assert list(rig.changed()) == [("large", "memory.max")]
     assert rig["large", "memory.max"] == pytest.approx(15.3 * GI, abs=4096)
 
-    set_available(rig, 0.5)  # 0.46Gi less than 3%
+    set_available(rig, 0.5)  # less than 3%
     rig.tick()
-    assert rig["large", "memory.max"] == pytest.approx(14.54 * GI, abs=4096)
+    assert rig["large", "memory.max"] == 16 * 2**20
 
     set_available(rig, 16)
     rig.tick()
@@ -149,9 +149,42 @@ def test_the_guard_squeezes_then_evicts_then_gives_back(make_rig):
     set_available(rig, 1)
 
     rig.tick(3)
-    assert (squeezes(), asked) == ({"job": 10 * GI}, [])
+    assert (squeezes(), asked) == ({"job": 10 * GI, "@root": pytest.approx(10.2 * GI, abs=4096)}, [])
     rig.tick()
     assert asked == ["job"]
     set_available(rig, 11)
     rig.tick(10)
     assert (squeezes(), asked) == ({}, ["job"])
+
+
+LENDING = {"colocation-config": {"enable": True}}
+
+
+def lending(make_rig, **options):
+    pods = {"job": using("10Gi", {"batch-memory": "10Gi"}), "web": {"containers": {"app": {"uses": {"memory": "8Gi"}}}}}
+    return make_rig(pods, gates=["PressureGuard", "BatchCapacity"], config=LENDING, **options)
+
+
+@pytest.mark.parametrize(("layout", "knob"), [("v2-systemd", "memory.high"), ("v1-cgroupfs", "memory.max")])
+def test_the_limit_on_kubepods_stands_only_near_the_reserve_and_goes_with_the_agent(make_rig, layout, knob):
+    rig = lending(make_rig, layout=layout)
+    rig.tick(2)
+    assert rig["@root", knob] == "max"
+
+    set_available(rig, 4)
+    rig.tick(5)
+    assert rig["@root", knob] == pytest.approx((18 + 4 - 0.8) * GI, abs=4096)
+
+    rig.pipeline.withdraw()
+    assert rig["@root", knob] == "max"
+
+
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])
+def test_the_guard_sees_that_kubepods_is_at_its_own_limit(make_rig, layout):
+    rig = lending(make_rig, layout=layout)
+    asked = answering(rig)
+    rig["@root", "memory.max"] = int(18.2 * GI)  # the node has 14Gi available
+
+    rig.tick()
+
+    assert asked == ["job"]

@@ -30,9 +30,9 @@ JOB = {"ownerReferences": [{"kind": "Job", "name": "train", "uid": "1"}]}
 
 def run(*pods, need_gb=108, gates=("BEMemoryEvict",), config=None, **fields):
     """`need_gb` is a multiple of 1.2, which is one percent."""
-    lower = 98 - round(need_gb / 1.2)
-    spec = thresholds(memoryEvictThresholdPercent=98, memoryEvictLowerPercent=lower, **config or {})
-    return memory_eviction.decide(loaded_node(pods, gates, spec, used_gb=118, **fields), None)
+    lower = 96 - round(need_gb / 1.2)
+    spec = thresholds(memoryEvictThresholdPercent=96, memoryEvictLowerPercent=lower, **config or {})
+    return memory_eviction.decide(loaded_node(pods, gates, spec, used_gb=116, **fields), None)
 
 
 def rules(outcome):
@@ -255,6 +255,6 @@ def test_through_the_whole_pipeline_a_broken_gang_is_finished_first(make_rig):
     rig = make_rig(pods, gates=["BEMemoryEvict"], nodeslo=thresholds())
     asked = answering(rig)
 
-    rig.tick(13)  # until the first is overdue
+    rig.tick(33)  # until the first is overdue
 
     assert asked == ["a-large", "a-small"]

@@ -11,7 +11,17 @@ from koordlet.model.evictions import Verdict
 from koordlet.policies.memory_eviction import GATES, decide
 from koordlet.testing import pod
 from tests.support.builders import MI, NOW_S, V1, G, wished
-from tests.support.evicting import ENABLED, amounts_needed, job, loaded_node, terminating, thresholds, tried, victims
+from tests.support.evicting import (
+    ENABLED,
+    amounts_needed,
+    job,
+    loaded_node,
+    static,
+    terminating,
+    thresholds,
+    tried,
+    victims,
+)
 
 A, B, C = job("a", 5, priority=100), job("b", 20, priority=100), job("c", 10, priority=120)
 BY_PRIORITY = {"evictEnabledPriorityThreshold": 7999}
@@ -30,6 +40,10 @@ def node(*pods, gates=("BEMemoryEvict",), threshold=82, used_gb=115, config=None
 
 def run(*pods, state=None, **fields):
     return decide(node(*pods, **fields), state)
+
+
+def owned_by(kind):
+    return {"ownerReferences": [{"kind": kind}]}
 
 
 def refused(*pods):
@@ -60,8 +74,9 @@ def test_batch_pods_go_by_priority_then_size(used_gb, threshold, need, expected)
         pytest.param({"qos": None}, id="BestEffort, but no batch pod"),
         pytest.param({"gb": None}, id="no sample"),
         pytest.param({"gb": 0, "cache_gb": 50}, id="only page cache"),
-        pytest.param({"annotations": {names.STATIC_POD_MIRROR: "1"}}, id="static"),
-        pytest.param({"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, id="DaemonSet"),
+        pytest.param(
+            {"metadata": owned_by("DaemonSet"), "asks": {"memory": "50G"}}, id="DaemonSet, on native resources"
+        ),
         pytest.param({"priority": 2_000_000_000}, id="system-critical"),
         pytest.param({"annotations": {names.EVICTION_POLICY: ["CPUEvict"]}}, id="allows another gate"),
         pytest.param({"annotations": {names.EVICTION_POLICY: []}}, id="allows none"),
@@ -73,6 +88,23 @@ def test_never_a_victim(fields):
     allowing = job("allowing", 1, annotations={names.EVICTION_POLICY: ["BEMemoryEvict"]})
 
     assert victims(run(job("spared", **{"gb": 50} | fields), allowing)) == ["allowing"]
+
+
+def test_a_static_pod_is_known_by_its_cgroup():
+    assert victims(run(static("static", 50), job("batch", 1))) == ["batch"]
+
+
+@pytest.mark.parametrize("asks", [{"batch_memory": "1G"}, {"batch_cpu": 100, "memory": "1G"}, None])
+@pytest.mark.parametrize(
+    "claim",
+    [
+        {"metadata": owned_by("DaemonSet")},
+        {"metadata": owned_by("Node")},
+        {"annotations": {names.STATIC_POD_MIRROR: "1"}},
+    ],
+)
+def test_no_claim_exempts_a_pod_on_reclaimed_resources(asks, claim):
+    assert victims(run(job("claiming", 50, asks=asks, **claim))) == ["claiming"]
 
 
 def test_broken_terms_are_named():
@@ -157,9 +189,9 @@ def test_no_eviction_that_cannot_help():
 
 @pytest.mark.parametrize(
     ("own_s", "settings", "grace_s"),
-    [(30, {}, 10), (3, {}, 3), (0, {}, 1), (600, {"evictionGracePeriodSeconds": 60}, 60)],
+    [(600, {}, 600), (10**9, {}, 3600), (3, {}, 3), (0, {}, 1), (600, {"evictionGracePeriodSeconds": 60}, 60)],
 )
-def test_the_grace_period_is_capped(own_s, settings, grace_s):
+def test_a_victim_has_its_own_grace_period_up_to_the_cap(own_s, settings, grace_s):
     [eviction] = run(job("a", 20, terminationGracePeriodSeconds=own_s), own=settings).evictions
 
     assert eviction.grace_s == grace_s
@@ -194,7 +226,7 @@ def test_after_an_attempt(verdict, ago_s, expected):
 def test_a_pod_that_someone_else_deleted(since_s, grace_s, expected):
     leaving = job("leaving", 3, metadata=terminating(since_s=since_s, grace_s=grace_s))
 
-    assert victims(run(A, leaving, used_gb=96, threshold=80)) == expected
+    assert victims(run(A, leaving, used_gb=96, threshold=80, own={"evictionGracePeriodSeconds": 10})) == expected
 
 
 @pytest.mark.parametrize(
@@ -264,15 +296,21 @@ def test_requests_alone_lower_no_limit():
 @pytest.mark.parametrize(
     ("fields", "limits"),
     [
-        pytest.param({}, {"small": 16 * MI, "c": 8_400_000_000}, id="v2"),
-        pytest.param({"kernel": V1}, {"small": 1_020_000_000, "c": 10_200_000_000}, id="v1 would refuse"),
+        pytest.param({}, {"small": 16 * MI, "c": 16 * MI}, id="v2"),
+        pytest.param({"kernel": V1}, {}, id="v1 would refuse"),
     ],
 )
-def test_limits_go_below_the_size_when_the_node_is_about_to_run_out(fields, limits):
+def test_there_is_no_grace_period_when_the_node_is_about_to_run_out(fields, limits):
     small = job("small", 1)
 
-    # 1G is available, which is 2.6G less than 3%.
-    assert wished(run(small, C, used_gb=119, attempts=refused(small, C), **fields), MEMORY_MAX) == limits
+    # 1G is available, which is 5G less than the reserve.
+    outcome = run(small, C, used_gb=119, attempts=refused(small, C), **fields)
+
+    assert wished(outcome, MEMORY_MAX) == limits
+    assert [(each.pod.name, each.grace_s, each.killed) for each in outcome.evictions] == [
+        ("small", 1, True),
+        ("c", 1, True),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -37,8 +37,7 @@ def test_the_places_are_the_order_in_which_the_policy_evicts(gate):
 @pytest.mark.parametrize(
     ("gate", "fields", "why"),
     [
-        ("BEMemoryEvict", {"annotations": {names.STATIC_POD_MIRROR: "1"}}, "static"),
-        ("BEMemoryEvict", {"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}}, "DaemonSet"),
+        ("BEMemoryEvict", {"metadata": {"ownerReferences": [{"kind": "DaemonSet"}]}, "asks": {"cpu": 1}}, "DaemonSet"),
         ("BEMemoryEvict", {"priority": 2_000_000_000}, "system-critical"),
         ("BEMemoryEvict", {"annotations": {names.EVICTION_POLICY: []}}, "does not allow BEMemoryEvict"),
         ("BEMemoryEvict", {"gb": None}, "no fresh sample"),
@@ -67,7 +66,7 @@ def test_a_pod_that_was_just_refused_waits_for_its_retry():
     [
         ("BEMemoryEvict", {"gates": []}, "gate is closed"),
         ("BEMemoryEvict", {"spec": {}}, "resourceUsedThresholdWithBE is not enabled"),
-        ("PressureGuard", {}, "pressureGuard is not enabled"),
+        ("PressureGuard", {}, "the node lends nothing"),
         ("CPUEvict", {"spec": thresholds()}, "evictEnabledPriorityThreshold"),
         ("CPUAllocatableEvict", {"spec": thresholds()}, "allocatableEvictPriorityThreshold"),
     ],

@@ -3,8 +3,9 @@
 from datetime import UTC, datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from cgroups.memory import Memory
+from cgroups.memory import Memory, MemoryDetail
 from koordlet.api import names
 from koordlet.api.objects import Pod, convert
 from koordlet.cluster.evictions import Evictions
@@ -23,14 +24,23 @@ class Loaded(Struct):
     used_bytes: int | None
     cache_bytes: int
     cores: float | None
+    detail: MemoryDetail
 
 
-def job(name, gb=None, *, cores=None, cache_gb=0, asks=None, qos="BE", metadata=None, **fields):
+def job(name, gb=None, *, cores=None, cache_gb=0, dirty_gb=0, tmpfs_gb=0, asks=None, qos="BE", metadata=None, **fields):
     """A pod that uses `gb` of memory and `cores`; None is no sample."""
     document = pod_document(name, container(requests=asks), qos=qos, **fields)
     document["metadata"] |= metadata or {}
     used_bytes = None if gb is None else int(gb * G)
-    return Loaded(builders.view(convert(document, Pod)), used_bytes, int(cache_gb * G), cores)
+    detail = MemoryDetail(int(dirty_gb * G), int(tmpfs_gb * G))
+    return Loaded(builders.view(convert(document, Pod)), used_bytes, int(cache_gb * G), cores, detail)
+
+
+def static(name, gb):
+    """Its cgroup is named after the hash in its annotation."""
+    pod = job(name, gb, annotations={names.STATIC_POD_MIRROR: "0abc"}, metadata={"uid": "1"})
+    pod.view = replace(pod.view, cgroup=f"{pod.view.tier}/0abc")
+    return pod
 
 
 def terminating(*, since_s, grace_s):
@@ -45,19 +55,23 @@ def tried(pod, verdict, ago_s=1, policy="BEMemoryEvict"):
     return {subject: Attempt(Eviction(subject, policy, "why", 10), verdict, NOW_S - ago_s, cause)}
 
 
-def loaded_node(pods, gates, spec, *, used_gb=0, allocatable=None, now_s=NOW_S, age_s=0, **fields):
+def loaded_node(pods, gates, spec, *, used_gb=0, allocatable=None, config=None, now_s=NOW_S, age_s=0, **fields):
     """A snapshot of 100 cores and 120G, whose samples are `age_s` old."""
     at_s, sampled = now_s - age_s, [pod for pod in pods if pod.used_bytes is not None]
+    lent = [pod for pod in sampled if not pod.view.account.service]
     usage = builders.usage(
         now_s=at_s,
         node_memory=NodeMemory(int(used_gb * G), 120 * G - int(used_gb * G)),
         pods={pod.view.cgroup: builders.history(pod.cores, now_s=at_s) for pod in pods},
         pod_memory={pod.view.cgroup: Memory(pod.used_bytes, pod.cache_bytes) for pod in sampled},
-        charged_bytes={pod.view.cgroup: pod.used_bytes + pod.cache_bytes for pod in sampled if pod.view.account.batch},
+        charged_bytes={pod.view.cgroup: pod.used_bytes + pod.cache_bytes for pod in lent},
+        memory_details={pod.view.cgroup: pod.detail for pod in lent},
     )
     on = node(cpu=100, memory="120G", allocatable=allocatable)
     views = (pod.view for pod in pods)
-    return builders.snapshot(*views, spec=spec, on=on, usage=usage, gates=frozenset(gates), now_s=now_s, **fields)
+    return builders.snapshot(
+        *views, spec=spec, config=config, on=on, usage=usage, gates=frozenset(gates), now_s=now_s, **fields
+    )
 
 
 def thresholds(**fields):

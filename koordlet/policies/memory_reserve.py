@@ -1,0 +1,46 @@
+"""How much memory is to be kept available, how much is, and how much each pod would give back."""
+
+from cgroups.memory import MemoryDetail
+from koordlet.api.names import MEMORY
+from koordlet.model.snapshot import PodView, Snapshot
+
+# Shares of the reserve. They are in this order so that batch work gives way before a service is held back.
+HOLD_BATCH_SHARE, CRITICAL_SHARE, HOLD_ALL_SHARE = 0.8, 0.6, 0.5
+
+
+def reserve_bytes(snapshot: Snapshot) -> int:
+    """The floor is for small nodes, where the kubelet's and the runtime's own code are most of what is "available"."""
+    config, capacity = snapshot.settings.own.pressure_guard, snapshot.node.status.capacity.get(MEMORY, 0)
+    floor = min(config.memory_reserve_min_mib * 2**20, capacity // 4)
+    return max(capacity * config.memory_reserve_percent // 100, floor)
+
+
+def room_bytes(snapshot: Snapshot, *, limit_is_ours: bool = False) -> int | None:
+    """What pods can still be given, by the node and by the limit on kubepods. None without a fresh sample."""
+    node, pods = snapshot.last_node_memory, snapshot.usage.kubepods_memory
+    if node is None or pods is None:
+        return node.available_bytes if node else None
+    # The kubelet's limit is the allocatable plus its eviction threshold.
+    limit = max(pods.limit_bytes, snapshot.node.status.allocatable.get(MEMORY, 0) if limit_is_ours else 0)
+    return max(min(node.available_bytes, limit - pods.used_bytes), 0)
+
+
+def dirty_bytes(snapshot: Snapshot) -> int:
+    """Of batch and mid pods. The kernel calls it available, but it is only as fast to be had as the disk."""
+    return sum(each.dirty_bytes for each in snapshot.usage.memory_details.values())
+
+
+def detail(snapshot: Snapshot, pod: PodView) -> MemoryDetail:
+    return snapshot.usage.memory_details.get(pod.cgroup or "") or MemoryDetail()
+
+
+def used_bytes(snapshot: Snapshot, pod: PodView) -> int | None:
+    """What its end would make available, so without its page cache."""
+    memory = snapshot.usage.pod_memory.get(pod.cgroup or "") if snapshot.last_node_memory else None
+    return memory.anonymous_bytes if memory else None
+
+
+def held_bytes(snapshot: Snapshot, pod: PodView) -> int | None:
+    """The same, with the page cache that cannot be dropped yet."""
+    used = used_bytes(snapshot, pod)
+    return None if used is None else used + detail(snapshot, pod).dirty_bytes
