@@ -5,14 +5,16 @@ cd "$(dirname "$0")"
 
 render() { # FOLDER HELM_ARG...
   local manifests
-  manifests=$(helm template koordlet chart --namespace koordinator-system --kube-version 1.34.0 "${@:2}")
+  # No token is committed, and Prometheus's operator drops a ServiceMonitor whose Secret is missing.
+  manifests=$(helm template koordlet chart --namespace koordinator-system --kube-version 1.34.0 --no-hooks \
+    --set metrics.tokenSecret=koordlet-metrics-token "${@:2}")
   {
     echo "# Written by \`make manifests\` from deploy/chart."
-    grep -v -e '^# Source: ' -e '^$' <<<"$manifests"
+    grep -v -e '^# Source: ' -e '^$' -e '^ *authorization: ' <<<"$manifests"
   } >"$1/manifests.yaml"
 }
 
 cp ../config/crd/nodeslo.yaml chart/crds/
 render agent
 render components/service-monitor --show-only templates/service-monitor.yaml --set metrics.serviceMonitor.enabled=true
-render components/tenant-policy --show-only templates/tenant-policy.yaml --set tenantPolicy.enabled=true
+render components/colocation --show-only templates/defaults.yaml --set colocation.enabled=true

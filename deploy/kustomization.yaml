@@ -7,10 +7,11 @@ resources:
   - chart/crds/nodeslo.yaml
   - agent
 components:
+  # - components/colocation
   # - components/dry-run
   # - components/resctrl
   # - components/service-monitor
-  # - components/tenant-policy
+  # - components/metrics-token
 images:
   # No image is published: build deploy/Containerfile and name your copy here.
   - name: localhost/koordlet

@@ -112,9 +112,11 @@ withdraw_capacity() {
 
 delete_objects() {
   local monitors
-  [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace"
+  # The chart's hook would only withdraw the capacity again.
+  [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace" --no-hooks
   monitors=$(kubectl get crd servicemonitors.monitoring.coreos.com --ignore-not-found -o name)
-  k delete --selector $selector --ignore-not-found "daemonset,service,serviceaccount${monitors:+,servicemonitor}"
+  k delete --selector $selector --ignore-not-found "daemonset,job,secret,service,serviceaccount${monitors:+,servicemonitor}"
+  k delete configmap koordlet-defaults --ignore-not-found
   kubectl delete --selector $selector --ignore-not-found --namespace koordinator-system role,rolebinding
   kubectl delete --selector $selector --ignore-not-found \
     clusterrole,clusterrolebinding,priorityclass,validatingadmissionpolicy,validatingadmissionpolicybinding

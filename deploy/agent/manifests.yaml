@@ -7,8 +7,7 @@ metadata:
   labels:
     app.kubernetes.io/name: koordlet
 description: Batch pods, which run on the CPU and memory that services leave idle.
-value: 5000
-# A service without a class has priority 0, and must not be preempted for a batch pod.
+value: -100
 preemptionPolicy: Never
 ---
 apiVersion: v1
@@ -18,6 +17,19 @@ metadata:
   namespace: koordinator-system
   labels:
     app.kubernetes.io/name: koordlet
+---
+# The layer below slo-controller-config, which is the operator's or koord-manager's, and never the chart's.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: koordlet-defaults
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+data:
+  defaults.yaml: |
+    colocation-config:
+      enable: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -109,6 +121,8 @@ spec:
       labels:
         app.kubernetes.io/name: koordlet
       annotations:
+        # An agent reads its defaults when it starts, so a change must roll the pods.
+        checksum/defaults: "cf24fc32bf1826c7eed163862364cb38d45d16ab2f8311f5d959f1d5277fabec"
         # With nsdelegate, the kernel refuses a container's writes to its own cgroup.
         koordinator.sh/cpuBurst: '{"policy": "none"}'
         koordinator.sh/memoryQOS: '{"policy": "none"}'
@@ -128,6 +142,7 @@ spec:
           command: [/koordlet, run]
           args:
             - --addr=:9316
+            - --metrics-token-file=/etc/koordlet/metrics/token
           env:
             - name: NODE_NAME
               valueFrom:
@@ -174,6 +189,8 @@ spec:
             - {name: state, mountPath: /host-var-run-koordlet, readOnly: false}
             - {name: checkpoints, mountPath: /prediction-checkpoints, readOnly: false}
             - {name: nri, mountPath: /host-var-run/nri, readOnly: true}
+            - {name: defaults, mountPath: /etc/koordlet/defaults, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/koordlet/metrics, readOnly: true}
       volumes:
         - name: cgroup
           hostPath: {path: /sys/fs/cgroup, type: Directory}
@@ -186,6 +203,11 @@ spec:
         # Not the socket: the runtime makes a new one at each start.
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
+        - name: defaults
+          configMap: {name: koordlet-defaults}
+        # Without it the agent runs, and shows pods' names on loopback alone.
+        - name: metrics-token
+          secret: {secretName: "koordlet-metrics-token", optional: true}
 ---
 # The right to patch a pod's status would let an agent relabel any pod, or point a Service at an address of its choice.
 apiVersion: admissionregistration.k8s.io/v1
@@ -360,6 +382,58 @@ spec:
         params.spec.?nodeName.orValue('') in request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
 ---
 apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: koordlet-batch-tenants
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      # Batch resources cannot be added to a pod later.
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+  # Nothing below is evaluated for any other pod, so no error in it can refuse one.
+  # The API server has already copied each limit without a request into the requests.
+  matchConditions:
+    - name: names-a-reclaimed-resource
+      expression: |-
+        [dyn(object.spec).?containers.orValue([]), dyn(object.spec).?initContainers.orValue([])].exists(containers,
+          containers.exists(c, c.?resources.?requests.orValue({}).exists(name, name in
+            ['kubernetes.io/batch-cpu', 'kubernetes.io/batch-memory', 'kubernetes.io/mid-cpu', 'kubernetes.io/mid-memory'])))
+  variables:
+    - name: containers
+      expression: dyn(object.spec.containers) + dyn(object.spec).?initContainers.orValue([])
+    # By now 2000m has become 2, so it is known by its size: the kernel cannot enforce less than 10 millicores.
+    - name: misspelt
+      expression: |-
+        variables.containers.filter(c, ['kubernetes.io/batch-cpu', 'kubernetes.io/mid-cpu'].exists(name,
+          !quantity(c.?resources.?requests[?name].orValue('0')).isInteger() ||
+          [quantity(c.?resources.?limits[?name].orValue('0'))].exists(limit,
+            !limit.isInteger() || (limit.asInteger() > 0 && limit.asInteger() < 10)))
+        ).map(c, string(c.name))
+    # One container without a limit would leave the whole pod without it. Zero means no limit.
+    - name: unlimited
+      expression: |-
+        variables.containers.filter(c, !['cpu', 'memory'].all(resource,
+          [resource, 'kubernetes.io/batch-' + resource, 'kubernetes.io/mid-' + resource].exists(name,
+            quantity(c.?resources.?limits[?name].orValue('0')).isGreaterThan(quantity('0'))))
+        ).map(c, string(c.name))
+  validations:
+    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
+      reason: Forbidden
+      expression: |-
+        namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') == 'allowed'
+    - messageExpression: |-
+        'every container of a batch pod needs limits for kubernetes.io/batch-cpu and ' +
+        'kubernetes.io/batch-memory, or for the mid ones; missing in: ' + variables.unlimited.join(', ')
+      expression: variables.unlimited.size() == 0
+    - messageExpression: |-
+        'kubernetes.io/batch-cpu and mid-cpu count whole millicores, with no unit, and a limit is at least 10: ' +
+        'write 500 for 500m or 0.5, and 2000 for 2000m or 2 cores; wrong in: ' + variables.misspelt.join(', ')
+      expression: variables.misspelt.size() == 0
+---
+apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
   name: koordlet-own-disruptions
@@ -399,4 +473,15 @@ spec:
   policyName: koordlet-own-pods
   # Every pod of the request's namespace. In an empty one there is nothing to evict.
   paramRef: {selector: {}, parameterNotFoundAction: Allow}
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: koordlet-batch-tenants
+  labels:
+    app.kubernetes.io/name: koordlet
+spec:
+  policyName: koordlet-batch-tenants
+  # A dry run refuses nobody.
   validationActions: [Deny]

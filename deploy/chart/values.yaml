@@ -6,6 +6,22 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+# Lend what services leave idle to batch pods, and protect the services from them. Any other key of
+# colocation-config goes beside it, such as memoryReclaimThresholdPercent: 70.
+colocation:
+  enabled: false
+
+# For every node, in the shape of a NodeSLO's spec, such as {cpuBurstStrategy: {policy: auto}}.
+# The ConfigMap slo-controller-config and a node's NodeSLO win over the chart's values, and the chart touches neither.
+settings: {}
+
+# A node belongs to the first pool that selects it, whose values are laid over the two above.
+#   - name: databases
+#     nodeSelector: {pool: db}  # or matchLabels and matchExpressions
+#     colocation: {enabled: false}
+#     settings: {cpuBurstStrategy: {policy: none}}
+nodePools: []
+
 # Report every write in logs and metrics, and make none. The host's folders are mounted read-only,
 # and the agent has no right to write to the API server.
 dryRun: false
@@ -53,6 +69,8 @@ maxUnavailable: 20%
 
 metrics:
   port: 9316
+  # A Secret of yours whose key `token` shows pods' names to a client. Empty means a random one, kept across upgrades.
+  tokenSecret: ""
   serviceMonitor:
     # Needs the Prometheus Operator's CRDs.
     enabled: false
@@ -64,14 +82,14 @@ ownNodePolicy:
   enabled: true
 
 batchPriorityClass:
-  # Turn off where Koordinator already provides koord-batch.
+  # A koord-batch that is not this release's, such as Koordinator's, is left as it is.
   create: true
-  # Koordinator reads 5000 to 5999 as batch. Below -10, the Cluster Autoscaler ignores the pods.
-  value: 5000
+  # Below every service, also one without a class, and below the Cluster Autoscaler's cutoff of -10.
+  value: -100
 
-# Admits batch resources only in namespaces labelled koordlet.koordinator.sh/batch=allowed,
-# and only with limits on every container.
+# Admits batch and mid resources only in namespaces labelled koordlet.koordinator.sh/batch=allowed,
+# only with limits on every container, and their CPU only as whole millicores.
 tenantPolicy:
-  enabled: false
-  # [Warn, Audit] reports and admits.
+  enabled: true
+  # [Warn, Audit] reports and admits, as a dry run does.
   actions: [Deny]

@@ -13,7 +13,7 @@ from cgroups.errors import CgroupError
 from koordlet.agent import oneshot
 from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable
-from koordlet.cli import insight_commands, queues_command, validate_command, workload_commands
+from koordlet.cli import insight_commands, queues_command, validate_command, withdraw_command, workload_commands
 from koordlet.cli.argv import normalise
 from koordlet.cli.common import print_json, stop_on_signal
 from koordlet.cli.options import Options, with_options
@@ -97,7 +97,7 @@ def demo(
     run_demo(folders=folders)
 
 
-for module in (insight_commands, validate_command, workload_commands, queues_command):
+for module in (insight_commands, validate_command, workload_commands, queues_command, withdraw_command):
     module.add_commands(app)
 
 

@@ -10,10 +10,13 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 from msgspec import Struct
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
+from koordlet.telemetry.access import is_trusted, without_names
 from koordlet.telemetry.listener import Listener
 
 _MOST_WAITING = 16  # for a page; fewer than the listener's clients, so that a probe always has room
 _REST_FACTOR = 3  # a page competes with the tick for the interpreter, so pages get a quarter of the time at most
+_PLAIN = ("Content-Type", "text/plain; charset=utf-8")
+_HOW = "ask on loopback, or send the bearer token of --metrics-token-file"
 
 
 class Health(Struct, frozen=True):
@@ -52,25 +55,31 @@ def serve(
     events: WSGIApplication | None = None,
     token_file: Path | None = None,
 ) -> WSGIServer:
-    """`registries` are by path."""
+    """`registries` are by path. A client that is neither on loopback nor has the token is shown no pod's name."""
     pages = {path: make_wsgi_app(registry) for path, registry in registries.items()}
+    public_pages = {path: make_wsgi_app(without_names(registry)) for path, registry in registries.items()}
     if events:
         pages["/events"] = events
     press = _Press()
 
     def route(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        path = environ["PATH_INFO"]
+        path, trusted = environ["PATH_INFO"], is_trusted(environ, token_file)
+        if page := (pages if trusted else public_pages).get(path):
+            return press.make(page, environ, respond)
         if path in pages:
-            return press.make(pages[path], environ, respond)
+            respond("401 Unauthorized", [_PLAIN, ("WWW-Authenticate", "Bearer")])
+            return [f"{path} names pods; {_HOW}\n".encode()]
         if path not in ("/healthz", "/readyz"):
             return _text(respond, "404 Not Found", f"try {', '.join(pages)}, /healthz or /readyz")
         now = health()
         problem, remarks = (now.unhealthy, now.remarks) if path == "/healthz" else (now.unready, ())
+        if not trusted:
+            problem, remarks = problem and f"not ok; for the cause, {_HOW}", ()
         return _text(respond, "503 Service Unavailable" if problem else "200 OK", problem or "ok", *remarks)
 
     return Listener(address, route)
 
 
 def _text(respond: StartResponse, status: str, *lines: str) -> list[bytes]:
-    respond(status, [("Content-Type", "text/plain; charset=utf-8")])
+    respond(status, [_PLAIN])
     return ["".join(f"{line}\n" for line in lines).encode(errors="replace")]

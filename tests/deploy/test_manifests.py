@@ -7,6 +7,7 @@ import tomllib
 import pytest
 import yaml
 
+from koordlet.cluster.installation import DEFAULTS_FILE
 from tests.deploy.tools import DEPLOY, NAMESPACE, REPO, chart, grants, helm_template, kustomize
 
 USUAL_PATHS = ["/sys/fs/cgroup", "/var/run/koordlet", "/var/lib/koordlet", "/var/run/nri"]
@@ -16,7 +17,7 @@ def host_paths(spec):
     assert [each["name"] for each in spec["volumes"]] == [
         each["name"] for each in spec["containers"][0]["volumeMounts"]
     ]
-    return [volume["hostPath"]["path"] for volume in spec["volumes"]]
+    return [volume["hostPath"]["path"] for volume in spec["volumes"] if "hostPath" in volume]
 
 
 def pod_spec(objects):
@@ -35,13 +36,13 @@ def with_components(folder, components):
     [
         pytest.param([], {}, id="defaults"),
         pytest.param(["dry-run"], {"dryRun": True}, id="dry run"),
-        pytest.param(["nri"], {}, id="what has become the default"),
+        pytest.param(["colocation"], {"colocation": {"enabled": True}}, id="colocation"),
+        pytest.param(["nri", "tenant-policy"], {}, id="what has become the default"),
         pytest.param(
-            ["resctrl", "service-monitor", "tenant-policy"],
+            ["resctrl", "service-monitor", "metrics-token"],
             {
                 "resctrl": {"enabled": True},
                 "metrics": {"serviceMonitor": {"enabled": True}},
-                "tenantPolicy": {"enabled": True},
             },
             id="the other components",
         ),
@@ -51,7 +52,41 @@ def test_kustomize_gives_what_the_chart_gives(tmp_path, components, values):
     objects = with_components(tmp_path, components)
 
     del objects["Namespace", NAMESPACE]  # Helm makes it with --create-namespace
-    assert objects == chart(**values), "run `make manifests`"
+    charted = chart(**values)
+    del charted["Secret", "koordlet-metrics-token"]
+    if "colocation" in components:
+        marks = [each["DaemonSet", "koordlet"]["spec"]["template"]["metadata"] for each in (objects, charted, chart())]
+        ours, _, unlending = (each["annotations"].pop("checksum/defaults") for each in marks)
+        assert ours != unlending, "the pods must roll"
+    assert objects == charted, "run `make manifests`"
+
+
+def test_the_service_monitor_sends_the_token_that_the_agent_reads_and_no_other():
+    objects = chart(metrics={"serviceMonitor": {"enabled": True}})
+
+    [endpoint] = objects["ServiceMonitor", "koordlet"]["spec"]["endpoints"]
+    sent, spec = endpoint["authorization"]["credentials"], pod_spec(objects)
+    [volume] = (each["name"] for each in spec["volumes"] if each.get("secret", {}).get("secretName") == sent["name"])
+    [folder] = (each["mountPath"] for each in spec["containers"][0]["volumeMounts"] if each["name"] == volume)
+    assert endpoint.keys() == {"port", "path", "interval", "authorization"}
+    assert sent["key"] in objects["Secret", sent["name"]]["data"]
+    assert f"--metrics-token-file={folder}/{sent['key']}" in spec["containers"][0]["args"]
+
+
+def test_kustomize_holds_no_token_and_needs_none(tmp_path):
+    objects = with_components(tmp_path, ["service-monitor"])
+
+    assert "Secret" not in {kind for kind, _ in objects}
+    assert "authorization" not in objects["ServiceMonitor", "koordlet"]["spec"]["endpoints"][0]
+    assert [each["secret"]["optional"] for each in pod_spec(objects)["volumes"] if "secret" in each] == [True]
+
+
+def test_the_defaults_are_mounted_where_the_agent_looks():
+    objects = chart()
+
+    [mount] = (each for each in pod_spec(objects)["containers"][0]["volumeMounts"] if each["name"] == "defaults")
+    [key] = objects["ConfigMap", "koordlet-defaults"]["data"]
+    assert f"{mount['mountPath']}/{key}" == str(DEFAULTS_FILE)
 
 
 @pytest.mark.parametrize("components", [["dry-run", "resctrl"], ["resctrl", "dry-run"]], ids=str)
@@ -121,8 +156,10 @@ def test_a_dry_run_is_not_able_to_write():
     objects = chart(dryRun=True, featureGates={"AllAlpha": True}, nri={"enabled": True})
 
     assert {verb for _, _, verb in grants(objects)} == {"list", "watch"}
-    assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 6
+    assert [mount["readOnly"] for mount in pod_spec(objects)["containers"][0]["volumeMounts"]] == [True] * 8
     assert "IPC_LOCK" not in pod_spec(objects)["containers"][0]["securityContext"]["capabilities"]["add"]
+    binding = objects["ValidatingAdmissionPolicyBinding", "koordlet-batch-tenants"]
+    assert "Deny" not in binding["spec"]["validationActions"]
     assert "/var/run/nri" not in host_paths(pod_spec(objects)), "a read-only mount does not close a socket"
 
 

@@ -1,10 +1,8 @@
 """Who may use batch resources, on a real API server."""
 
 import pytest
-import yaml
 
-from tests.deploy.objects import container, pod
-from tests.deploy.tools import DEPLOY
+from tests.deploy.objects import MAY_BORROW, container, pod
 from tests.support.apiserver import RequestError, wait_for
 
 CPU, MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
@@ -19,23 +17,43 @@ def refusal(server, namespace, **spec):
     return ""
 
 
-@pytest.fixture(scope="module")
-def server(deploy_server):
-    for name, labels in {"jobs": {"koordlet.koordinator.sh/batch": "allowed"}, "shop": {}}.items():
-        deploy_server.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
-    policy = list(yaml.safe_load_all((DEPLOY / "components/tenant-policy/manifests.yaml").read_text()))
-    for obj in policy:
-        deploy_server.apply(obj)
-    wait_for(lambda: "koordlet-batch-tenants" in refusal(deploy_server, "shop", containers=[LIMITED]))
-    yield deploy_server
-    for obj in policy:
-        deploy_server.delete(obj)
-    wait_for(lambda: not refusal(deploy_server, "shop", containers=[LIMITED]))
+@pytest.fixture
+def server(cluster):
+    for name, labels in {"jobs": MAY_BORROW, "shop": {}}.items():
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+    wait_for(lambda: "koordlet-batch-tenants" in refusal(cluster, "shop", containers=[LIMITED]))
+    return cluster
 
 
 def test_other_pods_pass_anywhere(server):
     assert refusal(server, "shop") == ""
     assert refusal(server, "shop", containers=[container(requests={"cpu": "1"})]) == ""
+    assert refusal(server, "shop", containers=[container(limits={"example.com/gpu": "1"})]) == ""
+    assert refusal(server, "shop", containers=[container(f"c{n}", limits={"cpu": "1m"}) for n in range(2000)]) == ""
+
+
+@pytest.mark.parametrize("name", [CPU, "kubernetes.io/mid-cpu"])
+@pytest.mark.parametrize("amount", ["500m", "0.5", "1500m", "100.5", "2000m", "2"])
+def test_cpu_in_cores_is_refused_with_what_to_write(server, name, amount):
+    wrong = container("wrong", limits={name: amount, MEMORY: "1Gi"})
+
+    for spec in ({"containers": [LIMITED, wrong]}, {"containers": [LIMITED], "initContainers": [wrong]}):
+        message = refusal(server, "jobs", **spec)
+        assert "write 500 for 500m" in message
+        assert "wrong in: wrong" in message
+
+
+def test_a_fraction_is_refused_in_a_request_too(server):
+    wrong = container(requests={CPU: "500m"}, limits={CPU: "500", MEMORY: "1Gi"})
+
+    assert "write 500 for 500m" in refusal(server, "jobs", containers=[wrong])
+
+
+@pytest.mark.parametrize("amount", ["10", "1000", "2k", "1.5k", "500.0", "1e3", 64_000])
+def test_whole_millicores_pass_however_they_are_written(server, amount):
+    right = container(requests={CPU: "1"}, limits={CPU: amount, MEMORY: "1.5Gi"})
+
+    assert refusal(server, "jobs", containers=[right]) == ""
 
 
 @pytest.mark.parametrize("where", ["containers", "initContainers"])
@@ -74,10 +92,10 @@ def test_a_container_without_limits_is_named(server, resources):
     assert "missing in: loose" in refusal(server, "jobs", containers=[LIMITED], initContainers=[loose])
 
 
-def test_koord_batch_preempts_nobody(cluster):
+def test_koord_batch_is_below_every_service_and_preempts_nobody(cluster):
     asked = pod("p", priorityClassName="koord-batch")
     wait_for(lambda: not refusal(cluster, "default", **asked["spec"]))
 
     spec = cluster.apply(asked)["spec"]
 
-    assert (spec["priority"], spec["preemptionPolicy"]) == (5000, "Never")
+    assert (spec["priority"], spec["preemptionPolicy"]) == (-100, "Never")

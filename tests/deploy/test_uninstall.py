@@ -46,12 +46,15 @@ def server(cluster):
 
 
 def test_batch_pods_are_named_and_nothing_changes(server):
-    limited = [objects.container("job", limits={CPU: "500"})]
+    server.request("PATCH", "/api/v1/namespaces/default", {"metadata": {"labels": objects.MAY_BORROW}})
+    limited = [objects.container("job", limits={CPU: "500", "memory": "1Gi"})]
+    mid = [objects.container("job", limits={MID_CPU: "500", MID_MEMORY: "1Gi"})]
+    native = [objects.container(limits={"cpu": "1", "memory": "1Gi"})]
     server.apply(objects.pod("running", nodeName="a", containers=limited))
-    server.apply(objects.pod("waiting", initContainers=limited))
+    server.apply(objects.pod("waiting", initContainers=limited, containers=native))
     server.apply(objects.pod("done", nodeName="a", containers=limited) | {"status": {"phase": "Succeeded"}})
     server.apply(objects.pod("service", nodeName="a"))
-    server.apply(objects.pod("stream", nodeName="b", containers=[objects.container("job", limits={MID_CPU: "500"})]))
+    server.apply(objects.pod("stream", nodeName="b", containers=mid))
     before = server.request("GET", DAEMONSET)
 
     done = uninstall(server)
@@ -79,7 +82,8 @@ def test_nodes_that_are_not_restored_are_named(server):
     assert first.returncode == 1
     assert first.stdout.endswith("until they reboot:\n  agentless\n  refusing\n")
     [restore] = kept["initContainers"]
-    assert restore["command"] + restore["args"] == ["/koordlet", "restore", "--addr=:9316", "--state-dir", "/a b"]
+    usual = ["--addr=:9316", "--metrics-token-file=/etc/koordlet/metrics/token"]
+    assert restore["command"] + restore["args"] == ["/koordlet", "restore", *usual, "--state-dir", "/a b"]
     assert not any(mount.get("readOnly") for mount in restore["volumeMounts"])
     assert forced.returncode == 1
     assert "  agentless\n" in forced.stdout

@@ -39,7 +39,7 @@ def _objects(done):
 
 
 def helm_template(values, namespace=NAMESPACE):
-    flags = ["--namespace", namespace, "--include-crds", "--values", "-"]
+    flags = ["--namespace", namespace, "--include-crds", "--no-hooks", "--values", "-"]
     return attempt("helm", "template", "koordlet", DEPLOY / "chart", *flags, stdin=json.dumps(values))
 
 

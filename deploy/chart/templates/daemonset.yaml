@@ -29,6 +29,8 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
+        # An agent reads its defaults when it starts, so a change must roll the pods.
+        checksum/defaults: {{ include "koordlet.defaults" . | sha256sum | quote }}
         # With nsdelegate, the kernel refuses a container's writes to its own cgroup.
         koordinator.sh/cpuBurst: '{"policy": "none"}'
         koordinator.sh/memoryQOS: '{"policy": "none"}'
@@ -52,11 +54,12 @@ spec:
       {{- end }}
       containers:
         - name: koordlet
-          image: {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+          image: {{ include "koordlet.image" . }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           command: [/koordlet, run]
           args:
             - --addr=:{{ .Values.metrics.port }}
+            - --metrics-token-file=/etc/koordlet/metrics/token
             {{- with .Values.featureGates }}
             {{- $gates := list }}
             {{- range $name, $open := . }}
@@ -130,6 +133,8 @@ spec:
             {{- if $nri }}
             - {name: nri, mountPath: /host-var-run/nri, readOnly: true}
             {{- end }}
+            - {name: defaults, mountPath: /etc/koordlet/defaults, readOnly: true}
+            - {name: metrics-token, mountPath: /etc/koordlet/metrics, readOnly: true}
             {{- if $audit }}
             - {name: audit, mountPath: /var/log/koordlet}
             {{- end }}
@@ -157,6 +162,11 @@ spec:
         - name: nri
           hostPath: {path: /var/run/nri, type: DirectoryOrCreate}
         {{- end }}
+        - name: defaults
+          configMap: {name: koordlet-defaults}
+        # Without it the agent runs, and shows pods' names on loopback alone.
+        - name: metrics-token
+          secret: {secretName: {{ include "koordlet.tokenSecret" . | quote }}, optional: true}
         {{- if $audit }}
         - name: audit
           hostPath: {path: /var/log/koordlet, type: DirectoryOrCreate}

@@ -14,5 +14,8 @@ spec:
     matchLabels:
       {{- include "koordlet.labels" . | nindent 6 }}
   endpoints:
-    - {port: metrics, path: /metrics, interval: {{ .Values.metrics.serviceMonitor.interval }}}
+    - port: metrics
+      path: /metrics
+      interval: {{ .Values.metrics.serviceMonitor.interval }}
+      authorization: {credentials: {name: {{ include "koordlet.tokenSecret" . | quote }}, key: token}}
 {{- end }}

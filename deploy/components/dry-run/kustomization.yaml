@@ -30,3 +30,6 @@ patches:
     patch: |
       - {op: test, path: /rules/1/resources, value: [leases]}
       - {op: remove, path: /rules/1}
+  - target: {kind: ValidatingAdmissionPolicyBinding, name: koordlet-batch-tenants}
+    patch: |
+      - {op: replace, path: /spec/validationActions, value: [Warn, Audit]}

@@ -12,4 +12,6 @@ spec:
     matchLabels:
       app.kubernetes.io/name: koordlet
   endpoints:
-    - {port: metrics, path: /metrics, interval: 30s}
+    - port: metrics
+      path: /metrics
+      interval: 30s

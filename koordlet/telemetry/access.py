@@ -1,0 +1,58 @@
+"""Who may learn the names of pods, and what the others see."""
+
+import copy
+import hmac
+from collections.abc import Iterator
+from ipaddress import IPv4Address, ip_address
+from pathlib import Path
+from wsgiref.types import WSGIEnvironment
+
+from prometheus_client import CollectorRegistry
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+_SIDECAR = IPv4Address("127.0.0.6")  # Istio's proxy passes on other pods' requests from here
+_NAMING = ("pod", "container", "namespace")  # a label with one of these in its name
+
+
+def is_trusted(environ: WSGIEnvironment, token_file: Path | None) -> bool:
+    return _on_loopback(environ["REMOTE_ADDR"]) or _has_token(environ.get("HTTP_AUTHORIZATION", ""), token_file)
+
+
+def _on_loopback(client: str) -> bool:
+    address = ip_address(client)
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback and address != _SIDECAR
+
+
+def _has_token(authorization: str, token_file: Path | None) -> bool:
+    scheme, _, given = authorization.partition(" ")
+    if token_file is None or scheme.lower() != "bearer":
+        return False
+    try:
+        token = token_file.read_bytes().strip()  # each time, as the kubelet replaces it when the Secret changes
+    except OSError:
+        return False
+    return bool(token) and hmac.compare_digest(token, given.strip().encode("latin-1", "replace"))
+
+
+class _Nameless(Collector):
+    def __init__(self, registry: CollectorRegistry) -> None:
+        self._registry = registry
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self._registry.collect():
+            public = copy.copy(family)
+            public.samples = [
+                sample
+                for sample in family.samples
+                if not any(word in label for label in sample.labels for word in _NAMING)
+            ]
+            yield public
+
+
+def without_names(registry: CollectorRegistry) -> CollectorRegistry:
+    """The series that name no pod, container or namespace."""
+    public = CollectorRegistry()
+    public.register(_Nameless(registry))
+    return public
