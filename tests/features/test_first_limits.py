@@ -17,7 +17,7 @@ STAGED = {
     "containers": {
         "fetch": {"kind": "init"},
         "main": {"limits": {"batch-cpu": 500, "batch-memory": "1Gi"}},
-        "more": {"limits": {"batch-cpu": 2000, "batch-memory": "3Gi"}},
+        "unpack": {"kind": "init", "limits": {"batch-cpu": 2000, "batch-memory": "3Gi"}},
     }
 }
 NONE = ("max", "max")
@@ -29,10 +29,9 @@ def limits(rig, target):
 
 @pytest.fixture(params=["v2-systemd", "v1-cgroupfs"])
 def staged(make_rig, request):
-    """Its containers `main` and `more` are yet to be created."""
+    """Its container `main` is yet to be created."""
     rig = make_rig({"job": STAGED}, layout=request.param)
     containers.remove(rig.node, MAIN)
-    containers.remove(rig.node, "job/more")
     rig.load(containers.write_unnamed(rig.node, rig.case, MAIN))
     rig.tick(60)  # the search for a running container's cgroup has long slowed down
     return rig
