@@ -40,7 +40,3 @@ class Priority(StrEnum):
     def default_value(self) -> int:
         """What a pod's priority of 0 stands for."""
         return {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500}.get(self, 3500)
-
-    @property
-    def high(self) -> bool:
-        return self in (Priority.PROD, Priority.MID)

@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
-from koordlet.api.accounting import pod_requests
+from koordlet.api.accounting import pod_requests, statuses
 from koordlet.api.errors import InputError
 from koordlet.api.names import ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT, RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Amounts, Node, Pod, Wire, decode_json
+from koordlet.api.objects import Amounts, Container, Node, Pod, Wire, decode_json
 from koordlet.model.cluster import Offer, Term
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.snapshot import Snapshot
@@ -70,7 +70,25 @@ def _held(pods: Iterable[tuple[Pod, Mapping[str, int]]], attempts: Mapping[Subje
 def _is_leaving(pod: Pod, attempts: Mapping[Subject, Attempt]) -> bool:
     attempt = attempts.get(Subject.of("Pod", pod.metadata))
     chosen = attempt is not None and attempt.verdict not in _RUNS_ON
-    return chosen or pod.metadata.deletion_timestamp is not None or not pod.active
+    return chosen or pod.metadata.deletion_timestamp is not None or not pod.active or _has_finished(pod)
+
+
+def _has_finished(pod: Pod) -> bool:
+    """The kubelet reports the containers' end at once, and the phase only when it has stopped the sandbox.
+
+    The scheduler goes by the phase, so in between there is time to lower the figure.
+    """
+    observed, policy = statuses(pod), pod.spec.restart_policy
+
+    def final_exit_code(container: Container) -> int | None:
+        status = observed.get(container.name)
+        if container.restart_policy or not (status and (ended := status.state.terminated)):
+            return None
+        return ended.exit_code if policy == "Never" or (policy == "OnFailure" and not ended.exit_code) else None
+
+    if any(map(final_exit_code, pod.spec.init_containers)):
+        return True
+    return all(final_exit_code(container) is not None for container in pod.spec.containers)
 
 
 def _holding(amounts: Mapping[str, int], cause: str, recorded: Mapping[str, int]) -> Offer:

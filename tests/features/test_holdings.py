@@ -158,3 +158,29 @@ def test_a_victim_counts_again_if_it_runs_on(verdict, counts):
 )
 def test_which_pods_count(holder, counts):
     assert bool(held_by([holder], {})) == counts
+
+
+@pytest.mark.parametrize(
+    ("policy", "exit_codes", "counts"),
+    [
+        pytest.param("Never", {"init": 0, "a": 0, "b": 137}, False, id="all have ended"),
+        pytest.param("Never", {"init": 0, "a": 0}, True, id="one runs on"),
+        pytest.param("Never", {"init": 1}, False, id="an init container has failed"),
+        pytest.param("Never", {"sidecar": 1}, True, id="a sidecar is restarted"),
+        pytest.param("OnFailure", {"init": 0, "a": 0, "b": 0}, False, id="all have succeeded"),
+        pytest.param("OnFailure", {"init": 0, "a": 0, "b": 1}, True, id="one will be tried again"),
+        pytest.param("Always", {"init": 0, "a": 0, "b": 0}, True, id="all will be restarted"),
+    ],
+)
+def test_a_pod_stops_counting_when_its_containers_end_and_before_its_phase_says_so(policy, exit_codes, counts):
+    ended = [{"name": name, "state": {"terminated": {"exitCode": code}}} for name, code in exit_codes.items()]
+    holder = pod(
+        "job",
+        container("a", batch_cpu=500),
+        container("b"),
+        init=[container("init"), container("sidecar", sidecar=True)],
+        restartPolicy=policy,
+        status={"phase": "Running", "containerStatuses": ended},
+    )
+
+    assert bool(held_by([holder], {})) == counts
