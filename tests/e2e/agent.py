@@ -23,68 +23,11 @@ CPU_LIMIT = "2"
 KUBELET_DIR = "/var/lib/kubelet"  # mounted, so that suppression by cpuset narrows the tier itself
 
 
-class Agent:
-    def __init__(self, node, folder):
+class Running:
+    """However it was installed."""
+
+    def __init__(self, node):
         self.node = node
-        self.folder = folder
-        # One mode goes through Helm, so that both ways in and out are used.
-        self.by_helm = node.driver == "cgroupfs"
-        self.installed_as = None
-
-    def install(self, *options):
-        """Or upgrade. The options are dry-run, resctrl and nri. With Helm, nri also opens HOST_GATES."""
-        if self.installed_as != options:
-            (self._helm if self.by_helm else self._kustomize)(options)
-            self.installed_as = options
-        self.await_ready()
-
-    def _helm(self, options):
-        values = {
-            "image": {"tag": "lab"},
-            "resources": {"limits": {"cpu": CPU_LIMIT}},
-            "featureGates": dict.fromkeys(GATES + HOST_GATES * ("nri" in options), True),
-            "kubeletDir": KUBELET_DIR,
-            "dryRun": "dry-run" in options,
-            "resctrl": {"enabled": "resctrl" in options},
-            "nri": {"enabled": "nri" in options},
-        }
-        flags = ["--namespace", NAMESPACE, "--create-namespace", "--values", "-"]
-        run(
-            "helm",
-            "upgrade",
-            "--install",
-            "koordlet",
-            REPO / "deploy/chart",
-            *flags,
-            stdin=json.dumps(values),
-        )
-
-    def _kustomize(self, options):
-        deploy = os.path.relpath(REPO / "deploy", self.folder)
-        flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
-        main = "/spec/template/spec/containers/0"
-        mount = {"name": "kubelet", "mountPath": KUBELET_DIR, "readOnly": True}
-        volume = {"name": "kubelet", "hostPath": {"path": KUBELET_DIR, "type": "Directory"}}
-        patch = [
-            {"op": "add", "path": f"{main}/volumeMounts/-", "value": mount},
-            {"op": "add", "path": "/spec/template/spec/volumes/-", "value": volume},
-            {"op": "add", "path": f"{main}/args/-", "value": flag},
-            {"op": "replace", "path": f"{main}/resources/limits/cpu", "value": CPU_LIMIT},
-        ]
-        overlay = {
-            "resources": [deploy],
-            "components": [f"{deploy}/components/{option}" for option in options],
-            "images": [{"name": "localhost/koordlet", "newTag": "lab"}],
-            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}],
-        }
-        (self.folder / "kustomization.yaml").write_text(json.dumps(overlay))
-        kubectl("apply", "-k", self.folder)
-
-    def uninstall(self, *flags):
-        done = attempt(REPO / "deploy/uninstall.sh", *flags)
-        if done.returncode == 0:
-            self.installed_as = None
-        return done
 
     def await_ready(self):
         kubectl("-n", NAMESPACE, "rollout", "status", "daemonset/koordlet", "--timeout=400s")
@@ -129,8 +72,8 @@ class Agent:
         return kubectl("-n", NAMESPACE, "logs", "daemonset/koordlet")
 
     def samples(self, name, **labels):
-        """Pod addresses exist only inside the guest."""
-        text = self.node.sh(f"curl -fsS http://{self.pod()['status']['podIP']}:9316/metrics")
+        """On its own loopback, where it needs no token."""
+        text = self.node.sh(f"nsenter -n -t {self.pid()} curl -fsS http://127.0.0.1:9316/metrics")
         samples = [sample for family in text_string_to_metric_families(text) for sample in family.samples]
         return [each.value for each in samples if each.name == name and labels.items() <= each.labels.items()]
 
@@ -139,6 +82,85 @@ class Agent:
         values = self.samples(name, **labels)
         assert values, f"no metric {name}"
         return sum(values)
+
+
+class Chart(Running):
+    """With the chart's own defaults, the image's name and the CPU limit included."""
+
+    def install(self, *, lending=False):
+        self.node.sh("ctr -n k8s.io images tag --force localhost/koordlet:lab localhost/koordlet:0.1.0")
+        flags = ["--namespace", NAMESPACE, "--create-namespace", *["--set=colocation.enabled=true"] * lending]
+        run("helm", "upgrade", "--install", "koordlet", REPO / "deploy/chart", "--reset-values", *flags)
+        self.await_ready()
+
+
+class Agent(Running):
+    def __init__(self, node, folder):
+        super().__init__(node)
+        self.folder = folder
+        # One mode goes through Helm, so that both ways in and out are used.
+        self.by_helm = node.driver == "cgroupfs"
+        self.installed_as = None
+
+    def install(self, *options):
+        """Or upgrade. The options are dry-run, resctrl and nri. With Helm, nri also opens HOST_GATES.
+
+        Without nri, the runtime counts as one that lacks it.
+        """
+        if self.installed_as != options:
+            (self._helm if self.by_helm else self._kustomize)(options)
+            self.installed_as = options
+        self.await_ready()
+
+    def _helm(self, options):
+        values = {
+            "image": {"tag": "lab"},
+            "resources": {"limits": {"cpu": CPU_LIMIT}},
+            "featureGates": dict.fromkeys(GATES + HOST_GATES * ("nri" in options), True),
+            "kubeletDir": KUBELET_DIR,
+            "dryRun": "dry-run" in options,
+            "resctrl": {"enabled": "resctrl" in options},
+            "nri": {"enabled": "nri" in options},
+        }
+        flags = ["--namespace", NAMESPACE, "--create-namespace", "--values", "-"]
+        run(
+            "helm",
+            "upgrade",
+            "--install",
+            "koordlet",
+            REPO / "deploy/chart",
+            *flags,
+            stdin=json.dumps(values),
+        )
+
+    def _kustomize(self, options):
+        deploy = os.path.relpath(REPO / "deploy", self.folder)
+        flag = "--feature-gates=" + ",".join(f"{gate}=true" for gate in GATES)
+        main = "/spec/template/spec/containers/0"
+        mount = {"name": "kubelet", "mountPath": KUBELET_DIR, "readOnly": True}
+        volume = {"name": "kubelet", "hostPath": {"path": KUBELET_DIR, "type": "Directory"}}
+        nri = f"--enable-nri-runtime-hook={json.dumps('nri' in options)}"
+        patch = [
+            {"op": "add", "path": f"{main}/args/-", "value": nri},
+            {"op": "add", "path": f"{main}/volumeMounts/-", "value": mount},
+            {"op": "add", "path": "/spec/template/spec/volumes/-", "value": volume},
+            {"op": "add", "path": f"{main}/args/-", "value": flag},
+            {"op": "replace", "path": f"{main}/resources/limits/cpu", "value": CPU_LIMIT},
+        ]
+        overlay = {
+            "resources": [deploy],
+            "components": [f"{deploy}/components/{option}" for option in options if option != "nri"],
+            "images": [{"name": "localhost/koordlet", "newTag": "lab"}],
+            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}],
+        }
+        (self.folder / "kustomization.yaml").write_text(json.dumps(overlay))
+        kubectl("apply", "-k", self.folder)
+
+    def uninstall(self, *flags):
+        done = attempt(REPO / "deploy/uninstall.sh", *flags)
+        if done.returncode == 0:
+            self.installed_as = None
+        return done
 
 
 def set_slo(spec):
@@ -152,12 +174,15 @@ def set_slo(spec):
     )
 
 
+def set_config(data):
+    metadata = {"name": "slo-controller-config", "namespace": NAMESPACE}
+    texts = {key: json.dumps(value) for key, value in data.items()}
+    apply({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": texts})
+
+
 def set_colocation(**changes):
-    apply(
-        {
-            "apiVersion": "v1",
-            "kind": "ConfigMap",
-            "metadata": {"name": "slo-controller-config", "namespace": NAMESPACE},
-            "data": {"colocation-config": json.dumps(COLOCATION | changes)},
-        }
+    """The scenarios' annotations are trusted."""
+    rules = [{"namespaces": ["default"], "default": "allow"}]
+    set_config(
+        {"colocation-config": COLOCATION | changes, "koordlet-config": {"clusterStrategy": {"annotationRules": rules}}}
     )

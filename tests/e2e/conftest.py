@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.e2e import workloads
-from tests.e2e.agent import NAMESPACE, Agent, set_colocation, set_slo
+from tests.e2e.agent import NAMESPACE, Agent, Chart, set_colocation, set_slo
 from tests.e2e.node import NAME, Node
 from tests.e2e.shell import LAB, LAB_DIR, attempt, eventually, kubectl, run
 from tests.e2e.workloads import BATCH_CPU, BATCH_MEMORY
@@ -69,6 +69,7 @@ def node(request, lab):
         run(LAB / "control-plane.sh", "up", "--full")
         node = Node(request.param)
         node.boot()
+        kubectl("label", "--overwrite", "namespace", "default", "koordlet.koordinator.sh/batch=allowed")
         if option("rebuild") or not UNTOUCHED.exists():
             run(LAB / "image.sh", "import", "koordlet")
             kubectl("-n", NAMESPACE, "delete", "pods", "--all")
@@ -76,6 +77,15 @@ def node(request, lab):
     finally:
         if not (option("keep") or option("reuse")):
             shut_down()
+
+
+@pytest.fixture(scope="module")
+def stock(node):
+    """The chart with nothing set but `colocation.enabled`."""
+    chart = Chart(node)
+    chart.install(lending=True)
+    eventually(lambda: node.object()["status"]["allocatable"][BATCH_MEMORY])
+    return chart
 
 
 @pytest.fixture(scope="session")
@@ -111,7 +121,7 @@ def agent(node, installer, request):
         assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
 
     eventually(has_capacity, 180)
-    node.expect(workloads.under_nothing(node))
+    node.expect(workloads.under_nothing())
     return installer
 
 

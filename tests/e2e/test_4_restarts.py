@@ -13,7 +13,7 @@ def test_kill_9_keeps_the_limits_and_the_originals(node, agent, everything):
 
     assert history.lapses(IDLE_JOB | both("web", burst=40_000)) == {}
     set_slo({})
-    node.expect(workloads.under_nothing(node))
+    node.expect(workloads.under_nothing())
 
 
 def test_a_rolling_update_keeps_the_limits(node, agent, everything):
@@ -28,7 +28,12 @@ def test_a_rolling_update_keeps_the_limits(node, agent, everything):
     assert agent.status()["restartCount"] == 0
     assert history.lapses(IDLE_JOB) == {}
     assert history.values("web/main", "burst") == [40_000, 0, 40_000]
-    assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
+    assert workloads.main_status("job")["ready"]
+
+    def offers_all_again():
+        assert node.object()["status"]["allocatable"][BATCH_CPU] == "2k"
+
+    eventually(offers_all_again, 20)
 
 
 def test_a_reboot_starts_clean(node, agent, everything, report):
@@ -50,4 +55,4 @@ def test_a_reboot_starts_clean(node, agent, everything, report):
     report(f"after a reboot the batch container ran {max(limited_at - started_at, 0):.0f} s without limits")
     assert "level=error" not in agent.log()
     set_slo({})
-    node.expect(workloads.under_nothing(node))
+    node.expect(workloads.under_nothing())

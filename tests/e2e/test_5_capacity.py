@@ -1,35 +1,47 @@
-"""Capacity falls below what batch pods hold, and the kubelet restarts."""
+"""The formula falls below what batch pods hold, the Node is paused, and the kubelet restarts."""
 
 from tests.e2e import workloads
 from tests.e2e.agent import set_colocation
-from tests.e2e.shell import eventually, get
-from tests.e2e.workloads import BATCH_CPU, JOB_LIMITS, batch, container, pod
+from tests.e2e.node import NAME
+from tests.e2e.shell import eventually, kubectl
+from tests.e2e.workloads import BATCH_CPU, JOB_LIMITS, MIB, batch, both, container, pod
+
+PAUSE = "koordlet.koordinator.sh/pause"
 
 
-def test_a_restarting_kubelet_rejects_only_the_batch_pods_that_no_longer_fit(node, agent, request, report):
+def await_offer(node, milli):
+    def is_offered():
+        assert node.object()["status"]["allocatable"][BATCH_CPU] == milli
+
+    eventually(is_offered)
+
+
+def test_a_restarting_kubelet_rejects_no_batch_pod(node, agent, request):
     request.addfinalizer(lambda: workloads.delete("late"))
     workloads.start(pod("late", container("main", batch(300, 32))))
-    before = {name: workloads.main_status(name)["containerID"] for name in workloads.RESIDENTS}
-
-    def has_fallen():
-        assert node.object()["status"]["allocatable"][BATCH_CPU] == "400"
-
-    def is_rejected():
-        late = get("pod", "late")
-        events = get("events", f"--field-selector=involvedObject.uid={late['metadata']['uid']}")["items"]
-        assert f"OutOf{BATCH_CPU}" in [event["reason"] for event in events]
-        assert "late" not in node.cgroups().files
-        # Its process ends with 0 on SIGTERM, which the kubelet may count as success.
-        assert late["status"]["phase"] in ("Failed", "Succeeded")
-        return late["status"]["phase"]
-
+    names = (*workloads.RESIDENTS, "late")
+    before = [workloads.main_status(name)["containerID"] for name in names]
     set_colocation(batchCPUThresholdPercent=20)
-    eventually(has_fallen)
-    assert workloads.main_status("late")["ready"]
+    await_offer(node, "600")
 
     node.restart_kubelet()
 
-    report(f"600 held of 400, kubelet restarted: the younger batch pod was stopped, as {eventually(is_rejected)}")
-    workloads.await_ready(*workloads.RESIDENTS)
-    assert {name: workloads.main_status(name)["containerID"] for name in workloads.RESIDENTS} == before
+    eventually(lambda: kubectl("exec", "late", "--", "true"))
+    workloads.await_ready(*names)
+    assert [workloads.main_status(name)["containerID"] for name in names] == before
     node.expect(JOB_LIMITS)
+    workloads.delete("late")
+    await_offer(node, "400")
+
+
+def test_a_paused_node_offers_nothing_more_and_limits_a_new_pod(node, agent, request):
+    request.addfinalizer(lambda: workloads.delete("late"))
+    request.addfinalizer(lambda: kubectl("annotate", "node", NAME, f"{PAUSE}-"))
+    kubectl("annotate", "node", NAME, f"{PAUSE}=true")
+    await_offer(node, "300")
+
+    # A request of 0 fits, as a pod would that was bound just before the pause.
+    resources = batch(300, 32) | {"requests": dict.fromkeys(batch(0, 0)["limits"], "0")}
+    workloads.start(pod("late", container("main", resources)))
+
+    node.expect(both("late", quota=30_000, memory=32 * MIB))

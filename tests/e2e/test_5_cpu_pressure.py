@@ -45,7 +45,7 @@ def test_the_guard_cuts_batch_work_while_a_service_waits(node, agent, report):
     report(f"the guard, with a floor of 300m: the tier was cut to {min(quotas) // 100}m")
     assert 30_000 <= min(quotas) < 150_000
     set_slo({})
-    node.expect({"spinner": {"idle": 0, "quota": 150_000}, "besteffort": {"quota": None}})
+    node.expect({"spinner": {"idle": 1, "quota": 150_000}, "besteffort": {"quota": None}})
 
 
 def test_a_system_pod_keeps_answering_under_full_suppression(node, agent, report):

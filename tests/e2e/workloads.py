@@ -122,10 +122,9 @@ EVERYTHING = {
 }
 
 
-def under_nothing(node):
-    """What an empty NodeSLO leaves: the batch limits."""
-    job = JOB_LIMITS["job"] | {"idle": 0, "weight": 12 if node.cgroup == "v2" else 307}
-    return JOB_LIMITS | both("web", burst=0, quota=40_000) | {"job": job, "besteffort": {"quota": None}}
+def under_nothing():
+    """What an empty NodeSLO leaves on a node that lends: the batch limits, and batch work's low priority."""
+    return IDLE_JOB | both("web", burst=0, quota=40_000) | {"besteffort": {"quota": None}}
 
 
 def under_everything(node):

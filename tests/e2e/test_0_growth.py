@@ -1,0 +1,188 @@
+"""On the chart's defaults, a service grows within its request into memory that a Job was lent."""
+
+import json
+import time
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import pytest
+
+from tests.e2e import workloads
+from tests.e2e.agent import NAMESPACE, set_config
+from tests.e2e.memory_load import STEP
+from tests.e2e.shell import LAB, apply, attempt, eventually, get, kubectl, run
+from tests.e2e.workloads import MIB, container, pod
+
+LOAD = Path(__file__).with_name("memory_load.py").read_text()
+HELD_MIB, GROWTH_MIB = 1500, 2400  # of the guest's 3,900, of which the system uses about 500
+RESERVE_MIB = 768
+MID = {"midReclaimMode": "static", "midStaticCPUReservedPercent": 5, "midStaticMemoryReservedPercent": 45}
+BUDGET = {
+    "apiVersion": "policy/v1",
+    "kind": "PodDisruptionBudget",
+    "metadata": {"name": "victim"},
+    "spec": {"minAvailable": 1, "selector": {"matchLabels": {"job-name": "victim"}}},
+}
+# The pod's resources, what it holds, and what stands in the way of its eviction.
+CASES = [
+    ("batch", "heap", None),
+    ("mid", "heap", None),
+    ("batch", "heap", "budget"),
+    ("batch", "heap", "outage"),
+    ("batch", "dirty", None),
+    ("batch", "tmpfs", None),
+]
+
+
+def load(resources, *arguments, **more):
+    command = ["python3", "-IS", "-c", LOAD, *map(str, arguments)]
+    return container("main", resources, image="localhost/koordlet:lab", command=command, **more)
+
+
+def job(resource, kind):
+    """Any failure of its own ends it, and a disruption does not."""
+    cpu, memory = f"kubernetes.io/{resource}-cpu", f"kubernetes.io/{resource}-memory"
+    resources = {"requests": {cpu: "20"}, "limits": {cpu: "2000", memory: f"{HELD_MIB + 60}Mi"}}
+    main = load(resources, kind, HELD_MIB, volumeMounts=[{"name": "data", "mountPath": "/data"}])
+    volumes = [{"name": "data", "emptyDir": {"medium": "Memory" if kind == "tmpfs" else ""}}]
+    # On v1 a tmpfs is evicted ahead of need, with the whole of this.
+    grace_s = 5 if kind == "tmpfs" else 600
+    more = {"restartPolicy": "Never", "priorityClassName": "koord-batch", "terminationGracePeriodSeconds": grace_s}
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    template = {"spec": pod("victim", main, volumes=volumes, **more)["spec"]}
+    spec = {"backoffLimit": 0, "podFailurePolicy": {"rules": [rule]}, "template": template}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "victim"}, "spec": spec}
+
+
+def victims():
+    return get("pods", "-l", "job-name=victim")["items"]
+
+
+def await_line(name, line):
+    def has_said():
+        assert line in kubectl("logs", name).split()
+
+    eventually(has_said, 240)
+
+
+def start_victim(resource, kind):
+    apply(job(resource, kind))
+    victim = eventually(lambda: victims()[0])["metadata"]
+    await_line(victim["name"], "holding")
+    return victim
+
+
+def start_grower(mebibytes, mb_per_s):
+    resources = {"requests": {"cpu": "500m", "memory": f"{mebibytes + 32}Mi"}}
+    apply(pod("grower", load(resources, "heap", mebibytes, mb_per_s), restartPolicy="Never"))
+    await_line("grower", "waiting")
+    return workloads.main_status("grower")["containerID"].partition("://")[2]
+
+
+def grow(node, container_id):
+    """The seconds at which each step was done. It needs no API server."""
+    log = f"/var/log/containers/*{container_id}.log"
+    node.sh(f"kill -USR1 $(cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/{container_id}/init.pid)")
+    node.sh(f"timeout 150 sh -c 'until grep -q holding {log}; do sleep 2; done'")
+    return json.loads(node.sh(f"grep -o '\\[.*' {log}"))
+
+
+@contextmanager
+def outage():
+    run(LAB / "control-plane.sh", "stop-api")
+    try:
+        yield
+    finally:
+        run(LAB / "control-plane.sh", "up", "--full")
+
+
+@contextmanager
+def slow_disk(node, victim):
+    """Or the cache would be clean long before anybody needed it. v1 cannot throttle writeback."""
+    if node.cgroup == "v2":
+        folder = f"$(find /sys/fs/cgroup -type d -name '*{victim['uid'][-12:]}*')"
+        node.sh(f"echo $(cat /sys/block/nvme0n1/dev) wbps={20 * MIB} >{folder}/io.max")
+    time.sleep(10)
+    yield int(node.sh("grep ^Dirty: /proc/meminfo").split()[1]) // 1024
+
+
+@pytest.fixture(scope="module")
+def bystander(node):
+    """A BestEffort service, which the OOM killer likes as much as a batch pod."""
+    workloads.start(pod("bystander", container("main", {})))
+    yield
+    workloads.delete("bystander")
+
+
+@pytest.fixture(autouse=True)
+def _nothing_else_is_harmed(node, stock, bystander):
+    def health():
+        [ready] = [each for each in node.object()["status"]["conditions"] if each["type"] == "Ready"]
+        containers = [workloads.main_status("bystander")["containerID"], stock.status()["containerID"]]
+        return ready["status"], ready["lastTransitionTime"], containers
+
+    node.sh("dmesg --clear")
+    before = health()
+    yield
+    kernel_log = node.sh("dmesg")
+    kubectl("delete", "job,pdb", "victim", "--ignore-not-found", "--cascade=orphan")
+    kubectl("delete", "pods", "-l", "job-name=victim", "--grace-period=1")
+    workloads.delete("grower")
+    kubectl("-n", NAMESPACE, "delete", "configmap", "slo-controller-config", "--ignore-not-found")
+    assert "global_oom" not in kernel_log, kernel_log
+    assert health() == before
+
+
+def job_saw_a_disruption(victim):
+    def is_replaced():
+        assert [each for each in victims() if each["metadata"]["uid"] != victim["uid"]]
+
+    eventually(is_replaced, 90)
+    assert "failed" not in get("job", "victim")["status"]
+
+
+@pytest.mark.parametrize("mb_per_s", [100, 1000])
+@pytest.mark.parametrize(("resource", "kind", "obstacle"), CASES)
+def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per_s):
+    if resource == "mid":
+        set_config({"colocation-config": MID})
+    victim = start_victim(resource, kind)
+    if obstacle == "budget":
+        apply(BUDGET)
+        kubectl("wait", "pdb/victim", "--for=jsonpath={.status.currentHealthy}=1")
+    # Dirty cache is a fifth of what is free, so the service must take nearly all to run into it.
+    used, total = node.memory()
+    growth_mib = (total - used) // MIB - 200 if kind == "dirty" else GROWTH_MIB
+    grower = start_grower(growth_mib, mb_per_s)
+    if (node.cgroup, kind) == ("v1", "tmpfs"):
+        job_saw_a_disruption(victim)
+
+    with (
+        slow_disk(node, victim) if kind == "dirty" else nullcontext() as dirty_mib,
+        outage() if obstacle == "outage" else nullcontext(),
+    ):
+        times = grow(node, grower)
+
+    steps = [later - earlier for earlier, later in zip([0, *times], times, strict=False)]
+    first_gb_s = times[10**9 // STEP]
+    report(
+        f"{resource}, {kind}{f' ({dirty_mib} MiB)' if dirty_mib else ''}, {obstacle or 'evictable'}, {mb_per_s} MB/s: "
+        f"the first GB took {first_gb_s:.1f} s, all {growth_mib} MiB {times[-1]:.1f} s, the slowest step {max(steps):.1f} s"
+    )
+    job_saw_a_disruption(victim)
+    assert workloads.main_status("grower")["state"].keys() == {"running"}
+
+
+def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
+    victim = start_victim("batch", "heap")
+    used, total = node.memory()
+
+    grow(node, start_grower((total - used) // MIB - RESERVE_MIB + 100, 200))
+
+    def is_terminating():
+        assert get("pod", victim["name"])["metadata"]["deletionGracePeriodSeconds"] == 600
+
+    eventually(is_terminating, 30)
+    time.sleep(15)
+    is_terminating()
+    assert attempt("kubectl", "exec", victim["name"], "--", "true").returncode == 0
