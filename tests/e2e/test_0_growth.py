@@ -167,7 +167,8 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     first_gb_s = times[10**9 // STEP]
     report(
         f"{resource}, {kind}{f' ({dirty_mib} MiB)' if dirty_mib else ''}, {obstacle or 'evictable'}, {mb_per_s} MB/s: "
-        f"the first GB took {first_gb_s:.1f} s, all {growth_mib} MiB {times[-1]:.1f} s, the slowest step {max(steps):.1f} s"
+        f"the first GB took {first_gb_s:.1f} s, all {growth_mib} MiB {times[-1]:.1f} s, "
+        f"the slowest step {max(steps):.1f} s"
     )
     job_saw_a_disruption(victim)
     assert workloads.main_status("grower")["state"].keys() == {"running"}

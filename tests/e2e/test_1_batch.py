@@ -1,11 +1,12 @@
 """With nothing of Koordinator but the agent, a batch pod is scheduled and held to its limits."""
 
+import json
 import time
 
 import pytest
 
 from tests.e2e import workloads
-from tests.e2e.shell import attempt, eventually
+from tests.e2e.shell import attempt, eventually, get, kubectl
 from tests.e2e.workloads import BATCH_MEMORY, MIB, batch, both, container, pod
 
 # Without a memory limit, dd would end well.
@@ -55,3 +56,23 @@ def test_a_batch_pod_is_throttled_and_oom_killed(node, agent, request, report):
     attempt("kubectl", "exec", "hog", "--", "touch", "/go")
     ended = eventually(lambda: workloads.main_status("hog")["state"]["terminated"])
     assert (ended["reason"], ended["exitCode"]) == ("OOMKilled", 137)
+
+
+def test_a_container_after_an_unlimited_init_container_is_bounded_before_it_is_named(node, agent, request, report):
+    request.addfinalizer(lambda: workloads.delete("late"))
+    late = pod("late", container("main", batch(300, 32)), initContainers=[container("init", {}, "true")])
+    # The tenant policy would refuse it.
+    binding = get("validatingadmissionpolicybinding", "koordlet-batch-tenants")
+    assert "limits" in attempt("kubectl", "apply", "-f", "-", stdin=json.dumps(late)).stderr
+    patch = "patch", "validatingadmissionpolicybinding", "koordlet-batch-tenants", "--type=merge", "--patch"
+    kubectl(*patch, json.dumps({"spec": {"validationActions": ["Warn"]}}))
+    request.addfinalizer(lambda: kubectl(*patch, json.dumps({"spec": binding["spec"]})))
+    limits = {"late/main": {"quota": 30_000, "memory": 32 * MIB}}
+
+    with node.recording() as history:
+        eventually(lambda: workloads.start(late))
+        node.expect(limits)
+
+    lapse_s = max(history.lapses(limits).values(), default=0)
+    report(f"after an unlimited init container, without NRI: {lapse_s:.1f} s from the new cgroup to its limits")
+    assert lapse_s < 2
