@@ -60,8 +60,8 @@ def test_every_gate_is_accepted(plan):
 @pytest.mark.parametrize(
     ("gates", "acting"),
     [
-        pytest.param([], {"BatchResource", "CPUBurst", "BatchCapacity"}, id="beta gates are open"),
-        pytest.param(["CPUBurst=false"], {"BatchResource", "BatchCapacity"}, id="one closed"),
+        pytest.param([], {"BatchResource", "CPUBurst", "BatchCapacity", "PressureGuard"}, id="beta gates are open"),
+        pytest.param(["CPUBurst=false"], {"BatchResource", "BatchCapacity", "PressureGuard"}, id="one closed"),
         pytest.param(["AllAlpha=false,AllBeta=false"], set(), id="all closed"),
         pytest.param(["CPUBurst=true,AllBeta=false"], {"CPUBurst"}, id="a name beats its stage"),
         pytest.param(["AllBeta=false,CPUBurst=false", "CPUBurst=true"], {"CPUBurst"}, id="the flag adds up"),

@@ -58,7 +58,7 @@ def test_the_host_is_described(make_rig, layout, cgroups, runtime):
         ({"nodeslo": RESCTRL}, "RdtResctrl", "no", ["error"], "resctrl is not mounted"),
         (
             {"nodeslo": GUARD, "gates": BETA_GATES, "host": {"lacks": ["idle"]}},
-            *("PressureGuard", "partly", ["warning"], "works without cpu.idle"),
+            *("PressureGuard", "partly", ["warning"], "cpu.idle"),
         ),
         (
             {"nodeslo": GUARD, "gates": BETA_GATES, "host": {"psi": False}},
