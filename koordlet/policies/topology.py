@@ -15,11 +15,6 @@ from koordlet.model.wishes import Outcome
 from koordlet.policies.cpu_pools import first_cpus, held_by_kubelet, reserved_cpus, work_out_pools
 
 _POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restricted", "best-effort": "BestEffort"}
-_NO_KUBELET_STATE = Notice(
-    "CollectorFailed",
-    "the NodeResourceTopology says nothing new of the kubelet's CPU manager, as its cpu_manager_state cannot be read; "
-    "mount the kubelet's folder (--var-lib-kubelet-dir)",
-)
 _NO_KUBELET_CONFIG = Notice(
     "CollectorFailed",
     "the NodeResourceTopology may have the kubelet's topology policy and reserved CPUs wrong, as there is no "
@@ -40,9 +35,9 @@ def decide(snapshot: Snapshot, earlier: tuple[Basis, NodeResourceTopology] | Non
     basis = snapshot.revision, inventory, processors
     report = earlier[1] if earlier and earlier[0] == basis else _report(snapshot, inventory, processors)
     notices: tuple[Notice, ...] = ()
-    if processors.pinning is None:
-        notices = (_NO_KUBELET_STATE,)
-    elif inventory.kubelet is None and (processors.pinning or len(inventory.numa_nodes) > 1):
+    # The kubelet's folder is not mounted by default. No pod is pinned then, and cpu_sets says so when one asks.
+    mounted = processors.pinning is not None
+    if mounted and inventory.kubelet is None and (processors.pinning or len(inventory.numa_nodes) > 1):
         notices = (_NO_KUBELET_CONFIG,)
     return Outcome(report=report, notices=notices, state=(basis, report))
 

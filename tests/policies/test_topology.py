@@ -200,7 +200,7 @@ def test_without_the_kubelets_files_nothing_is_claimed_of_it(machine):
     rig.tick(3)
 
     assert not report(rig).metadata.annotations.keys() & {MANAGER, f"{N}pod-cpu-allocs"}
-    assert "cpu_manager_state cannot be read" in rig.warnings
+    assert rig.warnings == ""
 
 
 def test_without_the_crd_nothing_is_read(make_rig):

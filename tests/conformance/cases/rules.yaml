@@ -1,5 +1,6 @@
-# annotationRules. Every pod is in the namespace `default`.
+# annotationRules.
 - name: rules-cap-honours-less-and-undoes-more
+  trusted: true
   gates: [CPUBurst, CgroupReconcile]
   nodeslo: &operator
     cpuBurstStrategy: {policy: cpuBurstOnly, cpuBurstPercent: 50}
@@ -46,8 +47,8 @@
   gates: [CPUBurst]
   nodeslo: null
   config: {koordlet-config: '{"clusterStrategy": {"annotationRules": [{"namespaces": ["*"], "default": cap}]}}'}
-  pods: {web: {qos: LS, containers: *app, annotations: {koordinator.sh/cpuBurst: {policy: cpuBurstOnly}}}}
-  warns: [all but eviction is capped in every namespace]
+  pods: {web: {qos: LS, containers: *app, annotations: {koordinator.sh/cpuBurst: {policy: auto}}, namespace: kube-system}}
+  expect: {web: {burst: 200000}, web/app: {burst: 200000}}
+  warns: [every namespace is capped, the fallback for misspelt annotationRules caps koordinator.sh/cpuBurst]
   then:
-    - config: {koordlet-config: {clusterStrategy: {annotationRules: [{namespaces: ["*"], default: cap, cpuBurst: allow}]}}}
-      expect: {web: {burst: 200000}, web/app: {burst: 200000}}
+    - config: {koordlet-config: {clusterStrategy: {annotationRules: [{namespaces: ["*"], default: cap}]}}}
