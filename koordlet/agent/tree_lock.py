@@ -2,31 +2,57 @@
 
 import fcntl
 import os
+import struct
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from cgroups.hierarchy import Hierarchy
 from koordlet.host.kernel import HostError
+
+# Files of the root cgroup, by controller. They are opened and never written. Nobody but root can open the first.
+_V2_FILES = (("memory", "memory.reclaim"), ("cpu", "cgroup.subtree_control"))
+_V1_FILES = (("memory", "memory.force_empty"), ("cpu", "cgroup.procs"))
+_FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 
 @contextmanager
 def sole_writer(tree: Hierarchy, *, dry_run: bool) -> Iterator[None]:
     """With a journal each, two agents would take each other's values for originals, and raise a quota for ever.
 
-    The lock is advisory, so it holds up nobody but another koordlet.
+    Unlike `flock`, a write lock needs the right to write the file. It is advisory, so it holds up nobody but another
+    koordlet.
     """
-    if dry_run:
+    descriptor = None if dry_run else _open(tree)
+    if descriptor is None:
         yield
         return
-    descriptor = os.open(tree.folder(""), os.O_RDONLY | os.O_DIRECTORY)
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
+        if not _lock(descriptor) and _has_a_writer(descriptor):
             raise HostError(
-                f"another koordlet, with another --state-dir, holds the lock on {tree.root}. Stop it first; "
-                "`lslocks` on the host shows its process."
-            ) from error
+                f"another koordlet, with another --state-dir, holds the lock on {tree.root}. Stop it first."
+            )
         yield
     finally:
         os.close(descriptor)
+
+
+def _open(tree: Hierarchy) -> int | None:
+    """None for plain folders that have no such file."""
+    for controller, name in _V2_FILES if tree.v2 else _V1_FILES:
+        with suppress(FileNotFoundError, PermissionError):
+            return os.open(tree.folder("", controller) + name, os.O_WRONLY)
+    return None
+
+
+def _lock(descriptor: int) -> bool:
+    try:
+        fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _has_a_writer(descriptor: int) -> bool:
+    """Where anybody may read the file, anybody can hold a read lock on it, which must not keep the agent out."""
+    rival = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
+    return bool(_FLOCK.unpack(rival)[0] != fcntl.F_UNLCK)
