@@ -80,7 +80,7 @@ def admission_check(
     max_wait: Annotated[
         str,
         typer.Option(metavar="DURATION", help="Send back one that has held quota so long without room. 0 is never."),
-    ] = "0",
+    ] = "10m",
     as_batch: AsBatch = False,
     lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the leader's Lease is.")] = NAMESPACE,
     addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health.")] = ":9317",

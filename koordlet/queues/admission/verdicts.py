@@ -23,7 +23,7 @@ from koordlet.queues.room.survey import Cluster, Rooms, pod_set_key
 
 class Settings(Struct, frozen=True):
     retry_after_s: float = 120
-    max_wait_s: float = 0  # 0 is for ever
+    max_wait_s: float = 600  # 0 is for ever
     as_batch: bool = False
 
 

@@ -152,7 +152,12 @@ def test_one_that_ran_before_the_check_is_left_alone():
     }
 
 
-def test_waiting_ends_only_if_asked():
+@pytest.mark.parametrize(("waited_s", "state"), [(599, "Pending"), (600, "Retry")])
+def test_by_default_waiting_ends_after_ten_minutes(waited_s, state):
+    assert states(batch_node("n", 0), queued("w", 1, since_s=waited_s)) == {"w": state}
+
+
+def test_the_wait_can_be_set_or_made_endless():
     documents = batch_node("n", 0), queued("w", 1, since_s=600)
 
     assert [states(*documents, max_wait_s=limit_s)["w"] for limit_s in (0, 601, 600)] == ["Pending", "Pending", "Retry"]
