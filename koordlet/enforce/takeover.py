@@ -1,7 +1,7 @@
 """Enters what another agent left in the cgroups as values of ours, so that it is not taken for the originals.
 
 A file that already holds just what we wish, where the kubelet would have written something else, is an agent's work.
-After Koordinator's agent, so is every difference from the kubelet's value in a file that it writes.
+After Koordinator's agent, so is every other value that it could have written.
 """
 
 import contextlib
@@ -17,6 +17,7 @@ from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_M
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.enforce.descent import TIERS_SCOPE
 from koordlet.enforce.journal import Entry, Journal
+from koordlet.enforce.leftovers import Upstream
 from koordlet.enforce.merge import File, in_file_units
 from koordlet.enforce.originals import FileState, Survey
 from koordlet.model.snapshot import PodView, Snapshot
@@ -26,6 +27,7 @@ POLICY = "Takeover"
 _SUPPRESSION = "BECPUSuppress"  # named, so that its leftovers stay until ours has decided
 _SOCKET, _MARK = "koordlet.sock", "taken-over"
 _MEMORY_QOS = {knobs.MEMORY_MIN: 0, knobs.MEMORY_LOW: 0, knobs.MEMORY_HIGH: UNLIMITED}
+_LIMITS = (CPU_QUOTA_US, CPU_BURST_US, CPU_WEIGHT, MEMORY_MAX)
 
 Original = tuple[str, Knob, int | None]  # None where the kubelet's value is unsure
 
@@ -41,15 +43,14 @@ def follows_upstream(state_dir: Path) -> bool:
 def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, demand: Demand) -> None:
     folder, thorough = journal.folder, follows_upstream(journal.folder)
     wished = {(wish.cgroup, wish.knob): wish for outcome in demand.outcomes.values() for wish in outcome.wishes}
-    # The kubelet's own MemoryQoS writes these too, so they are upstream's only if the settings ask for them.
-    memory = _MEMORY_QOS if any(knob in _MEMORY_QOS for _, knob in wished) else {}
+    upstream = Upstream(snapshot, tree.usable_cpus(snapshot.tiers.best_effort)) if thorough else None
     every_cpu = tree.usable_cpus("") if thorough and tree.v2 else None
     entries: list[Entry] = []
     for pod in (None, *(pod for pod in snapshot.pods if pod.cgroup)):
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
-        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, thorough, every_cpu)
+        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, upstream, every_cpu)
         entries += search.leftovers(_limits(pod, search.survey)) if pod else ()
-        entries += search.leftovers(_qos_files(tree, snapshot, pod, memory)) if thorough else ()
+        entries += search.leftovers(_qos_files(tree, snapshot, pod)) if thorough else ()
     if journal.settle(entries) and thorough and journal.locked:
         with contextlib.suppress(OSError):
             made_ns = (folder / _SOCKET).stat().st_mtime_ns
@@ -65,12 +66,12 @@ class _Search(Struct, frozen=True):
     pod: PodView | None
     survey: Survey
     wished: Mapping[File, Wish]
-    thorough: bool
+    upstream: Upstream | None  # if its agent ran last
     every_cpu: int | None  # on v2
 
     def leftovers(self, originals: Iterator[Original]) -> Iterator[Entry]:
         for cgroup, knob, original in originals:
-            state = self.survey.state(cgroup, knob) if self.thorough or (cgroup, knob) in self.wished else None
+            state = self.survey.state(cgroup, knob) if self.upstream or (cgroup, knob) in self.wished else None
             if state is None or original is None or knob.same(state.current, original):
                 continue
             if knob is CPU_QUOTA_US and original != UNLIMITED:
@@ -81,21 +82,13 @@ class _Search(Struct, frozen=True):
                 yield from self._tied_to(cgroup, knob, original, state)
 
     def _is_left(self, cgroup: str, knob: Knob, state: FileState) -> bool:
-        if knob in (CPU_QUOTA_US, MEMORY_MAX) and state.current == UNLIMITED and not self._lifted_by_upstream(knob):
-            return False  # a kubelet may be set to write no quotas
         if knob is CPUS and state.current == self.every_cpu:
             return False  # on v2 it does what the empty set does, and an undo may have had to leave it
-        if self.thorough:
+        if self.upstream and self.upstream.could_write(self.pod, cgroup, knob, state.current, self.survey):
             return state.entry is None or state.overwritten
-        wanted = in_file_units(self.wished[cgroup, knob], self.survey, self.snapshot.kernel)
-        return state.entry is None and knob.same(state.current, wanted)
-
-    def _lifted_by_upstream(self, knob: Knob) -> bool:
-        """It lifts the quota of a pod that koord-scheduler pins. So does the kubelet, for one that it pins."""
-        pod, processors = self.pod, self.snapshot.usage.processors
-        if not (self.thorough and knob is CPU_QUOTA_US and pod and pod.annotations.placement.cpus):
-            return False
-        return not (processors and pod.pod.metadata.uid in processors.given)
+        if state.current == UNLIMITED or knob not in _LIMITS or not (wish := self.wished.get((cgroup, knob))):
+            return False  # a kubelet may be set to write no quotas
+        return state.entry is None and knob.same(state.current, in_file_units(wish, self.survey, self.snapshot.kernel))
 
     def _tied_to(self, cgroup: str, knob: Knob, original: int, state: FileState) -> Iterator[Entry]:
         v2 = self.snapshot.kernel.v2
@@ -110,7 +103,7 @@ class _Search(Struct, frozen=True):
 
     def _entry(self, cgroup: str, knob: Knob, original: int, state: FileState, left: int) -> Entry:
         in_tier = (self.pod.tier if self.pod else cgroup) == self.snapshot.tiers.best_effort
-        policies = (POLICY, _SUPPRESSION) if self.thorough and in_tier and knob in (CPUS, CPU_QUOTA_US) else (POLICY,)
+        policies = (POLICY, _SUPPRESSION) if self.upstream and in_tier and knob in (CPUS, CPU_QUOTA_US) else (POLICY,)
         ours = (knob.render(left),)
         return Entry(self.scope, cgroup, knob.name, state.inode, knob.render(original), ours, policies, state.basis)
 
@@ -123,12 +116,10 @@ def _limits(pod: PodView, survey: Survey) -> Iterator[Original]:
             yield cgroup, knob, survey.kubelets_own(cgroup, knob)
 
 
-def _qos_files(
-    tree: Hierarchy, snapshot: Snapshot, pod: PodView | None, memory: Mapping[Knob, int]
-) -> Iterator[Original]:
+def _qos_files(tree: Hierarchy, snapshot: Snapshot, pod: PodView | None) -> Iterator[Original]:
     tiers, processors = snapshot.tiers, snapshot.usage.processors
     every_cpu = 0 if tree.v2 else tree.usable_cpus(tiers.root)
-    untouched = {**memory, knobs.CPU_GROUP_IDENTITY: 0}
+    untouched = {**_MEMORY_QOS, knobs.CPU_GROUP_IDENTITY: 0}
     if pod is None:
         for tier in (tiers.root, tiers.burstable, tiers.best_effort):
             yield from ((tier, knob, value) for knob, value in (untouched | {knobs.CPU_IDLE: 0}).items())

@@ -161,15 +161,61 @@ def test_on_v1_the_swap_limit_that_nri_set_is_raised_before_the_memory_limit(lef
     assert memory == [("memory.memsw.limit_in_bytes", "-1"), ("memory.limit_in_bytes", "-1")]
 
 
-@pytest.mark.parametrize(("nodeslo", "expected"), [(PROTECT, 0), ({}, GI)], ids=["upstream's", "the kubelet's"])
-def test_memory_protection_is_taken_over_only_while_the_settings_ask_for_it(left, nodeslo, expected):
+@pytest.mark.parametrize(
+    ("nodeslo", "found", "expected"),
+    [(PROTECT, GI // 2, 0), (PROTECT, GI, GI), ({}, GI, GI), ({}, GI // 2, GI // 2)],
+    ids=["upstream's half of the request", "the kubelet's whole request", "nothing is set", "by hand"],
+)
+def test_memory_protection_is_taken_over_only_if_it_follows_from_the_settings(left, nodeslo, found, expected):
     files = [(target, "memory.min") for target in ("@root", "@burstable", "web", "web/app")]
-    rig = left(dict.fromkeys(files, GI), nodeslo=nodeslo)
+    rig = left(dict.fromkeys(files, found), nodeslo=nodeslo)
 
     rig.tick()
     rig.restore()
 
     assert {rig[file] for file in files} == {expected}
+
+
+def both(name, knob, value):
+    return {(name, knob): value, (f"{name}/{'app' if name == 'web' else 'main'}", knob): value}
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("values", "pods"),
+    [
+        pytest.param(both("web", "quota", 150_000), PODS, id="a service's lowered quota"),
+        pytest.param(both("web", "quota", 700_000), PODS, id="a quota above 300%"),
+        pytest.param(RAISED | BURSTS, {"web": WEB | {"qos": "LSR"}}, id="a pod that it does not burst"),
+        pytest.param(both("web", "burst", 30_000), PODS, id="a burst that no setting gives"),
+        pytest.param({("web/app", "cpuset"): "4-7"}, PODS, id="CPUs that nobody gave the pod"),
+        pytest.param({("web/app", "cpuset"): "4-7"}, {"web": WEB | PINNED}, id="other CPUs than the pod was given"),
+        pytest.param({("job/main", "cpuset"): "4-7"}, PODS, id="other CPUs than the tier's"),
+        pytest.param(both("job", "memory.max", GI) | both("job", "shares", 4096), PODS, id="not the batch amounts"),
+        pytest.param(BATCH_LIMITS, {"job": {"containers": JOB["containers"]}}, id="a batch pod without the label"),
+        pytest.param({("@burstable", "idle"): 1}, PODS, id="an idle tier of services"),
+    ],
+)
+def test_what_upstream_cannot_have_written_stays(left, layout, values, pods):
+    rig = left(values, pods, layout=layout, gates=())
+    before = rig.changed()
+
+    assert rig.tick() == []
+    rig.restore()
+
+    assert rig.changed() == before != {}
+
+
+@BOTH
+def test_its_pins_pools_and_normalized_quotas_go(left, layout):
+    other = {("other/app", "cpuset"): "0-1,4-15", ("other/app", "quota"): 100_000}
+    node = {"annotations": {"node.koordinator.sh/cpu-normalization-ratio": "2"}}
+    pods = {"web": WEB | PINNED, "other": WEB}
+    rig = left({("web/app", "cpuset"): "2-3", **other}, pods, layout=layout, gates=(), node=node)
+
+    rig.tick()
+
+    assert rig.changed() == {}
 
 
 @BOTH
