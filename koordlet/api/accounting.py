@@ -6,9 +6,12 @@ from fractions import Fraction
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from koordlet.api.classes import KubeQos, Priority, Qos
 from koordlet.api.names import (
+    BATCH_CPU,
+    BATCH_MEMORY,
     BATCH_RESOURCES,
     CPU,
     MEMORY,
@@ -19,6 +22,8 @@ from koordlet.api.names import (
     RECLAIMED_RESOURCES,
 )
 from koordlet.api.objects import Amounts, Container, ContainerStatus, Pod, Resources
+
+RESIZE_PENDING, RESIZE_IN_PROGRESS = "PodResizePending", "PodResizeInProgress"
 
 Number = TypeVar("Number", int, Fraction)
 Class = TypeVar("Class", bound=StrEnum)
@@ -40,6 +45,11 @@ class Account(Struct, frozen=True, gc=False):
         return not (self.batch or self.mid)
 
     @property
+    def settings_class(self) -> Qos:
+        """Whose resourceQOSStrategy it gets. A plain BestEffort pod is reported as BE, but is a service."""
+        return Qos.LS if self.service and self.qos is Qos.BE else self.qos
+
+    @property
     def on_reclaimed_resources(self) -> bool:
         """False for a pod that only its label makes a batch pod."""
         return not self.total.requests.keys().isdisjoint(RECLAIMED_RESOURCES)
@@ -53,13 +63,13 @@ def account(pod: Pod) -> Account:
     kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers)
     qos = Qos.BE if batch else labelled or kube_qos.default_qos
     mid = not batch and any(name in amounts for amounts in named for name in (MID_CPU, MID_MEMORY))
-    total = Resources(_requests(pod, containers), _limits(pod))
+    total = Resources(_requests(pod, containers, statuses(pod)), _limits(pod))
     return Account(qos, labelled, kube_qos, _priority(pod, qos, mid=mid), batch, mid, total, containers)
 
 
 def pod_requests(pod: Pod) -> Amounts:
     """The account's total requests alone, which is what a scheduler counts."""
-    return _requests(pod, _defaulted_by_container(pod))
+    return _requests(pod, _defaulted_by_container(pod), _statuses_as_written(pod))
 
 
 def granted_requests(pod: Pod) -> dict[str, Amounts]:
@@ -93,7 +103,20 @@ def every_container(pod: Pod) -> tuple[Container, ...]:
 
 
 def statuses(pod: Pod) -> dict[str, ContainerStatus]:
-    return {status.name: status for status in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
+    """CRI-O reports what an agent has set through NRI as the container's native resources. That is left out here."""
+    observed = _statuses_as_written(pod)
+    for container in every_container(pod):
+        status, spec = observed.get(container.name), defaulted(container.resources)
+        if status and status.resources and not spec.requests.keys().isdisjoint(RECLAIMED_RESOURCES):
+            resizing = _resize_is_pending(pod) or has_condition(pod, RESIZE_IN_PROGRESS)
+            requests = _without_echo(status.resources.requests, spec.requests, resizing=resizing)
+            limits = _without_echo(status.resources.limits, spec.limits, resizing=resizing)
+            observed[container.name] = replace(status, resources=Resources(requests, limits))
+    return observed
+
+
+def has_condition(pod: Pod, kind: str) -> bool:
+    return any(condition.type == kind for condition in pod.status.conditions)
 
 
 def is_sidecar(container: Container) -> bool:
@@ -133,7 +156,23 @@ def extended(amounts: Mapping[str, int]) -> dict[str, int]:
 
 
 def _resize_is_pending(pod: Pod) -> bool:
-    return any(condition.type == "PodResizePending" for condition in pod.status.conditions)
+    return has_condition(pod, RESIZE_PENDING)
+
+
+def _statuses_as_written(pod: Pod) -> dict[str, ContainerStatus]:
+    return {status.name: status for status in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
+
+
+def _without_echo(reported: Amounts, spec: Amounts, *, resizing: bool) -> Amounts:
+    """No resize removes a resource, so one that the spec lacks is an echo. Outside one, so is a reclaimed amount."""
+    amounts = Amounts(reported)
+    for native, reclaimed in ((CPU, (BATCH_CPU, MID_CPU)), (MEMORY, (BATCH_MEMORY, MID_MEMORY))):
+        if native not in spec:
+            amounts.pop(native, None)
+        # On their way through shares, millicores may be rounded.
+        elif not resizing and any(abs(reported.get(native, -2) - spec[name]) <= 1 for name in spec.keys() & reclaimed):
+            amounts[native] = spec[native]
+    return amounts
 
 
 def _defaulted_by_container(pod: Pod) -> dict[str, Resources]:
@@ -155,9 +194,8 @@ def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> A
     return running
 
 
-def _requests(pod: Pod, containers: Mapping[str, Resources]) -> Amounts:
-    observed = statuses(pod)
-    infeasible = any(c.type == "PodResizePending" and c.reason == "Infeasible" for c in pod.status.conditions)
+def _requests(pod: Pod, containers: Mapping[str, Resources], observed: Mapping[str, ContainerStatus]) -> Amounts:
+    infeasible = any(c.type == RESIZE_PENDING and c.reason == "Infeasible" for c in pod.status.conditions)
     held: dict[str, Mapping[str, int]] = {name: resources.requests for name, resources in containers.items()}
     # In mid-resize a container holds the largest of what is wanted, allocated and in force.
     for container in (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers):

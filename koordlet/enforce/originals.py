@@ -19,11 +19,13 @@ from cgroups.knobs import (
     UNLIMITED,
     Knob,
     default_weight,
+    quadratic_weight_of,
     quota_of,
+    quota_step_us,
     shares_of,
     weight_of,
 )
-from koordlet.api.accounting import cgroup_limit
+from koordlet.api.accounting import RESIZE_IN_PROGRESS, RESIZE_PENDING, cgroup_limit, has_condition
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice
 from koordlet.api.objects import Resources
@@ -89,6 +91,19 @@ class Survey:
             return None if pod.account.total.requests.get(CPU) else self._kubelet_value(cgroup, knob, 0)
         return self._kubelet_value(cgroup, knob, basis) if basis else UNLIMITED
 
+    def is_being_resized_to(self, cgroup: str, knob: Knob, value: int) -> bool:
+        """Whether the kubelet has accepted a resize to this value, which it writes before the status shows it."""
+        pod = self._pod
+        if pod is None or not has_condition(pod.pod, RESIZE_IN_PROGRESS) or has_condition(pod.pod, RESIZE_PENDING):
+            return False
+        sizes = {inner: basis_in(each.resources, knob) for each in pod.containers for inner in each.cgroups}
+        if knob in _FROM_LIMITS:
+            whole = cgroup_limit(pod.pod, _FROM_LIMITS[knob], lambda each: pod.account.containers[each.name])
+        else:
+            whole = basis_in(pod.account.total, knob)
+        basis = whole if cgroup == pod.cgroup else sizes.get(cgroup)
+        return bool(basis and self._is_kubelets(cgroup, knob, basis, value))
+
     def period_us(self, cgroup: str) -> int:
         if cgroup not in self._periods_us:
             try:
@@ -124,8 +139,31 @@ class Survey:
             return FileState(current, current, inode, basis, entry, overwritten=True)
         # After a resize the kubelet may have written the very value that we held, which no reading can show.
         if basis != entry.basis and _follows_resize(knob, original, entry.basis):
-            original = self._kubelet_value(cgroup, knob, basis)
+            if self._is_kubelets(cgroup, knob, basis, current):
+                original = current
+            elif self._rests_on_the_spec(cgroup, knob):
+                basis = entry.basis  # had the kubelet written another value, the file would show it
+            elif not self._is_kubelets(cgroup, knob, basis, original):
+                original = self._kubelet_value(cgroup, knob, basis)
         return FileState(current, original, inode, basis, entry)
+
+    def _rests_on_the_spec(self, cgroup: str, knob: Knob) -> bool:
+        """No status tells which pod-level resources, or which weight of a pod, the kubelet has applied."""
+        pod = self._pod
+        if pod is None or cgroup != pod.cgroup:
+            return False
+        own = pod.pod.spec.resources
+        return knob is CPU_WEIGHT or bool(own.requests or own.limits)
+
+    def _is_kubelets(self, cgroup: str, knob: Knob, basis: int, value: int) -> bool:
+        """Runtimes differ in how they round a quota under systemd, and in how they make a weight on v2."""
+        plain = self._kubelet_value(cgroup, knob, basis)
+        if knob is CPU_QUOTA_US:
+            step_us = quota_step_us((self._pod and self._pod.cgroup) or "", self.period_us(cgroup))
+            return value in (plain, plain + -plain % step_us)
+        if knob is CPU_WEIGHT and self._tree.v2:
+            return value in (plain, quadratic_weight_of(shares_of(basis)))
+        return knob.same(value, plain)
 
     def _newborn_cpus(self, cgroup: str, current: int, inode: int) -> FileState | None:
         """On v1 a new cgroup copies its parent's CPUs. A copy of ours is ours, and has the parent's original."""
@@ -155,10 +193,10 @@ class Survey:
         for container in pod.containers:
             if cgroup in container.cgroups:
                 return basis_in(container.enacted, knob), pod.reported.get(container.name) is not None
-        if cgroup != pod.cgroup or knob is CPU_WEIGHT:
+        if cgroup != pod.cgroup:
             return 0, False
         basis = cgroup_limit(pod.pod, resource, pod.enacted) if knob in _FROM_LIMITS else pod.enacted_request(resource)
-        return basis or 0, None not in pod.reported.values()
+        return basis or 0, None not in pod.reported.values() and not pod.size_unknown
 
     def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
         if knob is CPU_QUOTA_US:

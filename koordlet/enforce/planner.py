@@ -158,6 +158,8 @@ class _Comparison(Struct, dict=True):
             return
         if decision is None:
             state, decision = self._undo(cgroup, knob, state)
+        elif self._has_unknown_size(cgroup, knob, state):
+            decision = replace(decision, value=state.current)
         entry = self._entry(cgroup, knob, state, decision)
         if not (decision.dormant or knob.same(state.current, decision.value)):
             move, policy = Move(cgroup, knob, state.current, decision.value), "+".join(decision.policies)
@@ -179,6 +181,17 @@ class _Comparison(Struct, dict=True):
     @cached_property
     def _resizing(self) -> bool:
         return bool(self.pod and self.pod.resizing)
+
+    def _has_unknown_size(self, cgroup: str, knob: Knob, state: FileState) -> bool:
+        """A service's lowered quota is a share of its pod-level limit, so it stays while that is unknown."""
+        pod = self.pod
+        if not (knob is CPU_QUOTA_US and cgroup == self.scope and pod and pod.account.service and pod.size_unknown):
+            return False
+        return (
+            self.planner.tree.v2
+            and state.current <= state.original
+            and self.decisions[cgroup, knob].value <= state.original
+        )
 
     def _keep(self, knob: Knob, state: FileState, stored: Entry | None, *, frozen: bool) -> None:
         """The file is left alone, but the journal must still be true of it."""

@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
-from koordlet.api.accounting import Account, aggregate, is_sidecar, statuses
+from koordlet.api.accounting import RESIZE_PENDING, Account, aggregate, has_condition, is_sidecar, statuses
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Container, Node, Pod, Resources
@@ -26,6 +26,7 @@ class Kernel(Struct, frozen=True):
     anolis: bool = False
     resctrl: Hardware | None = None
     resctrl_unknown: bool = False  # it could not be read, which is not to say that there is none
+    recursive_protection: bool = False  # cgroup2 is mounted with memory_recursiveprot
 
 
 class Tiers(Struct, frozen=True):
@@ -96,6 +97,12 @@ class PodView(Struct, frozen=True, dict=True):
             if enacted
             for resource in ("cpu", "memory")
         )
+
+    @property
+    def size_unknown(self) -> bool:
+        """A pod-level resize is not granted. The spec is then not in force, and the status echoes our own writes."""
+        own = self.pod.spec.resources
+        return bool(own.requests or own.limits) and has_condition(self.pod, RESIZE_PENDING)
 
     def enacted(self, container: Container) -> Resources:
         """As the kubelet has applied them or, where the status does not say, as in the spec."""
