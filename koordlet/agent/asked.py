@@ -20,8 +20,9 @@ _MANAGERS_DEFAULTS: Document = {
 
 
 def asked_keys(settings: Settings, block: str) -> set[str]:
-    """The manager never writes the ConfigMap, so there even a default is somebody's choice."""
-    chosen, defaults = settings.layers.get("ConfigMap", {}).get(block, {}), _MANAGERS_DEFAULTS[block]
+    """The manager writes only the NodeSLO, so anywhere else even a default is somebody's choice."""
+    chosen = {key for name, layer in settings.layers.items() if name != "NodeSLO" for key in layer.get(block, {})}
+    defaults = _MANAGERS_DEFAULTS[block]
     return {key for key, value in settings.asked.get(block, {}).items() if key in chosen or value != defaults.get(key)}
 
 

@@ -75,7 +75,11 @@ FEATURES = (
     Feature("BlkIOReconcile", lambda every: every.reconcile_s, block_io.decide, block_io.needs),
     Feature("CPUBurst", lambda every: every.reconcile_s, cpu_burst.decide, cpu_burst.needs),
     Feature(
-        memory_qos.GATE, lambda every: every.reconcile_s, memory_qos.decide, by_annotation=memory_qos.by_annotation
+        memory_qos.GATE,
+        lambda every: every.reconcile_s,
+        memory_qos.decide,
+        memory_qos.needs,
+        by_annotation=memory_qos.by_annotation,
     ),
     Feature("RdtResctrl", lambda every: every.reconcile_s, resctrl.decide),
     Feature(resctrl.POD_GATE, lambda every: every.hooks_s, pod_resctrl.decide),

@@ -31,7 +31,7 @@ def validate(files: Files, feature_gates: Gates = None, output: Output = "table"
     except InputError as error:
         raise InputError(f"--feature-gates: {error}") from None
     # A threshold that is set opens its gate. MemoryEvict is left out, as open it would need a setting of its own.
-    gates = flag and flag.open | (flag.on_demand - {"MemoryEvict", "CgroupReconcile"})
+    gates = flag.open | (flag.on_demand - {"MemoryEvict", "CgroupReconcile"}) if flag else None
     report = check.validate(files, gates)
     if output == "json":
         print_json(report)

@@ -1,9 +1,11 @@
 """The host's roots, and what its kernel can do."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgroups.errors import NotMountedError, UnreadableError
 from cgroups.hierarchy import Hierarchy
@@ -56,11 +58,19 @@ class Host:
         knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
         release = tuple(map(int, re.findall(r"\d{1,9}", self._kernel_value("osrelease"))[:2]))
         anolis = CPU_GROUP_IDENTITY in knobs or self.tree.has("", CPU_GROUP_IDENTITY)
+        kernel = Kernel(self.tree.v2, knobs, release, anolis, recursive_protection=self._protects_recursively())
         try:
-            return Kernel(self.tree.v2, knobs, release, anolis, self.resctrl.hardware(self.proc)), ()
+            return replace(kernel, resctrl=self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
-            kernel = Kernel(self.tree.v2, knobs, release, anolis, last_resctrl, resctrl_unknown=last_resctrl is None)
+            kernel = replace(kernel, resctrl=last_resctrl, resctrl_unknown=last_resctrl is None)
             return kernel, (Notice("CollectorFailed", f"resctrl: {error}", about="resctrl"),)
+
+    def _protects_recursively(self) -> bool:
+        """There is one cgroup2 filesystem, so every mount of it shows the option."""
+        for name in ("self/mountinfo", "mounts") if self.tree.v2 else ():
+            with suppress(OSError):
+                return bool(re.search(rb" cgroup2 .*\bmemory_recursiveprot\b", (self.proc / name).read_bytes()))
+        return False
 
     def _kernel_value(self, name: str) -> str:
         path = self.proc / "sys/kernel" / name

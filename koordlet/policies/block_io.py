@@ -49,10 +49,10 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             notices += (Notice("InvalidSetting", f"{reason}: {each}", subject) for each in faults)
             values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
             (costs if ask.cgroup == _ROOT else limits).extend(
-                DialWish(dial, disk_place(cgroup, disk), value, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod)
+                DialWish(dial, disk_place(cgroup, disk), share, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod)
                 for disk in found
                 for dial, value in values
-                for cgroup, pod in _reach(snapshot, ask, dial)
+                for cgroup, pod, share in _reach(snapshot, ask, dial, value)
             )
     # The kernel takes a disk's weights only once it controls its cost.
     return Outcome(dials=(*costs, *_lowest(limits)), notices=tuple(notices))
@@ -81,12 +81,18 @@ def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
             yield _Ask(pod.cgroup, f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks, pod)
 
 
-def _reach(snapshot: Snapshot, ask: _Ask, dial: Dial) -> Iterator[tuple[str, PodView | None]]:
-    """On v1 a throttle binds only its own cgroup's tasks, so each container is given it too."""
-    yield ask.cgroup, ask.pod
-    if dial.startswith("blkio.throttle"):
-        for pod in [ask.pod] if ask.pod else (pod for pod in snapshot.pods if pod.tier == ask.cgroup):
-            yield from ((container.cgroups[-1], pod) for container in pod.containers)
+def _reach(snapshot: Snapshot, ask: _Ask, dial: Dial, value: str) -> Iterator[tuple[str, PodView | None, str]]:
+    """The cgroups that get a value, and what each gets. The tier's limits spare the services in it."""
+    in_tier = [] if ask.pod else [pod for pod in snapshot.pods if pod.tier == ask.cgroup]
+    bound = [ask.pod] if ask.pod else [pod for pod in in_tier if not pod.account.service]
+    if dial is Dial.IO_MAX and len(bound) < len(in_tier):
+        # On v2 a limit binds all that is below it, so the other pods share it evenly.
+        key, _, limit = value.partition("=")
+        yield from ((pod.cgroup or "", pod, f"{key}={max(int(limit) // len(bound), _LEAST_V2_LIMIT)}") for pod in bound)
+        return
+    yield ask.cgroup, ask.pod, value
+    if dial.startswith("blkio.throttle"):  # on v1 it binds only its own cgroup's tasks, so each container is given it
+        yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.containers)
 
 
 def _has_a_class(pod: PodView) -> bool:

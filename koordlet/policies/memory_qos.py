@@ -1,7 +1,7 @@
 """CgroupReconcile: protects a class's memory from reclaim, and throttles it short of its limit."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
@@ -16,12 +16,14 @@ from koordlet.api.objects import Amounts, convert
 from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Sample
 from koordlet.model.wishes import How, Outcome, Wish
 from koordlet.policies.per_pod import PerPod, for_each_pod
 
 GATE = "CgroupReconcile"
 ANNOTATIONS_ONLY = "MemoryProtectionByAnnotation"  # among the open gates while the flag says nothing of GATE
 PROTECTIONS = ("minLimitPercent", "lowLimitPercent")
+_LEAST_SLACK_BYTES = 16 * 2**20
 _ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
 _OLD_KERNEL = Notice(
     "UnsupportedSetting",
@@ -41,6 +43,24 @@ class _Found(Struct, frozen=True):
     protects: tuple[tuple[tuple[str, Knob], int], ...]  # what it adds to the files of the tiers above it
 
 
+class State(Struct, frozen=True):
+    found: PerPod[_Found] | None = None
+    tiers: Mapping[tuple[str, Knob], int] = {}  # the protections that they were given
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    if not _would_leak(snapshot):
+        return Sample.NOTHING
+    classes = [] if ANNOTATIONS_ONLY in snapshot.gates else [snapshot.settings.of_class(qos).memory for qos in Qos]
+    by_class = any(each.min_limit_percent or each.low_limit_percent for each in classes)
+    return Sample.POD_MEMORY if by_class or any(map(_own_protection, snapshot.pods)) else Sample.NOTHING
+
+
+def _would_leak(snapshot: Snapshot) -> bool:
+    """With memory_recursiveprot, what a cgroup's children do not use of its protection goes to all that is below it."""
+    return snapshot.kernel.recursive_protection and not all(pod.account.service for pod in snapshot.pods)
+
+
 def by_annotation(snapshot: Snapshot) -> bool:
     return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
 
@@ -54,21 +74,32 @@ def _own_protection(pod: PodView) -> MemoryAsk | None:
     return MemoryAsk(convert(asked, MemoryQos), frozenset(asked), with_defaults=False)
 
 
-def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    state = earlier or State()
     notices: dict[Notice, None] = {}
     by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
-    found = for_each_pod(snapshot, earlier, lambda pod: _work_out(snapshot, pod, by_class[pod.account.qos]))
+    found = for_each_pod(
+        snapshot, state.found, lambda pod: _work_out(snapshot, pod, by_class[pod.account.settings_class])
+    )
     wishes: list[Wish] = []
     protected: Counter[tuple[str, Knob]] = Counter()
-    for own in found:
+    in_use: Counter[tuple[str, Knob]] = Counter()
+    for pod, own in zip(snapshot.pods, found, strict=True):
         wishes += own.wishes
         notices |= dict.fromkeys(own.notices)
+        memory = snapshot.usage.pod_memory.get(pod.cgroup or "")
         for file, size in own.protects:
             protected[file] += size
+            in_use[file] += min(size, memory.anonymous_bytes + memory.cache_bytes) if memory else size
 
     # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
-    for (tier, knob), total in protected.items():
-        wishes.append(Wish(tier, knob, total, f"its pods' {knob.name} come to {show_bytes(total)}", How.AT_LEAST))
+    given, leaks = {}, _would_leak(snapshot)
+    for file, total in protected.items():
+        given[file] = min(total, _following(in_use[file], state.tiers.get(file))) if leaks else total
+        reason = f"its pods' {file[1].name} come to {show_bytes(total)}"
+        if given[file] < total:
+            reason += f", of which they use about {show_bytes(given[file])}; batch pods would inherit the rest"
+        wishes.append(Wish(*file, given[file], reason, How.AT_LEAST))
     tiers = snapshot.tiers
     for tier, qos in ((tiers.root, Qos.LSR), (tiers.burstable, Qos.LS), (tiers.best_effort, Qos.BE)):
         _, flags = by_class[qos] or (None, [])
@@ -82,7 +113,15 @@ def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
         notices[Notice("UnsupportedSetting", message, setting="memory protection under a cgroup root")] = None
     if snapshot.kernel.release < (5, 9) and any(wish.knob is MEMORY_HIGH for wish in wishes):
         notices[_OLD_KERNEL] = None
-    return Outcome(tuple(wishes), notices=tuple(notices), state=found)
+    return Outcome(tuple(wishes), notices=tuple(notices), state=State(found, given))
+
+
+def _following(used_bytes: int, held_bytes: int | None) -> int:
+    """A little above the use. It stays for as long as that is so, which spares a write at every sample."""
+    slack_bytes = max(used_bytes // 100, _LEAST_SLACK_BYTES)
+    if held_bytes is not None and used_bytes <= held_bytes <= used_bytes + 2 * slack_bytes:
+        return held_bytes
+    return used_bytes + slack_bytes
 
 
 def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> _Asked | None:
@@ -95,7 +134,7 @@ def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Noti
 
 def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Found:
     notices: dict[Notice, None] = {}
-    asked = _asked(snapshot, pod.account.qos, pod, notices) if pod.annotations.memory_qos else of_class
+    asked = _asked(snapshot, pod.account.settings_class, pod, notices) if pod.annotations.memory_qos else of_class
     wishes = tuple(_for_pod(pod, pod.cgroup, *asked, snapshot)) if asked and pod.cgroup else ()
     protects = tuple(
         ((tier, wish.knob), wish.value)

@@ -26,7 +26,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     for pod, asked in pods:
         if _UID.fullmatch(uid := pod.pod.metadata.uid):
             # A group of its own is no way out of the batch class's share.
-            of_class = snapshot.settings.of_class(pod.account.qos).resctrl
+            of_class = snapshot.settings.of_class(pod.account.settings_class).resctrl
             bounded = pod.account.batch and of_class.enable
             shares = asked.within(of_class) if bounded else asked
             schemata = _schemata(shares, of_class, hardware, snapshot.settings.own.amd_peak_bandwidth)

@@ -103,7 +103,7 @@ def _accepted(value: int, limits: Bandwidth) -> int:
 
 
 def _members(snapshot: Snapshot, group: Qos) -> tuple[str, ...]:
-    pods = (pod for pod in snapshot.pods if pod.account.qos in _GROUPS[group])
+    pods = (pod for pod in snapshot.pods if pod.account.settings_class in _GROUPS[group])
     return tuple(cgroup for pod in pods for cgroup in members_of(pod))
 
 

@@ -9,6 +9,7 @@ from tests.support.fake_disks import FakeDisks, add_device
 from tests.support.rig import JOB, PAUSED, WEB
 
 ANNOTATION = "koordinator.sh/blkioQOS"
+PROXY = {"proxy": {"containers": {"main": {}}}}
 TIER, WRITES = "@besteffort", "blkio.throttle.write_bps_device"
 
 
@@ -30,8 +31,8 @@ def io_max(disk="8:0", **limits):
 
 @pytest.fixture
 def make_node(make_rig, monkeypatch):
-    def make(layout="v2-systemd", **objects):
-        pods = {"job": JOB, "web": WEB, "plain": {"containers": {"main": {}}}}
+    def make(layout="v2-systemd", more=(), **objects):
+        pods = {"job": JOB, "web": WEB, "plain": {"qos": "BE", "containers": {"main": {}}}, **dict(more)}
         rig = make_rig(pods, layout=layout, gates=["BlkIOReconcile"], **objects)
         return rig, FakeDisks(rig, monkeypatch)
 
@@ -54,6 +55,22 @@ def test_a_volume_groups_disks_get_limits_and_weights_under_the_cost_controller(
     assert rig.restore()[1]
     assert (disks[TIER, "io.max"], disks[TIER, "io.weight"]) == ("", "default 100")
     assert disks["", "io.cost.qos"].count("enable=0 ctrl=auto") == 2
+
+
+def test_a_service_in_the_tier_is_spared_and_on_v2_the_batch_pods_share_the_limit(make_node):
+    rig, disks = make_node(more=PROXY, nodeslo=classes(beClass=[block(writeBPS=100)]))
+
+    rig.tick()
+
+    assert [disks[each, "io.max"] for each in (TIER, "proxy", "job", "plain")] == ["", "", *[io_max(wbps=50)] * 2]
+
+
+def test_on_v1_it_is_spared_too(make_node):
+    rig, disks = make_node("v1-cgroupfs", more=PROXY, nodeslo=classes(beClass=[block(writeBPS=100)]))
+
+    rig.tick()
+
+    assert (disks["proxy/main", WRITES], disks["job/main", WRITES]) == ("", "8:0 100")
 
 
 def test_a_weight_without_the_cost_controller_is_explained_and_the_limit_applies(make_node):
@@ -205,12 +222,12 @@ def test_v1_without_the_controller_or_the_cost_files_says_so(make_rig):
         (asking(block(readBPS=2**64)), "is broken"),
         (asking(block(readBPS="9 wbps=2")), "is broken"),
         (asking(block(ioWeightPercent=10000)), "is broken"),
-        (asking(block(readBPS=9), pod="plain"), "no QoS label"),
+        (asking(block(readBPS=9), pod="proxy"), "no QoS label"),
         ({"job": {"annotations": {ANNOTATION: "[" * 9000}}}, "is broken"),
     ],
 )
 def test_a_bad_annotation_gets_one_short_warning_and_no_write(make_node, pods, said):
-    rig, _ = make_node()
+    rig, _ = make_node(more=PROXY)
 
     assert rig.edit(pods=pods).tick() == []
 

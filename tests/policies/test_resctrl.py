@@ -96,3 +96,10 @@ def test_members_are_the_containers_and_sandboxes_of_the_class():
     [group] = outcome(INTEL, *members, pod("web", qos="LS"), pod("dns", qos="SYSTEM"), key="lsrClass").groups
 
     assert set(group.members) == {f"{cgroup_of(each)}/{name}" for each in members for name in ("main", "sandbox")}
+
+
+@pytest.mark.parametrize(("key", "is_member"), [("beClass", False), ("lsClass", True)])
+def test_a_plain_best_effort_pod_shares_the_services_cache(key, is_member):
+    [group] = outcome(INTEL, pod("proxy", container()), key=key).groups
+
+    assert bool(group.members) == is_member
