@@ -42,6 +42,7 @@ class Promises:
         pooled = RESERVATION in settings.annotations or any(PINNED in each.annotations for each in self.kubelet.pods)
         memory_qos = ("CgroupReconcile", "memory QoS", any(each["memoryQOS"]["enable"] for each in classes))
         resctrl = ("RdtResctrl", "resctrl", any(each["resctrlQOS"]["enable"] for each in classes))
+        memory_guard = ("PressureGuard", "guard", guarding and ((batch and not inner) or place == tiers["root"]))
         rows = {
             "cpu.max": [
                 ("BatchResource", "batch", batch),
@@ -61,8 +62,8 @@ class Promises:
                 ("BECPUSuppress", "suppression", suppressing and (tier or in_tier)),
                 ("CPUSetAllocator", "CPU sets", pooled and inner and not in_tier),
             ],
-            "memory.max": [("BatchResource", "batch", batch)],
-            "memory.high": [memory_qos, ("PressureGuard", "guard", guarding and batch and not inner)],
+            "memory.max": [("BatchResource", "batch", batch), memory_guard],
+            "memory.high": [memory_qos, memory_guard],
             "memory.soft_limit": [("PressureGuard", "guard", guarding and batch and not inner)],
             **{name: [memory_qos] for name in ("memory.min", "memory.low", "memory.oom.group")},
             **{name: [resctrl] for name in ("folder", "schemata", "group")},
@@ -71,13 +72,14 @@ class Promises:
         }
         return {feature for gate, feature, asked in rows[knob] if asked and gate in self.gates}
 
-    def off_writes_nothing(self, attempts):
+    def off_writes_nothing(self, attempts, *, stopping):
         """1. But to undo."""
         for each in attempts:
             askers, pod = self.askers(each.place, each.knob), self.kubelet.pod_at(each.place)
             if self.settings.paused:
                 first = "batch" in askers and not (each.undoes and not self.kernel.doubts.get((each.place, each.knob)))
-                assert first, f"promise 1: the Node is paused, yet {each}"
+                lifted = stopping and each.undoes and each.place == self.kubelet.tiers["root"]
+                assert first or lifted, f"promise 1: the Node is paused, yet {each}"
             assert askers or each.undoes, f"promise 1: nothing asks for {each}"
             if (
                 pod
@@ -182,6 +184,12 @@ class Promises:
             if knob in ("cpu.max", "cpu.max.burst"):
                 raised = self.kernel.theirs[place][knob] < self.kernel.now[place][knob] < MAX
                 assert not raised, f"promise 4: SIGTERM leaves {self._shown(place, knob)}"
+
+    def services_are_let_go(self):
+        """4. After SIGTERM, nobody is there to lift a limit on all pods."""
+        root = self.kubelet.tiers["root"]
+        for knob in self.kernel.now[root].keys() & {"memory.high", "memory.max"}:
+            assert self.kernel.is_original(root, knob), f"promise 4: SIGTERM leaves {self._shown(root, knob)}"
 
     def refusals_are_named(self, attempts, notices):
         """5."""
