@@ -140,10 +140,10 @@ class Daemon:
         The kubelet rejects a pod that was placed by the old figure and meets the new one. So the figure falls in a
         lull between bindings, and then follows any pod that was on its way.
         """
-        halt = partial(self._outbox.halt, "the agent is stopping")
         if self._outbox.lending:
             self._settle(lambda: None)
-            self._settle(halt)
+            self._settle(partial(self._outbox.halt, "the agent is stopping"))
+            self._outbox.await_figures(_MOST_SETTLING_S)
 
     def _settle(self, step: Callable[[], None]) -> None:
         quiet_s = began_s = time.monotonic()

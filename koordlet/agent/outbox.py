@@ -21,7 +21,7 @@ from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 _RECORD_AGAIN_S = 60
 _TELL_AGAIN_S = 5  # with no news, for what goes by time: the Lease, a figure's refresh, Events that wait their turn
 _MOST_EVICTIONS_KEPT = 50
-_HURRY_S = 1  # the longest that an eviction, or a stopping agent's next look, waits for the figures to be sent
+_HURRY_S = 1  # the longest that an eviction waits for the figures to be sent
 
 
 class Outbox:
@@ -87,6 +87,11 @@ class Outbox:
             self._publish_at_once()
         elif cause:
             self._soon(self._publish)
+
+    def await_figures(self, timeout_s: float) -> None:
+        """Returns once none are being sent."""
+        if self._publishing.acquire(timeout=timeout_s):
+            self._publishing.release()
 
     def post_last(self, writes: list[Write]) -> None:
         """On the way out, when no job runs any more."""

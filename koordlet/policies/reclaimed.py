@@ -11,6 +11,7 @@ from koordlet.api.reservations import reservation_uid, unclaimed
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, Series
+from koordlet.policies.memory_reserve import reserve_bytes
 
 
 class Resource(Struct, frozen=True):
@@ -36,11 +37,8 @@ class Resource(Struct, frozen=True):
 
     def reserve(self, snapshot: Snapshot) -> int:
         """What the guard keeps available. Pods that were placed on it would only be evicted."""
-        if self.native != MEMORY or snapshot.settings.own.pressure_guard.enable is False:
-            return 0
-        config, capacity = snapshot.settings.own.pressure_guard, snapshot.node.status.capacity[MEMORY]
-        least = min(config.memory_reserve_min_mib * 2**20, capacity // 4)
-        return max(capacity * config.memory_reserve_percent // 100, least)
+        guarded = snapshot.settings.own.pressure_guard.enable is not False
+        return reserve_bytes(snapshot) if self.native == MEMORY and guarded else 0
 
     def ratio(self, snapshot: Snapshot) -> Fraction:
         """How much of the batch resource a real millicore or byte is worth."""
