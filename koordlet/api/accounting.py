@@ -109,9 +109,10 @@ def statuses(pod: Pod) -> dict[str, ContainerStatus]:
         status, spec = observed.get(container.name), defaulted(container.resources)
         if status and status.resources and not spec.requests.keys().isdisjoint(RECLAIMED_RESOURCES):
             resizing = _resize_is_pending(pod) or has_condition(pod, RESIZE_IN_PROGRESS)
-            requests = _without_echo(status.resources.requests, spec.requests, resizing=resizing)
-            limits = _without_echo(status.resources.limits, spec.limits, resizing=resizing)
-            observed[container.name] = replace(status, resources=Resources(requests, limits))
+            told = status.resources
+            requests, limits = _only_named(told.requests, spec.requests), _only_named(told.limits, spec.limits)
+            echoed = not resizing and (_is_echo(requests, spec.requests) or _is_echo(limits, spec.limits))
+            observed[container.name] = replace(status, resources=None if echoed else Resources(requests, limits))
     return observed
 
 
@@ -163,16 +164,18 @@ def _statuses_as_written(pod: Pod) -> dict[str, ContainerStatus]:
     return {status.name: status for status in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
 
 
-def _without_echo(reported: Amounts, spec: Amounts, *, resizing: bool) -> Amounts:
-    """No resize removes a resource, so one that the spec lacks is an echo. Outside one, so is a reclaimed amount."""
-    amounts = Amounts(reported)
-    for native, reclaimed in ((CPU, (BATCH_CPU, MID_CPU)), (MEMORY, (BATCH_MEMORY, MID_MEMORY))):
-        if native not in spec:
-            amounts.pop(native, None)
-        # On their way through shares, millicores may be rounded.
-        elif not resizing and any(abs(reported.get(native, -2) - spec[name]) <= 1 for name in spec.keys() & reclaimed):
-            amounts[native] = spec[native]
-    return amounts
+def _only_named(reported: Amounts, spec: Amounts) -> Amounts:
+    """No resize removes a resource, so a native one that the spec lacks is an echo."""
+    return Amounts({name: amount for name, amount in reported.items() if name in spec or name not in (CPU, MEMORY)})
+
+
+def _is_echo(reported: Amounts, spec: Amounts) -> bool:
+    """Whether a reclaimed amount stands in a native one's place. Through shares, millicores may be rounded."""
+    return any(
+        native in reported and reported[native] != spec[native] and abs(reported[native] - spec[name]) <= 1
+        for native, reclaimed in ((CPU, (BATCH_CPU, MID_CPU)), (MEMORY, (BATCH_MEMORY, MID_MEMORY)))
+        for name in spec.keys() & reclaimed
+    )
 
 
 def _defaulted_by_container(pod: Pod) -> dict[str, Resources]:
