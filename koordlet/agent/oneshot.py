@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from koordlet.agent.hangs import HangWatch
 from koordlet.agent.pipeline import open_journal
+from koordlet.agent.resizes import follow_resizes
 from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.notices import Notice
@@ -74,9 +75,10 @@ def restore(config: Config) -> tuple[Status, bool]:
     ):
 
         def undo() -> tuple[list[Write], list[Notice]]:
+            unread = follow_resizes(config, host, journal)
             enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
             enforcers.callback(enforcer.close)
-            return enforcer.restore(), enforcer.notices
+            return enforcer.restore(), [*unread, *enforcer.notices]
 
         writes, notices = hangs.run(undo)
         host.tree.close_except(())

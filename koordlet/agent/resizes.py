@@ -1,0 +1,48 @@
+"""For `restore`: learns of the resizes that no file shows, as the kubelet wrote the very value that we held."""
+
+from msgspec.structs import replace
+
+from cgroups.errors import CgroupError
+from cgroups.knobs import KNOBS
+from koordlet.agent.good_layers import LayerStore
+from koordlet.agent.observer import Observer
+from koordlet.agent.wiring import Config, open_cluster
+from koordlet.api.errors import InputError
+from koordlet.api.notices import Notice
+from koordlet.cluster.source import ClusterError
+from koordlet.enforce.journal import Journal
+from koordlet.enforce.originals import Survey
+from koordlet.host.kernel import Host, HostError
+from koordlet.model.snapshot import PodView
+from koordlet.model.usage import Usage
+
+
+def follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice, ...]:
+    """Brings the journal's originals up to date from the pods' status, if that can be had."""
+    if not (config.manifests or config.node_name) or not any(entry.basis for entry in journal):
+        return ()
+    try:
+        pods = _pods(config, host)
+    except (CgroupError, ClusterError, HostError, InputError, OSError) as error:
+        cause = str(error).split("\n")[0]
+        return (Notice("ClusterUnusable", f"only the journal is followed, as the pods cannot be read: {cause}"),)
+    for pod in pods:
+        entries = dict(journal.entries(pod.cgroup)) if pod.cgroup else {}
+        survey = Survey(host.tree, entries, pod)
+        for entry in entries.values():
+            knob = KNOBS.get(entry.knob)
+            if knob and (state := survey.state(entry.place, knob)) and state.entry and not state.overwritten:
+                original = (
+                    state.current if survey.is_being_resized_to(entry.place, knob, state.current) else state.original
+                )
+                journal.settle([replace(entry, original=knob.render(original), basis=state.basis)])
+    return ()
+
+
+def _pods(config: Config, host: Host) -> tuple[PodView, ...]:
+    source = open_cluster(replace(config, dry_run=True)).source
+    source.load()
+    state = source.inputs().state
+    assert state is not None
+    observer = Observer(host, LayerStore(config.state_dir, writable=False), config.intervals, Usage())
+    return observer.observe(state, 0, 0).pods
