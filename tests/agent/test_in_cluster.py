@@ -89,6 +89,8 @@ def test_from_a_nodeslo_edit_to_the_kernel_and_back(cluster, node):
 
         cluster.apply(CONFIG)
         wait_for(allocatable)
+        wait_for(lambda: ("job", "idle") in changed())
+        limits |= {("job", "idle"): 1, ("job", "shares"): 3}  # the node lends, so batch work has the idle weight
         # 60% of 8 CPUs, less the young service's request of 2.
         assert 2400 <= int(allocatable()) <= 2800
         wait_for(lambda: agent.metric("koordlet_node_resource_allocatable", resource=BATCH_CPU) == int(allocatable()))
@@ -114,7 +116,7 @@ def test_from_a_nodeslo_edit_to_the_kernel_and_back(cluster, node):
         cluster.delete(NODESLO)
         wait_for(lambda: changed() == limits)
         cluster.delete(CONFIG)
-        wait_for(lambda: allocatable() is None)
+        wait_for(lambda: allocatable() == "500")  # what the job holds
 
         assert agent.stop() == 0
         assert changed() == limits

@@ -47,3 +47,18 @@ def test_a_figure_that_hangs_does_not_hold_the_eviction_up():
 
     assert evicted.is_set()
     assert not any(gave_up)
+
+
+def test_a_halt_needs_no_tick_and_ends_with_its_cause():
+    offered = []
+    publisher = Mock(sync=lambda _node, offer, *_, **__: offered.append(offer.amounts[BATCH_CPU]) or ())
+    outbox = Outbox("node-1", Cluster(Mock(inputs=lambda: Inputs(STATE)), publisher), None, Mock(), lambda job: job())
+    status = Status(offer=Offer({BATCH_CPU: 9000}, reasons={BATCH_CPU: "idle"}))
+
+    outbox.post(status, STATE, 0)
+    outbox.halt("the agent is stalled")
+    outbox.post(status, STATE, 10)
+    outbox.halt("")
+    outbox.post(status, STATE, 20)
+
+    assert offered == [9000, 1000, 1000, 9000]
