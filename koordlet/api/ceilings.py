@@ -161,7 +161,7 @@ def _capped(
         case names.MEMORY_QOS if asked.memory_qos:
             # Batch memory is the services' own, lent, so a protection of it would be one against them.
             may_protect = by_default and names.BATCH_MEMORY not in figures.total.requests
-            kept = caps.cap_memory(asked.memory_qos, settings, figures.qos, may_protect=may_protect)
+            kept = caps.cap_memory(asked.memory_qos, settings, figures.settings_class, may_protect=may_protect)
             return replace(asked, memory_qos=kept)
         case names.PAUSE:
             return replace(asked, paused=False)
@@ -175,7 +175,7 @@ def _capped(
         case names.RESOURCE_STATUS if placement.cpus:
             placement = replace(placement, cpus=0)
         case names.POD_RESCTRL if placement.resctrl:
-            of_class = settings.of_class(figures.qos).resctrl
+            of_class = settings.of_class(figures.settings_class).resctrl
             placement = replace(placement, resctrl=caps.cap_resctrl(placement.resctrl, of_class))
         case names.OOM_SCORES if placement.oom_scores:
             least = caps.kubelet_scores(pod, figures, ceilings.node_memory_bytes)

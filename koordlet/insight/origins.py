@@ -38,7 +38,7 @@ def of_burst(settings: Settings, pod: PodView) -> Found:
 
 
 def of_memory_qos(settings: Settings, pod: PodView) -> Found:
-    qos, annotated = pod.account.qos, pod.annotations.memory_qos
+    qos, annotated = pod.account.settings_class, pod.annotations.memory_qos
     block = f"{qos.settings_key}.memoryQOS"
     layers = _layers(settings, "resourceQOSStrategy", qos.settings_key, "memoryQOS")
     if "policy" in annotated and annotated["policy"] != "default":

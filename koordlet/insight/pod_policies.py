@@ -93,7 +93,7 @@ def _burst(snapshot: Snapshot, pod: PodView) -> _Bearing:
 
 def _memory_qos(snapshot: Snapshot, pod: PodView) -> _Bearing:
     settings = origins.of_memory_qos(snapshot.settings, pod)
-    if memory_qos(snapshot.settings, pod.account.qos, pod.annotations.memory_qos) is None:
+    if memory_qos(snapshot.settings, pod.account.settings_class, pod.annotations.memory_qos) is None:
         return settings, origins.said(settings[0]) if settings[0].value is not True else "its class has no settings"
     return settings, "its settings and its memory request come to no protection and no throttling"
 
@@ -121,7 +121,8 @@ def _guard(resource: str, calm: str) -> Callable[[Snapshot, PodView], _Bearing]:
 
 def _by_class(block: str, lacking: str) -> Callable[[Snapshot, PodView], _Bearing]:
     def bearing(snapshot: Snapshot, pod: PodView) -> _Bearing:
-        settings = origins.of_class(snapshot.settings, pod.account.qos, block)
+        qos = pod.account.qos if block == "cpuQOS" else pod.account.settings_class
+        settings = origins.of_class(snapshot.settings, qos, block)
         return settings, lacking if settings[0].value else origins.said(settings[0])
 
     return bearing

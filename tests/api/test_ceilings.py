@@ -152,7 +152,7 @@ def test_no_capped_memory_annotation_gets_a_better_file_than_none_does():
         "priority": (0, 6, 12),
     }
     dice, plain = random.Random(8), pod("web", BURSTABLE)
-    base = snapshot(plain)
+    base = snapshot(plain, gates={"CgroupReconcile": True})
     base = replace(base, kernel=replace(base.kernel, knobs=frozenset(knobs.KNOBS.values())))
 
     def block(**more):

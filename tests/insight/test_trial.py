@@ -18,7 +18,7 @@ from tests.conformance.node import NODE_NAME, Node
 from tests.conformance.objects import objects_of
 from tests.conformance.play import LAYOUTS
 from tests.deploy.tools import DEPLOY, NAMESPACE, grants, program
-from tests.insight.kit import CAPACITY, GUARD, batch, problems
+from tests.insight.kit import CAPACITY, GUARD, problems
 from tests.support.apiserver import ApiServer, wait_for
 from tests.support.daemon import Daemon
 from tests.support.needs import need_apiserver
@@ -41,6 +41,7 @@ def cluster(tmp_path_factory):
     with ApiServer(tmp_path_factory.mktemp("trial")) as server:
         server.kubectl("apply", "-k", DEPLOY)
         server.kubectl("wait", "--for=condition=Established", "crd/nodeslos.slo.koordinator.sh")
+        server.kubectl("label", "namespace", "default", "koordlet.koordinator.sh/batch=allowed")
         server.uids = create(server, {"pods": PODS, "config": CAPACITY})
         server.agents = f"--kubeconfig={server.token_kubeconfig(NAMESPACE, 'koordlet')}"
         yield server
@@ -125,7 +126,8 @@ def test_a_typo_in_the_nodeslo_that_the_api_server_has_pruned(doctor, cluster):
 
 
 def test_cores_for_millicores(doctor, cluster):
-    create(cluster, {"pods": {"tiny": batch(2) | {"phase": "Pending"}}})
+    tiny = {"phase": "Pending", "containers": {"main": {"limits": {"batch-cpu": 2, "batch-memory": "1Gi"}}}}
+    create(cluster, {"pods": {"tiny": tiny}})
     try:
         code, [(check, severity, said)] = doctor()
     finally:
