@@ -111,15 +111,18 @@ withdraw_capacity() {
 }
 
 delete_objects() {
-  local monitors
+  local monitors kind
   # The chart's hook would only withdraw the capacity again.
   [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace" --no-hooks
   monitors=$(kubectl get crd servicemonitors.monitoring.coreos.com --ignore-not-found -o name)
   k delete --selector $selector --ignore-not-found "daemonset,job,secret,service,serviceaccount${monitors:+,servicemonitor}"
   k delete configmap koordlet-defaults --ignore-not-found
   kubectl delete --selector $selector --ignore-not-found --namespace koordinator-system role,rolebinding
-  kubectl delete --selector $selector --ignore-not-found \
-    clusterrole,clusterrolebinding,priorityclass,validatingadmissionpolicy,validatingadmissionpolicybinding
+  kubectl delete --selector $selector --ignore-not-found clusterrole,clusterrolebinding,priorityclass
+  # As collections, since kubectl takes Kubernetes 1.30's empty list of these for an object without a name.
+  for kind in validatingadmissionpolicybindings validatingadmissionpolicies; do
+    kubectl delete --raw "/apis/admissionregistration.k8s.io/v1/$kind?labelSelector=$selector" >/dev/null
+  done
 }
 
 found=$(kubectl get daemonsets --all-namespaces --selector $selector -o jsonpath='{.items[*].metadata.namespace}')

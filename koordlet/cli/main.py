@@ -80,7 +80,7 @@ def plan(context: typer.Context, options: Options) -> None:
 @app.command()
 @with_options
 def restore(context: typer.Context, options: Options) -> None:
-    """Undo everything in the journal. Needs no API server."""
+    """Undo everything in the journal. Needs no API server, but learns of resizes from one."""
     status, complete = oneshot.restore(_start(context, options))
     _show(status, options)
     if not complete:

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.deploy import objects
 from tests.deploy.tools import DEPLOY, NAMESPACE, attempt, program
@@ -54,7 +55,7 @@ def helm(server, *words):
 
 
 def ours(server):
-    return server.kubectl("get", KINDS, "-A", "-l", "app.kubernetes.io/name=koordlet", "-o", "name").split()
+    return server.kubectl("get", KINDS, "-A", "-l", "app.kubernetes.io/name=koordlet", "-o", "jsonpath={..metadata.name}").split()
 
 
 def await_job(server):
@@ -63,6 +64,8 @@ def await_job(server):
 
 
 def end_job(server, *conditions, **status):
+    if server.request("GET", "/version")["minor"] == "30":
+        conditions = conditions[-1:]  # the interim ones came later
     now = "2030-01-01T00:00:00Z"
     status |= {"startTime": now, "conditions": [{"type": each, "status": "True"} for each in conditions]}
     if "Complete" in conditions:
@@ -162,7 +165,7 @@ def test_uninstall_leaves_no_capacity(server, tmp_path, dry_run):
         end_job(server, "SuccessCriteriaMet", "Complete", succeeded=1)
         uninstall.result()
 
-    assert {name.rpartition("/")[2] for name in beside_the_job} == {"koordlet-withdraw"}, "no agent can publish again"
+    assert set(beside_the_job) == {"koordlet-withdraw"}, "no agent can publish again"
     for node in map(server.get, published):
         assert node["metadata"]["annotations"] == {"a": "b"}
         assert node["status"]["capacity"].keys() == node["status"]["allocatable"].keys() == {"cpu", "memory", "pods"}
@@ -186,6 +189,17 @@ def test_a_job_that_cannot_run_ends_the_uninstall_and_the_script_finishes_it(ser
     assert OFFERED.keys().isdisjoint(server.get(node)["status"]["allocatable"])
     assert ours(server) == []
     helm(server, "install", CHART)
+
+
+def test_the_job_may_run_on_a_tainted_node_but_not_on_a_dead_one(server):
+    rendered = helm(server, "template", CHART, "--show-only", "templates/withdraw-hook.yaml")
+    [job] = (obj for obj in yaml.safe_load_all(rendered) if obj and obj["kind"] == "Job")
+    pod = objects.pod("p", **job["spec"]["template"]["spec"] | {"serviceAccountName": "default"})
+
+    admitted = server.request("POST", "/api/v1/namespaces/default/pods?dryRun=All", pod)
+
+    tolerated = [each for each in admitted["spec"]["tolerations"] if each.get("operator") == "Exists"]
+    assert tolerated == [{"operator": "Exists", "effect": "NoSchedule"}]
 
 
 def test_a_dry_run_goes_without_a_job(server):
