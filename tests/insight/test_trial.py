@@ -6,7 +6,7 @@ The API server, kubectl, the shipped roles and the agent's token are real. The h
 import copy
 import json
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 import yaml
@@ -19,7 +19,7 @@ from tests.conformance.objects import objects_of
 from tests.conformance.play import LAYOUTS
 from tests.deploy.tools import DEPLOY, NAMESPACE, grants, program
 from tests.insight.kit import CAPACITY, GUARD, problems
-from tests.support.apiserver import ApiServer, wait_for
+from tests.support.apiserver import ApiServer, RequestError, wait_for
 from tests.support.daemon import Daemon
 from tests.support.needs import need_apiserver
 from tests.support.rig import BURST, JOB, WEB
@@ -127,7 +127,14 @@ def test_a_typo_in_the_nodeslo_that_the_api_server_has_pruned(doctor, cluster):
 
 def test_cores_for_millicores(doctor, cluster):
     tiny = {"phase": "Pending", "containers": {"main": {"limits": {"batch-cpu": 2, "batch-memory": "1Gi"}}}}
-    create(cluster, {"pods": {"tiny": tiny}})
+    binding = SHIPPED["ValidatingAdmissionPolicyBinding", "koordlet-batch-tenants"]
+    cluster.delete(binding)  # it refuses such a pod
+
+    def created():
+        with suppress(RequestError):  # until the API server has seen the binding go
+            return create(cluster, {"pods": {"tiny": tiny}})
+
+    wait_for(created)
     try:
         code, [(check, severity, said)] = doctor()
     finally:
@@ -206,20 +213,22 @@ def test_counting_reservations_takes_a_right_of_its_own(doctor, cluster):
     )
 
 
-def test_the_documented_copy_of_a_crashing_pod_runs_doctor_as_the_agent(cluster):
+@pytest.mark.parametrize(("page", "flags"), [("troubleshooting.md", []), ("migration.md", ["--dry-run"])])
+def test_the_documented_copy_of_an_agents_pod_runs_doctor_as_the_agent(cluster, page, flags):
     template = SHIPPED["DaemonSet", "koordlet"]["spec"]["template"]
     metadata = template["metadata"] | {"name": "koordlet-x", "namespace": NAMESPACE}
     agent = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"] | {"nodeName": "other"}}
     spec = cluster.apply(agent)["spec"]
-    page = (DEPLOY.parent / "docs/troubleshooting.md").read_text().replace("\\\n", "")
-    command = next(line for line in page.splitlines() if line.startswith("kubectl") and " debug " in line)
+    text = (DEPLOY.parent / "docs" / page).read_text().replace("\\\n", "")
+    command = next(line for line in text.splitlines() if line.startswith("kubectl") and " debug " in line)
 
     cluster.kubectl(*command.replace("POD", "koordlet-x").split()[1:])
 
     copied = cluster.get(agent | {"metadata": {"name": "koordlet-doctor", "namespace": NAMESPACE}})
+    cluster.delete(copied)
     [container] = copied["spec"]["containers"]
     assert (container["command"], container.get("args"), copied["metadata"].get("labels")) == (
-        ["/koordlet", "doctor"],
+        ["/koordlet", "doctor", *flags],
         None,
         None,
     )
