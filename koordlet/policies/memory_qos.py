@@ -78,6 +78,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State()
     notices: dict[Notice, None] = {}
     by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
+    notices |= dict.fromkeys(_idle(qos) for qos, asked in by_class.items() if asked and _does_nothing(*asked))
     found = for_each_pod(
         snapshot, state.found, lambda pod: _work_out(snapshot, pod, by_class[pod.account.settings_class])
     )
@@ -114,6 +115,21 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if snapshot.kernel.release < (5, 9) and any(wish.knob is MEMORY_HIGH for wish in wishes):
         notices[_OLD_KERNEL] = None
     return Outcome(tuple(wishes), notices=tuple(notices), state=State(found, given))
+
+
+def _does_nothing(ask: MemoryAsk, flags: list[_Flag]) -> bool:
+    """Upstream's defaults for an enabled class are all for files that only Anolis has."""
+    values = ask.values
+    percents = values.min_limit_percent or values.low_limit_percent or values.throttling_percent
+    return ask.with_defaults and not (percents or flags or any(key.startswith("pageCache") for key in ask.explicit))
+
+
+def _idle(qos: Qos) -> Notice:
+    message = (
+        f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel. "
+        "Set minLimitPercent, lowLimitPercent or throttlingPercent"
+    )
+    return Notice("UnsupportedSetting", message, setting="memoryQOS")
 
 
 def _following(used_bytes: int, held_bytes: int | None) -> int:

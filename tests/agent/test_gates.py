@@ -107,3 +107,10 @@ def test_a_gate_that_is_closed_by_name_stops_the_annotation_too():
     gates = resolve_gates([("CgroupReconcile", False), ("AllBeta", False)])
 
     assert gates.under(settings({}, on=testing.node())) == set()
+
+
+def test_a_class_that_is_enabled_and_can_do_nothing_on_this_kernel_is_named(make_rig):
+    rig = make_rig({"web": WEB}, nodeslo={"resourceQOSStrategy": {"lsClass": {"memoryQOS": {"enable": True}}}})
+
+    assert rig.tick() == []
+    assert "lsClass.memoryQOS is enabled, but" in rig.warnings

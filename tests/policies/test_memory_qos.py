@@ -38,7 +38,8 @@ def outcome(spec, *pods, **fields):
 def test_nothing_is_written(spec, kernel):
     found = outcome(spec, kernel=kernel)
 
-    assert (found.wishes, found.notices) == ((), ())
+    assert found.wishes == ()
+    assert all("is enabled, but its defaults need" in notice.message for notice in found.notices)
 
 
 def test_protection_adds_up_the_tree():
