@@ -55,7 +55,9 @@ def helm(server, *words):
 
 
 def ours(server):
-    return server.kubectl("get", KINDS, "-A", "-l", "app.kubernetes.io/name=koordlet", "-o", "jsonpath={..metadata.name}").split()
+    return server.kubectl(
+        "get", KINDS, "-A", "-l", "app.kubernetes.io/name=koordlet", "-o", "jsonpath={..metadata.name}"
+    ).split()
 
 
 def await_job(server):

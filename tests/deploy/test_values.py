@@ -1,13 +1,18 @@
 """The chart's settings, as the agent reads them."""
 
 import json
+import re
 
 import msgspec
 import pytest
 import yaml
 
 from koordlet.api.colocation import Colocation
-from tests.deploy.tools import DEPLOY, chart, helm_template
+from koordlet.api.layers import LayerReader
+from koordlet.api.objects import Node, convert
+from koordlet.api.settings import read_settings
+from koordlet.cluster.installation import read_installation
+from tests.deploy.tools import DEPLOY, REPO, chart, helm_template
 
 DB = {"matchLabels": {"pool": "db"}}
 GPU = {"matchExpressions": [{"key": "gpu", "operator": "Exists"}]}
@@ -20,6 +25,21 @@ def defaults(**values):
 def test_one_value_turns_lending_on():
     assert defaults() == {"colocation-config": {"enable": False}}
     assert defaults(colocation={"enabled": True}) == {"colocation-config": {"enable": True}}
+
+
+@pytest.mark.parametrize(("pool", "lends", "burst"), [("web", True, "cpuBurstOnly"), ("db", False, "none")])
+def test_the_agent_understands_the_install_guides_values(tmp_path, pool, lends, burst):
+    [values] = re.findall(r"(?s)```yaml\n(colocation:.*?)```", (REPO / "docs/install.md").read_text())
+    file = tmp_path / "defaults.yaml"
+    file.write_text(chart(**yaml.safe_load(values))["ConfigMap", "koordlet-defaults"]["data"]["defaults.yaml"])
+    node, reader = convert({"metadata": {"name": "a", "labels": {"pool": pool}}}, Node), LayerReader({})
+
+    settings = read_settings(node, None, None, reader, installation=read_installation(file))
+
+    assert (settings.colocation.enable, settings.spec.cpu_burst.policy) == (lends, burst)
+    assert settings.colocation.memory_reclaim_threshold_percent == 70
+    assert [rule.namespaces for rule in settings.own.annotation_rules] == [("trading",)]
+    assert not reader.notices
 
 
 def test_each_part_of_the_settings_goes_to_its_key():
