@@ -71,7 +71,7 @@ def main():
             sound = path.read_text()
             assert old in sound, f"{name} no longer has {old!r}"
             path.write_text(sound.replace(old, new, 1))
-            command = [sys.executable, "-B", "-m", "tests.faults.walk", "--steps=10000"]
+            command = [sys.executable, "-B", "-m", "tests.faults.walk", "--steps=20000"]
             output = subprocess.run(command, cwd=copy, capture_output=True, text=True).stdout
             path.write_text(sound)
             caught = re.search(r"(?sm)AssertionError: (promise \d.{0,50}).*?([\d,]+) steps$", output)

@@ -111,7 +111,7 @@ class Promises:
         proxied = any(pod.kind == "proxy" for pod in pods)
         for pod in pods:
             now, theirs = kernel.now[pod.cgroup], kernel.theirs[pod.cgroup]
-            if pod.job or excused(pod.cgroup) or kernel.doubts.get((pod.cgroup, "cpu.weight")):
+            if pod.job or excused(pod.cgroup) or (kernel.is_original(pod.cgroup, "cpu.weight") and not now["cpu.idle"]):
                 continue
             shown = self._shown(pod.cgroup, "cpu.weight")
             if reads_back(self.settings.kubelet_version):
