@@ -116,7 +116,7 @@ delete_objects() {
   [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace" --no-hooks
   monitors=$(kubectl get crd servicemonitors.monitoring.coreos.com --ignore-not-found -o name)
   k delete --selector $selector --ignore-not-found "daemonset,job,secret,service,serviceaccount${monitors:+,servicemonitor}"
-  k delete configmap koordlet-defaults --ignore-not-found
+  k delete configmap --selector $selector --field-selector metadata.name=koordlet-defaults
   kubectl delete --selector $selector --ignore-not-found --namespace koordinator-system role,rolebinding
   kubectl delete --selector $selector --ignore-not-found clusterrole,clusterrolebinding,priorityclass
   # As collections, since kubectl takes Kubernetes 1.30's empty list of these for an object without a name.

@@ -38,11 +38,16 @@ def apiserver(tmp_path_factory):
         yield server
 
 
+@pytest.fixture(autouse=True)
+def _real_proc_afterwards():
+    yield
+    psutil.PROCFS_PATH = "/proc"  # the sampler sets it for the whole process
+
+
 @pytest.fixture
-def make_rig(tmp_path, monkeypatch):
+def make_rig(tmp_path):
     from tests.support.rig import Rig
 
-    monkeypatch.setattr(psutil, "PROCFS_PATH", psutil.PROCFS_PATH)  # the sampler sets it for the whole process
     rigs = []
 
     def make(pods, **options):

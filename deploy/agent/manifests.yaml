@@ -432,6 +432,10 @@ spec:
         'kubernetes.io/batch-cpu and mid-cpu count whole millicores, with no unit, and a limit is at least 10: ' +
         'write 500 for 500m or 0.5, and 2000 for 2000m or 2 cores; wrong in: ' + variables.misspelt.join(', ')
       expression: variables.misspelt.size() == 0
+    # Any namespace may use these classes, and the agent never evicts such a pod.
+    - message: a pod on batch or mid resources cannot have a system-critical priority class
+      reason: Forbidden
+      expression: dyn(object.spec).?priority.orValue(0) < 2000000000
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

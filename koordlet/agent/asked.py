@@ -30,3 +30,9 @@ def asked_thresholds(settings: Settings) -> set[str]:
     keys = asked_keys(settings, THRESHOLDS) if settings.spec.thresholds.enable else set()
     # Whoever says how far to evict has accepted where it starts.
     return keys | {MEMORY_THRESHOLD} if "memoryEvictLowerPercent" in keys else keys
+
+
+def forgotten_switch(settings: Settings) -> list[str]:
+    """The eviction thresholds that are set in a block whose `enable` nobody has written."""
+    keys = asked_keys(settings, THRESHOLDS)
+    return [] if "enable" in keys else sorted(keys & {MEMORY_THRESHOLD, *THRESHOLD_GATES})

@@ -143,7 +143,9 @@ class Daemon:
         if self._outbox.lending:
             self._settle(lambda: None)
             self._settle(partial(self._outbox.halt, "the agent is stopping"))
-            self._outbox.await_figures(_MOST_SETTLING_S)
+            self._outbox.insist(time.monotonic() + _MOST_SETTLING_S)
+        else:
+            self._outbox.halt("the agent is stopping")  # its first figures may be on their way
 
     def _settle(self, step: Callable[[], None]) -> None:
         quiet_s = began_s = time.monotonic()

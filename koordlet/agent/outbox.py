@@ -11,9 +11,10 @@ from koordlet.agent.wiring import Cluster
 from koordlet.api.notices import Notice
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.published import is_ours
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
-from koordlet.policies.holdings import held_by, is_ours, standstill
+from koordlet.policies.holdings import held_by, standstill
 from koordlet.telemetry.audit import AuditLog
 from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
@@ -21,6 +22,7 @@ from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 _RECORD_AGAIN_S = 60
 _TELL_AGAIN_S = 5  # with no news, for what goes by time: the Lease, a figure's refresh, Events that wait their turn
 _MOST_EVICTIONS_KEPT = 50
+_RETRY_S = 0.3
 _HURRY_S = 1  # the longest that an eviction waits for the figures to be sent
 
 
@@ -88,10 +90,14 @@ class Outbox:
         elif cause:
             self._soon(self._publish)
 
-    def await_figures(self, timeout_s: float) -> None:
-        """Returns once none are being sent."""
-        if self._publishing.acquire(timeout=timeout_s):
+    def insist(self, by_s: float) -> None:
+        """Sends the figures until they are on the Node, or the time is up."""
+        publisher = self._cluster.publisher
+        while publisher and (left_s := by_s - time.monotonic()) > 0 and self._publishing.acquire(timeout=left_s):
             self._publishing.release()
+            if self._publish_at_once() and not publisher.failed:
+                return
+            time.sleep(_RETRY_S)
 
     def post_last(self, writes: list[Write]) -> None:
         """On the way out, when no job runs any more."""
@@ -140,12 +146,14 @@ class Outbox:
         finally:
             self._publishing.release()
 
-    def _publish_at_once(self) -> None:
-        """On a thread of its own, which is left behind if the API server is slow."""
-        if self._cluster.publisher:
-            thread = threading.Thread(target=self._publish, kwargs={"at_once": True}, name="publish", daemon=True)
-            thread.start()
-            thread.join(_HURRY_S)
+    def _publish_at_once(self) -> bool:
+        """On a thread of its own, which is left behind if the API server is slow. False if it was."""
+        if not self._cluster.publisher:
+            return True
+        thread = threading.Thread(target=self._publish, kwargs={"at_once": True}, name="publish", daemon=True)
+        thread.start()
+        thread.join(_HURRY_S)
+        return not thread.is_alive()
 
     def _tell_cluster(self) -> None:
         self._publish()

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from koordlet.agent.asked import MEMORY_THRESHOLD, SYSTEM, THRESHOLD_GATES, asked_keys, asked_thresholds
+from koordlet.agent.asked import (
+    MEMORY_THRESHOLD,
+    SYSTEM,
+    THRESHOLD_GATES,
+    THRESHOLDS,
+    asked_keys,
+    asked_thresholds,
+    forgotten_switch,
+)
 from koordlet.agent.features import IMPLEMENTED
 from koordlet.api import names
 from koordlet.api.classes import Qos
@@ -22,6 +30,9 @@ def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[N
     for setting, gate, asked in _of_the_operator(snapshot, running):
         if asked and gate not in running:
             yield _notice(setting, gate, None)
+    if thresholds := forgotten_switch(snapshot.settings):
+        message = f"{', '.join(thresholds)} has no effect without {THRESHOLDS}.enable"
+        yield Notice("UnsupportedSetting", message, setting=f"{THRESHOLDS}.enable")
     for pod in snapshot.pods:
         for setting, gate, asked in _of_a_pod(snapshot, pod, running):
             if asked and gate not in running:

@@ -93,7 +93,8 @@ class Enforcer:
             self._scopes.reconsider(pod.cgroup for pod in snapshot.pods if pod.cgroup)
             self._taken_over = True
         self._attend(demand)
-        self._scopes.want(snapshot, _without(demand, _needs_agent if self._leaves_at_once else None))
+        unattended = self._leaves_at_once or _unattended(snapshot, demand)
+        self._scopes.want(snapshot, _without(demand, _needs_agent if unattended else None))
         if self._unfinished:  # a read hung: the last pass left files out, and reported nothing
             self._swept_s, self._dials.writes, self._groups.writes = None, [], []
             self._scopes.start_afresh()
@@ -138,7 +139,7 @@ class Enforcer:
             stopping=stopping,
             protective=self._protective,
             paused=snapshot.settings.paused,
-            abandoned=frozenset(self._attended if stopping else ()),
+            abandoned=frozenset(self._attended if stopping or _unattended(snapshot, demand) else ()),
         )
 
     def _enforce_due(self, snapshot: Snapshot, demand: Demand) -> list[Write]:
@@ -170,6 +171,12 @@ class Enforcer:
     def _news(self, writes: list[Write], before: list[Write]) -> list[Write]:
         """A dry run's writes stand for good, and are news only once."""
         return [write for write in writes if not (self._dry_run and write in before)]
+
+
+def _unattended(snapshot: Snapshot, demand: Demand) -> bool:
+    """Whether nobody would make room under a limit that needs an agent."""
+    failed = (wish for policy in demand.failed for wish in demand.outcomes[policy].wishes)
+    return snapshot.settings.paused or any(map(_needs_agent, failed))
 
 
 def _needs_agent(wish: Wish) -> bool:

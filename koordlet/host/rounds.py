@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 import psutil
 
 from cgroups import stats
-from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_MAX, UNLIMITED
+from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_HIGH, MEMORY_MAX, UNLIMITED
 from cgroups.stats import Column, cpu_used_ns
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.host.kernel import Host
 from koordlet.host.roster import Roster
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
+from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Sample, Usage
 
@@ -148,7 +149,7 @@ class Rounds:
         for series, value in (
             (figures.used_milli, self._millicores(Sample.BEST_EFFORT, used_ns).get(tier)),
             (figures.allowed_milli, min(filter(None, bounds), default=None)),
-            (figures.offered_milli, snapshot.node.status.allocatable.get(BATCH_CPU)),
+            (figures.offered_milli, lendable(snapshot, BATCH_CPU)),
         ):
             if value is not None:
                 series.add(self._usage.sampled_s, value, snapshot.settings.history_s)
@@ -177,9 +178,11 @@ class Rounds:
             return None
         if tree.v2:
             used = max(charged - memory.cache_bytes - detail.reclaimable_slab_bytes, memory.anonymous_bytes)
-            return KubepodsMemory(used, charged, limit)
+            return KubepodsMemory(used, charged, limit, tree.read(root, MEMORY_HIGH) or UNLIMITED)
         before, self._limit_hits = self._limit_hits, stats.memory_limit_hits(tree, root)
-        return KubepodsMemory(memory.anonymous_bytes, charged, limit, before not in (None, self._limit_hits))
+        unsure = max(charged - memory.cache_bytes - memory.anonymous_bytes, 0)
+        met = before not in (None, self._limit_hits)
+        return KubepodsMemory(memory.anonymous_bytes, charged, limit, unsure_bytes=unsure, met_limit=met)
 
     def _memory_stalls(self, snapshot: Snapshot) -> None:
         shares = self._stall_meter.measure(snapshot.tiers.root, self._listed(snapshot).services, self._clock())

@@ -29,12 +29,15 @@ def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> 
     checks = []
     for name, topic in TOPICS.items():
         closed, notices = why_closed(inspection, name), by_feature[name]
-        wanted = not asked.isdisjoint(topic.settings) or name in by_pods or topic.asked(snapshot)
+        by_operator = not asked.isdisjoint(topic.settings) or topic.asked(snapshot)
+        wanted = by_operator or name in by_pods
         configured = bool(notices) or (wanted and not closed)
         findings, blocked = _findings(topic, snapshot, notices, unheeded, psi=psi)
         flawed = any(finding.severity != "note" for finding in findings)
         if not configured:
             findings = [replace(finding, severity="note") for finding in findings]
+        elif name in by_pods and not by_operator:  # a pod's author cannot make the node fail
+            findings = [replace(each, severity="warning") if each.severity == "error" else each for each in findings]
         blocked = blocked or (configured and (bool(closed) or _does_nothing(name, snapshot, notices)))
         state: State = "no" if blocked else "partly" if flawed else "works"
         state = state if configured or topic.foreseeable else "unknown"

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct, field
 
+from cgroups.knobs import UNLIMITED
 from cgroups.memory import Memory, MemoryDetail
 from cgroups.pressure import Stall
 
@@ -84,6 +85,8 @@ class KubepodsMemory(Struct, frozen=True):
     used_bytes: int  # what reclaim cannot take
     charged_bytes: int
     limit_bytes: int
+    high_bytes: int = UNLIMITED
+    unsure_bytes: int = 0  # on v1, the kernel's own share, which reclaim may or may not take
     met_limit: bool = False  # since the last sample; only v1 tells this apart from the limits below it
 
 

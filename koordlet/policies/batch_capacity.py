@@ -13,11 +13,13 @@ from koordlet.api.names import CPU
 from koordlet.api.notices import Notice
 from koordlet.api.quantity import MAX_AMOUNT
 from koordlet.model.cluster import Offer, Term
+from koordlet.model.published import lendable
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Sample
 from koordlet.model.wishes import Outcome
 from koordlet.policies import mid_capacity
-from koordlet.policies.holdings import held_in, lendable, withdrawal
+from koordlet.policies.holdings import held_in, withdrawal
+from koordlet.policies.memory_reserve import TMPFS_FIGURE
 from koordlet.policies.reclaimed import RESOURCES, Resource, Sum
 
 _SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
@@ -60,6 +62,8 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
         if (most := _most_after_restart(snapshot, resource)) is not None:
             total = total.at_most(most, f"not raised before {config.report_interval_s} s of samples")
             originals[resource.batch] = min(originals[resource.batch], most + taken)
+        if resource.native != CPU and any(TMPFS_FIGURE in each.eviction.figures for each in snapshot.attempts.values()):
+            total = total.at_most(0, "none, as a tmpfs was just evicted, and its Job's next pod would be too")
         sums[resource.batch] = total.at_least(held[resource.batch], _HELD)
         if config.offers_mid or mid.amount:
             sums[resource.mid] = mid

@@ -109,7 +109,7 @@ def _scene(snapshot: Snapshot, last: Scene) -> Scene:
         mean = history and history.cpu_milli.mean(usage.sampled_s - _BUSIEST_OVER_S)
         return max(snapshot.last_cpu_milli(pod) or 0, mean or 0)
 
-    services = [pod for pod in running if pod.tier != tier and not pod.account.batch]
+    services = [pod for pod in running if pod.tier != tier and pod.account.service]
     if len(services) > MOST_WATCHED:
         # In the order of the node, so that the same services make the same list.
         busiest = {pod.cgroup for pod in heapq.nlargest(MOST_WATCHED, services, key=busyness)}

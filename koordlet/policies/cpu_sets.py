@@ -47,8 +47,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     found = [each for pod in snapshot.pods for each in _place(snapshot, pod, processors, pools)]
     if pools.shared not in (0, processors.every):
         found += _place_applications(snapshot, pools.shared)
-    if processors.pinning is None and _any_pod_placed(snapshot):
+    if processors.pinning is None and any(pod.annotations.placement.cpus for pod in snapshot.pods):
         found.append(_PINS_UNKNOWN)
+    elif processors.pinning is None:  # any pod may name a NUMA node, so that is no fault of the node's
+        placed = (pod for pod in snapshot.pods if pod.annotations.placement.numa_nodes)
+        found += (Notice(_PINS_UNKNOWN.reason, _PINS_UNKNOWN.message, pod.subject) for pod in placed)
     if not pools.shared:
         found.append(Notice("InvalidSetting", "no CPU is left to share, so pods without their own are not held to any"))
     wishes = tuple(each for each in found if isinstance(each, Wish))

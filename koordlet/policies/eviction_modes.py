@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from koordlet.api.notices import Notice
+from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
-from koordlet.policies.holdings import lendable
 from koordlet.policies.lineups import HIGHEST_ALLOCATABLE_PRIORITY, Lineup, by_requests
 from koordlet.policies.victims import Need
 

@@ -27,10 +27,13 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     if not (classes or annotated) or settings.spec.qos.policies.cpu_policy != "groupIdentity":
         return Outcome()
     if not snapshot.kernel.anolis:
+        # What only a pod asks for is its author's affair, and no fault of the node.
+        asking = (pod.subject for pod in snapshot.pods if (own := pod.annotations.placement.cpu_qos) and own.enable)
         message = (
             f"cpuQOS is set, but this kernel has no {CPU_GROUP_IDENTITY.name}; it needs {CPU_GROUP_IDENTITY.needs}"
         )
-        return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuQOS"),))
+        of_pods = tuple(Notice("UnsupportedSetting", message, subject) for subject in asking)
+        return Outcome(notices=(Notice("UnsupportedSetting", message, setting="cpuQOS"),) if classes else of_pods)
     notices = tuple(
         Notice("InvalidSetting", f"annotation {CPU_QOS} is ignored, as the pod's class is not LS", pod.subject)
         for pod in snapshot.pods

@@ -2,22 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from koordlet.api.accounting import pod_requests, statuses
-from koordlet.api.errors import InputError
-from koordlet.api.names import ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT, RECLAIMED_RESOURCES
+from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Amounts, Container, Node, Pod, Wire, decode_json
+from koordlet.api.objects import Container, Node, Pod
 from koordlet.model.cluster import Offer, Term
 from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.published import is_ours, recorded_offer
 from koordlet.model.snapshot import Snapshot
 
 _RUNS_ON = (Verdict.REFUSED, Verdict.FAILED)
-
-
-class _Origin(Wire, frozen=True):
-    resources: Amounts
 
 
 def held_by(pods: Iterable[Pod], attempts: Mapping[Subject, Attempt]) -> Counter[str]:
@@ -29,10 +24,6 @@ def held_in(snapshot: Snapshot) -> Counter[str]:
     return _held(((pod.pod, pod.account.total.requests) for pod in snapshot.pods), snapshot.attempts)
 
 
-def is_ours(node: Node) -> bool:
-    return PUBLISHED_BY_AGENT in node.metadata.annotations
-
-
 def standstill(node: Node, held: Mapping[str, int], cause: str, last: Offer | None = None) -> Offer | None:
     """An offer with no room for one more pod. None if the agent has no figures, and the Node's are not its own."""
     if last and not last.amounts:
@@ -42,20 +33,12 @@ def standstill(node: Node, held: Mapping[str, int], cause: str, last: Offer | No
     offered = last.amounts if last else node.status.allocatable
     amounts = {name: held.get(name, 0) for name in RECLAIMED_RESOURCES if name in offered or name in held}
     # The formula's last result stays on the Node, so that the next agent can go back to it at once.
-    return _holding(amounts, cause, last.before_third_parties if last else _recorded(node))
+    return _holding(amounts, cause, last.before_third_parties if last else recorded_offer(node))
 
 
 def withdrawal(node: Node, held: Mapping[str, int], cause: str) -> Offer:
     """Each resource goes with the last pod that holds some of it."""
     return _holding(held, cause, {}) if is_ours(node) else Offer()
-
-
-def lendable(snapshot: Snapshot, name: str) -> int | None:
-    """The Node's figure, as it would be if it were not bound to what pods hold."""
-    node = snapshot.node
-    if is_ours(node) and name in node.status.allocatable and (recorded := _recorded(node).get(name)) is not None:
-        return max(recorded - snapshot.settings.third_party.get(name, 0), 0)
-    return node.status.allocatable.get(name)
 
 
 def _held(pods: Iterable[tuple[Pod, Mapping[str, int]]], attempts: Mapping[Subject, Attempt]) -> Counter[str]:
@@ -95,10 +78,3 @@ def _holding(amounts: Mapping[str, int], cause: str, recorded: Mapping[str, int]
     label = f"only what pods hold, as {cause}"
     terms = {name: (Term(label, amount),) for name, amount in amounts.items()}
     return Offer(dict(amounts), recorded, dict.fromkeys(amounts, label), terms=dict(terms))
-
-
-def _recorded(node: Node) -> Mapping[str, int]:
-    with suppress(InputError):
-        text = node.metadata.annotations.get(ORIGIN_ALLOCATABLE, "")
-        return decode_json(text.encode(errors="replace"), _Origin).resources
-    return {}

@@ -7,7 +7,8 @@ from itertools import groupby
 from msgspec import Struct
 
 from koordlet.api import names
-from koordlet.api.classes import KubeQos, Priority
+from koordlet.api.classes import Priority
+from koordlet.api.lending import is_scavenger
 from koordlet.api.own_pod import SYSTEM_CRITICAL_PRIORITY
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.policies.memory_reserve import held_bytes, used_bytes
@@ -32,7 +33,7 @@ class Lineup(Struct, frozen=True):
         if _is_static(pod):
             return "it is a static pod"
         # Anyone can name an owner, so that counts only for a pod that is charged in full.
-        lent = account.on_reclaimed_resources or (account.batch and account.kube_qos is KubeQos.BEST_EFFORT)
+        lent = account.on_reclaimed_resources or is_scavenger(account)
         if not lent and any(owner.kind == "DaemonSet" for owner in pod.pod.metadata.owner_references):
             return "it belongs to a DaemonSet"
         if pod.pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY:
@@ -62,7 +63,8 @@ class Lineup(Struct, frozen=True):
 
     def _rank(self, pod: PodView) -> tuple[int, ...]:
         if self.highest is None:
-            return pod.account.mid, pod.pod.spec.priority
+            # A pod that asks for nothing is not charged, so it must go before those that were lent what it uses.
+            return pod.account.mid, not is_scavenger(pod.account), pod.pod.spec.priority
         terms, priority = pod.annotations.eviction, effective_priority(pod)
         return terms.rank, priority, priority if terms.sub_priority is None else terms.sub_priority
 

@@ -18,7 +18,7 @@ from koordlet.policies.lineups import GUARD, by_lent_memory
 from koordlet.policies.memory_fallback import lowered_limits
 from koordlet.policies.memory_last_resort import LastResort, last_resort
 from koordlet.policies.memory_limits import LEAST_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
-from koordlet.policies.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes
+from koordlet.policies.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, TMPFS_FIGURE, reserve_bytes
 from koordlet.policies.victims import Need, Round, last_eviction_s
 
 GATE = GUARD
@@ -27,6 +27,7 @@ RELEASE_AFTER_S = 10  # of calm
 GIVE_UP_AFTER_S = 30  # of stalls that go on with memory to spare: batch pods are not their cause
 REST_S = 300  # after giving up
 _KEPT_CACHE_BYTES = 16 * 2**20  # with less, a pod would read its own code from disk again and again
+_ROOM_TO_GROW_BYTES = 256 * 2**20  # in a round, while services stall with memory to spare
 _WORTH_A_WRITE = 0.95
 _THROTTLED_FROM = 1.01  # times memory.high; below this the kernel makes no task sleep
 
@@ -35,6 +36,7 @@ class Shortage(Struct, frozen=True):
     began_s: float
     troubled_s: float = -math.inf
     short_s: float = -math.inf
+    short_since_s: float = math.inf  # without a break
     squeezes: Mapping[str, Wish] = {}
     holds: Mapping[str, Wish] = {}
 
@@ -53,8 +55,15 @@ class State(Struct, frozen=True):
         return (*self.standing.values(), *short, *self.last_resort.limits)
 
 
+def is_on(snapshot: Snapshot) -> bool:
+    """A node that has stopped lending has no figures once its last pods are leaving, but they still hold memory."""
+    leaving = (pod for pod in snapshot.pods if pod.pod.metadata.deletion_timestamp or pod.subject in snapshot.attempts)
+    unset = snapshot.settings.own.pressure_guard.enable is None
+    return snapshot.guarded or (unset and any(pod.account.on_reclaimed_resources for pod in leaving))
+
+
 def needs(snapshot: Snapshot) -> Sample:
-    if not snapshot.guarded or all(pod.account.service for pod in snapshot.pods):
+    if not is_on(snapshot) or all(pod.account.service for pod in snapshot.pods):
         return Sample.NOTHING
     return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY | Sample.MEMORY_STALLS
 
@@ -64,9 +73,10 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         return Outcome()
     state, now_s, reserve = earlier or State(), snapshot.now_s, reserve_bytes(snapshot)
     state = replace(state, evicted_s=last_eviction_s(snapshot, [GATE], state.evicted_s))
-    limited_on_v1 = not snapshot.kernel.v2 and snapshot.tiers.root in state.standing
+    after_a_crash = earlier is None and not snapshot.intervals.single_pass  # for all that this agent knows
+    limited_on_v1 = not snapshot.kernel.v2 and (snapshot.tiers.root in state.standing or after_a_crash)
     if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
-        return Outcome(state.wishes, state=state, waiting=True)
+        return Outcome(state.wishes, state=earlier and state, waiting=True)
 
     state = replace(
         state, throttled_since_s=min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
@@ -95,7 +105,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
     evicting.killed = killing.freeing(snapshot)
     shortage = state.shortage
-    if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.began_s >= EVICT_AFTER_S):
+    if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
         evicting.cover(Need(lineup, 2 * reserve - available, cause, figures, show_bytes, "bytes"))
         state = replace(
@@ -122,8 +132,10 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
 
 def _throttled(snapshot: Snapshot, state: State) -> bool:
-    limit, pods = state.standing.get(snapshot.tiers.root), snapshot.usage.kubepods_memory
-    return bool(limit and pods and pods.charged_bytes > limit.value * _THROTTLED_FROM)
+    pods = snapshot.usage.kubepods_memory
+    return bool(
+        pods and snapshot.tiers.root in state.standing and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
+    )
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
@@ -136,26 +148,35 @@ def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> C
 def _follow_shortage(snapshot: Snapshot, state: State, cause: str, *, short: bool, stalling: bool) -> State:
     now_s = snapshot.now_s
     shortage = state.shortage or Shortage(now_s)
-    shortage = replace(shortage, short_s=now_s) if short else shortage
+    if short:
+        shortage = replace(shortage, short_s=now_s, short_since_s=min(shortage.short_since_s, now_s))
+    else:
+        shortage = replace(shortage, short_since_s=math.inf)
     suspected = stalling and now_s - state.gave_up_s >= REST_S
     if short or (suspected and now_s - max(shortage.began_s, shortage.short_s) < GIVE_UP_AFTER_S):
-        squeezes = _squeeze(snapshot, shortage.squeezes, cause)
+        squeezes = _squeeze(snapshot, shortage.squeezes, cause, short=short)
         return replace(state, shortage=replace(shortage, troubled_s=now_s, squeezes=squeezes))
     if state.shortage and (suspected or now_s - shortage.troubled_s >= RELEASE_AFTER_S):
         return replace(state, shortage=None, gave_up_s=now_s if suspected else state.gave_up_s)
-    return state
+    return replace(state, shortage=state.shortage and shortage)
 
 
-def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Wish], cause: str) -> dict[str, Wish]:
-    """Each round takes half of a pod's page cache, and stops its growth. On v1 it only makes reclaim prefer the pod."""
+def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Wish], cause: str, *, short: bool) -> dict[str, Wish]:
+    """Each round takes half of a pod's page cache and, if memory is short, stops its growth.
+
+    On v1 it only makes reclaim prefer the pod.
+    """
     knob = MEMORY_HIGH if MEMORY_HIGH in snapshot.kernel.knobs else MEMORY_SOFT_LIMIT
     squeezes = {}
     for cgroup, charged in snapshot.usage.charged_bytes.items():
         memory, last = snapshot.usage.pod_memory.get(cgroup), earlier.get(cgroup)
-        taken = max(memory.cache_bytes - _KEPT_CACHE_BYTES, 0) // 2 if memory else 0
-        size = max(charged - taken, LEAST_HIGH_BYTES)
+        cache = memory.cache_bytes if memory else 0
+        if short:
+            size = max(charged - max(cache - _KEPT_CACHE_BYTES, 0) // 2, LEAST_HIGH_BYTES)
+        else:
+            size = charged - cache + max(cache // 2, _ROOM_TO_GROW_BYTES)
         reason = f"{cause}: the pod's {show_bytes(charged)} is held to {show_bytes(size)}"
-        keep = last and size > last.value * _WORTH_A_WRITE
+        keep = last and size > last.value * _WORTH_A_WRITE and (short or size < last.value + _ROOM_TO_GROW_BYTES / 2)
         squeezes[cgroup] = last if last and keep else Wish(cgroup, knob, size, reason, How.CAP)
     return squeezes
 
@@ -184,4 +205,12 @@ def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> N
         f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
     )
     lineup = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
-    return Need(lineup, lacking, reason, {"available_bytes": available}, show_bytes, "bytes", shortage=False)
+    return Need(
+        lineup,
+        lacking,
+        reason,
+        {"available_bytes": available, TMPFS_FIGURE: growth},
+        show_bytes,
+        "bytes",
+        shortage=False,
+    )

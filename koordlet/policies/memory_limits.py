@@ -16,6 +16,7 @@ from koordlet.policies.memory_reserve import (
     reserve_bytes,
     used_bytes,
 )
+from koordlet.policies.victims import FUTILE_SHARE
 
 LEAST_HIGH_BYTES = 64 * 2**20  # with less, a new pod could not start
 NEAR_BYTES = 4 * 2**30  # what pods can be expected to take in a few ticks
@@ -28,7 +29,7 @@ def standing_limits(
     """By cgroup. `victims` are the pods that the guard could get rid of."""
     reserve = reserve_bytes(snapshot)
     near_bytes = reserve + max(NEAR_BYTES, reserve) * (1.25 if earlier else 1)
-    if not reserve or room_bytes >= near_bytes:
+    if snapshot.settings.paused or not reserve or room_bytes >= near_bytes:
         return {}
     limits = {}
     for wish in (*_on_pods(snapshot, victims, room_bytes), *_on_kubepods(snapshot, victims, room_bytes)):
@@ -49,8 +50,11 @@ def _on_pods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int) ->
     """These keep batch work from growing into the limit on kubepods, which would hold the services back too."""
     kept = int(reserve_bytes(snapshot) * HOLD_BATCH_SHARE)
     for pod in victims if MEMORY_HIGH in snapshot.kernel.knobs else ():
-        if pod.cgroup and (used := used_bytes(snapshot, pod)) is not None:
-            most = max(used + max(room_bytes - kept, 0), LEAST_HIGH_BYTES)
+        if pod.cgroup and (memory := snapshot.usage.pod_memory.get(pod.cgroup)):
+            # The kernel's own share counts against the limit too, and the pod's code must stay in memory.
+            charged = snapshot.usage.charged_bytes.get(pod.cgroup, 0)
+            needed = charged - max(memory.cache_bytes - LEAST_HIGH_BYTES, 0)
+            most = max(needed + max(room_bytes - kept, 0), LEAST_HIGH_BYTES)
             if most < _own_limit(pod):
                 reason = f"beyond {show_bytes(most)} it would leave less than {show_bytes(kept)} available"
                 yield Wish(pod.cgroup, MEMORY_HIGH, most, reason, How.CAP)
@@ -60,13 +64,14 @@ def _on_kubepods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int
     """It keeps the kubelet's memory out of reach of the pods, for the moment that it takes to kill a victim."""
     reserve, pods = reserve_bytes(snapshot), snapshot.usage.kubepods_memory
     if snapshot.kernel.v2:  # memory.high slows allocations down, and kills nobody
-        knob, lent, least_lent = MEMORY_HIGH, sum(held_bytes(snapshot, p) or 0 for p in victims), LEAST_HIGH_BYTES
+        knob, lent = MEMORY_HIGH, sum(held_bytes(snapshot, pod) or 0 for pod in victims)
+        least_lent = max(LEAST_HIGH_BYTES, int(reserve * FUTILE_SHARE))  # for less, no victim would be killed
     else:  # here the OOM killer acts, and what it frees must last until the next tick
         knob, lent, least_lent = MEMORY_MAX, killable_bytes(snapshot, victims), reserve
     if pods and lent >= least_lent and knob in snapshot.kernel.knobs:
         kept = int(reserve * HOLD_ALL_SHARE)
         reason = f"batch and mid pods hold {show_bytes(lent)}, so all pods together leave {show_bytes(kept)} available"
-        most = pods.used_bytes + max(room_bytes - kept, 0)
+        most = pods.used_bytes + pods.unsure_bytes + max(room_bytes - kept, 0)
         yield Wish(snapshot.tiers.root, knob, most, reason, How.CAP, needs_agent=True)
 
 

@@ -15,11 +15,11 @@ from tests.conformance.node import Node
 from tests.conformance.objects import NODE_NAME, objects_of
 from tests.conformance.play import LAYOUTS
 from tests.queues.cluster import BATCH_MEMORY, QueueCluster
-from tests.queues.test_fit_scheduler import scheduler
 from tests.support.apiserver import ApiServer, wait_for
 from tests.support.daemon import Daemon
 from tests.support.needs import need_apiserver
 from tests.support.rig import GIB, PAUSED
+from tests.support.scheduler import scheduler
 
 JOB = {"containers": {"main": {"limits": {"batch-cpu": 100, "batch-memory": "2Gi"}, "uses": {"memory": "2Gi"}}}}
 WEB = {"containers": {"app": {"requests": {"memory": "1Gi"}, "uses": {"memory": "4Gi"}}}}

@@ -69,7 +69,9 @@ def test_run_once_does_what_plan_showed_and_restore_takes_it_back(koordlet, node
 
     done = koordlet("restore", "-ojson", manifests=False)
     undone = {(write["path"], write["to"], write["from"]) for write in json.loads(done.out)["writes"]}
-    assert undone == {(write["path"], write["from"], write["to"]) for write in planned}
+    # Leaving idle resets a cgroup's weight, so that goes back too.
+    weights = {(w["path"].replace("cpu.idle", "cpu.weight"), "1", "100") for w in planned if "cpu.idle" in w["path"]}
+    assert undone == {(write["path"], write["from"], write["to"]) for write in planned} | weights
     assert (done.code, node.read()) == (0, before)
 
 

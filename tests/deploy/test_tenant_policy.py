@@ -43,6 +43,11 @@ def test_cpu_in_cores_is_refused_with_what_to_write(server, name, amount):
         assert "wrong in: wrong" in message
 
 
+@pytest.mark.parametrize("name", ["system-cluster-critical", "system-node-critical"])
+def test_a_batch_pod_cannot_make_itself_exempt_from_eviction(server, name):
+    assert "system-critical" in refusal(server, "jobs", containers=[LIMITED], priorityClassName=name)
+
+
 def test_a_fraction_is_refused_in_a_request_too(server):
     wrong = container(requests={CPU: "500m"}, limits={CPU: "500", MEMORY: "1Gi"})
 

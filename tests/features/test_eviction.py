@@ -185,6 +185,26 @@ def test_the_guard_sees_that_kubepods_is_at_its_own_limit(make_rig, layout):
     asked = answering(rig)
     rig["@root", "memory.max"] = int(18.2 * GI)  # the node has 14Gi available
 
-    rig.tick()
+    rig.tick(2)
 
     assert asked == ["job"]
+
+
+def test_a_pause_lifts_the_limit_on_kubepods_as_nobody_would_make_room(make_rig):
+    rig = lending(make_rig)
+    set_available(rig, 4)
+    rig.tick(2)
+    assert rig["@root", "memory.high"] != "max"
+
+    rig.edit(node=PAUSED).tick()
+
+    assert rig["@root", "memory.high"] == "max"
+
+
+@pytest.mark.parametrize(("switch", "named"), [({}, True), ({"enable": False}, False)])
+def test_a_threshold_in_a_block_that_nobody_enabled_is_named(make_rig, switch, named):
+    rig = make_rig({}, nodeslo={"resourceUsedThresholdWithBE": {"memoryEvictThresholdPercent": 80, **switch}})
+
+    rig.tick()
+
+    assert ("memoryEvictThresholdPercent has no effect" in rig.warnings) == named

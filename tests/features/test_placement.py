@@ -137,7 +137,7 @@ def test_a_bad_annotation_gets_one_warning_and_no_write(make_node, text):
 def test_with_the_gate_closed_the_annotation_is_named(make_node):
     rig = make_node(gates=())
 
-    assert (rig.tick(), [notice.setting for notice in rig.status.notices]) == ([], [STATUS])
+    assert (rig.tick(), [STATUS in notice.message for notice in rig.status.notices]) == ([], [True])
 
 
 @pytest.mark.parametrize("undo", [lambda rig: rig.edit(nodeslo=None).tick(), lambda rig: rig.restore()])

@@ -104,7 +104,7 @@ def test_a_batch_pod_that_gets_no_group_of_its_own_is_in_its_classs(make_node):
 def test_with_the_gate_closed_the_pod_stays_in_its_class_and_is_named(make_node):
     rig, fake = make_node(asking(mb=mb(50)), classes(ls={}), gates=["RdtResctrl"])
 
-    assert (fake.threads[21], [notice.setting for notice in rig.status.notices]) == ("LS", [ANNOTATION])
+    assert (fake.threads[21], [ANNOTATION in each.message for each in rig.status.notices]) == ("LS", [True])
 
 
 @pytest.mark.parametrize(

@@ -55,6 +55,24 @@ def rendered(colocation):
     return pod | {"containers": {"koordlet": agent["resources"]}}, gates, next(filter(None, texts), "")
 
 
+@pytest.mark.parametrize(
+    "annotations",
+    [
+        {"koordinator.sh/cpuQOS": {"enable": False}},
+        {"koordinator.sh/cpuQOS": {"enable": True, "groupIdentity": 0}},
+        {"koordinator.sh/cpuBurst": {"policy": "cpuBurstOnly"}},
+        {"scheduling.koordinator.sh/resource-status": {"numaNodeResources": [{"node": 0, "resources": {"cpu": 1}}]}},
+    ],
+)
+def test_no_pods_author_can_make_doctor_fail(make_rig, annotations):
+    layout, abilities, _ = HOSTS["v1, bare"]
+    rig = make_rig({"web": WEB | {"annotations": annotations}}, layout=layout, host=abilities, trusted=False)
+
+    done = run_command("doctor", *rig.node.flags(), f"--manifests={rig.node.root / 'manifests'}")
+
+    assert done.code == 0, done.out
+
+
 def assert_quiet(make_rig, tmp_path, host, colocation, **objects):
     (layout, abilities, nri), (pod, gate_flags, defaults) = HOSTS[host], rendered(colocation)
     pods = {"koordlet": pod, "web": WEB} | ({"job": JOB} if colocation else {})

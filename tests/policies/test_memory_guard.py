@@ -14,6 +14,7 @@ from tests.support.evicting import amounts_needed, job, loaded_node, terminating
 
 A, B, WEB = job("a", 10), job("b", 2, priority=1), job("web", 40, qos="LS")
 SQUEEZED = {"a": 10 * G, "b": 2 * G}
+ROOM_TO_GROW = {name: size + 256 * MI for name, size in SQUEEZED.items()}
 KILLED = 16 * MI
 
 
@@ -61,7 +62,7 @@ def answered(outcome, verdict):
 
 
 @pytest.mark.parametrize(
-    ("available_gb", "stall", "squeezed"), [(12, 0.049, {}), (5.9, 0, SQUEEZED), (60, 0.05, SQUEEZED)]
+    ("available_gb", "stall", "squeezed"), [(12, 0.049, {}), (5.9, 0, SQUEEZED), (60, 0.05, ROOM_TO_GROW)]
 )
 def test_the_first_stage_only_squeezes(available_gb, stall, squeezed):
     outcome = Guard().run(available_gb=available_gb, stall=stall)
@@ -78,17 +79,19 @@ def test_off():
 def test_each_round_takes_half_of_the_page_cache_and_never_follows_growth():
     guard = Guard()
 
-    found = [guard.squeezed(stall=1, pods=[job("a", 1, cache_gb=cache_gb)])["a"] for cache_gb in (8, 4, 6)]
+    found = [
+        guard.squeezed(stall=1, available_gb=11.9, pods=[job("a", 1, cache_gb=cache_gb)])["a"] for cache_gb in (8, 4, 6)
+    ]
 
     assert found == [5 * G + 8 * MI, 3 * G + 8 * MI, 3 * G + 8 * MI]  # the last 16Mi is spared
 
 
 def test_a_new_pod_keeps_room_to_start():
-    assert Guard().squeezed(stall=1, pods=[job("a", 0.001)]) == {"a": 64 * MI}
+    assert Guard().squeezed(available_gb=5, pods=[job("a", 0.001)]) == {"a": 64 * MI}
 
 
 def test_v1_has_the_soft_limit():
-    assert wished(Guard().run(stall=1, kernel=V1), MEMORY_SOFT_LIMIT) == SQUEEZED
+    assert wished(Guard().run(available_gb=5, kernel=V1), MEMORY_SOFT_LIMIT) == SQUEEZED
 
 
 @pytest.mark.parametrize(
@@ -127,7 +130,7 @@ def test_refused_pods_are_held_and_all_is_given_back_after_ten_calm_seconds():
 def test_it_gives_up_on_stalls_that_batch_pods_do_not_cause():
     guard = Guard()
 
-    assert [guard.squeezed(seconds, stall=1) for seconds in (30, 1, 299, 1)] == [SQUEEZED, {}, {}, SQUEEZED]
+    assert [guard.squeezed(seconds, stall=1) for seconds in (30, 1, 299, 1)] == [ROOM_TO_GROW, {}, {}, ROOM_TO_GROW]
 
 
 def test_a_shortage_is_answered_even_after_giving_up():
@@ -142,7 +145,7 @@ def test_the_last_stall_of_a_long_shortage_is_no_cause_to_give_up():
     guard = Guard()
     guard.run(40, available_gb=5, stall=1)
 
-    assert guard.squeezed(stall=1) == SQUEEZED
+    assert guard.squeezed(stall=1) == ROOM_TO_GROW
 
 
 @pytest.mark.parametrize(
@@ -257,13 +260,13 @@ def test_the_limit_on_kubepods_does_not_follow_what_is_taken_beyond_it():
     assert found == [59 * G] * 3
 
 
-@pytest.mark.parametrize("pod", [job("a", 0.01), job("a", 10, priority=2_000_000_000)])
+@pytest.mark.parametrize("pod", [job("a", 0.01), job("a", 0.11), job("a", 10, priority=2_000_000_000)])
 def test_services_are_not_held_back_where_no_victim_can_make_room(pod):
     assert "kubepods" not in Guard().squeezed(available_gb=2, pods=[pod, WEB], kubepods=kubepods(50))
 
 
 def test_services_are_not_held_back_for_long_by_cache_that_cannot_be_reclaimed():
-    guard, over = Guard(), {"available_gb": 10, "kubepods": kubepods(52, charged_gb=60)}
+    guard, over = Guard(), {"available_gb": 10, "kubepods": kubepods(52, charged_gb=60, high_bytes=59 * G)}
 
     assert [wished(guard.run(seconds, **over), MEMORY_MAX) for seconds in (4, 1)] == [{}, {"a": KILLED}]
 
@@ -282,3 +285,45 @@ def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb
     pods = [job("a", 10, tmpfs_gb=10), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
 
     assert victims(Guard().run(available_gb=available_gb, pods=pods, kernel=V1)) == expected
+
+
+def test_stalls_with_memory_to_spare_do_not_stop_a_pods_growth():
+    guard = Guard()
+
+    found = [guard.squeezed(stall=1, pods=[job("a", gb)])["a"] for gb in (1, 1.2, 1.4)]
+
+    assert found == [size + 256 * MI for size in (G, 1_200_000_000, 1_400_000_000)]
+
+
+def test_separate_short_samples_evict_nobody():
+    guard = Guard()
+
+    assert [victims(guard.run(seconds, available_gb=gb)) for seconds, gb in ((1, 5), (4, 7), (1, 5))] == [[]] * 3
+
+
+def test_a_limit_that_was_never_written_throttles_nobody():
+    assert victims(Guard().run(10, available_gb=10, kubepods=kubepods(52, charged_gb=60))) == []
+
+
+def test_on_v1_a_dead_agents_limit_is_not_taken_for_the_kubelets():
+    left = KubepodsMemory(52 * G, 52 * G, 55_300_000_000)  # half the reserve below what is available
+
+    assert victims(Guard().run(available_gb=6.3, kernel=V1, kubepods=left)) == []
+
+
+def test_on_v1_the_limit_has_room_for_the_kernels_own_memory():
+    outcome = Guard().run(available_gb=10, kernel=V1, kubepods=kubepods(52, unsure_bytes=2 * G))
+
+    assert wished(outcome, MEMORY_MAX) == {"@kubepods": 61 * G}
+
+
+def test_it_outlasts_the_figures_of_a_node_that_has_stopped_lending():
+    last = job("last", 10, asks={"batch_memory": "10G"}, metadata=terminating(since_s=1, grace_s=600))
+
+    assert wished(Guard(None).run(available_gb=3, pods=[last]), MEMORY_MAX) == {"last": KILLED}
+
+
+def test_a_pod_that_asks_for_nothing_goes_before_one_that_was_lent_its_memory():
+    admitted = job("admitted", 10, asks={"batch_memory": "10G"}, priority=-100)
+
+    assert victims(Guard().run(4, available_gb=5, pods=[admitted, A])) == ["a"]

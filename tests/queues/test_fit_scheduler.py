@@ -1,17 +1,14 @@
 """`koordlet fit` against the real kube-scheduler, on generated Node objects that have no kubelet."""
 
 import copy
-import json
 import os
 import random
-import subprocess
 from collections import Counter
-from contextlib import contextmanager
 
 from koordlet.testing import container, pod_document
-from tests.deploy.tools import program
 from tests.queues.cluster import batch_node, batch_pod, job
 from tests.support.apiserver import wait_for
+from tests.support.scheduler import scheduler
 
 SCENARIOS = int(os.environ.get("KOORDLET_GENERATED", "60")) // 2
 EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
@@ -76,22 +73,6 @@ def pods_of(document, pinned_to):
         spec = copy.deepcopy(document["spec"]["template"]["spec"])
         spec["nodeSelector"] |= {"name": node} if node else {}
         yield pod_document(f"{name}-{i}", labels={"job": name}) | {"spec": spec}
-
-
-@contextmanager
-def scheduler(server):
-    """It opens no port."""
-    connection = {"kubeconfig": str(server.kubeconfig), "qps": 1000, "burst": 1000}
-    config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
-    path = server.folder / "scheduler.json"
-    path.write_text(json.dumps(config | {"clientConnection": connection, "leaderElection": {"leaderElect": False}}))
-    with (server.folder / "scheduler.log").open("w") as log:
-        process = subprocess.Popen([program("kube-scheduler"), f"--config={path}", "--secure-port=0"], stderr=log)
-    try:
-        yield
-    finally:
-        process.kill()
-        process.wait()
 
 
 def outcome(server):

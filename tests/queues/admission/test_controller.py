@@ -23,7 +23,16 @@ PATIENCE_S = 120
 
 class Replica(Daemon):
     def __init__(self, log_path, *flags):
-        self.command = [sys.executable, "-m", "koordlet", "admission-check", "--addr=127.0.0.1:0", *flags]
+        # The workloads here were reserved long ago.
+        self.command = [
+            sys.executable,
+            "-m",
+            "koordlet",
+            "admission-check",
+            "--addr=127.0.0.1:0",
+            "--max-wait=0",
+            *flags,
+        ]
         self.environment = os.environ | {"KUBECONFIG": os.devnull}
         self._log_path = log_path
 
