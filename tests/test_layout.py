@@ -8,7 +8,7 @@ ROOT = TESTS.parent
 SUITES = {
     "conformance",  # the command, as a black box
     "e2e",  # on a real node
-    "faults",  # the five promises, under random faults
+    "faults",  # the promises, under random faults
     "features",  # one feature through the whole pipeline
     "fuzz",  # the parsers
 }

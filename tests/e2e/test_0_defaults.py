@@ -12,6 +12,17 @@ def assert_quiet(chart):
     assert re.findall("level=(?:warn|error).*", chart.log()) == []
 
 
+def assert_pods_names_need_the_token(chart):
+    template = "-o=go-template={{.data.token | base64decode}}"
+    token = kubectl("-n", NAMESPACE, "get", "secret", "koordlet-metrics-token", template)
+    scrape = f"curl -fsS http://{chart.pod()['status']['podIP']}:9316/metrics"
+
+    assert "first-job" in chart.node.sh(f"{scrape} -H 'Authorization: Bearer {token}'")
+    anonymous = chart.node.sh(scrape)
+    assert "koordlet_dry_run" in anonymous
+    assert "first-job" not in anonymous
+
+
 def test_the_untouched_chart_is_quiet_and_lends_nothing(node):
     chart = Chart(node)
     chart.install()
@@ -53,20 +64,6 @@ def test_the_first_job_page(node):
     eventually(lambda: paste(*bursts))
     eventually(lambda: paste(logs, "CPUBurst"), 10)
     assert_quiet(chart)
+    assert_pods_names_need_the_token(chart)
     paste(undo)
     eventually(lambda: paste(f"{show.strip()} | tr -s ' '", "lab-node <none> <none>"))
-
-
-def test_only_a_client_with_the_token_learns_pods_names(node, stock):
-    token = kubectl(
-        "-n", NAMESPACE, "get", "secret", "koordlet-metrics-token", "-o=go-template={{.data.token | base64decode}}"
-    )
-    url = f"http://{stock.pod()['status']['podIP']}:9316/metrics"
-
-    def names_the_agents_pod():
-        assert stock.pod()["metadata"]["name"] in node.sh(f"curl -fsS -H 'Authorization: Bearer {token}' {url}")
-
-    eventually(names_the_agents_pod, 30)
-    anonymous = node.sh(f"curl -fsS {url}")
-    assert "koordlet_dry_run" in anonymous
-    assert stock.pod()["metadata"]["name"] not in anonymous

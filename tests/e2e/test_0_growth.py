@@ -48,7 +48,7 @@ def job(resource, kind):
     # On v1 a tmpfs is evicted ahead of need, with the whole of this.
     grace_s = 5 if kind == "tmpfs" else 600
     more = {"restartPolicy": "Never", "priorityClassName": "koord-batch", "terminationGracePeriodSeconds": grace_s}
-    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
+    rule = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}
     template = {"spec": pod("victim", main, volumes=volumes, **more)["spec"]}
     spec = {"backoffLimit": 0, "podFailurePolicy": {"rules": [rule]}, "template": template}
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "victim"}, "spec": spec}

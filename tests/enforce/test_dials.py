@@ -1,4 +1,4 @@
-"""The five promises, for every kind of dial."""
+"""The promises, for every kind of dial."""
 
 import copy
 import errno
