@@ -72,7 +72,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     short = isinstance(band, Band) and memory.used_bytes * 100 // capacity > band.lower
     limits = lowered_limits(snapshot, evicting.unevictable, state.limits) if short else {}
     state = State(evicted_s, limits, killing if short else killing.released())
-    evictions = (*evicting.evictions, *state.last_resort.evictions)
+    evictions = (*evicting.evictions, *state.last_resort.evictions(snapshot))
     return Outcome(state.wishes, evictions=evictions, notices=tuple(evicting.notices), state=state)
 
 

@@ -115,7 +115,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         evicting.cover(need)
     return Outcome(
         state.wishes,
-        evictions=(*evicting.evictions, *state.last_resort.evictions),
+        evictions=(*evicting.evictions, *state.last_resort.evictions(snapshot)),
         notices=tuple(evicting.notices),
         figures=(
             Figure(

@@ -42,10 +42,10 @@ class LastResort(Struct, frozen=True):
     def limits(self) -> tuple[Wish, ...]:
         return tuple(kill.limit for kill in self.kills.values() if kill.limit)
 
-    @property
-    def evictions(self) -> list[Eviction]:
+    def evictions(self, snapshot: Snapshot) -> list[Eviction]:
         """They are asked for again and again, until the API server answers."""
-        return [kill.eviction for kill in self.kills.values() if not kill.told]
+        pending = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.PENDING}
+        return [kill.eviction for pod, kill in self.kills.items() if not kill.told and pod not in pending]
 
     def freeing(self, snapshot: Snapshot) -> set[Subject]:
         """The pods whose memory counts as freed. In a dry run it always does, so that no stand-in is named."""

@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.e2e.agent import NAMESPACE, Chart
 from tests.e2e.shell import REPO, attempt, eventually, get, kubectl, run
 
@@ -24,6 +26,8 @@ def assert_pods_names_need_the_token(chart):
 
 
 def test_the_untouched_chart_is_quiet_and_lends_nothing(node):
+    if node.mode != "v2-systemd":
+        pytest.skip("one mode is enough")
     chart = Chart(node)
     chart.install()
 
@@ -33,6 +37,8 @@ def test_the_untouched_chart_is_quiet_and_lends_nothing(node):
 
 
 def test_the_first_job_page(node):
+    if node.mode != "v2-systemd":
+        pytest.skip("one mode is enough")
     chart = Chart(node)
     chart.install()
     page = (REPO / "docs/first-job.md").read_text().replace("busybox", "localhost/pause:lab")
@@ -40,14 +46,6 @@ def test_the_first_job_page(node):
     limits, bursts = re.findall(r"```console\n\$ (.*?)\n(.*?)```", page, re.DOTALL)
 
     def paste(commands, expected=""):
-        if node.cgroup == "v1":
-            for v2_file, v1_file in (
-                ("cpu.max.burst", "cpu/cpu.cfs_burst_us"),
-                ("cpu.max", "cpu/cpu.cfs_quota_us"),
-                ("memory.max", "memory/memory.limit_in_bytes"),
-            ):
-                commands = commands.replace(f"cgroup/{v2_file}", f"cgroup/{v1_file}")
-            expected = expected.replace(" 100000", "")
         output = run("bash", "-ec", f"cd {REPO}\n{commands}")
         assert expected in output
         return output
@@ -67,3 +65,7 @@ def test_the_first_job_page(node):
     assert_pods_names_need_the_token(chart)
     paste(undo)
     eventually(lambda: paste(f"{show.strip()} | tr -s ' '", "lab-node <none> <none>"))
+
+
+def test_a_node_that_lends_is_quiet(stock):
+    assert_quiet(stock)

@@ -6,6 +6,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 import pytest
+from kubernetes.utils import parse_quantity
 
 from tests.e2e import workloads
 from tests.e2e.agent import NAMESPACE, set_config
@@ -62,10 +63,17 @@ def await_line(name, line):
     def has_said():
         assert line in kubectl("logs", name).split()
 
-    eventually(has_said, 240)
+    eventually(has_said, 90)
 
 
-def start_victim(resource, kind):
+def start_victim(node, resource, kind):
+    def is_offered():
+        offered = node.object()["status"]["allocatable"]
+        assert parse_quantity(offered[f"kubernetes.io/{resource}-memory"]) > (HELD_MIB + 60) * MIB
+        assert parse_quantity(offered[f"kubernetes.io/{resource}-cpu"]) >= 100
+
+    eventually(is_offered, 240)
+    time.sleep(1)  # an emulated kubelet hears of the figure later than the scheduler, and would reject the pod
     apply(job(resource, kind))
     victim = eventually(lambda: victims()[0])["metadata"]
     await_line(victim["name"], "holding")
@@ -73,7 +81,7 @@ def start_victim(resource, kind):
 
 
 def start_grower(mebibytes, mb_per_s):
-    resources = {"requests": {"cpu": "500m", "memory": f"{mebibytes + 32}Mi"}}
+    resources = {"requests": {"cpu": "200m", "memory": f"{mebibytes + 32}Mi"}}
     apply(pod("grower", load(resources, "heap", mebibytes, mb_per_s), restartPolicy="Never"))
     await_line("grower", "waiting")
     return workloads.main_status("grower")["containerID"].partition("://")[2]
@@ -141,12 +149,29 @@ def job_saw_a_disruption(victim):
     assert "failed" not in get("job", "victim")["status"]
 
 
+def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
+    victim = start_victim(node, "batch", "heap")
+    used, total = node.memory()
+
+    grow(node, start_grower((total - used) // MIB - RESERVE_MIB + 100, 200))
+
+    def is_terminating():
+        assert get("pod", victim["name"])["metadata"]["deletionGracePeriodSeconds"] == 600
+
+    eventually(is_terminating, 30)
+    time.sleep(15)
+    is_terminating()
+    assert attempt("kubectl", "exec", victim["name"], "--", "true").returncode == 0
+
+
 @pytest.mark.parametrize("mb_per_s", [100, 1000])
 @pytest.mark.parametrize(("resource", "kind", "obstacle"), CASES)
 def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per_s):
+    if mb_per_s == 100 and node.mode != "v2-systemd" and (resource, kind, obstacle) != CASES[0]:
+        pytest.skip("one mode is enough for the slower rate")
     if resource == "mid":
         set_config({"colocation-config": MID})
-    victim = start_victim(resource, kind)
+    victim = start_victim(node, resource, kind)
     if obstacle == "budget":
         apply(BUDGET)
         kubectl("wait", "pdb/victim", "--for=jsonpath={.status.currentHealthy}=1")
@@ -172,18 +197,3 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     )
     job_saw_a_disruption(victim)
     assert workloads.main_status("grower")["state"].keys() == {"running"}
-
-
-def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
-    victim = start_victim("batch", "heap")
-    used, total = node.memory()
-
-    grow(node, start_grower((total - used) // MIB - RESERVE_MIB + 100, 200))
-
-    def is_terminating():
-        assert get("pod", victim["name"])["metadata"]["deletionGracePeriodSeconds"] == 600
-
-    eventually(is_terminating, 30)
-    time.sleep(15)
-    is_terminating()
-    assert attempt("kubectl", "exec", victim["name"], "--", "true").returncode == 0

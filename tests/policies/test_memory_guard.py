@@ -235,6 +235,7 @@ def test_the_api_server_is_told_of_a_kill_however_late_it_answers():
     later = guard.run(600, pods=dead, attempts=answered(first, Verdict.FAILED))
 
     assert (later.evictions, later.wishes) == (first.evictions, ())
+    assert guard.run(pods=dead, attempts=answered(first, Verdict.PENDING)).evictions == ()
     assert guard.run(pods=dead, attempts=answered(first, Verdict.REFUSED)).evictions == ()
 
 

@@ -20,6 +20,7 @@ in_guest() { ssh "${ssh_options[@]}" root@127.0.0.1 "${*@Q}"; }
 boot() { # CGROUP
   local args="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off panic=-1"
   args+=" no_timer_check tsc=reliable init_on_alloc=0 systemd.ssh_auto=no"
+  args+=" clearcpuid=rep_good" # QEMU is several times slower at `rep stos`, by which the kernel would clear pages
   [[ $1 == v2 ]] || args+=" systemd.unified_cgroup_hierarchy=0 SYSTEMD_CGROUP_ENABLE_LEGACY_FORCE=1"
   # restrict=on: these three forwards are the guest's only links to anything.
   local net="user,id=net,restrict=on,ipv6=off,net=${NODE_IP%.*.*}.0.0/16"
