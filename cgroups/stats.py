@@ -118,6 +118,7 @@ def _limit_hits(events: bytes) -> int:
     return sum(int(line.split()[1]) for line in events.splitlines() if line.startswith((b"high ", b"max ")))
 
 
+oom_kills = _field("oom_kill")  # of /proc/vmstat: in any cgroup
 cpu_used_ns = Statistic(Source("cpuacct", "cpuacct.usage", int), _cpu_stat("usage_usec", times=1000))
 cpu_stalled_us, memory_stalled_us = _stall("cpu"), _stall("memory")
 throttled_periods = Statistic(_cpu_stat("nr_throttled"), _cpu_stat("nr_throttled"))

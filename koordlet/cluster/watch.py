@@ -87,6 +87,7 @@ class Watcher:
         self._changed = changed
         self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
         self._must_list = True
+        self._busy = False  # the last answer was a 429
         self._refused_since_s = math.inf
         self._stream: Stream | None = None
         self._stopped = threading.Event()
@@ -141,13 +142,17 @@ class Watcher:
 
     def _failed(self, error: ApiError) -> float:
         timing = self._timing
-        self.failure = self._still_standing(error) or Failure("list" if self._must_list else "watch", error)
+        failure = self._still_standing(error) or Failure("list" if self._must_list else "watch", error)
+        # The first watch of a new CRD is told to come back, as the server only then fills its cache.
+        was_busy, self._busy = self._busy, error.status == HTTPStatus.TOO_MANY_REQUESTS
+        if was_busy or not self._busy:
+            self.failure = failure
         # The server that comes back may have lost history, and a watch from its future would stay silent.
         # One that is only busy is spared the list.
         self._must_list |= error.status != HTTPStatus.TOO_MANY_REQUESTS
         if isinstance(error, NotFoundError):
             return self._after_missing.next_s(timing.refused_retry_s)
-        most_s = timing.refused_retry_s if isinstance(self.failure.error, ForbiddenError) else timing.outage_retry_s
+        most_s = timing.refused_retry_s if isinstance(failure.error, ForbiddenError) else timing.outage_retry_s
         return self._after_failure.next_s(most_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
 
     def _still_standing(self, error: ApiError) -> Failure | None:
@@ -187,7 +192,7 @@ class Watcher:
         self._stream = self._client.watch(self.resource.path, query, term_s + self._timing.grace_s)
         if self._stopped.is_set():
             self._stream.abort()
-        self.failure = None
+        self.failure, self._busy = None, False
         self._after_failure.reset()
         self._after_missing.reset()
         self._changed()

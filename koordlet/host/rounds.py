@@ -29,7 +29,7 @@ class Rounds:
         self._before: dict[Sample, Counters] = {}
         self._now: dict[Sample, Counters] = {}
         self._bystander_meter = CpuWaitMeter(host, fail)
-        self._limit_hits: int | None = None
+        self._vmstat = str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
             Sample.NODE: self._node,
@@ -169,6 +169,7 @@ class Rounds:
         self._usage.charged_bytes = {cgroup: size for cgroup, size in charged.read(self._fail).items() if size}
         self._usage.memory_details = details.read(self._fail)
         self._usage.kubepods_memory = self._kubepods_memory(snapshot.tiers.root)
+        self._note_kills(snapshot.tiers.root)
 
     def _kubepods_memory(self, root: str) -> KubepodsMemory | None:
         tree = self._tree
@@ -179,10 +180,20 @@ class Rounds:
         if tree.v2:
             used = max(charged - memory.cache_bytes - detail.reclaimable_slab_bytes, memory.anonymous_bytes)
             return KubepodsMemory(used, charged, limit, tree.read(root, MEMORY_HIGH) or UNLIMITED)
-        before, self._limit_hits = self._limit_hits, stats.memory_limit_hits(tree, root)
         unsure = max(charged - memory.cache_bytes - memory.anonymous_bytes, 0)
-        met = before not in (None, self._limit_hits)
-        return KubepodsMemory(memory.anonymous_bytes, charged, limit, unsure_bytes=unsure, met_limit=met)
+        return KubepodsMemory(memory.anonymous_bytes, charged, limit, unsure_bytes=unsure)
+
+    def _note_kills(self, root: str) -> None:
+        """v2 counts the limits below kubepods with its own, but there the guard's limit kills nobody."""
+        tree, usage = self._tree, self._usage
+        kills = tree.parse(self._vmstat, stats.oom_kills) or 0
+        hits = 0 if tree.v2 else stats.memory_limit_hits(tree, root) or 0
+        self._now[Sample.BATCH_MEMORY] = usage.sampled_s, {"kills": kills, "hits": hits}
+        _, before = self._before.get(Sample.BATCH_MEMORY, (0, {}))
+        if kills > before.get("kills", kills):
+            usage.oom_killed_s = usage.sampled_s
+        if hits > before.get("hits", hits):
+            usage.kubepods_limit_met_s = usage.sampled_s
 
     def _memory_stalls(self, snapshot: Snapshot) -> None:
         shares = self._stall_meter.measure(snapshot.tiers.root, self._listed(snapshot).services, self._clock())

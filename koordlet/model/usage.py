@@ -1,6 +1,7 @@
 """Samples of what the node and its pods use. The sampler adds to them between policy runs; policies only read."""
 
 import enum
+import math
 from array import array
 from bisect import bisect_left
 from collections import Counter
@@ -87,7 +88,6 @@ class KubepodsMemory(Struct, frozen=True):
     limit_bytes: int
     high_bytes: int = UNLIMITED
     unsure_bytes: int = 0  # on v1, the kernel's own share, which reclaim may or may not take
-    met_limit: bool = False  # since the last sample; only v1 tells this apart from the limits below it
 
 
 class Cpu(Struct, frozen=True, gc=False):
@@ -194,6 +194,9 @@ class Usage(Struct):
     throttled: set[str] = set()
     pressure: dict[tuple[str, str], dict[str, Stall]] = {}  # by cgroup and resource, then by degree
     sampled_s: float = 0
+    # When a round last found that the OOM killer had acted and, on v1, that kubepods had met its limit.
+    oom_killed_s: float = -math.inf
+    kubepods_limit_met_s: float = -math.inf
     # How many rounds in a row have tried each kind. A rate takes two.
     rounds: dict[Sample, int] = {}
 

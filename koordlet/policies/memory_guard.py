@@ -16,7 +16,7 @@ from koordlet.model.wishes import Figure, How, Outcome, Wish
 from koordlet.policies import memory_reserve
 from koordlet.policies.lineups import GUARD, by_lent_memory
 from koordlet.policies.memory_fallback import lowered_limits
-from koordlet.policies.memory_last_resort import LastResort, last_resort
+from koordlet.policies.memory_last_resort import DYING_S, LastResort, last_resort
 from koordlet.policies.memory_limits import LEAST_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
 from koordlet.policies.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, TMPFS_FIGURE, reserve_bytes
 from koordlet.policies.victims import Need, Round, last_eviction_s
@@ -139,8 +139,7 @@ def _throttled(snapshot: Snapshot, state: State) -> bool:
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
-    pods = snapshot.usage.kubepods_memory
-    if pods and pods.met_limit and snapshot.tiers.root in state.standing:
+    if snapshot.now_s - snapshot.usage.kubepods_limit_met_s < DYING_S:
         return {pod.cgroup for pod in victims if pod.cgroup}
     return state.shortage.holds if state.shortage else ()
 

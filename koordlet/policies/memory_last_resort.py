@@ -21,6 +21,8 @@ from koordlet.policies.victims import FUTILE_SHARE, Round, sampled_a_departed_po
 
 # For so long, what a killed pod still holds counts as freed. Only the kubelet can free a tmpfs, and it may not.
 FREEING_S = 10
+DYING_S = 3  # from the OOM killer's choice until its victim is seen to shrink
+_LEFT_OF_A_VICTIM = 0.9
 
 
 class Kill(Struct, frozen=True):
@@ -69,10 +71,15 @@ def last_resort(
         state = LastResort(state.kills, snapshot.usage.sampled_s, frees, state.frees)
     kills = {pod.subject: _answered(snapshot, kill) for pod in pods if (kill := state.kills.get(pod.subject))}
 
-    for pod in pods:
+    for pod in pods if snapshot.now_s - snapshot.usage.oom_killed_s < DYING_S else ():
         before, now = state.freed_before.get(pod.subject, 0), lineup.frees(pod)
-        if pod.cgroup in at_our_limit and pod.subject not in kills and now is not None and now < before / 2:
-            reason = f"it lost {show_bytes(before - now)} while the guard's memory limit was met"
+        if (
+            pod.cgroup in at_our_limit
+            and pod.subject not in kills
+            and now is not None
+            and now < before * _LEFT_OF_A_VICTIM
+        ):
+            reason = f"it lost {show_bytes(before - now)} to the OOM killer, for a limit that is not its own"
             eviction = Eviction(pod.subject, lineup.gate, reason, 1, killed=True, only_mark=True)
             kills[pod.subject] = Kill(eviction, snapshot.now_s, may_regrow=True)
 

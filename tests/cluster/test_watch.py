@@ -101,6 +101,16 @@ def test_retry_after_is_honoured(mock, start):
     assert second["at_s"] - first["at_s"] >= 1
 
 
+@pytest.mark.parametrize(("times", "said"), [(1, set()), (2, {"APIUnavailable"})])
+def test_being_told_once_to_come_back_is_no_outage(mock, follow, times, said):
+    mock.refuse("watch", "pods", 429, times=times)
+    readings = follow(ApiSource(connect(mock.kubeconfig, 0, 0), "n1", QUICK))
+
+    wait_for(lambda: mock.watches["pods"])
+
+    assert {notice.reason for each in readings for notice in each.notices} - {"NodeNotFound", "MissingCRD"} == said
+
+
 def test_a_watch_that_ends_at_once_is_not_reopened_at_once(mock, start):
     mock.refuse("watch", "pods", 200, times=3, body=b"")
 

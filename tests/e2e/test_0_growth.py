@@ -84,7 +84,7 @@ def start_grower(mebibytes, mb_per_s):
     resources = {"requests": {"cpu": "200m", "memory": f"{mebibytes + 32}Mi"}}
     apply(pod("grower", load(resources, "heap", mebibytes, mb_per_s), restartPolicy="Never"))
     await_line("grower", "waiting")
-    return workloads.main_status("grower")["containerID"].partition("://")[2]
+    return eventually(lambda: workloads.main_status("grower")["containerID"]).partition("://")[2]
 
 
 def grow(node, container_id):
@@ -145,7 +145,7 @@ def job_saw_a_disruption(victim):
     def is_replaced():
         assert [each for each in victims() if each["metadata"]["uid"] != victim["uid"]]
 
-    eventually(is_replaced, 90)
+    eventually(is_replaced, 45)
     assert "failed" not in get("job", "victim")["status"]
 
 

@@ -23,13 +23,15 @@ class Guard:
         self.spec = {"extensions": {"koordlet": {"pressureGuard": {} if enable is None else {"enable": enable}}}}
         self.now_s, self.state = NOW_S - 1, None
 
-    def run(self, seconds=1, *, available_gb=60, stall=0, pods=(A, B, WEB), kubepods=None, **fields):
+    def run(self, seconds=1, *, available_gb=60, stall=0, pods=(A, B, WEB), kubepods=None, seen=(), **fields):
         """The last second's outcome."""
         for _ in range(seconds):
             self.now_s += 1
             gates, used_gb = ["PressureGuard", "BatchCapacity"], 120 - available_gb
             now = loaded_node(pods, gates, self.spec, used_gb=used_gb, now_s=self.now_s, **fields)
             now.usage.memory_stalls, now.usage.kubepods_memory = {"web": stall}, kubepods
+            for name in seen:
+                setattr(now.usage, name, self.now_s - 1)
             outcome = decide(now, self.state)
             self.state = outcome.state
         return outcome
@@ -272,13 +274,21 @@ def test_services_are_not_held_back_for_long_by_cache_that_cannot_be_reclaimed()
     assert [wished(guard.run(seconds, **over), MEMORY_MAX) for seconds in (4, 1)] == [{}, {"a": KILLED}]
 
 
-def test_on_v1_a_pod_that_the_kernel_killed_for_our_limit_is_marked():
+@pytest.mark.parametrize(
+    ("seen", "marked"),
+    [
+        (("oom_killed_s", "kubepods_limit_met_s"), [("a", True)]),
+        pytest.param(("kubepods_limit_met_s",), [], id="it ended by itself, while cache was reclaimed"),
+        pytest.param(("oom_killed_s",), [], id="it met its own limit"),
+    ],
+)
+def test_on_v1_a_pod_that_the_kernel_killed_for_our_limit_is_marked(seen, marked):
     guard = Guard()
     assert wished(guard.run(available_gb=10, kernel=V1, kubepods=kubepods(52)), MEMORY_MAX) == {"@kubepods": 59 * G}
 
-    outcome = guard.run(available_gb=12, kernel=V1, pods=[job("a", 0), B, WEB], kubepods=kubepods(50, met_limit=True))
+    outcome = guard.run(available_gb=12, kernel=V1, pods=[job("a", 8), B, WEB], kubepods=kubepods(50), seen=seen)
 
-    assert [(each.pod.name, each.only_mark) for each in outcome.evictions] == [("a", True)]
+    assert [(each.pod.name, each.only_mark) for each in outcome.evictions] == marked
 
 
 @pytest.mark.parametrize(("request_gb", "available_gb", "expected"), [(80, 10, ["a"]), (80, 11, []), (41, 10, [])])
