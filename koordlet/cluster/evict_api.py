@@ -55,10 +55,11 @@ def _mark_disrupted(client: Client, eviction: Eviction, cause: str) -> tuple[Ver
     patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
     try:
         client.send("merge", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status", body=patch)
-    except NotFoundError:
-        return Verdict.GONE, ""
     except ApiError as error:
-        verdict = Verdict.FAILED if isinstance(error, UnavailableError) else Verdict.REFUSED
+        if isinstance(error, NotFoundError) and error.body.details.name:
+            return Verdict.GONE, ""
+        # A server that is starting answers 404 too.
+        verdict = Verdict.FAILED if isinstance(error, UnavailableError | NotFoundError) else Verdict.REFUSED
         return verdict, f"{cause}; nor can it be marked as disrupted: {error}"
     return Verdict.REFUSED, f"{cause}; it is marked as disrupted"
 

@@ -95,4 +95,5 @@ def _usage(
             {"used_bytes": used, "capacity_bytes": capacity},
             show_bytes,
             "bytes",
+            unkillable=lambda pod: pod.account.service or not snapshot.kernel.v2,
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -107,12 +108,13 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     shortage = state.shortage
     if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
-        evicting.cover(Need(lineup, 2 * reserve - available, cause, figures, show_bytes, "bytes"))
+        need = Need(lineup, 2 * reserve - available, cause, figures, show_bytes, "bytes")
+        evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot, state)))
         state = replace(
             state, shortage=replace(shortage, holds=lowered_limits(snapshot, evicting.unevictable, shortage.holds))
         )
-    if need := _tmpfs_need(snapshot, victims, available):
-        evicting.cover(need)
+    if ahead := _tmpfs_need(snapshot, victims, available):
+        evicting.cover(replace(ahead, unkillable=lambda _: True))
     return Outcome(
         state.wishes,
         evictions=(*evicting.evictions, *state.last_resort.evictions(snapshot)),
@@ -136,6 +138,12 @@ def _throttled(snapshot: Snapshot, state: State) -> bool:
     return bool(
         pods and snapshot.tiers.root in state.standing and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
     )
+
+
+def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
+    """On v1 only the OOM killer can end a grace period, at our limit, and that frees no tmpfs."""
+    mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (memory_reserve.used_bytes(snapshot, pod) or 0)
+    return not (snapshot.kernel.v2 or (snapshot.tiers.root in state.standing and mostly_heap))
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:

@@ -69,7 +69,9 @@ def last_resort(
     if snapshot.usage.sampled_s != state.sampled_s:
         frees = {pod.subject: lineup.frees(pod) or 0 for pod in pods}
         state = LastResort(state.kills, snapshot.usage.sampled_s, frees, state.frees)
-    kills = {pod.subject: _answered(snapshot, kill) for pod in pods if (kill := state.kills.get(pod.subject))}
+    # During an outage, the kubelet removes a dead pod's cgroup long before the API server can be told.
+    present = {pod.subject for pod in snapshot.pods} if state.kills else set()
+    kills = {pod: _answered(snapshot, kill) for pod, kill in state.kills.items() if pod in present}
 
     for pod in pods if snapshot.now_s - snapshot.usage.oom_killed_s < DYING_S else ():
         before, now = state.freed_before.get(pod.subject, 0), lineup.frees(pod)

@@ -11,6 +11,8 @@ from koordlet.policies.least_work import Turn, broken_gangs, least_work_first
 from koordlet.policies.lineups import Lineup
 
 RETRY_S = 10  # after a refusal, at least
+_MOST_GRACE_S = 3600
+_MOST_UNCUT_GRACE_S = 10  # the kubelet does not shorten a grace period that has begun; only a kill does
 _KILL_S = 2  # after the grace period, for the kubelet to kill the containers
 _ANSWER_S = 3  # with no answer for longer, the API server counts as down
 FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
@@ -24,6 +26,7 @@ class Need(Struct, frozen=True):
     show: Callable[[int], str]
     unit: str
     shortage: bool = True  # False if only requests are too high, which no lowered limit helps
+    unkillable: Callable[[PodView], bool] = lambda _: False  # its memory could not be had in a hurry
 
     def freed_by(self, pods: Iterable[PodView]) -> int:
         return sum(self.lineup.frees(pod) or 0 for pod in pods)
@@ -62,7 +65,8 @@ class Round:
     def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
         self._snapshot = snapshot
         self._resting = resting or _unanswered(snapshot) or sampled_a_departed_pod(snapshot)
-        self._grace_s = snapshot.settings.own.eviction_grace_period_seconds
+        self._asked_grace_s = snapshot.settings.own.eviction_grace_period_seconds
+        self._grace_s = self._asked_grace_s or _MOST_GRACE_S
         # One round may try only one pod, and retries must not keep it from ever reaching the last.
         every, refusals = snapshot.intervals, sum(bool(attempt.cause) for attempt in snapshot.attempts.values())
         self._retry_s = max(RETRY_S, 2 * refusals * max(every.collect_s, every.cpu_evict_s, every.memory_evict_s))
@@ -125,7 +129,8 @@ class Round:
             f"{need.reason}, so {need.show(need.amount)} must be freed; "
             f"this pod, of priority {spec.priority}, frees {need.show(freed)}{turn.rule and '; '}{turn.rule}"
         )
-        grace_s = max(min(spec.termination_grace_period_seconds, self._grace_s), 1)
+        uncut = need.unkillable(turn.pod) and not self._asked_grace_s
+        grace_s = max(min(spec.termination_grace_period_seconds, _MOST_UNCUT_GRACE_S if uncut else self._grace_s), 1)
         figures = {**need.figures, f"need_{need.unit}": need.amount, f"freed_{need.unit}": freed}
         return Eviction(turn.pod.subject, need.lineup.gate, reason, grace_s, figures, turn.breaks)
 

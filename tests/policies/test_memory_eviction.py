@@ -273,6 +273,14 @@ def test_pods_that_cannot_be_evicted_are_held_at_their_size(attempts, held):
     assert wished(run(A, B, C, threshold=89, attempts=attempts), MEMORY_MAX) == held  # 9.6G must be freed
 
 
+def test_a_victim_that_the_agent_cannot_kill_has_ten_seconds():
+    service = job("service", 20, qos="LS", priority=7000, labels=ENABLED)
+
+    evictions = *run(B, kernel=V1).evictions, *run(service, gates=["MemoryEvict"], config=BY_PRIORITY).evictions
+
+    assert [each.grace_s for each in evictions] == [10, 10]
+
+
 def test_a_service_is_never_held():
     service = job("service", 20, qos="LS", priority=7000, labels=ENABLED)
 

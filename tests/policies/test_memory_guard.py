@@ -1,6 +1,7 @@
 """The guard's stages, second by second. The node has 120G, so the reserve is 6G."""
 
 import pytest
+from msgspec.structs import replace
 
 from cgroups.knobs import MEMORY_HIGH, MEMORY_MAX, MEMORY_SOFT_LIMIT, UNLIMITED
 from koordlet.api import names
@@ -231,7 +232,8 @@ def test_the_next_is_killed_when_the_first_frees_nothing_for_ten_seconds():
 
 
 def test_the_api_server_is_told_of_a_kill_however_late_it_answers():
-    guard, dead = Guard(), [job("a", 0)]
+    guard, dead = Guard(), [job("a")]
+    dead[0].view = replace(dead[0].view, cgroup=None)  # the kubelet has removed it
     first = guard.run(available_gb=3, pods=[A])
 
     later = guard.run(600, pods=dead, attempts=answered(first, Verdict.FAILED))
@@ -338,3 +340,15 @@ def test_a_pod_that_asks_for_nothing_goes_before_one_that_was_lent_its_memory():
     admitted = job("admitted", 10, asks={"batch_memory": "10G"}, priority=-100)
 
     assert victims(Guard().run(4, available_gb=5, pods=[admitted, A])) == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("pod", "fields", "grace_s"),
+    [
+        pytest.param(A, {"kubepods": kubepods(52)}, 30, id="the kernel can kill it"),
+        pytest.param(A, {}, 10, id="there is no limit on kubepods"),
+        pytest.param(job("a", 20, tmpfs_gb=11), {"kubepods": kubepods(52)}, 10, id="a kill would free little"),
+    ],
+)
+def test_on_v1_a_grace_period_that_nothing_could_end_is_short(pod, fields, grace_s):
+    assert graces(Guard().run(4, available_gb=5, pods=[pod], kernel=V1, **fields)) == {"a": grace_s}
