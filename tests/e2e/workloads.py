@@ -136,5 +136,6 @@ def under_everything(node):
     return wanted | {
         "web": {"burst": 40_000, "min": 8 * MIB, "low": 12 * MIB},
         "web/main": {"burst": 40_000, "min": 8 * MIB, "low": 12 * MIB, "high": 40 * MIB},
-        "besteffort": tier | {"low": 24 * MIB},
+        # With memory_recursiveprot a tier is protected only 16 to 32 MiB beyond what its pods use, up to their 24 MiB.
+        "besteffort": tier | {"low": pytest.approx(20 * MIB, abs=4 * MIB)},
     }
