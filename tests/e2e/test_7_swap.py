@@ -101,19 +101,19 @@ def objects(flavour):
 
 
 def leave_as_upstream_would(node):
-    """A burst on the service, the job's quota, a suppressed tier, and its socket."""
+    """A burst of the service's whole quota, the job's quota, a suppressed tier, and its socket."""
     job, web = (get("pod", name)["metadata"]["uid"][-12:] for name in ("job", "web"))
     top = "/sys/fs/cgroup" if node.cgroup == "v2" else "/sys/fs/cgroup/cpu"
     quota, burst = ("cpu.max", "cpu.max.burst") if node.cgroup == "v2" else ("cpu.cfs_quota_us", "cpu.cfs_burst_us")
     node.sh(
-        f"echo 20000 >$(find {top}/ -type d -name '*{web}*')/{burst}; "
+        f"echo 40000 >$(find {top}/ -type d -name '*{web}*')/{burst}; "
         f"echo 30000 >$(find {top}/ -type d -name '*{job}*')/{quota}; "
         f"echo 150000 >$(ls -d {top}/kubepods*/*besteffort*/){quota}; "
         "mkdir -p /var/run/koordlet; touch /var/run/koordlet/koordlet.sock"
     )
     # Under systemd the kubelet resets the tier every minute.
     tier = {"besteffort": {"quota": 150_000}} if node.driver == "cgroupfs" else {}
-    node.cgroups().expect({"web": {"burst": 20_000}, "job": {"quota": 30_000}} | tier)
+    node.cgroups().expect({"web": {"burst": 40_000}, "job": {"quota": 30_000}} | tier)
 
 
 @pytest.fixture
