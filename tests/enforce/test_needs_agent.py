@@ -26,9 +26,17 @@ def rig(tmp_path):
     made.close()
 
 
-@pytest.mark.parametrize(
-    "node", [{}, PAUSED, {"annotations": {"mood": "failing"}}, {"annotations": {"mood": "undecided"}}], ids=str
-)
+@pytest.mark.parametrize("node", [PAUSED, {"annotations": {"mood": "failing"}}], ids=str)
+def test_it_goes_when_nobody_would_make_room_under_it(rig, node):
+    rig.tick()
+    assert rig[ROOT] == 20 * GIB
+
+    rig.edit(node=node).tick()
+
+    assert rig.changed().keys() == {TIER}
+
+
+@pytest.mark.parametrize("node", [{}, {"annotations": {"mood": "undecided"}}], ids=str)
 def test_it_goes_with_the_daemon_whatever_holds(rig, node):
     rig.tick()
     rig.edit(node=node).tick()

@@ -75,7 +75,7 @@ class Agent:
         ticked = bool(self.pipeline.demand.outcomes)
         self.raced = False
         with self._mortal():
-            attempts = self._judge(self.pipeline.withdraw(), stopping=True)
+            attempts = self._judge(self.pipeline.withdraw())
             if ticked and not (self.raced or self._syscalls.blocked or any(each.refusal for each in attempts)):
                 self._promises.services_are_let_go()
             self._loosens &= not ticked or self._settings.paused or self.raced or any(each.refusal for each in attempts)
@@ -132,12 +132,12 @@ class Agent:
         self._promises.unreported += self._syscalls.attempts
         self._syscalls.attempts = []
 
-    def _judge(self, writes, *, stopping=False):
+    def _judge(self, writes):
         attempts, self._syscalls.attempts = self._syscalls.attempts, []
         self._syscalls.tally.update(f"writes of {each.knob}" for each in attempts if not each.refusal)
         self._syscalls.tally["refused writes"] += sum(bool(each.refusal) for each in attempts)
         if not self.raced:
-            self._promises.off_writes_nothing(attempts, stopping=stopping)
+            self._promises.off_writes_nothing(attempts)
             self._promises.no_write_becomes_a_request(attempts)
         if writes or not self._settings.paused:  # a slow write is reported when the pause ends
             self._promises.writes_are_reported(attempts, writes)

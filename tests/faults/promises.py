@@ -72,13 +72,14 @@ class Promises:
         }
         return {feature for gate, feature, asked in rows[knob] if asked and gate in self.gates}
 
-    def off_writes_nothing(self, attempts, *, stopping):
+    def off_writes_nothing(self, attempts):
         """1. But to undo."""
         for each in attempts:
             askers, pod = self.askers(each.place, each.knob), self.kubelet.pod_at(each.place)
             if self.settings.paused:
                 first = "batch" in askers and not (each.undoes and not self.kernel.doubts.get((each.place, each.knob)))
-                lifted = stopping and each.undoes and each.place == self.kubelet.tiers["root"]
+                on_kubepods = each.place == self.kubelet.tiers["root"] and each.knob in ("memory.high", "memory.max")
+                lifted = each.undoes and on_kubepods  # nobody would make room under the guard's limit
                 assert first or lifted, f"promise 1: the Node is paused, yet {each}"
             assert askers or each.undoes, f"promise 1: nothing asks for {each}"
             if (
