@@ -18,8 +18,8 @@ class Abandoned(BaseException):
 class OpenFiles:
     """Reads through kept descriptors, which costs a quarter of opening each time. For one thread, but for `give_up`."""
 
-    def __init__(self, most_kept: int) -> None:
-        self._most_kept = most_kept
+    def __init__(self, max_kept: int) -> None:
+        self._max_kept = max_kept
         self._descriptors: dict[str, int] = {}
         # A new list for each system call, with its path. Whoever empties it, the reader or `give_up`, has won.
         self.under_way: list[str] = []
@@ -44,7 +44,7 @@ class OpenFiles:
             if error.errno in _GONE:
                 return None
             raise UnreadableError(f"reading {path}: {error.strerror}") from error
-        if len(self._descriptors) > self._most_kept:
+        if len(self._descriptors) > self._max_kept:
             os.close(self._descriptors.popitem()[1])
         return content
 

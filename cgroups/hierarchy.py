@@ -16,10 +16,10 @@ UNIFIED = "unified"  # on a v1 host, the v2 tree beside the controllers: it has 
 
 
 class Hierarchy:
-    def __init__(self, root: Path, most_open_files: int = 512) -> None:
+    def __init__(self, root: Path, max_open_files: int = 512) -> None:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
-        self.files = OpenFiles(most_open_files)
+        self.files = OpenFiles(max_open_files)
         names = (*CONTROLLERS, "blkio", "pids", UNIFIED)
         self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in names}
         if not os.path.isdir(self._mounts["cpu"]):

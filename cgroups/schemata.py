@@ -12,7 +12,7 @@ CACHES = ("L3", "L3CODE", "L3DATA")  # the last two replace the first when mount
 
 class Cache(Struct, frozen=True):
     ways: int
-    least_ways: int
+    min_ways: int
 
 
 class Bandwidth(Struct, frozen=True):

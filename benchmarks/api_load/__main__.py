@@ -13,10 +13,10 @@ from unittest.mock import patch
 from benchmarks.api_load import cluster, report
 from benchmarks.api_load.fleet import Agent, Log
 from benchmarks.machine import describe_machine, memory_folder
-from koordlet.cluster.client import connect
+from koordlet.kube.client import connect
 from tests.support.apiserver import ApiServer, unavailable_reason
 
-MOST_A_MINUTE = 3
+MAX_A_MINUTE = 3
 _PATIENCE_S = 240
 
 
@@ -95,8 +95,8 @@ def main() -> int:
         parser.error("--agents and --idle must be above 0, and the others not below")
     if reason := unavailable_reason():
         parser.exit(1, f"{reason}\n")
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
     logging.disable(logging.WARNING)
     sys.setswitchinterval(1)  # else each of 3,000 threads that waits for the interpreter wakes every 5 ms
 
@@ -114,9 +114,9 @@ def main() -> int:
             run.restart("For contrast, a restart without jitter", options.outage)
         run.stop.set()
         lost = sum(agent.lost_objects for agent in run.agents)
-    met = rate <= MOST_A_MINUTE and run.all_returned and not lost
+    met = rate <= MAX_A_MINUTE and run.all_returned and not lost
     print(f"\nAgents that ever lost an object: {lost}")
-    print(f"At most {MOST_A_MINUTE} requests a minute, and all came back whole: {'yes' if met else 'NO'}")
+    print(f"At most {MAX_A_MINUTE} requests a minute, and all came back whole: {'yes' if met else 'NO'}")
     return 0 if met else 1
 
 

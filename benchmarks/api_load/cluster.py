@@ -8,8 +8,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.fit.pages import record
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.cluster.client import Client
-from koordlet.cluster.credentials import Credentials
+from koordlet.kube.client import Client
+from koordlet.kube.credentials import Credentials
 from tests.support.apiserver import ApiServer
 
 ETCD_FLAGS = ("--experimental-watch-progress-notify-interval=5s",)  # as kubeadm sets it; bookmarks depend on it

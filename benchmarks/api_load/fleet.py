@@ -14,12 +14,12 @@ from koordlet.api.notices import Notice, Subject
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
-from koordlet.cluster.client import Client, Verb
-from koordlet.cluster.credentials import Credentials
-from koordlet.cluster.errors import ApiError
-from koordlet.cluster.events import EventRecorder
-from koordlet.cluster.transport import Stream
-from koordlet.model.cluster import Offer
+from koordlet.kube.client import Client, Verb
+from koordlet.kube.credentials import Credentials
+from koordlet.kube.errors import ApiError
+from koordlet.kube.events import EventRecorder
+from koordlet.kube.transport import Stream
+from koordlet.model.cluster import ExtendedResources
 
 WATCHES = 4  # in the chart's install; the two reports have no CRD
 _OFFER_EVERY_S = 5
@@ -85,7 +85,7 @@ class Agent:
         self.source = ApiSource(self.client, name, more=[NodeMetric, NodeResourceTopology])
         self.lost_objects = False
         self.warnings: set[str] = set()
-        self._name, self._kubelet, self._most_objects = name, kubelet, 0
+        self._name, self._kubelet, self._max_objects = name, kubelet, 0
 
     def start(self, stop: threading.Event) -> None:
         self.source.follow(self._check)
@@ -101,21 +101,23 @@ class Agent:
         inputs = self.source.inputs()
         state = inputs.state
         objects = len(state.pods) + bool(state.nodeslo) + bool(state.config_map) if state else 0
-        self.lost_objects |= objects < self._most_objects
-        self._most_objects = max(objects, self._most_objects)
+        self.lost_objects |= objects < self._max_objects
+        self._max_objects = max(objects, self._max_objects)
         self.warnings.update(notice.reason for notice in inputs.notices)
 
     def _write(self, stop: threading.Event) -> None:
         publisher, recorder = CapacityPublisher(self.client, self._name, "auto"), EventRecorder(self.client, self._name)
         recorder.announce([Notice("InForce", "in force", Subject("NodeSLO", "", self._name, ""), normal=True)])
-        beat_at_s, wait_s = time.monotonic() + random.uniform(0, _HEARTBEAT_EVERY_S), 1
+        fast_poll_at_s, wait_s = time.monotonic() + random.uniform(0, _HEARTBEAT_EVERY_S), 1
         while not stop.wait(wait_s):
             if state := self.source.inputs().state:
                 wait_s = _OFFER_EVERY_S
-                publisher.sync(state.node, Offer({BATCH_CPU: random.randint(25000, 25500), BATCH_MEMORY: 2**35}))
+                publisher.sync(
+                    state.node, ExtendedResources({BATCH_CPU: random.randint(25000, 25500), BATCH_MEMORY: 2**35})
+                )
                 recorder.flush()
-            if time.monotonic() >= beat_at_s:
-                beat_at_s += _HEARTBEAT_EVERY_S
+            if time.monotonic() >= fast_poll_at_s:
+                fast_poll_at_s += _HEARTBEAT_EVERY_S
                 self._heartbeat()
 
     def _heartbeat(self) -> None:

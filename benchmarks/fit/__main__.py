@@ -19,8 +19,8 @@ from koordlet.telemetry.tables import open_console, print_table
 from koordlet.testing import container, pod_set, workload
 from tests.support.apiserver import ApiServer, unavailable_reason, wait_for
 
-MOST_S, MOST_MIB = 15, 500
-MOST_GROWTH = 1.25  # in CPU time per pod, from the smallest cluster to the largest
+MAX_S, MAX_MIB = 15, 500
+MAX_GROWTH = 1.25  # in CPU time per pod, from the smallest cluster to the largest
 KOORDLET = (sys.executable, "-m", "koordlet")
 
 
@@ -88,8 +88,8 @@ def main() -> int:
     print_table(open_console(), describe_machine(), headers, rows)
     print(f"The admission check on the largest: {pass_s:.1f} s of CPU for a pass, and {controller_mib:.0f} MiB")
     growth = costs[-1] / costs[0]
-    met = cpu_s < MOST_S and peak_mib < MOST_MIB and growth <= MOST_GROWTH
-    print(f"CPU per pod grew {growth:.2f}x. Linear, under {MOST_S} s and {MOST_MIB} MiB: {'yes' if met else 'NO'}")
+    met = cpu_s < MAX_S and peak_mib < MAX_MIB and growth <= MAX_GROWTH
+    print(f"CPU per pod grew {growth:.2f}x. Linear, under {MAX_S} s and {MAX_MIB} MiB: {'yes' if met else 'NO'}")
     return 0 if met else 1
 
 

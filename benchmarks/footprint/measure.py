@@ -85,8 +85,8 @@ class Run:
             watch.until_right(by_usage, wrong(by_usage), site.patience_s)
         time.sleep(max(warm_s - time.monotonic(), 0))
         self._steady()
-        if astray := wrong(wanted):
-            raise DemoError(f"{min(astray)} did not stay right")
+        if cgroup_mismatch := wrong(wanted):
+            raise DemoError(f"{min(cgroup_mismatch)} did not stay right")
         self._figures["opens_per_s"] = meters.opens_per_s(pid, min(self._plan.seconds, _OPENS_S))
         before = meters.read(pid)
         self._edits(before)

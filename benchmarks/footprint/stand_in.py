@@ -58,12 +58,12 @@ class StandIn:
     def by_usage(self) -> dict[str, range]:
         """Quota burst at its ceiling, and suppression, to within 2% of the node."""
         tree, node_us, starved = self._node.tree, self._node.size.cpu_milli * 100, self.pods[0]
-        most_us = node_us * work.SUPPRESS_PERCENT // 100
+        max_us = node_us * work.SUPPRESS_PERCENT // 100
         used_us = 0 if self._node.scratch else sum(c.used.cpu_milli for c in self._node.cgroups[1].inside) * 100
         ceiling_us = scenario.STARVED_CEILING_US
         return {
             tree.file(container_cgroup(starved, "sidecar"), CPU_QUOTA_US): range(ceiling_us, ceiling_us + 1),
-            tree.file(f"{ROOT}/besteffort", CPU_QUOTA_US): range(most_us - used_us - 40_000 - node_us // 50, most_us),
+            tree.file(f"{ROOT}/besteffort", CPU_QUOTA_US): range(max_us - used_us - 40_000 - node_us // 50, max_us),
         }
 
     @contextmanager

@@ -10,7 +10,7 @@ from benchmarks.latency.verdicts import GUARDED_P99_RATIO
 
 _COLUMNS, _PANEL_WIDTH, _PANEL_HEIGHT, _LEGEND_HEIGHT = 3, 290, 240, 56
 _LEFT, _RIGHT, _TOP, _BOTTOM = 46, 274, 30, 196
-_MOST_PERCENT = 110
+_MAX_PERCENT = 110
 _INK, _GRID, _BAND = "#24292f", "#e4e7eb", "#d7f0e6"
 # A colour and an outline around the origin, so that the chart also reads in grey.
 _MARKS: dict[Family, tuple[str, str, str]] = {
@@ -101,7 +101,7 @@ def _legend(families: Sequence[Family]) -> Iterator[str]:
 
 
 def _x(percent: float) -> float:
-    return round(_LEFT + (_RIGHT - _LEFT) * min(percent / _MOST_PERCENT, 1), 1)
+    return round(_LEFT + (_RIGHT - _LEFT) * min(percent / _MAX_PERCENT, 1), 1)
 
 
 def _round_up(value: float) -> float:

@@ -33,7 +33,7 @@ class Tree:
         else:
             for name, top in scratch.v1_tops.items():
                 (root / name).symlink_to(top)
-        self._view = Hierarchy(root, most_open_files=0)
+        self._view = Hierarchy(root, max_open_files=0)
         self._cgroups: list[str] = []
         self._build(cpus)
 

@@ -22,7 +22,7 @@ from koordlet.demo.errors import DemoError
 from koordlet.demo.workloads import percentile
 
 # What a hypervisor takes lands in p99, whatever the setting. Such a trial is repeated, and the calmest try counts.
-MOST_STOLEN_CORES, MOST_TRIES = 0.02, 3
+MAX_STOLEN_CORES, MAX_TRIES = 0.02, 3
 _SLICE_S = 0.1  # while a setting is switched, the service gets its load in slices of this length
 _TIMEOUT_S = 20
 _FIRST_SAMPLE_S = 2.2  # two ticks
@@ -62,7 +62,7 @@ class Rig(Struct):
         with self._in_force(setting) as agent:
             self._load(self.scenario, warm_up_s, f"warm-up {round_number}")
             tries = [self._measure(agent, due_s, seconds)]
-            while tries[-1][0].stolen_s > MOST_STOLEN_CORES and len(tries) < MOST_TRIES:
+            while tries[-1][0].stolen_s > MAX_STOLEN_CORES and len(tries) < MAX_TRIES:
                 tries.append(self._measure(agent, due_s, seconds))
             rates, latencies_ms, writes = min(tries, key=lambda each: each[0].stolen_s)
         return Trial(

@@ -37,7 +37,7 @@ _SCRAPE_EVERY_STEPS = 20
 _SIZE = Size(64_000, 256 * GIB)
 _GATES = "CgroupReconcile=true,AuditEvents=true"
 # From the end of the second day, as tables of recent warnings take that long to fill.
-_MOST_GROWTH = {"rss_mib": 1.02, "descriptors": 1.02, "threads": 1.25, "series": 1.05, "state_kib": 1.5}
+_MAX_GROWTH = {"rss_mib": 1.02, "descriptors": 1.02, "threads": 1.25, "series": 1.05, "state_kib": 1.5}
 
 
 class Day(Struct, frozen=True):
@@ -107,7 +107,7 @@ def soak(stack: ExitStack, server: Server, options: argparse.Namespace) -> Itera
 
 def grown(days: list[Day]) -> list[str]:
     settled, last = asdict(days[1]), asdict(days[-1])
-    return [name for name, most in _MOST_GROWTH.items() if last[name] > settled[name] * most]
+    return [name for name, most in _MAX_GROWTH.items() if last[name] > settled[name] * most]
 
 
 def run(options: argparse.Namespace) -> dict:

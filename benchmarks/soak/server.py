@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from koordlet.demo.objects import Document
 
-_MOST_CHANGES_KEPT = 1000
+_MAX_CHANGES_KEPT = 1000
 
 
 class Server(ThreadingHTTPServer):
@@ -19,7 +19,7 @@ class Server(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.lasting = lasting
         self.pods: dict[str, Document] = {}
-        self.changes: deque[tuple[int, bytes]] = deque(maxlen=_MOST_CHANGES_KEPT)
+        self.changes: deque[tuple[int, bytes]] = deque(maxlen=_MAX_CHANGES_KEPT)
         self.version, self.now_s = 1, 0.0
         self.changed = threading.Condition()
         self.writes: Counter[str] = Counter()  # by the last word of the path

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from koordlet.agent.checkpoints_upstream import read_upstream
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.model.forecast import PredictionConfig
 from koordlet.prediction.predictor import Model
 
@@ -18,7 +18,7 @@ FORMAT_VERSION = 1
 LATEST = "koordlet.json.gz"
 PREVIOUS = "koordlet.previous.json.gz"
 _DRAFT = "koordlet.tmp"
-_MOST_BYTES = 16 * 2**20  # unpacked; some 5,000 pods
+_MAX_BYTES = 16 * 2**20  # unpacked; some 5,000 pods
 _LAST_WRITE_S = 5
 
 
@@ -59,11 +59,11 @@ class Checkpoints:
             except _LaterVersionError as error:
                 self._writable = False
                 message = f"{path} has the later format {error}: it is left alone, and what is learnt now is not kept"
-                self._of_reading = (Notice("CheckpointUnreadable", message),)
+                self._of_reading = (Notice(Reason.CHECKPOINT_UNREADABLE, message),)
                 return {}
             except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
                 message = f"{path} cannot be read, so prediction goes on from older history, or none: {error!s:.200}"
-                self._of_reading += (Notice("CheckpointUnreadable", message),)
+                self._of_reading += (Notice(Reason.CHECKPOINT_UNREADABLE, message),)
             else:
                 self._latest_is_sound = name == LATEST
                 return models
@@ -99,16 +99,16 @@ class Checkpoints:
             _sync_folder(self._folder)
         except OSError as error:
             message = f"cannot write to {self._folder}, so a restart loses the predictor's history: {error.strerror}"
-            self._of_writing = (Notice("CheckpointNotWritten", message),)
+            self._of_writing = (Notice(Reason.CHECKPOINT_NOT_WRITTEN, message),)
         else:
             self._of_reading = self._of_writing = ()
 
 
 def _read(path: Path) -> dict[str, Model]:
     with gzip.open(path) as file:  # its checksum finds what a torn write has left
-        content = file.read(_MOST_BYTES + 1)
-    if len(content) > _MOST_BYTES:
-        raise ValueError(f"it holds more than {_MOST_BYTES} bytes")
+        content = file.read(_MAX_BYTES + 1)
+    if len(content) > _MAX_BYTES:
+        raise ValueError(f"it holds more than {_MAX_BYTES} bytes")
     if (version := msgspec.json.decode(content, type=_Header).version) > FORMAT_VERSION:
         raise _LaterVersionError(version)
     return msgspec.json.decode(content, type=_Checkpoint).series

@@ -14,8 +14,8 @@ from koordlet.prediction.floats import floats, zeros
 from koordlet.prediction.histogram import CPU_SCALE, MEMORY_SCALE, Histogram, Scale
 from koordlet.prediction.predictor import Model
 
-_MOST_FILES = 2000
-_MOST_BYTES = 16 * 1024
+_MAX_FILES = 2000
+_MAX_BYTES = 16 * 1024
 
 _Natural = Annotated[int, Meta(ge=0, lt=2**32)]
 
@@ -35,9 +35,9 @@ class _Series(Struct, rename="pascal"):
 def read_upstream(folder: Path, config: PredictionConfig) -> dict[str, Model]:
     """By file name. What cannot be read is skipped, as that agent does, but never deleted."""
     models = {}
-    for path in islice(folder.glob("*"), _MOST_FILES):
+    for path in islice(folder.glob("*"), _MAX_FILES):
         with contextlib.suppress(OSError, ValueError, ArithmeticError, IndexError, RecursionError):
-            if not path.suffix and path.is_file() and path.stat().st_size <= _MOST_BYTES:
+            if not path.suffix and path.is_file() and path.stat().st_size <= _MAX_BYTES:
                 models[path.name] = _model(msgspec.json.decode(path.read_bytes(), type=_Series), config)
     return models
 

@@ -13,19 +13,19 @@ from functools import partial
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
-from koordlet.agent import inquiries
-from koordlet.agent.hangs import LOOK_EVERY_S, MOST_HUNG, HangWatch
+from koordlet.agent import query_socket
+from koordlet.agent.hangs import LOOK_EVERY_S, MAX_HUNG, HangWatch
 from koordlet.agent.inspection import Answer, Inspection
-from koordlet.agent.outbox import Outbox
+from koordlet.agent.publisher import Publisher
 from koordlet.agent.schedule import Schedule
 from koordlet.agent.tick_thread import TickThread
 from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
-from koordlet.api.notices import Notice
-from koordlet.host.births import BirthWatch
+from koordlet.api.notices import Notice, Reason
+from koordlet.host.cgroup_watcher import CgroupWatcher
 from koordlet.host.kernel import HostError
 from koordlet.host.resident import lock_own_pages
-from koordlet.model.creation import Creation, Limits
+from koordlet.model.creation import CreateContainerRequest, Limits
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
@@ -41,11 +41,11 @@ _TICK_S = 1.0
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
 _STOP_S = 20  # for the whole way out, within the DaemonSet's grace period
 _QUIET_S = 1  # with no batch pod bound for so long, none is likely to be on its way
-_MOST_SETTLING_S = 3
+_MAX_SETTLING_S = 3
 _SETTLE_STEP_S = 0.1
-_MOST_REPAIRS_KEPT = 200
+_MAX_REPAIRS_KEPT = 200
 _NO_AUDIT_LOG = Notice(
-    "InvalidSetting",
+    Reason.INVALID_SETTING,
     "gate AuditEventsHTTPHandler does nothing without gate AuditEvents: there is no audit log for /events to show",
     setting="AuditEventsHTTPHandler",
 )
@@ -63,17 +63,17 @@ class Daemon:
         self._nri = Plugin(config.nri, self._adjust) if config.nri and not config.dry_run else None
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._hangs = HangWatch(self._host.tree.files)
-        self._ticks = TickThread(self._tick, self._beat)
+        self._ticks = TickThread(self._tick, self._fast_poll)
         collect_s = config.intervals.collect_s
         self._schedule = Schedule(min(collect_s, _TICK_S) if collect_s > 0 else _TICK_S, self._ticks.tick_is_due)
-        self._outbox = Outbox(
+        self._publisher = Publisher(
             config.node_name, self._cluster, self._audit, self._metrics.evictions, self._schedule.soon
         )
         self._status = Status()
-        self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MOST_REPAIRS_KEPT)
+        self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MAX_REPAIRS_KEPT)
         self._ticked_s = time.monotonic()
         self._stall_told = self._stopping = False
-        self._births: BirthWatch | None = None
+        self._cgroup_watcher: CgroupWatcher | None = None
         self._watched: Tiers | None = None
         self._unlocked: tuple[Notice, ...] = ()
 
@@ -105,7 +105,7 @@ class Daemon:
         log.info("starting", extra={"fields": fields})
         try:
             # Closed by hand, as the locks are: a thread that hangs in the kernel keeps all descriptors after the exit.
-            parts.enter_context(inquiries.listen(config.state_dir, self._inquire))
+            parts.enter_context(query_socket.listen(config.state_dir, self._query))
         except OSError as error:
             if not config.dry_run:  # beside the agent, it is that one that answers
                 log.warning(
@@ -114,7 +114,7 @@ class Daemon:
 
     def _start(self, parts: ExitStack) -> None:
         try:
-            self._births = parts.enter_context(closing(BirthWatch(self._host.tree, self._ticks.wake)))
+            self._cgroup_watcher = parts.enter_context(closing(CgroupWatcher(self._host.tree, self._ticks.wake)))
         except OSError as error:
             cause = f"inotify: {error.strerror}; raise fs.inotify.max_user_instances and restart the agent"
             log.warning("new pods are found by the tick alone", extra={"fields": {"cause": cause}})
@@ -132,7 +132,7 @@ class Daemon:
         if (stall := self._stall()) and not self._stall_told:
             log.error("%s", stall)
         self._stall_told = bool(stall)
-        self._outbox.halt("the agent is stalled" if stall else "")
+        self._publisher.halt("the agent is stalled" if stall else "")
 
     def _stop_lending(self) -> None:
         """The ticks go on meanwhile, so that the last pods to come get their limits.
@@ -140,20 +140,20 @@ class Daemon:
         The kubelet rejects a pod that was placed by the old figure and meets the new one. So the figure falls in a
         lull between bindings, and then follows any pod that was on its way.
         """
-        if self._outbox.lending:
+        if self._publisher.lending:
             self._settle(lambda: None)
-            self._settle(partial(self._outbox.halt, "the agent is stopping"))
-            self._outbox.insist(time.monotonic() + _MOST_SETTLING_S)
+            self._settle(partial(self._publisher.halt, "the agent is stopping"))
+            self._publisher.insist(time.monotonic() + _MAX_SETTLING_S)
         else:
-            self._outbox.halt("the agent is stopping")  # its first figures may be on their way
+            self._publisher.halt("the agent is stopping")  # its first figures may be on their way
 
     def _settle(self, step: Callable[[], None]) -> None:
         quiet_s = began_s = time.monotonic()
-        held = self._outbox.held()
+        held = self._publisher.held()
         step()
-        while (now_s := time.monotonic()) - quiet_s < _QUIET_S and now_s - began_s < _MOST_SETTLING_S:
+        while (now_s := time.monotonic()) - quiet_s < _QUIET_S and now_s - began_s < _MAX_SETTLING_S:
             time.sleep(_SETTLE_STEP_S)
-            before, held = held, self._outbox.held()
+            before, held = held, self._publisher.held()
             if held != before:
                 quiet_s = time.monotonic()
                 step()
@@ -172,13 +172,13 @@ class Daemon:
                 fields = {"in": self._ticks.whereabouts()}
                 log.error("stuck, so bursts and raised quotas may stay until the next start", extra={"fields": fields})
                 return
-            if self._hangs.look(self._ticks.thread, 2 * MOST_HUNG):
+            if self._hangs.look(self._ticks.thread, 2 * MAX_HUNG):
                 log.warning("%s", self._hangs.notices[-1])
                 self._ticks.replace()
 
     def _withdraw(self, done: threading.Event) -> None:
         try:
-            self._outbox.post_last(self._pipeline.withdraw())
+            self._publisher.post_last(self._pipeline.withdraw())
             self._pipeline.close()
         except Exception:
             log.exception("cannot withdraw bursts and raised quotas")
@@ -192,40 +192,46 @@ class Daemon:
             if inputs.state:
                 status = self._pipeline.tick(inputs.state, self._cluster.evictions.attempts())
         except (HostError, CgroupError) as error:
-            status = Status(notices=(Notice("HostUnusable", str(error)),))
-        notices = (*self._flag_notices, *inputs.notices, *status.notices, *self._hangs.notices, *self._outbox.notices)
+            status = Status(notices=(Notice(Reason.HOST_UNUSABLE, str(error)),))
+        notices = (
+            *self._flag_notices,
+            *inputs.notices,
+            *status.notices,
+            *self._hangs.notices,
+            *self._publisher.notices,
+        )
         notices += self._unlocked if status.snapshot and status.snapshot.guarded else ()
         self._status = status = replace(status, notices=(*notices, *(self._nri.notices if self._nri else ())))
         self._repairs.extend(
             (began_s, w) for w in status.writes if w.repair and not w.routine and w.result is Result.DONE
         )
-        self._outbox.post(status, inputs.state, began_s)
-        self._ticks.keep_beating(wanted=bool(status.snapshot) and self._pipeline.beating)
-        if self._births and status.snapshot and status.snapshot.tiers is not self._watched:
+        self._publisher.post(status, inputs.state, began_s)
+        self._ticks.keep_polling(wanted=bool(status.snapshot) and self._pipeline.polling_fast)
+        if self._cgroup_watcher and status.snapshot and status.snapshot.tiers is not self._watched:
             self._watched = status.snapshot.tiers
-            self._births.watch(self._watched)
-        if self._births and status.snapshot:
-            self._births.watch_pods(status.snapshot.pods)
+            self._cgroup_watcher.watch(self._watched)
+        if self._cgroup_watcher and status.snapshot:
+            self._cgroup_watcher.watch_pods(status.snapshot.pods)
         self._ticked_s = time.monotonic()
         publisher, self._metrics.nri_connected = self._cluster.publisher, bool(self._nri and self._nri.connected)
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
 
-    def _beat(self) -> None:
-        if not self._stopping and self._pipeline.beat():
+    def _fast_poll(self) -> None:
+        if not self._stopping and self._pipeline.fast_poll():
             self._tick()
 
-    def _adjust(self, creation: Creation) -> Limits:
+    def _adjust(self, creation: CreateContainerRequest) -> Limits:
         began_s = time.perf_counter()
-        limits = self._pipeline.creations.adjust(creation)
+        limits = self._pipeline.container_hook.adjust(creation)
         self._metrics.observe_creation(time.perf_counter() - began_s, known=limits is not None)
         return limits or Limits()
 
-    def _inquire(self, question: bytes) -> bytes:
+    def _query(self, question: bytes) -> bytes:
         """The answer is worked out between two ticks, on their thread."""
         answer: Future[bytes] = Future()
 
         def work_out() -> None:
-            parts = self._config, self._host, self._cluster, self._pipeline, self._status, self._outbox.evicted
+            parts = self._config, self._host, self._cluster, self._pipeline, self._status, self._publisher.evicted
             inspection = Inspection(*parts, True, self._metrics.nri_connected, tuple(self._repairs))
             try:
                 answer.set_result(self._answer(inspection, question))
@@ -234,7 +240,7 @@ class Daemon:
                 answer.set_result(b"")
 
         self._ticks.submit(work_out)
-        return answer.result(inquiries.TIMEOUT_S)
+        return answer.result(query_socket.TIMEOUT_S)
 
     def _stall(self) -> str:
         silent_s = time.monotonic() - self._ticked_s

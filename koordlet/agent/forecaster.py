@@ -9,12 +9,12 @@ from koordlet.agent.checkpoints import Checkpoints
 from koordlet.api.classes import Priority
 from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, RAW_ALLOCATABLE
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Amounts, Node, decode_json
 from koordlet.model.forecast import Forecast, PredictionConfig
+from koordlet.model.outcome import GaugeSample
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
-from koordlet.model.wishes import Figure
 from koordlet.prediction.estimates import Estimate, Peaks
 from koordlet.prediction.predictor import RESOURCES, Model, forget_pods, train
 from koordlet.prediction.samples import uses_since
@@ -23,14 +23,15 @@ log = logging.getLogger(__name__)
 
 _PREDICTORS = ("podReclaimablePredictor", "priorityReclaimablePredictor", "minPredictor")  # Koordinator's names
 _BAD_FLAGS = Notice(
-    "InvalidSetting", "nothing is predicted: the --prediction-* half-lives must be positive, and the margin at least 0"
+    Reason.INVALID_SETTING,
+    "nothing is predicted: the --prediction-* half-lives must be positive, and the margin at least 0",
 )
 
 
 class Forecaster:
     def __init__(self, config: PredictionConfig, folder: Path, *, writable: bool) -> None:
         self.notices: tuple[Notice, ...] = ()
-        self.figures: tuple[Figure, ...] = ()
+        self.figures: tuple[GaugeSample, ...] = ()
         self._config = config
         self._checkpoints = Checkpoints(folder, writable=writable)
         self._models: dict[str, Model] | None = None  # None while it is off
@@ -59,7 +60,7 @@ class Forecaster:
             except Exception as error:
                 if not self._failed:
                     log.exception("prediction failed")
-                self._remarks = (Notice("PolicyFailed", f"prediction failed: {type(error).__name__}"),)
+                self._remarks = (Notice(Reason.POLICY_FAILED, f"prediction failed: {type(error).__name__}"),)
                 self._peaks, self._forecast, self.figures, self._failed = {}, Forecast(), tuple(_figures({})), True
             self.notices = (*self._checkpoints.notices, *self._remarks)
         return self._forecast
@@ -115,20 +116,22 @@ def _allocatable(node: Node) -> tuple[Mapping[str, int], tuple[Notice, ...]]:
         return node.status.allocatable | decode_json(raw.encode(errors="replace"), Amounts), ()
     except InputError as error:
         message = f"annotation {RAW_ALLOCATABLE} is ignored: {error}"
-        return node.status.allocatable, (Notice("InvalidSetting", message, Subject.of("Node", node.metadata)),)
+        return node.status.allocatable, (Notice(Reason.INVALID_SETTING, message, Subject.of("Node", node.metadata)),)
 
 
-def _figures(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[Figure]:
+def _figures(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[GaugeSample]:
     prod = {"priority": Priority.PROD.value}
     meaning = "1 while there is no prediction, else 0"
-    yield Figure("node_resource_priority_reclaimable_status", meaning, int(not estimates), prod, external=True)
+    yield GaugeSample("node_resource_priority_reclaimable_status", meaning, int(not estimates), prod, external=True)
     for resource in RESOURCES:
         unit, per_unit = ("core", 1000) if resource == CPU else ("byte", 1)
         labels, found = {"resource": resource, "unit": unit}, estimates.get(resource, ())
         meaning = "What prod pods reserve beyond their predicted peak"
         value = found[-1].reclaimable / per_unit if found else 0
-        yield Figure("node_priority_resource_reclaimable", meaning, value, prod | labels, external=True)
+        yield GaugeSample("node_priority_resource_reclaimable", meaning, value, prod | labels, external=True)
         for predictor, estimate in zip(_PREDICTORS, found, strict=False):
             named = {"predictor": predictor} | labels
-            yield Figure("node_predicted_resource_reclaimable", meaning, estimate.reclaimable / per_unit, named)
-            yield Figure("node_predicted_resource_peak", "Prod pods' predicted peak", estimate.peak / per_unit, named)
+            yield GaugeSample("node_predicted_resource_reclaimable", meaning, estimate.reclaimable / per_unit, named)
+            yield GaugeSample(
+                "node_predicted_resource_peak", "Prod pods' predicted peak", estimate.peak / per_unit, named
+            )

@@ -11,13 +11,13 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from cgroups.files import Abandoned, OpenFiles
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.host.kernel import HostError
 
 T = TypeVar("T")
 
 LOOK_EVERY_S = 1.0
-MOST_HUNG = 16  # each keeps a thread
+MAX_HUNG = 16  # each keeps a thread
 _LOOKS = 3  # counted, not timed: a process that was frozen has not hung
 _SET_ASIDE_S = 15  # at least, so that a file that is always slow holds up few ticks
 
@@ -33,13 +33,13 @@ class HangWatch:
         self._looks = 0
         self._hung: dict[str, tuple[threading.Thread, float]] = {}  # by path: who waits for it, and since when
 
-    def look(self, reader: threading.Thread, most_hung: int = MOST_HUNG) -> bool:
+    def look(self, reader: threading.Thread, max_hung: int = MAX_HUNG) -> bool:
         """True if `reader` has been left behind."""
         call, now_s = self._files.under_way, time.monotonic()
         paths = call.copy()  # one call may go from file to file
         self._looks = self._looks + 1 if call is self._call and paths == self._paths else 1
         self._call, self._paths = call, paths
-        stuck = self._files.give_up(call) if self._looks >= _LOOKS and len(self._hung) < most_hung else None
+        stuck = self._files.give_up(call) if self._looks >= _LOOKS and len(self._hung) < max_hung else None
         if stuck:
             self._hung[stuck] = reader, now_s
         for path, (thread, since_s) in list(self._hung.items()):
@@ -47,7 +47,7 @@ class HangWatch:
                 del self._hung[path]
                 self._files.set_aside.remove(path)
         self.notices = tuple(
-            Notice("FileUnreadable", f"reading {path} hangs, so it is set aside until the kernel answers")
+            Notice(Reason.FILE_UNREADABLE, f"reading {path} hangs, so it is set aside until the kernel answers")
             for path in self._hung
         )
         return stuck is not None
@@ -59,13 +59,13 @@ class HangWatch:
             reader = threading.Thread(target=_settle, args=[result, work], name="reader", daemon=True)
             reader.start()
             while not wait([result], LOOK_EVERY_S).done:
-                if self.look(reader, MOST_HUNG + 1):
+                if self.look(reader, MAX_HUNG + 1):
                     break
             else:
                 return result.result()
-            if len(self._hung) > MOST_HUNG:
+            if len(self._hung) > MAX_HUNG:
                 raise HostError(
-                    f"reading {next(iter(self._hung))} hangs, and so do {MOST_HUNG} more files. See the kernel's log."
+                    f"reading {next(iter(self._hung))} hangs, and so do {MAX_HUNG} more files. See the kernel's log."
                 )
 
 

@@ -5,25 +5,32 @@ from collections.abc import Iterable, Mapping
 from msgspec import Struct
 
 from koordlet.api.names import CONFIG_MAP
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.model.cluster import ClusterState
 
-_MOST_FAULTS_NAMED = 8
+_MAX_FAULTS_NAMED = 8
 # Under one of these, nothing new reaches the kernel.
-_HALTING = frozenset(("Paused", "HostUnusable", "JournalUnwritable"))
-_UNREADABLE = frozenset(("InvalidSetting", "InvalidObject"))
-_UNLISTED = frozenset(("Forbidden", "APIError"))
+_HALTING = frozenset((Reason.PAUSED, Reason.HOST_UNUSABLE, Reason.JOURNAL_UNWRITABLE))
+_UNREADABLE = frozenset((Reason.INVALID_SETTING, Reason.INVALID_OBJECT))
+_UNLISTED = frozenset((Reason.FORBIDDEN, Reason.API_ERROR))
 # These keep a setting from its effect. Others, such as a lost checkpoint or an outage, leave the settings in force.
 _FAULTS = frozenset(
     (
-        *("UnsupportedSetting", "UnknownSetting", "WriteRefused", "FileUnreadable", "PolicyFailed", "CollectorFailed"),
-        *("ContainersNotFound", "NoCapacity", "CapacityNotPublished", *_UNREADABLE, *_UNLISTED),
+        *(
+            Reason.UNSUPPORTED_SETTING,
+            Reason.UNKNOWN_SETTING,
+            Reason.WRITE_REFUSED,
+            Reason.FILE_UNREADABLE,
+            Reason.POLICY_FAILED,
+            Reason.COLLECTOR_FAILED,
+        ),
+        *(Reason.CONTAINERS_NOT_FOUND, Reason.NO_CAPACITY, Reason.CAPACITY_NOT_PUBLISHED, *_UNREADABLE, *_UNLISTED),
     )
 )
 _PODS_REFUSED = "refused writes of pods"
 
 
-class Standing(Struct, frozen=True):
+class Condition(Struct, frozen=True):
     """All its notices have the same subject: the NodeSLO or, without one, the Node."""
 
     subject: Subject
@@ -32,13 +39,13 @@ class Standing(Struct, frozen=True):
     faults: Mapping[str, Notice] = {}  # by what makes it the same fault later
 
 
-def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice]) -> Standing | None:
+def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice]) -> Condition | None:
     """None while the first lists are merely yet to come."""
     if state is None:
         if not (cause := next((notice for notice in notices if notice.reason in _UNLISTED), None)):
             return None
         node = Subject("Node", "", node_name, node_name)  # the kubelet too gives the name for a UID it does not know
-        return Standing(node, 0, Notice("NotInForce", f"no settings are in force: {cause.message}", node))
+        return Condition(node, 0, Notice(Reason.NOT_IN_FORCE, f"no settings are in force: {cause.message}", node))
 
     nodeslo = state.nodeslo
     subject = Subject.of("NodeSLO", nodeslo.metadata) if nodeslo else Subject.of("Node", state.node.metadata)
@@ -55,12 +62,12 @@ def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice])
 
     what = f"generation {generation}" if nodeslo else _without_nodeslo(state)
     if causes:
-        verdict = Notice("NotInForce", f"{what} is not in force: {'; '.join(causes)}", subject)
+        verdict = Notice(Reason.NOT_IN_FORCE, f"{what} is not in force: {'; '.join(causes)}", subject)
     elif faults:
-        verdict = Notice("PartlyInForce", f"{what} is in force, except for: {_named(faults.values())}", subject)
+        verdict = Notice(Reason.PARTLY_IN_FORCE, f"{what} is in force, except for: {_named(faults.values())}", subject)
     else:
-        verdict = Notice("InForce", f"{what} is in force", subject, normal=True)
-    return Standing(subject, generation, verdict, faults)
+        verdict = Notice(Reason.IN_FORCE, f"{what} is in force", subject, normal=True)
+    return Condition(subject, generation, verdict, faults)
 
 
 def _halts(notice: Notice) -> bool:
@@ -71,7 +78,7 @@ def _halts(notice: Notice) -> bool:
 
 def _fault_key(notice: Notice, subject: Subject) -> str | None:
     if notice.subject and notice.subject.kind == "Pod":
-        return _PODS_REFUSED if notice.reason == "WriteRefused" else None
+        return _PODS_REFUSED if notice.reason == Reason.WRITE_REFUSED else None
     return str(notice) if notice.reason in _FAULTS or notice.subject == subject else None
 
 
@@ -82,5 +89,5 @@ def _without_nodeslo(state: ClusterState) -> str:
 
 def _named(faults: Iterable[Notice]) -> str:
     names = sorted({fault.setting or fault.reason for fault in faults})
-    more = len(names) - _MOST_FAULTS_NAMED
-    return ", ".join(names[:_MOST_FAULTS_NAMED]) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - _MAX_FAULTS_NAMED
+    return ", ".join(names[:_MAX_FAULTS_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec.structs import replace
 
 from koordlet.agent.good_layers import GoodLayers, LayerStore
-from koordlet.api.ceilings import Ceilings
+from koordlet.api.annotation_limits import AnnotationLimits
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice
 from koordlet.api.settings import Settings, read_settings
@@ -110,7 +110,7 @@ class Observer:
         folders = before if listing == self._listing else pods_in(listing)
         if last and state is self._state and folders is before and not self._pods.searching:
             return last.pods
-        views = self._pods.update(state.pods, folders, Ceilings.of(settings, state.node), now_s)
+        views = self._pods.update(state.pods, folders, AnnotationLimits.of(settings, state.node), now_s)
         self._listing, self._folders = listing, folders  # only now, so that a failed update is made again
         if last and len(views) == len(last.pods) and _same(views, last.pods):
             return last.pods

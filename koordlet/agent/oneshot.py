@@ -15,11 +15,11 @@ from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, o
 from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
+from koordlet.features.capacity.holdings import held_by
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
-from koordlet.policies.holdings import held_by
 
 
 def single_pass(config: Config) -> tuple[Status, bool]:
@@ -76,7 +76,7 @@ def restore(config: Config) -> tuple[Status, bool]:
 
         def undo() -> tuple[list[Write], list[Notice]]:
             unread = follow_resizes(config, host, journal)
-            enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
             enforcers.callback(enforcer.close)
             return enforcer.restore(), [*unread, *enforcer.notices]
 

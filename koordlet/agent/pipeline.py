@@ -8,16 +8,16 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.creations import Creations
-from koordlet.agent.features import FEATURES, Feature, Gates
+from koordlet.agent.container_hook import ContainerHook
 from koordlet.agent.forecaster import Forecaster
+from koordlet.agent.gates import FEATURES, Feature, Gates
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.offers import final_offer, hindrance
 from koordlet.agent.runner import PolicyRunner
-from koordlet.agent.unheeded import unheeded_settings
+from koordlet.agent.unheeded import ineffective_settings
 from koordlet.api.names import PAUSE
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.takeover import follows_upstream
@@ -26,21 +26,21 @@ from koordlet.host.sampler import Sampler
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt
 from koordlet.model.forecast import PredictionConfig
+from koordlet.model.outcome import DesiredState
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History, Sample
-from koordlet.model.wishes import Demand
 from koordlet.model.writes import FileReview, Write
 
 _WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
 _PROBE_EVERY_S = 5
 _PAUSED = Notice(
-    "Paused",
+    Reason.PAUSED,
     f"the Node has the annotation {PAUSE}, so nothing is undone or evicted, no more capacity is lent, "
     "and nothing is written but new batch pods' first limits",
 )
 _NOT_SAMPLED = Notice(
-    "UnsupportedSetting",
+    Reason.UNSUPPORTED_SETTING,
     "nothing is sampled, as --collect-res-used-interval is not positive; what rests on usage is idle",
     setting="collect-res-used-interval",
 )
@@ -84,11 +84,16 @@ class Pipeline:
         self._runner = PolicyRunner(features, gates, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
         self._enforcer = Enforcer(
-            host.panel, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=intervals.single_pass
+            host.tunable_files,
+            host.resctrl,
+            self._journal,
+            protective,
+            dry_run=dry_run,
+            single_pass=intervals.single_pass,
         )
-        self.creations = Creations(features, self._enforcer.presets)
-        self._last: tuple[Snapshot, Demand] | None = None
-        self._unheeded: tuple[Notice, ...] = ()
+        self.container_hook = ContainerHook(features, self._enforcer.adjustments)
+        self._last: tuple[Snapshot, DesiredState] | None = None
+        self._ineffective: tuple[Notice, ...] = ()
         self._extra = Sample.NOTHING, -math.inf
         self._journal_fault, self._probed_s = "", -math.inf
 
@@ -96,39 +101,39 @@ class Pipeline:
         snapshot = replace(self._observe(state), attempts=attempts)
         needs = self._sample(snapshot)
         snapshot = replace(snapshot, forecast=self._forecaster.update(snapshot))
-        self.creations.snapshot = snapshot
+        self.container_hook.snapshot = snapshot
         if self._last is None:
             if follows_upstream(self._journal.folder):
                 self._sampler.look_at_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
-            self._unheeded = tuple(unheeded_settings(snapshot, snapshot.gates))
-        demand = self._runner.run(snapshot)
+            self._ineffective = tuple(ineffective_settings(snapshot, snapshot.gates))
+        desired = self._runner.run(snapshot)
         if not self._runner.watched:
-            self._sampler.sample_beat(snapshot, ())
-        self._last = snapshot, demand
-        writes = self.creations.take_writes() + self._enforcer.enforce(snapshot, demand)
-        return self._status(snapshot, demand, writes, needs)
+            self._sampler.sample_fast_poll(snapshot, ())
+        self._last = snapshot, desired
+        writes = self.container_hook.take_writes() + self._enforcer.enforce(snapshot, desired)
+        return self._status(snapshot, desired, writes, needs)
 
     @property
-    def beating(self) -> bool:
+    def polling_fast(self) -> bool:
         return bool(self._runner.watched)
 
-    def beat(self) -> bool:
+    def fast_poll(self) -> bool:
         """A quick look between two ticks, for the policies that ask for it. True if it calls for a tick now."""
         if self._last is None or not (watched := self._runner.watched):
             return False
         snapshot = replace(self._last[0], now_s=self._clock.monotonic())
-        self._sampler.sample_beat(snapshot, watched)
-        return self._runner.beat(snapshot)
+        self._sampler.sample_fast_poll(snapshot, watched)
+        return self._runner.fast_poll(snapshot)
 
     def take_baseline(self, state: ClusterState) -> bool:
         """For a single pass: a first sample. True if a policy needs rates, and so a second one."""
         return self._sample(self._observe(state)) not in Sample.NODE | _WITHOUT_RATES
 
     @property
-    def demand(self) -> Demand:
-        return self._last[1] if self._last else Demand()
+    def desired(self) -> DesiredState:
+        return self._last[1] if self._last else DesiredState()
 
     def review(self, pod: PodView | None) -> list[FileReview]:
         return self._enforcer.review(*self._last, pod) if self._last else []
@@ -164,18 +169,18 @@ class Pipeline:
             self._journal_fault, self._probed_s = self._journal.fault(), snapshot.now_s
         return self._journal_fault
 
-    def _status(self, snapshot: Snapshot, demand: Demand, writes: list[Write], needs: Sample) -> Status:
-        usage, outcomes = self._sampler.usage, demand.outcomes.values()
+    def _status(self, snapshot: Snapshot, desired: DesiredState, writes: list[Write], needs: Sample) -> Status:
+        usage, outcomes = self._sampler.usage, desired.outcomes.values()
         fault = self._probe_journal(snapshot)
         notices = [
             *self._gates.notices,
             *self._observer.notices,
-            *self._unheeded,
+            *self._ineffective,
             *self._sampler.notices,
             *self._forecaster.notices,
             *(notice for outcome in outcomes for notice in outcome.notices),
             *self._enforcer.notices,
-            *([Notice("NoCapacity", f"no more batch capacity is offered, as {fault}")] if fault else []),
+            *([Notice(Reason.NO_CAPACITY, f"no more batch capacity is offered, as {fault}")] if fault else []),
             *([_PAUSED] if snapshot.settings.paused else []),
             *([_NOT_SAMPLED] if needs and self._intervals.collect_s <= 0 else []),
         ]
@@ -187,11 +192,11 @@ class Pipeline:
             snapshot=snapshot,
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
-            offer=final_offer(snapshot, demand, hindrance(snapshot, demand, fault)),
+            offer=final_offer(snapshot, desired, hindrance(snapshot, desired, fault)),
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
-            evictions=() if snapshot.settings.paused else demand.evictions,
+            evictions=() if snapshot.settings.paused else desired.evictions,
             figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),
-            failed_policies=demand.failed,
+            failed_policies=desired.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,
             looks=dict(usage.looks),

@@ -8,10 +8,10 @@ from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.wiring import Config, open_cluster
 from koordlet.api.errors import InputError
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.cluster.source import ClusterError
+from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.journal import Journal
-from koordlet.enforce.originals import Survey
 from koordlet.host.kernel import Host, HostError
 from koordlet.model.snapshot import PodView
 from koordlet.model.usage import Usage
@@ -25,15 +25,15 @@ def follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice
         pods = _pods(config, host)
     except (CgroupError, ClusterError, HostError, InputError, OSError) as error:
         cause = str(error).split("\n")[0]
-        return (Notice("ClusterUnusable", f"only the journal is followed, as the pods cannot be read: {cause}"),)
+        return (Notice(Reason.CLUSTER_UNUSABLE, f"only the journal is followed, as the pods cannot be read: {cause}"),)
     for pod in pods:
         entries = dict(journal.entries(pod.cgroup)) if pod.cgroup else {}
-        survey = Survey(host.tree, entries, pod)
+        reader = CgroupReader(host.tree, entries, pod)
         for entry in entries.values():
             knob = KNOBS.get(entry.knob)
-            if knob and (state := survey.state(entry.place, knob)) and state.entry and not state.overwritten:
+            if knob and (state := reader.state(entry.place, knob)) and state.entry and not state.overwritten:
                 original = (
-                    state.current if survey.is_being_resized_to(entry.place, knob, state.current) else state.original
+                    state.current if reader.is_being_resized_to(entry.place, knob, state.current) else state.original
                 )
                 journal.settle([replace(entry, original=knob.render(original), basis=state.basis)])
     return ()

@@ -7,13 +7,13 @@ from collections.abc import Iterable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.features import MODIFIERS, SWITCHES, Feature, Gates
-from koordlet.api.notices import Notice
+from koordlet.agent.gates import MODIFIERS, SWITCHES, Feature, Gates
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.settings import Settings
 from koordlet.model.evictions import Eviction
+from koordlet.model.outcome import DesiredState, Outcome
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import Sample
-from koordlet.model.wishes import Demand, Outcome
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class PolicyRunner:
             needs |= slot.needs
         return needs
 
-    def run(self, snapshot: Snapshot) -> Demand:
+    def run(self, snapshot: Snapshot) -> DesiredState:
         self._select(snapshot)
         for slot in self._slots:
             due = slot.outcome.waiting or snapshot.now_s - slot.turn_s >= slot.interval_s - self._slack_s
@@ -75,21 +75,21 @@ class PolicyRunner:
             elif slot.revision != snapshot.revision:
                 self._decide(slot, snapshot)  # out of turn, which does not put the next turn off
         evictions, self._evictions = tuple({each.pod: each for each in self._evictions}.values()), []
-        return Demand(
+        return DesiredState(
             {slot.feature.name: slot.outcome for slot in self._slots},
             frozenset(slot.feature.name for slot in self._slots if slot.failed),
             evictions,
         )
 
-    def beat(self, snapshot: Snapshot) -> bool:
+    def fast_poll(self, snapshot: Snapshot) -> bool:
         """Run the policies that watch pods. True if one has other wishes now."""
         changed = False
         for slot in self._slots:
             if slot.outcome.watch:
-                before, ran_s = slot.outcome.wishes, slot.ran_s
+                before, ran_s = slot.outcome.targets, slot.ran_s
                 self._decide(slot, snapshot)
                 slot.ran_s = ran_s  # a beat is not its turn
-                changed |= slot.outcome.wishes != before
+                changed |= slot.outcome.targets != before
         return changed
 
     def _select(self, snapshot: Snapshot) -> None:
@@ -111,6 +111,6 @@ class PolicyRunner:
                 log.exception("policy failed", extra={"fields": {"policy": slot.feature.name}})
             message = f"{slot.feature.name} failed, and its files keep their values: {type(error).__name__}"
             slot.outcome = replace(
-                slot.outcome, offer=None, report=None, watch=(), notices=(Notice("PolicyFailed", message),)
+                slot.outcome, offer=None, report=None, watch=(), notices=(Notice(Reason.POLICY_FAILED, message),)
             )
             slot.failed = True

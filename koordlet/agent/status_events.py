@@ -5,26 +5,26 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from koordlet.agent.in_force import Standing, judge
-from koordlet.api.notices import Notice, Subject
-from koordlet.cluster.pacing import TokenBucket
+from koordlet.agent.in_force import Condition, judge
+from koordlet.api.notices import Notice, Reason, Subject
+from koordlet.kube.pacing import TokenBucket
 from koordlet.model.cluster import ClusterState
 
 if TYPE_CHECKING:
-    from koordlet.cluster.events import EventRecorder
+    from koordlet.kube.events import EventRecorder
 
 SETTLE_S = 5  # longer than a refused write waits for its retry
 REFRESH_S = 3000  # the API server keeps an Event for an hour
 RETRY_S = 300
 BURST, INTERVAL_S = 10, 60
-MOST_FAULTS_TOLD = 20
+MAX_FAULTS_TOLD = 20
 
 
 class StatusEvents:
     def __init__(self, node_name: str, now_s: float) -> None:
         self._node_name = node_name
         self._bucket = TokenBucket(1 / INTERVAL_S, BURST, now_s)
-        self._told: Standing | None = None
+        self._told: Condition | None = None
         self._differs_since_s = math.inf
         self._refresh_at_s = math.inf
         self._lost = 0
@@ -53,15 +53,15 @@ class StatusEvents:
         return standing.subject
 
 
-def _news(told: Standing | None, now: Standing, *, afresh: bool) -> Iterator[Notice]:
+def _news(told: Condition | None, now: Condition, *, afresh: bool) -> Iterator[Notice]:
     known = told.faults if told and told.subject == now.subject else {}
     if told and (told.subject.kind, now.subject.kind) == ("Node", "NodeSLO"):
         message = f"from now on, `kubectl describe nodeslo {now.subject.name}` shows what is in force"
-        yield Notice("NodeSLOFound", message, told.subject, normal=True)
+        yield Notice(Reason.NODE_SLO_FOUND, message, told.subject, normal=True)
     # Under a halt, a fault may only be out of sight.
-    if now.verdict.reason != "NotInForce":
+    if now.verdict.reason != Reason.NOT_IN_FORCE:
         gone = (fault for key, fault in known.items() if key not in now.faults)
-        for fault in islice(gone, MOST_FAULTS_TOLD):
-            yield Notice("Resolved", f"no longer so: {fault.message}", now.subject, normal=True)
-    yield from islice((fault for key, fault in now.faults.items() if afresh or key not in known), MOST_FAULTS_TOLD)
+        for fault in islice(gone, MAX_FAULTS_TOLD):
+            yield Notice(Reason.RESOLVED, f"no longer so: {fault.message}", now.subject, normal=True)
+    yield from islice((fault for key, fault in now.faults.items() if afresh or key not in known), MAX_FAULTS_TOLD)
     yield now.verdict

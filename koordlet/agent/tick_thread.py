@@ -17,21 +17,21 @@ log = logging.getLogger(__name__)
 
 Work = Callable[[], None]
 
-_BEAT_S = 0.1
+_FAST_POLL_S = 0.1
 _FRAMES_WITH_A_PATH = 4  # from the innermost
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
-_MOST_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
+_MAX_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
 
 
 class TickThread:
     """Any thread may ask for work. It goes by the monotonic clock alone."""
 
-    def __init__(self, tick: Work, beat: Work) -> None:
-        self._tick, self._beat = tick, beat
+    def __init__(self, tick: Work, fast_poll: Work) -> None:
+        self._tick, self._fast_poll = tick, fast_poll
         self._queue: SimpleQueue[Work | None] = SimpleQueue()
         self._current: Work | None = None
         self._due = self._woken = False
-        self._beat_at_s = math.inf
+        self._fast_poll_at_s = math.inf
         self._rest_until_s = 0.0
         self.thread = self._spawn(None)
 
@@ -49,9 +49,9 @@ class TickThread:
             self._woken = True
             self.submit(self._woken_tick)
 
-    def keep_beating(self, *, wanted: bool) -> None:
+    def keep_polling(self, *, wanted: bool) -> None:
         """For this thread."""
-        self._beat_at_s = min(self._beat_at_s, time.monotonic() + _BEAT_S) if wanted else math.inf
+        self._fast_poll_at_s = min(self._fast_poll_at_s, time.monotonic() + _FAST_POLL_S) if wanted else math.inf
 
     def replace(self) -> None:
         """The thread has been left behind in a read. A fresh one starts its work again."""
@@ -86,15 +86,17 @@ class TickThread:
             work = self._next()
 
     def _next(self) -> Work | None:
-        if self._beat_at_s == math.inf:
+        if self._fast_poll_at_s == math.inf:
             return self._queue.get()
         # When both are due, they take turns.
-        if (wait_s := self._beat_at_s - time.monotonic()) > 0 or self._current is self._beat:
+        if (wait_s := self._fast_poll_at_s - time.monotonic()) > 0 or self._current is self._fast_poll:
             with contextlib.suppress(Empty):
                 return self._queue.get(timeout=max(wait_s, 0))
         now_s = time.monotonic()
-        self._beat_at_s = (self._beat_at_s if now_s - self._beat_at_s < _BEAT_S / 2 else now_s) + _BEAT_S
-        return self._beat
+        self._fast_poll_at_s = (
+            self._fast_poll_at_s if now_s - self._fast_poll_at_s < _FAST_POLL_S / 2 else now_s
+        ) + _FAST_POLL_S
+        return self._fast_poll
 
     def _due_tick(self) -> None:
         try:
@@ -107,4 +109,4 @@ class TickThread:
         self._woken, began_s = False, time.monotonic()
         self._tick()
         ended_s = time.monotonic()
-        self._rest_until_s = ended_s + min((ended_s - began_s) * _REST_FACTOR, _MOST_REST_S)
+        self._rest_until_s = ended_s + min((ended_s - began_s) * _REST_FACTOR, _MAX_REST_S)

@@ -11,28 +11,29 @@ from koordlet.agent.asked import (
     asked_thresholds,
     forgotten_switch,
 )
-from koordlet.agent.features import IMPLEMENTED
+from koordlet.agent.gates import IMPLEMENTED
 from koordlet.api import names
 from koordlet.api.classes import Qos
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.placement import UNPLACED
 from koordlet.api.pod_settings import cpu_burst
+from koordlet.features import memory_qos
+from koordlet.features.eviction import cpu_eviction, memory_eviction
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.policies import cpu_eviction, memory_eviction, memory_qos
 
 _EVICTION_GATES = (*cpu_eviction.GATES, *memory_eviction.GATES)
 
 _Ask = tuple[str, str, object]  # a setting, its gate, and whether it asks for anything
 
 
-def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[Notice]:
+def ineffective_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[Notice]:
     """A pod's annotation is its author's affair, so its warning is the pod's and not the node's."""
     for setting, gate, asked in _of_the_operator(snapshot, running):
         if asked and gate not in running:
             yield _notice(setting, gate, None)
     if thresholds := forgotten_switch(snapshot.settings):
         message = f"{', '.join(thresholds)} has no effect without {THRESHOLDS}.enable"
-        yield Notice("UnsupportedSetting", message, setting=f"{THRESHOLDS}.enable")
+        yield Notice(Reason.UNSUPPORTED_SETTING, message, setting=f"{THRESHOLDS}.enable")
     for pod in snapshot.pods:
         for setting, gate, asked in _of_a_pod(snapshot, pod, running):
             if asked and gate not in running:
@@ -42,7 +43,9 @@ def unheeded_settings(snapshot: Snapshot, running: frozenset[str]) -> Iterator[N
 def _notice(setting: str, gate: str, pod: Subject | None) -> Notice:
     cause = "is closed, or its interval is not positive" if gate in IMPLEMENTED else "is not implemented"
     message = f"{setting} is set, but has no effect: gate {gate} {cause}"
-    return Notice("UnsupportedSetting", message, pod, "" if pod else setting, gate if gate in IMPLEMENTED else "")
+    return Notice(
+        Reason.UNSUPPORTED_SETTING, message, pod, "" if pod else setting, about=gate if gate in IMPLEMENTED else ""
+    )
 
 
 def _priority_gate(snapshot: Snapshot) -> str:

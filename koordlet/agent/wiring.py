@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct, field
 
-from koordlet.agent.features import Gates
+from koordlet.agent.gates import Gates
 from koordlet.agent.pipeline import Pipeline
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
@@ -16,19 +16,19 @@ from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.api.reservations import Reservation
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
+from koordlet.features import node_metric
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.nri.plugin import NriConfig
-from koordlet.policies import node_metric
 from koordlet.telemetry.audit import AuditConfig, AuditLog
 
 if TYPE_CHECKING:
     from koordlet.cluster.capacity import CapacityPublisher
-    from koordlet.cluster.events import EventRecorder
     from koordlet.cluster.reports import Reporter
+    from koordlet.kube.events import EventRecorder
 
-_MOST_OPEN_FILES = 65536
+_MAX_OPEN_FILES = 65536
 _SPARE_DESCRIPTORS = 256
 
 
@@ -70,9 +70,9 @@ class Cluster(Struct):
 def open_host(config: Config) -> Host:
     """Cgroup files are kept open, a few for each container, so take all the descriptors that may be had."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    soft = max(soft, min(hard, _MOST_OPEN_FILES))
+    soft = max(soft, min(hard, _MAX_OPEN_FILES))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
-    return Host(config.roots, max(min(soft, _MOST_OPEN_FILES) - _SPARE_DESCRIPTORS, 0))
+    return Host(config.roots, max(min(soft, _MAX_OPEN_FILES) - _SPARE_DESCRIPTORS, 0))
 
 
 def open_pipeline(host: Host, config: Config, intervals: Intervals) -> Pipeline:
@@ -102,10 +102,10 @@ def open_cluster(config: Config) -> Cluster:
 
     from koordlet.cluster.apiserver import ApiSource
     from koordlet.cluster.capacity import CapacityPublisher
-    from koordlet.cluster.client import connect
-    from koordlet.cluster.events import EventRecorder
     from koordlet.cluster.evict_api import evict
     from koordlet.cluster.reports import Reporter
+    from koordlet.kube.client import connect
+    from koordlet.kube.events import EventRecorder
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
     kinds = {node_metric.GATE: NodeMetric, "NodeTopologyReport": NodeResourceTopology}

@@ -78,9 +78,9 @@ def granted_requests(pod: Pod) -> dict[str, Amounts]:
     The status has no figures for a container that has never started, so in a pending resize that counts for nothing.
     """
     asked = {name: each.requests for name, each in _defaulted_by_container(pod).items()}
-    enacted = {name: status.resources.requests for name, status in statuses(pod).items() if status.resources}
+    actuated = {name: status.resources.requests for name, status in statuses(pod).items() if status.resources}
     pending = _resize_is_pending(pod)
-    return {name: enacted.get(name, Amounts() if pending else requests) for name, requests in asked.items()}
+    return {name: actuated.get(name, Amounts() if pending else requests) for name, requests in asked.items()}
 
 
 def granted_request(pod: Pod, resource: str) -> int:

@@ -10,13 +10,13 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Metadata
 
-MOST_ANNOTATION_BYTES = 16 * 1024
+MAX_ANNOTATION_BYTES = 16 * 1024
 
 
 def read_annotation(reader: LayerReader, subject: Subject, metadata: Metadata, name: str, kind: type) -> Document:
     if name not in metadata.annotations:
         return {}
-    parse = partial(parse_json, metadata.annotations[name], MOST_ANNOTATION_BYTES)
+    parse = partial(parse_json, metadata.annotations[name], MAX_ANNOTATION_BYTES)
     return reader.read(subject, f"annotation {name}", kind, parse)
 
 

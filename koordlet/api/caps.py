@@ -38,11 +38,11 @@ def cap_burst(asked: Document, most: CpuBurst) -> Document:
         return math.inf if seconds < 0 else seconds
 
     own = convert(asked, CpuBurst)
-    own_s, most_s = (allowance_s(each.cfs_quota_burst_period_seconds) for each in (own, most))
+    own_s, max_s = (allowance_s(each.cfs_quota_burst_period_seconds) for each in (own, most))
     gains = {
         "cpuBurstPercent": own.cpu_burst_percent > most.cpu_burst_percent,
         "cfsQuotaBurstPercent": own.cfs_quota_burst_percent > most.cfs_quota_burst_percent,
-        "cfsQuotaBurstPeriodSeconds": own_s > most_s,
+        "cfsQuotaBurstPeriodSeconds": own_s > max_s,
     }
     kept = {key: value for key, value in asked.items() if not gains.get(key)}
     if "policy" in asked:
@@ -53,7 +53,7 @@ def cap_burst(asked: Document, most: CpuBurst) -> Document:
     return kept
 
 
-def most_kernel_burst_percent(node: CpuBurst) -> int:
+def max_kernel_burst_percent(node: CpuBurst) -> int:
     """Under the default cap: the pod's quota, or what the node gives every pod if that is more."""
     return max(100, node.cpu_burst_percent if _HALVES_OF_BURST[node.policy] & _KERNEL_BURST else 0)
 
@@ -62,7 +62,7 @@ def cap_burst_by_default(asked: Document, node: CpuBurst) -> Document:
     """Kernel burst only spends quota that the pod has left unused, so it needs nobody's leave."""
     kept = dict(cap_burst(asked, node))
     if "cpuBurstPercent" in asked:
-        kept["cpuBurstPercent"] = min(asked["cpuBurstPercent"], most_kernel_burst_percent(node))
+        kept["cpuBurstPercent"] = min(asked["cpuBurstPercent"], max_kernel_burst_percent(node))
     if "policy" in asked:
         shared = _HALVES_OF_BURST[asked["policy"]] & (_HALVES_OF_BURST[node.policy] | _KERNEL_BURST)
         kept["policy"] = _POLICY_OF_HALVES[shared]
@@ -110,8 +110,8 @@ def kubelet_scores(pod: Pod, figures: Account, node_memory_bytes: int) -> dict[s
     scores, observed = {}, statuses(pod)
     for name, resources in figures.containers.items():
         # A resize that is only asked for may never be granted.
-        enacted = (observed[name].resources if name in observed else None) or resources
-        request = min(each.requests.get(names.MEMORY, 0) for each in (resources, enacted))
+        actuated = (observed[name].resources if name in observed else None) or resources
+        request = min(each.requests.get(names.MEMORY, 0) for each in (resources, actuated))
         permille = 1000 * request // node_memory_bytes if node_memory_bytes > 0 else 0
         scores[name] = min(max(1000 - permille, 1000 + _GUARANTEED_SCORE), _BEST_EFFORT_SCORE - 1)
     return scores

@@ -23,13 +23,13 @@ from koordlet.api.nodeslo import (
     SystemStrategy,
     Thresholds,
 )
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Metadata, Wire, convert
 from koordlet.api.selectors import LabelSelector
 
 COLOCATION_KEY, OWN_KEY = "colocation-config", "koordlet-config"
 DEFAULTS_FILE = "defaults file"
-_MOST_FOREIGN_KEYS_CHECKED = 20
+_MAX_FOREIGN_KEYS_CHECKED = 20
 
 
 class _Applications(Wire, frozen=True):
@@ -84,7 +84,7 @@ def read_config_map(
 ) -> NodeConfig:
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
     if config_map:
-        reader.notices += (Notice("UnknownSetting", remark, subject) for remark in _misspelt_keys(config_map))
+        reader.notices += (Notice(Reason.UNKNOWN_SETTING, remark, subject) for remark in _misspelt_keys(config_map))
     return _read_keys(config_map, subject, labels, reader, complete=complete)
 
 
@@ -99,10 +99,10 @@ def read_defaults_file(file: DefaultsFile, node: Metadata, reader: LayerReader) 
         reader.warn(subject, f"it is broken, and {fallback}: {file.problem}")
         if rules_are_lost(file.text or "unreadable", reader.good.get(f"{DEFAULTS_FILE} {OWN_KEY}", {})):
             config = replace(config, lost_rules=(OWN_KEY,))
-    for key in islice((key for key in file.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED):
+    for key in islice((key for key in file.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED):
         hints = (f"; did you mean {near}?" for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1))
         reader.notices.append(
-            Notice("UnknownSetting", f"unknown key {quoted(key)} is ignored{''.join(hints)}", subject)
+            Notice(Reason.UNKNOWN_SETTING, f"unknown key {quoted(key)} is ignored{''.join(hints)}", subject)
         )
     of_node = Subject.of("Node", node)
     reader.notices[known:] = [replace(each, message=str(each), subject=of_node) for each in reader.notices[known:]]
@@ -154,7 +154,7 @@ def _lost_rules(config_map: ConfigMap, subject: Subject, reader: LayerReader) ->
     """Rules may stand under a misspelt key, or under the wrong one."""
     if OWN_KEY in config_map.binary_data.keys() - config_map.data.keys():
         yield OWN_KEY
-    foreign = islice((key for key in config_map.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED)
+    foreign = islice((key for key in config_map.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED)
     for key in (*(key for key in _TYPES if key in config_map.data), *foreign):
         read = reader.good.get(f"{subject.kind} {key}", {}) if key == OWN_KEY else {}
         if rules_are_lost(config_map.data[key], read):
@@ -175,7 +175,7 @@ def _colocation_entry(entry: Document, name: str, subject: Subject, reader: Laye
 
 def _misspelt_keys(config_map: ConfigMap) -> Iterator[str]:
     """Only near misses, as koord-manager and its plugins keep keys of their own here."""
-    for key in islice((key for key in config_map.data if key not in _TYPES), _MOST_FOREIGN_KEYS_CHECKED):
+    for key in islice((key for key in config_map.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED):
         for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1, cutoff=0.85):
             yield f"unknown key {quoted(key)} is ignored; did you mean {near}?"
 

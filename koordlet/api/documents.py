@@ -29,9 +29,9 @@ class Layer(Struct, frozen=True):
     ignored: tuple[str, ...] = ()  # a remark for each unknown key
 
 
-def parse_json(text: str, most_bytes: int = MAX_LAYER_BYTES) -> object:
-    if (size_bytes := len(text.encode(errors="replace"))) > most_bytes:
-        raise InputError(f"it is {size_bytes} bytes long; the limit is {most_bytes}")
+def parse_json(text: str, max_bytes: int = MAX_LAYER_BYTES) -> object:
+    if (size_bytes := len(text.encode(errors="replace"))) > max_bytes:
+        raise InputError(f"it is {size_bytes} bytes long; the limit is {max_bytes}")
     text = text.lstrip("\ufeff")
     try:
         return msgspec.json.decode(text if text.strip() else "{}")

@@ -7,12 +7,12 @@ from koordlet.api.errors import InputError, quoted
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS_S)})")
 _MAX_DURATION_S = 2**63 / 1e9
-_MOST_CHARS = 256  # the pattern keeps a mark for each part
+_MAX_CHARS = 256  # the pattern keeps a mark for each part
 
 
 def parse_duration_s(text: str) -> float:
     unsigned = text[1:] if text.startswith(("+", "-")) else text
-    if len(text) > _MOST_CHARS or not re.fullmatch(f"0|(?:{_PART.pattern})+", unsigned):
+    if len(text) > _MAX_CHARS or not re.fullmatch(f"0|(?:{_PART.pattern})+", unsigned):
         raise InputError(f"{quoted(text)} is not a duration such as 500ms, 10s or 1m30s")
     seconds: float = sum(float(number) * _UNITS_S[unit] for number, unit in _PART.findall(unsigned))
     if seconds > _MAX_DURATION_S:

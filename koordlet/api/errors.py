@@ -3,9 +3,15 @@
 MAX_QUOTED_CHARS = 60
 _MAX_PLACE_CHARS = 200  # above any real field's; nested lists make a place as long as they like
 
+Field = tuple[str | int, ...]  # the path from an object's top to one of its values
+
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the field and says what is wrong with it."""
+
+    def __init__(self, message: str, *, field: Field = (), remedy: str = "") -> None:
+        super().__init__(message)
+        self.field, self.remedy = field, remedy
 
 
 def quoted(value: object) -> str:

@@ -12,7 +12,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Metadata, convert
 
-_MOST_POLICY_BYTES = 4096
+_MAX_POLICY_BYTES = 4096
 _INTEGER = re.compile(r"[+-]?\d{1,10}", flags=re.ASCII)
 
 
@@ -49,7 +49,7 @@ def _read_gates(metadata: Metadata, reader: LayerReader, subject: Subject) -> fr
     if text is None:
         return None
     try:
-        return convert(parse_json(text.strip() or "[]", _MOST_POLICY_BYTES), frozenset[str])
+        return convert(parse_json(text.strip() or "[]", _MAX_POLICY_BYTES), frozenset[str])
     except InputError as error:
         reader.warn(subject, f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}")
         return frozenset()

@@ -7,8 +7,8 @@ from koordlet.api.objects import Metadata, Pod
 _KUEUE = "kueue.x-k8s.io/"
 _YUNIKORN = "yunikorn.apache.org/"
 _POD_GROUP = "pod-group.scheduling.sigs.k8s.io"
-_MOST_NAME_CHARS = 253  # of an object's name; an annotation may be a thousand times as long
-_MOST_LABEL_CHARS = 63
+_MAX_NAME_CHARS = 253  # of an object's name; an annotation may be a thousand times as long
+_MAX_LABEL_CHARS = 63
 
 
 class Gang(Struct, frozen=True):
@@ -29,7 +29,7 @@ def gang_of(pod: Pod) -> Gang | None:
         ("pod group", _coscheduled_group(metadata)),
     ):
         if name:
-            return Gang(namespace, kind, name[:_MOST_NAME_CHARS])
+            return Gang(namespace, kind, name[:_MAX_NAME_CHARS])
     return None
 
 
@@ -83,7 +83,7 @@ def application_id(metadata: Metadata, namespace: str) -> str | None:
         or labels.get("spark-app-selector", "")
     )
     # Unrelated pods share these two, which YuniKorn's admission controller gives to a pod that has no ID.
-    generated = name == f"yunikorn-{namespace}-autogen"[:_MOST_LABEL_CHARS] or name.endswith("-uniqueautogen")
+    generated = name == f"yunikorn-{namespace}-autogen"[:_MAX_LABEL_CHARS] or name.endswith("-uniqueautogen")
     return None if generated else name
 
 

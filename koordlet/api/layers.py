@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from koordlet.api.documents import Document, read_layer
 from koordlet.api.errors import InputError
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 
 
 class LayerReader:
@@ -28,7 +28,7 @@ class LayerReader:
             fallback = "its last good version stays" if key in self.good else "it is ignored"
             self.warn(subject, f"{name} is broken, and {fallback}: {error}")
             return kept
-        self.notices += [Notice("UnknownSetting", f"{name}: {remark}", subject) for remark in layer.ignored]
+        self.notices += [Notice(Reason.UNKNOWN_SETTING, f"{name}: {remark}", subject) for remark in layer.ignored]
         self.good[key] = layer.document
         return layer.document
 
@@ -42,4 +42,4 @@ class LayerReader:
         return self.good.get(key, {})
 
     def warn(self, subject: Subject, message: str) -> None:
-        self.notices.append(Notice("InvalidSetting", message, subject))
+        self.notices.append(Notice(Reason.INVALID_SETTING, message, subject))

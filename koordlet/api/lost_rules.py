@@ -11,7 +11,7 @@ from koordlet.api.documents import MAX_DEPTH, Document, deeper_than, parse_json
 from koordlet.api.errors import InputError
 
 _WORD = re.compile(r"[\w-]{12,20}")  # about as long as the key
-_MOST_WORDS_COMPARED = 2000
+_MAX_WORDS_COMPARED = 2000
 
 
 def rules_are_lost(written: object, read: Document) -> bool:
@@ -30,7 +30,7 @@ def rules_are_lost(written: object, read: Document) -> bool:
 
 
 def _is_mentioned(text: str) -> bool:
-    words = (found[0] for found in islice(_WORD.finditer(text), _MOST_WORDS_COMPARED))
+    words = (found[0] for found in islice(_WORD.finditer(text), _MAX_WORDS_COMPARED))
     return KEY.lower() in text.lower() or any(map(_is_the_key, words))
 
 

@@ -1,8 +1,63 @@
-"""Things that an operator should be told."""
+"""Warnings for the operator. Code reads their fields, and never their text."""
+
+from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
+from koordlet.api.errors import Field
 from koordlet.api.objects import Metadata, object_key
+
+Severity = Literal["error", "warning", "note"]
+
+
+class Reason(StrEnum):
+    """The kind of a notice. The values are public, as Event reasons and metric labels."""
+
+    API_ERROR = "APIError"
+    API_UNAVAILABLE = "APIUnavailable"
+    ANNOTATION_RESTRICTED = "AnnotationRestricted"
+    AUDIT_UNWRITABLE = "AuditUnwritable"
+    BATCH_CPU_TOO_SMALL = "BatchCpuTooSmall"
+    BATCH_POD_OUTSIDE_BEST_EFFORT = "BatchPodOutsideBestEffort"
+    CAPACITY_NOT_PUBLISHED = "CapacityNotPublished"
+    CHECKPOINT_NOT_WRITTEN = "CheckpointNotWritten"
+    CHECKPOINT_UNREADABLE = "CheckpointUnreadable"
+    CLUSTER_UNUSABLE = "ClusterUnusable"
+    COLLECTOR_FAILED = "CollectorFailed"
+    CONTAINERS_NOT_FOUND = "ContainersNotFound"
+    DUPLICATE_OBJECT = "DuplicateObject"
+    EVICTION_CANNOT_HELP = "EvictionCannotHelp"
+    EVICTION_NOT_JUDGED = "EvictionNotJudged"
+    FILE_UNREADABLE = "FileUnreadable"
+    FORBIDDEN = "Forbidden"
+    HOST_UNUSABLE = "HostUnusable"
+    IN_FORCE = "InForce"
+    INVALID_MANIFEST = "InvalidManifest"
+    INVALID_OBJECT = "InvalidObject"
+    INVALID_SETTING = "InvalidSetting"
+    JOURNAL_DAMAGED = "JournalDamaged"
+    JOURNAL_UNWRITABLE = "JournalUnwritable"
+    MEMORY_NOT_LOCKED = "MemoryNotLocked"
+    MISSING_CRD = "MissingCRD"
+    NO_CAPACITY = "NoCapacity"
+    NO_JOURNAL = "NoJournal"
+    NODE_NOT_FOUND = "NodeNotFound"
+    NODE_SLO_FOUND = "NodeSLOFound"
+    NOT_IMPLEMENTED = "NotImplemented"
+    NOT_IN_FORCE = "NotInForce"
+    NRI_UNAVAILABLE = "NriUnavailable"
+    PARTLY_IN_FORCE = "PartlyInForce"
+    PAUSED = "Paused"
+    POLICY_FAILED = "PolicyFailed"
+    REPORT_NOT_SENT = "ReportNotSent"
+    RESOLVED = "Resolved"
+    TOO_MANY_WARNINGS = "TooManyWarnings"
+    UNKNOWN_SETTING = "UnknownSetting"
+    UNSUPPORTED_SETTING = "UnsupportedSetting"
+    WRITE_REFUSED = "WriteRefused"
+    EVICT_POD_FAIL = "evictPodFail"
+    EVICT_POD_SUCCESS = "evictPodSuccess"
 
 
 class Subject(Struct, frozen=True, gc=False):
@@ -26,17 +81,26 @@ class Subject(Struct, frozen=True, gc=False):
 
 
 class Notice(Struct, frozen=True, gc=False):
-    """A warning. It is raised anew for as long as it holds, and logged only when it first appears.
+    """A warning. It is raised again for as long as it holds, and logged only when it first appears.
 
-    So its message must not carry figures that move from tick to tick.
+    So its message must not carry figures that change from tick to tick.
     """
 
-    reason: str  # CamelCase, from a small fixed set: it is a metric label and an Event's reason
+    reason: Reason
     message: str
     subject: Subject | None = None  # with one, the notice also becomes an Event
-    setting: str = ""  # with one, the notice names a setting that this node cannot honour
-    about: str = ""  # the file, kind of sample or gate in question, so that doctor need not parse the message
-    normal: bool = False  # no warning but good news, which only ever becomes an Event
+    setting: str = ""  # the metric's label for a setting or file that this node cannot honour
+    severity: Severity = "error"
+    remedy: str = ""  # whole sentences; without one, doctor gives the reason's general advice
+    features: tuple[str, ...] = ()  # those that it concerns
+    field: Field = ()  # the setting at fault, as a path in a NodeSLO's spec or, for a pod, in the Pod
+    sample: str = ""  # the name of the sample that could not be collected
+    about: str = ""
+    normal: bool = False  # good news, which only ever becomes an Event
+
+    @property
+    def text(self) -> str:
+        return f"{self.message}. {self.remedy}" if self.remedy else self.message
 
     def __str__(self) -> str:
-        return f"{self.subject}: {self.message}" if self.subject else self.message
+        return f"{self.subject}: {self.text}" if self.subject else self.text

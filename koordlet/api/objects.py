@@ -16,7 +16,7 @@ from koordlet.api.quantity import parse_amount
 
 T = TypeVar("T")
 
-_MOST_SHARED_CHARS = 256
+_MAX_SHARED_CHARS = 256
 
 
 def object_key(namespace: str, name: str) -> str:
@@ -193,7 +193,7 @@ def decode_amounts(_kind: type, document: object) -> Amounts:
         raise InputError(f"expected a map of resource names to quantities, got {quoted(document)}")
     # A container has up to five lists, and a cluster uses the same few over and over, so pods share them.
     all_text = all(type(value) is str for value in document.values())
-    if all_text and sum(len(resource) + len(value) for resource, value in document.items()) <= _MOST_SHARED_CHARS:
+    if all_text and sum(len(resource) + len(value) for resource, value in document.items()) <= _MAX_SHARED_CHARS:
         return _shared_amounts(tuple(document.items()))
     return _amounts(document.items())
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.accounting import every_container, granted_request
-from koordlet.api.annotations import MOST_ANNOTATION_BYTES, check_cpu_list, read_annotation
+from koordlet.api.annotations import MAX_ANNOTATION_BYTES, check_cpu_list, read_annotation
 from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
@@ -21,7 +21,7 @@ from koordlet.api.objects import Amounts, Pod, Wire, convert
 T = TypeVar("T")
 S = TypeVar("S", bound="Share")
 
-MOST_BLOCKS = 16
+MAX_BLOCKS = 16
 Score = Annotated[int, Meta(ge=-1000, le=1000)]
 
 
@@ -47,7 +47,7 @@ class PodCpuQos(Wire, frozen=True):
 
 class _Blocks(Wire, frozen=True):
     enable: bool = True
-    blocks: Annotated[tuple[Block, ...], Meta(max_length=MOST_BLOCKS)] = ()
+    blocks: Annotated[tuple[Block, ...], Meta(max_length=MAX_BLOCKS)] = ()
 
 
 class _Scores(Wire, frozen=True):
@@ -130,7 +130,7 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
         return convert(document, kind) if document else None
 
     def scores(name: str, key: str) -> _Scores:
-        parse = partial(parse_json, texts[name], MOST_ANNOTATION_BYTES)
+        parse = partial(parse_json, texts[name], MAX_ANNOTATION_BYTES)
         return convert(reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}), _Scores)
 
     allotment = read(names.RESOURCE_STATUS, _Allotment) or _Allotment()

@@ -41,7 +41,7 @@ class Restriction(Struct, frozen=True):
 class PodAnnotations(Struct, frozen=True):
     cpu_burst: Document = {}
     memory_qos: Document = {}
-    most_burst_percent: int | None = None  # bounds a cpuBurstPercent that the pod leaves to the node
+    max_burst_percent: int | None = None  # bounds a cpuBurstPercent that the pod leaves to the node
     paused: bool = False
     placement: Placement = UNPLACED
     eviction: EvictionTerms = EvictionTerms()
@@ -70,7 +70,7 @@ def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:
     if not annotations.cpu_burst:
         return settings.spec.cpu_burst
     config = convert(overlay(settings.asked.get("cpuBurstStrategy", {}), annotations.cpu_burst), CpuBurst)
-    most = annotations.most_burst_percent
+    most = annotations.max_burst_percent
     return config if most is None else replace(config, cpu_burst_percent=min(config.cpu_burst_percent, most))
 
 

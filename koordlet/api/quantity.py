@@ -10,7 +10,7 @@ from functools import lru_cache
 from koordlet.api.errors import InputError, quoted
 
 MAX_AMOUNT = 2**63 - 1  # Kubernetes caps quantities here too
-_MOST_REMEMBERED_CHARS = 32
+_MAX_REMEMBERED_CHARS = 32
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)"
 _QUANTITY = re.compile(rf"({_NUMBER})(?:[eE]([+-]?)0*(\d{{1,19}})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII)
@@ -40,7 +40,7 @@ def parse_quantity(value: object) -> Fraction:
 
 def parse_amount(resource: str, value: object) -> int:
     """Millicores for `cpu`, whole units for every other resource, rounded up."""
-    is_short_text = isinstance(value, str) and len(value) <= _MOST_REMEMBERED_CHARS
+    is_short_text = isinstance(value, str) and len(value) <= _MAX_REMEMBERED_CHARS
     return (_remembered_amount if is_short_text else _amount)(value, 1000 if resource == "cpu" else 1)
 
 

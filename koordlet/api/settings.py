@@ -28,11 +28,11 @@ from koordlet.api.node_metadata import (
     read_third_party,
 )
 from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
 
-_MOST_DURATIONS, _LONGEST_DURATION_S = 10, 12 * 3600  # samples are kept in memory
+_MAX_DURATIONS, _LONGEST_DURATION_S = 10, 12 * 3600  # samples are kept in memory
 
 
 class Settings(Struct, frozen=True):
@@ -111,7 +111,7 @@ def read_settings(
     asked = overlay(file.spec, config.spec, own)
     for subject, place in lost:
         message = f"the {KEY} in {place} are misspelt, misplaced or in a broken layer, so every namespace is capped"
-        reader.notices.append(Notice("InvalidSetting", message, subject, about=KEY))
+        reader.notices.append(Notice(Reason.INVALID_SETTING, message, subject, about=KEY))
 
     subject = Subject.of("Node", node.metadata)
     annotation = partial(read_annotation, reader, subject, node.metadata)
@@ -174,9 +174,9 @@ def _under_policy(colocation: Colocation, policy: CollectPolicy) -> Colocation:
 
 def _durations_s(colocation: Colocation, subject: Subject, reader: LayerReader) -> Iterator[int]:
     durations = colocation.metric_aggregate_policy.durations
-    if len(durations) > _MOST_DURATIONS:
-        reader.warn(subject, f"only the first {_MOST_DURATIONS} of its aggregate durations are reported")
-    for text in durations[:_MOST_DURATIONS]:
+    if len(durations) > _MAX_DURATIONS:
+        reader.warn(subject, f"only the first {_MAX_DURATIONS} of its aggregate durations are reported")
+    for text in durations[:_MAX_DURATIONS]:
         try:
             if not 1 <= (seconds := parse_duration_s(text)) <= _LONGEST_DURATION_S:
                 raise InputError(f"{quoted(text)} is not from 1s to {_LONGEST_DURATION_S // 3600}h")

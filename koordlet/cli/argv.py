@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from koordlet.api.errors import InputError
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.cli.go_values import parse_bool
 from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
@@ -60,7 +60,7 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
     if switches.get("help"):
         return [*words[:1], "--help"], ()
     notices = tuple(
-        Notice("NotImplemented", f"--{name} is set, but what it configures is not implemented", setting=name)
+        Notice(Reason.NOT_IMPLEMENTED, f"--{name} is set, but what it configures is not implemented", setting=name)
         for name, turned_on in idle_set.items()
         if turned_on
     )

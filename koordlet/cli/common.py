@@ -15,7 +15,7 @@ from koordlet.api.errors import InputError
 from koordlet.cluster.source import ClusterError
 
 if TYPE_CHECKING:
-    from koordlet.cluster.client import Client
+    from koordlet.kube.client import Client
 
 Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help="How to print the result.")]
 Kubeconfig = Annotated[str, typer.Option(metavar="FILE", help="Else KUBECONFIG, a service account or ~/.kube/config.")]
@@ -27,7 +27,7 @@ def print_json(result: object) -> None:
 
 
 def open_client(kubeconfig: str, qps: float = 0, burst: int = 0) -> "Client":
-    from koordlet.cluster.client import connect
+    from koordlet.kube.client import connect
 
     return connect(Path(kubeconfig) if kubeconfig else None, qps, burst)
 

@@ -12,23 +12,24 @@ from typing import Annotated, Any, Literal, TypeVar
 import typer
 from msgspec.structs import replace
 
-from koordlet.agent.features import Gates, resolve_gates
+from koordlet.agent.gates import Gates, resolve_gates
 from koordlet.agent.wiring import Config
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice
 from koordlet.cli.go_values import parse_address, parse_bool, parse_float, parse_int, parse_switches
 from koordlet.cluster.installation import DEFAULTS_FILE, read_installation
+from koordlet.features import node_metric
+from koordlet.features.cpuset import cpu_sets
 from koordlet.host.kernel import Roots
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.nri.plugin import NriConfig
-from koordlet.policies import cpu_sets, node_metric
 from koordlet.telemetry.audit import AuditConfig
 
 T = TypeVar("T")
 
-_LEAST_COLLECT_S = 0.05
+_MIN_COLLECT_S = 0.05
 _CHECKPOINTS = "/prediction-checkpoints"
 
 
@@ -111,8 +112,8 @@ class Options:
     def config(self, notices: tuple[Notice, ...]) -> Config:
         """Raises InputError, naming the flag."""
         collect_s = self._parsed("collect_res_used_interval", parse_duration_s)
-        if 0 < collect_s < _LEAST_COLLECT_S:
-            raise InputError(f"--collect-res-used-interval: the least is {_LEAST_COLLECT_S * 1000:.0f}ms")
+        if 0 < collect_s < _MIN_COLLECT_S:
+            raise InputError(f"--collect-res-used-interval: the least is {_MIN_COLLECT_S * 1000:.0f}ms")
         gates = self._gates()
         state_dir = self.state_dir or _default("/host-var-run-koordlet", "/var/run/koordlet")
         return Config(

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from koordlet.agent.features import resolve_gates
+from koordlet.agent.gates import resolve_gates
 from koordlet.api.errors import InputError
 from koordlet.cli.common import Output, print_json
 from koordlet.cli.go_values import parse_switches

@@ -87,8 +87,8 @@ def admission_check(
     kubeconfig: Kubeconfig = "",
 ) -> None:
     """Run the Kueue AdmissionCheck controller, which lets a Workload start only when all of it has room."""
-    from koordlet.queues.admission.controller import Controller
-    from koordlet.queues.admission.verdicts import Settings
+    from koordlet.controller.admission.controller import Controller
+    from koordlet.controller.admission.verdicts import Settings
     from koordlet.telemetry.logs import configure_logging
     from koordlet.telemetry.server import serve
 

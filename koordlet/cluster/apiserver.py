@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from koordlet.api import reservations
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ForbiddenError, NotFoundError, UnavailableError
 from koordlet.cluster.latest import Latest, state_of
 from koordlet.cluster.source import ClusterError
-from koordlet.cluster.store import Store
-from koordlet.cluster.watch import Failure, Resource, Timing, Watcher
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ForbiddenError, NotFoundError, UnavailableError
+from koordlet.kube.store import Store
+from koordlet.kube.watch import Failure, Resource, Timing, Watcher
 from koordlet.model.cluster import Inputs
 
 CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
@@ -76,7 +76,7 @@ class ApiSource:
         self._update()
         inputs = self.inputs()
         if inputs.state is None:
-            raise ClusterError("\n".join(str(each) for each in inputs.notices if each.reason != "MissingCRD"))
+            raise ClusterError("\n".join(str(each) for each in inputs.notices if each.reason != Reason.MISSING_CRD))
 
     def follow(self, on_change: Callable[[], None]) -> None:
         self._latest.on_change = on_change
@@ -120,7 +120,7 @@ class ApiSource:
             if failure and isinstance(failure.error, UnavailableError):
                 # One notice for the whole outage, in the words of its first failure.
                 message = f"{failure.error}; retrying, and any objects read before stay in force"
-                outage = self._outage or Notice("APIUnavailable", message)
+                outage = self._outage or Notice(Reason.API_UNAVAILABLE, message)
             elif failure and not (watcher.resource.kind in _EXTRAS and isinstance(failure.error, NotFoundError)):
                 yield _explain(watcher.resource, failure)
         self._outage = outage
@@ -129,17 +129,17 @@ class ApiSource:
         nodes = self._stores[Node]
         if nodes.listed and not nodes.entries:
             yield Notice(
-                "NodeNotFound",
+                Reason.NODE_NOT_FOUND,
                 f"the cluster has no Node named {self._node_name!r}. Set NODE_NAME to this node's name.",
             )
 
 
 def _patient(timing: Timing) -> Timing:
     """For the kinds that are in no hurry."""
-    least_s, most_s = timing.watch_s
+    min_s, max_s = timing.watch_s
     return replace(
         timing,
-        watch_s=(least_s * 2, most_s * 2),
+        watch_s=(min_s * 2, max_s * 2),
         refused_retry_s=timing.refused_retry_s * _EXTRAS_PATIENCE,
         first_missing_s=timing.refused_retry_s * 2,
         spread_s=timing.spread_s * 3,
@@ -151,14 +151,14 @@ def _explain(resource: Resource, failure: Failure) -> Notice:
         name = f"{resource.plural}.{resource.group}".rstrip(".")
         where = f" in namespace {resource.namespace}" if resource.namespace else ""
         return Notice(
-            "Forbidden",
+            Reason.FORBIDDEN,
             f"the agent may not {failure.verb} {name}{where}. "
             f"Grant its service account the verbs list and watch on {name}.",
         )
     if isinstance(failure.error, NotFoundError) and resource.optional:
         return Notice(
-            "MissingCRD",
+            Reason.MISSING_CRD,
             f"the CRD {resource.plural}.{resource.group} is not installed, so this node has no NodeSLO. "
             "To use one, apply config/crd/nodeslo.yaml; no restart is needed.",
         )
-    return Notice("APIError", f"cannot read from the cluster: {failure.error}")
+    return Notice(Reason.API_ERROR, f"cannot read from the cluster: {failure.error}")

@@ -25,13 +25,13 @@ from koordlet.api.names import (
     PUBLISHED_BY_AGENT,
     RECLAIMED_RESOURCES,
 )
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Node
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, ForbiddenError
 from koordlet.cluster.lease import manager_is_live
-from koordlet.cluster.pacing import Backoff, Retries
-from koordlet.model.cluster import Offer
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, ForbiddenError
+from koordlet.kube.pacing import Backoff, Retries
+from koordlet.model.cluster import ExtendedResources
 
 LEASE_INTERVAL_S = 300
 CACHE_LAG_S = 10
@@ -42,7 +42,7 @@ _NOISE = {BATCH_CPU: 50, MID_CPU: 50, BATCH_MEMORY: 50 * 2**20, MID_MEMORY: 50 *
 
 _ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
 _LEASE_FORBIDDEN = Notice(
-    "Forbidden",
+    Reason.FORBIDDEN,
     f"batch capacity is left as it is: the agent may not get the Lease {NAMESPACE}/{MANAGER_LEASE}, so it cannot "
     "tell whether koord-manager publishes it. Grant get on that Lease, or set --publish-capacity=always.",
 )
@@ -91,16 +91,16 @@ class CapacityPublisher:
         return self._mode not in _HANDS_OFF and not self.yielding
 
     def sync(
-        self, node: Node, offer: Offer, held: Mapping[str, int] | None = None, *, at_once: bool = False
+        self, node: Node, offer: ExtendedResources, held: Mapping[str, int] | None = None, *, at_once: bool = False
     ) -> tuple[Notice, ...]:
         """No figure goes below what pods have `held`. `at_once` does not sit out the wait after a failure."""
         cause = _HANDS_OFF.get(self._mode)
         notices = () if cause else self._sync(node, offer, held or {}, at_once)
-        if any(notice.reason == "Forbidden" for notice in notices):
+        if any(notice.reason == Reason.FORBIDDEN for notice in notices):
             cause = "the agent lacks the rights"
         return (*notices, _stale(node, cause)) if cause and PUBLISHED_BY_AGENT in node.metadata.annotations else notices
 
-    def _sync(self, node: Node, offer: Offer, held: Mapping[str, int], at_once: bool) -> tuple[Notice, ...]:
+    def _sync(self, node: Node, offer: ExtendedResources, held: Mapping[str, int], at_once: bool) -> tuple[Notice, ...]:
         current = self._current(node)
         if not offer.amounts and current.annotations[PUBLISHED_BY_AGENT] is None:
             self.yielding = self.failed = False
@@ -149,7 +149,7 @@ class CapacityPublisher:
         self._outdated.clear()
         return cached
 
-    def _is_due(self, current: _Figures, wanted: _Figures, offer: Offer, held: Mapping[str, int]) -> bool:
+    def _is_due(self, current: _Figures, wanted: _Figures, offer: ExtendedResources, held: Mapping[str, int]) -> bool:
         marked = current.annotations[PUBLISHED_BY_AGENT] is not None
         if self.yielding:
             return marked and self._manager_live
@@ -213,7 +213,7 @@ class CapacityPublisher:
                 time.sleep(wait_s)
 
 
-def _wanted(offer: Offer) -> _Figures:
+def _wanted(offer: ExtendedResources) -> _Figures:
     amounts = {name: offer.amounts.get(name) for name in RECLAIMED_RESOURCES}
     if not offer.amounts:
         return _Figures(amounts, amounts, dict.fromkeys(_ANNOTATIONS))
@@ -230,8 +230,10 @@ def _moved(old: int | None, new: int | None, threshold: float, noise: int) -> bo
 
 def _explain(error: ApiError, verb: str) -> Notice:
     if isinstance(error, ForbiddenError):
-        return Notice("Forbidden", f"cannot {verb} batch capacity: {error}. Grant the agent patch on nodes/status.")
-    return Notice("CapacityNotPublished", f"cannot {verb} batch capacity: {error}; retrying")
+        return Notice(
+            Reason.FORBIDDEN, f"cannot {verb} batch capacity: {error}. Grant the agent patch on nodes/status."
+        )
+    return Notice(Reason.CAPACITY_NOT_PUBLISHED, f"cannot {verb} batch capacity: {error}; retrying")
 
 
 def _stale(node: Node, cause: str) -> Notice:
@@ -239,4 +241,4 @@ def _stale(node: Node, cause: str) -> Notice:
         f"it still offers batch capacity that koordlet published, which is neither updated nor withdrawn, as {cause}. "
         "To withdraw it, let the agent publish with colocation turned off."
     )
-    return Notice("CapacityNotPublished", message, Subject.of("Node", node.metadata))
+    return Notice(Reason.CAPACITY_NOT_PUBLISHED, message, Subject.of("Node", node.metadata))

@@ -4,8 +4,8 @@ import logging
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, NotFoundError, UnavailableError
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, NotFoundError, UnavailableError
 from koordlet.model.evictions import Eviction, Verdict
 
 log = logging.getLogger(__name__)

@@ -27,7 +27,7 @@ def _read_defaults(path: Path, required: bool) -> DefaultsFile | None:
             content = file.read(MAX_LAYER_BYTES + 1)
         if len(content) > MAX_LAYER_BYTES:
             raise InputError(f"it is longer than {MAX_LAYER_BYTES} bytes")
-        from koordlet.cluster.parsing import parse, tidy  # only with a file, to spare PyYAML's memory
+        from koordlet.manifests.parsing import parse, tidy  # only with a file, to spare PyYAML's memory
 
         data, *more = [each for each in parse(content) if each is not None] or [{}]
         if more or not isinstance(data, dict):

@@ -4,8 +4,8 @@ from datetime import datetime
 
 from koordlet.api.names import MANAGER_LEASE, NAMESPACE
 from koordlet.api.objects import Wire
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import NotFoundError
+from koordlet.kube.client import Client
+from koordlet.kube.errors import NotFoundError
 
 
 class _LeaseSpec(Wire, frozen=True):

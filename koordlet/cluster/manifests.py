@@ -10,12 +10,12 @@ from msgspec import Struct, structs
 
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.notices import Notice
-from koordlet.cluster.folder import Folder
+from koordlet.api.notices import Notice, Reason
 from koordlet.cluster.latest import Latest, Object, keep_if_same, state_of
-from koordlet.cluster.manifest_file import MAX_PROBLEMS, Contents, Found, Key
-from koordlet.cluster.parsing import shown
 from koordlet.cluster.source import ClusterError
+from koordlet.manifests.folder import Folder
+from koordlet.manifests.manifest_file import MAX_PROBLEMS, Contents, Found, Key
+from koordlet.manifests.parsing import shown
 from koordlet.model.cluster import Inputs
 
 POLL_S = 2  # for what inotify cannot see, such as the target of a symlink
@@ -83,7 +83,7 @@ class ManifestSource:
     def _unreadable(self, why: str) -> None:
         self._files = None
         message = f"cannot read the folder {self._path}: {why}. --manifests takes a folder of YAML or JSON files."
-        self._latest.set(self.inputs().state, [Notice("InvalidManifest", message)])
+        self._latest.set(self.inputs().state, [Notice(Reason.INVALID_MANIFEST, message)])
 
     def _refresh(self) -> None:
         try:
@@ -120,7 +120,7 @@ class ManifestSource:
             if len(candidates) > 1:
                 places = " and ".join(dict.fromkeys(shown(name) for name, _ in candidates))
                 message = f"{key} is defined more than once, in {places}; the first in {shown(file)} is used"
-                yield Notice("DuplicateObject", message)
+                yield Notice(Reason.DUPLICATE_OBJECT, message)
 
     def _keep_absent(self, files: Mapping[str, Contents], held: dict[Key, _Held]) -> Iterator[Notice]:
         """Hold on to what may be in an unreadable part of a file, and for a moment to what has gone."""
@@ -154,11 +154,11 @@ class ManifestSource:
                 advice = f"Set NODE_NAME to one of: {', '.join(map(shown, nodes[:5]))}."
             else:
                 which, advice = "no Node", "Add one, as `kubectl get node NAME -o yaml` writes it."
-            yield Notice("NodeNotFound", f"{self._path} has {which}. {advice}")
+            yield Notice(Reason.NODE_NOT_FOUND, f"{self._path} has {which}. {advice}")
             return
         for wanted, reason, why in (
             (Key("NodeSLO", name), "NodeSLONotForThisNode", f"this node is named {shown(name)}"),
-            (Key("ConfigMap", CONFIG_MAP), "InvalidManifest", f"only {NAMESPACE}/{CONFIG_MAP} is read"),
+            (Key("ConfigMap", CONFIG_MAP), Reason.INVALID_MANIFEST, f"only {NAMESPACE}/{CONFIG_MAP} is read"),
         ):
             others = [(file, each.key) for file, each in found if each.key.kind == wanted.kind]
             if others and wanted not in self._held:
@@ -167,4 +167,4 @@ class ManifestSource:
 
     def _invalid(self, file: str, problem: str, *, kept: bool) -> Notice:
         outcome = " (the last good version stays in force)" if kept else ""
-        return Notice("InvalidManifest", f"{self._path / shown(file)}: {problem}{outcome}")
+        return Notice(Reason.INVALID_MANIFEST, f"{self._path / shown(file)}: {problem}{outcome}")

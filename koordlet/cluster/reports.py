@@ -11,17 +11,17 @@ import msgspec
 from koordlet.api.documents import overlay
 from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, MEMORY
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata, decode_json
 from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
-from koordlet.cluster.pacing import Retries
-from koordlet.cluster.store import Header
 from koordlet.cluster.topology_merge import is_foreign, merged
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
+from koordlet.kube.pacing import Retries
+from koordlet.kube.store import Header
 from koordlet.model.cluster import ClusterState
 
-_MOST_REWRITE_S = 600
+_MAX_REWRITE_S = 600
 _RIVAL_AFTER_WRITES = 4
 _METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
 _TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies"
@@ -35,8 +35,10 @@ _BLANK_STATUS = {
 }
 
 _REMEDY = "Stop one of the two; --feature-gates=NodeTopologyReport=false stops this one."
-_FOREIGN = Notice("ReportNotSent", f"the NodeResourceTopology is another exporter's, and is left alone. {_REMEDY}")
-_RIVAL = Notice("ReportNotSent", f"another writer keeps undoing the NodeResourceTopology. {_REMEDY}")
+_FOREIGN = Notice(
+    Reason.REPORT_NOT_SENT, f"the NodeResourceTopology is another exporter's, and is left alone. {_REMEDY}"
+)
+_RIVAL = Notice(Reason.REPORT_NOT_SENT, f"another writer keeps undoing the NodeResourceTopology. {_REMEDY}")
 
 
 class _Delivery:
@@ -56,7 +58,7 @@ class _Delivery:
             self._retries.failed(error.retry_after_s if isinstance(error, ApiError) else 0)
             if not isinstance(error, ConflictError):  # routine: koord-manager writes to the same object
                 remedy = f". The agent needs {self._verbs} on it" if isinstance(error, ForbiddenError) else "; retrying"
-                self.notice = Notice("ReportNotSent", f"cannot write {self._resource}: {error}{remedy}")
+                self.notice = Notice(Reason.REPORT_NOT_SENT, f"cannot write {self._resource}: {error}{remedy}")
         else:
             self.settle()
 
@@ -98,13 +100,13 @@ class Reporter:
         current, since_s = state.topology, self._clock() - self._tried_s
         if current and is_foreign(current):
             return _FOREIGN
-        if since_s > 2 * _MOST_REWRITE_S:
+        if since_s > 2 * _MAX_REWRITE_S:
             self._tries, self._contested = 0, False
         if (current, wanted) == self._agreed or (current and merged(current, wanted) == current):
             self._agreed = current, wanted
             self._topology.settle()
         # To write the same again is to undo somebody's write, so that waits twice as long each time.
-        elif since_s >= (min(2**self._tries, _MOST_REWRITE_S) if wanted == self._tried else 2):
+        elif since_s >= (min(2**self._tries, _MAX_REWRITE_S) if wanted == self._tried else 2):
             self._topology.attempt(lambda: self._try_topology(wanted, state.node.metadata.uid))
         return self._topology.notice or (_RIVAL if self._contested else None)
 

@@ -7,9 +7,9 @@ from urllib.parse import quote
 
 from koordlet.api.names import ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT, RECLAIMED_RESOURCES
 from koordlet.api.objects import Metadata, Wire
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import ApiError, NotFoundError
-from koordlet.cluster.paging import Pages
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, NotFoundError
+from koordlet.kube.paging import Pages
 
 _AT_ONCE = 4  # thousands of nodes must fit into Helm's timeout
 _NO_AMOUNTS = dict.fromkeys(RECLAIMED_RESOURCES)

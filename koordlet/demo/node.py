@@ -96,7 +96,7 @@ class Node:
                 (root / hierarchy).symlink_to(top)
         else:
             _put(root, {"cgroup.controllers": "cpu memory"})
-        return Hierarchy(root, most_open_files=0)
+        return Hierarchy(root, max_open_files=0)
 
     def _build_cpu(self, cgroup: Cgroup) -> None:
         folder = Path(self.tree.folder(cgroup.path))

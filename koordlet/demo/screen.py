@@ -15,13 +15,13 @@ from koordlet.demo.load import Trial
 from koordlet.demo.objects import Document, Pod, Size
 from koordlet.demo.workloads import percentile
 
-_MOST_COLUMNS = 120
+_MAX_COLUMNS = 120
 
 
 class Screen:
     def __init__(self) -> None:
         self._console = Console(highlight=False, markup=False, emoji=False)
-        self._console.width = min(self._console.width, _MOST_COLUMNS)
+        self._console.width = min(self._console.width, _MAX_COLUMNS)
         self._steps = 0
 
     def step(self, title: str) -> None:

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 
 FORMAT_VERSION = 1
 _ANNEX = "nri"
@@ -69,7 +69,9 @@ class Journal:
             except FileNotFoundError:
                 if (self.folder / _ANNEX / self._path.name).exists():
                     return None
-                return Notice("NoJournal", f"no journal at {self._path}, so nothing is undone; is --state-dir right?")
+                return Notice(
+                    Reason.NO_JOURNAL, f"no journal at {self._path}, so nothing is undone; is --state-dir right?"
+                )
         return None
 
     @property
@@ -216,7 +218,7 @@ class Journal:
                 message += f"; a copy is at {copy}"
             with contextlib.suppress(OSError):
                 self._store(())  # or the damage would be found again at every start
-        self.notices = (Notice("JournalDamaged", message),)
+        self.notices = (Notice(Reason.JOURNAL_DAMAGED, message),)
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -17,11 +17,11 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 from koordlet.api.objects import Resources
 from koordlet.api.pod_settings import PodAnnotations, cpu_burst, memory_qos, read_annotations
-from koordlet.enforce.originals import Survey
+from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.model.snapshot import PodView, Snapshot
 
-_MOST_RATIO = 5  # of normalization, as koord-manager sets it
-_LEAST_SUPPRESSED_CPUS = 2
+_MAX_RATIO = 5  # of normalization, as koord-manager sets it
+_MIN_SUPPRESSED_CPUS = 2
 _IDENTITIES = range(-1, 3)
 
 
@@ -52,14 +52,14 @@ class Upstream(Struct, dict=True):
     snapshot: Snapshot
     suppressed_cpus: int | None  # what the besteffort tier holds
 
-    def could_write(self, view: PodView | None, cgroup: str, knob: Knob, value: int, survey: Survey) -> bool:
+    def could_write(self, view: PodView | None, cgroup: str, knob: Knob, value: int, reader: CgroupReader) -> bool:
         if knob is knobs.CPU_GROUP_IDENTITY:
             return value in _IDENTITIES
         if view is None:
             return self._on_a_tier(cgroup, knob, value)
         pod = self._pods[view.cgroup]
         if knob is CPU_QUOTA_US:
-            return self._is_batch_quota(pod, cgroup, value) or self._is_service_quota(pod, cgroup, value, survey)
+            return self._is_batch_quota(pod, cgroup, value) or self._is_service_quota(pod, cgroup, value, reader)
         if knob is knobs.CPU_BURST_US:
             return value in self._bursts(pod, cgroup)
         if knob is knobs.CPUS:
@@ -87,7 +87,7 @@ class Upstream(Struct, dict=True):
         if knob is CPU_QUOTA_US:
             return value % 100 == 0  # whole millicores
         if knob is knobs.CPUS:
-            return value.bit_count() >= _LEAST_SUPPRESSED_CPUS
+            return value.bit_count() >= _MIN_SUPPRESSED_CPUS
         sums: Counter[Knob] = Counter()
         for pod in self._pods.values():
             if tier in (pod.view.tier, tiers.root):
@@ -97,10 +97,10 @@ class Upstream(Struct, dict=True):
     def _is_batch_quota(self, pod: _Pod, cgroup: str, quota_us: int) -> bool:
         """Its limit, divided by a normalization ratio that may have changed since."""
         limit_us = pod.amount(cgroup, BATCH_CPU, limit=True) * 100
-        most_us = max(limit_us + -limit_us % 1000, knobs.MIN_QUOTA_US)  # systemd rounds up what NRI sets
-        return pod.label is Qos.BE and 0 < limit_us / _MOST_RATIO <= quota_us <= most_us
+        max_us = max(limit_us + -limit_us % 1000, knobs.MIN_QUOTA_US)  # systemd rounds up what NRI sets
+        return pod.label is Qos.BE and 0 < limit_us / _MAX_RATIO <= quota_us <= max_us
 
-    def _is_service_quota(self, pod: _Pod, cgroup: str, quota_us: int, survey: Survey) -> bool:
+    def _is_service_quota(self, pod: _Pod, cgroup: str, quota_us: int, reader: CgroupReader) -> bool:
         pinned = bool(pod.annotations.placement.cpus)
         if quota_us == UNLIMITED:  # the kubelet too lifts the quota of a pod that it pins
             processors = self.snapshot.usage.processors
@@ -115,7 +115,7 @@ class Upstream(Struct, dict=True):
         if not limit_us or pod.label in (Qos.LSE, Qos.LSR, Qos.BE):
             return False
         # A pod's quota moves by its containers' steps, and drifts upward when one restarts.
-        quotas = {each: survey.state(each, CPU_QUOTA_US) for each in pod.containers} if whole else {}
+        quotas = {each: reader.state(each, CPU_QUOTA_US) for each in pod.containers} if whole else {}
         raised = {each: state.current for each, state in quotas.items() if state} if whole else {cgroup: quota_us}
         percent = max(cpu_burst(self.snapshot.settings, pod.annotations).cfs_quota_burst_percent, 100)
         return all(now_us <= pod.amount(each, CPU, limit=True) * percent for each, now_us in raised.items())
@@ -129,7 +129,7 @@ class Upstream(Struct, dict=True):
 
     def _is_suppressed(self, pod: _Pod, cgroup: str, cpus: int) -> bool:
         """Under the static CPU manager, only the containers are narrowed."""
-        if pod.view.tier != self.snapshot.tiers.best_effort or cpus.bit_count() < _LEAST_SUPPRESSED_CPUS:
+        if pod.view.tier != self.snapshot.tiers.best_effort or cpus.bit_count() < _MIN_SUPPRESSED_CPUS:
             return False
         processors = self.snapshot.usage.processors
         return cpus == self.suppressed_cpus or bool(processors and processors.pinning and cgroup != pod.view.cgroup)

@@ -15,13 +15,13 @@ from cgroups import knobs
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, UNLIMITED, Knob
 from koordlet.api.names import RECLAIMED_RESOURCES
-from koordlet.enforce.descent import TIERS_SCOPE
+from koordlet.enforce.backends.cgroup.descent import TIERS_SCOPE
+from koordlet.enforce.backends.cgroup.merge import File, in_file_units
+from koordlet.enforce.backends.cgroup.originals import CgroupReader, FileState
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.enforce.leftovers import Upstream
-from koordlet.enforce.merge import File, in_file_units
-from koordlet.enforce.originals import FileState, Survey
+from koordlet.model.outcome import DesiredState, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.wishes import Demand, Wish
 
 POLICY = "Takeover"
 _SUPPRESSION = "BECPUSuppress"  # named, so that its leftovers stay until ours has decided
@@ -40,16 +40,20 @@ def follows_upstream(state_dir: Path) -> bool:
     return False
 
 
-def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, demand: Demand) -> None:
+def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, desired: DesiredState) -> None:
     folder, thorough = journal.folder, follows_upstream(journal.folder)
-    wished = {(wish.cgroup, wish.knob): wish for outcome in demand.outcomes.values() for wish in outcome.wishes}
+    targeted = {
+        (target.cgroup, target.knob): target for outcome in desired.outcomes.values() for target in outcome.targets
+    }
     upstream = Upstream(snapshot, tree.usable_cpus(snapshot.tiers.best_effort)) if thorough else None
     every_cpu = tree.usable_cpus("") if thorough and tree.v2 else None
     entries: list[Entry] = []
     for pod in (None, *(pod for pod in snapshot.pods if pod.cgroup)):
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
-        search = _Search(snapshot, scope, pod, Survey(tree, journal.entries(scope), pod), wished, upstream, every_cpu)
-        entries += search.leftovers(_limits(pod, search.survey)) if pod else ()
+        search = _Search(
+            snapshot, scope, pod, CgroupReader(tree, journal.entries(scope), pod), targeted, upstream, every_cpu
+        )
+        entries += search.leftovers(_limits(pod, search.reader)) if pod else ()
         entries += search.leftovers(_qos_files(tree, snapshot, pod)) if thorough else ()
     if journal.settle(entries) and thorough and journal.locked:
         with contextlib.suppress(OSError):
@@ -64,19 +68,19 @@ class _Search(Struct, frozen=True):
     snapshot: Snapshot
     scope: str
     pod: PodView | None
-    survey: Survey
-    wished: Mapping[File, Wish]
+    reader: CgroupReader
+    targeted: Mapping[File, Target]
     upstream: Upstream | None  # if its agent ran last
     every_cpu: int | None  # on v2
 
     def leftovers(self, originals: Iterator[Original]) -> Iterator[Entry]:
         for cgroup, knob, original in originals:
-            state = self.survey.state(cgroup, knob) if self.upstream or (cgroup, knob) in self.wished else None
+            state = self.reader.state(cgroup, knob) if self.upstream or (cgroup, knob) in self.targeted else None
             if state is None or original is None or knob.same(state.current, original):
                 continue
             if knob is CPU_QUOTA_US and original != UNLIMITED:
                 # Under systemd, recent kubelets and runtimes round it up. On v1 a pod with less could not restart.
-                original += -original % knobs.quota_step_us(self.scope, self.survey.period_us(cgroup))
+                original += -original % knobs.quota_step_us(self.scope, self.reader.period_us(cgroup))
             if state.current != original and self._is_left(cgroup, knob, state):
                 yield self._entry(cgroup, knob, original, state, state.current)
                 yield from self._tied_to(cgroup, knob, original, state)
@@ -84,21 +88,23 @@ class _Search(Struct, frozen=True):
     def _is_left(self, cgroup: str, knob: Knob, state: FileState) -> bool:
         if knob is CPUS and state.current == self.every_cpu:
             return False  # on v2 it does what the empty set does, and an undo may have had to leave it
-        if self.upstream and self.upstream.could_write(self.pod, cgroup, knob, state.current, self.survey):
+        if self.upstream and self.upstream.could_write(self.pod, cgroup, knob, state.current, self.reader):
             return state.entry is None or state.overwritten
-        if state.current == UNLIMITED or knob not in _LIMITS or not (wish := self.wished.get((cgroup, knob))):
+        if state.current == UNLIMITED or knob not in _LIMITS or not (target := self.targeted.get((cgroup, knob))):
             return False  # a kubelet may be set to write no quotas
-        return state.entry is None and knob.same(state.current, in_file_units(wish, self.survey, self.snapshot.kernel))
+        return state.entry is None and knob.same(
+            state.current, in_file_units(target, self.reader, self.snapshot.kernel)
+        )
 
     def _tied_to(self, cgroup: str, knob: Knob, original: int, state: FileState) -> Iterator[Entry]:
         v2 = self.snapshot.kernel.v2
         if knob is MEMORY_MAX and not v2:  # NRI sets both, and the one cannot be raised above the other
-            swap = self.survey.state(cgroup, MEMORY_SWAP)
+            swap = self.reader.state(cgroup, MEMORY_SWAP)
             if swap and swap.current == state.current:
                 yield self._entry(cgroup, MEMORY_SWAP, original, swap, swap.current)
         elif knob is knobs.CPU_IDLE and cgroup == self.snapshot.tiers.best_effort:  # leaving idle resets the weight
             least = knobs.weight_of(knobs.MIN_SHARES, v2=v2)
-            if weight := self.survey.state(cgroup, CPU_WEIGHT):
+            if weight := self.reader.state(cgroup, CPU_WEIGHT):
                 yield self._entry(cgroup, CPU_WEIGHT, least, weight, knobs.default_weight(v2=v2))
 
     def _entry(self, cgroup: str, knob: Knob, original: int, state: FileState, left: int) -> Entry:
@@ -108,12 +114,12 @@ class _Search(Struct, frozen=True):
         return Entry(self.scope, cgroup, knob.name, state.inode, knob.render(original), ours, policies, state.basis)
 
 
-def _limits(pod: PodView, survey: Survey) -> Iterator[Original]:
+def _limits(pod: PodView, reader: CgroupReader) -> Iterator[Original]:
     reclaimed = pod.account.total.requests.keys() & RECLAIMED_RESOURCES
     for cgroup in (cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes):
         yield cgroup, CPU_BURST_US, 0
         for knob in (CPU_QUOTA_US, MEMORY_MAX, CPU_WEIGHT) if reclaimed else (CPU_QUOTA_US,):
-            yield cgroup, knob, survey.kubelets_own(cgroup, knob)
+            yield cgroup, knob, reader.kubelets_own(cgroup, knob)
 
 
 def _qos_files(tree: Hierarchy, snapshot: Snapshot, pod: PodView | None) -> Iterator[Original]:

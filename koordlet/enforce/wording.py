@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cgroups.knobs import Knob
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.model.writes import Write
 
 RESTORE = "the original goes back"
@@ -18,27 +18,27 @@ def file_name(knob: Knob, *, v2: bool) -> str:
 
 def unrecorded(error: OSError) -> Notice:
     message = f"nothing new is written, as the journal cannot be: {error.strerror}. Make room in --state-dir."
-    return Notice("JournalUnwritable", message)
+    return Notice(Reason.JOURNAL_UNWRITABLE, message)
 
 
 def refused(write: Write, cause: str | None, subject: Subject | None) -> Notice:
     message = f"the kernel refuses {write.file} of {write.owner}, and it will be retried: {cause}"
-    return Notice("WriteRefused", message, subject, about=write.file)
+    return Notice(Reason.WRITE_REFUSED, message, subject, about=write.file)
 
 
 def wrong_root(top: str, root: Path) -> Notice:
     message = f"the journal has values under {top}, which {root} lacks; is --cgroup-root-dir right?"
-    return Notice("FileUnreadable", message)
+    return Notice(Reason.FILE_UNREADABLE, message)
 
 
 def not_in_kernel(knob: Knob, *, v2: bool) -> Notice:
     name, version = file_name(knob, v2=v2), "v2" if v2 else "v1"
     message = f"{name} is asked for, but this kernel's cgroups ({version}) have no such file; it needs {knob.needs}"
-    return Notice("UnsupportedSetting", message, setting=name)
+    return Notice(Reason.UNSUPPORTED_SETTING, message, setting=name)
 
 
 def not_in_cgroup(cgroup: str, knob: Knob, subject: Subject | None, *, v2: bool) -> Notice:
     message = (
         f"{file_name(knob, v2=v2)} is asked for, but the cgroup {cgroup} lacks it; is its controller enabled there?"
     )
-    return Notice("FileUnreadable", message, subject)
+    return Notice(Reason.FILE_UNREADABLE, message, subject)

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from cgroups.errors import NotMountedError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
-from cgroups.panel import Panel
 from cgroups.resctrl import Resctrl
 from cgroups.schemata import Hardware
-from koordlet.api.notices import Notice
+from cgroups.tunable_files import TunableFiles
+from koordlet.api.notices import Notice, Reason
 from koordlet.model.snapshot import Kernel, Tiers
 
 
@@ -30,18 +30,18 @@ class Roots(Struct, frozen=True):
 
 
 class Host:
-    def __init__(self, roots: Roots, most_open_files: int = 512) -> None:
+    def __init__(self, roots: Roots, max_open_files: int = 512) -> None:
         self.roots = roots
         self.proc = roots.proc
         self.resctrl = Resctrl(roots.sys_fs / "resctrl")
         try:
-            self.tree = Hierarchy(roots.cgroup, most_open_files)
+            self.tree = Hierarchy(roots.cgroup, max_open_files)
         except (NotMountedError, OSError) as error:
             raise HostError(
                 f"cannot manage cgroups: {error}. "
                 "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
             ) from error
-        self.panel = Panel(self.tree, roots.proc, roots.sys)
+        self.tunable_files = TunableFiles(self.tree, roots.proc, roots.sys)
 
     def require_writable(self) -> None:
         if self.tree.read_only():
@@ -63,7 +63,7 @@ class Host:
             return replace(kernel, resctrl=self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
             kernel = replace(kernel, resctrl=last_resctrl, resctrl_unknown=last_resctrl is None)
-            return kernel, (Notice("CollectorFailed", f"resctrl: {error}", about="resctrl"),)
+            return kernel, (Notice(Reason.COLLECTOR_FAILED, f"resctrl: {error}", about="resctrl"),)
 
     def _protects_recursively(self) -> bool:
         """There is one cgroup2 filesystem, so every mount of it shows the option."""

@@ -12,22 +12,22 @@ from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
 from koordlet.api import names
 from koordlet.api.accounting import every_container, is_sidecar, statuses
-from koordlet.api.ceilings import Ceilings, read_pod, restriction_notices
+from koordlet.api.annotation_limits import AnnotationLimits, read_pod, restriction_notices
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
-from koordlet.model.newcomers import starts_unbounded
 from koordlet.model.snapshot import ContainerView, PodView
+from koordlet.model.unnamed_containers import starts_unbounded
 
 log = logging.getLogger(__name__)
 
 _SETTLE_S = 10  # for so long, a pod's status may lag behind its containers
 _LOOK_AGAIN_S = 30
 
-_ASTRAY = Notice(
-    "ContainersNotFound",
+_CGROUP_MISMATCH = Notice(
+    Reason.CONTAINERS_NOT_FOUND,
     "running containers were not found under their pods' cgroups, so they get no settings and no samples; "
     "the runtime's and the kubelet's cgroup drivers may differ",
 )
@@ -39,7 +39,7 @@ class Tracked(Struct):
     folder: PodFolder | None
     notices: tuple[Notice, ...]
     good_layers: Mapping[str, Document]
-    ceilings: Ceilings | None  # under which it was read
+    annotation_limits: AnnotationLimits | None  # under which it was read
     missing_since_s: float | None = None  # since when a running container's cgroup has not been found
     looked_s: float = 0
     found: Mapping[str, tuple[str, ...]] = {}  # in its folder, when that could last be listed
@@ -53,23 +53,29 @@ class PodTracker:
         self._tree = tree
         self._inherited_layers = good_layers
         self._first = True
-        self._ceilings: Ceilings | None = None
+        self._annotation_limits: AnnotationLimits | None = None
         self.tracked: dict[str, Tracked] = {}
         self.notices: tuple[Notice, ...] = ()
 
     def update(
-        self, pods: Iterable[Pod], folders: Mapping[str, PodFolder], ceilings: Ceilings | None, now_s: float
+        self,
+        pods: Iterable[Pod],
+        folders: Mapping[str, PodFolder],
+        annotation_limits: AnnotationLimits | None,
+        now_s: float,
     ) -> tuple[PodView, ...]:
         active = {pod.metadata.uid or pod.key: pod for pod in pods if pod.active}
         claimed = _claim_folders(active, folders)
-        if not (ceilings.same_as(self._ceilings) if ceilings else self._ceilings is None):
-            self._ceilings = ceilings
+        if not (
+            annotation_limits.same_as(self._annotation_limits) if annotation_limits else self._annotation_limits is None
+        ):
+            self._annotation_limits = annotation_limits
         self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
         self._first = False
         self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)
         self.notices += tuple(each.unlisted for each in self.tracked.values() if each.unlisted)
-        if any(each.view.astray for each in self.tracked.values()):
-            self.notices += (_ASTRAY,)
+        if any(each.view.cgroup_mismatch for each in self.tracked.values()):
+            self.notices += (_CGROUP_MISMATCH,)
         return tuple(each.view for each in self.tracked.values())
 
     @property
@@ -78,15 +84,15 @@ class PodTracker:
 
     def _track(self, uid: str, pod: Pod, folder: PodFolder | None, now_s: float) -> Tracked:
         known = self.tracked.get(uid)
-        if known is None or known.view.pod is not pod or known.ceilings is not self._ceilings:
+        if known is None or known.view.pod is not pod or known.annotation_limits is not self._annotation_limits:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
             view, failure = self._read(pod, reader, known)
-            paused = [Notice("Paused", _PAUSED, view.subject)] if view.annotations.paused else []
+            paused = [Notice(Reason.PAUSED, _PAUSED, view.subject)] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
             notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
             sandbox_id = known.sandbox_id if known else ""
-            known = Tracked(view, folder, notices, reader.good, self._ceilings, since_s, found=found)
+            known = Tracked(view, folder, notices, reader.good, self._annotation_limits, since_s, found=found)
             known.sandbox_id, known.watched = sandbox_id, starts_unbounded(view)
         elif known.folder == folder and not _worth_another_look(known, now_s):
             return known
@@ -98,14 +104,14 @@ class PodTracker:
 
     def _read(self, pod: Pod, reader: LayerReader, known: Tracked | None) -> tuple[PodView, list[Notice]]:
         try:
-            return PodView(pod, *read_pod(pod, self._ceilings, reader)), []
+            return PodView(pod, *read_pod(pod, self._annotation_limits, reader)), []
         except Exception as error:  # a fault of ours spoils only this pod, and frees it of no limit
             log.debug("reading a pod failed", exc_info=True)
             bare = replace(pod, metadata=replace(pod.metadata, annotations={}))
-            figures, none = read_pod(bare, self._ceilings, LayerReader({}))
+            figures, none = read_pod(bare, self._annotation_limits, LayerReader({}))
             view = PodView(pod, figures, known.view.annotations if known else none)
             message = f"its annotations cannot be read, so any earlier ones stay: {type(error).__name__}"
-            return view, [Notice("InvalidSetting", message, view.subject)]
+            return view, [Notice(Reason.INVALID_SETTING, message, view.subject)]
 
     def _list(self, tracked: Tracked) -> None:
         try:
@@ -113,7 +119,7 @@ class PodTracker:
             tracked.unlisted = None
         except UnreadableError as error:
             message = f"its containers cannot be listed, so a new one gets no settings: {error}"
-            tracked.unlisted = Notice("FileUnreadable", message, tracked.view.subject)
+            tracked.unlisted = Notice(Reason.FILE_UNREADABLE, message, tracked.view.subject)
 
     def _locate(self, tracked: Tracked, now_s: float) -> None:
         self._list(tracked)
@@ -130,9 +136,9 @@ class PodTracker:
             if cgroups:
                 resources = view.account.containers[container.name]
                 lasting = container.name not in passing
-                enacted = status.resources or resources
+                actuated = status.resources or resources
                 containers.append(
-                    ContainerView(container.name, status.container_id, cgroups, resources, enacted, lasting)
+                    ContainerView(container.name, status.container_id, cgroups, resources, actuated, lasting)
                 )
             elif folder and status.state.running and not view.pod.metadata.deletion_timestamp:
                 missing = True
@@ -147,7 +153,7 @@ class PodTracker:
             cgroup=folder.cgroup if folder else None,
             containers=tuple(containers),
             sandboxes=self._sandbox_first(tracked, found),
-            astray=settled and not containers and not unlisted,
+            cgroup_mismatch=settled and not containers and not unlisted,
             unlisted=unlisted,
         )
         tracked.view = view if located == view else located

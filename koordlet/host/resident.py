@@ -3,7 +3,7 @@
 import ctypes
 import os
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 
 # Only what is mapped now, and only once it is touched: no later allocation can fail on the limit of locked memory.
 _MCL_CURRENT, _MCL_ONFAULT = 1, 4
@@ -17,4 +17,4 @@ def lock_own_pages() -> tuple[Notice, ...]:
         f"the agent cannot lock its pages in memory ({os.strerror(ctypes.get_errno())}), so it may be slow to act "
         "when the node runs short. Give its container the capability IPC_LOCK."
     )
-    return (Notice("MemoryNotLocked", message),)
+    return (Notice(Reason.MEMORY_NOT_LOCKED, message),)

@@ -9,7 +9,7 @@ from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_HIGH, MEMORY_MAX, UNLIMITED
 from cgroups.stats import Column, cpu_used_ns
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.host.kernel import Host
-from koordlet.host.roster import Roster
+from koordlet.host.sampled_cgroups import SampledCgroups
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
@@ -24,11 +24,11 @@ class Rounds:
     def __init__(self, host: Host, usage: Usage, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
         """`fail` is told of each figure that cannot be had."""
         self._tree, self._usage, self._clock, self._fail = host.tree, usage, clock, fail
-        self._roster: Roster | None = None
+        self._sampled: SampledCgroups | None = None
         self._histories: dict[str, History] | None = None  # by cgroup
         self._before: dict[Sample, Counters] = {}
         self._now: dict[Sample, Counters] = {}
-        self._bystander_meter = CpuWaitMeter(host, fail)
+        self._non_batch_pod_meter = CpuWaitMeter(host, fail)
         self._vmstat = str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
@@ -39,7 +39,7 @@ class Rounds:
             Sample.THROTTLING: self._throttling,
             Sample.BEST_EFFORT_QUOTA: self._best_effort_quota,
             Sample.BEST_EFFORT: self._best_effort,
-            Sample.BYSTANDERS: self._bystanders,
+            Sample.NON_BATCH_PODS: self._non_batch_pods,
             Sample.BATCH_MEMORY: self._batch_memory,
             Sample.MEMORY_STALLS: self._memory_stalls,
         }
@@ -51,23 +51,23 @@ class Rounds:
         usage.container_cpu_milli, usage.throttled = {}, set()
         usage.node_memory, usage.pod_memory, usage.charged_bytes = None, {}, {}
         usage.kubepods_memory, usage.memory_details = None, {}
-        usage.memory_stalls, usage.bystander_waits = {}, {}
+        usage.memory_stalls, usage.non_batch_pod_waits = {}, {}
         self._before, self._now = self._now, {}
         if not needs & _POD_KINDS:
             usage.pods, usage.host_applications, self._histories = {}, {}, None
 
-    def _listed(self, snapshot: Snapshot) -> Roster:
-        if self._roster is None or self._roster.revision != snapshot.revision:
-            self._roster, self._histories = Roster(self._tree, snapshot), None
-        return self._roster
+    def _listed(self, snapshot: Snapshot) -> SampledCgroups:
+        if self._sampled is None or self._sampled.revision != snapshot.revision:
+            self._sampled, self._histories = SampledCgroups(self._tree, snapshot), None
+        return self._sampled
 
-    def _history_of(self, roster: Roster) -> Mapping[str, History]:
+    def _history_of(self, sampled: SampledCgroups) -> Mapping[str, History]:
         """Keep a history for each pod and host application, and drop those of the departed."""
         if self._histories is None:
             usage = self._usage
-            usage.pods = {cgroup: usage.pods.get(cgroup) or History() for cgroup in roster.pods}
-            usage.host_applications = {n: usage.host_applications.get(n) or History() for n in roster.applications}
-            hosted = {cgroup: usage.host_applications[name] for name, cgroup in roster.applications.items()}
+            usage.pods = {cgroup: usage.pods.get(cgroup) or History() for cgroup in sampled.pods}
+            usage.host_applications = {n: usage.host_applications.get(n) or History() for n in sampled.applications}
+            hosted = {cgroup: usage.host_applications[name] for name, cgroup in sampled.applications.items()}
             self._histories = hosted | usage.pods
         return self._histories
 
@@ -97,9 +97,9 @@ class Rounds:
         usage.node_memory = NodeMemory(memory.total - memory.available, memory.available)
 
     def _pod_cpu(self, snapshot: Snapshot) -> None:
-        usage, roster = self._usage, self._listed(snapshot)
-        at_s, keep_s, histories = usage.sampled_s, snapshot.settings.colocation.window_s, self._history_of(roster)
-        rates = self._millicores(Sample.POD_CPU, roster.pod_cpu.read(self._fail))
+        usage, sampled = self._usage, self._listed(snapshot)
+        at_s, keep_s, histories = usage.sampled_s, snapshot.settings.colocation.window_s, self._history_of(sampled)
+        rates = self._millicores(Sample.POD_CPU, sampled.pod_cpu.read(self._fail))
         for cgroup, millicores in rates.items():
             histories[cgroup].cpu_milli.add(at_s, millicores, keep_s)
         node = usage.node.cpu_milli.last(at_s)
@@ -107,10 +107,10 @@ class Rounds:
             usage.system.cpu_milli.add(at_s, max(node - sum(rates.values()), 0), snapshot.settings.history_s)
 
     def _pod_memory(self, snapshot: Snapshot) -> None:
-        usage, roster, colocation = self._usage, self._listed(snapshot), snapshot.settings.colocation
+        usage, sampled, colocation = self._usage, self._listed(snapshot), snapshot.settings.colocation
         at_s, keep_s, with_cache = usage.sampled_s, colocation.window_s, colocation.counts_page_cache
-        histories, total = self._history_of(roster), 0
-        usage.pod_memory = roster.pod_memory.read(self._fail)
+        histories, total = self._history_of(sampled), 0
+        usage.pod_memory = sampled.pod_memory.read(self._fail)
         for cgroup, memory in usage.pod_memory.items():
             used_bytes = memory.anonymous_bytes + memory.cache_bytes if with_cache else memory.anonymous_bytes
             histories[cgroup].memory_bytes.add(at_s, used_bytes, keep_s)
@@ -124,12 +124,12 @@ class Rounds:
         self._usage.container_cpu_milli = self._millicores(Sample.CONTAINER_CPU, used_ns)
 
     def _throttling(self, snapshot: Snapshot) -> None:
-        roster = self._listed(snapshot)
-        periods = roster.throttlings.read(self._fail)
+        sampled = self._listed(snapshot)
+        periods = sampled.throttlings.read(self._fail)
         self._now[Sample.THROTTLING] = self._usage.sampled_s, periods
         _, before = self._before.get(Sample.THROTTLING, (0, {}))
         if periods != before:
-            self._usage.throttled = {roster.limited[c] for c, count in periods.items() if count > before.get(c, count)}
+            self._usage.throttled = {sampled.limited[c] for c, count in periods.items() if count > before.get(c, count)}
 
     def _best_effort_quota(self, snapshot: Snapshot) -> None:
         if Sample.BEST_EFFORT not in self._usage.rounds:  # which reads it too
@@ -154,15 +154,17 @@ class Rounds:
             if value is not None:
                 series.add(self._usage.sampled_s, value, snapshot.settings.history_s)
 
-    def _fewest_cpus(self, roster: Roster) -> int | None:
-        own, inherited = roster.best_effort_cpus
+    def _fewest_cpus(self, sampled: SampledCgroups) -> int | None:
+        own, inherited = sampled.best_effort_cpus
         counts = {cgroup: count for cgroup, count in own.read(self._fail).items() if count}
         if len(counts) < len(own.cgroups):
             counts = inherited.read(self._fail) | counts
         return min(filter(None, counts.values()), default=None)
 
-    def _bystanders(self, snapshot: Snapshot) -> None:
-        self._usage.bystander_waits = self._bystander_meter.measure(self._listed(snapshot).bystanders, self._clock())
+    def _non_batch_pods(self, snapshot: Snapshot) -> None:
+        self._usage.non_batch_pod_waits = self._non_batch_pod_meter.measure(
+            self._listed(snapshot).non_batch_pods, self._clock()
+        )
 
     def _batch_memory(self, snapshot: Snapshot) -> None:
         charged, details = self._listed(snapshot).batch_memory

@@ -9,9 +9,9 @@ import psutil
 
 from cgroups import pressure, stats
 from cgroups.errors import UnreadableError
-from koordlet.api.notices import Notice
-from koordlet.host.beats import BeatSampler
+from koordlet.api.notices import Notice, Reason
 from koordlet.host.disks import find_disks
+from koordlet.host.fast_poll import FastPollSampler
 from koordlet.host.inventory import read_inventory
 from koordlet.host.kernel import Host
 from koordlet.host.numa import NumaMeter
@@ -19,7 +19,7 @@ from koordlet.host.processors import read_processors, read_topology
 from koordlet.host.rounds import Rounds
 from koordlet.host.waits import NO_PSI
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Beat, Cpu, Sample, Usage
+from koordlet.model.usage import Cpu, FastPoll, Sample, Usage
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ class Sampler:
         self._topology_read_s = 0.0
         self._rounds = Rounds(host, self.usage, clock, self._fail)
         self._numa_meter = NumaMeter(host)
-        self._beats = BeatSampler(host, clock, self._fail)
+        self._fast_polls = FastPollSampler(host, clock, self._fail)
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -58,10 +58,10 @@ class Sampler:
     def look_at_processors(self, snapshot: Snapshot) -> None:
         self._run(Sample.PROCESSORS, self._processors, snapshot)
 
-    def sample_beat(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
+    def sample_fast_poll(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
         self._problems.pop(Sample.CPU_WAITS, None)
         if pods:
-            self._run(Sample.CPU_WAITS, lambda snapshot: self._beat(snapshot, pods), snapshot)
+            self._run(Sample.CPU_WAITS, lambda snapshot: self._fast_poll(snapshot, pods), snapshot)
 
     def _round(self, snapshot: Snapshot, needs: Sample) -> None:
         self._rounds.begin(needs)
@@ -102,7 +102,7 @@ class Sampler:
 
     def _fail(self, problem: object) -> None:
         name = str(self._kind.name).lower().replace("_", " ")
-        notice = Notice("CollectorFailed", f"cannot sample {name}: {problem}", about=name)
+        notice = Notice(Reason.COLLECTOR_FAILED, f"cannot sample {name}: {problem}", about=name)
         self._problems.setdefault(self._kind, []).append(notice)
 
     def _processors(self, snapshot: Snapshot) -> None:
@@ -130,14 +130,14 @@ class Sampler:
         if not any(self.usage.resctrl.values()):
             self._fail("no class has a group with counters; that needs resctrlQOS, and a CPU that monitors its cache")
 
-    def _beat(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
-        self.usage.beat = Beat(self._clock())
-        self.usage.beat = self._beats.sample(snapshot, pods)
-        if self._beats.blind:
+    def _fast_poll(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
+        self.usage.fast_poll = FastPoll(self._clock())
+        self.usage.fast_poll = self._fast_polls.sample(snapshot, pods)
+        if self._fast_polls.blind:
             self._fail(f"{NO_PSI}; without it the agent needs hostPID, to read the services' schedstat")
 
     def _pressure(self, snapshot: Snapshot) -> None:
-        pods = [pod for pod in snapshot.pods if pod.cgroup and not pod.astray]
+        pods = [pod for pod in snapshot.pods if pod.cgroup and not pod.cgroup_mismatch]
         cgroups = [cgroup for pod in pods for cgroup in (pod.cgroup, *(c.cgroups[0] for c in pod.containers)) if cgroup]
         self.usage.pressure = found = {}  # so that a failure leaves no stale figures
         for cgroup, resource in product(cgroups, pressure.RESOURCES):

@@ -15,7 +15,7 @@ from koordlet.model.snapshot import PodView
 from koordlet.model.usage import Wait
 
 NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
-MOST_THREADS = 512  # read in one look, where there is no PSI
+MAX_THREADS = 512  # read in one look, where there is no PSI
 _RELIST_THREADS_S = 1
 _THROTTLED_LATELY_S = 60
 
@@ -44,7 +44,7 @@ class _Watched:
 
 
 def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
-    limited = [cgroup for each in pod.containers if CPU in each.enacted.limits for cgroup in each.cgroups]
+    limited = [cgroup for each in pod.containers if CPU in each.actuated.limits for cgroup in each.cgroups]
     return [*limited, pod_cgroup] if limited or CPU in pod.pod.spec.resources.limits else []
 
 
@@ -70,7 +70,7 @@ class CpuWaitMeter:
             rose = throttled_us > (last.throttled_us if last else 0)
             look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
             if name not in stalled:
-                self._ask_threads(pod, look, last, max(MOST_THREADS // len(pods), 1))
+                self._ask_threads(pod, look, last, max(MAX_THREADS // len(pods), 1))
             elif name in used_ns:
                 look.counters[0] = stalled[name], used_ns[name] // 1000
             self._looks[name] = look
@@ -79,13 +79,13 @@ class CpuWaitMeter:
         self.blind = any(pod.containers for pod in pods) and not any(look.counters for look in self._looks.values())
         return waits
 
-    def _ask_threads(self, pod: PodView, look: _Look, last: _Look | None, most_threads: int) -> None:
+    def _ask_threads(self, pod: PodView, look: _Look, last: _Look | None, max_threads: int) -> None:
         now_s = look.at_s
         if last and now_s - last.listed_s < _RELIST_THREADS_S:
             look.threads, look.listed_s = last.threads, last.listed_s
         else:
             listed = [thread for each in pod.containers for thread in self._tree.threads(each.cgroups[-1]) if thread]
-            look.threads, look.listed_s = listed[:: -(-len(listed) // most_threads) or 1], now_s
+            look.threads, look.listed_s = listed[:: -(-len(listed) // max_threads) or 1], now_s
         for thread in look.threads:
             with contextlib.suppress(OSError, ValueError):  # it has ended
                 ran_ns, waited_ns, _ = (self._proc / f"{thread}/schedstat").read_bytes().split()

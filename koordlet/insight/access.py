@@ -10,11 +10,11 @@ from koordlet.api import reservations
 from koordlet.api.errors import InputError
 from koordlet.api.names import CONFIG_MAP, MANAGER_LEASE, NAMESPACE
 from koordlet.api.objects import Wire, decode_json
-from koordlet.cluster.client import Client, connect
-from koordlet.cluster.errors import ApiError, NotFoundError
+from koordlet.features import node_metric
 from koordlet.insight.documents import Finding
 from koordlet.insight.examination import Identity
-from koordlet.policies import node_metric
+from koordlet.kube.client import Client, connect
+from koordlet.kube.errors import ApiError, NotFoundError
 
 _SLO, _TOPOLOGY = "slo.koordinator.sh", "topology.node.k8s.io"
 NODESLOS = "nodeslos"

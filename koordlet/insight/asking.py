@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from koordlet.agent import inquiries
+from koordlet.agent import query_socket
 from koordlet.agent.hangs import HangWatch
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Cluster, Config, open_cluster, open_host, open_pipeline
@@ -18,9 +18,9 @@ from koordlet.insight.questions import Answer, NotReady, Question, answer
 from koordlet.model.status import Status
 
 
-def ask_agent(state_dir: Path, question: Question, timeout_s: float = inquiries.TIMEOUT_S) -> Answer | None:
+def ask_agent(state_dir: Path, question: Question, timeout_s: float = query_socket.TIMEOUT_S) -> Answer | None:
     """None if no agent runs here."""
-    reply = inquiries.ask(state_dir, msgspec.json.encode(question), timeout_s)
+    reply = query_socket.ask(state_dir, msgspec.json.encode(question), timeout_s)
     try:
         return None if reply is None else msgspec.json.decode(reply, type=Answer)
     except msgspec.DecodeError as error:

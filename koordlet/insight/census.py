@@ -56,9 +56,9 @@ def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
         warnings=tuple(map(str, inspection.status.notices)),
     )
     cgroups = {
-        pod.pod.key: Cgroups(pod.cgroup, {c.cgroups[0]: c.enacted.limits.get(names.CPU) for c in pod.containers})
+        pod.pod.key: Cgroups(pod.cgroup, {c.cgroups[0]: c.actuated.limits.get(names.CPU) for c in pod.containers})
         for pod in snapshot.pods
-        if pod.cgroup and not pod.astray
+        if pod.cgroup and not pod.cgroup_mismatch
     }
     warm = collect_s <= 0 or snapshot.usage.tried(_SAMPLES)
     return Census(frame, str(inspection.config.roots.cgroup.absolute()), snapshot.tiers.best_effort, cgroups, warm)

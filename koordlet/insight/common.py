@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 
-from koordlet.agent.features import FEATURES
+from koordlet.agent.gates import FEATURES
 from koordlet.agent.inspection import Inspection
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.insight.documents import Capacity, Eviction, File, Source, Term
-from koordlet.model.cluster import Offer
+from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.writes import FileReview
@@ -18,9 +18,9 @@ def source_of(inspection: Inspection) -> Source:
 
 def why_closed(inspection: Inspection, policy: str) -> str:
     """Empty if the policy runs."""
-    if policy in inspection.pipeline.demand.failed:
+    if policy in inspection.pipeline.desired.failed:
         return "it has failed, and its files keep their values; see the agent's log"
-    if policy in inspection.pipeline.demand.outcomes:
+    if policy in inspection.pipeline.desired.outcomes:
         return ""
     gates = next(feature.every_gate for feature in FEATURES if feature.name == policy)
     return "its interval is not positive" if gates & inspection.config.gates.open else "its gate is closed"
@@ -35,8 +35,8 @@ def files(reviews: Iterable[FileReview], snapshot: Snapshot, owners: Mapping[str
     )
 
 
-def capacity(snapshot: Snapshot, offer: Offer | None) -> tuple[Capacity, ...]:
-    offer, allocatable = offer or Offer(), snapshot.node.status.allocatable
+def capacity(snapshot: Snapshot, offer: ExtendedResources | None) -> tuple[Capacity, ...]:
+    offer, allocatable = offer or ExtendedResources(), snapshot.node.status.allocatable
     taken = {
         name: sum(pod.account.total.requests.get(name, 0) for pod in snapshot.pods) for name in RECLAIMED_RESOURCES
     }

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from cgroups.errors import CgroupError
 from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.api.errors import InputError
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.cluster.source import ClusterError
 from koordlet.enforce.journal import StateError
 from koordlet.host.kernel import HostError
@@ -53,7 +53,10 @@ def _examine_alone(config: Config) -> Examination:
     except (ClusterError, InputError, OSError) as error:
         known = cluster.source.inputs().notices if cluster else ()
         said = {str(notice) for notice in known}
-        notices += (*known, *(Notice("ClusterUnusable", line) for line in str(error).split("\n") if line not in said))
+        notices += (
+            *known,
+            *(Notice(Reason.CLUSTER_UNUSABLE, line) for line in str(error).split("\n") if line not in said),
+        )
     if host and cluster and state:
         try:
             with previewing(config, host, cluster) as inspect:

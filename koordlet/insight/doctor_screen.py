@@ -9,7 +9,7 @@ from koordlet.insight.documents import Check, Checkup, Finding
 from koordlet.insight.findings import ANNOTATIONS
 from koordlet.insight.screen import Cell, Page, grid, text
 
-MOST_FINDINGS = 10  # of one check; `-o json` has them all
+MAX_FINDINGS = 10  # of one check; `-o json` has them all
 _COLOURS = {"works": "green", "partly": "yellow", "no": "bold red", "error": "bold red", "warning": "yellow"}
 _OF_CHECKS = {"works": "ok", "partly": "warning", "no": "error", "unknown": "?"}
 _OF_FEATURES = {"works": "works", "partly": "partly", "no": "does not", "unknown": "?"}
@@ -32,14 +32,14 @@ def print_checkup(console: Console, checkup: Checkup) -> None:
     shown: Counter[str] = Counter()
     for finding, names in sorted(where.items(), key=lambda pair: _SEVERITIES.index(pair[0].severity)):
         shown[names[0]] += names[0] != ANNOTATIONS  # a migration needs the whole list of restricted pods
-        if shown[names[0]] <= MOST_FINDINGS:
+        if shown[names[0]] <= MAX_FINDINGS:
             console.print()
             page.add(Text.assemble((finding.severity, _COLOURS.get(finding.severity, "")), f": {', '.join(names)}"), 0)
             page.add(grid([(text("cause", "dim"), finding.cause), (text("remedy", "dim"), finding.remedy)]))
     console.print()
     for name, count in shown.items():
-        if count > MOST_FINDINGS:
-            page.add(f"{name} has {count - MOST_FINDINGS} more; -o json lists them all.", 0)
+        if count > MAX_FINDINGS:
+            page.add(f"{name} has {count - MAX_FINDINGS} more; -o json lists them all.", 0)
     counts = Counter(finding.severity for finding in where)
     verdict = "All that is configured can work" if checkup.ok else "Something that is configured cannot work"
     tally = ", ".join(f"{counts[name]} {name}{'s' * (counts[name] != 1)}" for name in ("error", "warning"))

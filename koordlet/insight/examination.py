@@ -14,7 +14,7 @@ from koordlet.api.documents import parse_json, read_layer
 from koordlet.api.errors import InputError
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import NodeSloSpec
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import NodeSLO
 from koordlet.api.settings import read_settings
 from koordlet.host.kernel import Host, HostError
@@ -112,9 +112,9 @@ def _kernel(host: Host, snapshot: Snapshot | None, notices: list[Notice]) -> tup
     try:
         if tiers := find_tiers(host.tree, ()):
             return tiers, host.probe(tiers)[0]
-        if not any(notice.reason == "HostUnusable" for notice in notices):  # no tick has got so far
+        if not any(notice.reason == Reason.HOST_UNUSABLE for notice in notices):  # no tick has got so far
             message = f"there is no kubepods cgroup under {host.tree.root}. Mount the host's /sys/fs/cgroup there."
-            notices.append(Notice("HostUnusable", message))
+            notices.append(Notice(Reason.HOST_UNUSABLE, message))
     except (HostError, CgroupError) as error:
         notices.append(host_checks.unusable(error))
     return None
@@ -140,7 +140,9 @@ def _pruned_keys(nodeslo: NodeSLO, known: list[Notice]) -> list[Notice]:
             remarks = read_layer(applied.get("spec"), NodeSloSpec, any_case=False).ignored
     return [
         Notice(
-            "UnknownSetting", f"spec, as last applied with kubectl: {remark}", Subject.of("NodeSLO", nodeslo.metadata)
+            Reason.UNKNOWN_SETTING,
+            f"spec, as last applied with kubectl: {remark}",
+            Subject.of("NodeSLO", nodeslo.metadata),
         )
         for remark in remarks
         if not any(remark in notice.message for notice in known)

@@ -12,8 +12,8 @@ from koordlet.api.quantity import show_amount, show_amounts, show_bytes
 from koordlet.insight.documents import Capacity, Eviction, File, NodeExplanation, PodExplanation, Policy, Setting
 from koordlet.insight.screen import Cell, Page, grid, text
 
-MOST_PODS = 5  # in a sum or an order; `-o json` has them all
-MOST_LINES = 10  # of evictions, and of warnings
+MAX_PODS = 5  # in a sum or an order; `-o json` has them all
+MAX_LINES = 10  # of evictions, and of warnings
 _VERDICTS = {"reported": "would be evicted", "refused": "eviction refused", "failed": "eviction failed"}
 _TREATED = {"cap": "capped", "ignore": "ignored"}
 _SIZES = ("memory.max", "memory.min", "memory.low", "memory.high", "memory.swap.max", "memory.pagecache_limit.size")
@@ -59,7 +59,7 @@ def print_node(console: Console, node: NodeExplanation) -> None:
         _policy(page, policy, 2)
     _grouped(page, "Off", ((each.name, each.reasons[0]) for each in node.policies if not each.applies))
     _files(page, node.files)
-    orders = ((each.mode, ", ".join(_at_most(each.pods, MOST_PODS)) or each.reason) for each in node.eviction_order)
+    orders = ((each.mode, ", ".join(_at_most(each.pods, MAX_PODS)) or each.reason) for each in node.eviction_order)
     _grouped(page, "Eviction order", orders)
     _evictions(page, node.evictions)
     if not node.evictions:
@@ -122,7 +122,7 @@ def _capacity(page: Page, capacity: Capacity) -> None:
     for of_pods, alike in groupby(capacity.terms, lambda term: bool(term.pod)):
         terms = list(alike)
         terms = sorted(terms, key=lambda term: -abs(term.amount)) if of_pods else terms
-        shown, rest = (terms[:MOST_PODS], terms[MOST_PODS:]) if of_pods else (terms, [])
+        shown, rest = (terms[:MAX_PODS], terms[MAX_PODS:]) if of_pods else (terms, [])
         rows += ((amount(t.amount), f"{t.pod}, by {t.label}" if of_pods else t.label) for t in shown)
         if rest:
             rows.append((amount(sum(term.amount for term in rest)), f"{len(rest)} more"))
@@ -131,7 +131,7 @@ def _capacity(page: Page, capacity: Capacity) -> None:
 
 
 def _policy(page: Page, policy: Policy, indent: int) -> None:
-    for reason in _at_most(policy.reasons, MOST_LINES):
+    for reason in _at_most(policy.reasons, MAX_LINES):
         page.add(reason, indent)
     if policy.figures:
         page.add(text(", ".join(f"{name} {value:.3g}" for name, value in policy.figures.items()), "dim"), indent)
@@ -158,12 +158,12 @@ def _grouped(page: Page, title: str, reasons: Iterable[tuple[str, str]]) -> None
 def _evictions(page: Page, evictions: Sequence[Eviction]) -> None:
     if evictions:
         page.heading("Evictions")
-    for eviction in evictions[:MOST_LINES]:
+    for eviction in evictions[:MAX_LINES]:
         page.add(f"{eviction.pod}: {describe_eviction(eviction)}")
         page.add(eviction.reason, 4)
         page.add(text(", ".join(f"{name} {_figure(name, n)}" for name, n in eviction.figures.items()), "dim"), 4)
-    if len(evictions) > MOST_LINES:
-        page.add(f"and {len(evictions) - MOST_LINES} more")
+    if len(evictions) > MAX_LINES:
+        page.add(f"and {len(evictions) - MAX_LINES} more")
 
 
 def _figure(name: str, number: float) -> str:
@@ -171,7 +171,7 @@ def _figure(name: str, number: float) -> str:
 
 
 def _warnings(page: Page, warnings: Sequence[str]) -> None:
-    page.section("Warnings", ((text("!", "yellow"), warning) for warning in _at_most(warnings, MOST_LINES)))
+    page.section("Warnings", ((text("!", "yellow"), warning) for warning in _at_most(warnings, MAX_LINES)))
 
 
 def _at_most(items: Sequence[str], most: int) -> list[str]:

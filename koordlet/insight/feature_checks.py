@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
-from koordlet.agent.features import FEATURES
+from koordlet.agent.gates import FEATURES
 from koordlet.agent.inspection import Inspection
-from koordlet.agent.unheeded import unheeded_settings
-from koordlet.api.notices import Notice
+from koordlet.agent.unheeded import ineffective_settings
+from koordlet.api.notices import Notice, Reason
 from koordlet.insight.common import why_closed
 from koordlet.insight.documents import Check, Finding, Severity, State
 from koordlet.insight.findings import PODS, check_of, finding_of
 from koordlet.insight.topics import TOPICS, Loss, Topic
+from koordlet.model.outcome import DesiredState
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.wishes import Demand
 
 _SEVERITIES: Mapping[Loss, Severity] = {Loss.LITTLE: "warning", Loss.PART: "error", Loss.ALL: "error"}
 
@@ -22,10 +22,10 @@ _SEVERITIES: Mapping[Loss, Severity] = {Loss.LITTLE: "warning", Loss.PART: "erro
 def check_features(inspection: Inspection, snapshot: Snapshot, *, psi: bool) -> tuple[list[Check], set[Notice]]:
     """Also the notices that these checks account for."""
     # With no gate open, every setting that asks for something is unheeded.
-    asks = list(unheeded_settings(snapshot, frozenset()))
+    asks = list(ineffective_settings(snapshot, frozenset()))
     asked, by_pods = {each.setting for each in asks}, {each.about for each in asks if each.subject}
-    unheeded = set(unheeded_settings(snapshot, snapshot.gates))
-    by_feature = _by_feature(inspection.status.notices, inspection.pipeline.demand, snapshot, unheeded)
+    unheeded = set(ineffective_settings(snapshot, snapshot.gates))
+    by_feature = _by_feature(inspection.status.notices, inspection.pipeline.desired, snapshot, unheeded)
     checks = []
     for name, topic in TOPICS.items():
         closed, notices = why_closed(inspection, name), by_feature[name]
@@ -63,34 +63,36 @@ def _findings(
 def _does_nothing(name: str, snapshot: Snapshot, notices: list[Notice]) -> bool:
     """Each of its modes is misconfigured, or it lacks the samples to decide by."""
     modes = next(feature.every_gate for feature in FEATURES if feature.name == name) & snapshot.gates
-    idle = sum(notice.reason == "InvalidSetting" and bool(notice.about) for notice in notices)
+    idle = sum(notice.reason == Reason.INVALID_SETTING and bool(notice.about) for notice in notices)
     return idle >= len(modes) or any(
-        notice.reason == "NoCapacity" or _mark(notice) == "cpu waits" for notice in notices
+        notice.reason == Reason.NO_CAPACITY or _mark(notice) == "cpu waits" for notice in notices
     )
 
 
 def _by_feature(
-    notices: Iterable[Notice], demand: Demand, snapshot: Snapshot, unheeded: set[Notice]
+    notices: Iterable[Notice], desired: DesiredState, snapshot: Snapshot, unheeded: set[Notice]
 ) -> dict[str, list[Notice]]:
-    raised = {notice: name for name, outcome in demand.outcomes.items() for notice in outcome.notices}
+    raised = {notice: name for name, outcome in desired.outcomes.items() for notice in outcome.notices}
     # The enforcer names a missing file, and the sampler a kind of sample: those belong to whoever asked for them.
     askers: dict[str, set[str]] = defaultdict(set)
-    for name, outcome in demand.outcomes.items():
-        for knob in {wish.knob for wish in outcome.wishes}:
+    for name, outcome in desired.outcomes.items():
+        for knob in {target.knob for target in outcome.targets}:
             askers[knob.name if snapshot.kernel.v2 else knob.v1_file].add(name)
-        for setting in {each for dial in outcome.dials for each in (dial.setting, dial.dial.value) if each}:
+        for setting in {
+            each for tunable in outcome.tunables for each in (tunable.setting, tunable.tunable.value) if each
+        }:
             askers[setting].add(name)
         if outcome.groups:
             askers["resctrlQOS"].add(name)
     for name, topic in TOPICS.items():
-        for sample in topic.samples if name in demand.outcomes else ():
+        for sample in topic.samples if name in desired.outcomes else ():
             askers[sample].add(name)
 
     found: dict[str, list[Notice]] = {name: [] for name in TOPICS}
     for notice in notices:
         if notice in unheeded:
             owners = {name for name, topic in TOPICS.items() if notice.setting in topic.settings}
-        elif notice.reason == "WriteRefused" and notice.about:
+        elif notice.reason == Reason.WRITE_REFUSED and notice.about:
             # Of several policies that wish for such files, there is no telling whose write it was.
             owners = askers[notice.about] if len(askers[notice.about]) == 1 else set()
         else:
@@ -102,4 +104,4 @@ def _by_feature(
 
 def _mark(notice: Notice) -> str:
     """The setting that it names, or the kind of sample."""
-    return notice.about if notice.reason == "CollectorFailed" else notice.setting
+    return notice.about if notice.reason == Reason.COLLECTOR_FAILED else notice.setting

@@ -8,7 +8,7 @@ from cgroups import knobs, stats
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import UNIFIED
 from koordlet.agent.wiring import Config
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod
 from koordlet.host.kernel import Host, HostError
 from koordlet.insight.documents import Check, Finding
@@ -86,7 +86,7 @@ def check_nri(config: Config, *, live: bool, connected: bool) -> Check:
 
 
 def unusable(error: Exception) -> Notice:
-    return Notice("HostUnusable", str(error))
+    return Notice(Reason.HOST_UNUSABLE, str(error))
 
 
 def _mounts(config: Config, host: Host | None) -> Iterator[Finding]:

@@ -28,7 +28,7 @@ class Meter:
         self._before, self._now = self._now, {}
         pods, tier_percent = census.frame.pods, None
         with contextlib.suppress(CgroupError):  # as in a debug container without the agent's mounts
-            tree = Hierarchy(Path(census.cgroup_root), most_open_files=0)
+            tree = Hierarchy(Path(census.cgroup_root), max_open_files=0)
             pods = tuple(self._pod(tree, row, census.cgroups.get(row.name)) for row in pods)
             tier_percent = self._throttled_percent(tree, census.best_effort)
         # Suppression and the guard throttle the tier, which its pods' own counters do not show.

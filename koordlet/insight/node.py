@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from koordlet.agent.inspection import Inspection
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU, MEMORY
+from koordlet.features.cpu_suppress import cpu_suppress
+from koordlet.features.eviction.ranking import GATES, rank_for_eviction
+from koordlet.features.pressure_guard import cpu_guard
 from koordlet.insight import common, origins
 from koordlet.insight.documents import NodeExplanation, Order, Policy
 from koordlet.model.applications import own_cgroups
+from koordlet.model.outcome import MergeOp, Outcome
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.wishes import How, Outcome
-from koordlet.policies import cpu_guard, cpu_suppress
-from koordlet.policies.standings import GATES, standings
 
 _NOTHING_TO_GUARD = "resting: there is no batch or mid pod"
 
@@ -46,7 +47,7 @@ def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
         if idle := common.why_closed(inspection, name) or ("" if found[0].value else origins.said(found[0])):
             yield Policy(name, False, (idle,), found)
         else:
-            outcome = inspection.pipeline.demand.outcomes[name]
+            outcome = inspection.pipeline.desired.outcomes[name]
             reasons = tuple(dict.fromkeys(state(inspection, snapshot, outcome)))
             yield Policy(name, True, reasons, found, {figure.name: figure.value for figure in outcome.figures})
 
@@ -92,7 +93,7 @@ def _suppression(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) 
 def _cpu_guard(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     state: cpu_guard.State = outcome.state
     if state.caps:
-        yield from (f"cutting: {wish.reason}" for wish in state.caps)
+        yield from (f"cutting: {target.reason}" for target in state.caps)
     elif all(pod.account.service for pod in snapshot.pods):
         yield _NOTHING_TO_GUARD
     elif not snapshot.settings.own.pressure_guard.enable:
@@ -118,18 +119,18 @@ def _eviction(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> 
     yield from map(str, outcome.notices)
     yield from _holds(snapshot, outcome)
     yield from (f"{each.policy} takes {each.pod.key}" for each in outcome.evictions)
-    if not (outcome.notices or outcome.wishes or outcome.evictions):
+    if not (outcome.notices or outcome.targets or outcome.evictions):
         yield "it waits for its first samples" if outcome.waiting else "no pod is to go now"
 
 
 def _holds(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     keys = {pod.cgroup: pod.pod.key for pod in snapshot.pods}
-    caps = (wish for wish in outcome.wishes if wish.how is How.CAP and wish.cgroup in keys)
-    return (f"{keys[wish.cgroup]}: {wish.reason}" for wish in caps)
+    caps = (target for target in outcome.targets if target.op is MergeOp.CAP and target.cgroup in keys)
+    return (f"{keys[target.cgroup]}: {target.reason}" for target in caps)
 
 
 def _orders(snapshot: Snapshot) -> Iterator[Order]:
-    by_pod = standings(snapshot)
+    by_pod = rank_for_eviction(snapshot)
     for mode in GATES:
         placed = sorted((own[mode].place, subject.key) for subject, own in by_pod.items() if own[mode].place)
         # A mode that is off gives every pod the same reason.

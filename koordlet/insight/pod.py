@@ -2,22 +2,28 @@
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api import names
-from koordlet.api.ceilings import RESTRICTED
+from koordlet.api.annotation_limits import RESTRICTED
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import quoted
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
+from koordlet.features.eviction.ranking import rank_for_eviction
 from koordlet.insight import common
 from koordlet.insight.documents import File, Place, PodExplanation, Restriction
 from koordlet.insight.pod_policies import policies_of
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.policies.standings import standings
 
-_ABOUT_ALL_PODS = ("Paused", "InvalidSetting", "UnknownSetting", "UnsupportedSetting", "PolicyFailed")
+_ABOUT_ALL_PODS = (
+    Reason.PAUSED,
+    Reason.INVALID_SETTING,
+    Reason.UNKNOWN_SETTING,
+    Reason.UNSUPPORTED_SETTING,
+    Reason.POLICY_FAILED,
+)
 
 
 def explain_pod(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> PodExplanation:
     account, files = pod.account, _files(inspection, snapshot, pod)
-    places = standings(snapshot)[pod.subject]
+    places = rank_for_eviction(snapshot)[pod.subject]
     return PodExplanation(
         source=common.source_of(inspection),
         node=snapshot.node.metadata.name,
@@ -90,4 +96,4 @@ def _set_aside(pod: PodView, label: str) -> bool:
 def _bears_on(notice: Notice, pod: PodView) -> bool:
     if notice.subject and notice.subject.kind == "Pod":
         return notice.subject == pod.subject and notice.reason != RESTRICTED  # that has a part of its own
-    return notice.reason in _ABOUT_ALL_PODS or (notice.reason == "ContainersNotFound" and pod.astray)
+    return notice.reason in _ABOUT_ALL_PODS or (notice.reason == Reason.CONTAINERS_NOT_FOUND and pod.cgroup_mismatch)

@@ -11,8 +11,8 @@ from koordlet.insight import origins
 from koordlet.insight.common import why_closed
 from koordlet.insight.documents import File, Policy, Setting
 from koordlet.insight.origins import Found
+from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.wishes import Outcome
 
 # The settings that bear on the pod, and what to say if the policy leaves the pod alone.
 _Bearing = tuple[Found, str]
@@ -25,7 +25,7 @@ def policies_of(inspection: Inspection, snapshot: Snapshot, pod: PodView, files:
     found = []
     for name, bearing in _BEARINGS.items():
         settings, idle = bearing(snapshot, pod)
-        outcome = inspection.pipeline.demand.outcomes.get(name, Outcome())
+        outcome = inspection.pipeline.desired.outcomes.get(name, Outcome())
         deeds = tuple(_deeds(outcome, pod))
         if name in writing or deeds:
             found.append(Policy(name, True, deeds, settings))
@@ -52,11 +52,11 @@ def _hindrance(snapshot: Snapshot, pod: PodView, outcome: Outcome) -> str:
     if outcome.offer is None and pod.cgroup is None:
         return "the kubelet has made no cgroup for the pod yet"
     owners = pod.owners
-    for wish in outcome.wishes:
-        if wish.cgroup in owners and wish.knob not in snapshot.kernel.knobs:
-            name = wish.knob.name if snapshot.kernel.v2 else wish.knob.v1_file
-            return f"this kernel has no {name}, which needs {wish.knob.needs}"
-    return "it waits for samples" if outcome.waiting and not outcome.wishes else ""
+    for target in outcome.targets:
+        if target.cgroup in owners and target.knob not in snapshot.kernel.knobs:
+            name = target.knob.name if snapshot.kernel.v2 else target.knob.v1_file
+            return f"this kernel has no {name}, which needs {target.knob.needs}"
+    return "it waits for samples" if outcome.waiting and not outcome.targets else ""
 
 
 def _batch_limits(snapshot: Snapshot, pod: PodView) -> _Bearing:

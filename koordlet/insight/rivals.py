@@ -20,7 +20,7 @@ from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.writes import Write
 
 FIGHT_REPAIRS, FIGHT_S = 3, 300
-_MOST_PODS_LOOKED_AT = 5
+_MAX_PODS_LOOKED_AT = 5
 _REMOVE_UPSTREAM = "Remove Koordinator's koordlet DaemonSet from this node."
 
 
@@ -86,7 +86,7 @@ def _memory_qos_gate(inspection: Inspection) -> str:
 def _memory_qos_signs(inspection: Inspection, snapshot: Snapshot) -> Iterator[str]:
     burstable = (pod for pod in snapshot.pods if pod.tier == snapshot.tiers.burstable and pod.containers)
     files: list[tuple[PodView | None, str, str, Knob, int]] = [(None, snapshot.tiers.root, "all pods", MEMORY_MIN, 0)]
-    some = islice(burstable, _MOST_PODS_LOOKED_AT)
+    some = islice(burstable, _MAX_PODS_LOOKED_AT)
     files += ((pod, pod.containers[0].cgroups[0], pod.pod.key, MEMORY_HIGH, UNLIMITED) for pod in some)
     for owner, cgroup, name, knob, untouched in files if snapshot.kernel.v2 else ():
         if (value := _original(inspection, owner, cgroup, knob)) not in (None, untouched):

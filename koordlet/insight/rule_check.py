@@ -1,12 +1,12 @@
 """Says what the author of a pod can take from its neighbours, under the node's annotationRules and gates."""
 
 from koordlet.api import names
+from koordlet.api.annotation_limits import restriction_notices
 from koordlet.api.annotation_rules import DEFAULT_RULE, KEY
-from koordlet.api.ceilings import restriction_notices
+from koordlet.features.eviction import ranking
 from koordlet.insight.documents import Check, Finding
 from koordlet.insight.findings import ANNOTATIONS, checked
 from koordlet.model.snapshot import Snapshot
-from koordlet.policies import standings
 
 _REMEDY = f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example."
 _TO_TRUST = f"If you trust its authors, allow its namespace in {KEY}: docs/migration.md has an example."
@@ -19,7 +19,7 @@ _GAINS = {
     names.POD_RESCTRL: ("leave its class's share of the cache", ("Resctrl",)),
     names.CPU_QOS: ("raise its group identity", ("GroupIdentity",)),
     names.BLKIO_QOS: ("set its own disk limits", ("BlkIOReconcile",)),
-    names.EVICTION_POLICY: ("opt out of eviction", standings.GATES),
+    names.EVICTION_POLICY: ("opt out of eviction", ranking.GATES),
     names.PAUSE: ("freeze its files", ()),
 }
 

@@ -26,7 +26,7 @@ from koordlet.insight.top_screen import ORDERS, View, draw
 
 REFRESH_S = 2
 _WINDOW_S = 1  # of a single frame's throttling, and the least between its questions
-_MOST_WARM_UP_S = 30
+_MAX_WARM_UP_S = 30
 _ANSWER_S = 3  # keys wait for no longer
 _POLL_S = 0.2  # for a new size
 
@@ -58,7 +58,7 @@ def one_frame(take: Take) -> Frame:
     """Rates take two readings, and an agent may only now begin to sample pods."""
     meter, census = Meter(), take()
     meter.complete(census)
-    deadline_s = time.monotonic() + _MOST_WARM_UP_S
+    deadline_s = time.monotonic() + _MAX_WARM_UP_S
     while True:
         time.sleep(_WINDOW_S)
         census = take()

@@ -16,7 +16,7 @@ ORDERS: Mapping[str, tuple[str, Callable[[Row], float | None]]] = {
     "t": ("throttling", lambda row: row.throttled_percent),
     "p": ("pressure", lambda row: max(row.cpu_pressure_percent or 0, row.memory_pressure_percent or 0)),
 }
-_LEAST_NAME, _LEAST_GRAPH, _WIDE = 14, 8, 120
+_MIN_NAME, _MIN_GRAPH, _WIDE = 14, 8, 120
 _COLOURS = {"LSE": "magenta", "LSR": "magenta", "LS": "green", "BE": "cyan", "SYSTEM": "blue"}
 # Two lines of heading, and the width.
 _COLUMNS = (
@@ -36,10 +36,10 @@ class View(Struct, frozen=True):
 
 
 def draw(frame: Frame, view: View) -> list[Text]:
-    longest = max([_LEAST_NAME, *(len(_plain(pod.name)) for pod in frame.pods)])
+    longest = max([_MIN_NAME, *(len(_plain(pod.name)) for pod in frame.pods)])
     graphs = 2 if view.width >= _WIDE else 1
-    name_width = max(min(longest, view.width - _FIXED - graphs * (_LEAST_GRAPH + 1)), _LEAST_NAME)
-    graph_width = max(min((view.width - _FIXED - name_width) // graphs - 1, HISTORY_SAMPLES), _LEAST_GRAPH)
+    name_width = max(min(longest, view.width - _FIXED - graphs * (_MIN_GRAPH + 1)), _MIN_NAME)
+    graph_width = max(min((view.width - _FIXED - name_width) // graphs - 1, HISTORY_SAMPLES), _MIN_GRAPH)
     name_width = longest if view.height is None else name_width
 
     def line(row: Row, name: str) -> Text:
@@ -81,7 +81,7 @@ def draw(frame: Frame, view: View) -> list[Text]:
 
 
 def _summary(frame: Frame, view: View) -> list[Text]:
-    total, count, width = frame.total, len(frame.warnings), max(min(view.width - 62, HISTORY_SAMPLES), _LEAST_GRAPH)
+    total, count, width = frame.total, len(frame.warnings), max(min(view.width - 62, HISTORY_SAMPLES), _MIN_GRAPH)
     title = Text.assemble(text(frame.node, "bold"), f"  {total.pods} pods  ", (f"({SOURCES[frame.source]})", "dim"))
     lines = [title]
     for name, used, capacity, requested, history in (

@@ -5,7 +5,7 @@ from difflib import SequenceMatcher
 from koordlet.insight.explain_screen import describe_eviction
 from koordlet.insight.questions import NoSuchPod
 
-MOST_SUGGESTIONS = 5
+MAX_SUGGESTIONS = 5
 _ALIKE = 0.6
 
 
@@ -32,4 +32,4 @@ def _near(key: str, running: tuple[str, ...]) -> list[str]:
         return max(ratio, _ALIKE * (name in other_name)) + 0.01 * (namespace == other_namespace)
 
     scored = sorted((-likeness(other), other) for other in running)
-    return [other for score, other in scored if -score >= _ALIKE][:MOST_SUGGESTIONS]
+    return [other for score, other in scored if -score >= _ALIKE][:MAX_SUGGESTIONS]

@@ -35,7 +35,7 @@ class Term(Struct, frozen=True, gc=False):
     pod: str = ""
 
 
-class Offer(Struct, frozen=True):
+class ExtendedResources(Struct, frozen=True):
     """Reclaimed capacity for the Node's status. With no amounts, it withdraws what the agent published."""
 
     amounts: Mapping[str, int] = {}

@@ -14,7 +14,7 @@ class Limits(Struct, frozen=True):
     swap_bytes: int = 0  # memory and swap together
 
 
-class Creation(Struct, frozen=True):
+class CreateContainerRequest(Struct, frozen=True):
     pod_folder: str  # the last part of the pod's cgroup
     name: str
     id: str

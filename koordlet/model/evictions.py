@@ -6,7 +6,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from koordlet.api.gangs import Gang
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 
 
 class Eviction(Struct, frozen=True):
@@ -42,6 +42,8 @@ class Attempt(Struct, frozen=True):
         eviction = self.eviction
         if self.cause:
             return Notice(
-                "evictPodFail", f"{eviction.policy} cannot evict it: {self.cause}. {eviction.reason}", eviction.pod
+                Reason.EVICT_POD_FAIL,
+                f"{eviction.policy} cannot evict it: {self.cause}. {eviction.reason}",
+                eviction.pod,
             )
-        return Notice("evictPodSuccess", f"evicted by {eviction.policy}: {eviction.reason}", eviction.pod)
+        return Notice(Reason.EVICT_POD_SUCCESS, f"evicted by {eviction.policy}: {eviction.reason}", eviction.pod)

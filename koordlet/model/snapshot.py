@@ -44,7 +44,7 @@ class ContainerView(Struct, frozen=True):
     id: str  # as in the pod's status, with the runtime's prefix
     cgroups: tuple[str, ...]  # under crun a second one, inside the first, has limits of its own
     resources: Resources  # as in the spec
-    enacted: Resources  # as the kubelet has applied them; differs in mid-resize
+    actuated: Resources  # as the kubelet has applied them; differs in mid-resize
     lasting: bool = True  # False for an init container that is no sidecar
 
 
@@ -57,7 +57,7 @@ class PodView(Struct, frozen=True, dict=True):
     cgroup: str | None = None  # None until the kubelet has made it
     containers: tuple[ContainerView, ...] = ()
     sandboxes: tuple[str, ...] = ()
-    astray: bool = False  # its containers run, but not under its cgroup, whose counters therefore mean nothing
+    cgroup_mismatch: bool = False  # its containers run, but not under its cgroup, whose counters therefore mean nothing
     unlisted: bool = False  # its cgroup cannot be listed, so it may have containers beyond those here
 
     @property
@@ -92,9 +92,9 @@ class PodView(Struct, frozen=True, dict=True):
     @cached_property
     def resizing(self) -> bool:
         return any(
-            enacted.limits.get(resource) != self.account.containers[name].limits.get(resource)
-            for name, enacted in self.reported.items()
-            if enacted
+            actuated.limits.get(resource) != self.account.containers[name].limits.get(resource)
+            for name, actuated in self.reported.items()
+            if actuated
             for resource in ("cpu", "memory")
         )
 
@@ -104,14 +104,14 @@ class PodView(Struct, frozen=True, dict=True):
         own = self.pod.spec.resources
         return bool(own.requests or own.limits) and has_condition(self.pod, RESIZE_PENDING)
 
-    def enacted(self, container: Container) -> Resources:
+    def actuated(self, container: Container) -> Resources:
         """As the kubelet has applied them or, where the status does not say, as in the spec."""
         return self.reported.get(container.name) or self.account.containers[container.name]
 
-    def enacted_request(self, resource: str) -> int:
+    def actuated_request(self, resource: str) -> int:
         """The whole pod's, without a resize that is yet to be granted."""
         spec = self.pod.spec
-        total = aggregate(self.pod, lambda container: self.enacted(container).requests.get(resource, 0), 0)
+        total = aggregate(self.pod, lambda container: self.actuated(container).requests.get(resource, 0), 0)
         own = spec.resources.requests.get(resource) or total or spec.resources.limits.get(resource, 0)
         return own + spec.overhead.get(resource, 0)
 

@@ -8,11 +8,11 @@ from cgroups.knobs import Knob
 from cgroups.pressure import Stall
 from koordlet.api.notices import Notice
 from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
-from koordlet.model.cluster import Offer
+from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
+from koordlet.model.outcome import GaugeSample
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample
-from koordlet.model.wishes import Figure
 from koordlet.model.writes import Write
 
 
@@ -27,10 +27,10 @@ class Status(Struct, frozen=True):
     snapshot: Snapshot | None = None  # None until the inputs have arrived. Its `usage` belongs to the tick's thread.
     notices: tuple[Notice, ...] = ()
     writes: tuple[Write, ...] = ()
-    offer: Offer | None = None
+    offer: ExtendedResources | None = None
     reports: tuple[NodeMetricStatus | NodeResourceTopology, ...] = ()
     evictions: tuple[Eviction, ...] = ()
-    figures: tuple[Figure, ...] = ()
+    figures: tuple[GaugeSample, ...] = ()
     failed_policies: frozenset[str] = frozenset()
     planned_writes: int = 0
     values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup

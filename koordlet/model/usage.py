@@ -27,7 +27,7 @@ class Sample(enum.Flag):
     PROCESSORS = enum.auto()
     BEST_EFFORT = enum.auto()  # what the tier uses and may use
     BEST_EFFORT_QUOTA = enum.auto()  # of that, only its quota, which spares a read for each batch container
-    BYSTANDERS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
+    NON_BATCH_PODS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
     BATCH_MEMORY = enum.auto()
     MEMORY_STALLS = enum.auto()
     NUMA = enum.auto()
@@ -157,7 +157,7 @@ class Wait(Struct, frozen=True, gc=False):
     ran_us: float
 
 
-class Beat(Struct, frozen=True):
+class FastPoll(Struct, frozen=True):
     """The latest of the quick looks between two ticks."""
 
     at_s: float = 0
@@ -181,7 +181,7 @@ class Usage(Struct):
     numa_system: dict[int, History] = {}
     resctrl: dict[str, dict[tuple[int, str], int]] = {}  # by group, then by cache id and event
     looks: Counter[tuple[Sample, bool]] = field(default_factory=Counter)  # at the slow kinds, by whether they worked
-    beat: Beat = field(default_factory=Beat)
+    fast_poll: FastPoll = field(default_factory=FastPoll)
     # Of the latest round only.
     node_memory: NodeMemory | None = None
     pod_memory: dict[str, Memory] = {}
@@ -189,7 +189,7 @@ class Usage(Struct):
     charged_bytes: dict[str, int] = {}  # batch and mid pods
     memory_details: dict[str, MemoryDetail] = {}  # likewise
     memory_stalls: dict[str, float] = {}  # services: the share of time, unless their own limits were the cause
-    bystander_waits: dict[str, Wait] = {}
+    non_batch_pod_waits: dict[str, Wait] = {}
     container_cpu_milli: dict[str, float] = {}
     throttled: set[str] = set()
     pressure: dict[tuple[str, str], dict[str, Stall]] = {}  # by cgroup and resource, then by degree

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 PLUGIN, RUNTIME = 1, 2  # by whose service is called
 REQUEST, RESPONSE = 1, 2
-MOST_MESSAGE_BYTES = 4 * 2**20
-_MOST_SENT_BYTES = 4096  # a larger frame overruns the runtime's buffer
+MAX_MESSAGE_BYTES = 4 * 2**20
+_MAX_SENT_BYTES = 4096  # a larger frame overruns the runtime's buffer
 _MUX = struct.Struct(">II")
 _TTRPC = struct.Struct(">IIBB")
 
@@ -26,7 +26,7 @@ class Frame(Struct, frozen=True):
 
 def encode(frame: Frame) -> bytes:
     message = _TTRPC.pack(len(frame.payload), frame.stream, frame.kind, 0) + frame.payload
-    parts = (message[start : start + _MOST_SENT_BYTES] for start in range(0, len(message), _MOST_SENT_BYTES))
+    parts = (message[start : start + _MAX_SENT_BYTES] for start in range(0, len(message), _MAX_SENT_BYTES))
     return b"".join(_MUX.pack(frame.connection, len(part)) + part for part in parts)
 
 
@@ -39,7 +39,7 @@ class Decoder:
         self._unread += data
         while len(self._unread) >= _MUX.size:
             connection, length = _MUX.unpack_from(self._unread)
-            if connection not in self._connections or length > MOST_MESSAGE_BYTES + _TTRPC.size:
+            if connection not in self._connections or length > MAX_MESSAGE_BYTES + _TTRPC.size:
                 raise FrameError(f"a frame of {length} bytes for connection {connection}")
             if (part := _take(self._unread, _MUX.size, length)) is None:
                 return
@@ -50,8 +50,8 @@ class Decoder:
         unread = self._connections[connection]
         while len(unread) >= _TTRPC.size:
             length, stream, kind, _flags = _TTRPC.unpack_from(unread)
-            if length > MOST_MESSAGE_BYTES:
-                raise FrameError(f"a message of {length} bytes; the limit is {MOST_MESSAGE_BYTES}")
+            if length > MAX_MESSAGE_BYTES:
+                raise FrameError(f"a message of {length} bytes; the limit is {MAX_MESSAGE_BYTES}")
             if (payload := _take(unread, _TTRPC.size, length)) is None:
                 return
             yield Frame(connection, stream, kind, payload)

@@ -6,7 +6,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
-from koordlet.model.creation import Creation, Limits
+from koordlet.model.creation import CreateContainerRequest, Limits
 from koordlet.nri.frames import FrameError
 
 _Field = descriptor_pb2.FieldDescriptorProto
@@ -64,7 +64,7 @@ def load(kind: str, payload: bytes) -> Any:
         raise FrameError(f"a garbled {kind}") from error
 
 
-def load_creation(payload: bytes) -> Creation:
+def load_creation(payload: bytes) -> CreateContainerRequest:
     request = load("Create", payload)
     container = request.container
     cpu, memory = container.linux.resources.cpu, container.linux.resources.memory
@@ -77,7 +77,7 @@ def load_creation(payload: bytes) -> Creation:
         swap_bytes=memory.swap.value,
     )
     pod_folder = request.pod.linux.cgroup_parent.rstrip("/").rpartition("/")[2]
-    return Creation(pod_folder, container.name, container.id, limits)
+    return CreateContainerRequest(pod_folder, container.name, container.id, limits)
 
 
 def dump_adjustment(limits: Limits) -> bytes:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from koordlet.api.notices import Notice
-from koordlet.model.creation import Creation, Limits
+from koordlet.api.notices import Notice, Reason
+from koordlet.model.creation import CreateContainerRequest, Limits
 from koordlet.nri.frames import FrameError
 
 log = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ class NriConfig(Struct, frozen=True):
 
 
 class Plugin:
-    def __init__(self, config: NriConfig, adjust: Callable[[Creation], Limits]) -> None:
+    def __init__(self, config: NriConfig, adjust: Callable[[CreateContainerRequest], Limits]) -> None:
         self.connected = False
         self.notices: tuple[Notice, ...] = ()
         self._config, self._adjust = config, adjust
@@ -61,7 +61,7 @@ class Plugin:
                 log.info("NRI is disconnected", extra={"fields": {"cause": cause}})
             failures, self.connected = 0 if self.connected else min(failures + 1, 10), False
             message = f"new containers get their limits from the tick alone, as {self._config.socket} fails: {cause}"
-            self.notices = (Notice("NriUnavailable", message),) if cause and failures >= _QUIET_FAILURES else ()
+            self.notices = (Notice(Reason.NRI_UNAVAILABLE, message),) if cause and failures >= _QUIET_FAILURES else ()
             delay_s = min(_FIRST_RETRY_S * 2**failures, _LAST_RETRY_S)
 
     def _serve(self) -> None:

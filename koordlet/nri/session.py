@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from koordlet.model.creation import Creation, Limits
+from koordlet.model.creation import CreateContainerRequest, Limits
 from koordlet.nri import frames, messages
 from koordlet.nri.frames import Frame, FrameError
 
@@ -21,7 +21,7 @@ _CONTAINERD = ("containerd", "v2")  # some builds of 2.x go by the last part of 
 
 
 class Session:
-    def __init__(self, name: str, index: str, adjust: Callable[[Creation], Limits]) -> None:
+    def __init__(self, name: str, index: str, adjust: Callable[[CreateContainerRequest], Limits]) -> None:
         self.synchronized = False
         self._name, self._index, self._adjust = name, index, adjust
         self._decoder = frames.Decoder()

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from koordlet.prediction.floats import FLOAT_BYTES, check_row, floats, zeros
 
 _GROWTH = 1.05  # from one bucket's width to the next
-_MOST_HALF_LIVES = 64  # after which nothing is left of a weight
+_MAX_HALF_LIVES = 64  # after which nothing is left of a weight
 _HEAVIEST = 1024.0
 
 
@@ -43,7 +43,7 @@ class Histogram(Struct, gc=False):
         if (missing := bucket + 1 - len(self.weights) // FLOAT_BYTES) > 0:
             self.weights = self.weights + zeros(missing)
         weights = floats(self.weights)
-        self.newest_weight *= 2 ** min(half_lives_since_last, _MOST_HALF_LIVES)
+        self.newest_weight *= 2 ** min(half_lives_since_last, _MAX_HALF_LIVES)
         if self.newest_weight > _HEAVIEST:
             for index, weight in enumerate(weights):
                 weights[index] = weight / self.newest_weight

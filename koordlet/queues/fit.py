@@ -25,7 +25,7 @@ from koordlet.queues.room.survey import Cluster, Rooms, claim_of, pod_set_key, s
 from koordlet.queues.submitted.subjects import Subject, Submission
 
 MAX_POD_SETS = 64
-_MOST_SETS_SHRUNK = 3  # each try is a search, with a packing at each step
+_MAX_SETS_SHRUNK = 3  # each try is a search, with a packing at each step
 
 
 class PodSetFit(Struct, frozen=True):
@@ -173,7 +173,7 @@ def _smaller(demands: list[Demand], packing: Packing, rooms: Rooms) -> Smaller |
     missing = packing.missing
     shrinkable = (i for i, demand in enumerate(demands) if demand.count > 1)
     order = sorted(shrinkable, key=lambda i: (demands[i].min_count is None, not missing[i], -demands[i].count))
-    for i in order[:_MOST_SETS_SHRUNK]:
+    for i in order[:_MAX_SETS_SHRUNK]:
         if count := largest_count(packing.needs, i, rooms):
             return Smaller(demands[i].name, count, demands[i].min_count)
     return None

@@ -7,11 +7,11 @@ from msgspec import Raw
 
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.objects import T, Wire, decode_json
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import NotFoundError, UnavailableError
-from koordlet.cluster.paging import Pages
 from koordlet.cluster.source import ClusterError
-from koordlet.cluster.store import Header
+from koordlet.kube.client import Client
+from koordlet.kube.errors import NotFoundError, UnavailableError
+from koordlet.kube.paging import Pages
+from koordlet.kube.store import Header
 from koordlet.queues.objects import kueue
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"

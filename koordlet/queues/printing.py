@@ -15,7 +15,7 @@ from koordlet.telemetry.tables import print_table
 if TYPE_CHECKING:  # `requests` needs no API client
     from koordlet.queues.fit import Fit
 
-_MOST_NODES_NAMED = 8
+_MAX_NODES_NAMED = 8
 
 
 def print_requests(console: Console, pod_sets: Sequence[PodSetRequests]) -> None:
@@ -54,6 +54,6 @@ def print_fit(console: Console, fit: "Fit") -> None:
 
 
 def _where(nodes: Mapping[str, int]) -> str:
-    named = [f"{count} on {name}" for name, count in list(nodes.items())[:_MOST_NODES_NAMED]]
+    named = [f"{count} on {name}" for name, count in list(nodes.items())[:_MAX_NODES_NAMED]]
     more = len(nodes) - len(named)
     return ", ".join(named) + (f", and {more} more nodes" if more else "")

@@ -13,21 +13,21 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.writes import Result, Write
 
 FORMAT_VERSION = 1
 FILE_BYTES = 2 * 2**20
-_MOST_UNWRITTEN = 20_000
+_MAX_UNWRITTEN = 20_000
 _EVICTION, _BATCH_QUOTA, _WRITE, _RESCTRL = 0, 1, 3, 5  # upstream's levels
 
 
 class AuditConfig(Struct, frozen=True):
     folder: Path
     verbosity: int = 3
-    most_mib: int = 16
-    most_per_page: int = 2048
+    max_mib: int = 16
+    max_per_page: int = 2048
 
 
 class _Dated(Struct, rename="camel"):
@@ -47,7 +47,7 @@ class AuditLog:
         self.config = config
         self.notices: tuple[Notice, ...] = ()
         self._live = config.folder / "audit.log"
-        self._unwritten: deque[bytes] = deque(maxlen=_MOST_UNWRITTEN)
+        self._unwritten: deque[bytes] = deque(maxlen=_MAX_UNWRITTEN)
         self._lock = threading.Lock()
 
     @property
@@ -76,7 +76,7 @@ class AuditLog:
                 self.notices = ()
             except OSError as error:
                 message = f"cannot write {self._live}: {error.strerror}. See to that, or change --audit-log-dir."
-                self.notices = (Notice("AuditUnwritable", message),)
+                self.notices = (Notice(Reason.AUDIT_UNWRITABLE, message),)
 
     def page(self, size: int, token: str) -> tuple[list[bytes], str]:
         """Lines, newest first, and the next page's token. A token names a place in a file, so readers cost nothing."""
@@ -115,7 +115,7 @@ class AuditLog:
         made_ns = max([self._live.stat().st_mtime_ns, *(path.stat().st_mtime_ns + 10**9 for path in self._rotated())])
         os.utime(self._live, ns=(made_ns, made_ns))
         self._live.rename(next(path for path in paths if not path.exists()))
-        for path in self._rotated()[max(self.config.most_mib * 2**20 // FILE_BYTES - 1, 0) :]:
+        for path in self._rotated()[max(self.config.max_mib * 2**20 // FILE_BYTES - 1, 0) :]:
             path.unlink()
 
     def _rotated(self) -> list[Path]:

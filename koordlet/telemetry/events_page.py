@@ -13,7 +13,7 @@ _TEXT = ("Content-Type", "text/plain; charset=utf-8")
 
 
 def events_page(audit: AuditLog, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-    query, most = dict(parse_qsl(environ.get("QUERY_STRING", ""))), audit.config.most_per_page
+    query, most = dict(parse_qsl(environ.get("QUERY_STRING", ""))), audit.config.max_per_page
     size = query.get("size", str(min(_DEFAULT_SIZE, most)))
     if not (size.isdecimal() and len(size) < 10 and 0 < int(size) <= most):
         respond("400 Bad Request", [_TEXT])

@@ -18,10 +18,10 @@ from koordlet.telemetry.sockets import receive
 log = logging.getLogger(__name__)
 
 _CLIENT_S = 10  # to send its request, and again to take the answer
-_MOST_CLIENTS = 48  # each has a thread
-_MOST_TAKING = 4  # each holds a page in memory
+_MAX_CLIENTS = 48  # each has a thread
+_MAX_TAKING = 4  # each holds a page in memory
 _SMALL_BYTES = 4096  # fits any socket's buffer, so sending it waits for nobody
-_MOST_REQUEST_BYTES = 32 * 1024
+_MAX_REQUEST_BYTES = 32 * 1024
 _CLIENT = "koordlet.client"
 
 
@@ -39,14 +39,14 @@ class _Handler(WSGIRequestHandler):
     server: "Listener"
 
     def handle(self) -> None:
-        request = receive(self.connection, _MOST_REQUEST_BYTES, _CLIENT_S, _is_whole)
+        request = receive(self.connection, _MAX_REQUEST_BYTES, _CLIENT_S, _is_whole)
         self.connection.settimeout(_CLIENT_S)
         if _is_whole(request):
             self.server.advance(self.connection, _Stage.SERVED)
             self.rfile.close()
             self.rfile = io.BytesIO(request)
             super().handle()
-        elif len(request) == _MOST_REQUEST_BYTES:
+        elif len(request) == _MAX_REQUEST_BYTES:
             self.requestline = self.request_version = self.command = ""
             self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
 
@@ -74,7 +74,7 @@ class Listener(ThreadingMixIn, WSGIServer):
         self._application = application
         self._lock = threading.Lock()
         self._clients: dict[socket.socket, _Stage] = {}  # first, the one that has been longest in its stage
-        self._threads_left = threading.Semaphore(_MOST_CLIENTS)
+        self._threads_left = threading.Semaphore(_MAX_CLIENTS)
         super().__init__(address, _Handler)
         self.set_app(self._answer)
         threading.Thread(target=self.serve_forever, args=[3600], name="http", daemon=True).start()
@@ -94,7 +94,7 @@ class Listener(ThreadingMixIn, WSGIServer):
     def verify_request(self, request: Any, _address: object) -> bool:
         """When full, the oldest client that has yet to ask makes room, so that idle ones cannot keep a probe out."""
         with self._lock:
-            if len(self._clients) >= _MOST_CLIENTS and not self._cut_oldest(_Stage.ASKING):
+            if len(self._clients) >= _MAX_CLIENTS and not self._cut_oldest(_Stage.ASKING):
                 return False
             self._clients[request] = _Stage.ASKING
         return True
@@ -116,7 +116,7 @@ class Listener(ThreadingMixIn, WSGIServer):
     def advance(self, client: socket.socket, stage: _Stage) -> None:
         with self._lock:
             if self._clients.pop(client, None):
-                if stage is _Stage.TAKING and list(self._clients.values()).count(stage) >= _MOST_TAKING:
+                if stage is _Stage.TAKING and list(self._clients.values()).count(stage) >= _MAX_TAKING:
                     self._cut_oldest(stage)
                 self._clients[client] = stage
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from typing import TextIO
 
-MOST_WAITING_CHARACTERS = 4 * 2**20
+MAX_WAITING_CHARACTERS = 4 * 2**20
 _LAST_WORDS_S = 2
 
 
@@ -25,7 +25,7 @@ class _Spool:
 
     def write(self, line: str) -> None:
         with self._changed:
-            if self._dropped or self._waiting >= MOST_WAITING_CHARACTERS:
+            if self._dropped or self._waiting >= MAX_WAITING_CHARACTERS:
                 self._dropped += 1
             else:
                 self._lines.append(line)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 DEBUG_VERBOSITY = 5  # upstream's manifests pass -v=4
 _FORGET_AFTER_S = 300  # a warning that comes and goes is repeated no more often
-_MOST_PER_POD = 10  # warnings in that time: its author can make a new one with every edit, and one for each container
+_MAX_PER_POD = 10  # warnings in that time: its author can make a new one with every edit, and one for each container
 _WITHHELD = "it has further warnings, which are not logged; `koordlet explain` shows those that stand"
 _PLAIN = re.compile(r"[\w./:+-]+", flags=re.ASCII)
 
@@ -96,8 +96,8 @@ class NewsLog:
         counts = Counter(notice.subject for notice in seen_s)
         for notice in notices:
             subject = notice.subject
-            if notice not in seen_s and subject and subject.kind == "Pod" and counts[subject] >= _MOST_PER_POD:
-                notice = Notice("TooManyWarnings", _WITHHELD, subject)
+            if notice not in seen_s and subject and subject.kind == "Pod" and counts[subject] >= _MAX_PER_POD:
+                notice = Notice(Reason.TOO_MANY_WARNINGS, _WITHHELD, subject)
             if notice not in seen_s:
                 new.append(notice)
                 counts[subject] += 1

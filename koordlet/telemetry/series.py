@@ -8,9 +8,9 @@ from prometheus_client.core import GaugeMetricFamily
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, UNLIMITED
 from koordlet.api.accounting import extended, statuses
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
+from koordlet.model.outcome import GaugeSample
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.status import Status
-from koordlet.model.wishes import Figure
 
 Row = tuple[tuple[str, ...], float | None]
 
@@ -108,8 +108,8 @@ class Gauges:
         yield self.family("class_resource_requests", meaning, ("qos", "resource"), requests.items())
         yield self.single("paused", "1 while the Node has the pause annotation", snapshot.settings.paused)
 
-    def _figures(self, figures: Iterable[Figure]) -> Iterator[GaugeMetricFamily]:
-        by_name: dict[str, list[Figure]] = {}
+    def _figures(self, figures: Iterable[GaugeSample]) -> Iterator[GaugeMetricFamily]:
+        by_name: dict[str, list[GaugeSample]] = {}
         for figure in figures:
             by_name.setdefault(figure.name, []).append(figure)
         for name, (first, *rest) in by_name.items():

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from koordlet.telemetry.access import is_trusted, without_names
 from koordlet.telemetry.listener import Listener
 
-_MOST_WAITING = 16  # for a page; fewer than the listener's clients, so that a probe always has room
+_MAX_WAITING = 16  # for a page; fewer than the listener's clients, so that a probe always has room
 _REST_FACTOR = 3  # a page competes with the tick for the interpreter, so pages get a quarter of the time at most
 _PLAIN = ("Content-Type", "text/plain; charset=utf-8")
 _HOW = "ask on loopback, or send the bearer token of --metrics-token-file"
@@ -31,12 +31,12 @@ class _Press:
     """Makes one page at a time."""
 
     def __init__(self) -> None:
-        self._places, self._turn = threading.BoundedSemaphore(_MOST_WAITING), threading.Lock()
+        self._places, self._turn = threading.BoundedSemaphore(_MAX_WAITING), threading.Lock()
         self._rest_until_s = 0.0
 
     def make(self, page: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         if not self._places.acquire(blocking=False):
-            return _text(respond, "503 Service Unavailable", f"{_MOST_WAITING} other requests are waiting")
+            return _text(respond, "503 Service Unavailable", f"{_MAX_WAITING} other requests are waiting")
         try:
             with self._turn:
                 time.sleep(max(self._rest_until_s - time.monotonic(), 0))

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from cgroups.knobs import CPU_IDLE, MEMORY_SOFT_LIMIT
 from cgroups.memory import Memory
-from koordlet.agent.features import FEATURES, resolve_gates
-from koordlet.agent.unheeded import unheeded_settings
-from koordlet.api.ceilings import Ceilings, restriction_notices
+from koordlet.agent.gates import FEATURES, resolve_gates
+from koordlet.agent.unheeded import ineffective_settings
+from koordlet.api.annotation_limits import AnnotationLimits, restriction_notices
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
@@ -37,7 +37,7 @@ def snapshot(
     """
     on, reader, opened = on or node(), LayerReader({}), resolve_gates((gates or {}).items())
     in_force = settings(spec, config, on=on, reader=reader)
-    views = tuple(view(pod, reader=reader, ceilings=Ceilings.of(in_force, on)) for pod in pods)
+    views = tuple(view(pod, reader=reader, annotation_limits=AnnotationLimits.of(in_force, on)) for pod in pods)
     if notices := [*reader.notices, *opened.notices]:
         raise ValueError("; ".join(map(str, notices)))
     kernel, guards = (V2, {CPU_IDLE}) if cgroup_v2 else (V1, {CPU_IDLE, MEMORY_SOFT_LIMIT})
@@ -60,21 +60,24 @@ def decide(snapshot: Snapshot) -> Document:
     running = (feature for feature in FEATURES if feature.runs(snapshot))
     outcomes = {feature.name: feature.decide(snapshot, None) for feature in running}
     owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
-    wishes: dict[str, dict[str, dict[str, int]]] = {}
+    targets: dict[str, dict[str, dict[str, int]]] = {}
     lacking = []
     for policy, outcome in outcomes.items():
-        for wish in outcome.wishes:
-            if wish.knob in snapshot.kernel.knobs:
-                owner = owners.get(wish.cgroup, wish.cgroup)
-                wishes.setdefault(policy, {}).setdefault(owner, {})[wish.knob.name] = wish.value
+        for target in outcome.targets:
+            if target.knob in snapshot.kernel.knobs:
+                owner = owners.get(target.cgroup, target.cgroup)
+                targets.setdefault(policy, {}).setdefault(owner, {})[target.knob.name] = target.value
             else:
-                lacking.append(f"{wish.knob.name} is asked for, but it needs {wish.knob.needs}")
+                lacking.append(f"{target.knob.name} is asked for, but it needs {target.knob.needs}")
     evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
     offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
-    notices = [*unheeded_settings(snapshot, snapshot.gates), *(n for each in outcomes.values() for n in each.notices)]
+    notices = [
+        *ineffective_settings(snapshot, snapshot.gates),
+        *(n for each in outcomes.values() for n in each.notices),
+    ]
     notices += [n for pod in snapshot.pods for n in restriction_notices(pod.pod, pod.annotations)]
     return {
-        "wishes": wishes,
+        "wishes": targets,
         "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in evictions],
         "capacity": dict(offer.amounts) if offer else {},
         "warnings": list(dict.fromkeys([*map(str, notices), *lacking])),

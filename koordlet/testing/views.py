@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from cgroups import knobs
 from koordlet.api.accounting import account, every_container, is_sidecar, statuses
-from koordlet.api.ceilings import Ceilings, read_pod
+from koordlet.api.annotation_limits import AnnotationLimits, read_pod
 from koordlet.api.classes import KubeQos
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Node, Pod
@@ -42,18 +42,22 @@ def cgroup_of(pod: Pod) -> str:
 
 
 def view(
-    pod: Pod, *, crun: bool = False, reader: LayerReader | None = None, ceilings: Ceilings | None = None
+    pod: Pod,
+    *,
+    crun: bool = False,
+    reader: LayerReader | None = None,
+    annotation_limits: AnnotationLimits | None = None,
 ) -> PodView:
     """Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
-    figures, annotations = read_pod(pod, ceilings, reader or LayerReader({}))
+    figures, annotations = read_pod(pod, annotation_limits, reader or LayerReader({}))
     cgroup, observed = cgroup_of(pod), statuses(pod)
     containers = []
     for each in every_container(pod):
         outer, resources = f"{cgroup}/{each.name}", figures.containers[each.name]
         cgroups = (outer, f"{outer}/container") if crun else (outer,)
-        enacted = (observed[each.name].resources if each.name in observed else None) or resources
+        actuated = (observed[each.name].resources if each.name in observed else None) or resources
         lasting = is_sidecar(each) or each in pod.spec.containers
-        containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, enacted, lasting))
+        containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, actuated, lasting))
     return PodView(pod, figures, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
 
 

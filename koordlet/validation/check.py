@@ -8,16 +8,16 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from koordlet.api import names
+from koordlet.api.annotation_limits import AnnotationLimits
 from koordlet.api.annotation_rules import KEY as RULES_KEY
-from koordlet.api.ceilings import Ceilings
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, Pod, convert
 from koordlet.api.settings import read_settings
-from koordlet.cluster.manifest_file import NO_NODE, Found, read_document, stray_keys
-from koordlet.cluster.parsing import Map, shown, text_of, tidy
+from koordlet.manifests.manifest_file import NO_NODE, Found, read_document, stray_keys
+from koordlet.manifests.parsing import Map, shown, text_of, tidy
 from koordlet.validation import config_map, pods, stand_in
 from koordlet.validation.files import Item, read_files
 from koordlet.validation.findings import Field, Finding, Remark, Report, error, show_field, warning
@@ -50,10 +50,10 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
         files += 1
         parts += [_Part(file.name, "", [file.remark])] if file.remark else []
         parts += (_read(file.name, item, gates) for item in file.items)
-    ceilings = _check_settings([part for part in parts if part.settings], gates)
+    annotation_limits = _check_settings([part for part in parts if part.settings], gates)
     for part in parts:
         for place, pod in part.templates if part.namespace else ():
-            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, ceilings))
+            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, annotation_limits))
     findings = tuple(
         Finding(part.file, part.title, show_field(remark.field), remark.severity, remark.message)
         for part in parts
@@ -118,7 +118,7 @@ def _take(part: _Part, found: Found, document: Map) -> None:
         )
 
 
-def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[Ceilings]:
+def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[AnnotationLimits]:
     """Returns the different sets of annotationRules in force: the cluster's, and those of each NodeSLO."""
     configs: dict[str, Mapping[str, Document]] = {}
     for part in parts:
@@ -141,7 +141,7 @@ def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[Ce
     if [part for part in parts if _check_spelling_of_rules(part)]:
         in_force = [replace(settings, rules_lost=True) for settings in in_force]
     distinct = {settings.own.annotation_rules: settings for settings in reversed(in_force)}
-    return [Ceilings.of(settings, stand_in.NODE) for settings in distinct.values()]
+    return [AnnotationLimits.of(settings, stand_in.NODE) for settings in distinct.values()]
 
 
 def _check_spelling_of_rules(part: _Part) -> bool:

@@ -12,7 +12,7 @@ from koordlet.validation.reader import CheckingReader
 
 _CLUSTER, _STRATEGIES, _CONFIGS = "clusterStrategy", "nodeStrategies", "nodeConfigs"
 _SELECTOR = "nodeSelector"
-_MOST_EARLIER_COMPARED = 256
+_MAX_EARLIER_COMPARED = 256
 
 
 def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Document]:
@@ -74,5 +74,5 @@ def _check_selectors(entries: list[Document]) -> Iterator[Remark]:
             terms = frozenset((*selector.match_labels.items(), *selector.match_expressions))
             if (first := next((j for j, wider in earlier.items() if wider <= terms), None)) is not None:
                 yield warning((i, _SELECTOR), f"the entry is never used: entry {first} takes all its nodes first")
-            elif len(earlier) < _MOST_EARLIER_COMPARED:
+            elif len(earlier) < _MAX_EARLIER_COMPARED:
                 earlier[i] = terms

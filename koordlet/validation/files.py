@@ -8,14 +8,14 @@ from typing import Any, BinaryIO
 from msgspec import Struct
 
 from koordlet.api.errors import InputError
-from koordlet.cluster.folder import MAX_FILE_BYTES
-from koordlet.cluster.parsing import Map, parse, text_of
+from koordlet.manifests.folder import MAX_FILE_BYTES
+from koordlet.manifests.parsing import Map, parse, text_of
 from koordlet.validation.findings import Remark, error, warning
 
 STANDARD_INPUT = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _HIDDEN = (".", "#", "~")  # also what editors leave behind
-_MOST_LIST_DEPTH = 4
+_MAX_LIST_DEPTH = 4
 _UNRENDERED = warning((), "a chart's templates are passed over; pipe `helm template` to `koordlet validate -`")
 
 
@@ -99,7 +99,7 @@ def _parse(file: BinaryIO) -> list[Any]:
 def _items(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Item]:
     """Lists of any kind are opened. A damaged one is handed on whole, for the agent's reader to say what is wrong."""
     kind = text_of(document.get("kind")) if isinstance(document, Map) and not document.duplicates else ""
-    if kind.endswith("List") and isinstance(document.get("items"), list) and depth < _MOST_LIST_DEPTH:
+    if kind.endswith("List") and isinstance(document.get("items"), list) and depth < _MAX_LIST_DEPTH:
         for i, item in enumerate(document["items"]):
             yield from _items(item, f"{place}, items[{i}]", kind.removesuffix("List"), depth + 1)
     else:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from koordlet.cluster.parsing import shown
+from koordlet.manifests.parsing import shown
 
 Severity = Literal["error", "warning"]
 Field = tuple[str | int, ...]  # the way from an object's top to one of its values

@@ -10,8 +10,9 @@ from koordlet.api.classes import Priority, Qos
 from koordlet.api.nodeslo import CpuBurst, MemoryQos
 from koordlet.api.objects import Resources, convert
 from koordlet.api.pod_settings import PodAnnotations, read_annotations
+from koordlet.features.cpu_burst import cpu_burst
+from koordlet.features.eviction import ranking
 from koordlet.model.snapshot import PodView
-from koordlet.policies import cpu_burst, standings
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, error, warning
 from koordlet.validation.idle import crossed_protections, idle_burst
@@ -25,7 +26,7 @@ _LABEL_VALUES = {
     names.PRIORITY_CLASS: tuple(Priority),
     names.EVICTION_ENABLED: ("true", "false"),
 }
-_LEAST_MEMORY_BYTES = 2**20
+_MIN_MEMORY_BYTES = 2**20
 _ANNOTATIONS: Field = ("metadata", "annotations")
 
 
@@ -73,8 +74,8 @@ def _of_annotations(view: PodView) -> Iterator[Remark]:
         yield remark.under((*_ANNOTATIONS, names.MEMORY_QOS))
     if (cpu_qos := annotations.placement.cpu_qos) and cpu_qos.group_identity and not cpu_qos.enable:
         yield warning((*_ANNOTATIONS, names.CPU_QOS, "groupIdentity"), "has no effect without enable: true")
-    for gate in sorted((annotations.eviction.gates or frozenset()).difference(standings.GATES)):
-        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, tuple(sorted(standings.GATES))))
+    for gate in sorted((annotations.eviction.gates or frozenset()).difference(ranking.GATES)):
+        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, tuple(sorted(ranking.GATES))))
 
 
 def _of_whole(view: PodView) -> Iterator[Remark]:
@@ -89,7 +90,7 @@ def _of_whole(view: PodView) -> Iterator[Remark]:
 
 def _can_burst(view: PodView) -> bool:
     asking = replace(view, annotations=PodAnnotations(cpu_burst={"policy": "cpuBurstOnly"}))
-    return bool(cpu_burst.decide(stand_in.snapshot_of(settings_of(), asking), None).wishes)
+    return bool(cpu_burst.decide(stand_in.snapshot_of(settings_of(), asking), None).targets)
 
 
 def _of_resources(resources: Resources) -> Iterator[Remark]:
@@ -97,5 +98,5 @@ def _of_resources(resources: Resources) -> Iterator[Remark]:
         for name, amount in amounts.items():
             if meant := meant_resource(name):
                 yield error((kind, name), f"no node offers this resource; did you mean {meant}?")
-            elif name in (names.BATCH_MEMORY, names.MID_MEMORY) and 0 < amount < _LEAST_MEMORY_BYTES:
+            elif name in (names.BATCH_MEMORY, names.MID_MEMORY) and 0 < amount < _MIN_MEMORY_BYTES:
                 yield warning((kind, name), f"it counts bytes, and comes to {amount}; write a suffix such as Mi or Gi")

@@ -23,9 +23,9 @@ from koordlet.api.nodeslo import Extensions, HostApplication
 from koordlet.api.notices import Subject
 from koordlet.validation.findings import Field, Remark, error, show_field
 
-MOST_ERRORS = 200  # in one object
+MAX_ERRORS = 200  # in one object
 
-_MOST_PLACES_NAMED = 2
+_MAX_PLACES_NAMED = 2
 # The agent takes any text for these, as upstream's CRD does.
 _WORDS: Mapping[str, tuple[type, tuple[str, ...]]] = {
     "metricMemoryCollectPolicy": (Colocation, ("usageWithoutPageCache", "usageWithPageCache", "usageWithHotPageCache")),
@@ -47,9 +47,9 @@ class CheckingReader(LayerReader):
 
     @property
     def remarks(self) -> Iterator[Remark]:
-        yield from self._errors[:MOST_ERRORS]
-        if len(self._errors) >= MOST_ERRORS:
-            yield error((), f"the check of its keys and values stops at {MOST_ERRORS} errors")
+        yield from self._errors[:MAX_ERRORS]
+        if len(self._errors) >= MAX_ERRORS:
+            yield error((), f"the check of its keys and values stops at {MAX_ERRORS} errors")
         for notice in self.notices:  # about a layer as a whole, whose name comes first
             if notice.about != RULES_KEY:  # the mistake behind it has been named
                 yield error(_field_of(notice.message), notice.message)
@@ -101,7 +101,7 @@ class _Walk(Struct):
         known = {each.encode_name.lower(): each for each in shape.fields}
         sound: dict[str, Any] = {}
         for key, value in document.items():
-            if len(self.errors) >= MOST_ERRORS:
+            if len(self.errors) >= MAX_ERRORS:
                 break
             member = known.get(key.lower())
             if member and (self.any_case or member.encode_name == key):
@@ -142,7 +142,7 @@ class _Walk(Struct):
             remarks = list(read_layer({key: None}, shape.cls, any_case=self.any_case).ignored)
         for message in remarks:
             meant, places = re.search(r"; did you mean (\w+)\?$", message), self._places(key, shape, field)
-            if 0 < len(places) <= _MOST_PLACES_NAMED:
+            if 0 < len(places) <= _MAX_PLACES_NAMED:
                 message = f"{message.removesuffix(meant[0] if meant else '')}; it belongs in {' or '.join(places)}"
             elif meant:
                 self.left_out.append((*field, meant[1]))

@@ -5,30 +5,30 @@ from itertools import islice
 
 from msgspec.structs import replace
 
+from koordlet.api.annotation_limits import AnnotationLimits, read_pod
 from koordlet.api.annotation_rules import KEY, LABELS, AnnotationRule
-from koordlet.api.ceilings import Ceilings, read_pod
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Pod, convert
 from koordlet.validation.findings import Remark, warning
 
-_MOST_PATTERNS_COMPARED = 500
+_MAX_PATTERNS_COMPARED = 500
 
 
 def unused_rules(layer: Document) -> Iterator[Remark]:
     """A pattern is put to the earlier rules as if it were a name: only a `*` of theirs matches its own."""
     rules = convert(layer.get("extensions", {}).get("koordlet", {}).get(KEY, []), tuple[AnnotationRule, ...])
     places = ((position, i) for position, rule in enumerate(rules) for i in range(len(rule.namespaces)))
-    for position, i in islice(places, _MOST_PATTERNS_COMPARED):
+    for position, i in islice(places, _MAX_PATTERNS_COMPARED):
         pattern = rules[position].namespaces[i]
         if (first := next((j for j in range(position) if rules[j].matches(pattern)), None)) is not None:
             field = ("extensions", "koordlet", KEY, position, "namespaces", i)
             yield warning(field, f"it is never used: rule {first} takes these namespaces first")
 
 
-def restrictions_of(pod: Pod, namespace: str, every: Iterable[Ceilings]) -> Iterator[Remark]:
+def restrictions_of(pod: Pod, namespace: str, every: Iterable[AnnotationLimits]) -> Iterator[Remark]:
     pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
-    for ceilings in every:
-        for each in read_pod(pod, ceilings, LayerReader({}))[1].restrictions:
+    for annotation_limits in every:
+        for each in read_pod(pod, annotation_limits, LayerReader({}))[1].restrictions:
             field = ("metadata", "labels" if each.name in LABELS else "annotations", each.name)
             yield warning(field, f"{each.rule} {each.treatment}s it in namespace {namespace}")

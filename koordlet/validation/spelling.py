@@ -13,7 +13,7 @@ from koordlet.api.objects import Metadata
 from koordlet.validation.findings import Remark, error
 
 _LIKENESS = 0.8
-_MOST_NAME_CHARS = 317  # of a qualified name
+_MAX_NAME_CHARS = 317  # of a qualified name
 
 
 class Names(Struct, frozen=True):
@@ -58,7 +58,7 @@ def meant_resource(name: str) -> str | None:
 
 
 def _is_of_koordinator(name: str) -> bool:
-    words = name[:_MOST_NAME_CHARS].lower().rpartition("/")[0].split(".")
+    words = name[:_MAX_NAME_CHARS].lower().rpartition("/")[0].split(".")
     return any(get_close_matches(word, ("koordinator", "koordlet"), 1, 0.85) for word in words)
 
 
@@ -69,4 +69,4 @@ def _nearest(name: str, known: Collection[str], likeness: float = _LIKENESS) -> 
 
 
 def _ending(name: str) -> str:
-    return re.sub("[-_.]", "", name[:_MOST_NAME_CHARS].rpartition("/")[2].lower())
+    return re.sub("[-_.]", "", name[:_MAX_NAME_CHARS].rpartition("/")[2].lower())

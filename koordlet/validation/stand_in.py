@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from cgroups.knobs import KNOBS
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
-from koordlet.agent.features import FEATURES, IMPLEMENTED
-from koordlet.agent.unheeded import unheeded_settings
+from koordlet.agent.gates import FEATURES, IMPLEMENTED
+from koordlet.agent.unheeded import ineffective_settings
 from koordlet.api.accounting import account
 from koordlet.api.classes import KubeQos
 from koordlet.api.names import CPU, MEMORY
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Amounts, Metadata, Node, NodeStatus, Pod
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
+from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
 from koordlet.model.snapshot import ContainerView, Kernel, PodView, Snapshot, Tiers
 from koordlet.model.usage import Disks, History, NodeMemory, Sample, Usage
-from koordlet.policies.cpu_sets import BATCH_POOLS_GATE
 from koordlet.validation.findings import Severity
 
 _SIZE = Amounts({CPU: 16_000, MEMORY: 64 * 2**30})
@@ -28,10 +28,10 @@ _DISK = ("8:0",)
 # Open, these two change what other settings mean, so they count as open only if the user says so.
 _CHOSEN_GATES = frozenset(("MemoryEvict", BATCH_POOLS_GATE))
 _SEVERITIES: dict[str, Severity] = {
-    "InvalidSetting": "error",
-    "UnsupportedSetting": "warning",
-    "BatchCpuTooSmall": "warning",
-    "BatchPodOutsideBestEffort": "warning",
+    Reason.INVALID_SETTING: "error",
+    Reason.UNSUPPORTED_SETTING: "warning",
+    Reason.BATCH_CPU_TOO_SMALL: "warning",
+    Reason.BATCH_POD_OUTSIDE_BEST_EFFORT: "warning",
 }
 _BY_NODE_SIZE = "minFreeKbytesFactor"
 
@@ -42,7 +42,7 @@ def view_of(pod: Pod, annotations: PodAnnotations) -> PodView:
         figures.kube_qos, _TIERS.best_effort
     )
     containers = tuple(
-        ContainerView(name, name, (f"{tier}/pod/{i}",), resources, enacted=resources)
+        ContainerView(name, name, (f"{tier}/pod/{i}",), resources, actuated=resources)
         for i, (name, resources) in enumerate(figures.containers.items())
     )
     return PodView(pod, figures, annotations, f"{tier}/pod", containers)
@@ -70,7 +70,7 @@ def remarks_on(settings: Settings, *pods: PodView, gates: frozenset[str] | None)
     running = IMPLEMENTED if gates is None else gates & IMPLEMENTED
     return {
         notice.message: "warning" if _BY_NODE_SIZE in notice.message else _SEVERITIES[notice.reason]
-        for notice in (*_of_policies(snapshot), *unheeded_settings(snapshot, running))
+        for notice in (*_of_policies(snapshot), *ineffective_settings(snapshot, running))
         if notice.reason in _SEVERITIES
     }
 

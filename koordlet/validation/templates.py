@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from koordlet.api.errors import InputError
 from koordlet.api.objects import Amounts, Container, Metadata, Pod, PodSpec, Resources
 from koordlet.api.quantity import parse_amount
-from koordlet.cluster.parsing import MAX_DEPTH, Map, text_of, tidy
+from koordlet.manifests.parsing import MAX_DEPTH, Map, text_of, tidy
 from koordlet.validation.findings import Field, Remark, error, warning
 from koordlet.validation.spelling import OF_PODS
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from koordlet.host.births import BirthWatch
+from koordlet.host.cgroup_watcher import CgroupWatcher
 from koordlet.host.kernel import Host
 from tests.agent.process_kit import PODS, daemon
 from tests.support.apiserver import wait_for
@@ -58,7 +58,7 @@ def test_a_port_that_is_taken_is_one_clear_line(node):
 
 def test_the_daemon_loads_none_of_the_heavy_modules():
     code = (
-        "import sys, koordlet.cli.main, koordlet.agent.daemon, koordlet.cluster.apiserver, koordlet.cluster.client;"
+        "import sys, koordlet.cli.main, koordlet.agent.daemon, koordlet.cluster.apiserver, koordlet.kube.client;"
         "print([name for name in ('rich', 'kubernetes.client.api', 'koordlet.demo') if name in sys.modules])"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
@@ -69,7 +69,7 @@ def test_a_new_pod_cgroup_is_told_at_once(make_rig, layout):
     rig, born = make_rig({}, layout=layout), threading.Event()
     rig.tick()
     tree, tiers = Host(rig.roots).tree, rig.status.snapshot.tiers
-    with closing(BirthWatch(tree, born.set)) as watch:
+    with closing(CgroupWatcher(tree, born.set)) as watch:
         watch.watch(tiers)
         assert not born.wait(0.1)
 

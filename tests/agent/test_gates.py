@@ -3,7 +3,7 @@
 import pytest
 
 from koordlet import testing
-from koordlet.agent.features import ALPHA_GATES, resolve_gates
+from koordlet.agent.gates import ALPHA_GATES, resolve_gates
 from koordlet.testing.views import settings
 from tests.support.rig import GIB, JOB, PROTECT, WEB
 
@@ -64,7 +64,7 @@ def test_the_managers_default_is_silent_and_the_same_value_in_the_config_map_evi
     assert evicted(rig) == ["job"]
 
     rig.edit(nodeslo={"resourceUsedThresholdWithBE": {"enable": False}}).tick()
-    assert "MemoryEviction" not in rig.pipeline.demand.outcomes
+    assert "MemoryEviction" not in rig.pipeline.desired.outcomes
 
 
 @pytest.mark.parametrize("name", ["cpuBurst", "memoryQOS"])

@@ -79,7 +79,7 @@ def test_a_restarted_agent_a_single_pass_and_restore_all_get_past_the_same_file(
 
 def test_a_command_gives_up_when_too_many_files_hang(tmp_path, monkeypatch):
     monkeypatch.setattr("koordlet.agent.hangs.LOOK_EVERY_S", 0.02)
-    monkeypatch.setattr("koordlet.agent.hangs.MOST_HUNG", 2)
+    monkeypatch.setattr("koordlet.agent.hangs.MAX_HUNG", 2)
     files, paths = OpenFiles(8), [str(tmp_path / name) for name in "abcd"]
 
     def read_all():

@@ -55,7 +55,7 @@ def test_a_resize_that_the_status_is_yet_to_show_counts_if_it_is_accepted(make_r
     rig = make_rig({"web": WEB}, **NORMALIZED)
     rig.tick()
 
-    rig.edit(pods=resized(1, enacted=2))
+    rig.edit(pods=resized(1, actuated=2))
     restore(rig, rewritten(rig, lambda pod: pod["status"].update(conditions=[{"type": condition}])))
 
     assert (rig["web", "quota"], rig["web/app", "quota"]) == (quota_us, quota_us)

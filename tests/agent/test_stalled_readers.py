@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 import psutil
 
-from koordlet.agent import inquiries
+from koordlet.agent import query_socket
 from tests.agent.process_kit import daemon, see_a_repair, wait_until
 from tests.support.apiserver import wait_for
 from tests.support.faulty_agent import Faults
@@ -39,7 +39,7 @@ def test_hundreds_of_stalled_scrapers_hold_up_no_tick_and_no_probe(node):
 def test_an_asker_that_drips_its_question_is_cut_off_and_the_next_is_answered(node):
     with daemon(node) as agent, socket.socket(socket.AF_UNIX) as dripping:
         wait_until(node, "job", "quota", "50000")
-        dripping.connect(inquiries._address(node.root / "state"))
+        dripping.connect(query_socket._address(node.root / "state"))
 
         def cut_off():
             with suppress(BrokenPipeError):

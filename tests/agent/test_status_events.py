@@ -9,8 +9,8 @@ import pytest
 from koordlet.agent.status_events import StatusEvents
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert
-from koordlet.cluster.client import connect
-from koordlet.cluster.events import EventRecorder
+from koordlet.kube.client import connect
+from koordlet.kube.events import EventRecorder
 from koordlet.model.cluster import ClusterState
 from tests.cluster import kit
 from tests.support.apiserver import RequestError, wait_for

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from koordlet.agent import daemon, oneshot, outbox
-from koordlet.agent.features import Gates, resolve_gates
+from koordlet.agent import daemon, oneshot, publisher
+from koordlet.agent.gates import Gates, resolve_gates
 from koordlet.agent.wiring import Config, open_cluster
 from koordlet.api.errors import InputError
 from tests.conformance.node import NODE_NAME
@@ -20,7 +20,7 @@ def test_a_standing_warning_is_offered_as_an_event_again_but_not_at_every_tick(m
     agent._cluster.recorder = recorder = Mock(announcing=False)
 
     for again_s in (3600, 3600, 3600, 0):
-        monkeypatch.setattr(outbox, "_RECORD_AGAIN_S", again_s)
+        monkeypatch.setattr(publisher, "_RECORD_AGAIN_S", again_s)
         agent._tick()
 
     assert [call.args[0].reason for call in recorder.record.call_args_list] == ["Paused", "Paused"]

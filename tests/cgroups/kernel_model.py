@@ -48,8 +48,8 @@ def write(state, cgroup, knob, value, *, v2):
 def legal_states(draw, *, v2, cpus=8):
     state = {}
     for cgroup in TREE:
-        most_us = 800_000 if v2 else min(quota_above(state, cgroup), 800_000)
-        quota_us = draw(st.just(NO_QUOTA) | st.integers(1000, most_us))
+        max_us = 800_000 if v2 else min(quota_above(state, cgroup), 800_000)
+        quota_us = draw(st.just(NO_QUOTA) | st.integers(1000, max_us))
         allowed = (1 << cpus) - 1 if v2 or not parent(cgroup) else state[parent(cgroup)]["cpuset.cpus"]
         idle = draw(st.sampled_from([0, 0, 1]))
         state[cgroup] = {

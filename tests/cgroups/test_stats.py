@@ -34,9 +34,9 @@ def test_a_field_is_found_by_its_whole_name(tree, text):
     assert stats.throttled_periods(tree, "a") == 3
 
 
-@pytest.mark.parametrize("most_open_files", [0, 2, 10])
-def test_a_column_follows_its_files_however_many_stay_open(tree, most_open_files):
-    other = Hierarchy(tree.root, most_open_files)
+@pytest.mark.parametrize("max_open_files", [0, 2, 10])
+def test_a_column_follows_its_files_however_many_stay_open(tree, max_open_files):
+    other = Hierarchy(tree.root, max_open_files)
     column = Column(other, stats.cpu_used_ns, "abc")
     for turn in (1, 2, 3):
         for weight, cgroup in enumerate("abc"):

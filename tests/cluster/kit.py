@@ -11,7 +11,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from msgspec import structs
 
-from koordlet.cluster.watch import Timing
+from koordlet.kube.watch import Timing
 from tests.support.apiserver import wait_for
 
 QUICK = Timing(first_retry_s=0.02, outage_retry_s=0.2, refused_retry_s=0.2)

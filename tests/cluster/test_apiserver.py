@@ -8,8 +8,8 @@ import yaml
 
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.cluster.client import connect
 from koordlet.cluster.source import ClusterError
+from koordlet.kube.client import connect
 from tests.cluster import kit
 from tests.cluster.kit import QUICK, config_map, node, nodeslo, percent, pod, pod_names, reasons, unique
 from tests.support.apiserver import wait_for

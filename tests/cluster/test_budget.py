@@ -9,13 +9,13 @@ import pytest
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node, convert
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
-from koordlet.cluster import watch
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
-from koordlet.cluster.client import Client
-from koordlet.cluster.errors import NotFoundError
-from koordlet.cluster.events import EventRecorder
-from koordlet.model.cluster import Offer
+from koordlet.kube import watch
+from koordlet.kube.client import Client
+from koordlet.kube.errors import NotFoundError
+from koordlet.kube.events import EventRecorder
+from koordlet.model.cluster import ExtendedResources
 from tests.cluster import kit
 
 STEP_S = 5  # of the capacity policy
@@ -77,7 +77,7 @@ def write(server, millicores, warnings=0):
     recorder = EventRecorder(server, "n1", server.clock)
     standing = [Notice("Odd", "so it stays", Subject("Pod", "default", f"pod-{i}", "")) for i in range(warnings)]
     for server.clock.now_s in range(0, END_S, STEP_S):
-        publisher.sync(server.node, Offer({"kubernetes.io/batch-cpu": millicores + random.randint(0, 40)}))
+        publisher.sync(server.node, ExtendedResources({"kubernetes.io/batch-cpu": millicores + random.randint(0, 40)}))
         for notice in standing if server.clock() % 60 == 0 else ():
             recorder.record(notice)
         if server.clock() % 3000 == 0:
@@ -143,7 +143,7 @@ def test_agents_that_start_together_publish_at_different_times():
         server = Quiet()
         publisher = CapacityPublisher(server, "n1", "always", server.clock)
         for server.clock.now_s in (0, *range(250, 310)):
-            publisher.sync(server.node, Offer({"kubernetes.io/batch-cpu": 25000 + server.clock()}))
+            publisher.sync(server.node, ExtendedResources({"kubernetes.io/batch-cpu": 25000 + server.clock()}))
         second_writes_s.add(server.seen[1][0])
 
     assert len(second_writes_s) >= 10

@@ -8,8 +8,8 @@ import pytest
 
 from koordlet.api.objects import Node, convert, decode_json
 from koordlet.cluster.capacity import CapacityPublisher
-from koordlet.cluster.client import connect
-from koordlet.model.cluster import Offer
+from koordlet.kube.client import connect
+from koordlet.model.cluster import ExtendedResources
 from tests.cluster import kit
 
 CPU, MEMORY = "kubernetes.io/batch-cpu", "kubernetes.io/batch-memory"
@@ -22,7 +22,7 @@ LEASE = {
 
 
 def offer(cpu=25000):
-    return Offer({CPU: cpu, MEMORY: 2**30})
+    return ExtendedResources({CPU: cpu, MEMORY: 2**30})
 
 
 class Rig:
@@ -69,15 +69,15 @@ def hold_lease(server, age_s=0, holder="manager"):
 def test_publishes_and_withdraws_with_one_patch_each(rig):
     r = rig()
 
-    assert r.sync(Offer({CPU: 25000, MEMORY: 33_000_000_000}, {CPU: 26000, MEMORY: 7})) == ()
+    assert r.sync(ExtendedResources({CPU: 25000, MEMORY: 33_000_000_000}, {CPU: 26000, MEMORY: 7})) == ()
     node = r.node()
     assert node.status.capacity == node.status.allocatable == {"cpu": 8000, CPU: 25000, MEMORY: 33 * 10**9}
     assert json.loads(node.metadata.annotations[ORIGIN]) == {"resources": {CPU: "26000", MEMORY: "7"}}
     assert node.metadata.annotations[MARK] == "true"
 
     r.restart("always")
-    r.sync(Offer())
-    r.sync(Offer())
+    r.sync(ExtendedResources())
+    r.sync(ExtendedResources())
     node = r.node()
     assert (node.status.capacity, node.status.allocatable) == ({"cpu": 8000}, {"cpu": 8000})
     assert (node.metadata.annotations, r.client.requests) == ({}, {("patch", "200"): 2})
@@ -112,7 +112,7 @@ def test_zero_is_a_figure_and_a_resource_may_go(rig):
     r.sync(offer(0))
     assert r.published() == 0
 
-    r.sync(Offer({MEMORY: 2**30}))
+    r.sync(ExtendedResources({MEMORY: 2**30}))
     assert r.published() is None
 
 
@@ -125,7 +125,7 @@ def test_a_lagging_cache_causes_no_second_write(rig):
         r.clock.now_s += 200
     assert r.client.requests.total() == 1
 
-    r.publisher.sync(stale, Offer())  # the cache does not show our mark yet
+    r.publisher.sync(stale, ExtendedResources())  # the cache does not show our mark yet
     assert r.published() is None
 
 
@@ -139,7 +139,9 @@ def test_figures_that_someone_zeroes_come_back(rig):
     assert r.published() == 25000
 
 
-@pytest.mark.parametrize(("mode", "wanted"), [("always", Offer()), ("auto", Offer()), ("never", offer())])
+@pytest.mark.parametrize(
+    ("mode", "wanted"), [("always", ExtendedResources()), ("auto", ExtendedResources()), ("never", offer())]
+)
 def test_off_means_untouched(rig, mode, wanted):
     r = rig(mode)
     r.set_status({CPU: "5"})
@@ -161,7 +163,7 @@ def test_yields_to_a_live_lease_and_takes_over_when_it_expires(rig):
     assert (r.publisher.yielding, r.published()) == (False, 25000)
 
 
-@pytest.mark.parametrize(("wanted", "after_s"), [(offer(1), 1), (Offer(), 1), (offer(), 300)])
+@pytest.mark.parametrize(("wanted", "after_s"), [(offer(1), 1), (ExtendedResources(), 1), (offer(), 300)])
 def test_a_manager_that_arrives_later_is_never_overwritten(rig, wanted, after_s):
     r = rig("auto")
     r.sync(offer())
@@ -185,7 +187,7 @@ def test_figures_of_ours_that_cannot_be_withdrawn_are_named(mock, mode, cause):
     publisher = CapacityPublisher(connect(mock.kubeconfig, 0, 0), "n1", mode, kit.Clock())
 
     for _ in range(2):
-        *others, stale = publisher.sync(node, Offer())
+        *others, stale = publisher.sync(node, ExtendedResources())
         assert ("still offers batch capacity" in stale.message, cause in stale.message) == (True, True)
     assert len(mock.seen) == len(others) == (cause == "rights")
 
@@ -265,7 +267,7 @@ def test_mid_resources_are_published_withdrawn_and_handed_over_with_the_batch_on
     r, batch = rig("auto"), offer().amounts
 
     def with_mid(millicores):
-        return Offer(batch | {"kubernetes.io/mid-cpu": millicores, "kubernetes.io/mid-memory": 0}, batch)
+        return ExtendedResources(batch | {"kubernetes.io/mid-cpu": millicores, "kubernetes.io/mid-memory": 0}, batch)
 
     def on_the_node():
         status = r.node().status
@@ -279,12 +281,12 @@ def test_mid_resources_are_published_withdrawn_and_handed_over_with_the_batch_on
     assert json.loads(r.node().metadata.annotations[ORIGIN])["resources"].keys() == {CPU, MEMORY}
 
     r.restart("auto")
-    r.sync(Offer())
+    r.sync(ExtendedResources())
     assert on_the_node() == {}
 
     r.sync(with_mid(3000))
     hold_lease(r.server)
-    r.sync(Offer())
+    r.sync(ExtendedResources())
     assert (on_the_node(), MARK in r.node().metadata.annotations) == (with_mid(3000).amounts, False)
 
 
@@ -310,6 +312,6 @@ def test_what_pods_hold_never_makes_anothers_figures_ours(rig):
     r = rig()
     r.set_status({CPU: "900"})
 
-    r.publisher.sync(r.node(), Offer(), {CPU: 500})
+    r.publisher.sync(r.node(), ExtendedResources(), {CPU: 500})
 
     assert (r.published(), r.client.requests.total()) == (900, 0)

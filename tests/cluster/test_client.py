@@ -2,10 +2,10 @@ import socket
 
 import pytest
 
-from koordlet.cluster import client as client_module
-from koordlet.cluster.client import connect
-from koordlet.cluster.errors import ApiError, ForbiddenError, UnavailableError
 from koordlet.cluster.source import ClusterError
+from koordlet.kube import client as client_module
+from koordlet.kube.client import connect
+from koordlet.kube.errors import ApiError, ForbiddenError, UnavailableError
 from tests.cluster.kit import Clock, enter_pod, unique
 from tests.cluster.relay import Relay
 from tests.support.apiserver import wait_for

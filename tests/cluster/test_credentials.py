@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from koordlet.cluster.client import connect
-from koordlet.cluster.errors import ApiError
 from koordlet.cluster.source import ClusterError
+from koordlet.kube.client import connect
+from koordlet.kube.errors import ApiError
 from tests.cluster.kit import Clock, enter_pod
 from tests.cluster.relay import Relay
 
@@ -38,7 +38,12 @@ def test_an_agent_in_a_pod_imports_none_of_the_kubernetes_package(apiserver, tmp
     enter_pod(monkeypatch, tmp_path, apiserver.port, apiserver.token("default", "lean"), apiserver.ca_file.read_text())
     program = f"""
 import pathlib, sys, koordlet.cli.main, koordlet.agent.daemon
-from koordlet.cluster import apiserver, capacity, client, events, evict_api, reports
+from koordlet.cluster import apiserver
+from koordlet.cluster import capacity
+from koordlet.kube import client
+from koordlet.kube import events
+from koordlet.cluster import evict_api
+from koordlet.cluster import reports
 client.connect(None, 0, 0, account_folder=pathlib.Path({str(tmp_path)!r})).send("get", "/version")
 print(*sys.modules)"""
 

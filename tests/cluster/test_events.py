@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from koordlet.api.notices import Notice, Subject
-from koordlet.cluster.client import connect
-from koordlet.cluster.events import EventRecorder
+from koordlet.kube.client import connect
+from koordlet.kube.events import EventRecorder
 from tests.cluster import kit
 
 

@@ -9,8 +9,8 @@ import yaml
 from msgspec.structs import replace
 
 from koordlet.api.notices import Subject
-from koordlet.cluster.client import connect
 from koordlet.cluster.evict_api import evict
+from koordlet.kube.client import connect
 from koordlet.model.evictions import Eviction, Verdict
 from tests.cluster import kit
 from tests.conformance.node import NODE_NAME, Node

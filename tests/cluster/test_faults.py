@@ -14,7 +14,7 @@ import yaml
 from msgspec.structs import replace
 
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.cluster.client import connect
+from koordlet.kube.client import connect
 from koordlet.testing import node_document
 from tests.cluster import kit
 from tests.cluster.relay import Relay

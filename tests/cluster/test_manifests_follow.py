@@ -7,8 +7,9 @@ import time
 import pytest
 import yaml
 
-from koordlet.cluster import folder, manifests
+from koordlet.cluster import manifests
 from koordlet.cluster.manifests import ManifestSource
+from koordlet.manifests import folder
 from tests.cluster.kit import node, nodeslo, percent, pod, pod_names, reasons
 from tests.support.apiserver import wait_for
 

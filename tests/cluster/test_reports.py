@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from koordlet.api.reports import NodeMetric, NodeResourceTopology, Predicted, ResourceMap
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.cluster.client import connect
 from koordlet.cluster.reports import Reporter
+from koordlet.kube.client import connect
 from koordlet.testing import node_document
 from tests.cluster import kit
 from tests.support.apiserver import ApiServer, wait_for

@@ -7,9 +7,9 @@ import pytest
 
 from koordlet.api import annotation_rules, names, reservations
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.cluster.client import connect
-from koordlet.cluster.pacing import Backoff
-from koordlet.cluster.watch import Timing
+from koordlet.kube.client import connect
+from koordlet.kube.pacing import Backoff
+from koordlet.kube.watch import Timing
 from tests.cluster.kit import QUICK, pod, pod_names, quick, reasons
 from tests.support.apiserver import wait_for
 
@@ -159,7 +159,7 @@ def test_backoff_doubles_to_its_limit_and_differs_between_agents():
     agents = [Backoff(first_s=1) for _ in range(200)]
 
     for step_s in (1, 2, 4, 8, 10, 10):
-        delays_s = [agent.next_s(most_s=10) for agent in agents]
+        delays_s = [agent.next_s(max_s=10) for agent in agents]
         assert step_s * 0.5 <= min(delays_s) < step_s * 0.7
         assert step_s * 1.3 < max(delays_s) <= step_s * 1.5
 

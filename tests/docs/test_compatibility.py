@@ -4,7 +4,7 @@ import dataclasses
 import re
 from pathlib import Path
 
-from koordlet.agent.features import ALPHA_GATES, BETA_GATES, IMPLEMENTED
+from koordlet.agent.gates import ALPHA_GATES, BETA_GATES, IMPLEMENTED
 from koordlet.cli.options import Options
 from koordlet.cli.upstream_flags import IDLE_FLAGS
 from tests.cli.upstream import DEFAULTS, GATES

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from koordlet.agent.features import IMPLEMENTED
+from koordlet.agent.gates import IMPLEMENTED
 from koordlet.cli.options import Options
 
 ROOT = Path(__file__).parents[2]

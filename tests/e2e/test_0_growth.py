@@ -118,7 +118,7 @@ def slow_disk(node, victim):
 
 
 @pytest.fixture(scope="module")
-def bystander(node):
+def non_batch_pod(node):
     """A BestEffort service, which the OOM killer likes as much as a batch pod."""
     workloads.start(pod("bystander", container("main", {})))
     yield
@@ -126,7 +126,7 @@ def bystander(node):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_else_is_harmed(node, stock, bystander):
+def _nothing_else_is_harmed(node, stock, non_batch_pod):
     def health():
         [ready] = [each for each in node.object()["status"]["conditions"] if each["type"] == "Ready"]
         containers = [workloads.main_status("bystander")["containerID"], stock.status()["containerID"]]

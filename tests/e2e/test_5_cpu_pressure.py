@@ -76,5 +76,5 @@ def test_a_system_pod_keeps_answering_under_full_suppression(node, agent, report
     assert agent.metric("koordlet_be_suppress_cpu_cores", type="cfsQuota") < 0.4
 
     set_slo({})
-    least_weight = 1 if node.cgroup == "v2" else 2
-    node.expect({"besteffort": {"quota": None}, "spinner": {"quota": 150_000}, "proxy": {"weight": least_weight}})
+    min_weight = 1 if node.cgroup == "v2" else 2
+    node.expect({"besteffort": {"quota": None}, "spinner": {"quota": 150_000}, "proxy": {"weight": min_weight}})

@@ -6,7 +6,7 @@ import os
 import pytest
 
 from cgroups.errors import RefusedError
-from koordlet.enforce import executor
+from koordlet.enforce.backends.cgroup import executor
 from koordlet.enforce.journal import Journal
 from tests.conformance.node import put
 from tests.support.rig import BURST, JOB, PAUSED, WEB, resized
@@ -96,7 +96,7 @@ def test_a_full_state_folder_keeps_no_burst_in_the_way_of_a_downsize(make_rig, m
     rig.tick()
     fill_state_folder(monkeypatch)
 
-    rig.edit(pods=resized(1, enacted=2)).tick()
+    rig.edit(pods=resized(1, actuated=2)).tick()
 
     assert (rig["web", "burst"], rig["web/app", "burst"]) == (0, 0)
     assert "No space left on device" in rig.warnings

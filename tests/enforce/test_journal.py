@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from cgroups.dials import Dial, disk_place
 from cgroups.knobs import MEMORY_SWAP
-from koordlet.enforce import executor, journal
-from koordlet.enforce.dials import DIALS_SCOPE
+from cgroups.tunables import Tunable, disk_place
+from koordlet.enforce import journal
+from koordlet.enforce.backends.cgroup import executor
+from koordlet.enforce.backends.tunables import TUNABLES_SCOPE
 from koordlet.enforce.journal import Entry, Journal, StateError
 from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
 
@@ -51,9 +52,9 @@ def test_format_1_with_dials_and_adopted_values_opens_whole(tmp_path):
     slowed = "rbps=max wbps=1048576 riops=max wiops=max"
 
     assert set(loaded(tmp_path)) == {
-        Entry(DIALS_SCOPE, "vm/min_free_kbytes", Dial.SYSCTL, 0, "67584", ("4724464",), ("SystemConfig",)),
-        Entry(DIALS_SCOPE, disk_place(tier, "8:16"), Dial.IO_MAX, 8, unlimited, (slowed,), ("BlkIOReconcile",)),
-        Entry(DIALS_SCOPE, "kubepods/burstable/pod1/c1", Dial.OOM_SCORE, 41, "998", ("500",), ("OOMScoreAdj",)),
+        Entry(TUNABLES_SCOPE, "vm/min_free_kbytes", Tunable.SYSCTL, 0, "67584", ("4724464",), ("SystemConfig",)),
+        Entry(TUNABLES_SCOPE, disk_place(tier, "8:16"), Tunable.IO_MAX, 8, unlimited, (slowed,), ("BlkIOReconcile",)),
+        Entry(TUNABLES_SCOPE, "kubepods/burstable/pod1/c1", Tunable.OOM_SCORE, 41, "998", ("500",), ("OOMScoreAdj",)),
         Entry(job, f"{job}/c2", MEMORY_SWAP.name, 52, "max", ("67108864",), ("BatchResource",)),
         Entry("", tier, "cpu.max", 8, "max", ("150000",), ("Takeover", "BECPUSuppress")),
     }

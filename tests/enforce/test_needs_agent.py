@@ -3,9 +3,9 @@
 import pytest
 
 from cgroups.knobs import MEMORY_MAX
-from koordlet.agent.features import Feature
+from koordlet.agent.gates import Feature
+from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import Intervals
-from koordlet.model.wishes import How, Outcome, Wish
 from tests.support.rig import GIB, JOB, PAUSED, Rig
 
 ROOT, TIER = ("@root", "memory.max"), ("@besteffort", "memory.max")
@@ -17,8 +17,8 @@ def rig(tmp_path):
         mood = snapshot.node.metadata.annotations.get("mood")
         if mood == "failing":
             raise RuntimeError
-        line = Wish(snapshot.tiers.root, MEMORY_MAX, 20 * GIB, "a line", How.AT_MOST, needs_agent=True)
-        other = Wish(snapshot.tiers.best_effort, MEMORY_MAX, 8 * GIB, "a limit", How.AT_MOST)
+        line = Target(snapshot.tiers.root, MEMORY_MAX, 20 * GIB, "a line", MergeOp.AT_MOST, needs_agent=True)
+        other = Target(snapshot.tiers.best_effort, MEMORY_MAX, 8 * GIB, "a limit", MergeOp.AT_MOST)
         return Outcome(undecided=True) if mood == "undecided" else Outcome((line, other))
 
     made = Rig(tmp_path / "node", {"job": JOB}, gates=["Line"], features=[Feature("Line", lambda _: 1, decide)])

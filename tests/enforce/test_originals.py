@@ -13,7 +13,7 @@ from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PROTECT, WEB, resized
 def test_a_crash_in_a_resize_that_is_never_granted_leaves_the_original(make_rig, wanted, reported):
     rig = make_rig({"web": HOT}, nodeslo=AUTO, layout="v1-cgroupfs")
     rig.tick(3)
-    rig.edit(pods=resized(wanted, enacted=2)).tick()
+    rig.edit(pods=resized(wanted, actuated=2)).tick()
     del rig.node.use["web/app"]
     rig.node.file("web/app", "cpu/x", None).parent.rename(rig.node.root / "gone")
     rig.edit()
@@ -73,9 +73,9 @@ def test_an_earlier_burst_goes_back_as_far_as_it_fits(make_rig):
     rig = make_rig({"web": WEB}, nodeslo=BURST)
     rig["web/app", "burst"] = 150_000
     rig.tick()
-    rig.edit(pods=resized(1, enacted=2)).tick()
+    rig.edit(pods=resized(1, actuated=2)).tick()
     rig["web/app", "quota"] = rig["web", "quota"] = 100_000
-    rig.edit(pods=resized(1, enacted=1)).tick()
+    rig.edit(pods=resized(1, actuated=1)).tick()
 
     _, complete = rig.restore()
 

@@ -10,7 +10,7 @@ import pytest
 
 from cgroups.errors import RefusedError
 from cgroups.files import write_file
-from koordlet.enforce import executor, reclaim
+from koordlet.enforce.backends.cgroup import executor, reclaim
 from koordlet.model.writes import Result
 from tests.support.rig import JOB
 

@@ -154,10 +154,10 @@ def test_a_resize_to_the_very_quota_that_we_held_moves_the_original(make_rig, ag
     assert rig["web/app", "quota"] == 240_000
 
     if agent_is_up:
-        rig.edit(pods=resized(2.4, enacted=2)).tick()
+        rig.edit(pods=resized(2.4, actuated=2)).tick()
     else:
         rig.kill()
-    rig.edit(pods=resized(2.4, enacted=2.4), nodeslo=None).tick()
+    rig.edit(pods=resized(2.4, actuated=2.4), nodeslo=None).tick()
     rig.restore()
 
     assert rig.changed() == {("web", "quota"): "240000", ("web/app", "quota"): "240000"}
@@ -167,7 +167,7 @@ def test_raised_quotas_step_aside_for_a_resize(make_rig):
     rig = make_rig({"web": HOT}, nodeslo=AUTO)
     rig.tick(4)
 
-    rig.edit(pods=resized(1, enacted=2)).tick()
+    rig.edit(pods=resized(1, actuated=2)).tick()
 
     assert (rig["web", "quota"], rig["web/app", "quota"], rig["web/app", "burst"]) == (200_000, 200_000, 100_000)
 
@@ -233,7 +233,7 @@ def test_a_deleted_pod_keeps_its_limits_for_as_long_as_it_runs(make_rig):
 
 @pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
 def test_a_cgroup_that_vanishes_between_plan_and_write_is_routine(make_rig, monkeypatch, layout):
-    from koordlet.enforce import executor
+    from koordlet.enforce.backends.cgroup import executor
 
     rig = make_rig({"job": JOB, "other": JOB}, layout=layout)
     folder = rig.node.file("job/main", "cpu/x", "x").parent

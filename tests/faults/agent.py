@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from koordlet.agent import oneshot
-from koordlet.agent.features import Gates
+from koordlet.agent.gates import Gates
 from koordlet.agent.pipeline import Clock, Pipeline, open_journal
 from koordlet.agent.wiring import Config
 from koordlet.enforce.enforcer import Enforcer
@@ -59,8 +59,8 @@ class Agent:
         """False if it crashed."""
         self._loosens, self._syscalls.found_full, self.raced = True, False, False
         with self._mortal():
-            if self.pipeline.beating:
-                self.pipeline.beat()
+            if self.pipeline.polling_fast:
+                self.pipeline.fast_poll()
             status = self.pipeline.tick(self._objects(), {})
             attempts, promises = self._judge(status.writes), self._promises
             promises.refusals_are_named(attempts, status.notices)
@@ -72,7 +72,7 @@ class Agent:
         return self.pipeline is not None
 
     def terminate(self):
-        ticked = bool(self.pipeline.demand.outcomes)
+        ticked = bool(self.pipeline.desired.outcomes)
         self.raced = False
         with self._mortal():
             attempts = self._judge(self.pipeline.withdraw())
@@ -118,7 +118,7 @@ class Agent:
         if stored:
             (self._copy / path.name).write_bytes(stored)
         with contextlib.closing(open_journal(host, self._copy, dry_run=False)) as journal:
-            enforcer = Enforcer(host.panel, host.resctrl, journal, dry_run=False, single_pass=True)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, journal, dry_run=False, single_pass=True)
             enforcer.restore()
             enforcer.close()
         self._promises.all_is_undone()

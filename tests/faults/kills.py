@@ -17,7 +17,7 @@ from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
-from koordlet.enforce import scopes
+from koordlet.enforce.backends.cgroup import scopes
 from tests.faults.settings import RATIO, RESERVATION
 from tests.support.rig import BURST, JOB, WEB, Rig
 
@@ -67,10 +67,10 @@ def _doom(flags, rng):
 
     open_file, plain = os.open, set()
 
-    def untruncating_open(path, how, *arguments):
+    def untruncating_open(path, op, *arguments):
         """The kernel's files are never seen empty. So the plain ones for memory are written over, in one call."""
         memory = "/memory/" in str(path)
-        descriptor = open_file(path, how & ~os.O_TRUNC if memory else how, *arguments)
+        descriptor = open_file(path, op & ~os.O_TRUNC if memory else op, *arguments)
         (plain.add if memory else plain.discard)(descriptor)
         return descriptor
 

@@ -17,7 +17,7 @@ from tests.support.read_back import reads_back
 _LAYOUTS = ("v2-systemd", "v1-cgroupfs", "v2-cgroupfs", "v1-docker")
 _KUBELETS = ("v1.30.14", "v1.34.3-gke.100", "v1.37.3")
 _UPGRADE_AT, _UPGRADE_TO = 2 / 3, "v1.36.8+k3s1"  # of a walk's steps
-_MOST_PODS = 4
+_MAX_PODS = 4
 _GATES = (
     *("BatchResource", "CPUBurst", "CgroupReconcile", "BECPUSuppress", "PressureGuard", "CPUSetAllocator"),
     *("UnsetCPUQuota", "CPUNormalization", "RdtResctrl", "SystemConfig", "OOMScoreAdj"),
@@ -104,7 +104,7 @@ class Walk:
         return self.kubelet.pods and self.kubelet.annotate(self.rng.choice(self.kubelet.pods))
 
     def start_pod(self):
-        return self._advance(self.kubelet.add()) if len(self.kubelet.pods) < _MOST_PODS else self.go_on()
+        return self._advance(self.kubelet.add()) if len(self.kubelet.pods) < _MAX_PODS else self.go_on()
 
     def resize_pod(self):
         if pod := self._idle_pod(lambda pod: "cpu" in pod.spec["app"]):

@@ -6,7 +6,7 @@ import os
 from concurrent.futures import Future
 from typing import NamedTuple
 
-from koordlet.enforce import reclaim
+from koordlet.enforce.backends.cgroup import reclaim
 from tests.faults.kernel import parse
 
 

@@ -17,7 +17,7 @@ with atheris.instrument_imports(include=["koordlet", "cgroups"]):
     from tests.fuzz.targets import TARGETS
 
 FINDINGS = Path("dist/fuzz")
-_MOST_BYTES = 20_000
+_MAX_BYTES = 20_000
 
 
 def main():
@@ -52,10 +52,10 @@ def fuzz(name, scratch, seconds, log):
         os.dup2(file.fileno(), sys.stdout.fileno())
         os.dup2(file.fileno(), sys.stderr.fileno())
 
-    def vary(data, most_bytes, seed):
+    def vary(data, max_bytes, seed):
         rng = random.Random(seed)
-        varied = data[:1] + mutate(data[1:], rng) if rng.random() < 0.5 else atheris.Mutate(data, most_bytes)
-        return varied[:most_bytes]
+        varied = data[:1] + mutate(data[1:], rng) if rng.random() < 0.5 else atheris.Mutate(data, max_bytes)
+        return varied[:max_bytes]
 
     def run(data):
         try:
@@ -72,7 +72,7 @@ def fuzz(name, scratch, seconds, log):
         places = list(seeds)
         for number, seed in enumerate(seeds.values()):
             (corpus / str(number)).write_bytes(bytes([number]) + seed)
-        options = [f"-max_total_time={seconds}", f"-max_len={_MOST_BYTES}", f"-artifact_prefix={FINDINGS}/{name}-"]
+        options = [f"-max_total_time={seconds}", f"-max_len={_MAX_BYTES}", f"-artifact_prefix={FINDINGS}/{name}-"]
         atheris.Setup([name, *options, "-timeout=120", str(corpus)], run, custom_mutator=vary)
         atheris.Fuzz()
 

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from koordlet.agent.features import IMPLEMENTED, SWITCHES
+from koordlet.agent.gates import IMPLEMENTED, SWITCHES
 from koordlet.api.objects import convert
 from koordlet.api.reports import NodeMetric
 from tests.conformance.node import put
@@ -34,7 +34,7 @@ class BusyNode(Rig):
         """Unlike `tick`, it leaves the kernel's counters alone, so that only the agent writes."""
         self.now_s += seconds
         self.status = self.pipeline.tick(self.state, {})
-        self.pipeline.beat()
+        self.pipeline.fast_poll()
         # Where resctrl was never readable, its policies fail on purpose, so that their groups stay.
         excused = {"RdtResctrl", "Resctrl"} if self.status.snapshot.kernel.resctrl_unknown else set()
         failures = [

@@ -20,7 +20,7 @@ from koordlet.telemetry.audit import AuditConfig, AuditLog
 from tests.fuzz import samples
 from tests.fuzz.busy_node import PODS, BusyNode
 from tests.fuzz.scalars import text_of
-from tests.fuzz.streams import MOST_MESSAGE_CHARS
+from tests.fuzz.streams import MAX_MESSAGE_CHARS
 
 _FIXTURES = Path(__file__).parents[1]
 _PLACED = {"annotations": {name: samples.POD_ANNOTATIONS[name] for name in (names.RESOURCE_STATUS, names.CPU_BURST)}}
@@ -40,7 +40,7 @@ def settings(folder):
             metadata = replace(node.metadata, labels={"pool": "a", place: text}, annotations={place: text})
             rig.state = replace(sound, node=replace(node, metadata=metadata))
         for seconds in (1, 30):
-            too_long = [notice for notice in rig.step(seconds).notices if len(notice.message) > MOST_MESSAGE_CHARS]
+            too_long = [notice for notice in rig.step(seconds).notices if len(notice.message) > MAX_MESSAGE_CHARS]
             assert not too_long, too_long
 
     with closing(BusyNode(folder / "node", node={"labels": samples.NODE_LABELS}).start()) as rig:

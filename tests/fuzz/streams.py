@@ -13,13 +13,13 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Metadata, Pod, PodSpec, decode_json
 from koordlet.api.pod_settings import read_annotations
 from koordlet.api.reservations import reservation_uid
-from koordlet.cluster.manifest_file import read_contents
-from koordlet.cluster.parsing import parse, tidy
+from koordlet.manifests.manifest_file import read_contents
+from koordlet.manifests.parsing import parse, tidy
 from koordlet.nri import frames, messages
 from koordlet.nri.session import Session
 from tests.fuzz.scalars import text_of
 
-MOST_MESSAGE_CHARS = 600
+MAX_MESSAGE_CHARS = 600
 
 
 def pod_metadata(name, data):
@@ -32,7 +32,7 @@ def pod_metadata(name, data):
     assert len(reader.notices) <= 10
     for notice in reader.notices:
         assert notice.message.isprintable()
-        assert len(notice.message) <= MOST_MESSAGE_CHARS
+        assert len(notice.message) <= MAX_MESSAGE_CHARS
     if reader.good:
         broken = Pod(Metadata("odd", labels=texts, annotations={name: "{"}), PodSpec(()))
         assert read_annotations(broken, LayerReader(json.loads(json.dumps(reader.good)))) == read
@@ -48,7 +48,7 @@ def manifest(_place, data):
     contents = read_contents(data)
     for problem in (*contents.problems, *(f"{found.key}: {found.problem}" for found in contents.found)):
         assert problem.isprintable()
-        assert len(problem) <= 2 * MOST_MESSAGE_CHARS
+        assert len(problem) <= 2 * MAX_MESSAGE_CHARS
 
 
 def yaml_structure(_place, data):

@@ -37,10 +37,10 @@ def files():
     ]
 
 
-def layers(most_bytes, key):
+def layers(max_bytes, key):
     return [
-        (" " * most_bytes + "{}", f"the limit is {most_bytes}"),
-        ("[" * most_bytes, "nested more than 32 deep"),
+        (" " * max_bytes + "{}", f"the limit is {max_bytes}"),
+        ("[" * max_bytes, "nested more than 32 deep"),
         (f'{{"{key}": {"[" * 40}{"]" * 40}}}', "nested more than 32 deep"),
         (f'{{"{key}": {"9" * 10_000}}}', "out of range"),
         (f'{{"{key}": 1e999999999}}', "out of range"),

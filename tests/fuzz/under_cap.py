@@ -52,7 +52,7 @@ def api_object(path):
     from msgspec import Raw
 
     from koordlet.api.objects import Pod
-    from koordlet.cluster.store import Store
+    from koordlet.kube.store import Store
 
     store = Store(Pod)
     store.put(Raw(path.read_bytes()))

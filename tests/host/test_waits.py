@@ -54,7 +54,7 @@ def counters(tmp_path):
 
 
 def looks(counters, of):
-    meter, times_s = CpuWaitMeter(counters.host, pytest.fail), (1000 + beat / 8 for beat in itertools.count())
+    meter, times_s = CpuWaitMeter(counters.host, pytest.fail), (1000 + fast_poll / 8 for fast_poll in itertools.count())
     return meter, lambda: meter.measure([of], next(times_s)).get(of.cgroup)
 
 

@@ -5,7 +5,7 @@ import json
 import msgspec
 from rich.console import Console
 
-from koordlet.agent.features import Gates
+from koordlet.agent.gates import Gates
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Cluster, Config
 from koordlet.cluster.manifests import ManifestSource

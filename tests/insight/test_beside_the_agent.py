@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from koordlet.agent import inquiries
+from koordlet.agent import query_socket
 from koordlet.host.kernel import HostError
 from tests.conformance.node import NODE_NAME
 from tests.insight.kit import problems
@@ -42,7 +42,7 @@ def test_the_agents_state_and_gates_count_and_not_the_commands(koordlet, agent, 
     assert checkup["ok"]
 
     with pytest.raises(HostError, match="does not answer"):
-        inquiries.ask(node.root / "state", b'{"type": "OfALaterRelease"}')
+        query_socket.ask(node.root / "state", b'{"type": "OfALaterRelease"}')
     for repairs in (1, 2, 3):
         node.write("web/app", "burst", 5)
         wait_for(lambda repairs=repairs: agent.metric("koordlet_drift_repairs_total") == repairs, 60)

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 
-from koordlet.agent.features import resolve_gates
+from koordlet.agent.gates import resolve_gates
 from koordlet.api.installation import Installation
 from koordlet.cli.go_values import parse_switches
 from koordlet.cluster.installation import read_installation

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from cgroups.errors import RefusedError
-from koordlet.agent.features import BETA_GATES
+from koordlet.agent.gates import BETA_GATES
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Cluster, Config
 from koordlet.cluster.manifests import ManifestSource
@@ -300,7 +300,7 @@ def test_a_write_that_the_kernel_refuses_counts_against_its_feature(make_rig, mo
     def refuse(path, text):
         raise RefusedError(path, text, errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("koordlet.enforce.executor.write_file", refuse)
+    monkeypatch.setattr("koordlet.enforce.backends.cgroup.executor.write_file", refuse)
 
     found = kit.checks(make_rig({"web": WEB}, nodeslo=BURST))["CPUBurst"]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from koordlet.agent.features import FEATURES
+from koordlet.agent.gates import FEATURES
 from koordlet.api.objects import Wire
 from koordlet.insight import documents
 from koordlet.insight.explain_screen import print_node, print_pod

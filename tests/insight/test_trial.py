@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 import pytest
 import yaml
 
-from koordlet.agent.features import BETA_GATES
+from koordlet.agent.gates import BETA_GATES
 from koordlet.insight.access import rights
 from koordlet.insight.examination import Identity
 from tests.conformance.node import NODE_NAME, Node

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from koordlet.cluster import paging
+from koordlet.kube import paging
 from koordlet.testing import cluster_queue, container, local_queue, pod_set, reservation, resource_flavor, workload
 from tests.queues.cluster import BATCH_CPU, CRDS, batch_node, batch_pod, job, limit_range, runtime_class
 from tests.support.apiserver import wait_for

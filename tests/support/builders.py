@@ -34,9 +34,9 @@ def snapshot(*pods, spec=None, config=None, on=None, kernel=V2, tiers=TIERS, **f
     return Snapshot(on, settings(spec, config, on=on), kernel, tiers, views, **fields)
 
 
-def wished(outcome, knob):
+def targeted(outcome, knob):
     """One knob's values, by `pod`, `pod/container` or `@tier`."""
-    found = [(_short(wish.cgroup), wish.value) for wish in outcome.wishes if wish.knob is knob]
+    found = [(_short(target.cgroup), target.value) for target in outcome.targets if target.knob is knob]
     assert len(dict(found)) == len(found), f"two wishes for one file: {found}"
     return dict(found)
 

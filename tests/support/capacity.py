@@ -1,7 +1,7 @@
 """A node of 100 CPUs and 120G whose system uses 7 and 12G. Results are in cores and G."""
 
 from koordlet.api import names
-from koordlet.policies.batch_capacity import decide
+from koordlet.features.capacity.batch_capacity import decide
 from koordlet.testing import container, node, pod
 from tests.support.builders import NOW_S, G, cgroup_of, history, snapshot, usage
 

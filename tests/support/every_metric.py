@@ -4,7 +4,7 @@ from collections import Counter
 
 from msgspec.structs import replace
 
-from koordlet.agent.features import IMPLEMENTED, SWITCHES
+from koordlet.agent.gates import IMPLEMENTED, SWITCHES
 from koordlet.api.names import OOM_SCORE
 from koordlet.api.notices import Subject
 from koordlet.api.objects import convert

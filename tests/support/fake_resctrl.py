@@ -11,13 +11,11 @@ from pathlib import Path
 
 
 class FakeResctrl:
-    def __init__(self, root, monkeypatch, *, caches=("L3",), domains=(0, 2), least_bits=1, closids=4, bandwidth=True):
-        self.root, self.least_bits, self.closids = root, least_bits, closids
+    def __init__(self, root, monkeypatch, *, caches=("L3",), domains=(0, 2), min_bits=1, closids=4, bandwidth=True):
+        self.root, self.min_bits, self.closids = root, min_bits, closids
         self.fresh = {name: dict.fromkeys(domains, 0x3FF) for name in caches}
         info = {
-            f"{name}/{key}": text
-            for name in caches
-            for key, text in (("cbm_mask", "3ff"), ("min_cbm_bits", least_bits))
+            f"{name}/{key}": text for name in caches for key, text in (("cbm_mask", "3ff"), ("min_cbm_bits", min_bits))
         }
         if bandwidth:
             self.fresh["MB"] = dict.fromkeys(domains, 100)
@@ -78,7 +76,7 @@ class FakeResctrl:
                 value = int(word, 10 if name == "MB" else 16)
                 if name == "MB" and not 20 <= value <= 100:
                     self._refuse(errno.EINVAL, "MB value out of range")
-                if name != "MB" and (value > 0x3FF or not re.fullmatch(f"1{{{self.least_bits},}}0*", f"{value:b}")):
+                if name != "MB" and (value > 0x3FF or not re.fullmatch(f"1{{{self.min_bits},}}0*", f"{value:b}")):
                     self._refuse(errno.EINVAL, "Mask is out of range, too narrow or not contiguous")
                 staged[name][int(domain)] = -(-value // 10) * 10 if name == "MB" else value
         self.groups[group] = staged

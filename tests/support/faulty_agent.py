@@ -27,7 +27,7 @@ class Faults:
         self._path.with_suffix(".new").replace(self._path)
 
     @property
-    def beats(self):
+    def fast_polls(self):
         counter = self._path.with_name("beats")
         return counter.stat().st_size if counter.exists() else 0
 
@@ -55,12 +55,12 @@ def _run(orders):
     from koordlet.agent.pipeline import Pipeline
     from koordlet.cli.main import main
 
-    def counted_beat(pipeline, beat=Pipeline.beat):
+    def counted_fast_poll(pipeline, fast_poll=Pipeline.fast_poll):
         with orders.with_name("beats").open("a") as counter:
             counter.write(".")
-        return beat(pipeline)
+        return fast_poll(pipeline)
 
-    Pipeline.beat = counted_beat
+    Pipeline.fast_poll = counted_fast_poll
     for full_name, value in told("constants").items():
         module, _, name = full_name.rpartition(".")
         assert hasattr(sys.modules[module], name)

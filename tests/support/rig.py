@@ -3,7 +3,7 @@
 import copy
 
 from koordlet.agent import oneshot
-from koordlet.agent.features import FEATURES, Gates
+from koordlet.agent.gates import FEATURES, Gates
 from koordlet.agent.pipeline import Clock, Pipeline
 from koordlet.agent.wiring import Config
 from koordlet.api.installation import STANDARD
@@ -26,8 +26,8 @@ PAUSED = {"annotations": {"koordlet.koordinator.sh/pause": "true"}}
 GATES = ("BatchResource", "CPUBurst", "CgroupReconcile", "RdtResctrl", "BatchCapacity")
 
 
-def resized(limit, enacted):
-    return {"web": {"containers": {"app": {"limits": {"cpu": limit}, "enacted": {"limits": {"cpu": enacted}}}}}}
+def resized(limit, actuated):
+    return {"web": {"containers": {"app": {"limits": {"cpu": limit}, "enacted": {"limits": {"cpu": actuated}}}}}}
 
 
 class Rig:

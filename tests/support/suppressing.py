@@ -27,7 +27,7 @@ def scene(*uses, cpus=20, system=0, policy="cfsQuota", percent=70, least=None, *
         host_applications={each["name"]: history(1) for each in applications},
         best_effort=BestEffort(quota_milli=more.pop("quota_milli", None), cpu_count=more.pop("cpu_count", None)),
         processors=Processors(sockets(cpus // 4), more.pop("pinning", False), more.pop("shared", 2**cpus - 1)),
-        bystander_waits=more.pop("waits", {}),
+        non_batch_pod_waits=more.pop("waits", {}),
     )
     on = node(cpu=cpus, allocatable=more.pop("allocatable", None), annotations=more.pop("annotations", None))
     spec = {"resourceUsedThresholdWithBE": thresholds, "hostApplications": list(applications)}

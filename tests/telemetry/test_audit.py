@@ -30,7 +30,7 @@ MIB = 2**20
 
 @pytest.fixture
 def audit(tmp_path):
-    return AuditLog(AuditConfig(tmp_path, most_mib=6))
+    return AuditLog(AuditConfig(tmp_path, max_mib=6))
 
 
 def add(audit, numbers, padding=0):

@@ -55,15 +55,15 @@ def test_a_setting_behind_a_closed_gate_is_a_warning():
     assert ["gate CPUBurst is closed" in warning for warning in decided["warnings"]] == [True]
 
 
-@pytest.mark.parametrize(("policy", "wish"), [("cfsQuota", {"cpu.max": 300_000}), ("cpuset", {"cpuset.cpus": 0b111})])
-def test_pods_of_one_name_in_two_namespaces_and_the_system_all_count(policy, wish):
+@pytest.mark.parametrize(("policy", "target"), [("cfsQuota", {"cpu.max": 300_000}), ("cpuset", {"cpuset.cpus": 0b111})])
+def test_pods_of_one_name_in_two_namespaces_and_the_system_all_count(policy, target):
     services = [pod("web", container(cpu=4), namespace=namespace) for namespace in ("default", "other")]
     spec = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressPolicy": policy}}
     use = {"web": {"cpu": 1}, "other/web": {"cpu": 2}}
 
     decided = decide(snapshot(*services, spec=spec, on=node(cpu=10), use=use, system={"cpu": "500m"}))
 
-    assert decided["wishes"]["BECPUSuppress"] == {"kubepods/besteffort": wish}  # 6.5 - 1 - 2 - 0.5 cores
+    assert decided["wishes"]["BECPUSuppress"] == {"kubepods/besteffort": target}  # 6.5 - 1 - 2 - 0.5 cores
 
 
 @pytest.mark.parametrize(("cgroup_v2", "warned"), [(True, False), (False, True)])

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from koordlet.agent.features import Gates
+from koordlet.agent.gates import Gates
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import NodeSloSpec
 from koordlet.api.notices import Subject

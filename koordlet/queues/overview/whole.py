@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from koordlet.api.objects import Wire
-from koordlet.cluster.client import Client
+from koordlet.kube.client import Client
 from koordlet.queues.listing import Lister
 from koordlet.queues.overview.kueue import KueueOverview, kueue_overview
 from koordlet.queues.overview.yunikorn import YuniKornOverview, yunikorn_overview

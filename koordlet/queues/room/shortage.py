@@ -9,7 +9,7 @@ from koordlet.api.reservations import POD_SLOTS
 from koordlet.queues.room.packing import Need, Packing
 from koordlet.queues.room.survey import Rooms
 
-_MOST_RULES_NAMED = 4
+_MAX_RULES_NAMED = 4
 
 
 class Shortage(Struct, frozen=True):
@@ -39,8 +39,8 @@ def describe(packing: Packing, short: Sequence[Sequence[Shortage]]) -> list[str]
             causes = [_describe(shortage) for shortage in lacks]
             rules = list(need.eligible.excluded.items())
             if rules:
-                named = ", ".join(f"{count} by {rule}" for rule, count in rules[:_MOST_RULES_NAMED])
-                causes.append(f"nodes ruled out: {named}{', and more' if rules[_MOST_RULES_NAMED:] else ''}")
+                named = ", ".join(f"{count} by {rule}" for rule, count in rules[:_MAX_RULES_NAMED])
+                causes.append(f"nodes ruled out: {named}{', and more' if rules[_MAX_RULES_NAMED:] else ''}")
             why = "; ".join(causes) or "the cluster has no nodes"
             sentences.append(f"{need.name}: no room for {missing} of {need.count} pods: {why}.")
     return sentences

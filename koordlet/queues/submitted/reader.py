@@ -9,7 +9,7 @@ from koordlet.api import reservations
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.gangs import application_id
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire, convert
-from koordlet.cluster.parsing import Map, parse, shown, text_of, tidy
+from koordlet.manifests.parsing import Map, parse, shown, text_of, tidy
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.demands import Demand
 from koordlet.queues.objects import kueue

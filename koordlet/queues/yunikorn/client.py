@@ -12,8 +12,8 @@ import urllib3
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.objects import T, Wire, decode_json
 from koordlet.api.quantity import show_bytes
-from koordlet.cluster.client import MAX_MESSAGE_CHARS
-from koordlet.cluster.errors import ApiError, NotFoundError, UnavailableError, error_for
+from koordlet.kube.client import MAX_MESSAGE_CHARS
+from koordlet.kube.errors import ApiError, NotFoundError, UnavailableError, error_for
 from koordlet.queues.yunikorn.answers import (
     Application,
     Health,

@@ -19,9 +19,9 @@ class Waits:
     ) -> None:
         self._queues = {queue.path: queue for queue in queues}
         self._room = [node.available for node in nodes if node.schedulable]
-        self._most: Counter[str] = Counter()  # that any one node has free
+        self._max: Counter[str] = Counter()  # that any one node has free
         for free in self._room:
-            self._most |= Counter(free)
+            self._max |= Counter(free)
         self._usage = usage
         self._lack_of_room = cache(self._look_for_room)  # many pods are alike, and a look may take every node
 
@@ -60,7 +60,7 @@ class Waits:
         if not self._room:
             return "no node is schedulable"
         for name, amount in shape:
-            if amount > (most := self._most[name]):
+            if amount > (most := self._max[name]):
                 resource = CPU if name == "vcore" else name.removeprefix("kubernetes.io/")
                 needed, found = show_amount(resource, amount), show_amount(resource, most)
                 return f"a pod needs {needed} of {resource}, and no node has more than {found} free"

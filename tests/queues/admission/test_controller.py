@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from koordlet.cluster.client import connect
-from koordlet.queues.admission.election import Election
+from koordlet.controller.admission.election import Election
+from koordlet.kube.client import connect
 from koordlet.queues.room.survey import POD_SET
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.deploy.tools import DEPLOY, NAMESPACE, kustomize, program

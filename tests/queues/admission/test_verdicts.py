@@ -8,8 +8,8 @@ import pytest
 
 from koordlet.api.objects import convert
 from koordlet.api.reservations import Reservation
-from koordlet.queues.admission.verdicts import Settings, Verdict, View, judge
-from koordlet.queues.admission.writer import Writer
+from koordlet.controller.admission.verdicts import Settings, Verdict, View, judge
+from koordlet.controller.admission.writer import Writer
 from koordlet.queues.objects.kueue import ResourceFlavor, Workload
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 from koordlet.queues.room.survey import POD_SET, claim_of, survey

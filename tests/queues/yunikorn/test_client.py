@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from koordlet.cluster.errors import ApiError
+from koordlet.kube.errors import ApiError
 from koordlet.queues.yunikorn.client import YuniKorn
 from tests.queues.overview.kit import queues, recorded, report, send, serving
 

@@ -1,0 +1,68 @@
+"""Answers the runtime when it is about to create a container: the policies' own wishes, from the last snapshot."""
+
+from collections import deque
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, Knob
+from koordlet.agent.gates import Feature
+from koordlet.enforce.adjustments import PendingAdjustments
+from koordlet.model.creation import CreateContainerRequest, Limits
+from koordlet.model.snapshot import ContainerView, PodView, Snapshot
+from koordlet.model.writes import Write
+
+_MAX_UNREPORTED = 4096
+
+
+class ContainerHook:
+    def __init__(self, features: Iterable[Feature], adjustments: PendingAdjustments) -> None:
+        self.snapshot: Snapshot | None = None
+        self._policies = {feature.name: feature.on_create for feature in features if feature.on_create}
+        self._adjustments = adjustments
+        self._writes: deque[Write] = deque(maxlen=_MAX_UNREPORTED)
+
+    def adjust(self, creation: CreateContainerRequest) -> Limits | None:
+        """For NRI's thread. None if the pod is not known yet."""
+        snapshot, folder = self.snapshot, f"/{creation.pod_folder}"
+        pod = next((each for each in snapshot.pods if (each.cgroup or "").endswith(folder)), None) if snapshot else None
+        if snapshot is None or pod is None or creation.name not in pod.account.containers:
+            return None
+        if not creation.id.isalnum():
+            return Limits()
+        place, resources = f"{pod.cgroup}/{creation.id}", pod.account.containers[creation.name]
+        container = ContainerView(creation.name, creation.id, (place,), resources, resources)
+        pod = replace(pod, containers=(container,), sandboxes=())
+        safe, paused = _safe_knobs(snapshot, pod, creation), snapshot.settings.paused or pod.annotations.paused
+        targets = {
+            name: [
+                target
+                for target in decide(snapshot, pod)
+                if target.cgroup == place and target.knob in safe and (target.binds_paused_pod or not paused)
+            ]
+            for name, decide in self._policies.items()
+            if name in snapshot.gates
+        }
+        limits, writes = self._adjustments.record(pod, creation.limits, targets, snapshot.kernel)
+        self._writes += writes
+        return limits
+
+    def take_writes(self) -> list[Write]:
+        return [self._writes.popleft() for _ in range(len(self._writes))]
+
+
+def _safe_knobs(snapshot: Snapshot, pod: PodView, creation: CreateContainerRequest) -> set[Knob]:
+    """The others are left to the tick, whose writes can neither fail a container's start nor show in its status."""
+    # Only a static CPU manager names CPUs. It updates each container, and containerd then reports all that is in the
+    # container's spec to the kubelet: our limits would show in the pod's status, and be charged as native ones.
+    safe = {CPUS} if creation.reported or creation.limits.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
+    if MEMORY_SWAP not in snapshot.kernel.knobs:
+        safe.discard(MEMORY_MAX)  # NRI sets a swap limit with it, and runc fails where there is no such file
+    if not snapshot.kernel.v2:  # it refuses a quota or a set of CPUs beyond the parent's
+        settings = snapshot.settings
+        squeezed = settings.spec.thresholds.enable or settings.own.pressure_guard.enable
+        if squeezed and pod.tier == snapshot.tiers.best_effort:  # the tier's may fall at any moment
+            safe -= {CPU_QUOTA_US, CPUS}
+        if settings.paused or pod.annotations.paused:  # the pod's or the tier's may have been lowered by hand
+            safe.discard(CPU_QUOTA_US)
+    return safe & snapshot.kernel.knobs

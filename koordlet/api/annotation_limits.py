@@ -1,0 +1,196 @@
+"""Reads a pod under the operator's annotationRules. Nothing after this sees what a rule has taken away."""
+
+from collections.abc import Collection, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from koordlet.api import caps, names
+from koordlet.api.accounting import Account, account
+from koordlet.api.annotation_rules import ANNOTATIONS, DEFAULT_RULE, KEY, LABELS, AnnotationRule, Treatment
+from koordlet.api.classes import Qos
+from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Notice, Reason, Subject
+from koordlet.api.objects import Node, Pod
+from koordlet.api.own_pod import is_the_agent
+from koordlet.api.pod_settings import PodAnnotations, Restriction, read_annotations
+from koordlet.api.settings import Settings
+
+RESTRICTED = Reason.ANNOTATION_RESTRICTED
+_UNNAMED = f"the default for namespaces without {KEY}"
+_MISSPELT = f"the fallback for misspelt {KEY}"
+_TRUSTING = AnnotationRule(("*",), "allow")
+
+
+class AnnotationLimits(Struct, frozen=True):
+    """All that a pod's reading depends on, besides the pod."""
+
+    settings: Settings
+    node_memory_bytes: int
+
+    @classmethod
+    def of(cls, settings: Settings, node: Node) -> "AnnotationLimits":
+        return cls(settings, node.status.capacity.get(names.MEMORY, 0))
+
+    def same_as(self, other: "AnnotationLimits | None") -> bool:
+        """The settings are made anew whenever any object changes, which is no reason to read every pod again."""
+        return other is not None and self._basis == other._basis
+
+    @property
+    def _basis(self) -> tuple[object, ...]:
+        settings, rules = self.settings, self.settings.own.annotation_rules
+        trust = rules, rules and _title_of(settings, 0), settings.rules_lost, settings.agent_namespace
+        return trust, settings.spec.cpu_burst, settings.asked.get("resourceQOSStrategy"), self.node_memory_bytes
+
+
+class Terms(Struct, frozen=True):
+    """How one namespace is treated: by its rule, and by the default cap wherever that applies and is stricter."""
+
+    rule: AnnotationRule = _TRUSTING
+    title: str = ""
+    default_title: str = ""  # empty where the default cap does not apply
+
+    @classmethod
+    def of(cls, settings: Settings, namespace: str) -> "Terms":
+        """The first rule that matches counts."""
+        misspelt = _MISSPELT if settings.rules_lost else ""
+        for position, rule in enumerate(settings.own.annotation_rules):
+            if rule.matches(namespace):
+                return cls(rule, _title_of(settings, position), misspelt)
+        return cls(default_title=misspelt or ("" if namespace in settings.system_namespaces else _UNNAMED))
+
+    def by_default(self, name: str) -> bool:
+        written = self.rule.treatment(name)
+        return bool(self.default_title) and (written == "allow" or DEFAULT_RULE.treatment(name) == "ignore" != written)
+
+    def treatment(self, name: str) -> Treatment:
+        return (DEFAULT_RULE if self.by_default(name) else self.rule).treatment(name)
+
+    def restriction(self, name: str) -> Restriction:
+        by_default = self.by_default(name)
+        return Restriction(name, self.treatment(name), self.default_title if by_default else self.title, by_default)
+
+
+def read_pod(
+    pod: Pod, annotation_limits: AnnotationLimits | None, reader: LayerReader
+) -> tuple[Account, PodAnnotations]:
+    """Without `ceilings`, as it is written."""
+    metadata = pod.metadata
+    written = [name for name in LABELS if name in metadata.labels]
+    written += (name for name in ANNOTATIONS if name in metadata.annotations)
+    if not (annotation_limits and written):
+        return account(pod), read_annotations(pod, reader)
+    terms = Terms.of(annotation_limits.settings, metadata.namespace or "default")
+    unread = tuple(_unread(pod, terms))
+    pod = _without(pod, unread)
+    figures, annotations = account(pod), read_annotations(pod, reader)
+    restrictions = list(map(terms.restriction, unread))
+    for name in written:
+        if terms.treatment(name) == "cap" and not _own_opt_out(pod, name):
+            capped = _capped(name, annotations, pod, figures, annotation_limits, by_default=terms.by_default(name))
+            restrictions += [terms.restriction(name)] * (capped != annotations)
+            annotations = capped
+    if annotations.cpu_burst and terms.by_default(names.CPU_BURST):
+        most = caps.max_kernel_burst_percent(annotation_limits.settings.spec.cpu_burst)
+        annotations = replace(annotations, max_burst_percent=most)
+    return figures, replace(annotations, restrictions=tuple(restrictions))
+
+
+def _title_of(settings: Settings, position: int) -> str:
+    having = [name for name, layer in settings.layers.items() if KEY in layer.get("extensions", {}).get("koordlet", {})]
+    return f"{KEY}[{position}] in the {having[-1]}"
+
+
+def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notice]:
+    """One at most."""
+    affected: dict[str, dict[Treatment, list[str]]] = {}
+    for each in annotations.restrictions:
+        affected.setdefault(each.rule, {}).setdefault(each.treatment, []).append(each.name)
+    said = [
+        f"{rule} " + " and ".join(f"{treatment}s {', '.join(deeds[treatment])}" for treatment in sorted(deeds))
+        for rule, deeds in affected.items()
+    ]
+    if said:
+        yield Notice(RESTRICTED, "; ".join(said), Subject.of("Pod", pod.metadata))
+
+
+def _unread(pod: Pod, rule: Terms) -> Iterator[str]:
+    """The labels and annotations that count as not written."""
+    labels = pod.metadata.labels
+    # Without this label a batch pod would be a service, which no rule is meant to give.
+    if names.QOS_CLASS in labels and labels[names.QOS_CLASS] != Qos.BE:
+        treatment = rule.treatment(names.QOS_CLASS)
+        if treatment == "ignore" or (treatment == "cap" and caps.class_is_a_gain(account(pod))):
+            yield names.QOS_CLASS
+            pod = _without(pod, [names.QOS_CLASS])
+    if names.PRIORITY_CLASS in labels and (treatment := rule.treatment(names.PRIORITY_CLASS)) != "allow":
+        plain = account(_without(pod, [names.PRIORITY_CLASS]))
+        if treatment == "ignore" or caps.priority_is_a_gain(account(pod), plain):
+            yield names.PRIORITY_CLASS
+    if names.SUB_PRIORITY in labels and rule.treatment(names.SUB_PRIORITY) == "ignore":
+        yield names.SUB_PRIORITY
+    for name in ANNOTATIONS:
+        # Any list of gates, and even a broken one, only keeps the pod from eviction.
+        barred = ("cap", "ignore") if name == names.EVICTION_POLICY else ("ignore",)
+        if name in pod.metadata.annotations and rule.treatment(name) in barred and not _own_opt_out(pod, name):
+            yield name
+
+
+def _own_opt_out(pod: Pod, name: str) -> bool:
+    """The agent cannot write its own cgroups, and its manifest says so by annotation."""
+    opts_out = (
+        name in (names.CPU_BURST, names.MEMORY_QOS) and pod.metadata.annotations.get(name) == '{"policy": "none"}'
+    )
+    return opts_out and is_the_agent(pod)
+
+
+def _without(pod: Pod, unread: Collection[str]) -> Pod:
+    metadata = pod.metadata
+    labels = {name: text for name, text in metadata.labels.items() if name not in unread}
+    annotations = {name: text for name, text in metadata.annotations.items() if name not in unread}
+    return replace(pod, metadata=replace(metadata, labels=labels, annotations=annotations))
+
+
+def _capped(
+    name: str,
+    asked: PodAnnotations,
+    pod: Pod,
+    figures: Account,
+    annotation_limits: AnnotationLimits,
+    *,
+    by_default: bool,
+) -> PodAnnotations:
+    """A disk's limits and weight can only be below what a pod has anyway, so those need no cap."""
+    settings, placement, eviction = annotation_limits.settings, asked.placement, asked.eviction
+    match name:
+        case names.CPU_BURST if asked.cpu_burst:
+            cap = caps.cap_burst_by_default if by_default else caps.cap_burst
+            return replace(asked, cpu_burst=cap(asked.cpu_burst, settings.spec.cpu_burst))
+        case names.MEMORY_QOS if asked.memory_qos:
+            # Batch memory is the services' own, lent, so a protection of it would be one against them.
+            may_protect = by_default and names.BATCH_MEMORY not in figures.total.requests
+            kept = caps.cap_memory(asked.memory_qos, settings, figures.settings_class, may_protect=may_protect)
+            return replace(asked, memory_qos=kept)
+        case names.PAUSE:
+            return replace(asked, paused=False)
+        case names.EVICTION_PRIORITY:
+            return replace(asked, eviction=replace(eviction, rank=min(eviction.rank, 0)))
+        case names.SUB_PRIORITY if eviction.sub_priority is not None:
+            most = pod.spec.priority or figures.priority.default_value
+            return replace(asked, eviction=replace(eviction, sub_priority=min(eviction.sub_priority, most)))
+        case names.CPU_QOS if placement.cpu_qos:
+            placement = replace(placement, cpu_qos=caps.cap_identity(placement.cpu_qos, settings))
+        case names.RESOURCE_STATUS if placement.cpus:
+            placement = replace(placement, cpus=0)
+        case names.POD_RESCTRL if placement.resctrl:
+            of_class = settings.of_class(figures.settings_class).resctrl
+            placement = replace(placement, resctrl=caps.cap_resctrl(placement.resctrl, of_class))
+        case names.OOM_SCORES if placement.oom_scores:
+            least = caps.kubelet_scores(pod, figures, annotation_limits.node_memory_bytes)
+            scores = {key: score for key, score in placement.oom_scores.items() if score >= least.get(key, score)}
+            placement = replace(placement, oom_scores=scores)
+        case names.OOM_SCORE if (score := placement.oom_score) is not None:
+            least = caps.kubelet_scores(pod, figures, annotation_limits.node_memory_bytes)
+            if any(score < least[key] for key in least.keys() - placement.oom_scores.keys()):
+                placement = replace(placement, oom_score=None)
+    return replace(asked, placement=placement)

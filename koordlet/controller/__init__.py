@@ -1,0 +1,1 @@
+"""Controllers that run once for the cluster."""

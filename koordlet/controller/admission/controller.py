@@ -1,0 +1,171 @@
+"""The admission check's loop: win the Lease, mirror the cluster, judge, write."""
+
+import logging
+import secrets
+import socket
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+
+from koordlet.api import reservations
+from koordlet.cluster.source import ClusterError
+from koordlet.controller.admission.election import RENEW_S, Election
+from koordlet.controller.admission.metrics import Metrics
+from koordlet.controller.admission.mirror import LISTING, Mirror
+from koordlet.controller.admission.verdicts import Settings, Verdict, View, judge, our_entries
+from koordlet.controller.admission.writer import Writer, changes_state
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, ConflictError, NotFoundError, UnavailableError
+from koordlet.queues.defaulting import Defaults
+from koordlet.queues.listing import Lister
+from koordlet.queues.room.survey import survey
+from koordlet.telemetry.server import Health
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.1
+MIN_PAUSE_S = 1  # between passes. An entry's time counts whole seconds, and says in which order they passed.
+RECHECK_S = 5  # even if nothing changes, a deadline may come
+MAX_WRITES = 50  # in one pass, so that no verdict is old when it is written
+STUCK_S = 600
+
+
+class Controller:
+    def __init__(self, client: Client, settings: Settings, namespace: str) -> None:
+        """Raises ClusterError unless the API server answers, and serves a version of Kueue that we know."""
+        lister = Lister(client)
+        version = lister.kueue_version()
+        if version is None:
+            raise ClusterError(f"Kueue is not installed: the API server at {client.host} does not serve kueue.x-k8s.io")
+        lister.served_version(reservations.GROUP, (reservations.VERSION,))
+        self.metrics = Metrics(client.requests)
+        self.kueue_version = version
+        self._client, self._settings = client, settings
+        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
+        self._election = Election(client, namespace, identity, time.monotonic)
+        self._problems = {"lease": "the Lease has not been read yet", "cluster": ""}
+        self._refusals: dict[str, str] = {}
+        self._alive_at_s = time.monotonic()
+
+    def health(self) -> Health:
+        """A replica that waits for the Lease is ready."""
+        stuck = time.monotonic() - self._alive_at_s > STUCK_S
+        unready = self._problems["lease"] or self._problems["cluster"]
+        return Health(f"a pass has taken over {STUCK_S} s" if stuck else "", unready)
+
+    def run(self, stop: threading.Event) -> None:
+        done = threading.Event()
+        campaign = threading.Thread(target=self._campaign, args=(done,), name="election", daemon=True)
+        campaign.start()
+        try:
+            while not stop.wait(POLL_S):
+                self._alive_at_s = time.monotonic()
+                if term := self._election.term:
+                    self._lead(lambda: self._election.term == term and not stop.is_set())
+        finally:
+            done.set()  # only now, so that nothing is written after the Lease is given up
+            campaign.join(RENEW_S * 2)
+
+    def _campaign(self, done: threading.Event) -> None:
+        while True:
+            last = done.is_set()
+            try:
+                self._election.resign() if last else self._election.step()
+                self._note("lease", "")
+            except (ApiError, ValueError) as error:
+                self._note("lease", f"cannot use the Lease: {error}")
+            if last:
+                return
+            done.wait(RENEW_S)
+
+    def _lead(self, leading: Callable[[], bool]) -> None:
+        """Each term starts from fresh lists, which hold all that the last leader wrote."""
+        log.info("leading")
+        mirror, writer = Mirror(self._client, self.kueue_version), Writer(self._client, self.kueue_version)
+        mirror.start()
+        self.metrics.leader.set(1)
+        earliest_s = latest_s = 0.0
+        while leading():
+            self._alive_at_s = now_s = time.monotonic()
+            self._note("cluster", stale := mirror.why_stale())
+            self.metrics.stale.set(bool(stale))
+            if not stale and now_s >= (earliest_s if mirror.changed.is_set() else latest_s):
+                mirror.changed.clear()
+                took_s = self._pass(mirror, writer, leading)
+                # In a large cluster something always changes, and the watches need the processor too.
+                earliest_s = time.monotonic() + max(MIN_PAUSE_S, 2 * took_s)
+                latest_s = earliest_s + RECHECK_S - MIN_PAUSE_S
+            time.sleep(POLL_S)
+        mirror.stop()
+        self._note("cluster", "")
+        for gauge in (self.metrics.leader, self.metrics.stale, self.metrics.unreadable):
+            gauge.set(0)
+        self.metrics.count(())
+        log.info("no longer leading")
+
+    def _pass(self, mirror: Mirror, writer: Writer, leading: Callable[[], bool]) -> float:
+        """Returns how long the judging took."""
+        started_s, now = time.monotonic(), datetime.now(UTC).replace(microsecond=0)
+        ours = mirror.checks.values()
+        checks = {check.metadata.name for check in ours}
+        try:
+            verdicts = self._judge(mirror, writer, checks, now)
+        except Exception:
+            log.exception("failed to judge the Workloads")
+            self.metrics.failures.inc()
+            return RECHECK_S
+        took_s = time.monotonic() - started_s
+        self.metrics.passes.observe(took_s)
+        self.metrics.count(verdicts)
+        self.metrics.unreadable.set(mirror.unreadable())
+
+        known, self._refusals = self._refusals, {}
+        news = [verdict for verdict in verdicts if writer.is_news(verdict, checks, now)]
+        # Those that were refused go last, so that they cannot use up a pass.
+        news.sort(key=lambda verdict: (verdict.workload.key in known, not changes_state(verdict, checks)))
+        writes = [(check.metadata.name, partial(writer.activate, check, now)) for check in ours]
+        writes += [(each.workload.key, partial(self._write, writer, each, checks, now)) for each in news[:MAX_WRITES]]
+        for name, write in writes:
+            if not leading():
+                break
+            try:
+                write()
+            except (ConflictError, NotFoundError):
+                pass  # it has changed, so another pass follows
+            except (ApiError, ValueError) as error:
+                self.metrics.failures.inc()
+                self._refusals[name] = str(error)
+                if known.get(name) != str(error):
+                    log.warning("cannot write", extra={"fields": {"object": name, "cause": error}})
+                if isinstance(error, UnavailableError):
+                    return RECHECK_S  # it may have been written all the same: give the watch time to tell
+        return took_s
+
+    def _judge(self, mirror: Mirror, writer: Writer, checks: set[str], now: datetime) -> list[Verdict]:
+        workloads = [each for each in writer.newest(mirror.workloads.values()) if our_entries(each, checks)]
+        if not workloads:
+            return []
+        view = View(
+            survey(mirror.nodes.values(), mirror.reservations.values(), mirror.claims.values()),
+            workloads,
+            checks,
+            {flavor.metadata.name: flavor for flavor in mirror.flavors.values()},
+            Defaults(mirror.limit_ranges.values(), mirror.runtime_classes.values()),
+            set(mirror.strict_queues.values()),
+        )
+        return judge(view, self._settings, now)
+
+    def _write(self, writer: Writer, verdict: Verdict, checks: set[str], now: datetime) -> None:
+        writer.write(verdict, checks, now)
+        fields = {"workload": verdict.workload.key, "state": verdict.state, "reason": verdict.message}
+        changed = changes_state(verdict, checks)
+        log.log(logging.INFO if changed else logging.DEBUG, "checked", extra={"fields": fields})
+        if changed:
+            self.metrics.transitions.labels(verdict.state).inc()
+
+    def _note(self, topic: str, problem: str) -> None:
+        if problem not in ("", LISTING, self._problems[topic]):
+            log.warning("%s", problem)
+        self._problems[topic] = problem

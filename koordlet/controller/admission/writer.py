@@ -1,0 +1,120 @@
+"""Writes verdicts by server-side apply, naming only the entries that are ours."""
+
+import logging
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from koordlet.api.objects import decode_json
+from koordlet.controller.admission.verdicts import Verdict, our_entries
+from koordlet.kube.client import Client
+from koordlet.queues.objects.kueue import READY, AdmissionCheck, CheckState, VersionedMetadata, Workload, true_condition
+from koordlet.queues.room.survey import POD_SET, pod_set_key
+
+log = logging.getLogger(__name__)
+
+FIELD_MANAGER = "koordlet-admission-check"
+MAX_MESSAGE_CHARS = 2000
+MESSAGE_INTERVAL_S = 30  # the figures in a message move with every pod in the cluster
+
+
+class _Written(Struct, frozen=True):
+    workload: Workload
+    replaced: frozenset[str]  # the resource versions that it comes after
+    at: datetime
+
+
+class Writer:
+    def __init__(self, client: Client, kueue_version: str) -> None:
+        self._client, self._version = client, kueue_version
+        self._written: dict[str, _Written] = {}
+
+    def newest(self, watched: Iterable[Workload]) -> list[Workload]:
+        """With our own writes, which the watch may not have shown yet. Else the same room could be given twice."""
+        by_uid = {workload.metadata.uid: workload for workload in watched}
+        self._written = {uid: written for uid, written in self._written.items() if uid in by_uid}
+        for uid, written in self._written.items():
+            if by_uid[uid].metadata.resource_version in written.replaced:
+                by_uid[uid] = written.workload
+        return list(by_uid.values())
+
+    def is_news(self, verdict: Verdict, checks: Collection[str], now: datetime) -> bool:
+        entries = our_entries(verdict.workload, checks)
+        if changes_state(verdict, checks):
+            return True
+        if all(entry.message == verdict.message[:MAX_MESSAGE_CHARS] for entry in entries):
+            return False
+        last = self._written.get(verdict.workload.metadata.uid)
+        return last is None or abs((now - last.at).total_seconds()) >= MESSAGE_INTERVAL_S
+
+    def write(self, verdict: Verdict, checks: Collection[str], now: datetime) -> None:
+        """Raises ConflictError if the Workload has changed since it was judged."""
+        workload, own = verdict.workload, verdict.workload.metadata
+        entries = [_entry(verdict, entry, now) for entry in our_entries(workload, checks)]
+        answer = self._apply("Workload", f"namespaces/{own.namespace}/workloads", own, {"admissionChecks": entries})
+        last = self._written.get(own.uid)
+        earlier = last.replaced if last and last.workload is workload else frozenset()
+        self._written[own.uid] = _Written(decode_json(answer, Workload), earlier | {own.resource_version}, now)
+
+    def activate(self, check: AdmissionCheck, now: datetime) -> None:
+        """Until then, Kueue keeps every ClusterQueue that names the check inactive."""
+        if true_condition(check.status.conditions, "Active"):
+            return
+        condition = {
+            "type": "Active",
+            "status": "True",
+            "reason": "Active",
+            "message": "koordlet checks that Workloads have room",
+            "observedGeneration": check.metadata.generation,
+            "lastTransitionTime": _stamp(now),
+        }
+        self._apply("AdmissionCheck", "admissionchecks", check.metadata, {"conditions": [condition]})
+        log.info("activated", extra={"fields": {"check": check.metadata.name}})
+
+    def _apply(self, kind: str, collection: str, own: VersionedMetadata, status: dict[str, Any]) -> bytes:
+        identity = {
+            "name": own.name,
+            "namespace": own.namespace,
+            "uid": own.uid,
+            "resourceVersion": own.resource_version,
+        }
+        body = {"apiVersion": self._version, "kind": kind, "metadata": identity, "status": status}
+        # Forced, because Kueue applies every entry of the list as its own.
+        query = {"fieldManager": FIELD_MANAGER, "force": "true"}
+        return self._client.send("apply", f"/apis/{self._version}/{collection}/{own.name}/status", query, body)
+
+
+def changes_state(verdict: Verdict, checks: Collection[str]) -> bool:
+    return any(entry.state != verdict.state for entry in our_entries(verdict.workload, checks))
+
+
+def _entry(verdict: Verdict, old: CheckState, now: datetime) -> dict[str, Any]:
+    """A Retry asks for no delay: Kueue would let the pods run, and hold the quota, until it had passed."""
+    entry: dict[str, Any] = {
+        "name": old.name,
+        "state": verdict.state,
+        "message": verdict.message[:MAX_MESSAGE_CHARS],
+        "lastTransitionTime": _stamp(old.last_transition_time if old.state == verdict.state else now),
+    }
+    if old.state == verdict.state == READY:  # Kueue refuses any change to them then
+        updates = msgspec.to_builtins(old.pod_set_updates)
+    else:
+        updates = _marks(verdict.workload) if verdict.state == READY or verdict.lost else []
+    return entry | ({"podSetUpdates": updates} if updates else {})
+
+
+def _marks(workload: Workload) -> list[dict[str, Any]]:
+    """By these its pods are known. One that contradicts the template would make Kueue fail the Workload."""
+    marks = []
+    for pod_set in workload.spec.pod_sets:
+        _, mark = pod_set_key(workload.metadata, pod_set.name)
+        if pod_set.template.metadata.annotations.get(POD_SET, mark) == mark:
+            marks.append({"name": pod_set.name, "annotations": {POD_SET: mark}})
+    return marks
+
+
+def _stamp(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"

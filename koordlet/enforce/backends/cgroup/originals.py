@@ -1,0 +1,224 @@
+"""Tells what each file holds, and what it would hold without the agent."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.errors import GoneError, UnreadableError
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import (
+    CPU_GROUP_IDENTITY,
+    CPU_IDLE,
+    CPU_QUOTA_US,
+    CPU_WEIGHT,
+    CPUS,
+    DEFAULT_PERIOD_US,
+    MEMORY_MAX,
+    MEMORY_MIN,
+    UNLIMITED,
+    Knob,
+    default_weight,
+    quadratic_weight_of,
+    quota_of,
+    quota_step_us,
+    shares_of,
+    weight_of,
+)
+from koordlet.api.accounting import RESIZE_IN_PROGRESS, RESIZE_PENDING, cgroup_limit, has_condition
+from koordlet.api.names import CPU, MEMORY
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Resources
+from koordlet.enforce.journal import Entry
+from koordlet.model.snapshot import PodView
+
+_FROM_LIMITS = {CPU_QUOTA_US: CPU, MEMORY_MAX: MEMORY}
+_FROM_REQUESTS = {CPU_WEIGHT: CPU, MEMORY_MIN: MEMORY}
+
+
+class FileState(Struct, frozen=True, gc=False):
+    current: int
+    original: int
+    inode: int
+    basis: int
+    entry: Entry | None = None
+    overwritten: bool = False  # the journal has a value of ours, and the file holds another
+
+
+class CgroupReader:
+    """One look at the files of one pod, or of the tiers. Each is read once."""
+
+    def __init__(self, tree: Hierarchy, entries: Mapping[tuple[str, str], Entry], pod: PodView | None) -> None:
+        self._tree = tree
+        self._entries = entries
+        self._pod = pod
+        self._states: dict[tuple[str, Knob], FileState | None] = {}
+        self._inodes: dict[tuple[str, str], int | None] = {}
+        self._periods_us: dict[str, int] = {}
+        self.seen: list[tuple[str, bytes | None]] = []  # while these read the same, so does the plan
+        self.unreadable: dict[tuple[str, Knob], Notice] = {}
+
+    def state(self, cgroup: str, knob: Knob) -> FileState | None:
+        """None if the file is missing or unreadable."""
+        if (cgroup, knob) not in self._states:
+            try:
+                self._states[cgroup, knob] = self._look(cgroup, knob)
+            except (UnreadableError, ValueError) as error:
+                self._states[cgroup, knob] = None
+                message = f"{self._tree.file(cgroup, knob)} is left alone, as it cannot be read: {error}"
+                self.unreadable[cgroup, knob] = Notice(Reason.FILE_UNREADABLE, message)
+        return self._states[cgroup, knob]
+
+    def original(self, cgroup: str, knob: Knob) -> int | None:
+        state = self.state(cgroup, knob)
+        return state.original if state else None
+
+    def original_under(self, cgroup: str, knob: Knob, state: FileState, ours: int) -> int:
+        """The original to record. A new cgroup is unlimited until the kubelet writes, unseen if it writes `ours`."""
+        if knob is CPU_GROUP_IDENTITY and self._pod and state.entry is None:
+            return 0  # a new cgroup copies its parent's, which is ours
+        fresh = state.entry is None or state.overwritten
+        if fresh and knob in _FROM_LIMITS and state.original == UNLIMITED and state.basis:
+            return ours if knob.same(ours, self._kubelet_value(cgroup, knob, state.basis)) else UNLIMITED
+        return state.original
+
+    def kubelets_own(self, cgroup: str, knob: Knob) -> int | None:
+        """A quota, memory limit or weight as the kubelet and the runtime make it. None where that is unsure."""
+        pod, basis = self._pod, self._basis(cgroup, knob)[0]
+        if pod is None or pod.resizing or pod.pod.spec.resources.limits:
+            return None
+        if knob is CPU_WEIGHT:  # runtimes agree only on the least
+            return None if pod.account.total.requests.get(CPU) else self._kubelet_value(cgroup, knob, 0)
+        return self._kubelet_value(cgroup, knob, basis) if basis else UNLIMITED
+
+    def is_being_resized_to(self, cgroup: str, knob: Knob, value: int) -> bool:
+        """Whether the kubelet has accepted a resize to this value, which it writes before the status shows it."""
+        pod = self._pod
+        if pod is None or not has_condition(pod.pod, RESIZE_IN_PROGRESS) or has_condition(pod.pod, RESIZE_PENDING):
+            return False
+        sizes = {inner: basis_in(each.resources, knob) for each in pod.containers for inner in each.cgroups}
+        if knob in _FROM_LIMITS:
+            whole = cgroup_limit(pod.pod, _FROM_LIMITS[knob], lambda each: pod.account.containers[each.name])
+        else:
+            whole = basis_in(pod.account.total, knob)
+        basis = whole if cgroup == pod.cgroup else sizes.get(cgroup)
+        return bool(basis and self._is_kubelets(cgroup, knob, basis, value))
+
+    def period_us(self, cgroup: str) -> int:
+        if cgroup not in self._periods_us:
+            try:
+                self._periods_us[cgroup] = self._tree.period_us(cgroup)
+            except (GoneError, UnreadableError):
+                return DEFAULT_PERIOD_US  # the write will find the same fault, and report it
+        return self._periods_us[cgroup]
+
+    def inode(self, cgroup: str, knob: Knob) -> int | None:
+        key = cgroup, "cpu" if self._tree.v2 else knob.controller
+        if key not in self._inodes:
+            self._inodes[key] = self._tree.inode(*key)
+        return self._inodes[key]
+
+    def _look(self, cgroup: str, knob: Knob) -> FileState | None:
+        path, inode = self._tree.file(cgroup, knob), self.inode(cgroup, knob)
+        content = self._tree.files.read(path) if inode else None
+        self.seen.append((path, content))
+        if inode is None or content is None:
+            return None
+        current = knob.parse(content.decode().strip())
+        entry = self._entries.get((cgroup, knob.name))
+        basis, reported = self._basis(cgroup, knob)
+        if entry is None or entry.inode != inode:
+            if knob is CPUS and not self._tree.v2:
+                return self._newborn_cpus(cgroup, current, inode)
+            return FileState(current, current, inode, basis)
+        if knob is CPU_WEIGHT and (idle := self.state(cgroup, CPU_IDLE)) and idle.entry and idle.current:
+            current = default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
+        basis = basis if basis and reported else entry.basis  # the spec may hold a resize that is never granted
+        original = knob.parse(entry.original)
+        if not any(_is_ours(knob, current, knob.parse(text), original) for text in entry.ours):
+            return FileState(current, current, inode, basis, entry, overwritten=True)
+        # After a resize the kubelet may have written the very value that we held, which no reading can show.
+        if basis != entry.basis and _follows_resize(knob, original, entry.basis):
+            if self._is_kubelets(cgroup, knob, basis, current):
+                original = current
+            elif self._rests_on_the_spec(cgroup, knob):
+                basis = entry.basis  # had the kubelet written another value, the file would show it
+            elif not self._is_kubelets(cgroup, knob, basis, original):
+                original = self._kubelet_value(cgroup, knob, basis)
+        return FileState(current, original, inode, basis, entry)
+
+    def _rests_on_the_spec(self, cgroup: str, knob: Knob) -> bool:
+        """No status tells which pod-level resources, or which weight of a pod, the kubelet has applied."""
+        pod = self._pod
+        if pod is None or cgroup != pod.cgroup:
+            return False
+        own = pod.pod.spec.resources
+        return knob is CPU_WEIGHT or bool(own.requests or own.limits)
+
+    def _is_kubelets(self, cgroup: str, knob: Knob, basis: int, value: int) -> bool:
+        """Runtimes differ in how they round a quota under systemd, and in how they make a weight on v2."""
+        plain = self._kubelet_value(cgroup, knob, basis)
+        if knob is CPU_QUOTA_US:
+            step_us = quota_step_us((self._pod and self._pod.cgroup) or "", self.period_us(cgroup))
+            return value in (plain, plain + -plain % step_us)
+        if knob is CPU_WEIGHT and self._tree.v2:
+            return value in (plain, quadratic_weight_of(shares_of(basis)))
+        return knob.same(value, plain)
+
+    def _newborn_cpus(self, cgroup: str, current: int, inode: int) -> FileState | None:
+        """On v1 a new cgroup copies its parent's CPUs. A copy of ours is ours, and has the parent's original."""
+        if not current:
+            return None  # the runtime is yet to fill it in
+        source = self._nearest_cpus_entry(cgroup)
+        if source is None or CPUS.render(current) not in source.ours:
+            return FileState(current, current, inode, 0)
+        entry = replace(source, place=cgroup, inode=inode)
+        return FileState(current, CPUS.parse(entry.original), inode, 0, entry)
+
+    def _nearest_cpus_entry(self, cgroup: str) -> Entry | None:
+        """Not only the parent's: with the state folder full, a crash can leave that undone and never recorded."""
+        while cgroup := cgroup.rpartition("/")[0]:
+            if (above := self.state(cgroup, CPUS)) and above.entry:
+                return above.entry
+        return None
+
+    def _basis(self, cgroup: str, knob: Knob) -> tuple[int, bool]:
+        """The native request or limit from which the kubelet makes this file's value, or 0 for none.
+
+        And whether the pod's status vouches for it. If not, it comes from the spec.
+        """
+        pod, resource = self._pod, _FROM_LIMITS.get(knob) or _FROM_REQUESTS.get(knob)
+        if pod is None or resource is None:
+            return 0, False
+        for container in pod.containers:
+            if cgroup in container.cgroups:
+                return basis_in(container.actuated, knob), pod.reported.get(container.name) is not None
+        if cgroup != pod.cgroup:
+            return 0, False
+        basis = (
+            cgroup_limit(pod.pod, resource, pod.actuated) if knob in _FROM_LIMITS else pod.actuated_request(resource)
+        )
+        return basis or 0, None not in pod.reported.values() and not pod.size_unknown
+
+    def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
+        if knob is CPU_QUOTA_US:
+            return quota_of(basis * 100, self.period_us(cgroup))
+        return weight_of(shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis
+
+
+def basis_in(resources: Resources, knob: Knob) -> int:
+    if knob in _FROM_LIMITS:
+        return resources.limits.get(_FROM_LIMITS[knob], 0)
+    return resources.requests.get(_FROM_REQUESTS[knob], 0) if knob in _FROM_REQUESTS else 0
+
+
+def _is_ours(knob: Knob, current: int, ours: int, original: int) -> bool:
+    """An undo of a set of CPUs passes through both sets, and goes ahead even if that cannot be recorded."""
+    return knob.same(current, ours) or (knob is CPUS and current == (ours | original) and current != original)
+
+
+def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:
+    """Not if the kubelet left the file alone the last time, as it does with the feature for it turned off."""
+    if knob is MEMORY_MIN:
+        return bool(original and old_basis)
+    return original != UNLIMITED or not old_basis

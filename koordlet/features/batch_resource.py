@@ -1,0 +1,166 @@
+"""BatchResource: batch and mid resources become cgroup limits, which the kubelet does not set for them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from functools import partial
+
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
+from koordlet.api.accounting import aggregate, is_sidecar
+from koordlet.api.names import (
+    BATCH_CPU,
+    BATCH_MEMORY,
+    CPU,
+    MEMORY,
+    MID_CPU,
+    MID_MEMORY,
+    PROBABLY_CORES,
+    RECLAIMED_RESOURCES,
+)
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Amounts
+from koordlet.api.quantity import show_bytes
+from koordlet.features.common.per_pod import PerPod, for_each_pod
+from koordlet.features.common.pod_rank import read_back, service_in_tier
+from koordlet.model.outcome import MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.unnamed_containers import unnamed_containers
+
+_CPU_NAMES = (BATCH_CPU, MID_CPU)
+_UNNAMED = "the pod's status is yet to name this container, and the largest limit that it may have is"
+
+_Found = tuple[tuple[Target, ...], tuple[Notice, ...]]
+_Divisors = Mapping[str, Fraction | int]  # for each resource that limits one file, what its amount is divided by
+
+
+def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
+    found = for_each_pod(snapshot, earlier, partial(_for_pod, snapshot))
+    targets = tuple(target for own, _ in found for target in own)
+    if read_back(snapshot) or service_in_tier(snapshot):
+        pods = {pod.cgroup for pod in snapshot.pods}
+        targets = tuple(target for target in targets if not (target.knob is CPU_WEIGHT and target.cgroup in pods))
+    return Outcome(targets, notices=tuple(notice for _, own in found for notice in own), state=found)
+
+
+def on_create(snapshot: Snapshot, pod: PodView) -> tuple[Target, ...]:
+    return _for_pod(snapshot, pod)[0]
+
+
+def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
+    if not pod.account.total.requests.keys() & RECLAIMED_RESOURCES:
+        return (), ()
+    targets: tuple[Target, ...] = ()
+    if cgroup := pod.cgroup:
+        targets = (*_weights(pod, cgroup, snapshot), *_quotas(pod, cgroup, snapshot), *_memory_limits(pod, cgroup))
+    return targets, tuple(_warnings(pod, snapshot))
+
+
+def _target(cgroup: str, knob: Knob, value: int, reason: str) -> Target:
+    # Nothing stands between a pod's author and this policy, so a limit can only tighten the kubelet's.
+    return Target(
+        cgroup, knob, value, reason, MergeOp.SET if knob is CPU_WEIGHT else MergeOp.AT_MOST, binds_paused_pod=True
+    )
+
+
+def _short(resource: str) -> str:
+    return resource.removeprefix("kubernetes.io/")
+
+
+def _weights(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Target]:
+    requests = [(cgroup, c.resources.requests) for c in pod.containers for cgroup in c.cgroups]
+    # Anywhere else, a pod's weight is set against the services', and the scheduler has not charged it for that.
+    if pod.tier == snapshot.tiers.best_effort:
+        requests.append((pod_cgroup, pod.account.total.requests))
+    for cgroup, amounts in requests:
+        if asked := {name: amounts[name] for name in _CPU_NAMES if amounts.get(name)}:
+            reason = " and ".join(f"{_short(name)} request {millicores}m" for name, millicores in asked.items())
+            yield _target(cgroup, CPU_WEIGHT, shares_of(sum(asked.values())), reason)
+
+
+def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Target]:
+    ratio = Fraction(str(snapshot.settings.normalization_ratio))
+    divisors: _Divisors = {BATCH_CPU: ratio, MID_CPU: 1}  # the node's mid-cpu is not multiplied by the ratio either
+    scaled = f", divided by the node's normalization ratio {float(ratio):g}" if ratio > 1 else ""
+    for container in pod.containers:
+        millicores, name = _tightest(container.resources.limits, divisors)
+        if millicores:
+            reason = f"{_short(name)} limit {container.resources.limits[name]}m{scaled if name == BATCH_CPU else ''}"
+            for cgroup in container.cgroups:
+                yield _target(cgroup, CPU_QUOTA_US, math.ceil(millicores * 100), reason)
+
+    total = _pod_limit(pod, divisors, CPU)
+    if total is not None:
+        if not snapshot.kernel.v2:
+            # v1 refuses a child above its parent, and the runtime starts a container at its native limit.
+            sizes = (*pod.account.containers.values(), *filter(None, pod.reported.values()))  # both, in mid-resize
+            total = max(total, *(Fraction(each.limits.get(CPU, 0)) for each in sizes))
+        normalized = " after normalization" if scaled and BATCH_CPU in pod.account.total.limits else ""
+        reason = f"its containers' CPU limits come to {math.ceil(total)}m{normalized}"
+        yield _target(pod_cgroup, CPU_QUOTA_US, math.ceil(total * 100), reason)
+    elif most := _unnamed_container_limit(pod, divisors, CPU):
+        reason = f"{_UNNAMED} {math.ceil(most)}m"
+        yield from (
+            Target(each, CPU_QUOTA_US, math.ceil(most * 100), reason, MergeOp.AT_MOST)
+            for each in unnamed_containers(pod)
+        )
+
+
+def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Target]:
+    divisors = {BATCH_MEMORY: 1, MID_MEMORY: 1}
+    for container in pod.containers:
+        limit, name = _tightest(container.resources.limits, divisors)
+        for cgroup in container.cgroups if limit else ():
+            yield _target(cgroup, MEMORY_MAX, int(limit), f"{_short(name)} limit {show_bytes(int(limit))}")
+    total = _pod_limit(pod, divisors, MEMORY)
+    if total is not None:
+        yield _target(
+            pod_cgroup, MEMORY_MAX, int(total), f"its containers' memory limits come to {show_bytes(int(total))}"
+        )
+    elif most := int(_unnamed_container_limit(pod, divisors, MEMORY)):
+        reason = f"{_UNNAMED} {show_bytes(most)}"
+        yield from (Target(cgroup, MEMORY_MAX, most, reason, MergeOp.AT_MOST) for cgroup in unnamed_containers(pod))
+
+
+def _tightest(limits: Amounts, divisors: _Divisors) -> tuple[Fraction, str]:
+    """The limit and its resource; 0 if there is none."""
+    found = ((Fraction(limits[name], divisor), name) for name, divisor in divisors.items() if limits.get(name))
+    return min(found, default=(Fraction(), ""))
+
+
+def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | None:
+    """Kubernetes' sum, of each container's tightest limit. None if one has none, or all have only native ones."""
+    every = {**divisors, native: 1}
+    limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
+    if not any(map(pod.account.total.limits.get, divisors)) or not all(limits.values()):
+        return None
+    overhead, _ = _tightest(pod.pod.spec.overhead, every)
+    return aggregate(pod.pod, lambda container: limits[container.name], Fraction()) + overhead
+
+
+def _unnamed_container_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction:
+    """The largest limit of the containers that it may be. 0 if one of those has none, unless that one is to end."""
+    if not (unnamed_containers(pod) and any(map(pod.account.total.limits.get, divisors))):
+        return Fraction()
+    every, spec, running = {**divisors, native: 1}, pod.pod.spec, {container.name for container in pod.containers}
+    awaited = {name: each for name, each in pod.account.containers.items() if name not in running}
+    limits = {name: _tightest(resources.limits, every)[0] for name, resources in awaited.items()}
+    lasting = (*filter(is_sidecar, spec.init_containers), *spec.containers)
+    of_lasting = [limits[container.name] for container in lasting if container.name in awaited]
+    return max(limits.values()) if of_lasting and all(of_lasting) else Fraction()
+
+
+def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
+    if pod.tier not in (None, snapshot.tiers.best_effort):
+        yield Notice(
+            Reason.BATCH_POD_OUTSIDE_BEST_EFFORT,
+            f"it names {'batch' if pod.account.batch else 'mid'} resources, but its native cpu or memory puts it "
+            "outside the besteffort tier: it is limited, but competes with services by the kubelet's weight",
+            pod.subject,
+        )
+    for name, resources in pod.account.containers.items():
+        for resource in _CPU_NAMES:
+            most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
+            if 0 < most <= PROBABLY_CORES:
+                message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
+                advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
+                yield Notice(Reason.BATCH_CPU_TOO_SMALL, f"container {name}: {message}; {advice}", pod.subject)

@@ -1,0 +1,178 @@
+"""BlkIOReconcile: disk limits and weights for the besteffort tier and for pods, and the root's cost controller."""
+
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.tunables import Tunable, disk_place, laid_over
+from koordlet.api.classes import Qos
+from koordlet.api.errors import quoted
+from koordlet.api.names import BLKIO_QOS
+from koordlet.api.nodeslo import Block, IoConfig
+from koordlet.api.notices import Notice, Reason
+from koordlet.model.outcome import Outcome, TunableTarget
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Disks, Sample
+
+_ROOT = ""
+_MIN_V2_LIMIT = 2  # the kernel refuses 1
+_MAX_U32 = 2**32 - 1  # the kernel holds IOPS, where this is no limit, and latencies in 32 bits
+_LATENCY_US, _LATENCY_PERCENT = 3000, 95
+
+
+class _Ask(Struct, frozen=True):
+    cgroup: str
+    origin: str
+    blocks: tuple[Block, ...]
+    pod: PodView | None = None
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    return Sample.DISKS if any(ask.blocks for ask in _asks(snapshot)) else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    notices, disks = list(_remarks(snapshot)), snapshot.usage.disks
+    if not needs(snapshot):
+        return Outcome(notices=tuple(notices))
+    if disks is None:
+        return Outcome(notices=tuple(notices), waiting=True, undecided=True)
+    costs: list[TunableTarget] = []
+    limits: list[TunableTarget] = []
+    for ask in _asks(snapshot):
+        subject = ask.pod.subject if ask.pod else None
+        for block in ask.blocks:
+            reason = f"{ask.origin}, {quoted(block.name)}"
+            found, remedy = _find(block, ask, disks)
+            faults = [*([remedy] if remedy and not found else ()), *_faults(block.io_cfg, ask)]
+            notices += (Notice(Reason.INVALID_SETTING, f"{reason}: {each}", subject) for each in faults)
+            values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
+            (costs if ask.cgroup == _ROOT else limits).extend(
+                TunableTarget(
+                    tunable, disk_place(cgroup, disk), share, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod
+                )
+                for disk in found
+                for tunable, value in values
+                for cgroup, pod, share in _reach(snapshot, ask, tunable, value)
+            )
+    # The kernel takes a disk's weights only once it controls its cost.
+    return Outcome(tunables=(*costs, *_lowest(limits)), notices=tuple(notices))
+
+
+def _lowest(limits: Iterable[TunableTarget]) -> Iterable[TunableTarget]:
+    """One wish for each dial, from wishes of one figure each. On v1, a pod must not lift its tier's limit."""
+    merged: dict[tuple[str, Tunable], TunableTarget] = {}
+    for target in sorted(limits, key=lambda each: -int(each.value.rpartition("=")[2])):
+        higher = merged.get((target.place, target.tunable), target)
+        value, binds = laid_over(higher.value, target.value), higher.binds_paused_pod or target.binds_paused_pod
+        merged[target.place, target.tunable] = replace(target, value=value, binds_paused_pod=binds)
+    return merged.values()
+
+
+def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
+    classes = snapshot.settings.spec.qos
+    for cgroup, name, config in (
+        (_ROOT, "cgroupRoot", classes.cgroup_root.blkio),
+        (snapshot.tiers.best_effort, "beClass", classes.be_class.blkio),
+    ):
+        if config.enable:
+            yield _Ask(cgroup, f"{name}.blkioQOS", config.blocks)
+    for pod in snapshot.pods:
+        if pod.cgroup and pod.annotations.placement.blocks and _has_a_class(pod):
+            yield _Ask(pod.cgroup, f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks, pod)
+
+
+def _reach(snapshot: Snapshot, ask: _Ask, tunable: Tunable, value: str) -> Iterator[tuple[str, PodView | None, str]]:
+    """The cgroups that get a value, and what each gets. The tier's limits spare the services in it."""
+    in_tier = [] if ask.pod else [pod for pod in snapshot.pods if pod.tier == ask.cgroup]
+    bound = [ask.pod] if ask.pod else [pod for pod in in_tier if not pod.account.service]
+    if tunable is Tunable.IO_MAX and len(bound) < len(in_tier):
+        # On v2 a limit binds all that is below it, so the other pods share it evenly.
+        key, _, limit = value.partition("=")
+        yield from ((pod.cgroup or "", pod, f"{key}={max(int(limit) // len(bound), _MIN_V2_LIMIT)}") for pod in bound)
+        return
+    yield ask.cgroup, ask.pod, value
+    if tunable.startswith(
+        "blkio.throttle"
+    ):  # on v1 it binds only its own cgroup's tasks, so each container is given it
+        yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.containers)
+
+
+def _has_a_class(pod: PodView) -> bool:
+    return pod.account.batch or pod.account.labelled_qos is not None
+
+
+def _find(block: Block, ask: _Ask, disks: Disks) -> tuple[tuple[str, ...], str]:
+    """Its disks, and what to say if there are none."""
+    match block.type:
+        case "device":
+            return disks.devices.get(block.name, ()), "the node has no such device; name it as `lsblk -p` does"
+        case "volumegroup":
+            return disks.volume_groups.get(block.name, ()), "the node has no active volume of such a group"
+        case "podvolume" if ask.pod:
+            remedy = "no running container mounts such a volume from a disk, or the agent lacks hostPID"
+            return disks.volumes.get((ask.cgroup, block.name), ()), remedy if ask.pod.containers else ""
+    return (), "the type must be device, volumegroup or, in a pod's annotation, podvolume"
+
+
+def _limits(config: IoConfig, *, v2: bool) -> Iterator[tuple[Tunable, str]]:
+    every = (
+        (Tunable.READ_BPS, "rbps", config.read_bps),
+        (Tunable.WRITE_BPS, "wbps", config.write_bps),
+        (Tunable.READ_IOPS, "riops", config.read_iops if config.read_iops < _MAX_U32 else 0),
+        (Tunable.WRITE_IOPS, "wiops", config.write_iops if config.write_iops < _MAX_U32 else 0),
+    )
+    for tunable, key, limit in every:
+        if limit:
+            yield (Tunable.IO_MAX, f"{key}={max(limit, _MIN_V2_LIMIT)}") if v2 else (tunable, str(limit))
+    if config.io_weight_percent:
+        yield Tunable.IO_WEIGHT, str(config.io_weight_percent)
+
+
+def _costs(config: IoConfig) -> Iterator[tuple[Tunable, str]]:
+    if not _latencies_fit(config):
+        return
+    targets = (
+        f"{key}pct={_LATENCY_PERCENT if percent is None else percent}.00 {key}lat={latency_us or _LATENCY_US}"
+        for key, percent, latency_us in (
+            ("r", config.read_latency_percent, config.read_latency),
+            ("w", config.write_latency_percent, config.write_latency),
+        )
+    )
+    yield Tunable.IO_COST_QOS, " ".join(("enable=1 ctrl=user", *targets))
+    if config.enable_user_model:
+        model = {
+            "rbps": config.model_read_bps,
+            "rseqiops": config.model_read_seq_iops,
+            "rrandiops": config.model_read_rand_iops,
+            "wbps": config.model_write_bps,
+            "wseqiops": config.model_write_seq_iops,
+            "wrandiops": config.model_write_rand_iops,
+        }
+        yield Tunable.IO_COST_MODEL, " ".join(("ctrl=user", *(f"{key}={n}" for key, n in model.items() if n)))
+
+
+def _latencies_fit(config: IoConfig) -> bool:
+    return all(0 <= (latency_us or 0) <= _MAX_U32 for latency_us in (config.read_latency, config.write_latency))
+
+
+def _faults(config: IoConfig, ask: _Ask) -> Iterator[str]:
+    if ask.cgroup != _ROOT and list(_costs(config)) != list(_costs(IoConfig())):
+        yield "latencies and the cost model have an effect only in cgroupRoot"
+    if ask.cgroup == _ROOT and list(_limits(config, v2=True)):
+        yield "limits and weights have no effect in cgroupRoot"
+    if ask.cgroup == _ROOT and not _latencies_fit(config):
+        yield f"it is skipped, as a latency is outside 0 to {_MAX_U32}"
+
+
+def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
+    for qos in (Qos.LSR, Qos.LS, Qos.SYSTEM):
+        if snapshot.settings.of_class(qos).blkio.enable:
+            message = f"{qos.settings_key}.blkioQOS has no effect: only beClass, cgroupRoot and pods have one"
+            yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="blkioQOS")
+    for pod in snapshot.pods:
+        if pod.annotations.placement.blocks and not _has_a_class(pod):
+            yield Notice(
+                Reason.INVALID_SETTING, f"annotation {BLKIO_QOS} is ignored, as it has no QoS label", pod.subject
+            )

@@ -1,0 +1,1 @@
+"""Offers idle CPU and memory as batch and mid resources."""

@@ -1,0 +1,206 @@
+"""BatchCapacity: works out what the services reserve but leave idle, to offer it as batch and mid resources."""
+
+import math
+from collections.abc import Iterator, Mapping
+from fractions import Fraction
+
+from msgspec import Struct
+
+from koordlet.api.classes import Qos
+from koordlet.api.colocation import MAX_WINDOW_S, Colocation
+from koordlet.api.lending import charged_use
+from koordlet.api.names import CPU
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.quantity import MAX_AMOUNT
+from koordlet.features.capacity import mid_capacity
+from koordlet.features.capacity.holdings import held_in, withdrawal
+from koordlet.features.capacity.reclaimed import RESOURCES, Resource, Sum
+from koordlet.features.pressure_guard.memory_reserve import TMPFS_FIGURE
+from koordlet.model.cluster import ExtendedResources, Term
+from koordlet.model.outcome import Outcome
+from koordlet.model.published import lendable
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Sample
+
+_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
+_HELD = "raised to what pods hold"
+
+
+class _Rule(Struct, frozen=True):
+    reclaim_percent: int
+    cap_percent: int | None
+    policy: str
+    known_policies: tuple[str, ...]
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    return _SAMPLES if snapshot.settings.colocation.enable else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
+    config = snapshot.settings.colocation
+    if not config.enable:
+        return Outcome(offer=withdrawal(snapshot.node, held_in(snapshot), "colocation is off"))
+    if not snapshot.usage.tried(_SAMPLES):
+        return Outcome(waiting=True)
+
+    if missing := [problem for resource in RESOURCES if (problem := _missing_input(snapshot, resource))]:
+        # Offer nothing on a guess. What is published stands for a while, as the fault may pass.
+        since_s = snapshot.now_s if blind_since_s is None else blind_since_s
+        expired = snapshot.now_s - since_s >= config.degrade_time_minutes * 60
+        notice = Notice(Reason.NO_CAPACITY, f"no batch capacity can be worked out: {'; '.join(missing)}")
+        rest = withdrawal(snapshot.node, held_in(snapshot), "no capacity can be worked out") if expired else None
+        return Outcome(offer=rest, notices=(notice,), state=since_s)
+
+    held, sums, originals = held_in(snapshot), {}, {}
+    for resource in RESOURCES:
+        charges = list(_charges(snapshot, resource))
+        mid = _mid(snapshot, resource, charges, held)
+        total = _batch(snapshot, resource, charges, mid.amount)
+        originals[resource.batch], taken = total.amount, snapshot.settings.third_party.get(resource.batch, 0)
+        total = total.changed_to(max(total.amount - taken, 0), f"less {resource.show(taken)} for third parties")
+        if (most := _max_after_restart(snapshot, resource)) is not None:
+            total = total.at_most(most, f"not raised before {config.report_interval_s} s of samples")
+            originals[resource.batch] = min(originals[resource.batch], most + taken)
+        if resource.native != CPU and any(TMPFS_FIGURE in each.eviction.figures for each in snapshot.attempts.values()):
+            total = total.at_most(0, "none, as a tmpfs was just evicted, and its Job's next pod would be too")
+        sums[resource.batch] = total.at_least(held[resource.batch], _HELD)
+        if config.offers_mid or mid.amount:
+            sums[resource.mid] = mid
+    offer = ExtendedResources(
+        amounts={name: total.amount for name, total in sums.items()},
+        before_third_parties=originals,
+        reasons={name: total.reason for name, total in sums.items()},
+        terms={name: total.terms for name, total in sums.items()},
+        diff_threshold=config.resource_diff_threshold,
+        refresh_after_s=config.update_time_threshold_seconds,
+    )
+    return Outcome(offer=offer, notices=(*_remarks(config), *mid_capacity.remarks(config)))
+
+
+def _rule(config: Colocation, resource: Resource) -> _Rule:
+    if resource.native == CPU:
+        return _Rule(
+            config.cpu_reclaim_threshold_percent,
+            config.batch_cpu_threshold_percent,
+            config.cpu_calculate_policy,
+            ("usage", "maxUsageRequest"),
+        )
+    return _Rule(
+        config.memory_reclaim_threshold_percent,
+        config.batch_memory_threshold_percent,
+        config.memory_calculate_policy,
+        ("usage", "maxUsageRequest", "request"),
+    )
+
+
+def _missing_input(snapshot: Snapshot, resource: Resource) -> str | None:
+    if not snapshot.node.status.capacity.get(resource.native):
+        return f"the Node's status.capacity has no {resource.native}"
+    if resource.series(snapshot.usage.system).last(snapshot.now_s - snapshot.settings.colocation.window_s) is None:
+        return f"the node's {resource.native} usage has no samples"
+    return None
+
+
+def _max_after_restart(snapshot: Snapshot, resource: Resource) -> int | None:
+    """The last agent's figure, as it was before that agent stopped lending. None once there are enough samples."""
+    sampled_s = snapshot.now_s - (resource.series(snapshot.usage.system).began_s or 0)
+    return lendable(snapshot, resource.batch) if sampled_s < snapshot.settings.colocation.report_interval_s else None
+
+
+def _policy(snapshot: Snapshot, resource: Resource) -> str:
+    rule = _rule(snapshot.settings.colocation, resource)
+    return rule.policy if rule.policy in rule.known_policies else "usage"
+
+
+def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapping[str, int]) -> Sum:
+    """Mid is served first, but only from what is idle and not lent as batch already."""
+    if not snapshot.settings.colocation.offers_mid:
+        return Sum((), "it is not asked for").at_least(held[resource.mid], _HELD)
+    lent = held[resource.batch] + snapshot.settings.third_party.get(resource.batch, 0)
+    idle = snapshot.node.status.capacity[resource.native] - resource.reserve(snapshot) - resource.system(snapshot)
+    idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
+    left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
+    why = f"but only {resource.show(left)} is idle and not lent as batch"
+    return mid_capacity.work_out(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+
+
+def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int) -> Sum:
+    settings, show, rule = snapshot.settings, resource.show, _rule(snapshot.settings.colocation, resource)
+    capacity = snapshot.node.status.capacity[resource.native]
+    margin = int(Fraction(capacity * (100 - rule.reclaim_percent), 100))
+    if rule.reclaim_percent < 100:  # from there on, the operator overcommits on purpose
+        margin = max(margin, resource.reserve(snapshot))
+    by_request = _policy(snapshot, resource) == "request"
+    system = settings.reserved(snapshot.node, resource.native) if by_request else resource.system(snapshot)
+    total = Sum(
+        (Term("capacity", capacity), Term("margin", -margin), Term("system", -system), *charges),
+        f"capacity {show(capacity)} - margin {show(margin)} - system {show(system)} "
+        f"- services {show(-sum(term.amount for term in charges))} ({_method(snapshot, resource)})",
+    )
+
+    for held in resource.reservations(snapshot):
+        total = total.changed_to(total.amount + held.amount, f"less {show(-held.amount)} for {held.label}")
+    total = total.changed_to(total.amount - mid, f"less {show(mid)} of mid capacity").at_least(0, "raised to 0")
+    if rule.cap_percent is not None:
+        total = total.at_most(capacity * rule.cap_percent // 100, f"capped at {rule.cap_percent}%")
+    ratio = resource.ratio(snapshot)
+    total = total.changed_to(math.ceil(total.amount * ratio), f"times normalization ratio {float(ratio):g}")
+    return total.at_most(MAX_AMOUNT, "capped at the largest quantity")
+
+
+def _charges(snapshot: Snapshot, resource: Resource) -> Iterator[Term]:
+    settings, peaks = snapshot.settings, snapshot.forecast.pod_peaks.get(resource.native, {})
+    policy, young_since_s = _policy(snapshot, resource), snapshot.wall_s - settings.colocation.report_interval_s
+
+    def charge(pod: PodView) -> tuple[str, int]:
+        request = pod.account.total.requests.get(resource.native, 0)
+        if (used := resource.used(snapshot.usage.pods.get(pod.cgroup or ""), snapshot)) is None:
+            return "request, as it has no sample", request
+        used = int(charged_use(pod.account, resource.native, used, settings.normalization_ratio))
+        label = "usage beyond what it borrows" if pod.account.on_reclaimed_resources else "usage"
+        if policy == "request":
+            return ("request", request) if request >= used else (label, used)
+        # A prediction can lag behind a pod that has just grown.
+        if pod.account.service and (peak := peaks.get(pod.pod.metadata.uid, -1)) >= used:
+            label, used = "predicted peak", peak
+        born = pod.pod.status.start_time or pod.pod.metadata.creation_timestamp
+        if policy == "maxUsageRequest" or (born is not None and born.timestamp() > young_since_s):
+            return f"the larger of request and {label}", max(request, used)
+        if resource.native == CPU and pod.account.qos is Qos.LSE and request >= used:
+            return "request, as an LSE pod's CPUs are its own", request
+        return label, used
+
+    for pod in snapshot.pods:
+        label, amount = charge(pod)
+        if amount or pod.account.service:
+            yield Term(label, -amount, pod.pod.key)
+
+
+def _method(snapshot: Snapshot, resource: Resource) -> str:
+    predictor, peaks = snapshot.settings.own.capacity_predictor, snapshot.forecast.pod_peaks.get(resource.native, {})
+    policy = _policy(snapshot, resource)
+    if predictor == "none" or policy == "request":
+        return f"by {policy}"
+    services = [pod for pod in snapshot.pods if pod.account.service]
+    plain = sum(pod.pod.metadata.uid not in peaks for pod in services)
+    if plain and plain == len(services):
+        return f"by {policy}; too little history for the {predictor} predictor"
+    rest = f"; too little history for {plain} of {len(services)}" if plain else ""
+    return f"by {policy}, at the {predictor} predictor's peak{rest}"
+
+
+def _remarks(config: Colocation) -> Iterator[Notice]:
+    for resource in RESOURCES:
+        if (rule := _rule(config, resource)).policy not in rule.known_policies:
+            known = ", ".join(rule.known_policies)
+            message = f"{resource.native}CalculatePolicy {rule.policy!r:.40} is none of {known}, and acts as usage"
+            yield Notice(Reason.INVALID_SETTING, f"colocation-config: {message}")
+    if config.metric_memory_collect_policy not in ("usageWithoutPageCache", "usageWithPageCache"):
+        message = f"metricMemoryCollectPolicy {config.metric_memory_collect_policy!r:.40} acts as usageWithoutPageCache"
+        yield Notice(Reason.UNSUPPORTED_SETTING, f"colocation-config: {message}", setting="metricMemoryCollectPolicy")
+    if (window_s := config.metric_aggregate_duration_seconds) > MAX_WINDOW_S:
+        message = f"metricAggregateDurationSeconds {window_s} acts as {MAX_WINDOW_S}, as samples are kept in memory"
+        yield Notice(
+            Reason.UNSUPPORTED_SETTING, f"colocation-config: {message}", setting="metricAggregateDurationSeconds"
+        )

@@ -1,0 +1,82 @@
+"""What pods hold of the batch and mid resources. No figure is lower: a restarting kubelet would stop some of them."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from koordlet.api.accounting import pod_requests, statuses
+from koordlet.api.names import RECLAIMED_RESOURCES
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Container, Node, Pod
+from koordlet.model.cluster import ExtendedResources, Term
+from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.published import is_ours, recorded_offer
+from koordlet.model.snapshot import Snapshot
+
+_RUNS_ON = (Verdict.REFUSED, Verdict.FAILED)
+
+
+def held_by(pods: Iterable[Pod], attempts: Mapping[Subject, Attempt]) -> Counter[str]:
+    """A pod counts from its binding, as the kubelet has yet to admit it, and until it is known to be on its way out."""
+    return _held(((pod, pod_requests(pod)) for pod in pods), attempts)
+
+
+def held_in(snapshot: Snapshot) -> Counter[str]:
+    return _held(((pod.pod, pod.account.total.requests) for pod in snapshot.pods), snapshot.attempts)
+
+
+def standstill(
+    node: Node, held: Mapping[str, int], cause: str, last: ExtendedResources | None = None
+) -> ExtendedResources | None:
+    """An offer with no room for one more pod. None if the agent has no figures, and the Node's are not its own."""
+    if last and not last.amounts:
+        return last
+    if last is None and not is_ours(node):
+        return None
+    offered = last.amounts if last else node.status.allocatable
+    amounts = {name: held.get(name, 0) for name in RECLAIMED_RESOURCES if name in offered or name in held}
+    # The formula's last result stays on the Node, so that the next agent can go back to it at once.
+    return _holding(amounts, cause, last.before_third_parties if last else recorded_offer(node))
+
+
+def withdrawal(node: Node, held: Mapping[str, int], cause: str) -> ExtendedResources:
+    """Each resource goes with the last pod that holds some of it."""
+    return _holding(held, cause, {}) if is_ours(node) else ExtendedResources()
+
+
+def _held(pods: Iterable[tuple[Pod, Mapping[str, int]]], attempts: Mapping[Subject, Attempt]) -> Counter[str]:
+    held: Counter[str] = Counter()
+    for pod, requests in pods:
+        amounts = {name: requests[name] for name in RECLAIMED_RESOURCES if requests.get(name)}
+        if amounts and not _is_leaving(pod, attempts):
+            held.update(amounts)
+    return held
+
+
+def _is_leaving(pod: Pod, attempts: Mapping[Subject, Attempt]) -> bool:
+    attempt = attempts.get(Subject.of("Pod", pod.metadata))
+    chosen = attempt is not None and attempt.verdict not in _RUNS_ON
+    return chosen or pod.metadata.deletion_timestamp is not None or not pod.active or _has_finished(pod)
+
+
+def _has_finished(pod: Pod) -> bool:
+    """The kubelet reports the containers' end at once, and the phase only when it has stopped the sandbox.
+
+    The scheduler goes by the phase, so in between there is time to lower the figure.
+    """
+    observed, policy = statuses(pod), pod.spec.restart_policy
+
+    def final_exit_code(container: Container) -> int | None:
+        status = observed.get(container.name)
+        if container.restart_policy or not (status and (ended := status.state.terminated)):
+            return None
+        return ended.exit_code if policy == "Never" or (policy == "OnFailure" and not ended.exit_code) else None
+
+    if any(map(final_exit_code, pod.spec.init_containers)):
+        return True
+    return all(final_exit_code(container) is not None for container in pod.spec.containers)
+
+
+def _holding(amounts: Mapping[str, int], cause: str, recorded: Mapping[str, int]) -> ExtendedResources:
+    label = f"only what pods hold, as {cause}"
+    terms = {name: (Term(label, amount),) for name, amount in amounts.items()}
+    return ExtendedResources(dict(amounts), recorded, dict.fromkeys(amounts, label), terms=dict(terms))

@@ -1,0 +1,1 @@
+"""Lets services run above their CPU limit."""

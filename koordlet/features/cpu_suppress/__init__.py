@@ -1,0 +1,1 @@
+"""Holds batch CPU use under a threshold."""

@@ -1,0 +1,181 @@
+"""BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
+
+import math
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.knobs import CPU_QUOTA_US, CPUS
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.names import CPU
+from koordlet.api.nodeslo import HostApplication
+from koordlet.api.notices import Notice, Reason
+from koordlet.features.common import non_batch_pods
+from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
+from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
+from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Sample
+
+_MIN_QUOTA_US = 2000
+_MIN_CPUS = 2
+_ROOM_STEP_MILLI = 50  # so that not every sample moves every batch container's quota
+_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT_QUOTA
+_BY_CPUS = Sample.PROCESSORS | Sample.BEST_EFFORT
+
+
+class Budget(Struct, frozen=True):
+    millicores: int
+    room_milli: int  # of those, for the pods in the tier that are not batch pods
+    others_milli: int
+    batch_milli: int
+    reason: str
+
+
+class State(Struct, frozen=True):
+    bound: Target | None = None  # for the tier
+    stepped_s: float = -math.inf
+    starved: frozenset[str] = frozenset()
+    room_milli: int = 0  # for the bystanders, in whole steps
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    config = snapshot.settings.spec.thresholds
+    if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
+        return Sample.NOTHING
+    by_cpus = config.cpu_suppress_policy == "cpuset"
+    return _SAMPLES | Sample.NON_BATCH_PODS | (_BY_CPUS if by_cpus else Sample.NOTHING)
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    config, usage = snapshot.settings.spec.thresholds, snapshot.usage
+    if not config.enable:
+        return Outcome()
+    if BATCH_POOLS_GATE in snapshot.gates:
+        message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
+        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuSuppressPolicy"),))
+    state = earlier or State()
+    by_cpus = config.cpu_suppress_policy == "cpuset"
+    # Just after a change of policy, the CPUs are yet to be read.
+    sampled = usage.tried(_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
+    starved = non_batch_pods.starved(snapshot, state.starved)
+    budget = work_out_budget(snapshot, starved=bool(starved)) if snapshot.pods and sampled else None
+    notices: list[Notice] = []
+    if budget:
+        # A run that a changed object brought forward is no step upward.
+        every = snapshot.intervals
+        may_rise = usage.sampled_s - state.stepped_s >= max(every.suppress_s, every.collect_s) - every.collect_s / 2
+        bound = _cpus(snapshot, budget, state.bound, may_rise=may_rise) if by_cpus else None
+        if by_cpus and not bound:
+            message = (
+                "batch pods are suppressed by quota, as there is no cpuset controller or no CPU that they may have"
+            )
+            notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuSuppressPolicy"))
+        bound = bound or _quota(snapshot, budget, state.bound, may_rise=may_rise)
+        if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
+            bound = state.bound  # with its old figures, so that nothing is planned again
+        stepped_s = usage.sampled_s if may_rise else state.stepped_s
+        room_milli = math.ceil(non_batch_pods.room_milli(snapshot) / _ROOM_STEP_MILLI) * _ROOM_STEP_MILLI
+        state = State(bound, stepped_s, starved, room_milli)
+    if state.bound is None:
+        return Outcome(state=state, waiting=True, undecided=True)
+    targets = tuple(_placed(snapshot, state.bound))
+    if state.starved:
+        bound_milli = state.bound.value.bit_count() * 1000 if state.bound.knob is CPUS else state.bound.value // 100
+        targets += tuple(non_batch_pods.make_room(snapshot, max(bound_milli - state.room_milli, 0)))
+    return Outcome(targets, notices=tuple(notices), figures=tuple(_figures(state.bound, budget)), state=state)
+
+
+def work_out_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
+    settings, usage = snapshot.settings, snapshot.usage
+    config, capacity = settings.spec.thresholds, snapshot.node.status.capacity.get(CPU)
+    system = usage.system.cpu_milli.last(snapshot.fresh_s)
+    if system is None or not capacity:
+        return None
+    system = max(int(system), settings.reserved(snapshot.node, CPU))
+    used = {False: 0.0, True: 0.0}  # by whether it is best-effort work
+    histories, fresh_s, lowest = usage.pods, snapshot.fresh_s, KubeQos.BEST_EFFORT
+    for pod in snapshot.pods:
+        if history := histories.get(pod.cgroup or ""):
+            used[pod.account.batch or pod.account.kube_qos is lowest] += history.cpu_milli.last(fresh_s) or 0
+    for application in settings.spec.host_applications:
+        if history := usage.host_applications.get(application.name):
+            used[_in_the_tier(application)] += history.cpu_milli.last(snapshot.fresh_s) or 0
+
+    services, percent = int(used[False]), config.cpu_suppress_threshold_percent
+    millicores = capacity * percent // 100 - services - system
+    reason = f"{percent}% of {capacity}m - services {services}m - system {system}m = {millicores}m"
+    room_milli = non_batch_pods.room_milli(snapshot) + (non_batch_pods.min_batch_milli(snapshot) if starved else 0)
+    for floor_milli, name in (
+        (capacity * (config.cpu_suppress_min_percent or 0) // 100, "cpuSuppressMinPercent"),
+        (room_milli, "the tier's pods that are not batch pods"),
+    ):
+        if floor_milli and floor_milli > millicores:
+            millicores, reason = floor_milli, f"{reason}, raised to {floor_milli}m for {name}"
+    return Budget(millicores, room_milli, services + system, int(used[True]), reason)
+
+
+def _in_the_tier(application: HostApplication) -> bool:
+    path = application.cgroup_path
+    return application.qos == Qos.BE and path is not None and path.base == "KubepodsBesteffort"
+
+
+def _quota(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise: bool) -> Target:
+    found_milli = snapshot.usage.best_effort.quota_milli
+    now_us = last.value if last and last.knob is CPU_QUOTA_US else found_milli and found_milli * 100
+    quota_us, reason = max(budget.millicores * 100, _MIN_QUOTA_US), budget.reason
+    whole_us = snapshot.node.status.capacity[CPU] * 100
+    if now_us:
+        max_us = max(now_us + may_rise * whole_us // 10, budget.room_milli * 100)
+        if abs(quota_us - now_us) < whole_us / 100 and quota_us > _MIN_QUOTA_US and now_us >= budget.room_milli * 100:
+            quota_us = now_us
+        elif quota_us > max_us:
+            quota_us, reason = max_us, f"{reason}; it rises by a tenth of the node at a time"
+    return Target(snapshot.tiers.best_effort, CPU_QUOTA_US, quota_us, reason, descends=True)
+
+
+def _cpus(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise: bool) -> Target | None:
+    processors = snapshot.usage.processors
+    if processors is None or CPUS not in snapshot.kernel.knobs:
+        return None
+    held = {Qos.LSE: 0, Qos.LSR: 0}
+    for pod in snapshot.pods:
+        if pod.account.qos in held:
+            held[pod.account.qos] |= pod.annotations.placement.cpus
+    free = processors.shared & ~snapshot.settings.withheld_cpus & ~held[Qos.LSE]
+    eligible = [cpu for cpu in processors.cpus if free >> cpu.id & 1]
+    if not eligible:
+        return None
+    count, reason = max(math.ceil(budget.millicores / 1000), _MIN_CPUS), budget.reason
+    now = last.value.bit_count() if last and last.knob is CPUS else snapshot.usage.best_effort.cpu_count
+    step = may_rise * math.ceil(len(processors.cpus) / 10)
+    if now and count > (most := max(now + step, math.ceil(budget.room_milli / 1000))):
+        count, reason = most, f"{reason}; it rises by a tenth of the node at a time"
+    cpus = pick_cpus(eligible, held[Qos.LSR], count)
+    reason = f"{cpus.bit_count()} of {len(eligible)} eligible CPUs, for {reason}"
+    return Target(snapshot.tiers.best_effort, CPUS, cpus, reason, descends=True)
+
+
+def _placed(snapshot: Snapshot, bound: Target) -> Iterator[Target]:
+    processors = snapshot.usage.processors
+    pinning = processors.pinning if processors else None
+    if bound.knob is not CPUS or pinning is False:
+        yield bound
+        return
+    # A static CPU manager gives a new container the whole shared pool, which v1 refuses under a narrower parent.
+    # Where the pool is unknown, a container's own set stands for it.
+    op = MergeOp.SET if pinning else MergeOp.AT_MOST
+    for pod in snapshot.pods:
+        for container in pod.containers if pod.tier == bound.cgroup else ():
+            yield from (replace(bound, cgroup=cgroup, op=op, descends=False) for cgroup in container.cgroups)
+
+
+def _figures(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:
+    kind, cores = ("cpuset", bound.value.bit_count()) if bound.knob is CPUS else ("cfsQuota", bound.value / 100_000)
+    yield GaugeSample("be_suppress_cpu_cores", "What suppression leaves the besteffort tier", cores, {"type": kind})
+    if budget:
+        yield GaugeSample(
+            "be_suppress_ls_used_cpu_cores", "What services and the system use", budget.others_milli / 1000
+        )
+        yield GaugeSample("be_suppress_be_used_cpu_cores", "What best-effort work uses", budget.batch_milli / 1000)

@@ -1,0 +1,1 @@
+"""Pins pods to CPUs."""

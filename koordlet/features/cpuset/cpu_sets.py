@@ -1,0 +1,150 @@
+"""CPUSetAllocator: holds pods to the CPUs that koord-scheduler gave them, and the others to what is left."""
+
+from collections.abc import Iterator
+
+from cgroups.cpulist import cpus_in, parse_cpu_list, render_cpu_list
+from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.errors import quoted
+from koordlet.api.names import CPU, RESOURCE_STATUS
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.own_pod import is_the_agent
+from koordlet.api.placement import UNPLACED
+from koordlet.features.cpuset.cpu_pools import Pools, given_by_kubelet, objection, work_out_pools
+from koordlet.model.applications import cgroup_of, own_cgroups
+from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Processors, Sample
+
+BATCH_POOLS_GATE = "BECPUManager"
+LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
+_PINS_UNKNOWN = Notice(
+    Reason.UNSUPPORTED_SETTING,
+    f"no pod is pinned by its annotation {RESOURCE_STATUS}, as the kubelet's own pins are unknown. "
+    "Mount the folder with its cpu_manager_state at --var-lib-kubelet-dir.",
+    setting=RESOURCE_STATUS,
+)
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    return Sample.PROCESSORS if snapshot.topology_served or _anything_placed(snapshot) else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    processors = snapshot.usage.processors
+    if not needs(snapshot):
+        return Outcome()
+    if processors is None:
+        return Outcome(waiting=True, undecided=True)
+    pools = work_out_pools(snapshot, processors)
+    figures = tuple(_figures(snapshot, pools))
+    if not _anything_placed(snapshot):
+        return Outcome(figures=figures)
+    if CPUS not in snapshot.kernel.knobs:
+        message = f"pods are not held to their CPUs, which needs {CPUS.needs}"
+        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=CPUS.name),), figures=figures)
+
+    found = [each for pod in snapshot.pods for each in _place(snapshot, pod, processors, pools)]
+    if pools.shared not in (0, processors.every):
+        found += _place_applications(snapshot, pools.shared)
+    if processors.pinning is None and any(pod.annotations.placement.cpus for pod in snapshot.pods):
+        found.append(_PINS_UNKNOWN)
+    elif processors.pinning is None:  # any pod may name a NUMA node, so that is no fault of the node's
+        placed = (pod for pod in snapshot.pods if pod.annotations.placement.numa_nodes)
+        found += (Notice(_PINS_UNKNOWN.reason, _PINS_UNKNOWN.message, pod.subject) for pod in placed)
+    if not pools.shared:
+        found.append(
+            Notice(Reason.INVALID_SETTING, "no CPU is left to share, so pods without their own are not held to any")
+        )
+    targets = tuple(each for each in found if isinstance(each, Target))
+    return Outcome(targets, notices=tuple(each for each in found if isinstance(each, Notice)), figures=figures)
+
+
+def on_create(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
+    """A quota that is lifted a moment later does no harm, so that is left to the tick."""
+    processors = snapshot.usage.processors
+    if processors and CPUS in snapshot.kernel.knobs and _anything_placed(snapshot):
+        found = _place(snapshot, pod, processors, work_out_pools(snapshot, processors))
+        yield from (each for each in found if isinstance(each, Target) and each.knob is CPUS)
+
+
+def _anything_placed(snapshot: Snapshot) -> bool:
+    settings = snapshot.settings
+    services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
+    if settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services:
+        return True
+    return _any_pod_placed(snapshot)
+
+
+def _any_pod_placed(snapshot: Snapshot) -> bool:
+    return any(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes for pod in snapshot.pods)
+
+
+def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Target | Notice]:
+    placement = UNPLACED if processors.pinning is None else pod.annotations.placement
+    own = placement.cpus
+    if own and (cause := objection(snapshot, pod, processors)):
+        message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
+        yield Notice(Reason.INVALID_SETTING, message, pod.subject)
+        own = 0
+    if given_by_kubelet(pod, processors) or is_the_agent(pod.pod):
+        return
+    cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
+    if own:
+        reason = f"the scheduler gave it CPUs {render_cpu_list(own)}"
+        yield from (Target(cgroup, CPUS, own, reason) for cgroup in cgroups)
+        if LIFTS_QUOTA in snapshot.gates and pod.account.labelled_qos in (Qos.LSE, Qos.LSR, None):
+            reason = f"{reason}, which bound it without a quota"
+            yield from (Target(cgroup, CPU_QUOTA_US, UNLIMITED, reason) for cgroup in pod.owners)
+        return
+    cpus, reason = _pool(snapshot, pod, processors, pools)
+    nodes = placement.numa_nodes
+    if nodes and (not pod.account.batch or BATCH_POOLS_GATE in snapshot.gates):
+        pool, name = (pools.batch, "batch") if pod.account.batch else (pools.shared, "shared")
+        if near := [cpu for cpu in processors.cpus if cpu.numa_node in nodes and pool >> cpu.id & 1]:
+            numbers = ", ".join(map(str, sorted({cpu.numa_node for cpu in near})))
+            cpus, reason = sum(1 << cpu.id for cpu in near), f"the {name} pool of NUMA node {numbers}"
+        else:
+            message = f"annotation {RESOURCE_STATUS} is ignored, as its NUMA nodes have no CPU in the {name} pool"
+            yield Notice(Reason.INVALID_SETTING, message, pod.subject)
+    # Where the kubelet holds it to these CPUs anyway, the file stays the kubelet's.
+    if cpus and processors.shared & ~cpus:
+        yield from (Target(cgroup, CPUS, cpus, reason, MergeOp.AT_MOST) for cgroup in cgroups)
+
+
+def _pool(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> tuple[int, str]:
+    """The first rule that fits. No CPUs means no write."""
+    account, system = pod.account, parse_cpu_list(snapshot.settings.system_cpus.cpuset) & processors.every
+    if account.qos is Qos.SYSTEM and system:
+        return system, "the node's system CPUs"
+    best_effort = account.qos is not Qos.LS and account.kube_qos is KubeQos.BEST_EFFORT
+    if (account.batch or best_effort) and BATCH_POOLS_GATE in snapshot.gates:
+        return pools.batch, _pool_reason("batch", pools.batch, processors)
+    if best_effort or (processors.pinning and account.labelled_qos is not Qos.LS):
+        return 0, ""
+    return pools.shared, _pool_reason("shared", pools.shared, processors)
+
+
+def _pool_reason(name: str, pool: int, processors: Processors) -> str:
+    return f"the {name} pool: {pool.bit_count()} of {len(processors.cpus)} CPUs are neither held nor reserved"
+
+
+def _place_applications(snapshot: Snapshot, shared: int) -> Iterator[Target | Notice]:
+    writable = own_cgroups(snapshot)
+    for application in (each for each in snapshot.settings.spec.host_applications if each.qos == Qos.LS):
+        cgroup = cgroup_of(application, snapshot.tiers)
+        # Suppression writes the sets in the besteffort tier.
+        if cgroup in writable and not cgroup.startswith(f"{snapshot.tiers.best_effort}/"):
+            yield Target(cgroup, CPUS, shared, "an LS host application runs in the shared pool", MergeOp.AT_MOST)
+        else:
+            cause = "it needs a cgroup of its own, outside the besteffort tier"
+            yield Notice(
+                Reason.INVALID_SETTING, f"host application {quoted(application.name)} is not held to CPUs: {cause}"
+            )
+
+
+def _figures(snapshot: Snapshot, pools: Pools) -> Iterator[GaugeSample]:
+    for prefix, name, cpus in (("cpuset", "shared", pools.shared), ("cpuset_be", "batch", pools.batch)):
+        yield GaugeSample(f"{prefix}_share_pool_cpu_cores", f"CPUs in the {name} pool", cpus.bit_count())
+        for cpu in cpus_in(cpus) if "PerCPUMetric" in snapshot.gates else ():
+            yield GaugeSample(f"{prefix}_share_pool_info", f"1 for each CPU in the {name} pool", 1, {"cpu": str(cpu)})

@@ -1,0 +1,1 @@
+"""Evicts pods when CPU or memory is short."""

@@ -1,0 +1,126 @@
+"""BECPUEvict, CPUAllocatableEvict and CPUEvict, tried in that order."""
+
+import math
+from collections.abc import Iterator
+
+from koordlet.api.colocation import MAX_WINDOW_S
+from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.api.nodeslo import Thresholds
+from koordlet.api.notices import Notice, Reason
+from koordlet.features.eviction.candidates import by_cpu_use, by_satisfaction
+from koordlet.features.eviction.modes import Allocatable, Band, misconfigured, usage_band
+from koordlet.features.eviction.victims import Need, Round, last_eviction_s
+from koordlet.model.outcome import Outcome
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Sample, Series
+
+GATES = ("BECPUEvict", "CPUAllocatableEvict", "CPUEvict")
+_MAX_LOWER_SATISFACTION = 60
+_WINDOW_TOO_LONG = Notice(
+    Reason.EVICTION_NOT_JUDGED,
+    "BECPUEvict and CPUEvict are left out: one pass cannot sample a third of cpuEvictTimeWindowSeconds",
+)
+_show = "{}m".format
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    config = snapshot.settings.spec.thresholds
+    by_satisfaction = "BECPUEvict" in snapshot.gates and config.satisfaction_lower_percent is not None
+    by_others = (config.cpu_evict_threshold_percent, config.cpu_allocatable_evict_threshold_percent) != (None, None)
+    if not (config.enable and (by_satisfaction or by_others)):
+        return Sample.NOTHING
+    return Sample.NODE | Sample.POD_CPU | (Sample.BEST_EFFORT if by_satisfaction else Sample.NOTHING)
+
+
+def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
+    config, every = snapshot.settings.spec.thresholds, snapshot.intervals
+    if rested_from_s is None:
+        rested_from_s = -math.inf if every.single_pass else snapshot.now_s
+    rested_from_s = last_eviction_s(snapshot, GATES, rested_from_s)
+    if not config.enable:
+        return Outcome(state=rested_from_s)
+    allocatable = Allocatable(
+        "CPUAllocatableEvict",
+        CPU,
+        config.cpu_allocatable_evict_threshold_percent,
+        config.cpu_allocatable_evict_lower_percent,
+        _show,
+        "millicores",
+    )
+    evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_rest_s)
+    evicting.cover_all((*_satisfaction(snapshot, config), *allocatable.needs(snapshot), *_usage(snapshot, config)))
+    if every.single_pass and needs(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
+        evicting.notices.append(_WINDOW_TOO_LONG)
+    return Outcome(evictions=tuple(evicting.evictions), notices=tuple(evicting.notices), state=rested_from_s)
+
+
+def _window_s(snapshot: Snapshot) -> float:
+    asked_s = snapshot.settings.spec.thresholds.cpu_evict_time_window_seconds or 0
+    return max(min(asked_s, MAX_WINDOW_S), snapshot.intervals.collect_s)
+
+
+def _mean_and_last(snapshot: Snapshot, series: Series) -> tuple[int, int] | None:
+    """None unless a third of the window has samples, and the last is fresh."""
+    collect_s, window_s = snapshot.intervals.collect_s, _window_s(snapshot)
+    since_s = snapshot.usage.sampled_s - window_s + collect_s / 2
+    mean, last = series.mean(since_s), series.last(snapshot.fresh_s)
+    if mean is None or last is None or series.count(since_s) * collect_s < window_s // 3:
+        return None
+    return int(mean), int(last)
+
+
+def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
+    """Batch pods that get too little of what they asked for are better off on another node."""
+    lower, upper = config.satisfaction_lower_percent, config.satisfaction_upper_percent
+    if "BECPUEvict" not in snapshot.gates or (lower is None and upper is None):
+        return
+    if lower is None or upper is None or not (0 < lower <= _MAX_LOWER_SATISFACTION and lower <= upper < 100):
+        problem = "cpuEvictBESatisfactionLowerPercent from 1 to 60, and ...UpperPercent from that to 99"
+        yield misconfigured("BECPUEvict", problem)
+        return
+
+    candidates, tier = by_satisfaction(snapshot), snapshot.usage.best_effort
+    requested = sum(candidates.frees(pod) or 0 for pod in snapshot.pods)
+    by_allocatable = config.cpu_evict_policy == "evictByAllocatable"
+    used = _mean_and_last(snapshot, tier.used_milli)
+    allowed = _mean_and_last(snapshot, tier.offered_milli if by_allocatable else tier.allowed_milli)
+    if not (requested and used and allowed) or (by_allocatable and BATCH_CPU not in snapshot.node.status.allocatable):
+        return
+    amounts = []
+    for used_milli, allowed_milli in zip(used, (max(each, 1) for each in allowed), strict=True):
+        busy = allowed_milli < 1000 or used_milli * 100 >= allowed_milli * config.batch_busy_percent
+        starved = allowed_milli * 100 <= requested * lower
+        amounts.append(requested * upper // 100 - allowed_milli if busy and starved else 0)
+
+    yield Need(
+        candidates,
+        min(amounts),
+        f"batch pods request {requested}m, may use {allowed[1]}m and use {used[1]}m "
+        f"(satisfaction is to be above {lower}%, up to {upper}%)",
+        {"requested_millicores": requested, "allowed_millicores": allowed[1], "used_millicores": used[1]},
+        _show,
+        "millicores",
+    )
+
+
+def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
+    band = usage_band("CPUEvict", CPU, config.cpu_evict_threshold_percent, config.cpu_evict_lower_percent)
+    if "CPUEvict" not in snapshot.gates or band is None:
+        return
+    if not isinstance(band, Band) or config.evict_enabled_priority_threshold is None:
+        yield band if isinstance(band, Notice) else misconfigured("CPUEvict", "evictEnabledPriorityThreshold")
+        return
+    used, capacity = _mean_and_last(snapshot, snapshot.usage.node.cpu_milli), snapshot.node.status.capacity.get(CPU)
+    if not used or not capacity or used[0] * 100 // capacity < band.upper:
+        return
+
+    # A long window still remembers the load that the last victim took with it, so the last sample bounds the need.
+    percent = min(used) * 100 // capacity
+    yield Need(
+        by_cpu_use(snapshot, config.evict_enabled_priority_threshold),
+        capacity * (percent - band.lower) // 100,
+        f"the node uses {used[0]}m of {capacity}m (threshold {band.upper}%, down to {band.lower}%)",
+        {"used_millicores": used[0], "capacity_millicores": capacity},
+        _show,
+        "millicores",
+    )

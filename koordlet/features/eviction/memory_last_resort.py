@@ -1,0 +1,148 @@
+"""When the node is about to run out of memory, victims are killed at once, whatever the kubelet and the API server do.
+
+The kill is a memory limit that the pod cannot fit in. The API server is told too, so that a Job sees a disruption.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.knobs import MEMORY_MAX
+from koordlet.api.notices import Subject
+from koordlet.api.quantity import show_bytes
+from koordlet.features.eviction.candidates import EvictionCandidates
+from koordlet.features.eviction.memory_fallback import MIN_LIMIT_BYTES
+from koordlet.features.eviction.victims import FUTILE_SHARE, Round, sampled_a_departed_pod
+from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes
+from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.outcome import MergeOp, Target
+from koordlet.model.snapshot import PodView, Snapshot
+
+# For so long, what a killed pod still holds counts as freed. Only the kubelet can free a tmpfs, and it may not.
+FREEING_S = 10
+DYING_S = 3  # from the OOM killer's choice until its victim is seen to shrink
+_LEFT_OF_A_VICTIM = 0.9
+
+
+class Kill(Struct, frozen=True):
+    eviction: Eviction
+    at_s: float
+    limit: Target | None = None
+    told: bool = False  # the API server has answered
+    may_regrow: bool = False  # nothing of ours keeps its containers from starting again
+
+
+class LastResort(Struct, frozen=True):
+    kills: Mapping[Subject, Kill] = {}
+    sampled_s: float = 0
+    # What each pod would free, by the latest sample and by the one before it.
+    frees: Mapping[Subject, int] = {}
+    freed_before: Mapping[Subject, int] = {}
+
+    @property
+    def limits(self) -> tuple[Target, ...]:
+        return tuple(kill.limit for kill in self.kills.values() if kill.limit)
+
+    def evictions(self, snapshot: Snapshot) -> list[Eviction]:
+        """They are asked for again and again, until the API server answers."""
+        pending = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.PENDING}
+        return [kill.eviction for pod, kill in self.kills.items() if not kill.told and pod not in pending]
+
+    def freeing(self, snapshot: Snapshot) -> set[Subject]:
+        """The pods whose memory counts as freed. In a dry run it always does, so that no stand-in is named."""
+        previewed = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.REPORTED}
+        return {pod for pod, kill in self.kills.items() if snapshot.now_s - kill.at_s < FREEING_S or pod in previewed}
+
+    def released(self) -> "LastResort":
+        """For when the shortage is over."""
+        untold = {pod: replace(kill, limit=None, may_regrow=True) for pod, kill in self.kills.items() if not kill.told}
+        return replace(self, kills=untold)
+
+
+def last_resort(
+    snapshot: Snapshot,
+    earlier: LastResort,
+    candidates: EvictionCandidates,
+    available_bytes: int,
+    at_our_limit: Collection[str],
+) -> LastResort:
+    """`at_our_limit` are the cgroups of the pods that the kernel may have killed for a limit of ours."""
+    pods = [pod for pod in snapshot.pods if pod.cgroup and not candidates.immunity(pod)]
+    state = earlier
+    if snapshot.usage.sampled_s != state.sampled_s:
+        frees = {pod.subject: candidates.frees(pod) or 0 for pod in pods}
+        state = LastResort(state.kills, snapshot.usage.sampled_s, frees, state.frees)
+    # During an outage, the kubelet removes a dead pod's cgroup long before the API server can be told.
+    present = {pod.subject for pod in snapshot.pods} if state.kills else set()
+    kills = {pod: _answered(snapshot, kill) for pod, kill in state.kills.items() if pod in present}
+
+    for pod in pods if snapshot.now_s - snapshot.usage.oom_killed_s < DYING_S else ():
+        before, now = state.freed_before.get(pod.subject, 0), candidates.frees(pod)
+        if (
+            pod.cgroup in at_our_limit
+            and pod.subject not in kills
+            and now is not None
+            and now < before * _LEFT_OF_A_VICTIM
+        ):
+            reason = f"it lost {show_bytes(before - now)} to the OOM killer, for a limit that is not its own"
+            eviction = Eviction(pod.subject, candidates.gate, reason, 1, killed=True, only_mark=True)
+            kills[pod.subject] = Kill(eviction, snapshot.now_s, may_regrow=True)
+
+    state = replace(state, kills=kills)
+    critical = available_bytes < reserve_bytes(snapshot) * CRITICAL_SHARE
+    if critical and not (snapshot.settings.paused or sampled_a_departed_pod(snapshot)):
+        state = replace(state, kills=kills | dict(_kill_enough(snapshot, state, candidates, pods, available_bytes)))
+    return state
+
+
+def _answered(snapshot: Snapshot, kill: Kill) -> Kill:
+    attempt = snapshot.attempts.get(kill.eviction.pod)
+    answered = (
+        attempt and attempt.eviction == kill.eviction and attempt.verdict not in (Verdict.PENDING, Verdict.FAILED)
+    )
+    return replace(kill, told=True) if answered else kill
+
+
+def _kill_enough(
+    snapshot: Snapshot, state: LastResort, candidates: EvictionCandidates, pods: list[PodView], available_bytes: int
+) -> Iterator[tuple[Subject, Kill]]:
+    reserve = reserve_bytes(snapshot)
+    need = lacking = reserve - available_bytes
+    freeing = state.freeing(snapshot)
+    # The node is sampled just before its pods, so its figure may still hold what a pod has since lost.
+    lacking -= sum(max(state.frees.get(pod, 0), state.freed_before.get(pod, 0)) for pod in freeing)
+
+    def may_go(pod: PodView) -> bool:
+        kill = state.kills.get(pod.subject)
+        return bool(candidates.frees(pod)) and pod.subject not in freeing and (kill is None or kill.may_regrow)
+
+    def reluctance(pod: PodView) -> tuple[bool, bool, bool]:
+        attempt = snapshot.attempts.get(pod.subject)
+        verdict = attempt.verdict if attempt else None
+        leaving = pod.pod.metadata.deletion_timestamp or verdict in (Verdict.EVICTED, Verdict.PENDING)
+        return not leaving, not pod.annotations.eviction.allows(candidates.gate), verdict is Verdict.REFUSED
+
+    turns = list(Round(snapshot, resting=True).turns(candidates, filter(may_go, pods)))
+    if sum(candidates.frees(turn.pod) or 0 for turn in turns) < need * FUTILE_SHARE:
+        return
+    for turn in sorted(turns, key=lambda turn: reluctance(turn.pod)):
+        if lacking <= 0:
+            return
+        pod, frees = turn.pod, candidates.frees(turn.pod) or 0
+        lacking -= frees
+        reason = (
+            f"only {show_bytes(available_bytes)} of memory is available (reserve {show_bytes(reserve)}), so there is "
+            f"no time for a grace period; this pod, of priority {pod.pod.spec.priority}, frees {show_bytes(frees)}"
+            f"{turn.rule and '; '}{turn.rule}"
+        )
+        figures = {"available_bytes": available_bytes, "need_bytes": need, "freed_bytes": frees}
+        opted_out = not pod.annotations.eviction.allows(candidates.gate)
+        # With a grace period of 0, the API server would drop the pod without waiting for its containers.
+        eviction = Eviction(
+            pod.subject, candidates.gate, reason, 1, figures, turn.breaks, not pod.account.service, opted_out
+        )
+        # v1 refuses a limit that reclaim cannot reach.
+        killable = snapshot.kernel.v2 and not pod.account.service
+        limit = Target(pod.cgroup or "", MEMORY_MAX, MIN_LIMIT_BYTES, reason, MergeOp.CAP) if killable else None
+        yield pod.subject, Kill(eviction, snapshot.now_s, limit)

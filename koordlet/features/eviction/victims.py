@@ -1,0 +1,169 @@
+"""One round of evictions: who may go, who is going already, and how many it takes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from msgspec import Struct
+
+from koordlet.api.notices import Notice, Reason, Subject
+from koordlet.features.eviction.candidates import EvictionCandidates
+from koordlet.features.eviction.least_work import Turn, broken_gangs, least_work_first
+from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.snapshot import PodView, Snapshot
+
+RETRY_S = 10  # after a refusal, at least
+_MAX_GRACE_S = 3600
+_MAX_UNCUT_GRACE_S = 10  # the kubelet does not shorten a grace period that has begun; only a kill does
+_KILL_S = 2  # after the grace period, for the kubelet to kill the containers
+_ANSWER_S = 3  # with no answer for longer, the API server counts as down
+FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
+
+
+class Need(Struct, frozen=True):
+    candidates: EvictionCandidates
+    amount: int
+    reason: str
+    figures: Mapping[str, float]
+    show: Callable[[int], str]
+    unit: str
+    shortage: bool = True  # False if only requests are too high, which no lowered limit helps
+    unkillable: Callable[[PodView], bool] = lambda _: False  # its memory could not be had in a hurry
+
+    def freed_by(self, pods: Iterable[PodView]) -> int:
+        return sum(self.candidates.frees(pod) or 0 for pod in pods)
+
+
+def last_eviction_s(snapshot: Snapshot, gates: Iterable[str], earlier_s: float) -> float:
+    """From then on these gates rest. A refusal starts no rest."""
+    done = (a for a in snapshot.attempts.values() if a.verdict in (Verdict.EVICTED, Verdict.REPORTED))
+    return max([earlier_s, *(attempt.at_s for attempt in done if attempt.eviction.policy in gates)])
+
+
+def _enough(turns: Iterable[Turn], need: Need, amount: int) -> list[Turn]:
+    """The first that free this amount together, or all."""
+    taken = []
+    for turn in turns:
+        if amount <= 0:
+            break
+        taken.append(turn)
+        amount -= need.freed_by([turn.pod])
+    return taken
+
+
+def _unanswered(snapshot: Snapshot) -> bool:
+    """A slow server may yet grant what it was asked, and would then take the stand-in too."""
+    return any(attempt.verdict is Verdict.PENDING for attempt in snapshot.attempts.values())
+
+
+def sampled_a_departed_pod(snapshot: Snapshot) -> bool:
+    """Between two samples, the node's figure still holds what a pod that has just gone used."""
+    return not snapshot.usage.pods.keys() <= {pod.cgroup for pod in snapshot.pods}
+
+
+class Round:
+    """What one need has taken counts toward the next."""
+
+    def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
+        self._snapshot = snapshot
+        self._resting = resting or _unanswered(snapshot) or sampled_a_departed_pod(snapshot)
+        self._asked_grace_s = snapshot.settings.own.eviction_grace_period_seconds
+        self._grace_s = self._asked_grace_s or _MAX_GRACE_S
+        # One round may try only one pod, and retries must not keep it from ever reaching the last.
+        every, refusals = snapshot.intervals, sum(bool(attempt.cause) for attempt in snapshot.attempts.values())
+        self._retry_s = max(RETRY_S, 2 * refusals * max(every.collect_s, every.cpu_evict_s, every.memory_evict_s))
+        self.killed: set[Subject] = set()  # by the last resort: what they hold counts as freed
+        self.evictions: list[Eviction] = []
+        self.notices: list[Notice] = []
+        self.unevictable: dict[str, PodView] = {}  # by cgroup: batch pods that are needed, but cannot be evicted
+
+    def cover_all(self, needs: Iterable[Need | Notice]) -> None:
+        """A mode that is misconfigured gives a notice in place of its need."""
+        for need in needs:
+            if isinstance(need, Notice):
+                self.notices.append(need)
+            else:
+                self.cover(need)
+
+    def cover(self, need: Need) -> None:
+        snapshot, candidates = self._snapshot, need.candidates
+        chosen = self.killed.union(eviction.pod for eviction in self.evictions)
+        left = need.amount - need.freed_by(pod for pod in snapshot.pods if pod.subject in chosen or self._leaving(pod))
+        if left <= 0:
+            return
+        victims = [pod for pod in snapshot.pods if pod.subject not in chosen and not self._spared(pod, candidates)]
+        if need.amount - left + need.freed_by(victims) < need.amount * FUTILE_SHARE:
+            message = f"{candidates.gate} is over its threshold, but evicting the pods that it may evict would not help"
+            self.notices.append(Notice(Reason.EVICTION_CANNOT_HELP, message))
+            return
+
+        taken = _enough(self.turns(candidates, [pod for pod in victims if not self._refused_lately(pod)]), need, left)
+        if need.shortage:
+            self._hold(need, victims, [turn.pod for turn in taken], left)
+        if not self._resting:
+            self.evictions += [self._eviction(turn, need) for turn in taken]
+
+    def turns(self, candidates: EvictionCandidates, victims: Iterable[PodView]) -> Iterator[Turn]:
+        """The order in which they go."""
+        broken = broken_gangs(self._snapshot) | {eviction.gang for eviction in self.evictions}
+        return least_work_first(self._snapshot, candidates.ranks(victims), broken, by_requests=candidates.by_requests)
+
+    def passed_over(self, pod: PodView, candidates: EvictionCandidates) -> str:
+        """Why the pod has no turn in this round. Empty if it has one."""
+        lately = "its eviction was refused or failed a moment ago, and will be tried again"
+        return self._spared(pod, candidates) or (lately if self._refused_lately(pod) else "")
+
+    def _hold(self, need: Need, victims: list[PodView], taken: list[PodView], left: int) -> None:
+        """Note the batch and mid pods that are needed, but cannot be evicted."""
+        attempts = self._snapshot.attempts
+        if not self._api_down():
+            # A retry will most likely be refused again.
+            left -= need.freed_by(pod for pod in taken if pod.subject not in attempts)
+            victims = [pod for pod in victims if pod.subject in attempts]
+        # Both usage modes answer the same shortage, so a later one that covers it leaves nothing to hold.
+        blocked = _enough(self.turns(need.candidates, [pod for pod in victims if not pod.account.service]), need, left)
+        earlier = self.unevictable if left > 0 else {}
+        self.unevictable = earlier | {turn.pod.cgroup: turn.pod for turn in blocked if turn.pod.cgroup}
+
+    def _eviction(self, turn: Turn, need: Need) -> Eviction:
+        spec, freed = turn.pod.pod.spec, need.freed_by([turn.pod])
+        reason = (
+            f"{need.reason}, so {need.show(need.amount)} must be freed; "
+            f"this pod, of priority {spec.priority}, frees {need.show(freed)}{turn.rule and '; '}{turn.rule}"
+        )
+        uncut = need.unkillable(turn.pod) and not self._asked_grace_s
+        grace_s = max(min(spec.termination_grace_period_seconds, _MAX_UNCUT_GRACE_S if uncut else self._grace_s), 1)
+        figures = {**need.figures, f"need_{need.unit}": need.amount, f"freed_{need.unit}": freed}
+        return Eviction(turn.pod.subject, need.candidates.gate, reason, grace_s, figures, turn.breaks)
+
+    def _leaving(self, pod: PodView) -> bool:
+        """A pod counts as freed only for as long as the grace period that the agent would give it."""
+        snapshot, metadata = self._snapshot, pod.pod.metadata
+        if attempt := snapshot.attempts.get(pod.subject):
+            age_s = snapshot.now_s - attempt.at_s
+            if attempt.verdict is Verdict.REPORTED or (attempt.verdict is Verdict.PENDING and age_s < _ANSWER_S):
+                return True
+            if attempt.verdict in (Verdict.EVICTED, Verdict.GONE):
+                return age_s < attempt.eviction.grace_s + _KILL_S
+        if metadata.deletion_timestamp is None:
+            return False
+        began_s = metadata.deletion_timestamp.timestamp() - metadata.deletion_grace_period_seconds
+        return snapshot.wall_s < began_s + min(metadata.deletion_grace_period_seconds, self._grace_s) + _KILL_S
+
+    def _spared(self, pod: PodView, candidates: EvictionCandidates) -> str:
+        metadata, attempt = pod.pod.metadata, self._snapshot.attempts.get(pod.subject)
+        # Evicting a pod that is terminating can only shorten its grace period.
+        overdue = metadata.deletion_timestamp and metadata.deletion_grace_period_seconds <= self._grace_s
+        going = overdue or self._leaving(pod) or (attempt and attempt.verdict in (Verdict.EVICTED, Verdict.GONE))
+        return candidates.exemption(pod) or ("it is on its way out already" if going else "")
+
+    def _refused_lately(self, pod: PodView) -> bool:
+        attempt = self._snapshot.attempts.get(pod.subject)
+        return attempt is not None and self._snapshot.now_s - attempt.at_s < self._retry_s
+
+    def _api_down(self) -> bool:
+        """By the latest attempt."""
+        now_s, attempts = self._snapshot.now_s, self._snapshot.attempts.values()
+        judged = [a for a in attempts if a.verdict is not Verdict.PENDING or now_s - a.at_s >= _ANSWER_S]
+        latest = max(judged, key=lambda attempt: attempt.at_s, default=None)
+        return bool(
+            latest and latest.verdict in (Verdict.FAILED, Verdict.PENDING) and now_s - latest.at_s < 3 * RETRY_S
+        )

@@ -1,0 +1,244 @@
+"""CgroupReconcile: protects a class's memory from reclaim, and throttles it short of its limit."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+
+from cgroups import knobs
+from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
+from koordlet.api.accounting import aggregate, cgroup_limit, granted_request, granted_requests
+from koordlet.api.classes import Qos
+from koordlet.api.names import BATCH_MEMORY, MEMORY
+from koordlet.api.nodeslo import MemoryQos
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Amounts, convert
+from koordlet.api.pod_settings import MemoryAsk, memory_qos
+from koordlet.api.quantity import show_bytes
+from koordlet.features.common.per_pod import PerPod, for_each_pod
+from koordlet.model.outcome import MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Sample
+
+GATE = "CgroupReconcile"
+ANNOTATIONS_ONLY = "MemoryProtectionByAnnotation"  # among the open gates while the flag says nothing of GATE
+PROTECTIONS = ("minLimitPercent", "lowLimitPercent")
+_MIN_SLACK_BYTES = 16 * 2**20
+_ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
+_OLD_KERNEL = Notice(
+    Reason.UNSUPPORTED_SETTING,
+    "memory.high is set as asked, but before Linux 5.9 a process that allocates fast can stall on it for good",
+    setting="memory.high",
+)
+
+_Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
+_Asked = tuple[MemoryAsk, list[_Flag]]
+
+
+class _Found(Struct, frozen=True):
+    """For one pod."""
+
+    targets: tuple[Target, ...]
+    notices: tuple[Notice, ...]
+    protects: tuple[tuple[tuple[str, Knob], int], ...]  # what it adds to the files of the tiers above it
+
+
+class State(Struct, frozen=True):
+    found: PerPod[_Found] | None = None
+    tiers: Mapping[tuple[str, Knob], int] = {}  # the protections that they were given
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    if not _would_leak(snapshot):
+        return Sample.NOTHING
+    classes = [] if ANNOTATIONS_ONLY in snapshot.gates else [snapshot.settings.of_class(qos).memory for qos in Qos]
+    by_class = any(each.min_limit_percent or each.low_limit_percent for each in classes)
+    return Sample.POD_MEMORY if by_class or any(map(_own_protection, snapshot.pods)) else Sample.NOTHING
+
+
+def _would_leak(snapshot: Snapshot) -> bool:
+    """With memory_recursiveprot, what a cgroup's children do not use of its protection goes to all that is below it."""
+    return snapshot.kernel.recursive_protection and not all(pod.account.service for pod in snapshot.pods)
+
+
+def by_annotation(snapshot: Snapshot) -> bool:
+    return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
+
+
+def _own_protection(pod: PodView) -> MemoryAsk | None:
+    """It needs no setting, as the pod's request bounds it."""
+    annotated = pod.annotations.memory_qos
+    asked = {key: annotated[key] for key in PROTECTIONS if annotated.get(key)}
+    if not asked or annotated.get("policy") == "none":
+        return None
+    return MemoryAsk(convert(asked, MemoryQos), frozenset(asked), with_defaults=False)
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    state = earlier or State()
+    notices: dict[Notice, None] = {}
+    by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
+    notices |= dict.fromkeys(_idle(qos) for qos, asked in by_class.items() if asked and _does_nothing(*asked))
+    found = for_each_pod(
+        snapshot, state.found, lambda pod: _work_out(snapshot, pod, by_class[pod.account.settings_class])
+    )
+    targets: list[Target] = []
+    protected: Counter[tuple[str, Knob]] = Counter()
+    in_use: Counter[tuple[str, Knob]] = Counter()
+    for pod, own in zip(snapshot.pods, found, strict=True):
+        targets += own.targets
+        notices |= dict.fromkeys(own.notices)
+        memory = snapshot.usage.pod_memory.get(pod.cgroup or "")
+        for file, size in own.protects:
+            protected[file] += size
+            in_use[file] += min(size, memory.anonymous_bytes + memory.cache_bytes) if memory else size
+
+    # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
+    given, leaks = {}, _would_leak(snapshot)
+    for file, total in protected.items():
+        given[file] = min(total, _following(in_use[file], state.tiers.get(file))) if leaks else total
+        reason = f"its pods' {file[1].name} come to {show_bytes(total)}"
+        if given[file] < total:
+            reason += f", of which they use about {show_bytes(given[file])}; batch pods would inherit the rest"
+        targets.append(Target(*file, given[file], reason, MergeOp.AT_LEAST))
+    tiers = snapshot.tiers
+    for tier, qos in ((tiers.root, Qos.LSR), (tiers.burstable, Qos.LS), (tiers.best_effort, Qos.BE)):
+        _, flags = by_class[qos] or (None, [])
+        targets += (Target(tier, *flag) for flag in flags if flag[0] in _ON_TIERS)
+
+    if protected and "/" in tiers.root:
+        above = tiers.root.rpartition("/")[0]
+        message = (
+            f"memory protection holds against the rest of the node only up to the values on {above}, which is not ours"
+        )
+        notices[Notice(Reason.UNSUPPORTED_SETTING, message, setting="memory protection under a cgroup root")] = None
+    if snapshot.kernel.release < (5, 9) and any(target.knob is MEMORY_HIGH for target in targets):
+        notices[_OLD_KERNEL] = None
+    return Outcome(tuple(targets), notices=tuple(notices), state=State(found, given))
+
+
+def _does_nothing(ask: MemoryAsk, flags: list[_Flag]) -> bool:
+    """Upstream's defaults for an enabled class are all for files that only Anolis has."""
+    values = ask.values
+    percents = values.min_limit_percent or values.low_limit_percent or values.throttling_percent
+    return ask.with_defaults and not (percents or flags or any(key.startswith("pageCache") for key in ask.explicit))
+
+
+def _idle(qos: Qos) -> Notice:
+    message = (
+        f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel. "
+        "Set minLimitPercent, lowLimitPercent or throttlingPercent"
+    )
+    return Notice(Reason.UNSUPPORTED_SETTING, message, setting="memoryQOS")
+
+
+def _following(used_bytes: int, held_bytes: int | None) -> int:
+    """A little above the use. It stays for as long as that is so, which spares a write at every sample."""
+    slack_bytes = max(used_bytes // 100, _MIN_SLACK_BYTES)
+    if held_bytes is not None and used_bytes <= held_bytes <= used_bytes + 2 * slack_bytes:
+        return held_bytes
+    return used_bytes + slack_bytes
+
+
+def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> _Asked | None:
+    if ANNOTATIONS_ONLY in snapshot.gates:
+        ask = _own_protection(pod) if pod else None
+    else:
+        ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
+    return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
+
+
+def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Found:
+    notices: dict[Notice, None] = {}
+    asked = _asked(snapshot, pod.account.settings_class, pod, notices) if pod.annotations.memory_qos else of_class
+    targets = tuple(_for_pod(pod, pod.cgroup, *asked, snapshot)) if asked and pod.cgroup else ()
+    protects = tuple(
+        ((tier, target.knob), target.value)
+        for target in targets
+        if target.cgroup == pod.cgroup
+        and target.knob in (MEMORY_MIN, MEMORY_LOW)
+        and target.knob in snapshot.kernel.knobs
+        for tier in dict.fromkeys((pod.tier or "", snapshot.tiers.root))
+    )
+    return _Found(targets, tuple(notices), protects)
+
+
+def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:
+    """A default goes only where its file exists. An explicit ask goes anyway, so that a missing file is named."""
+    values = ask.values
+    for key, knob, value, most in (
+        ("wmarkRatio", knobs.MEMORY_WMARK_RATIO, values.wmark_ratio, None),
+        ("wmarkScalePermill", knobs.MEMORY_WMARK_SCALE, values.wmark_scale_permill, None),
+        ("wmarkMinAdj", knobs.MEMORY_WMARK_MIN_ADJ, values.wmark_min_adj, None),
+        ("priorityEnable", knobs.MEMORY_USE_PRIORITY_OOM, values.priority_enable, 1),
+        ("priority", knobs.MEMORY_PRIORITY, values.priority, 12),
+        ("oomKillGroup", MEMORY_OOM_GROUP, values.oom_kill_group, 1),
+    ):
+        explicit, exists = key in ask.explicit, knob in snapshot.kernel.knobs
+        if most is not None and not 0 <= value <= most:
+            message = f"memoryQOS.{key} {value} is outside 0 to {most}, and is skipped"
+            notices[Notice(Reason.INVALID_SETTING, message, pod.subject if pod else None)] = None
+        elif (explicit and value) or (exists and knob is not MEMORY_OOM_GROUP and (explicit or ask.with_defaults)):
+            yield knob, value, f"memoryQOS.{key} {value}"
+
+
+def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], snapshot: Snapshot) -> Iterator[Target]:
+    def memory(in_spec: Amounts, actuated: Amounts) -> int:
+        """Native memory as it is in force: the spec may hold a resize that is never granted."""
+        return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or actuated.get(MEMORY, 0)
+
+    allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
+    for container in pod.containers:
+        request = memory(container.resources.requests, container.actuated.requests)
+        limit = memory(container.resources.limits, container.actuated.limits) or allocatable
+        for cgroup in container.cgroups if container.lasting else ():
+            yield from _protections(cgroup, request, ask.values)
+            yield from _throttle(cgroup, request, limit, ask.values)
+            yield from (Target(cgroup, *flag) for flag in flags)
+    pod_request = granted_request(pod.pod, MEMORY)
+    if pod.account.total.requests.get(BATCH_MEMORY):
+        # The pod's value caps its containers', so it must cover those with a native request too.
+        asked, granted = pod.account.containers, granted_requests(pod.pod)
+        pod_request = aggregate(pod.pod, lambda each: memory(asked[each.name].requests, granted[each.name]), 0)
+    yield from _protections(pod_cgroup, pod_request, ask.values)
+    yield from (Target(pod_cgroup, *flag) for flag in flags)
+    yield from _page_cache(pod, pod_cgroup, ask.values)
+
+
+def _protections(cgroup: str, request: int, values: MemoryQos) -> Iterator[Target]:
+    least, low = request * values.min_limit_percent // 100, request * values.low_limit_percent // 100
+    if least:
+        yield Target(
+            cgroup, MEMORY_MIN, least, f"minLimitPercent {values.min_limit_percent} of request {show_bytes(request)}"
+        )
+    if low:
+        reason = f"lowLimitPercent {values.low_limit_percent} of request {show_bytes(request)}"
+        yield Target(cgroup, MEMORY_LOW, max(low, least), reason + (", raised to memory.min" if low < least else ""))
+
+
+def _throttle(cgroup: str, request: int, limit: int, values: MemoryQos) -> Iterator[Target]:
+    percent = values.throttling_percent
+    high = (request + (limit - request) * percent // 100) // PAGE_BYTES * PAGE_BYTES
+    # At or below the request, it would throttle memory that the container was promised.
+    if percent and high > request:
+        reason = f"throttlingPercent {percent} of the way from request {show_bytes(request)} to {show_bytes(limit)}"
+        yield Target(cgroup, MEMORY_HIGH, max(high, request * values.min_limit_percent // 100), reason)
+
+
+def _page_cache(pod: PodView, cgroup: str, values: MemoryQos) -> Iterator[Target]:
+    size, enable = values.page_cache_limit_size, values.page_cache_enable
+    if size is None and enable is None and values.page_cache_limit_percent is None:
+        return
+    limit = cgroup_limit(pod.pod, BATCH_MEMORY, lambda container: container.resources)
+    limit = limit or cgroup_limit(pod.pod, MEMORY, pod.actuated)
+    if size is not None:
+        size = max(min(size, limit or size), 0)
+    elif limit and values.page_cache_limit_percent is not None:
+        size = limit * values.page_cache_limit_percent // 100
+    reason = f"page cache limit {'unset' if size is None else show_bytes(size)}"
+    if size is not None:
+        yield Target(cgroup, knobs.PAGE_CACHE_SIZE, size, reason)
+    if size:
+        yield Target(cgroup, knobs.PAGE_CACHE_SYNC, int(bool(values.page_cache_reclaim_sync)), reason)
+    if size is not None or enable is not None:
+        yield Target(cgroup, knobs.PAGE_CACHE_ENABLE, int(bool(size) if enable is None else enable), reason)

@@ -1,0 +1,123 @@
+"""Fills in the node's NodeMetric, from which koord-manager and koord-scheduler learn its usage."""
+
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+
+from msgspec import Struct
+
+from koordlet.api.durations import render_duration
+from koordlet.api.names import CPU, MEMORY
+from koordlet.api.reports import (
+    AggregatedUsage,
+    ApplicationUsage,
+    NodeMetricStatus,
+    NodeUsage,
+    NumaUsage,
+    PodUsage,
+    Predicted,
+    ResourceMap,
+)
+from koordlet.model.outcome import GaugeSample, Outcome
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import History, Sample, Series
+
+GATE = "NodeMetricReport"  # open unless --enable-node-metric-report=false is given
+_PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
+
+
+class State(Struct, frozen=True):
+    reported_s: float
+    report: NodeMetricStatus | None = None
+    figures: tuple[GaugeSample, ...] = ()
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    return Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY | Sample.NUMA if snapshot.reporting else Sample.NOTHING
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    if not snapshot.reporting:
+        return Outcome()
+    state = earlier or State(snapshot.now_s)  # the first report has an interval of samples too
+    if snapshot.now_s - state.reported_s >= snapshot.settings.colocation.report_interval_s:
+        shown = "NodeMetricPromMetrics" in snapshot.gates
+        state = State(snapshot.now_s, _report(snapshot), tuple(_figures(snapshot)) if shown else ())
+    return Outcome(report=state.report, figures=state.figures, state=state)
+
+
+def percentile(ordered: Sequence[float], share: float) -> float:
+    """Upstream's: nothing is interpolated, and the index is worked out in float32."""
+    [narrow] = array("f", [share])
+    [position] = array("f", [len(ordered) * narrow])
+    return ordered[max(int(position) - 1, 0)]
+
+
+def _report(snapshot: Snapshot) -> NodeMetricStatus:
+    usage, settings = snapshot.usage, snapshot.settings
+
+    def mean(history: History | None) -> ResourceMap:
+        return _resources(_means(snapshot, history))
+
+    def aggregated(history: History) -> tuple[AggregatedUsage, ...]:
+        return tuple(_aggregate(history, seconds, snapshot.now_s) for seconds in settings.aggregate_durations_s)
+
+    numa = (NumaUsage(node, mean(each), mean(usage.numa_system.get(node))) for node, each in sorted(usage.numa.items()))
+    pods = (
+        PodUsage(pod.pod.metadata.namespace, pod.pod.metadata.name, pod.account.priority, pod.account.qos, used)
+        for pod in sorted(snapshot.pods, key=lambda pod: (pod.pod.metadata.namespace, pod.pod.metadata.name))
+        # With one of the two, koord-manager would charge nothing for the other.
+        if len((used := mean(usage.pods.get(pod.cgroup or ""))).resources) == 2
+    )
+    applications = (
+        ApplicationUsage(each.name, each.priority, each.qos, used)
+        for each in sorted(settings.spec.host_applications, key=lambda each: each.name)
+        if len((used := mean(usage.host_applications.get(each.name))).resources) == 2
+    )
+    return NodeMetricStatus(
+        datetime.fromtimestamp(snapshot.wall_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        NodeUsage(mean(usage.node), mean(usage.system), aggregated(usage.node), aggregated(usage.system), tuple(numa)),
+        tuple(pods),
+        tuple(applications),
+        Predicted(_resources(snapshot.forecast.prod_reclaimable)),
+        Predicted(_resources(snapshot.forecast.prod_peak)),
+    )
+
+
+def _series(history: History) -> Mapping[str, Series]:
+    return {CPU: history.cpu_milli, MEMORY: history.memory_bytes}
+
+
+def _means(snapshot: Snapshot, history: History | None) -> dict[str, float]:
+    since_s = snapshot.now_s - snapshot.settings.colocation.window_s
+    every = _series(history).items() if history else ()
+    return {resource: mean for resource, series in every if (mean := series.mean(since_s)) is not None}
+
+
+def _aggregate(history: History, duration_s: int, now_s: float) -> AggregatedUsage:
+    """Empty until there is a sample in the older half of the duration."""
+    samples = {
+        resource: ordered
+        for resource, series in _series(history).items()
+        if len(ordered := sorted(series.since(now_s - duration_s))) > series.count(now_s - duration_s / 2)
+    }
+    usage = {"avg": _resources({resource: sum(ordered) / len(ordered) for resource, ordered in samples.items()})}
+    for name, share in _PERCENTILES.items():
+        usage[name] = _resources({resource: percentile(ordered, share) for resource, ordered in samples.items()})
+    return AggregatedUsage(render_duration(duration_s), usage)
+
+
+def _resources(amounts: Mapping[str, float]) -> ResourceMap:
+    return ResourceMap({name: f"{int(amount)}{'m' if name == CPU else ''}" for name, amount in amounts.items()})
+
+
+def _figures(snapshot: Snapshot) -> Iterator[GaugeSample]:
+    usage = snapshot.usage
+    shown: list[tuple[str, dict[str, str], History]] = [("node", {}, usage.node), ("system", {}, usage.system)]
+    for name, histories in (("numa_node", usage.numa), ("numa_system", usage.numa_system)):
+        shown += ((name, {"numa_node_id": str(node)}, history) for node, history in histories.items())
+    for name, labels, history in shown:
+        for resource, mean in _means(snapshot, history).items():
+            value, unit = (int(mean) / 1000, "core") if resource == CPU else (int(mean), "byte")
+            named = {**labels, "resource": resource, "unit": unit}
+            yield GaugeSample(f"node_metric_{name}_usage", "As last reported in the NodeMetric", value, named)

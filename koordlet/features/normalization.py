@@ -1,0 +1,44 @@
+"""CPUNormalization: on a faster node, a service's CPU limit buys less time."""
+
+import math
+from collections.abc import Iterator
+from fractions import Fraction
+
+from cgroups.knobs import CPU_QUOTA_US
+from koordlet.api.accounting import cgroup_limit
+from koordlet.api.classes import Qos
+from koordlet.api.names import CPU
+from koordlet.api.own_pod import is_the_agent
+from koordlet.model.outcome import MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+
+GATE = "CPUNormalization"
+
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    return Outcome(tuple(target for pod in snapshot.pods for target in _quotas(snapshot, pod)))
+
+
+def ratio_of(snapshot: Snapshot, pod: PodView) -> float:
+    """1 where it does not apply. Batch limits are scaled by their own policy."""
+    labelled = pod.account.labelled_qos
+    applies = labelled is Qos.LS or (labelled is None and not pod.annotations.placement.cpus)
+    return snapshot.settings.normalization_ratio if applies and not pod.account.batch and GATE in snapshot.gates else 1
+
+
+def normalized_us(limit_milli: int, ratio: float) -> int:
+    return limit_milli * 100 if ratio == 1 else math.ceil(limit_milli * 100 / Fraction(str(ratio)))
+
+
+def _quotas(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
+    ratio = ratio_of(snapshot, pod)
+    if ratio == 1 or not pod.cgroup or is_the_agent(pod.pod):
+        return
+    # Not the spec's limits: those may hold a resize that is never granted.
+    limits = {cgroup: each.actuated.limits.get(CPU) for each in pod.containers for cgroup in each.cgroups}
+    if snapshot.kernel.v2:  # under a lowered pod quota, v1 would not let the runtime start a container
+        limits[pod.cgroup] = cgroup_limit(pod.pod, CPU, pod.actuated)
+    for cgroup, millicores in limits.items():
+        if millicores:
+            reason = f"limit {millicores}m, divided by the node's normalization ratio {ratio:g}"
+            yield Target(cgroup, CPU_QUOTA_US, normalized_us(millicores, ratio), reason, MergeOp.AT_MOST_IF_LIMITED)

@@ -1,0 +1,1 @@
+"""Protects services from batch work, by measured pressure."""

@@ -1,0 +1,207 @@
+"""PressureGuard for CPU: batch pods have all that is idle, and are cut only while services wait."""
+
+import heapq
+import math
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.knobs import CPU_IDLE, CPU_QUOTA_US, CPU_WEIGHT, MIN_SHARES
+from koordlet.api.names import CPU
+from koordlet.api.notices import Notice, Reason
+from koordlet.features.common import non_batch_pods, pod_rank
+from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
+from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Sample
+
+MAX_WATCHED = 32  # services, which bounds the cost of a beat
+_BUSIEST_OVER_S = 60
+_ACTIVE_MILLI = 20  # below this for `_ACTIVE_FOR_S`, batch work is in nobody's way, and there are no beats
+_ACTIVE_FOR_S = 60
+_MIN_FLOOR_MILLI = 20
+_IDLE = "a waking service takes a batch pod's CPU for an idle one"
+
+
+class Scene(Struct, frozen=True):
+    """What changes with the objects and the slow samples, so that a beat need not work it out."""
+
+    revision: int = -1
+    sampled_s: float = -math.inf
+    active_s: float = -math.inf
+    in_tier: bool = False
+    outside: tuple[PodView, ...] = ()  # batch pods in the other tiers
+    services: tuple[PodView, ...] = ()
+    non_batch_pods_milli: float = 0
+    room_milli: int = 0
+
+
+class Ranks(Struct, frozen=True):
+    """Batch work's low priority."""
+
+    basis: tuple[int, bool] | None = None  # the revision, and whether containers may be idle
+    targets: tuple[Target, ...] = ()
+
+
+class State(Struct, frozen=True):
+    scene: Scene = Scene()
+    controller: CpuPressureController = CpuPressureController()
+    shares: Mapping[str, float] = {}  # of the allowance: the tier's, and each outside pod's
+    caps: tuple[Target, ...] = ()
+    ranks: Ranks = Ranks()
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    if not (snapshot.guarded and any(pod.account.batch for pod in snapshot.pods)):
+        return Sample.NOTHING
+    cuts = Sample.POD_CPU if snapshot.settings.own.pressure_guard.enable else Sample.NOTHING
+    return cuts | (Sample.PROCESSORS if _may_idle(snapshot) and not _may_idle_pods(snapshot) else Sample.NOTHING)
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    config, state, fast_poll = snapshot.settings.own.pressure_guard, earlier or State(), snapshot.usage.fast_poll
+    if not snapshot.guarded:
+        return Outcome()
+    basis = snapshot.revision, _may_idle_containers(snapshot)
+    ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot)))
+    if not config.enable:
+        return Outcome(ranks.targets, notices=tuple(_remarks(snapshot)), state=State(ranks=ranks))
+    scene, controller, shares, caps = state.scene, state.controller, state.shares, state.caps
+    if (scene.revision, scene.sampled_s) != (snapshot.revision, snapshot.usage.sampled_s):
+        scene = _scene(snapshot, scene)
+        alive = {pod.cgroup for pod in snapshot.pods}
+        controller = replace(controller, services={name: s for name, s in controller.services.items() if name in alive})
+
+    capacity = snapshot.node.status.capacity.get(CPU, 0)
+    floor_milli = max(capacity * config.cpu_floor_percent / 100, _MIN_FLOOR_MILLI)
+    active = snapshot.now_s - scene.active_s < _ACTIVE_FOR_S and bool(scene.services) and capacity > 0
+    if not active:
+        controller = replace(controller, allowed_milli=None, learning_since_s=None)
+    elif fast_poll.at_s > controller.at_s:
+        used = dict(fast_poll.outside_milli)
+        if scene.in_tier:
+            used[snapshot.tiers.best_effort] = max((fast_poll.best_effort_milli or 0) - scene.non_batch_pods_milli, 0)
+        if controller.allowed_milli is None and (total := sum(used.values())):
+            shares = {cgroup: millicores / total for cgroup, millicores in used.items()}
+        bounds = Bounds(config.cpu_wait_percent / 100, floor_milli, capacity)
+        controller = adjust_limit(controller, fast_poll.waits, sum(used.values()), bounds, fast_poll.at_s)
+
+    news = scene.revision != state.scene.revision or scene.room_milli > state.scene.room_milli
+    if news or controller.allowed_milli != state.controller.allowed_milli:
+        caps = tuple(_caps(snapshot, scene, controller, shares, floor_milli))
+    return Outcome(
+        ranks.targets + caps,
+        notices=tuple(_remarks(snapshot)),
+        figures=tuple(_figures(controller, capacity)),
+        state=State(scene, controller, shares, caps, ranks),
+        watch=scene.services + scene.outside if active else (),
+    )
+
+
+def _scene(snapshot: Snapshot, last: Scene) -> Scene:
+    tier, usage = snapshot.tiers.best_effort, snapshot.usage
+    running = [pod for pod in snapshot.pods if pod.cgroup and not pod.cgroup_mismatch]
+    batch = [pod for pod in running if pod.account.batch]
+
+    def busyness(pod: PodView) -> float:
+        history = usage.pods.get(pod.cgroup or "")
+        mean = history and history.cpu_milli.mean(usage.sampled_s - _BUSIEST_OVER_S)
+        return max(snapshot.last_cpu_milli(pod) or 0, mean or 0)
+
+    services = [pod for pod in running if pod.tier != tier and pod.account.service]
+    if len(services) > MAX_WATCHED:
+        # In the order of the node, so that the same services make the same list.
+        busiest = {pod.cgroup for pod in heapq.nlargest(MAX_WATCHED, services, key=busyness)}
+        services = [pod for pod in services if pod.cgroup in busiest]
+    used = [snapshot.last_cpu_milli(pod) for pod in batch]
+    active = None in used or sum(filter(None, used)) >= _ACTIVE_MILLI
+    room_milli = non_batch_pods.room_milli(snapshot)
+    return Scene(
+        snapshot.revision,
+        usage.sampled_s,
+        snapshot.now_s if active else last.active_s if batch else -math.inf,
+        any(pod.tier == tier for pod in batch),
+        tuple(pod for pod in batch if pod.tier != tier),
+        tuple(services),
+        sum(snapshot.last_cpu_milli(pod) or 0 for pod in non_batch_pods.non_batch_pods(snapshot)),
+        last.room_milli if last.room_milli / 2 < room_milli <= last.room_milli else room_milli,
+    )
+
+
+def _may_idle(snapshot: Snapshot) -> bool:
+    return snapshot.settings.own.pressure_guard.idle_batch_pods and CPU_IDLE in snapshot.kernel.knobs
+
+
+def _may_idle_pods(snapshot: Snapshot) -> bool:
+    """An idle cgroup's weight reads 0 before Linux 6.12, and 3 shares on v1, where a plain BestEffort pod has 2.
+
+    On any kernel, leaving idle sets it to 100 for a moment.
+    """
+    return not pod_rank.read_back(snapshot) and (snapshot.kernel.v2 or not pod_rank.service_in_tier(snapshot))
+
+
+def _may_idle_containers(snapshot: Snapshot) -> bool:
+    """A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
+
+    Where the manager is unknown, on v2 a container's own set of CPUs gives it away, and the enforcer heeds that.
+    """
+    pinning = snapshot.usage.processors.pinning if snapshot.usage.processors else None
+    return snapshot.kernel.v2 if pinning is None else not pinning
+
+
+def _ranks(snapshot: Snapshot) -> Iterator[Target]:
+    """These cost batch work nothing on a CPU that no service wants."""
+    may_idle, whole_pods = _may_idle(snapshot), _may_idle_pods(snapshot)
+    for pod in snapshot.pods:
+        if not (pod.cgroup and pod.account.batch) or pod.cgroup_mismatch:
+            continue
+        if pod.tier != snapshot.tiers.best_effort:
+            # Not idle: the kubelet writes such a pod's weight in a resize, which the kernel would then refuse.
+            yield Target(pod.cgroup, CPU_WEIGHT, MIN_SHARES, "a batch pod in the services' tier gives way to them")
+        elif may_idle and whole_pods and (pod.containers or pod.sandboxes):
+            # Not before: the kubelet may yet write its weight, which idle would refuse.
+            yield Target(pod.cgroup, CPU_IDLE, 1, _IDLE)
+        elif may_idle and _may_idle_containers(snapshot):
+            yield from (Target(container.cgroups[0], CPU_IDLE, 1, _IDLE) for container in pod.containers)
+
+
+def _caps(
+    snapshot: Snapshot, scene: Scene, controller: CpuPressureController, shares: Mapping[str, float], floor_milli: float
+) -> Iterator[Target]:
+    allowed_milli, tier = controller.allowed_milli, snapshot.tiers.best_effort
+    if allowed_milli is None:
+        return
+    worst = next((pod.pod.key for pod in scene.services if pod.cgroup == controller.worst), "a service")
+    reason = f"{controller.cause.format(worst)}: batch work may use {allowed_milli:.0f}m"
+
+    def quota_us(cgroup: str) -> int:
+        return int(max(allowed_milli * shares.get(cgroup, 0), floor_milli / (len(scene.outside) + scene.in_tier)) * 100)
+
+    if scene.in_tier:
+        room = f", and the tier's other pods {scene.room_milli}m" if scene.room_milli else ""
+        yield Target(
+            tier, CPU_QUOTA_US, quota_us(tier) + scene.room_milli * 100, reason + room, MergeOp.CAP, descends=True
+        )
+        if scene.room_milli:
+            yield from non_batch_pods.make_room(snapshot, quota_us(tier) / 100)
+    for pod in scene.outside:
+        # Not the pod's quota: on v1 the runtime could not start a container whose own limit is above it.
+        cgroups = (cgroup for container in pod.containers for cgroup in container.cgroups)
+        yield from (Target(cgroup, CPU_QUOTA_US, quota_us(pod.cgroup or ""), reason, MergeOp.CAP) for cgroup in cgroups)
+
+
+def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
+    written = snapshot.settings.asked.get("extensions", {}).get("koordlet", {}).get("pressureGuard", {})
+    if written.get("idleBatchPods") and CPU_IDLE not in snapshot.kernel.knobs:
+        message = f"the pressure guard works without cpu.idle, which needs {CPU_IDLE.needs}"
+        yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="idleBatchPods")
+
+
+def _figures(controller: CpuPressureController, capacity_milli: int) -> Iterator[GaugeSample]:
+    allowed_milli = capacity_milli if controller.allowed_milli is None else controller.allowed_milli
+    yield GaugeSample("guard_allowed_cpu_cores", "What the guard leaves batch work", allowed_milli / 1000)
+    level = max((service.level for service in controller.services.values()), default=0)
+    yield GaugeSample(
+        "guard_cpu_wait_ratio", "How long the worst-off service waits for a CPU, per time that it runs", level
+    )

@@ -1,0 +1,223 @@
+"""PressureGuard for memory: when services stall or little is left, squeeze batch and mid pods, then evict them."""
+
+import math
+from collections.abc import Collection, Mapping
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from cgroups.knobs import MEMORY_HIGH, MEMORY_SOFT_LIMIT
+from koordlet.api.accounting import granted_request
+from koordlet.api.names import MEMORY
+from koordlet.api.quantity import show_bytes
+from koordlet.features.eviction.candidates import GUARD, by_lent_memory
+from koordlet.features.eviction.memory_fallback import lowered_limits
+from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, last_resort
+from koordlet.features.eviction.victims import Need, Round, last_eviction_s
+from koordlet.features.pressure_guard import memory_reserve
+from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
+from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, TMPFS_FIGURE, reserve_bytes
+from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Sample
+
+GATE = GUARD
+EVICT_AFTER_S = 3  # of squeezing that has not ended the shortage
+RELEASE_AFTER_S = 10  # of calm
+GIVE_UP_AFTER_S = 30  # of stalls that go on with memory to spare: batch pods are not their cause
+REST_S = 300  # after giving up
+_KEPT_CACHE_BYTES = 16 * 2**20  # with less, a pod would read its own code from disk again and again
+_ROOM_TO_GROW_BYTES = 256 * 2**20  # in a round, while services stall with memory to spare
+_WORTH_A_WRITE = 0.95
+_THROTTLED_FROM = 1.01  # times memory.high; below this the kernel makes no task sleep
+
+
+class Shortage(Struct, frozen=True):
+    began_s: float
+    troubled_s: float = -math.inf
+    short_s: float = -math.inf
+    short_since_s: float = math.inf  # without a break
+    squeezes: Mapping[str, Target] = {}
+    holds: Mapping[str, Target] = {}
+
+
+class State(Struct, frozen=True):
+    shortage: Shortage | None = None
+    gave_up_s: float = -math.inf
+    evicted_s: float = -math.inf
+    standing: Mapping[str, Target] = {}
+    throttled_since_s: float = math.inf  # all pods, by our limit on kubepods
+    last_resort: LastResort = LastResort()
+
+    @property
+    def targets(self) -> tuple[Target, ...]:
+        short = (*self.shortage.squeezes.values(), *self.shortage.holds.values()) if self.shortage else ()
+        return (*self.standing.values(), *short, *self.last_resort.limits)
+
+
+def is_on(snapshot: Snapshot) -> bool:
+    """A node that has stopped lending has no figures once its last pods are leaving, but they still hold memory."""
+    leaving = (pod for pod in snapshot.pods if pod.pod.metadata.deletion_timestamp or pod.subject in snapshot.attempts)
+    unset = snapshot.settings.own.pressure_guard.enable is None
+    return snapshot.guarded or (unset and any(pod.account.on_reclaimed_resources for pod in leaving))
+
+
+def needs(snapshot: Snapshot) -> Sample:
+    if not is_on(snapshot) or all(pod.account.service for pod in snapshot.pods):
+        return Sample.NOTHING
+    return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY | Sample.MEMORY_STALLS
+
+
+def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
+    if not needs(snapshot):
+        return Outcome()
+    state, now_s, reserve = earlier or State(), snapshot.now_s, reserve_bytes(snapshot)
+    state = replace(state, evicted_s=last_eviction_s(snapshot, [GATE], state.evicted_s))
+    after_a_crash = earlier is None and not snapshot.intervals.single_pass  # for all that this agent knows
+    limited_on_v1 = not snapshot.kernel.v2 and (snapshot.tiers.root in state.standing or after_a_crash)
+    if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
+        return Outcome(state.targets, state=earlier and state, waiting=True)
+
+    state = replace(
+        state, throttled_since_s=min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
+    )
+    available = max(room - memory_reserve.dirty_bytes(snapshot), 0)
+    if now_s - state.throttled_since_s >= EVICT_AFTER_S:  # what looks available is not, such as protected page cache
+        available = min(available, int(reserve * HOLD_ALL_SHARE))
+    stall_percent = 100 * max(snapshot.usage.memory_stalls.values(), default=0)
+    stalling = stall_percent >= snapshot.settings.own.pressure_guard.memory_stall_percent
+    short = available < reserve * (2 if stalling else 1)
+    cause = (
+        f"{show_bytes(available)} of memory is available (reserve {show_bytes(reserve)}), "
+        f"and services stall on it {stall_percent:.0f}% of the time"
+    )
+
+    candidates = by_lent_memory(snapshot)
+    victims = [pod for pod in snapshot.pods if not candidates.immunity(pod)]
+    killing = last_resort(snapshot, state.last_resort, candidates, available, _at_our_limit(snapshot, state, victims))
+    state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
+    state = replace(
+        state,
+        last_resort=killing if state.shortage else killing.released(),
+        standing=standing_limits(snapshot, victims, room, state.standing),
+    )
+
+    evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
+    evicting.killed = killing.freeing(snapshot)
+    shortage = state.shortage
+    if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):
+        figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
+        need = Need(candidates, 2 * reserve - available, cause, figures, show_bytes, "bytes")
+        evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot, state)))
+        state = replace(
+            state, shortage=replace(shortage, holds=lowered_limits(snapshot, evicting.unevictable, shortage.holds))
+        )
+    if ahead := _tmpfs_need(snapshot, victims, available):
+        evicting.cover(replace(ahead, unkillable=lambda _: True))
+    return Outcome(
+        state.targets,
+        evictions=(*evicting.evictions, *state.last_resort.evictions(snapshot)),
+        notices=tuple(evicting.notices),
+        figures=(
+            GaugeSample(
+                "guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stall_percent / 100
+            ),
+            GaugeSample(
+                "guard_squeezed_pods",
+                "Batch pods whose memory the guard holds down",
+                len(shortage.squeezes) if shortage else 0,
+            ),
+        ),
+        state=state,
+    )
+
+
+def _throttled(snapshot: Snapshot, state: State) -> bool:
+    pods = snapshot.usage.kubepods_memory
+    return bool(
+        pods and snapshot.tiers.root in state.standing and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
+    )
+
+
+def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
+    """On v1 only the OOM killer can end a grace period, at our limit, and that frees no tmpfs."""
+    mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (memory_reserve.used_bytes(snapshot, pod) or 0)
+    return not (snapshot.kernel.v2 or (snapshot.tiers.root in state.standing and mostly_heap))
+
+
+def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
+    if snapshot.now_s - snapshot.usage.kubepods_limit_met_s < DYING_S:
+        return {pod.cgroup for pod in victims if pod.cgroup}
+    return state.shortage.holds if state.shortage else ()
+
+
+def _follow_shortage(snapshot: Snapshot, state: State, cause: str, *, short: bool, stalling: bool) -> State:
+    now_s = snapshot.now_s
+    shortage = state.shortage or Shortage(now_s)
+    if short:
+        shortage = replace(shortage, short_s=now_s, short_since_s=min(shortage.short_since_s, now_s))
+    else:
+        shortage = replace(shortage, short_since_s=math.inf)
+    suspected = stalling and now_s - state.gave_up_s >= REST_S
+    if short or (suspected and now_s - max(shortage.began_s, shortage.short_s) < GIVE_UP_AFTER_S):
+        squeezes = _squeeze(snapshot, shortage.squeezes, cause, short=short)
+        return replace(state, shortage=replace(shortage, troubled_s=now_s, squeezes=squeezes))
+    if state.shortage and (suspected or now_s - shortage.troubled_s >= RELEASE_AFTER_S):
+        return replace(state, shortage=None, gave_up_s=now_s if suspected else state.gave_up_s)
+    return replace(state, shortage=state.shortage and shortage)
+
+
+def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Target], cause: str, *, short: bool) -> dict[str, Target]:
+    """Each round takes half of a pod's page cache and, if memory is short, stops its growth.
+
+    On v1 it only makes reclaim prefer the pod.
+    """
+    knob = MEMORY_HIGH if MEMORY_HIGH in snapshot.kernel.knobs else MEMORY_SOFT_LIMIT
+    squeezes = {}
+    for cgroup, charged in snapshot.usage.charged_bytes.items():
+        memory, last = snapshot.usage.pod_memory.get(cgroup), earlier.get(cgroup)
+        cache = memory.cache_bytes if memory else 0
+        if short:
+            size = max(charged - max(cache - _KEPT_CACHE_BYTES, 0) // 2, MIN_HIGH_BYTES)
+        else:
+            size = charged - cache + max(cache // 2, _ROOM_TO_GROW_BYTES)
+        reason = f"{cause}: the pod's {show_bytes(charged)} is held to {show_bytes(size)}"
+        keep = last and size > last.value * _WORTH_A_WRITE and (short or size < last.value + _ROOM_TO_GROW_BYTES / 2)
+        squeezes[cgroup] = last if last and keep else Target(cgroup, knob, size, reason, MergeOp.CAP)
+    return squeezes
+
+
+def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
+    """v1 cannot slow the services down while the kubelet frees a tmpfs, so a large one must go before they grow."""
+    if snapshot.kernel.v2:
+        return None
+    reserve = reserve_bytes(snapshot)
+
+    def large_tmpfs(pod: PodView) -> int:
+        size = memory_reserve.detail(snapshot, pod).shared_bytes
+        return size if size >= reserve / 2 else 0
+
+    if not any(map(large_tmpfs, victims)):
+        return None
+    services = (pod for pod in snapshot.pods if pod.account.service)
+    unused = sum(
+        max(granted_request(p.pod, MEMORY) - (memory_reserve.used_bytes(snapshot, p) or 0), 0) for p in services
+    )
+    growth, free = min(unused, NEAR_BYTES), available + killable_bytes(snapshot, victims)
+    if (lacking := growth + reserve - free) <= 0:
+        return None
+    reason = (
+        f"services may take {show_bytes(growth)} more within their requests, but with files in a tmpfs only "
+        f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
+    )
+    candidates = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
+    return Need(
+        candidates,
+        lacking,
+        reason,
+        {"available_bytes": available, TMPFS_FIGURE: growth},
+        show_bytes,
+        "bytes",
+        shortage=False,
+    )

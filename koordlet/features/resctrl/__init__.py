@@ -1,0 +1,1 @@
+"""Partitions the CPU cache and memory bandwidth."""

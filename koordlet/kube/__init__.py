@@ -1,0 +1,1 @@
+"""The Kubernetes client layer. It knows nothing of the node agent."""

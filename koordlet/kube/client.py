@@ -1,0 +1,194 @@
+"""Requests to the API server."""
+
+import io
+import ssl
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from email.utils import mktime_tz, parsedate_tz
+from functools import partial
+from http import HTTPStatus
+from pathlib import Path
+from typing import Literal
+from urllib.parse import urlencode
+from weakref import WeakSet
+
+import msgspec
+import urllib3
+
+from koordlet.api.errors import InputError
+from koordlet.api.objects import T, decode_json
+from koordlet.cluster.source import ClusterError
+from koordlet.kube.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
+from koordlet.kube.errors import ApiError, StatusBody, UnavailableError, error_for
+from koordlet.kube.pacing import TokenBucket
+from koordlet.kube.transport import Stream, open_pool
+
+Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
+
+CONNECT_TIMEOUT_S = 5
+READ_TIMEOUT_S = 20
+TOKEN_MAX_AGE_S = 60
+MAX_RETRY_AFTER_S = 300
+MAX_MESSAGE_CHARS = 300
+
+_METHODS = {"create": "POST", "update": "PUT", "patch": "PATCH", "merge": "PATCH", "apply": "PATCH"}
+_BODY_TYPES = {"patch": "merge-patch+json", "merge": "strategic-merge-patch+json", "apply": "apply-patch+yaml"}
+
+
+class Client:
+    """Safe to share between threads. It retries nothing but a 401: callers back off for themselves."""
+
+    def __init__(self, load: Loader, qps: float, burst: int, clock: Callable[[], float]) -> None:
+        self.requests: Counter[tuple[str, str]] = Counter()  # by verb and status code; "0" is no answer
+        self._load = load
+        self._clock = clock
+        credentials = load()
+        self.host = credentials.host
+        self._authorization = credentials.authorization
+        self._token_read_at_s = clock()
+        self._pool = open_pool(credentials)
+        self._answered_on = ""
+        self._streams: WeakSet[Stream] = WeakSet()
+        self._bucket = TokenBucket(qps, max(burst, 1), clock()) if qps > 0 else None
+        self._lock = threading.Lock()
+
+    def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
+        """The response's body, or an ApiError. `_BODY_TYPES` has the three kinds of patch."""
+        response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
+        answer = io.BytesIO()
+        with self._network_errors():
+            answer.writelines(response.stream())  # `response.data` would hold a long list twice
+        return answer.getvalue()
+
+    def decode(self, answer: bytes | msgspec.Raw, kind: type[T]) -> T:
+        try:
+            return decode_json(answer, kind)
+        except InputError as error:
+            raise UnavailableError(f"the API server at {self.host} sent a garbled answer") from error
+
+    def watch(self, path: str, query: Mapping[str, str], deadline_s: float) -> Stream:
+        stream = Stream(self._open("watch", path, {**query, "watch": "true"}, None, deadline_s), deadline_s)
+        with self._lock:
+            self._streams.add(stream)
+        return stream
+
+    def server_time_s(self) -> float:
+        """The server's clock at its last answer, or else ours."""
+        date = parsedate_tz(self._answered_on)
+        return mktime_tz(date) if date else time.time()
+
+    def hang_up(self) -> None:
+        """End every watch and drop the idle connections. Where one has gone silent, the others probably have too."""
+        self._pool.clear()
+        with self._lock:
+            for stream in self._streams:
+                stream.abort()
+
+    def _open(
+        self, verb: Verb, path: str, query: Mapping[str, str], body: object, silence_s: float
+    ) -> urllib3.BaseHTTPResponse:
+        if self._clock() - self._token_read_at_s >= TOKEN_MAX_AGE_S:
+            self._reread_token()
+        token = self._authorization
+        attempt = partial(self._attempt, verb, path, query, body, silence_s)
+        with self._network_errors():
+            response = attempt()
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                self._reread_token()
+                if self._authorization != token:
+                    response.drain_conn()
+                    response = attempt()
+            if response.status >= HTTPStatus.MULTIPLE_CHOICES:
+                raise self._refusal(response)
+        return response
+
+    def _attempt(
+        self, verb: Verb, path: str, query: Mapping[str, str], body: object, silence_s: float
+    ) -> urllib3.BaseHTTPResponse:
+        with self._lock:
+            wait_s = self._bucket.reserve_s(self._clock()) if self._bucket else 0
+        if wait_s:
+            time.sleep(wait_s)
+        headers = {"Accept": "application/json", "User-Agent": "koordlet"}
+        if self._authorization:
+            headers["Authorization"] = self._authorization
+        if body is not None:
+            headers["Content-Type"] = f"application/{_BODY_TYPES.get(verb, 'json')}"
+        status = 0
+        try:
+            response = self._pool.request(
+                _METHODS.get(verb, "GET"),
+                f"{self.host}{path}?{urlencode(query)}".removesuffix("?"),
+                body=None if body is None else msgspec.json.encode(body),
+                headers=headers,
+                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s),
+                preload_content=False,
+            )
+            status, self._answered_on = response.status, response.headers.get("Date", "")
+            return response
+        finally:
+            with self._lock:
+                self.requests["patch" if verb == "merge" else verb, str(status)] += 1
+
+    def _reread_token(self) -> None:
+        self._token_read_at_s = self._clock()
+        with suppress(ClusterError):  # the file may be in mid-rotation, and the old token may still do
+            fresh = self._load()
+            # After `kubectl config use-context`, the token is another cluster's.
+            if fresh.host == self.host and fresh.authorization:
+                self._authorization = fresh.authorization
+
+    def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+        message, body = f"the API server at {self.host} answered {response.status}", StatusBody()
+        with suppress(msgspec.DecodeError, ValueError):  # a proxy's answer is no Status
+            body = msgspec.json.decode(response.data, type=StatusBody)
+        if response.status == HTTPStatus.UNAUTHORIZED:
+            message += ": it does not accept the agent's credentials. Renew the token or certificate"
+        elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR and body.message:
+            message += f": {body.message[:MAX_MESSAGE_CHARS]}"
+        response.drain_conn()
+        asked = response.headers.get("Retry-After", "")
+        retry_after_s = min(float(asked), MAX_RETRY_AFTER_S) if asked.isdecimal() else 0
+        error = error_for(response.status, message, retry_after_s)
+        error.body = body
+        return error
+
+    @contextmanager
+    def _network_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            if isinstance(error, urllib3.exceptions.ReadTimeoutError):
+                self._pool.clear()  # or each idle connection would take its own timeout to find dead
+            cause: BaseException = error
+            while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
+                cause = deeper
+            if isinstance(cause, ssl.SSLCertVerificationError):
+                raise ApiError(
+                    f"the certificate of {self.host} is not trusted: {cause.verify_message}. "
+                    "Check the server's address and the certificate authority"
+                ) from error
+            why = getattr(cause, "strerror", None) or type(cause).__name__
+            raise UnavailableError(f"cannot reach the API server at {self.host}: {why}") from error
+
+
+def connect(
+    kubeconfig: Path | None,
+    qps: float,
+    burst: int,
+    *,
+    account_folder: Path = SERVICE_ACCOUNT_FOLDER,
+    clock: Callable[[], float] = time.monotonic,
+) -> Client:
+    """Read the credentials; no request is made yet. A `qps` of 0 or less means no limit."""
+    origin, load = find_credentials(kubeconfig, account_folder)
+    try:
+        return Client(load, qps, burst, clock)
+    except ClusterError as error:
+        raise ClusterError(
+            f"cannot use {origin}: {error}. Name a working kubeconfig with --kubeconfig or KUBECONFIG, "
+            "run in a pod with a service account token, or read objects from a folder with --manifests=DIR."
+        ) from error

@@ -1,0 +1,169 @@
+"""Turns notices into Kubernetes Events, sparingly."""
+
+import logging
+import math
+import secrets
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from msgspec import Struct
+
+from koordlet.api.errors import printable
+from koordlet.api.notices import Notice, Subject
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ApiError, ConflictError, UnavailableError
+from koordlet.kube.pacing import Retries, TokenBucket
+
+MAX_QUEUED = 256
+MAX_REMEMBERED = 1024
+MAX_MESSAGE_BYTES = 1024
+REPEAT_AFTER_S = 3000  # the API server keeps an Event for an hour
+OVERALL_BURST, OVERALL_INTERVAL_S = 25, 10
+OBJECT_BURST, OBJECT_INTERVAL_S = 5, 300
+POD_REPEATS_BURST, POD_REPEATS_INTERVAL_S = 10, 300  # else an idle node's requests would grow with its pods
+
+_API_VERSIONS = {
+    **dict.fromkeys(("NodeSLO", "NodeMetric"), "slo.koordinator.sh/v1alpha1"),
+    "NodeResourceTopology": "topology.node.k8s.io/v1alpha1",
+}
+
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
+log = logging.getLogger(__name__)
+
+
+class _Event(Struct, frozen=True):
+    subject: Subject
+    reason: str
+    message: str
+    normal: bool
+
+    @classmethod
+    def of(cls, notice: Notice, subject: Subject) -> "_Event":
+        message = printable(notice.message[:MAX_MESSAGE_BYTES]).encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore")
+        return cls(subject, notice.reason, message, notice.normal)
+
+    def new_name(self) -> str:
+        """Names rise with time, as kubectl shows the Events of one second in the order of their names."""
+        return f"{self.subject.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
+
+
+class EventRecorder:
+    def __init__(self, client: Client, node_name: str, clock: Callable[[], float] = time.monotonic) -> None:
+        self._client = client
+        self._node_name = node_name
+        self._clock = clock
+        self._lock = threading.Lock()
+        # Each is named when it is queued, so that a retry after a lost answer makes no second Event.
+        self._queue: deque[tuple[str, _Event]] = deque()
+        self._announced: deque[tuple[str, _Event]] = deque()
+        self._announced_last = False
+        self.lost_announcements = 0
+        self._queued_at_s: dict[_Event, float] = {}
+        self._by_object: dict[Subject, TokenBucket] = {}
+        self._overall = TokenBucket(1 / OVERALL_INTERVAL_S, OVERALL_BURST, clock())
+        self._pod_repeats = TokenBucket(1 / POD_REPEATS_INTERVAL_S, POD_REPEATS_BURST, clock())
+        self._retries = Retries(clock)
+        self._refused_with: int | None = None
+
+    def record(self, notice: Notice) -> None:
+        """Never waits. A repeat, or one too many for its object or for the queue, is dropped."""
+        subject = notice.subject
+        if subject is None:
+            return
+        event = _Event.of(notice, subject)
+        with self._lock:
+            now_s = self._clock()
+            repeated = now_s - self._queued_at_s.get(event, -math.inf) < REPEAT_AFTER_S
+            if repeated or len(self._queue) >= MAX_QUEUED:
+                return
+            if subject.kind == "Pod" and event in self._queued_at_s and not self._pod_repeats.take(now_s):
+                return
+            bucket = self._by_object.get(subject) or TokenBucket(1 / OBJECT_INTERVAL_S, OBJECT_BURST, now_s)
+            _remember(self._by_object, subject, bucket)
+            if bucket.take(now_s):
+                _remember(self._queued_at_s, event, now_s)
+                self._queue.append((event.new_name(), event))
+
+    def announce(self, notices: Iterable[Notice]) -> None:
+        """These go in order and wait behind no queue, and none is dropped as a repeat: the caller does the pacing."""
+        events = (_Event.of(notice, notice.subject) for notice in notices if notice.subject)
+        self._announced.extend([(event.new_name(), event) for event in events])
+
+    @property
+    def announcing(self) -> bool:
+        return bool(self._announced)
+
+    def flush(self) -> None:
+        """Send what the overall rate allows. For one thread at a time."""
+        while queue := self._next_queue():
+            if self._retries.waiting or not self._overall.take(self._clock()):
+                return
+            try:
+                arrived = self._send(*queue[0])
+            except UnavailableError as error:
+                self._retries.failed(error.retry_after_s)
+                return
+            if not arrived and queue is self._announced:
+                self.lost_announcements += 1
+            queue.popleft()
+            self._announced_last = queue is self._announced
+
+    def _next_queue(self) -> deque[tuple[str, _Event]]:
+        """They take turns, so that a run of edits does not hold up a warning or an eviction's Event."""
+        return (self._queue or self._announced) if self._announced_last else (self._announced or self._queue)
+
+    def _send(self, name: str, event: _Event) -> bool:
+        try:
+            self._create(name, event)
+            self._retries.reset()
+        except UnavailableError:
+            raise
+        except ConflictError:
+            pass  # an earlier attempt did arrive
+        except ApiError as error:
+            if error.status != self._refused_with:
+                log.warning("cannot record Events: %s. The agent needs create on events.", error)
+            self._refused_with = error.status
+            return False
+        except Exception:
+            log.exception("failed to record an Event")
+            return False
+        return True
+
+    def _create(self, name: str, event: _Event) -> None:
+        subject = event.subject
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        body = {
+            "metadata": {"name": name},
+            "involvedObject": {
+                "apiVersion": _API_VERSIONS.get(subject.kind, "v1"),
+                "kind": subject.kind,
+                "namespace": subject.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            "type": "Normal" if event.normal else "Warning",
+            "reason": event.reason,
+            "message": event.message,
+            "source": {"component": "koordlet", "host": self._node_name},
+            "reportingComponent": "koordlet",
+            "reportingInstance": self._node_name,
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        self._client.send("create", f"/api/v1/namespaces/{subject.namespace or 'default'}/events", body=body)
+
+
+def _remember(table: dict[Key, Value], key: Key, value: Value) -> None:
+    """When the table is full, the entry that was set longest ago goes."""
+    table.pop(key, None)
+    table[key] = value
+    if len(table) > MAX_REMEMBERED:
+        del table[next(iter(table))]

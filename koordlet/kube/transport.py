@@ -1,0 +1,88 @@
+"""Connections to the API server: TLS, proxies, keep-alive, and reading a watch."""
+
+import socket
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from ipaddress import ip_address, ip_network
+from typing import Any
+from urllib.request import getproxies
+
+import urllib3
+from urllib3.connection import HTTPConnection
+
+from koordlet.cluster.source import ClusterError
+from koordlet.kube.credentials import Credentials
+
+_MAX_KEPT_CONNECTIONS = 8  # the watches and the writers
+# As client-go has it. A peer that has vanished is given up after 30 + 9 * 15 s.
+_KEEP_ALIVE = (
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 30),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 15),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 9),
+)
+
+
+def open_pool(credentials: Credentials) -> urllib3.PoolManager:
+    """Makes no connection yet. Each new one reads the certificate files again."""
+    options: dict[str, Any] = {
+        "cert_reqs": "CERT_REQUIRED" if credentials.verify else "CERT_NONE",
+        "ca_certs": credentials.ca_file,
+        "cert_file": credentials.cert_file,
+        "key_file": credentials.key_file,
+        "server_hostname": credentials.server_name,
+        "socket_options": [*HTTPConnection.default_socket_options, *_KEEP_ALIVE],
+        "maxsize": _MAX_KEPT_CONNECTIONS,
+        "retries": False,
+    }
+    try:
+        server, proxies = urllib3.util.parse_url(credentials.host), getproxies()
+    except ValueError as error:
+        raise ClusterError("its server is not a URL") from error
+    proxy = credentials.proxy or proxies.get(server.scheme or "") or proxies.get("all")
+    if not proxy or any(_exempts(rule.strip().lower(), server) for rule in proxies.get("no", "").split(",")):
+        return urllib3.PoolManager(**options)
+    try:
+        return urllib3.ProxyManager(proxy, **options)
+    except ValueError as error:  # its text may quote a password
+        raise ClusterError("the proxy is not an http:// or https:// URL") from error
+
+
+def _exempts(rule: str, server: urllib3.util.Url) -> bool:
+    """One entry of NO_PROXY. The standard library's reading knows no networks, which is how clusters write it."""
+    host = (server.host or "").strip("[]")
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(rule, strict=False)
+    suffix = f".{rule.lstrip('.')}"
+    return rule == "*" or (bool(rule) and any(f".{name}".endswith(suffix) for name in (host, server.netloc)))
+
+
+class Stream:
+    """The open response to a watch."""
+
+    def __init__(self, response: urllib3.BaseHTTPResponse, deadline_s: float) -> None:
+        self.silence_s = deadline_s  # the longest wait for a line. The reader may shorten it as it goes.
+        self.timed_out = False
+        self._response = response
+        self._ends_at_s = time.monotonic() + deadline_s
+
+    def lines(self) -> Iterator[bytes]:
+        """Until the server ends the watch, the connection breaks or time runs out."""
+        try:
+            for line in self._response:
+                yield line
+                if (left_s := self._ends_at_s - time.monotonic()) <= 0:
+                    return
+                if isinstance(connection := self._response.connection, HTTPConnection) and connection.sock:
+                    connection.sock.settimeout(min(left_s, self.silence_s))
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            self.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
+        finally:
+            self._response.close()
+            self._response.release_conn()
+
+    def abort(self) -> None:
+        """From any thread. `close()` would wait for the read."""
+        with suppress(OSError, RuntimeError, ValueError):  # it has ended already
+            self._response.shutdown()

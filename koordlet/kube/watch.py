@@ -1,0 +1,236 @@
+"""List and watch one kind of object, for as long as the agent runs."""
+
+import logging
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from http import HTTPStatus
+from typing import Any, Protocol
+
+from msgspec import Raw, Struct
+
+from koordlet.api.objects import Wire
+from koordlet.kube.client import Client, Verb
+from koordlet.kube.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
+from koordlet.kube.pacing import Backoff
+from koordlet.kube.paging import Pages
+from koordlet.kube.store import Header, Identity
+from koordlet.kube.transport import Stream
+
+log = logging.getLogger(__name__)
+
+
+class Timing(Struct, frozen=True):
+    watch_s: tuple[int, int] = (180, 300)  # the server is asked to end a watch somewhere in this range
+    grace_s: float = 15  # and so much later we end it ourselves
+    silence_s: float = 90  # a server that has begun to send bookmarks sends one a minute
+    steady_s: float = 10  # a watch that ends sooner counts as a failure
+    first_retry_s: float = 0.5
+    outage_retry_s: float = 20
+    refused_retry_s: float = 50  # a missing CRD or permission waits for a person
+    first_missing_s: float = 0  # the first wait for a missing CRD, if longer than any other
+    spread_s: float = 0  # up to this is added where every node is likely to have the same trouble at the same moment
+
+
+class Resource(Struct, frozen=True):
+    kind: type[Any]
+    plural: str
+    selector: str
+    group: str = ""
+    version: str = "v1"
+    namespace: str = ""
+    optional: bool = False  # a custom resource: without its CRD there are simply none
+    paged: bool = False  # too many for one response
+
+    @property
+    def path(self) -> str:
+        root = f"/apis/{self.group}" if self.group else "/api"
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return f"{root}/{self.version}{scope}/{self.plural}"
+
+
+class Sink(Protocol):
+    """Where a watcher keeps the objects."""
+
+    def replace(self, items: Iterable[Raw]) -> None: ...
+
+    def put(self, item: Raw) -> None: ...
+
+    def remove(self, identity: Identity) -> None: ...
+
+
+class Failure(Struct, frozen=True):
+    verb: Verb
+    error: ApiError
+
+
+class _Event(Wire, frozen=True):
+    type: str
+    object: Raw
+
+
+class _Status(Wire, frozen=True):
+    code: int = HTTPStatus.INTERNAL_SERVER_ERROR
+
+
+class Watcher:
+    def __init__(
+        self, client: Client, resource: Resource, timing: Timing, changed: Callable[[], None], store: Sink
+    ) -> None:
+        self.resource = resource
+        self.store = store
+        self.failure: Failure | None = None  # stays until a watch is open again
+        self._client = client
+        self._timing = timing
+        self._changed = changed
+        self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
+        self._must_list = True
+        self._busy = False  # the last answer was a 429
+        self._refused_since_s = math.inf
+        self._stream: Stream | None = None
+        self._stopped = threading.Event()
+        # Kept apart, so that the 410 at the end of an outage does not wait out the outage's long delay.
+        self._after_failure = Backoff(timing.first_retry_s)
+        self._after_watch = Backoff(timing.first_retry_s)
+        self._after_missing = Backoff(max(timing.first_retry_s, timing.first_missing_s))
+
+    def load(self) -> None:
+        """List the very latest, once. A failure is left in `failure`."""
+        self._version = ""
+        try:
+            self._list()
+            self.failure = None
+        except ApiError as error:
+            self.failure = Failure("list", error)
+
+    def run(self) -> None:
+        delay_s = 0.0
+        while not self._stopped.wait(delay_s):
+            try:
+                delay_s = self._list_and_watch()
+            except Exception as error:
+                log.exception("failed to follow %s", self.resource.plural)
+                delay_s = self._failed(ApiError(f"unexpected {type(error).__name__}; see the log"))
+                try:
+                    self._changed()
+                except Exception:
+                    log.exception("failed to report on %s", self.resource.plural)
+
+    def stop(self) -> None:
+        self._stopped.set()
+        if stream := self._stream:
+            stream.abort()
+
+    def _list_and_watch(self) -> float:
+        """One round. Returns how long to wait before the next."""
+        try:
+            if self._must_list:
+                self._list()
+                self._changed()
+            return self._watch()
+        except ExpiredError:
+            if self._must_list:
+                self._version = ""
+            self._must_list = True
+            return self._after_watch.next_s(self._timing.outage_retry_s)
+        except ApiError as error:
+            delay_s = self._failed(error)
+            self._changed()
+            return delay_s
+
+    def _failed(self, error: ApiError) -> float:
+        timing = self._timing
+        failure = self._still_standing(error) or Failure("list" if self._must_list else "watch", error)
+        # The first watch of a new CRD is told to come back, as the server only then fills its cache.
+        was_busy, self._busy = self._busy, error.status == HTTPStatus.TOO_MANY_REQUESTS
+        if was_busy or not self._busy:
+            self.failure = failure
+        # The server that comes back may have lost history, and a watch from its future would stay silent.
+        # One that is only busy is spared the list.
+        self._must_list |= error.status != HTTPStatus.TOO_MANY_REQUESTS
+        if isinstance(error, NotFoundError):
+            return self._after_missing.next_s(timing.refused_retry_s)
+        max_s = timing.refused_retry_s if isinstance(failure.error, ForbiddenError) else timing.outage_retry_s
+        return self._after_failure.next_s(max_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
+
+    def _still_standing(self, error: ApiError) -> Failure | None:
+        """The earlier failure, if this one is only its sequel."""
+        earlier = self.failure
+        if not (earlier and isinstance(error, ForbiddenError)):
+            self._refused_since_s = math.inf
+            return None
+        self._refused_since_s = min(self._refused_since_s, time.monotonic())
+        if isinstance(earlier.error, UnavailableError):  # a server that is starting knows no roles yet
+            return earlier if time.monotonic() - self._refused_since_s < self._timing.outage_retry_s else None
+        # A permission that is taken away fails the watch, and then the list.
+        return earlier if earlier.verb == "watch" and isinstance(earlier.error, ForbiddenError) else None
+
+    def _list(self) -> None:
+        resource = self.resource
+        pages = Pages(self._client, resource.path, resource.selector, None if resource.paged else self._version)
+        try:
+            self.store.replace(pages)
+        except ApiError as error:
+            if error.status == HTTPStatus.GATEWAY_TIMEOUT:  # "too large resource version": etcd was restored
+                self._version = ""
+            if isinstance(error, NotFoundError) and resource.optional:
+                self.store.replace(())
+            raise
+        self._version, self._must_list = pages.version, False
+
+    def _watch(self) -> float:
+        term_s = random.randint(*self._timing.watch_s)
+        query = {
+            "fieldSelector": self.resource.selector,
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(term_s),
+        }
+        started_s = time.monotonic()
+        self._stream = self._client.watch(self.resource.path, query, term_s + self._timing.grace_s)
+        if self._stopped.is_set():
+            self._stream.abort()
+        self.failure, self._busy = None, False
+        self._after_failure.reset()
+        self._after_missing.reset()
+        self._changed()
+        self._read(self._stream)
+        lasted_s = time.monotonic() - started_s
+        spread_s = 0.0
+        if lasted_s >= min(self._timing.steady_s, term_s):
+            self._after_watch.reset()
+            spread_s = random.uniform(0, self._timing.spread_s)
+        # A watch that is cut short was probably cut on every node at once.
+        return 0 if lasted_s >= term_s else self._after_watch.next_s(self._timing.outage_retry_s) + spread_s
+
+    def _read(self, stream: Stream) -> None:
+        try:
+            for line in stream.lines():
+                if line.strip():
+                    event = self._client.decode(line, _Event)
+                    if event.type == "BOOKMARK":
+                        stream.silence_s = self._timing.silence_s
+                    self._apply(event)
+        except ApiError as error:
+            if not isinstance(error, ExpiredError):
+                log.warning("listing %s again: %s", self.resource.plural, error)
+            self._must_list = True  # an event may have been lost
+        if stream.timed_out:
+            log.warning("the watch of %s has gone silent; connecting again", self.resource.plural)
+            self._client.hang_up()
+
+    def _apply(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            code = self._client.decode(event.object, _Status).code
+            raise error_for(code, f"the watch ended with status {code}")
+        identity = self._client.decode(event.object, Header).metadata
+        self._version = identity.resource_version or self._version
+        if event.type == "DELETED":
+            self.store.remove(identity)
+        elif event.type in ("ADDED", "MODIFIED"):
+            self.store.put(event.object)
+        else:
+            return  # a bookmark
+        self._changed()

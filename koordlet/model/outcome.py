@@ -1,0 +1,109 @@
+"""What a policy returns."""
+
+from collections.abc import Mapping
+from enum import IntEnum
+from typing import Any
+
+from msgspec import Struct
+
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
+from cgroups.schemata import Schemata
+from cgroups.tunables import Tunable
+from koordlet.api.notices import Notice
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
+from koordlet.model.cluster import ExtendedResources
+from koordlet.model.evictions import Eviction
+from koordlet.model.snapshot import PodView
+
+
+class MergeOp(IntEnum):
+    """How a wish bears on the file's original value. Wishes for one file apply in this order."""
+
+    SET = 1
+    AT_MOST = 2
+    AT_MOST_IF_LIMITED = 3
+    AT_LEAST = 4
+    CAP = 5
+    CAP_IF_LIMITED = 6
+
+
+class Target(Struct, frozen=True, gc=False):
+    """A value for one file.
+
+    Quotas and bursts are in µs per 100 ms, and weights in v1's shares: the enforcer converts them to the
+    cgroup's own period and unit.
+    """
+
+    cgroup: str
+    knob: Knob
+    value: int
+    reason: str
+    op: MergeOp = MergeOp.SET
+    binds_paused_pod: bool = False  # applied once even there, so that pausing is no way round a limit
+    descends: bool = False  # on a QoS tier: the cgroups below follow it, as far as the kernel needs them to
+    needs_agent: bool = False  # it holds services back, so it stands only while a daemon is there to lift it
+
+    @property
+    def loosens(self) -> bool:
+        return self.knob is CPU_BURST_US or (self.knob is CPU_QUOTA_US and self.op is MergeOp.AT_LEAST)
+
+
+class TunableTarget(Struct, frozen=True):
+    """A value for a setting that is no knob. Of two wishes for one dial, the later wins."""
+
+    tunable: Tunable
+    place: str
+    value: str
+    reason: str
+    setting: str = ""  # what to name if the host has no such dial; without one, that is no news
+    pod: PodView | None = None
+    binds_paused_pod: bool = False  # it stands for a limit on the pod's tier
+
+
+class GroupTarget(Struct, frozen=True):
+    """A resctrl group, and the cgroups whose threads belong in it."""
+
+    name: str
+    schemata: Schemata
+    members: tuple[str, ...]
+    reason: str
+
+
+class GaugeSample(Struct, frozen=True):
+    """A gauge that a policy shows in the metrics."""
+
+    name: str
+    meaning: str
+    value: float
+    labels: Mapping[str, str] = {}
+    external: bool = False  # upstream serves it on /external-metrics
+
+
+class Outcome(Struct, frozen=True):
+    """Everything that a policy wants now. Whatever it wanted before and leaves out is undone."""
+
+    targets: tuple[Target, ...] = ()
+    groups: tuple[GroupTarget, ...] = ()
+    tunables: tuple[TunableTarget, ...] = ()
+    report: NodeMetricStatus | NodeResourceTopology | None = None
+    offer: ExtendedResources | None = None  # None leaves the Node as it is
+    evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
+    notices: tuple[Notice, ...] = ()
+    figures: tuple[GaugeSample, ...] = ()
+    state: Any = None  # handed back at the policy's next run
+    waiting: bool = False  # for samples: run again at the next tick, whatever the interval
+    undecided: bool = False  # too early to tell, so what an earlier agent wrote for this policy stays
+    watch: tuple[PodView, ...] = ()  # run again at every beat, with how long these pods have waited for a CPU
+
+
+class DesiredState(Struct, frozen=True):
+    """The latest outcomes of all policies, by name."""
+
+    outcomes: Mapping[str, Outcome] = {}
+    failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays
+    evictions: tuple[Eviction, ...] = ()  # of the policies that have just run
+
+    @property
+    def silent(self) -> frozenset[str]:
+        """The policies whose files keep their values."""
+        return self.failed.union(policy for policy, outcome in self.outcomes.items() if outcome.undecided)

@@ -1,0 +1,22 @@
+"""Containers that run before their pod's status names them."""
+
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
+from koordlet.model.snapshot import PodView
+
+_RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
+
+
+def unnamed_containers(pod: PodView) -> tuple[str, ...]:
+    """Of the cgroups that the status does not name, the first is the sandbox's."""
+    return tuple(cgroup for cgroup in pod.sandboxes[1:] if not cgroup.startswith(f"{pod.sandboxes[0]}/"))
+
+
+def starts_unbounded(pod: PodView) -> bool:
+    """Whether one container without a limit leaves the pod's cgroup without one, so that it bounds no other either."""
+    account = pod.account
+    return any(
+        not any(map(resources.limits.get, (native, *reclaimed)))
+        for native, reclaimed in _RECLAIMED.items()
+        if any(map(account.total.limits.get, reclaimed))
+        for resources in account.containers.values()
+    )
