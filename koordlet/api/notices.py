@@ -44,6 +44,7 @@ class Reason(StrEnum):
     NO_JOURNAL = "NoJournal"
     NODE_NOT_FOUND = "NodeNotFound"
     NODE_SLO_FOUND = "NodeSLOFound"
+    NODE_SLO_NOT_FOR_THIS_NODE = "NodeSLONotForThisNode"
     NOT_IMPLEMENTED = "NotImplemented"
     NOT_IN_FORCE = "NotInForce"
     NRI_UNAVAILABLE = "NriUnavailable"

@@ -157,7 +157,7 @@ class ManifestSource:
             yield Notice(Reason.NODE_NOT_FOUND, f"{self._path} has {which}. {advice}")
             return
         for wanted, reason, why in (
-            (Key("NodeSLO", name), "NodeSLONotForThisNode", f"this node is named {shown(name)}"),
+            (Key("NodeSLO", name), Reason.NODE_SLO_NOT_FOR_THIS_NODE, f"this node is named {shown(name)}"),
             (Key("ConfigMap", CONFIG_MAP), Reason.INVALID_MANIFEST, f"only {NAMESPACE}/{CONFIG_MAP} is read"),
         ):
             others = [(file, each.key) for file, each in found if each.key.kind == wanted.kind]
