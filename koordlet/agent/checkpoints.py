@@ -59,11 +59,11 @@ class Checkpoints:
             except _LaterVersionError as error:
                 self._writable = False
                 message = f"{path} has the later format {error}: it is left alone, and what is learnt now is not kept"
-                self._of_reading = (Notice(Reason.CHECKPOINT_UNREADABLE, message),)
+                self._of_reading = (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
                 return {}
             except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
                 message = f"{path} cannot be read, so prediction goes on from older history, or none: {error!s:.200}"
-                self._of_reading += (Notice(Reason.CHECKPOINT_UNREADABLE, message),)
+                self._of_reading += (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
             else:
                 self._latest_is_sound = name == LATEST
                 return models
@@ -99,7 +99,7 @@ class Checkpoints:
             _sync_folder(self._folder)
         except OSError as error:
             message = f"cannot write to {self._folder}, so a restart loses the predictor's history: {error.strerror}"
-            self._of_writing = (Notice(Reason.CHECKPOINT_NOT_WRITTEN, message),)
+            self._of_writing = (Notice(Reason.CHECKPOINT_NOT_WRITTEN, message, severity="warning"),)
         else:
             self._of_reading = self._of_writing = ()
 

@@ -56,7 +56,7 @@ class Daemon:
         self._config, self._answer = config, answer
         self._host = open_host(config)
         self._cluster = open_cluster(config)
-        self._pipeline = open_pipeline(self._host, config, config.intervals)
+        self._pipeline = open_pipeline(self._host, config, config.intervals, lambda job: self._schedule.soon(job))
         self._audit = open_audit(config)
         self._paged = "AuditEventsHTTPHandler" in config.gates.open
         self._flag_notices = config.notices + (_NO_AUDIT_LOG,) * (self._paged and not config.audit)
@@ -97,7 +97,7 @@ class Daemon:
             server = serve(config.address, self._metrics.registries, self._health, events, config.token_file)
         except OSError as error:
             address = ":".join(map(str, config.address))
-            raise HostError(f"cannot listen on {address}: {error.strerror}. Change --addr.") from error
+            raise HostError(f"cannot listen on {address}: {error.strerror}", "Change --addr.") from error
         parts.callback(server.server_close)
         parts.callback(server.shutdown)
         host, port = server.server_address[:2]
@@ -192,7 +192,7 @@ class Daemon:
             if inputs.state:
                 status = self._pipeline.tick(inputs.state, self._cluster.evictions.attempts())
         except (HostError, CgroupError) as error:
-            status = Status(notices=(Notice(Reason.HOST_UNUSABLE, str(error)),))
+            status = Status(notices=(Notice.of_error(Reason.HOST_UNUSABLE, error),))
         notices = (
             *self._flag_notices,
             *inputs.notices,

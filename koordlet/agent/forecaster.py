@@ -1,6 +1,7 @@
 """Feeds the peak predictor, and keeps its checkpoints."""
 
-import logging
+from koordlet.isolation import Isolation
+from koordlet.model.samples import NOTHING, USAGE, SampleKeys
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -14,12 +15,9 @@ from koordlet.api.objects import Amounts, Node, decode_json
 from koordlet.model.forecast import Forecast, PredictionConfig
 from koordlet.model.outcome import GaugeSample
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample
 from koordlet.prediction.estimates import Estimate, Peaks
 from koordlet.prediction.predictor import RESOURCES, Model, forget_pods, train
 from koordlet.prediction.samples import uses_since
-
-log = logging.getLogger(__name__)
 
 _PREDICTORS = ("podReclaimablePredictor", "priorityReclaimablePredictor", "minPredictor")  # Koordinator's names
 _BAD_FLAGS = Notice(
@@ -31,38 +29,34 @@ _BAD_FLAGS = Notice(
 class Forecaster:
     def __init__(self, config: PredictionConfig, folder: Path, *, writable: bool) -> None:
         self.notices: tuple[Notice, ...] = ()
-        self.figures: tuple[GaugeSample, ...] = ()
-        self._config = config
+        self.gauges: tuple[GaugeSample, ...] = ()
+        self._config, self._isolation = config, Isolation()
         self._checkpoints = Checkpoints(folder, writable=writable)
         self._models: dict[str, Model] | None = None  # None while it is off
         self._peaks: dict[str, Peaks] = {}
         self._forecast = Forecast()
-        self._remarks: tuple[Notice, ...] = ()
+        self._node_notices: tuple[Notice, ...] = ()
         self._revision = -1
         self._trained_s = self._saved_s = 0.0
         self._wall_lead_s = math.inf  # how far the wall clock is ahead of the monotonic one
         self._unsaved = self._failed = False
 
-    def needs(self, snapshot: Snapshot) -> Sample:
-        offering = snapshot.settings.colocation.enable and "BatchCapacity" in snapshot.gates
-        wanted = (offering or snapshot.reporting) and self._config.training_s > 0
-        return Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY if wanted else Sample.NOTHING
+    def samples(self, snapshot: Snapshot) -> SampleKeys:
+        return USAGE if (snapshot.offers_capacity or snapshot.reporting) and self._config.training_s > 0 else NOTHING
 
     def update(self, snapshot: Snapshot) -> Forecast:
         config = self._config
-        if not self.needs(snapshot):
-            self._models, self._peaks, self._forecast, self.figures, self.notices = None, {}, Forecast(), (), ()
+        if not self.samples(snapshot):
+            self._models, self._peaks, self._forecast, self.gauges, self.notices = None, {}, Forecast(), (), ()
         elif min(config.cpu_half_life_s, config.memory_half_life_s) <= 0 or config.margin_percent < 0:
             self.notices = (_BAD_FLAGS,)
         else:
-            try:
+            with self._isolation.isolate("prediction", "nothing is predicted"):
                 self._advance(snapshot)
-            except Exception as error:
-                if not self._failed:
-                    log.exception("prediction failed")
-                self._remarks = (Notice(Reason.POLICY_FAILED, f"prediction failed: {type(error).__name__}"),)
-                self._peaks, self._forecast, self.figures, self._failed = {}, Forecast(), tuple(_figures({})), True
-            self.notices = (*self._checkpoints.notices, *self._remarks)
+            if failures := tuple(self._isolation.failures.values()):
+                self._node_notices, self._failed = failures, True
+                self._peaks, self._forecast, self.gauges = {}, Forecast(), tuple(_gauges({}))
+            self.notices = (*self._checkpoints.notices, *self._node_notices)
         return self._forecast
 
     def close(self) -> None:
@@ -96,7 +90,7 @@ class Forecaster:
     def _estimate(self, models: Mapping[str, Model], snapshot: Snapshot) -> None:
         if not self._peaks or self._peaks[CPU].method != snapshot.settings.own.capacity_predictor:
             self._peaks = {resource: Peaks(models, resource, self._config, snapshot) for resource in RESOURCES}
-        allocatable, self._remarks = _allocatable(snapshot.node)
+        allocatable, self._node_notices = _allocatable(snapshot.node)
         estimates = {
             resource: found
             for resource, peaks in self._peaks.items()
@@ -107,7 +101,7 @@ class Forecaster:
             {resource: both.peak for resource, (*_, both) in estimates.items()},
             {resource: peaks.proven for resource, peaks in self._peaks.items()},
         )
-        self.figures, self._failed = tuple(_figures(estimates)), False
+        self.gauges, self._failed = tuple(_gauges(estimates)), False
 
 
 def _allocatable(node: Node) -> tuple[Mapping[str, int], tuple[Notice, ...]]:
@@ -119,7 +113,7 @@ def _allocatable(node: Node) -> tuple[Mapping[str, int], tuple[Notice, ...]]:
         return node.status.allocatable, (Notice(Reason.INVALID_SETTING, message, Subject.of("Node", node.metadata)),)
 
 
-def _figures(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[GaugeSample]:
+def _gauges(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[GaugeSample]:
     prod = {"priority": Priority.PROD.value}
     meaning = "1 while there is no prediction, else 0"
     yield GaugeSample("node_resource_priority_reclaimable_status", meaning, int(not estimates), prod, external=True)

@@ -65,7 +65,7 @@ class HangWatch:
                 return result.result()
             if len(self._hung) > MAX_HUNG:
                 raise HostError(
-                    f"reading {next(iter(self._hung))} hangs, and so do {MAX_HUNG} more files. See the kernel's log."
+                    f"reading {next(iter(self._hung))} hangs, and so do {MAX_HUNG} more files", "See the kernel's log."
                 )
 
 

@@ -45,7 +45,7 @@ def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice])
         if not (cause := next((notice for notice in notices if notice.reason in _UNLISTED), None)):
             return None
         node = Subject("Node", "", node_name, node_name)  # the kubelet too gives the name for a UID it does not know
-        return Condition(node, 0, Notice(Reason.NOT_IN_FORCE, f"no settings are in force: {cause.message}", node))
+        return Condition(node, 0, Notice(Reason.NOT_IN_FORCE, f"no settings are in force: {cause.text}", node))
 
     nodeslo = state.nodeslo
     subject = Subject.of("NodeSLO", nodeslo.metadata) if nodeslo else Subject.of("Node", state.node.metadata)
@@ -53,7 +53,7 @@ def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice])
     causes = []
     faults: dict[str, Notice] = {}
     for notice in notices:
-        text = notice.message if notice.subject == subject else str(notice)
+        text = notice.text if notice.subject == subject else str(notice)
         if _halts(notice):
             causes.append(text)
         elif key := _fault_key(notice, subject):

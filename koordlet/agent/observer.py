@@ -75,8 +75,8 @@ class Observer:
         tiers = tiers or find_tiers(self._host.tree, [pod.metadata.uid for pod in state.pods])
         if tiers is None:
             raise HostError(
-                f"there is no kubepods cgroup under {self._host.tree.root}. Is the kubelet running, "
-                "and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
+                f"there is no kubepods cgroup under {self._host.tree.root}",
+                "Is the kubelet running, and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
             )
         kernel, self._kernel_notices = self._host.probe(tiers, last.kernel.resctrl if last else None)
         self._probed_s = now_s

@@ -1,45 +1,59 @@
-"""The offer that a tick ends with: BatchCapacity's, but for the evictions just chosen and what cannot be enforced."""
+"""The capacity that a tick ends with: the features' offers, less what cannot be enforced."""
 
-import logging
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any
 
 from msgspec.structs import replace
 
-from koordlet.features.capacity import batch_capacity
+from koordlet.agent.runner import decide
 from koordlet.features.capacity.holdings import held_in, standstill, withdrawal
+from koordlet.isolation import Isolation
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.feature import Feature
 from koordlet.model.outcome import DesiredState
-from koordlet.model.snapshot import Snapshot
-
-log = logging.getLogger(__name__)
-
-GATE = "BatchCapacity"
-_NEEDED_POLICIES = (GATE, "BatchResource", "MemoryGuard")
+from koordlet.model.snapshot import CAPACITY_GATE, Snapshot
 
 
-def hindrance(snapshot: Snapshot, desired: DesiredState, journal_fault: str) -> str:
-    """Why a new batch pod could not be kept in bounds. Empty if it could."""
-    if snapshot.settings.paused:
-        return "the Node is paused"
-    failed = [policy for policy in _NEEDED_POLICIES if policy in desired.failed]
-    return f"{failed[0]} has failed" if failed else journal_fault
+def merged(offers: Iterable[ExtendedResources | None]) -> ExtendedResources | None:
+    """Merge offers by resource name. Of two amounts for one resource, the smaller stands."""
+    found = [offer for offer in offers if offer is not None]
+    return reduce(_merge, found) if found else None
 
 
-def final_offer(snapshot: Snapshot, desired: DesiredState, hindered_by: str) -> ExtendedResources | None:
-    if desired.evictions and not snapshot.settings.paused:
+def final_offer(
+    snapshot: Snapshot, desired: DesiredState, features: Sequence[Feature[Any]], journal_fault: str, isolation: Isolation
+) -> ExtendedResources | None:
+    paused = snapshot.settings.paused
+    if desired.evictions and not paused:
         chosen = {each.pod: Attempt(each, Verdict.PENDING, snapshot.now_s) for each in desired.evictions}
         snapshot = replace(snapshot, attempts={**snapshot.attempts, **chosen})
-    if GATE not in snapshot.gates or GATE not in desired.outcomes:
-        return withdrawal(snapshot.node, held_in(snapshot), f"gate {GATE} is closed")
-    outcome = desired.outcomes[GATE]
-    offer = outcome.offer
-    if snapshot.attempts and GATE not in desired.failed:
-        # The policy's last turn knew neither of these evictions, nor of the use that led to them.
-        try:
-            offer = batch_capacity.decide(snapshot, outcome.state).offer
-        except Exception:  # the evictions must go ahead; the policy reports the fault at its next turn
-            log.debug("cannot work out capacity", exc_info=True)
-            offer = None
-        if offer is None:
-            hindered_by = hindered_by or "pods are being evicted, and what is idle is not known"
-    return standstill(snapshot.node, held_in(snapshot), hindered_by, offer) if hindered_by else offer
+    offers = {name: outcome.offer for name, outcome in desired.outcomes.items() if outcome.offer is not None}
+    lenders = [each for each in features if each.offers_capacity and each.name in desired.outcomes]
+    if not (lenders or offers):
+        return withdrawal(snapshot.node, held_in(snapshot), f"gate {CAPACITY_GATE} is closed")
+
+    failed = [each.name for each in features if each.needed_to_lend and each.name in desired.failed]
+    cause = "the Node is paused" if paused else f"{failed[0]} has failed" if failed else journal_fault
+    # A feature's last turn knew neither of these evictions, nor of the use that led to them.
+    for feature in (each for each in lenders if snapshot.attempts and each.name not in desired.failed):
+        offers.pop(feature.name, None)
+        with isolation.isolate(f"{feature.name} after an eviction", "the evictions go ahead", (feature.name,)):
+            if (offer := decide(feature, snapshot, desired.outcomes[feature.name].state).offer) is not None:
+                offers[feature.name] = offer
+        if feature.name not in offers:
+            cause = cause or "pods are being evicted, and what is idle is not known"
+    offer = merged(offers.values())
+    return standstill(snapshot.node, held_in(snapshot), cause, offer) if cause else offer
+
+
+def _merge(first: ExtendedResources, second: ExtendedResources) -> ExtendedResources:
+    taken = [name for name, amount in second.amounts.items() if amount <= first.amounts.get(name, amount)]
+    return replace(
+        first,
+        amounts={**first.amounts, **{name: second.amounts[name] for name in taken}},
+        before_third_parties={**second.before_third_parties, **first.before_third_parties},
+        reasons={**first.reasons, **{name: second.reasons.get(name, "") for name in taken}},
+        terms={**first.terms, **{name: second.terms.get(name, ()) for name in taken}},
+    )

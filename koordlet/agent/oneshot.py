@@ -1,5 +1,7 @@
 """What `run --once`, `plan` and `restore` do."""
 
+from koordlet.agent.delivery import send_capacity, send_evictions
+from koordlet.telemetry.audit import AuditLog
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -35,27 +37,22 @@ def single_pass(config: Config) -> tuple[Status, bool]:
             time.sleep(max(config.intervals.collect_s, 0))
         status = hangs.run(partial(pipeline.tick, inputs.state, {}))
 
-    def publish(state: ClusterState) -> None:
-        # Beside a running agent, a plan has no cause to call the Node's figures stale.
-        if cluster.publisher and status.offer is not None and not config.dry_run:
-            held = held_by(state.pods, cluster.evictions.attempts())
-            cluster.notices = cluster.publisher.sync(state.node, status.offer, held)
-
+    # Beside a running agent, a plan has no cause to call the Node's figures stale.
+    offer, audit = None if config.dry_run else status.offer, open_audit(config)
     cluster.evictions.submit(status.evictions)
-    publish(inputs.state)
-    cluster.evictions.flush()
-    attempts = cluster.evictions.take_news()
-    audited = _audit(config, status.writes, attempts)
-    if stayed := [attempt for attempt in attempts if attempt.cause]:
-        publish(inputs.state)  # these pods count again
-    notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *audited)
-    notices += tuple(each.notice for each in stayed)
+    send_capacity(cluster, inputs.state, offer)
+    if audit:
+        audit.add_writes(status.writes)
+    attempts = send_evictions(cluster, audit)
+    if refusals := tuple(attempt.notice for attempt in attempts if attempt.cause):
+        send_capacity(cluster, inputs.state, offer)  # these pods count again
+    notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *_flush(audit))
     if cluster.recorder:
-        for notice in (*notices, *(each.notice for each in attempts if each.verdict is Verdict.EVICTED)):
+        for notice in notices:
             cluster.recorder.record(notice)
         cluster.recorder.flush()
     evictions = tuple(each.eviction for each in attempts if each.verdict in (Verdict.EVICTED, Verdict.REPORTED))
-    return replace(status, notices=notices, evictions=evictions), not (cluster.publisher and cluster.publisher.failed)
+    return replace(status, notices=notices + refusals, evictions=evictions), not (cluster.publisher and cluster.publisher.failed)
 
 
 def restore(config: Config) -> tuple[Status, bool]:
@@ -82,15 +79,14 @@ def restore(config: Config) -> tuple[Status, bool]:
 
         writes, notices = hangs.run(undo)
         host.tree.close_except(())
-        notices += (*hangs.notices, *_audit(config, writes, ()))
+        if audit := open_audit(config):
+            audit.add_writes(writes)
+        notices += (*hangs.notices, *_flush(audit))
         status = Status(notices=tuple(dict.fromkeys(notices)), writes=tuple(writes))
         return status, config.dry_run or not (journal.scopes() or journal.notices)
 
 
-def _audit(config: Config, writes: Iterable[Write], attempts: Iterable[Attempt]) -> tuple[Notice, ...]:
-    if (audit := open_audit(config)) is None:
-        return ()
-    audit.add_writes(writes)
-    audit.add_evictions(attempts)
-    audit.flush()
-    return audit.notices
+def _flush(audit: AuditLog | None) -> tuple[Notice, ...]:
+    if audit:
+        audit.flush()
+    return audit.notices if audit else ()

@@ -1,5 +1,11 @@
-"""One tick: objects and samples, to a snapshot, to the policies, to the kernel. No API call is made here."""
+"""One tick: observe, sample, predict, decide and enforce. Publishing is the caller's, so no API call is made here."""
 
+from typing import Any
+from koordlet.features import FEATURES
+from koordlet.host.sampler import Submit
+from koordlet.isolation import Isolation
+from koordlet.model.feature import Feature
+from koordlet.model.samples import NOTHING, PRESSURE, SampleKeys
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,12 +16,11 @@ from msgspec.structs import replace
 
 from koordlet.agent.container_hook import ContainerHook
 from koordlet.agent.forecaster import Forecaster
-from koordlet.agent.gates import FEATURES, Feature, Gates
+from koordlet.agent.gates import Gates, ineffective_settings
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
-from koordlet.agent.offers import final_offer, hindrance
-from koordlet.agent.runner import PolicyRunner
-from koordlet.agent.unheeded import ineffective_settings
+from koordlet.agent.offers import final_offer
+from koordlet.agent.runner import FeatureRunner
 from koordlet.api.names import PAUSE
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.enforcer import Enforcer
@@ -29,15 +34,15 @@ from koordlet.model.forecast import PredictionConfig
 from koordlet.model.outcome import DesiredState
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.status import Reading, Status
-from koordlet.model.usage import History, Sample
+from koordlet.model.usage import History
 from koordlet.model.writes import FileReview, Write
 
-_WITHOUT_RATES = Sample.PRESSURE | Sample.PROCESSORS | Sample.INVENTORY | Sample.DISKS | Sample.RESCTRL
 _PROBE_EVERY_S = 5
 _PAUSED = Notice(
     Reason.PAUSED,
     f"the Node has the annotation {PAUSE}, so nothing is undone or evicted, no more capacity is lent, "
     "and nothing is written but new batch pods' first limits",
+    severity="warning",
 )
 _NOT_SAMPLED = Notice(
     Reason.UNSUPPORTED_SETTING,
@@ -70,18 +75,19 @@ class Pipeline:
         *,
         dry_run: bool,
         clock: Clock = Clock(),  # noqa: B008 (it is frozen)
-        features: Sequence[Feature] = FEATURES,
+        features: Sequence[Feature[Any]] = FEATURES,
         prediction: PredictionConfig = PredictionConfig(),  # noqa: B008 (likewise)
         checkpoint_dir: Path | None = None,
+        submit: Submit | None = None,
     ) -> None:
         self._intervals, self._clock, self._gates = intervals, clock, gates
         self._journal = open_journal(host, state_dir, dry_run=dry_run)
-        self._host = host
+        self._host, self._features, self._isolation = host, features, Isolation()
         checkpoint_dir = checkpoint_dir or state_dir / "prediction-checkpoints"
         self._forecaster = Forecaster(prediction, checkpoint_dir, writable=not (dry_run or intervals.single_pass))
-        self._sampler = Sampler(host, clock.monotonic)
+        self._sampler = Sampler(host, clock.monotonic, submit)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
-        self._runner = PolicyRunner(features, gates, intervals)
+        self._runner = FeatureRunner(features, gates, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
         self._enforcer = Enforcer(
             host.tunable_files,
@@ -94,7 +100,7 @@ class Pipeline:
         self.container_hook = ContainerHook(features, self._enforcer.adjustments)
         self._last: tuple[Snapshot, DesiredState] | None = None
         self._ineffective: tuple[Notice, ...] = ()
-        self._extra = Sample.NOTHING, -math.inf
+        self._extra = NOTHING, -math.inf
         self._journal_fault, self._probed_s = "", -math.inf
 
     def tick(self, state: ClusterState, attempts: Mapping[Subject, Attempt]) -> Status:
@@ -104,10 +110,10 @@ class Pipeline:
         self.container_hook.snapshot = snapshot
         if self._last is None:
             if follows_upstream(self._journal.folder):
-                self._sampler.look_at_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
+                self._sampler.sample_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
-            self._ineffective = tuple(ineffective_settings(snapshot, snapshot.gates))
+            self._ineffective = tuple(ineffective_settings(snapshot))
         desired = self._runner.run(snapshot)
         if not self._runner.watched:
             self._sampler.sample_fast_poll(snapshot, ())
@@ -128,8 +134,8 @@ class Pipeline:
         return self._runner.fast_poll(snapshot)
 
     def take_baseline(self, state: ClusterState) -> bool:
-        """For a single pass: a first sample. True if a policy needs rates, and so a second one."""
-        return self._sample(self._observe(state)) not in Sample.NODE | _WITHOUT_RATES
+        """Take a single pass's first sample, and return whether a feature needs a second one."""
+        return any(key.needs_baseline for key in self._sample(self._observe(state)))
 
     @property
     def desired(self) -> DesiredState:
@@ -138,9 +144,9 @@ class Pipeline:
     def review(self, pod: PodView | None) -> list[FileReview]:
         return self._enforcer.review(*self._last, pod) if self._last else []
 
-    def also_sample(self, kinds: Sample, seconds: float) -> None:
-        """For somebody who is watching."""
-        self._extra = kinds, self._clock.monotonic() + seconds
+    def also_sample(self, keys: SampleKeys, seconds: float) -> None:
+        """Collect these samples too for `seconds`, for `koordlet top`."""
+        self._extra = keys, self._clock.monotonic() + seconds
 
     def withdraw(self) -> list[Write]:
         return self._enforcer.withdraw(*self._last) if self._last else []
@@ -155,23 +161,25 @@ class Pipeline:
         snapshot = self._observer.observe(state, self._clock.monotonic(), self._clock.wall())
         return replace(snapshot, gates=self._runner.open_gates(snapshot.settings))
 
-    def _sample(self, snapshot: Snapshot) -> Sample:
-        needs = self._runner.needs(snapshot) | self._forecaster.needs(snapshot)
-        needs |= self._extra[0] if snapshot.now_s < self._extra[1] else Sample.NOTHING
+    def _sample(self, snapshot: Snapshot) -> SampleKeys:
+        extra = self._extra[0] if snapshot.now_s < self._extra[1] else NOTHING
+        needs = self._runner.samples(snapshot) | self._forecaster.samples(snapshot) | extra
         self._sampler.sample(snapshot, needs)
         return needs
 
     def _probe_journal(self, snapshot: Snapshot) -> str:
         """A node that lends must know before the next batch pod comes, so it does not wait for a write to fail."""
-        if not (snapshot.settings.colocation.enable and "BatchCapacity" in snapshot.gates):
+        if not snapshot.offers_capacity:
             return ""
         if snapshot.now_s - self._probed_s >= _PROBE_EVERY_S:
             self._journal_fault, self._probed_s = self._journal.fault(), snapshot.now_s
         return self._journal_fault
 
-    def _status(self, snapshot: Snapshot, desired: DesiredState, writes: list[Write], needs: Sample) -> Status:
+    def _status(self, snapshot: Snapshot, desired: DesiredState, writes: list[Write], needs: SampleKeys) -> Status:
         usage, outcomes = self._sampler.usage, desired.outcomes.values()
         fault = self._probe_journal(snapshot)
+        self._isolation.failures = self._isolation.failures if snapshot.attempts else {}
+        offer = final_offer(snapshot, desired, self._features, fault, self._isolation)
         notices = [
             *self._gates.notices,
             *self._observer.notices,
@@ -180,6 +188,7 @@ class Pipeline:
             *self._forecaster.notices,
             *(notice for outcome in outcomes for notice in outcome.notices),
             *self._enforcer.notices,
+            *self._isolation.failures.values(),
             *([Notice(Reason.NO_CAPACITY, f"no more batch capacity is offered, as {fault}")] if fault else []),
             *([_PAUSED] if snapshot.settings.paused else []),
             *([_NOT_SAMPLED] if needs and self._intervals.collect_s <= 0 else []),
@@ -192,15 +201,15 @@ class Pipeline:
             snapshot=snapshot,
             notices=tuple(dict.fromkeys(notices)),
             writes=tuple(writes),
-            offer=final_offer(snapshot, desired, hindrance(snapshot, desired, fault)),
+            offer=offer,
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
             evictions=() if snapshot.settings.paused else desired.evictions,
-            figures=(*(figure for outcome in outcomes for figure in outcome.figures), *self._forecaster.figures),
+            gauges=(*(gauge for outcome in outcomes for gauge in outcome.gauges), *self._forecaster.gauges),
             failed_policies=desired.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,
-            looks=dict(usage.looks),
+            collections=dict(usage.collections),
             node=latest(usage.node),
             host_applications={name: latest(history) for name, history in usage.host_applications.items()},
-            pressure=usage.pressure,
+            pressure=usage.get(PRESSURE) or {},
         )

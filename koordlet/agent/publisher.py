@@ -1,5 +1,6 @@
 """Where a tick's news goes: the log, the audit log and the API server. What can block is left to slower jobs."""
 
+from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evictions
 import math
 import threading
 import time
@@ -79,8 +80,7 @@ class Publisher:
         return bool(publisher and publisher.writes and state and is_ours(state.node))
 
     def held(self) -> Counter[str]:
-        state = self._cluster.source.inputs().state
-        return held_by(state.pods if state else (), self._cluster.evictions.attempts())
+        return held_now(self._cluster, self._cluster.source.inputs().state)
 
     def halt(self, cause: str) -> None:
         """Offer nothing more, whatever the ticks say, until this is called with no cause. It needs no tick."""
@@ -136,13 +136,12 @@ class Publisher:
         try:
             if (state := self._cluster.source.inputs().state) is None:
                 return
-            status, held = self._status, self.held()
+            status = self._status
             offer = status.offer
             unusable = any(notice.reason == Reason.HOST_UNUSABLE for notice in status.notices)
             if cause := self._halted_by or ("the host is unusable" if unusable else ""):
-                offer = standstill(state.node, held, cause, offer)
-            if offer is not None:
-                self._cluster.notices = publisher.sync(state.node, offer, held, at_once=at_once)
+                offer = standstill(state.node, self.held(), cause, offer)
+            send_capacity(self._cluster, state, offer, at_once=at_once)
         finally:
             self._publishing.release()
 
@@ -164,17 +163,10 @@ class Publisher:
 
     def _evict(self) -> None:
         self._publish_at_once()  # first, or the scheduler would refill the victim's place
-        self._cluster.evictions.flush()
-        attempts = self._cluster.evictions.take_news()
-        if any(attempt.cause for attempt in attempts):
-            self._soon(self._tell_cluster)  # the pod runs on, so it counts again
-        if self._audit:
-            self._audit.add_evictions(attempts)
-        for attempt in attempts:
+        for attempt in send_evictions(self._cluster, self._audit):
             self._metrics.count(attempt)
-            if not attempt.repeated and attempt.verdict is not Verdict.GONE:
+            if is_new(attempt):
                 log_eviction(attempt)
                 self._evicted.append(attempt)
-                if self._cluster.recorder:
-                    self._cluster.recorder.record(attempt.notice)
-                    self._soon(self._tell_cluster)
+            if attempt.cause or is_new(attempt):  # a pod that runs on counts again, and an Event may wait
+                self._soon(self._tell_cluster)

@@ -1,48 +1,64 @@
-"""Runs each policy when it is due, and keeps one's failure from the others."""
+"""Runs each feature when it is due, and keeps one's failure from the others."""
 
-import logging
 import math
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.agent.gates import MODIFIERS, SWITCHES, Feature, Gates
-from koordlet.api.notices import Notice, Reason
+from koordlet.agent.gates import OPTIONS, SWITCHES, Gates
 from koordlet.api.settings import Settings
+from koordlet.features import FEATURES
+from koordlet.isolation import Isolation
 from koordlet.model.evictions import Eviction
+from koordlet.model.feature import Feature
 from koordlet.model.outcome import DesiredState, Outcome
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
-from koordlet.model.usage import Sample
 
-log = logging.getLogger(__name__)
+_ON_FAILURE = "its files keep their values"
 
 
 class _Slot(Struct, eq=False):
-    feature: Feature
+    feature: Feature[Any]
     interval_s: float
     outcome: Outcome = Outcome()
-    needs: Sample = Sample.NOTHING
-    needs_revision: int = -1
+    samples: SampleKeys = NOTHING
+    samples_revision: int = -1
     revision: int = -1
     ran_s: float = 0
     turn_s: float = -math.inf
     failed: bool = False
 
 
-class PolicyRunner:
-    def __init__(self, features: Iterable[Feature], asked: Gates, intervals: Intervals) -> None:
+def decide(feature: Feature[Any], snapshot: Snapshot, state: object = None) -> Outcome:
+    """Run one feature, and mark its notices as its own."""
+    assert feature.decide
+    outcome = feature.decide(snapshot, state)
+    notices = tuple(replace(notice, features=(feature.name,)) for notice in outcome.notices)
+    return replace(outcome, notices=notices) if notices else outcome
+
+
+def decide_once(snapshot: Snapshot) -> DesiredState:
+    """Run every feature's first round, without a node. A bug is raised to the caller."""
+    outcomes = {feature.name: decide(feature, snapshot) for feature in FEATURES if feature.runs(snapshot)}
+    return DesiredState(outcomes, evictions=_one_a_pod(e for each in outcomes.values() for e in each.evictions))
+
+
+class FeatureRunner:
+    def __init__(self, features: Iterable[Feature[Any]], asked: Gates, intervals: Intervals) -> None:
         gates = asked.open | asked.on_demand
-        slots = [_Slot(feature, feature.interval_s(intervals)) for feature in features if feature.every_gate & gates]
+        slots = [_Slot(each, each.interval_s(intervals)) for each in features if each.decide and each.gate_names & gates]
         self._every_slot = [slot for slot in slots if slot.interval_s > 0]
         self._slots: list[_Slot] = []  # those that run under the present objects
         self._revision = -1
         self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
         self._asked = asked
-        able = {gate for slot in self._every_slot for gate in slot.feature.every_gate}
-        idle = {gate for slot in slots if slot.interval_s <= 0 for gate in slot.feature.every_gate}
-        self._lacking = (gates - able.union(MODIFIERS, SWITCHES)) | idle
+        able = SWITCHES.union((gate.name for gate in OPTIONS), *(slot.feature.gate_names for slot in self._every_slot))
+        self._lacking = (gates - able).union(*(slot.feature.gate_names for slot in slots if slot.interval_s <= 0))
         self._evictions: list[Eviction] = []
+        self._isolation = Isolation()
 
     def open_gates(self, settings: Settings) -> frozenset[str]:
         return self._asked.under(settings) - self._lacking
@@ -51,30 +67,27 @@ class PolicyRunner:
     def watched(self) -> list[PodView]:
         return [pod for slot in self._slots for pod in slot.outcome.watch]
 
-    def needs(self, snapshot: Snapshot) -> Sample:
+    def samples(self, snapshot: Snapshot) -> SampleKeys:
+        """Return the samples that the running features need."""
         self._select(snapshot)
-        needs = Sample.NOTHING
         for slot in self._slots:
-            if slot.needs_revision != snapshot.revision:
-                slot.needs_revision = snapshot.revision
-                try:
-                    slot.needs = slot.feature.needs(snapshot)
-                except Exception:  # it keeps its earlier needs; `decide` reads the same objects, and will report
-                    log.debug("cannot tell what %s needs", slot.feature.name, exc_info=True)
-            needs |= slot.needs
-        return needs
+            if slot.samples_revision != snapshot.revision:
+                slot.samples_revision = snapshot.revision
+                with self._isolation.isolate(_choosing(slot), "the earlier ones go on", (slot.feature.name,)):
+                    slot.samples = slot.feature.samples(snapshot)
+        return frozenset().union(*(slot.samples for slot in self._slots))
 
     def run(self, snapshot: Snapshot) -> DesiredState:
         self._select(snapshot)
         for slot in self._slots:
             due = slot.outcome.waiting or snapshot.now_s - slot.turn_s >= slot.interval_s - self._slack_s
-            new_samples = bool(slot.needs) and snapshot.usage.sampled_s > slot.ran_s
+            new_samples = bool(slot.samples) and snapshot.usage.sampled_s > slot.ran_s
             if due and (new_samples or slot.failed):
                 slot.turn_s = snapshot.now_s
                 self._decide(slot, snapshot)
             elif slot.revision != snapshot.revision:
                 self._decide(slot, snapshot)  # out of turn, which does not put the next turn off
-        evictions, self._evictions = tuple({each.pod: each for each in self._evictions}.values()), []
+        evictions, self._evictions = _one_a_pod(self._evictions), []
         return DesiredState(
             {slot.feature.name: slot.outcome for slot in self._slots},
             frozenset(slot.feature.name for slot in self._slots if slot.failed),
@@ -82,18 +95,18 @@ class PolicyRunner:
         )
 
     def fast_poll(self, snapshot: Snapshot) -> bool:
-        """Run the policies that watch pods. True if one has other wishes now."""
+        """Run the features that watch pods, and return whether any target has changed."""
         changed = False
         for slot in self._slots:
             if slot.outcome.watch:
                 before, ran_s = slot.outcome.targets, slot.ran_s
                 self._decide(slot, snapshot)
-                slot.ran_s = ran_s  # a beat is not its turn
+                slot.ran_s = ran_s  # a fast poll is not its turn
                 changed |= slot.outcome.targets != before
         return changed
 
     def _select(self, snapshot: Snapshot) -> None:
-        """A policy that stops running forgets all, so that it starts afresh if it is asked for again."""
+        """Choose the features that run. One that stops forgets its state, and so starts afresh later."""
         if snapshot.revision != self._revision:
             self._revision = snapshot.revision
             self._slots = [slot for slot in self._every_slot if slot.feature.runs(snapshot)]
@@ -102,15 +115,21 @@ class PolicyRunner:
             ]
 
     def _decide(self, slot: _Slot, snapshot: Snapshot) -> None:
+        name, failures = slot.feature.name, self._isolation.failures
         slot.revision, slot.ran_s = snapshot.revision, max(snapshot.now_s, snapshot.usage.sampled_s)
-        try:
-            slot.outcome, slot.failed = slot.feature.decide(snapshot, slot.outcome.state), False
+        with self._isolation.isolate(name, _ON_FAILURE, (name,)):
+            slot.outcome = decide(slot.feature, snapshot, slot.outcome.state)
             self._evictions += slot.outcome.evictions
-        except Exception as error:
-            if not slot.failed:
-                log.exception("policy failed", extra={"fields": {"policy": slot.feature.name}})
-            message = f"{slot.feature.name} failed, and its files keep their values: {type(error).__name__}"
-            slot.outcome = replace(
-                slot.outcome, offer=None, report=None, watch=(), notices=(Notice(Reason.POLICY_FAILED, message),)
-            )
-            slot.failed = True
+        slot.failed = name in failures
+        if slot.failed:
+            slot.outcome = replace(slot.outcome, offer=None, report=None, watch=(), notices=(failures[name],))
+        elif failure := failures.get(_choosing(slot)):
+            slot.outcome = replace(slot.outcome, notices=(*slot.outcome.notices, failure))
+
+
+def _choosing(slot: _Slot) -> str:
+    return f"choosing the samples of {slot.feature.name}"
+
+
+def _one_a_pod(evictions: Iterable[Eviction]) -> tuple[Eviction, ...]:
+    return tuple({each.pod: each for each in evictions}.values())

@@ -62,6 +62,6 @@ def _news(told: Condition | None, now: Condition, *, afresh: bool) -> Iterator[N
     if now.verdict.reason != Reason.NOT_IN_FORCE:
         gone = (fault for key, fault in known.items() if key not in now.faults)
         for fault in islice(gone, MAX_FAULTS_TOLD):
-            yield Notice(Reason.RESOLVED, f"no longer so: {fault.message}", now.subject, normal=True)
+            yield Notice(Reason.RESOLVED, f"no longer so: {fault.text}", now.subject, normal=True)
     yield from islice((fault for key, fault in now.faults.items() if afresh or key not in known), MAX_FAULTS_TOLD)
     yield now.verdict

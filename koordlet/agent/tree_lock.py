@@ -29,7 +29,7 @@ def sole_writer(tree: Hierarchy, *, dry_run: bool) -> Iterator[None]:
     try:
         if not _lock(descriptor) and _has_a_writer(descriptor):
             raise HostError(
-                f"another koordlet, with another --state-dir, holds the lock on {tree.root}. Stop it first."
+                f"another koordlet, with another --state-dir, holds the lock on {tree.root}", "Stop it first."
             )
         yield
     finally:

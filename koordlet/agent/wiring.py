@@ -1,5 +1,6 @@
 """Builds the agent's parts from its configuration."""
 
+from koordlet.host.sampler import Submit
 import resource
 from collections import Counter
 from functools import partial
@@ -75,7 +76,7 @@ def open_host(config: Config) -> Host:
     return Host(config.roots, max(min(soft, _MAX_OPEN_FILES) - _SPARE_DESCRIPTORS, 0))
 
 
-def open_pipeline(host: Host, config: Config, intervals: Intervals) -> Pipeline:
+def open_pipeline(host: Host, config: Config, intervals: Intervals, submit: Submit | None = None) -> Pipeline:
     return Pipeline(
         host,
         config.state_dir,
@@ -84,6 +85,7 @@ def open_pipeline(host: Host, config: Config, intervals: Intervals) -> Pipeline:
         dry_run=config.dry_run,
         prediction=config.prediction,
         checkpoint_dir=config.checkpoint_dir,
+        submit=submit,
     )
 
 

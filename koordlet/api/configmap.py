@@ -84,7 +84,7 @@ def read_config_map(
 ) -> NodeConfig:
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
     if config_map:
-        reader.notices += (Notice(Reason.UNKNOWN_SETTING, remark, subject) for remark in _misspelt_keys(config_map))
+        reader.notices += (Notice(Reason.UNKNOWN_SETTING, remark, subject, field=("data",)) for remark in _misspelt_keys(config_map))
     return _read_keys(config_map, subject, labels, reader, complete=complete)
 
 
@@ -117,13 +117,14 @@ def _read_keys(
             return {} if complete else reader.keep(subject.kind, key, _TYPES[key])
         if key not in config_map.data and key not in config_map.binary_data:
             return {}
-        return reader.read(subject, key, _TYPES[key], partial(_parse, config_map, key))
+        return reader.read(subject, key, _TYPES[key], partial(_parse, config_map, key), ("data", key))
 
     def first_match(key: str, entries: list[Document]) -> Document | None:
         for position, entry in enumerate(entries):
             selector = convert(entry["nodeSelector"], LabelSelector) if "nodeSelector" in entry else None
             if selector is None or not selector.valid:
-                reader.warn(subject, f"{key}: node entry {position} has no valid nodeSelector and matches nothing")
+                message = f"{key}: node entry {position} has no valid nodeSelector and matches nothing"
+                reader.warn(subject, message, ("data", key, position, "nodeSelector"))
             elif selector.matches(labels):
                 return {name: value for name, value in entry.items() if name not in ("name", "nodeSelector")}
         return None
@@ -143,7 +144,7 @@ def _read_keys(
 
     colocation = read(COLOCATION_KEY)
     entries = [
-        _colocation_entry(entry, f"{COLOCATION_KEY}: nodeConfigs[{position}]", subject, reader)
+        _colocation_entry(entry, position, subject, reader)
         for position, entry in enumerate(colocation.get("nodeConfigs", []))
     ]
     lost = tuple(_lost_rules(config_map, subject, reader)) if config_map else ()
@@ -161,9 +162,10 @@ def _lost_rules(config_map: ConfigMap, subject: Subject, reader: LayerReader) ->
             yield key
 
 
-def _colocation_entry(entry: Document, name: str, subject: Subject, reader: LayerReader) -> Document:
+def _colocation_entry(entry: Document, position: int, subject: Subject, reader: LayerReader) -> Document:
     """An entry with an invalid value still takes its nodes, so that they do not fall to a later entry."""
-    checked = reader.read(subject, name, ColocationForNodes, lambda: entry)
+    name, field = f"{COLOCATION_KEY}: nodeConfigs[{position}]", ("data", COLOCATION_KEY, "nodeConfigs", position)
+    checked = reader.read(subject, name, ColocationForNodes, lambda: entry, field)
     try:
         selector = {key: value for key, value in entry.items() if key.lower() == "nodeselector"}
         bare = read_layer(selector, ColocationForNodes, any_case=True).document

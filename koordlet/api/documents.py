@@ -111,8 +111,12 @@ def deeper_than(value: object, levels: int) -> bool:
     return levels <= 0 or any(deeper_than(item, levels - 1) for item in items)
 
 
-def _unknown(key: str, shape: inspect.StructType, place: str) -> str:
+def nearest_key(key: str, shape: inspect.StructType, cutoff: float = 0.6) -> str | None:
+    """Return the key that a misspelt one may stand for."""
     names = {field.encode_name.lower(): field.encode_name for field in shape.fields}
-    near = difflib.get_close_matches(key[:100].lower(), names, n=1)
-    hint = f"; did you mean {names[near[0]]}?" if near else ""
+    return next((names[near] for near in difflib.get_close_matches(key[:100].lower(), names, 1, cutoff)), None)
+
+
+def _unknown(key: str, shape: inspect.StructType, place: str) -> str:
+    hint = f"; did you mean {near}?" if (near := nearest_key(key, shape)) else ""
     return f"unknown key {quoted(key)}{f' in {place}' if place else ''} is ignored{hint}"

@@ -1,4 +1,6 @@
-"""Bad input, and how it is quoted back."""
+"""Errors that are the operator's to mend, and how bad input is quoted back."""
+
+from collections.abc import Iterable
 
 MAX_QUOTED_CHARS = 60
 _MAX_PLACE_CHARS = 200  # above any real field's; nested lists make a place as long as they like
@@ -6,12 +8,16 @@ _MAX_PLACE_CHARS = 200  # above any real field's; nested lists make a place as l
 Field = tuple[str | int, ...]  # the path from an object's top to one of its values
 
 
-class InputError(ValueError):
-    """Input that cannot be used. The message names the field and says what is wrong with it."""
+class OperatorError(Exception):
+    """A fault that the operator can mend. The remedy is whole sentences."""
 
-    def __init__(self, message: str, *, field: Field = (), remedy: str = "") -> None:
-        super().__init__(message)
-        self.field, self.remedy = field, remedy
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(f"{message}. {remedy}" if remedy else message)
+        self.message, self.remedy = message, remedy
+
+
+class InputError(OperatorError, ValueError):
+    """Input that cannot be used. The message names the field and says what is wrong with it."""
 
 
 def quoted(value: object) -> str:
@@ -32,3 +38,7 @@ def explain(error: Exception) -> str:
         return place
     place = place.strip(".`")
     return f"{place[:_MAX_PLACE_CHARS]}{'...' * (len(place) > _MAX_PLACE_CHARS)}: {problem}"
+
+
+def none_of(value: str, words: Iterable[str]) -> str:
+    return f"{quoted(value)} is none of {', '.join(words)}"

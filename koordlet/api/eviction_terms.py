@@ -9,7 +9,7 @@ from koordlet.api import names
 from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
-from koordlet.api.notices import Subject
+from koordlet.api.notices import Subject, annotation_field
 from koordlet.api.objects import Metadata, convert
 
 _MAX_POLICY_BYTES = 4096
@@ -32,7 +32,7 @@ def read_eviction_terms(metadata: Metadata, reader: LayerReader, subject: Subjec
             return None
         if _INTEGER.fullmatch(text := texts[name].strip()) and -(2**31) <= int(text) < 2**31:
             return int(text)
-        reader.warn(subject, f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer")
+        reader.warn(subject, f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer", ("metadata", f"{what}s", name))
         return None
 
     return EvictionTerms(
@@ -51,5 +51,5 @@ def _read_gates(metadata: Metadata, reader: LayerReader, subject: Subject) -> fr
     try:
         return convert(parse_json(text.strip() or "[]", _MAX_POLICY_BYTES), frozenset[str])
     except InputError as error:
-        reader.warn(subject, f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}")
+        reader.warn(subject, f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}", annotation_field(names.EVICTION_POLICY))
         return frozenset()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from koordlet.api.documents import Document, read_layer
-from koordlet.api.errors import InputError
+from koordlet.api.errors import Field, InputError
 from koordlet.api.notices import Notice, Reason, Subject
 
 
@@ -17,18 +17,18 @@ class LayerReader:
         self.notices: list[Notice] = []
 
     def read(
-        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], *, any_case: bool = True
+        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], field: Field, *, any_case: bool = True
     ) -> Document:
-        """`name` is the part of the subject that holds the layer, such as "annotation a.b/c"."""
+        """Read the layer at `field`. Its `name`, such as "annotation a.b/c", is in messages and in `layers.json`."""
         key = f"{subject.kind} {name}"
         try:
             layer = read_layer(parse(), kind, any_case=any_case)
         except InputError as error:
             kept = self.keep(subject.kind, name, kind)
             fallback = "its last good version stays" if key in self.good else "it is ignored"
-            self.warn(subject, f"{name} is broken, and {fallback}: {error}")
+            self.warn(subject, f"{name} is broken, and {fallback}: {error}", field)
             return kept
-        self.notices += [Notice(Reason.UNKNOWN_SETTING, f"{name}: {remark}", subject) for remark in layer.ignored]
+        self.notices += [Notice(Reason.UNKNOWN_SETTING, f"{name}: {remark}", subject, field=field) for remark in layer.ignored]
         self.good[key] = layer.document
         return layer.document
 
@@ -41,5 +41,5 @@ class LayerReader:
                 self.good[key] = read_layer(self._last_good[key], kind, any_case=False).document
         return self.good.get(key, {})
 
-    def warn(self, subject: Subject, message: str) -> None:
-        self.notices.append(Notice(Reason.INVALID_SETTING, message, subject))
+    def warn(self, subject: Subject, message: str, field: Field = ()) -> None:
+        self.notices.append(Notice(Reason.INVALID_SETTING, message, subject, field=field))

@@ -95,4 +95,5 @@ def _read_ratio(reader: LayerReader, subject: Subject, what: str, texts: Mapping
             raise InputError(f"{quoted(texts[name])} is not a number from 0 to {_MAX_RATIO}")
         return {"ratio": ratio}
 
-    return reader.read(subject, f"{what} {name}", _Ratio, parse).get("ratio") if name in texts else None
+    place = "metadata", f"{what}s", name
+    return reader.read(subject, f"{what} {name}", _Ratio, parse, place).get("ratio") if name in texts else None

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from koordlet.api.errors import Field
+from koordlet.api.errors import Field, OperatorError
 from koordlet.api.objects import Metadata, object_key
 
 Severity = Literal["error", "warning", "note"]
@@ -95,9 +95,15 @@ class Notice(Struct, frozen=True, gc=False):
     remedy: str = ""  # whole sentences; without one, doctor gives the reason's general advice
     features: tuple[str, ...] = ()  # those that it concerns
     field: Field = ()  # the setting at fault, as a path in a NodeSLO's spec or, for a pod, in the Pod
+    related: tuple[str, ...] = ()  # the keys beside `field` that may be the cause instead
     sample: str = ""  # the name of the sample that could not be collected
-    about: str = ""
     normal: bool = False  # good news, which only ever becomes an Event
+
+    @classmethod
+    def of_error(cls, reason: Reason, error: Exception) -> "Notice":
+        if isinstance(error, OperatorError):
+            return cls(reason, error.message, remedy=error.remedy)
+        return cls(reason, str(error))
 
     @property
     def text(self) -> str:
@@ -105,3 +111,7 @@ class Notice(Struct, frozen=True, gc=False):
 
     def __str__(self) -> str:
         return f"{self.subject}: {self.text}" if self.subject else self.text
+
+
+def annotation_field(name: str, *below: str | int) -> Field:
+    return ("metadata", "annotations", name, *below)

@@ -1,5 +1,6 @@
 """The annotations that say where a pod runs, and how it stands among its neighbours."""
 
+from koordlet.api.notices import annotation_field
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
@@ -131,13 +132,13 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
 
     def scores(name: str, key: str) -> _Scores:
         parse = partial(parse_json, texts[name], MAX_ANNOTATION_BYTES)
-        return convert(reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}), _Scores)
+        return convert(reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}, annotation_field(name)), _Scores)
 
     allotment = read(names.RESOURCE_STATUS, _Allotment) or _Allotment()
     blocks = read(names.BLKIO_QOS, _Blocks) or _Blocks()
     by_container = scores(names.OOM_SCORES, "scores").scores if names.OOM_SCORES in texts else {}
     if unknown := by_container.keys() - {container.name for container in every_container(pod)}:
-        reader.warn(subject, f"annotation {names.OOM_SCORES}: the pod has no container {quoted(min(unknown))}")
+        reader.warn(subject, f"annotation {names.OOM_SCORES}: the pod has no container {quoted(min(unknown))}", annotation_field(names.OOM_SCORES))
     resctrl = read(names.POD_RESCTRL, PodResctrl)
     with_cpu = (
         share.node
@@ -162,6 +163,6 @@ def _within_request(cpus: int, pod: Pod, reader: LayerReader, subject: Subject) 
     millicores = granted_request(pod, names.CPU)
     if cpus.bit_count() * 1000 > millicores:
         message = f"names {cpus.bit_count()} CPUs and is ignored, as the pod requests only {millicores}m"
-        reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}")
+        reader.warn(subject, f"annotation {names.RESOURCE_STATUS} {message}", annotation_field(names.RESOURCE_STATUS))
         return 0
     return cpus

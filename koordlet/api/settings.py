@@ -104,14 +104,14 @@ def read_settings(
         lost += ((Subject.of("ConfigMap", config_map.metadata), quoted(key)) for key in config.lost_rules)
     if nodeslo:
         subject = Subject.of("NodeSLO", nodeslo.metadata)
-        own = reader.read(subject, "spec", NodeSloSpec, lambda: nodeslo.spec, any_case=False)
+        own = reader.read(subject, "spec", NodeSloSpec, lambda: nodeslo.spec, ("spec",), any_case=False)
         lost += [(subject, "spec")] * rules_are_lost(nodeslo.spec, own)
     else:
         own = {} if complete else reader.keep("NodeSLO", "spec", NodeSloSpec)
     asked = overlay(file.spec, config.spec, own)
     for subject, place in lost:
         message = f"the {KEY} in {place} are misspelt, misplaced or in a broken layer, so every namespace is capped"
-        reader.notices.append(Notice(Reason.INVALID_SETTING, message, subject, about=KEY))
+        reader.notices.append(Notice(Reason.INVALID_SETTING, message, subject, field=(KEY,)))
 
     subject = Subject.of("Node", node.metadata)
     annotation = partial(read_annotation, reader, subject, node.metadata)

@@ -1,5 +1,17 @@
 """BatchResource: batch and mid resources become cgroup limits, which the kubelet does not set for them."""
 
+from koordlet.api.errors import Field
+from koordlet.api.quantity import show_amount
+from koordlet.features import normalization
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
@@ -26,6 +38,7 @@ from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.unnamed_containers import unnamed_containers
 
+GATE = "BatchResource"
 _CPU_NAMES = (BATCH_CPU, MID_CPU)
 _UNNAMED = "the pod's status is yet to name this container, and the largest limit that it may have is"
 
@@ -156,6 +169,8 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
             f"it names {'batch' if pod.account.batch else 'mid'} resources, but its native cpu or memory puts it "
             "outside the besteffort tier: it is limited, but competes with services by the kubelet's weight",
             pod.subject,
+            severity="warning",
+            field=("spec", "containers"),
         )
     for name, resources in pod.account.containers.items():
         for resource in _CPU_NAMES:
@@ -163,4 +178,42 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
             if 0 < most <= PROBABLY_CORES:
                 message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
                 advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
-                yield Notice(Reason.BATCH_CPU_TOO_SMALL, f"container {name}: {message}; {advice}", pod.subject)
+                message, field = f"container {name}: {message}; {advice}", _resources_field(pod, name)
+                yield Notice(Reason.BATCH_CPU_TOO_SMALL, message, pod.subject, severity="warning", field=field)
+
+
+def _resources_field(pod: PodView, container: str) -> Field:
+    lists = {"initContainers": pod.pod.spec.init_containers, "containers": pod.pod.spec.containers}
+    found = ((key, i) for key, listed in lists.items() for i, each in enumerate(listed) if each.name == container)
+    return ("spec", *next(found), "resources")
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    if snapshot.settings.colocation.enable or any(pod.account.on_reclaimed_resources for pod in snapshot.pods):
+        yield Request(GATE)
+
+
+def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    settings = tuple(
+        Setting(f"container {container}", f"{kind}.{_short(name)}", show_amount(name, amount), "pod spec")
+        for container, resources in pod.account.containers.items()
+        for kind, amounts in (("requests", resources.requests), ("limits", resources.limits))
+        for name, amount in amounts.items()
+        if name in RECLAIMED_RESOURCES
+    )
+    reason = "its batch resources set no limit" if settings else "it names no batch or mid resource"
+    return PodInaction(settings + normalization.trace(snapshot), reason)
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="limits batch pods",
+    gates=(Gate(GATE, "beta"),),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    on_create=on_create,
+    needed_to_lend=True,
+    requests=_requests,
+    requires=(requirements.cpu_quota(lambda _: Loss.PART), requirements.memory_controller(lambda _: Loss.PART)),
+    explain_pod=_explain,
+)

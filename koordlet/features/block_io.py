@@ -1,5 +1,17 @@
 """BlkIOReconcile: disk limits and weights for the besteffort tier and for pods, and the root's cost controller."""
 
+from typing import Any
+from koordlet.api.errors import Field
+from koordlet.model.samples import SampleKey
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
@@ -13,8 +25,9 @@ from koordlet.api.nodeslo import Block, IoConfig
 from koordlet.api.notices import Notice, Reason
 from koordlet.model.outcome import Outcome, TunableTarget
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Disks, Sample
+from koordlet.model.usage import Disks
 
+GATE = "BlkIOReconcile"
 _ROOT = ""
 _MIN_V2_LIMIT = 2  # the kernel refuses 1
 _MAX_U32 = 2**32 - 1  # the kernel holds IOPS, where this is no limit, and latencies in 32 bits
@@ -24,17 +37,18 @@ _LATENCY_US, _LATENCY_PERCENT = 3000, 95
 class _Ask(Struct, frozen=True):
     cgroup: str
     origin: str
+    field: Field
     blocks: tuple[Block, ...]
     pod: PodView | None = None
 
 
-def needs(snapshot: Snapshot) -> Sample:
-    return Sample.DISKS if any(ask.blocks for ask in _asks(snapshot)) else Sample.NOTHING
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
+    return {samples.DISKS} if any(ask.blocks for ask in _asks(snapshot)) else NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
-    notices, disks = list(_remarks(snapshot)), snapshot.usage.disks
-    if not needs(snapshot):
+    notices, disks = list(_notices(snapshot)), snapshot.usage.get(samples.DISKS)
+    if not needed_samples(snapshot):
         return Outcome(notices=tuple(notices))
     if disks is None:
         return Outcome(notices=tuple(notices), waiting=True, undecided=True)
@@ -42,11 +56,15 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     limits: list[TunableTarget] = []
     for ask in _asks(snapshot):
         subject = ask.pod.subject if ask.pod else None
-        for block in ask.blocks:
+        for position, block in enumerate(ask.blocks):
             reason = f"{ask.origin}, {quoted(block.name)}"
             found, remedy = _find(block, ask, disks)
-            faults = [*([remedy] if remedy and not found else ()), *_faults(block.io_cfg, ask)]
-            notices += (Notice(Reason.INVALID_SETTING, f"{reason}: {each}", subject) for each in faults)
+            faults = {"type": [remedy] if remedy and not found else [], "ioCfg": list(_faults(block.io_cfg, ask))}
+            notices += (
+                Notice(Reason.INVALID_SETTING, f"{reason}: {each}", subject, field=(*ask.field, "blocks", position, key))
+                for key, messages in faults.items()
+                for each in messages
+            )
             values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
             (costs if ask.cgroup == _ROOT else limits).extend(
                 TunableTarget(
@@ -77,10 +95,11 @@ def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
         (snapshot.tiers.best_effort, "beClass", classes.be_class.blkio),
     ):
         if config.enable:
-            yield _Ask(cgroup, f"{name}.blkioQOS", config.blocks)
+            yield _Ask(cgroup, f"{name}.blkioQOS", (origins.CLASSES, name, "blkioQOS"), config.blocks)
     for pod in snapshot.pods:
         if pod.cgroup and pod.annotations.placement.blocks and _has_a_class(pod):
-            yield _Ask(pod.cgroup, f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks, pod)
+            origin, blocks = f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks
+            yield _Ask(pod.cgroup, origin, annotation_field(BLKIO_QOS), blocks, pod)
 
 
 def _reach(snapshot: Snapshot, ask: _Ask, tunable: Tunable, value: str) -> Iterator[tuple[str, PodView | None, str]]:
@@ -93,9 +112,8 @@ def _reach(snapshot: Snapshot, ask: _Ask, tunable: Tunable, value: str) -> Itera
         yield from ((pod.cgroup or "", pod, f"{key}={max(int(limit) // len(bound), _MIN_V2_LIMIT)}") for pod in bound)
         return
     yield ask.cgroup, ask.pod, value
-    if tunable.startswith(
-        "blkio.throttle"
-    ):  # on v1 it binds only its own cgroup's tasks, so each container is given it
+    if tunable.startswith("blkio.throttle"):
+        # On v1 it binds only its own cgroup's tasks, so each container is given it.
         yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.containers)
 
 
@@ -166,13 +184,44 @@ def _faults(config: IoConfig, ask: _Ask) -> Iterator[str]:
         yield f"it is skipped, as a latency is outside 0 to {_MAX_U32}"
 
 
-def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
+def _notices(snapshot: Snapshot) -> Iterator[Notice]:
     for qos in (Qos.LSR, Qos.LS, Qos.SYSTEM):
         if snapshot.settings.of_class(qos).blkio.enable:
             message = f"{qos.settings_key}.blkioQOS has no effect: only beClass, cgroupRoot and pods have one"
-            yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="blkioQOS")
+            yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="blkioQOS", field=(origins.CLASSES, qos.settings_key, "blkioQOS"))
     for pod in snapshot.pods:
         if pod.annotations.placement.blocks and not _has_a_class(pod):
-            yield Notice(
-                Reason.INVALID_SETTING, f"annotation {BLKIO_QOS} is ignored, as it has no QoS label", pod.subject
-            )
+            message = f"annotation {BLKIO_QOS} is ignored, as it has no QoS label"
+            yield Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(BLKIO_QOS))
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    yield from origins.class_requests(snapshot, GATE, "blkioQOS", lambda each: each.blkio.enable)
+    yield from (origins.pod_request(GATE, BLKIO_QOS, pod) for pod in snapshot.pods if pod.annotations.placement.blocks)
+
+
+def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    in_tier = pod.tier == snapshot.tiers.best_effort and not pod.account.service
+    if in_tier and snapshot.settings.of_class(Qos.BE).blkio.enable and not pod.annotations.placement.blocks:
+        return PodInaction((), "beClass.blkioQOS sets no limit or weight", requested=True)
+    return origins.by_annotation(BLKIO_QOS, present=bool(pod.annotations.placement.blocks))
+
+
+def _every_disk(snapshot: Snapshot) -> dict[SampleKey[Any], Disks]:
+    named: dict[str, tuple[str, ...]] = {block.name: ("8:0",) for ask in _asks(snapshot) for block in ask.blocks if block.name}
+    volumes = {(pod.cgroup or "", name): disks for pod in snapshot.pods for name, disks in named.items()}
+    return {samples.DISKS: Disks(named, named, volumes)}
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="limits and weights disk use",
+    gates=(Gate(GATE),),
+    decide=decide,
+    samples=needed_samples,
+    requests=_requests,
+    privileges=(Privilege(BLKIO_QOS, "set its own disk limits"),),
+    foreseeable=False,
+    explain_pod=_explain,
+    ideal_samples=_every_disk,
+)

@@ -1,11 +1,20 @@
-"""Figures for the dashboard: what each class uses of the node, and how many containers meet their CPU limit."""
+"""ClassUse: gauges for the dashboard, of what each class uses of a node that lends."""
 
+from koordlet.features.capacity import batch_capacity
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections import Counter
 
 from koordlet.api.names import CPU, MEMORY
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample
 
 _MEAN_OVER_S = 30  # a usual time between two scrapes
 
@@ -20,7 +29,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             millicores[pod.account.qos.value] += int(history.cpu_milli.mean(snapshot.now_s - _MEAN_OVER_S) or 0)
             used_bytes[pod.account.qos.value] += int(history.memory_bytes.last(snapshot.fresh_s) or 0)
     capacity = snapshot.node.status.capacity
-    figures = (
+    gauges = (
         *(
             GaugeSample("class_used_cpu_cores", "What a class's pods use", n / 1000, {"qos": q})
             for q, n in millicores.items()
@@ -35,11 +44,13 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             if name in capacity
         ),
     )
-    return Outcome(figures=figures)
+    return Outcome(gauges=gauges)
 
 
-def count_throttled(snapshot: Snapshot, _state: None) -> Outcome:
-    if not snapshot.usage.tried(Sample.THROTTLING):
-        return Outcome()
-    meaning = "Containers that met their CPU limit in the latest sample"
-    return Outcome(figures=(GaugeSample("throttled_containers", meaning, len(snapshot.usage.throttled)),))
+FEATURE = Feature[None](
+    name="ClassUse",
+    gates=batch_capacity.FEATURE.gates,
+    decide=decide,
+    interval_s=lambda every: every.capacity_s,
+    samples=batch_capacity.needed_samples,
+)

@@ -1,5 +1,15 @@
 """GroupIdentity: on an Anolis kernel, lets a service's tasks preempt batch work at once."""
 
+from msgspec.structs import replace
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections.abc import Iterator
 
 from cgroups.knobs import CPU_GROUP_IDENTITY
@@ -13,6 +23,7 @@ from koordlet.model.applications import own_cgroups
 from koordlet.model.outcome import Outcome, Target, TunableTarget
 from koordlet.model.snapshot import PodView, Snapshot
 
+GATE = "GroupIdentity"
 _SWITCH = (
     TunableTarget(Tunable.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
     TunableTarget(Tunable.SYSCTL, "kernel/sched_group_identity_enabled", "1", "a class has cpuQOS enabled"),
@@ -35,7 +46,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         of_pods = tuple(Notice(Reason.UNSUPPORTED_SETTING, message, subject) for subject in asking)
         return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuQOS"),) if classes else of_pods)
     notices = tuple(
-        Notice(Reason.INVALID_SETTING, f"annotation {CPU_QOS} is ignored, as the pod's class is not LS", pod.subject)
+        Notice(Reason.INVALID_SETTING, f"annotation {CPU_QOS} is ignored, as the pod's class is not LS", pod.subject, field=annotation_field(CPU_QOS))
         for pod in snapshot.pods
         if pod.annotations.placement.cpu_qos and pod.account.qos is not Qos.LS
     )
@@ -73,3 +84,42 @@ def _class_of(pod: PodView, classes: dict[Qos, int]) -> Qos:
     if account.service and account.kube_qos is KubeQos.BEST_EFFORT:
         return Qos.LS
     return Qos.LS if account.kube_qos is KubeQos.GUARANTEED and Qos.LSR not in classes else account.kube_qos.default_qos
+
+
+def cpu_qos_requests(snapshot: Snapshot, gate: str, cpu_policy: str) -> Iterator[Request]:
+    """Yield the requests of cpuQOS, if `cpuPolicy` gives them to this gate."""
+    if snapshot.settings.spec.qos.policies.cpu_policy == cpu_policy:
+        yield from origins.class_requests(snapshot, gate, "cpuQOS", lambda each: each.cpu.enable)
+        asking = (pod for pod in snapshot.pods if (own := pod.annotations.placement.cpu_qos) and own.enable)
+        yield from (origins.pod_request(gate, CPU_QOS, pod) for pod in asking)
+
+
+def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    reason = "it needs an Anolis kernel, and the cpuPolicy groupIdentity"
+    return replace(origins.by_class(snapshot.settings, pod.account.qos, "cpuQOS", reason), requested=False)
+
+
+def _lint_pod(_snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
+    if (own := pod.annotations.placement.cpu_qos) and own.group_identity and not own.enable:
+        field = annotation_field(CPU_QOS, "groupIdentity")
+        yield origins.ineffective("has no effect without enable: true", field, "enable")
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="lets services preempt batch work",
+    gates=(Gate(GATE, "beta"),),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    requests=lambda snapshot: cpu_qos_requests(snapshot, GATE, "groupIdentity"),
+    requires=(
+        Requirement(
+            lambda kernel: "" if kernel.anolis else "it needs an Anolis kernel",
+            "Remove cpuQOS. On other kernels, the pressure guard has the same aim.",
+            names=("cpuQOS",),
+        ),
+    ),
+    privileges=(Privilege(CPU_QOS, "raise its group identity", lambda snapshot: snapshot.kernel.anolis),),
+    explain_pod=_explain,
+    lint_pod=_lint_pod,
+)

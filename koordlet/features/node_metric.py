@@ -1,5 +1,14 @@
 """Fills in the node's NodeMetric, from which koord-manager and koord-scheduler learn its usage."""
 
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
@@ -20,7 +29,7 @@ from koordlet.api.reports import (
 )
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import History, Sample, Series
+from koordlet.model.usage import History, NumaHistories, Series
 
 GATE = "NodeMetricReport"  # open unless --enable-node-metric-report=false is given
 _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
@@ -29,11 +38,11 @@ _PERCENTILES = {"p50": 0.5, "p90": 0.9, "p95": 0.95, "p99": 0.99}
 class State(Struct, frozen=True):
     reported_s: float
     report: NodeMetricStatus | None = None
-    figures: tuple[GaugeSample, ...] = ()
+    gauges: tuple[GaugeSample, ...] = ()
 
 
-def needs(snapshot: Snapshot) -> Sample:
-    return Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY | Sample.NUMA if snapshot.reporting else Sample.NOTHING
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
+    return samples.USAGE | {samples.NUMA} if snapshot.reporting else NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -42,8 +51,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State(snapshot.now_s)  # the first report has an interval of samples too
     if snapshot.now_s - state.reported_s >= snapshot.settings.colocation.report_interval_s:
         shown = "NodeMetricPromMetrics" in snapshot.gates
-        state = State(snapshot.now_s, _report(snapshot), tuple(_figures(snapshot)) if shown else ())
-    return Outcome(report=state.report, figures=state.figures, state=state)
+        state = State(snapshot.now_s, _report(snapshot), tuple(_gauges(snapshot)) if shown else ())
+    return Outcome(report=state.report, gauges=state.gauges, state=state)
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
@@ -62,7 +71,8 @@ def _report(snapshot: Snapshot) -> NodeMetricStatus:
     def aggregated(history: History) -> tuple[AggregatedUsage, ...]:
         return tuple(_aggregate(history, seconds, snapshot.now_s) for seconds in settings.aggregate_durations_s)
 
-    numa = (NumaUsage(node, mean(each), mean(usage.numa_system.get(node))) for node, each in sorted(usage.numa.items()))
+    by_node = usage.get(samples.NUMA) or NumaHistories()
+    numa = (NumaUsage(node, mean(each), mean(by_node.system.get(node))) for node, each in sorted(by_node.total.items()))
     pods = (
         PodUsage(pod.pod.metadata.namespace, pod.pod.metadata.name, pod.account.priority, pod.account.qos, used)
         for pod in sorted(snapshot.pods, key=lambda pod: (pod.pod.metadata.namespace, pod.pod.metadata.name))
@@ -96,14 +106,14 @@ def _means(snapshot: Snapshot, history: History | None) -> dict[str, float]:
 
 def _aggregate(history: History, duration_s: int, now_s: float) -> AggregatedUsage:
     """Empty until there is a sample in the older half of the duration."""
-    samples = {
+    windows = {
         resource: ordered
         for resource, series in _series(history).items()
         if len(ordered := sorted(series.since(now_s - duration_s))) > series.count(now_s - duration_s / 2)
     }
-    usage = {"avg": _resources({resource: sum(ordered) / len(ordered) for resource, ordered in samples.items()})}
+    usage = {"avg": _resources({resource: sum(ordered) / len(ordered) for resource, ordered in windows.items()})}
     for name, share in _PERCENTILES.items():
-        usage[name] = _resources({resource: percentile(ordered, share) for resource, ordered in samples.items()})
+        usage[name] = _resources({resource: percentile(ordered, share) for resource, ordered in windows.items()})
     return AggregatedUsage(render_duration(duration_s), usage)
 
 
@@ -111,13 +121,27 @@ def _resources(amounts: Mapping[str, float]) -> ResourceMap:
     return ResourceMap({name: f"{int(amount)}{'m' if name == CPU else ''}" for name, amount in amounts.items()})
 
 
-def _figures(snapshot: Snapshot) -> Iterator[GaugeSample]:
+def _gauges(snapshot: Snapshot) -> Iterator[GaugeSample]:
     usage = snapshot.usage
     shown: list[tuple[str, dict[str, str], History]] = [("node", {}, usage.node), ("system", {}, usage.system)]
-    for name, histories in (("numa_node", usage.numa), ("numa_system", usage.numa_system)):
+    by_node = usage.get(samples.NUMA) or NumaHistories()
+    for name, histories in (("numa_node", by_node.total), ("numa_system", by_node.system)):
         shown += ((name, {"numa_node_id": str(node)}, history) for node, history in histories.items())
     for name, labels, history in shown:
         for resource, mean in _means(snapshot, history).items():
             value, unit = (int(mean) / 1000, "core") if resource == CPU else (int(mean), "byte")
             named = {**labels, "resource": resource, "unit": unit}
             yield GaugeSample(f"node_metric_{name}_usage", "As last reported in the NodeMetric", value, named)
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="fills in the NodeMetric",
+    gates=(Gate(GATE, "flag"),),
+    options=(Gate("NodeMetricPromMetrics"),),
+    decide=decide,
+    interval_s=lambda every: every.collect_s,
+    samples=needed_samples,
+    requests=lambda snapshot: [Request(GATE)] if snapshot.reporting else [],
+    api_resources={"nodemetrics": Loss.ALL},
+)

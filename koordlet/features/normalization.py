@@ -1,5 +1,14 @@
 """CPUNormalization: on a faster node, a service's CPU limit buys less time."""
 
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -42,3 +51,26 @@ def _quotas(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
         if millicores:
             reason = f"limit {millicores}m, divided by the node's normalization ratio {ratio:g}"
             yield Target(cgroup, CPU_QUOTA_US, normalized_us(millicores, ratio), reason, MergeOp.AT_MOST_IF_LIMITED)
+
+
+def trace(snapshot: Snapshot) -> tuple[Setting, ...]:
+    ratio = snapshot.settings.normalization_ratio
+    return (Setting("node.koordinator.sh", "cpu-normalization-ratio", ratio, "Node annotation"),) if ratio > 1 else ()
+
+
+def _explain(snapshot: Snapshot, _pod: PodView) -> PodInaction:
+    if not (settings := trace(snapshot)):
+        return PodInaction((), "the Node has no normalization ratio above 1")
+    return PodInaction(settings, "it lowers only the CPU limits of LS pods, and of unlabelled ones without CPUs of their own")
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="scales limits to the CPU's speed",
+    gates=(Gate(GATE),),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    requests=lambda snapshot: [Request(GATE)] if snapshot.settings.normalization_ratio > 1 else [],
+    requires=(requirements.cpu_quota(),),
+    explain_pod=_explain,
+)

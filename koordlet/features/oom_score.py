@@ -1,13 +1,25 @@
 """OOMScoreAdj: gives a container's processes the OOM score that its pod's annotations name."""
 
+from koordlet.api.annotation_rules import KEY
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from cgroups.tunables import Tunable
 from koordlet.api.names import OOM_SCORE, OOM_SCORES
 from koordlet.model.outcome import GaugeSample, Outcome, TunableTarget
 from koordlet.model.snapshot import Snapshot
 
+GATE = "OOMScoreAdj"
+
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
-    tunables, figures = [], []
+    tunables, gauges = [], []
     for pod in snapshot.pods:
         placement, metadata = pod.annotations.placement, pod.pod.metadata
         for container in pod.containers:
@@ -23,7 +35,36 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
                     "pod_uid": metadata.uid,
                     "container_name": container.name,
                 }
-                figures.append(
+                gauges.append(
                     GaugeSample("container_oom_score_adj", "The score that a container asks for", score, labels)
                 )
-    return Outcome(tunables=tuple(tunables), figures=tuple(figures))
+    return Outcome(tunables=tuple(tunables), gauges=tuple(gauges))
+
+
+def _is_annotated(pod: PodView) -> bool:
+    return bool(pod.annotations.placement.oom_scores) or pod.annotations.placement.oom_score is not None
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    for pod in filter(_is_annotated, snapshot.pods):
+        name = OOM_SCORES if pod.annotations.placement.oom_score is None else OOM_SCORE
+        yield Request(GATE, OOM_SCORE, annotation_field(name), pod)
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="sets OOM scores",
+    gates=(Gate(GATE),),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    requests=_requests,
+    privileges=(
+        Privilege(
+            OOM_SCORE,
+            "set its OOM score to -1000, so that the OOM killer takes only its neighbours",
+            remedy=f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example.",
+        ),
+    ),
+    foreseeable=False,
+    explain_pod=lambda _, pod: origins.by_annotation(OOM_SCORE, present=_is_annotated(pod)),
+)

@@ -1,12 +1,24 @@
 """SystemConfig: settings of the whole kernel. One that is out of range is skipped, never clamped."""
 
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from cgroups.tunables import Tunable
 from koordlet.api.names import MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.model.outcome import Outcome, TunableTarget
 from koordlet.model.snapshot import Snapshot
 
-_MIN_FREE = "minFreeKbytesFactor"
+GATE = "SystemConfig"
+_BLOCK, _MIN_FREE = "systemStrategy", "minFreeKbytesFactor"
+# Early releases of koord-manager write these into every NodeSLO.
+_MANAGERS_DEFAULTS = {_MIN_FREE: 100, "watermarkScaleFactor": 150, "memcgReapBackGround": 0}
 # By the setting: its dial, its place, and the least and the most that it may be given.
 _TUNABLES = {
     _MIN_FREE: (Tunable.SYSCTL, "vm/min_free_kbytes", 10 * 1024, 10 * 1024 * 1024),
@@ -19,7 +31,7 @@ _TUNABLES = {
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
-    asked = snapshot.settings.asked.get("systemStrategy", {})
+    asked = snapshot.settings.asked.get(_BLOCK, {})
     tunables, notices = [], []
     for setting, (tunable, place, least, most) in _TUNABLES.items():
         if (value := asked.get(setting)) is None:
@@ -32,9 +44,21 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             tunables.append(TunableTarget(tunable, place, str(value), reason, setting))
         else:
             message = f"systemStrategy: {reason} is skipped, as {place} would be {value}, outside {least} to {most}"
-            notices.append(Notice(Reason.INVALID_SETTING, message))
+            # Such a factor is in range on a node of another size.
+            only_here = setting if setting == _MIN_FREE and 0 < asked[setting] < 10_000 else ""
+            notices.append(Notice(Reason.INVALID_SETTING, message, setting=only_here, field=(_BLOCK, setting)))
     for name, enabled in snapshot.settings.spec.system.sched_features.items():
         tunables.append(
             TunableTarget(Tunable.SCHEDULER_FEATURE, name, str(int(enabled)), "schedFeatures", "schedFeatures")
         )
     return Outcome(tunables=tuple(tunables), notices=tuple(notices))
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    if origins.operator_keys(snapshot.settings, _BLOCK, _MANAGERS_DEFAULTS) - {"totalNetworkBandwidth"}:
+        yield Request(GATE, _BLOCK, (_BLOCK,))
+
+
+FEATURE = Feature[None](
+    name=GATE, purpose="sets kernel parameters", gates=(Gate(GATE),), decide=decide, requests=_requests, foreseeable=False
+)

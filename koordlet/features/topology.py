@@ -1,5 +1,14 @@
 """NodeTopologyReport: tells koord-scheduler the node's CPUs and NUMA nodes, and which CPUs are free to give."""
 
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import json
 import math
 from collections.abc import Iterator
@@ -12,8 +21,9 @@ from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology,
 from koordlet.features.cpuset.cpu_pools import first_cpus, held_by_kubelet, reserved_cpus, work_out_pools
 from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors, Sample
+from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors
 
+GATE = "NodeTopologyReport"
 _POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restricted", "best-effort": "BestEffort"}
 _NO_KUBELET_CONFIG = Notice(
     Reason.COLLECTOR_FAILED,
@@ -24,12 +34,12 @@ _NO_KUBELET_CONFIG = Notice(
 Basis = tuple[int, Inventory, Processors]
 
 
-def needs(snapshot: Snapshot) -> Sample:
-    return Sample.PROCESSORS | Sample.INVENTORY if snapshot.topology_served else Sample.NOTHING
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
+    return {samples.PROCESSORS, samples.INVENTORY} if snapshot.topology_served else NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: tuple[Basis, NodeResourceTopology] | None) -> Outcome:
-    inventory, processors = snapshot.usage.inventory, snapshot.usage.processors
+    inventory, processors = snapshot.usage.get(samples.INVENTORY), snapshot.usage.processors
     if not (snapshot.topology_served and inventory and processors):
         return Outcome()
     basis = snapshot.revision, inventory, processors
@@ -134,3 +144,16 @@ def _manager_policy(snapshot: Snapshot, inventory: Inventory, processors: Proces
     reserved = kubelet.reserved_cpus or render_cpu_list(first_cpus(inventory.cpus, kept_milli))
     found = {"policy": "static", "options": kubelet.cpu_manager_policy_options, "reservedCPUs": reserved}
     return {name: value for name, value in found.items() if value}
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="reports CPU topology",
+    gates=(Gate(GATE, "beta"),),
+    options=(Gate("HugePageReport"),),
+    decide=decide,
+    interval_s=lambda every: every.topology_s,
+    samples=needed_samples,
+    requests=lambda snapshot: [Request(GATE)] if snapshot.topology_served else [],
+    api_resources={"noderesourcetopologies": Loss.ALL},
+)

@@ -1,8 +1,7 @@
 """The quick looks between two ticks: a few services' waits, and what batch work uses meanwhile."""
 
+from koordlet.host.proc import cpu_times
 from collections.abc import Callable, Sequence
-
-import psutil
 
 from cgroups import stats
 from koordlet.api.names import CPU
@@ -32,7 +31,7 @@ class FastPollSampler:
         elapsed_s, self._at_s = now_s - self._at_s, now_s
         waits = self._meter.measure([pod for pod in pods if not pod.account.batch], now_s)
         # Time that a hypervisor takes is no fault of batch work's.
-        stolen_before_s, self._stolen_s = self._stolen_s, psutil.cpu_times().steal
+        stolen_before_s, self._stolen_s = self._stolen_s, cpu_times().steal
         cpus = max(snapshot.node.status.capacity.get(CPU, 0) / 1000, 1)
         excused_us = max(self._stolen_s - stolen_before_s, 0) * 1e6 / cpus * _STOLEN_WEIGHT
         before, self._used_ns, millicores = self._used_ns, {}, {}

@@ -1,5 +1,8 @@
 """The host's roots, and what its kernel can do."""
 
+from cgroups import stats
+from cgroups.errors import CgroupError
+from koordlet.api.errors import OperatorError
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +20,8 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.model.snapshot import Kernel, Tiers
 
 
-class HostError(Exception):
-    """The host cannot be managed. The message says what failed, why and what to do."""
+class HostError(OperatorError):
+    """The host cannot be managed."""
 
 
 class Roots(Struct, frozen=True):
@@ -38,7 +41,7 @@ class Host:
             self.tree = Hierarchy(roots.cgroup, max_open_files)
         except (NotMountedError, OSError) as error:
             raise HostError(
-                f"cannot manage cgroups: {error}. "
+                f"cannot manage cgroups: {error}",
                 "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
             ) from error
         self.tunable_files = TunableFiles(self.tree, roots.proc, roots.sys)
@@ -46,7 +49,7 @@ class Host:
     def require_writable(self) -> None:
         if self.tree.read_only():
             raise HostError(
-                f"cannot manage cgroups: {self.tree.root} is mounted read-only. "
+                f"cannot manage cgroups: {self.tree.root} is mounted read-only",
                 "Remove readOnly from that volumeMount in the DaemonSet, or preview with --dry-run."
             )
 
@@ -58,12 +61,18 @@ class Host:
         knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
         release = tuple(map(int, re.findall(r"\d{1,9}", self._kernel_value("osrelease"))[:2]))
         anolis = CPU_GROUP_IDENTITY in knobs or self.tree.has("", CPU_GROUP_IDENTITY)
-        kernel = Kernel(self.tree.v2, knobs, release, anolis, recursive_protection=self._protects_recursively())
+        kernel = Kernel(self.tree.v2, knobs, release, anolis, psi=self._has_psi(tiers), recursive_protection=self._protects_recursively())
         try:
             return replace(kernel, resctrl=self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
             kernel = replace(kernel, resctrl=last_resctrl, resctrl_unknown=last_resctrl is None)
-            return kernel, (Notice(Reason.COLLECTOR_FAILED, f"resctrl: {error}", about="resctrl"),)
+            return kernel, (Notice(Reason.COLLECTOR_FAILED, f"resctrl: {error}", sample="resctrl"),)
+
+    def _has_psi(self, tiers: Tiers) -> bool:
+        try:
+            return bool(stats.pressure(self.tree, tiers.root, "cpu"))
+        except CgroupError:  # with psi=0, some kernels have the file and refuse to read it
+            return False
 
     def _protects_recursively(self) -> bool:
         """There is one cgroup2 filesystem, so every mount of it shows the option."""
@@ -77,4 +86,4 @@ class Host:
         try:
             return path.read_text(errors="replace").strip()
         except OSError as error:
-            raise HostError(f"cannot read {path}: {error.strerror}. Point --proc-root-dir at a /proc.") from error
+            raise HostError(f"cannot read {path}: {error.strerror}", "Point --proc-root-dir at a /proc.") from error

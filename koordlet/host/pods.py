@@ -1,7 +1,7 @@
 """Joins each pod to its cgroups. A pod that has not changed keeps its view, and costs no reads."""
 
+from koordlet.isolation import Isolation
 import contextlib
-import logging
 import math
 from collections.abc import Iterable, Mapping
 
@@ -20,8 +20,6 @@ from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
 from koordlet.model.snapshot import ContainerView, PodView
 from koordlet.model.unnamed_containers import starts_unbounded
-
-log = logging.getLogger(__name__)
 
 _SETTLE_S = 10  # for so long, a pod's status may lag behind its containers
 _LOOK_AGAIN_S = 30
@@ -53,6 +51,7 @@ class PodTracker:
         self._tree = tree
         self._inherited_layers = good_layers
         self._first = True
+        self._isolation = Isolation()
         self._annotation_limits: AnnotationLimits | None = None
         self.tracked: dict[str, Tracked] = {}
         self.notices: tuple[Notice, ...] = ()
@@ -87,7 +86,7 @@ class PodTracker:
         if known is None or known.view.pod is not pod or known.annotation_limits is not self._annotation_limits:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
             view, failure = self._read(pod, reader, known)
-            paused = [Notice(Reason.PAUSED, _PAUSED, view.subject)] if view.annotations.paused else []
+            paused = [Notice(Reason.PAUSED, _PAUSED, view.subject, severity="warning")] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
             notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
@@ -103,15 +102,13 @@ class PodTracker:
         return known
 
     def _read(self, pod: Pod, reader: LayerReader, known: Tracked | None) -> tuple[PodView, list[Notice]]:
-        try:
+        """Read a pod's view. A bug of ours spoils only this pod, and frees it of no limit."""
+        with self._isolation.isolate(part := "reading a pod's annotations", "any earlier ones stay"):
             return PodView(pod, *read_pod(pod, self._annotation_limits, reader)), []
-        except Exception as error:  # a fault of ours spoils only this pod, and frees it of no limit
-            log.debug("reading a pod failed", exc_info=True)
-            bare = replace(pod, metadata=replace(pod.metadata, annotations={}))
-            figures, none = read_pod(bare, self._annotation_limits, LayerReader({}))
-            view = PodView(pod, figures, known.view.annotations if known else none)
-            message = f"its annotations cannot be read, so any earlier ones stay: {type(error).__name__}"
-            return view, [Notice(Reason.INVALID_SETTING, message, view.subject)]
+        bare = replace(pod, metadata=replace(pod.metadata, annotations={}))
+        account, none = read_pod(bare, self._annotation_limits, LayerReader({}))
+        view = PodView(pod, account, known.view.annotations if known else none)
+        return view, [replace(self._isolation.failures[part], subject=view.subject)]
 
     def _list(self, tracked: Tracked) -> None:
         try:

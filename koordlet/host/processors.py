@@ -28,7 +28,7 @@ def read_topology(sys_root: Path) -> tuple[Cpu, ...]:
         folder = system / f"cpu/cpu{cpu}/topology"
         socket = int((folder / "physical_package_id").read_text())
         # core_id repeats among the dies of one socket, so a core goes by its first CPU.
-        return Cpu(cpu, _listed(folder / "thread_siblings_list")[0], socket, numa_nodes.get(cpu, 0))
+        return Cpu(cpu, min(_listed(folder / "thread_siblings_list")), socket, numa_nodes.get(cpu, 0))
 
     return tuple(map(describe, _listed(system / "cpu/online")))
 

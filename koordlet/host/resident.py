@@ -17,4 +17,4 @@ def lock_own_pages() -> tuple[Notice, ...]:
         f"the agent cannot lock its pages in memory ({os.strerror(ctypes.get_errno())}), so it may be slow to act "
         "when the node runs short. Give its container the capability IPC_LOCK."
     )
-    return (Notice(Reason.MEMORY_NOT_LOCKED, message),)
+    return (Notice(Reason.MEMORY_NOT_LOCKED, message, severity="warning"),)

@@ -1,8 +1,10 @@
 """The collectors of a round of samples. Each adds its figures to the usage."""
 
+from typing import Any
+from koordlet.host.proc import cpu_times, virtual_memory
+from koordlet.model import samples
+from koordlet.model.samples import SampleKey, SampleKeys
 from collections.abc import Callable, Mapping
-
-import psutil
 
 from cgroups import stats
 from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_HIGH, MEMORY_MAX, UNLIMITED
@@ -13,9 +15,7 @@ from koordlet.host.sampled_cgroups import SampledCgroups
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Sample, Usage
-
-_POD_KINDS = Sample.POD_CPU | Sample.POD_MEMORY
+from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Usage
 
 Counters = tuple[float, Mapping[str, int]]  # when they were read, and their values
 
@@ -26,25 +26,25 @@ class Rounds:
         self._tree, self._usage, self._clock, self._fail = host.tree, usage, clock, fail
         self._sampled: SampledCgroups | None = None
         self._histories: dict[str, History] | None = None  # by cgroup
-        self._before: dict[Sample, Counters] = {}
-        self._now: dict[Sample, Counters] = {}
+        self._before: dict[SampleKey[Any], Counters] = {}
+        self._now: dict[SampleKey[Any], Counters] = {}
         self._non_batch_pod_meter = CpuWaitMeter(host, fail)
         self._vmstat = str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
-        self.collectors: Mapping[Sample, Callable[[Snapshot], None]] = {
-            Sample.NODE: self._node,
-            Sample.POD_CPU: self._pod_cpu,
-            Sample.POD_MEMORY: self._pod_memory,
-            Sample.CONTAINER_CPU: self._container_cpu,
-            Sample.THROTTLING: self._throttling,
-            Sample.BEST_EFFORT_QUOTA: self._best_effort_quota,
-            Sample.BEST_EFFORT: self._best_effort,
-            Sample.NON_BATCH_PODS: self._non_batch_pods,
-            Sample.BATCH_MEMORY: self._batch_memory,
-            Sample.MEMORY_STALLS: self._memory_stalls,
+        self.collectors: Mapping[SampleKey[Any], Callable[[Snapshot], None]] = {
+            samples.NODE: self._node,
+            samples.POD_CPU: self._pod_cpu,
+            samples.POD_MEMORY: self._pod_memory,
+            samples.CONTAINER_CPU: self._container_cpu,
+            samples.THROTTLING: self._throttling,
+            samples.BEST_EFFORT_QUOTA: self._best_effort_quota,
+            samples.BEST_EFFORT: self._best_effort,
+            samples.NON_BATCH_PODS: self._non_batch_pods,
+            samples.BATCH_MEMORY: self._batch_memory,
+            samples.MEMORY_STALLS: self._memory_stalls,
         }
 
-    def begin(self, needs: Sample) -> None:
+    def begin(self, needs: SampleKeys) -> None:
         usage = self._usage
         usage.sampled_s = self._clock()
         usage.rounds = {kind: usage.rounds.get(kind, 0) + 1 for kind in needs}
@@ -53,7 +53,7 @@ class Rounds:
         usage.kubepods_memory, usage.memory_details = None, {}
         usage.memory_stalls, usage.non_batch_pod_waits = {}, {}
         self._before, self._now = self._now, {}
-        if not needs & _POD_KINDS:
+        if needs.isdisjoint((samples.POD_CPU, samples.POD_MEMORY)):
             usage.pods, usage.host_applications, self._histories = {}, {}, None
 
     def _listed(self, snapshot: Snapshot) -> SampledCgroups:
@@ -71,7 +71,7 @@ class Rounds:
             self._histories = hosted | usage.pods
         return self._histories
 
-    def _millicores(self, kind: Sample, used_ns: Mapping[str, int]) -> dict[str, float]:
+    def _millicores(self, kind: SampleKey[Any], used_ns: Mapping[str, int]) -> dict[str, float]:
         """Since the last round. A counter that fell belongs to a new cgroup, and gives no rate."""
         now_s = self._clock()
         self._now[kind] = now_s, used_ns
@@ -87,11 +87,11 @@ class Rounds:
 
     def _node(self, snapshot: Snapshot) -> None:
         usage, keep_s = self._usage, snapshot.settings.history_s
-        times = psutil.cpu_times()
+        times = cpu_times()
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
-        for millicores in self._millicores(Sample.NODE, {"node": round(busy_s * 1e9)}).values():
+        for millicores in self._millicores(samples.NODE, {"node": round(busy_s * 1e9)}).values():
             usage.node.cpu_milli.add(usage.sampled_s, millicores, keep_s)
-        memory = psutil.virtual_memory()
+        memory = virtual_memory()
         unused = memory.free if snapshot.settings.colocation.counts_page_cache else memory.available
         usage.node.memory_bytes.add(usage.sampled_s, memory.total - unused, keep_s)
         usage.node_memory = NodeMemory(memory.total - memory.available, memory.available)
@@ -99,11 +99,11 @@ class Rounds:
     def _pod_cpu(self, snapshot: Snapshot) -> None:
         usage, sampled = self._usage, self._listed(snapshot)
         at_s, keep_s, histories = usage.sampled_s, snapshot.settings.colocation.window_s, self._history_of(sampled)
-        rates = self._millicores(Sample.POD_CPU, sampled.pod_cpu.read(self._fail))
+        rates = self._millicores(samples.POD_CPU, sampled.pod_cpu.read(self._fail))
         for cgroup, millicores in rates.items():
             histories[cgroup].cpu_milli.add(at_s, millicores, keep_s)
         node = usage.node.cpu_milli.last(at_s)
-        if node is not None and usage.tried(Sample.POD_CPU):
+        if node is not None and usage.tried(samples.POD_CPU):
             usage.system.cpu_milli.add(at_s, max(node - sum(rates.values()), 0), snapshot.settings.history_s)
 
     def _pod_memory(self, snapshot: Snapshot) -> None:
@@ -121,18 +121,18 @@ class Rounds:
 
     def _container_cpu(self, snapshot: Snapshot) -> None:
         used_ns = self._listed(snapshot).container_cpu.read(self._fail)
-        self._usage.container_cpu_milli = self._millicores(Sample.CONTAINER_CPU, used_ns)
+        self._usage.container_cpu_milli = self._millicores(samples.CONTAINER_CPU, used_ns)
 
     def _throttling(self, snapshot: Snapshot) -> None:
         sampled = self._listed(snapshot)
         periods = sampled.throttlings.read(self._fail)
-        self._now[Sample.THROTTLING] = self._usage.sampled_s, periods
-        _, before = self._before.get(Sample.THROTTLING, (0, {}))
+        self._now[samples.THROTTLING] = self._usage.sampled_s, periods
+        _, before = self._before.get(samples.THROTTLING, (0, {}))
         if periods != before:
             self._usage.throttled = {sampled.limited[c] for c, count in periods.items() if count > before.get(c, count)}
 
     def _best_effort_quota(self, snapshot: Snapshot) -> None:
-        if Sample.BEST_EFFORT not in self._usage.rounds:  # which reads it too
+        if samples.BEST_EFFORT not in self._usage.rounds:  # which reads it too
             self._read_tier_quota(snapshot)
 
     def _read_tier_quota(self, snapshot: Snapshot) -> None:
@@ -147,7 +147,7 @@ class Rounds:
         bounds = (figures.quota_milli, (figures.cpu_count or 0) * 1000, snapshot.node.status.capacity.get(CPU))
         used_ns = Column(self._tree, cpu_used_ns, [tier]).read(self._fail)
         for series, value in (
-            (figures.used_milli, self._millicores(Sample.BEST_EFFORT, used_ns).get(tier)),
+            (figures.used_milli, self._millicores(samples.BEST_EFFORT, used_ns).get(tier)),
             (figures.allowed_milli, min(filter(None, bounds), default=None)),
             (figures.offered_milli, lendable(snapshot, BATCH_CPU)),
         ):
@@ -190,8 +190,8 @@ class Rounds:
         tree, usage = self._tree, self._usage
         kills = tree.parse(self._vmstat, stats.oom_kills) or 0
         hits = 0 if tree.v2 else stats.memory_limit_hits(tree, root) or 0
-        self._now[Sample.BATCH_MEMORY] = usage.sampled_s, {"kills": kills, "hits": hits}
-        _, before = self._before.get(Sample.BATCH_MEMORY, (0, {}))
+        self._now[samples.BATCH_MEMORY] = usage.sampled_s, {"kills": kills, "hits": hits}
+        _, before = self._before.get(samples.BATCH_MEMORY, (0, {}))
         if kills > before.get("kills", kills):
             usage.oom_killed_s = usage.sampled_s
         if hits > before.get("hits", hits):

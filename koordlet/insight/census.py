@@ -1,5 +1,6 @@
 """What the agent knows for `top`. It comes from memory: the command reads the kernel's other counters itself."""
 
+from koordlet.model.samples import USAGE
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,11 +11,10 @@ from koordlet.api import names
 from koordlet.insight import common
 from koordlet.insight.documents import Frame, Row
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import History, Sample, Series
+from koordlet.model.usage import History, Series
 
 HISTORY_SAMPLES = 30
 _HISTORY_S = 60
-_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
 _SAMPLE_FOR_S = 15  # after the last question
 _CPU = (names.CPU, names.BATCH_CPU, names.MID_CPU)
 _MEMORY = (names.MEMORY, names.BATCH_MEMORY, names.MID_MEMORY)
@@ -36,7 +36,7 @@ class Census(Struct, frozen=True, tag=True):
 def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
     collect_s = snapshot.intervals.collect_s
     if collect_s > 0:
-        inspection.pipeline.also_sample(_SAMPLES, _SAMPLE_FOR_S + collect_s)
+        inspection.pipeline.also_sample(USAGE, _SAMPLE_FOR_S + collect_s)
     pods = tuple(_pod(snapshot, pod) for pod in snapshot.pods)
     total = Row(
         "node",
@@ -60,7 +60,7 @@ def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
         for pod in snapshot.pods
         if pod.cgroup and not pod.cgroup_mismatch
     }
-    warm = collect_s <= 0 or snapshot.usage.tried(_SAMPLES)
+    warm = collect_s <= 0 or snapshot.usage.tried(*USAGE)
     return Census(frame, str(inspection.config.roots.cgroup.absolute()), snapshot.tiers.best_effort, cgroups, warm)
 
 

@@ -1,8 +1,9 @@
 """The parts that several documents have."""
 
+from typing import Any
+from koordlet.model.feature import Feature
 from collections.abc import Iterable, Mapping
 
-from koordlet.agent.gates import FEATURES
 from koordlet.agent.inspection import Inspection
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.insight.documents import Capacity, Eviction, File, Source, Term
@@ -16,14 +17,13 @@ def source_of(inspection: Inspection) -> Source:
     return "preview" if not inspection.live else "dry-run agent" if inspection.config.dry_run else "agent"
 
 
-def why_closed(inspection: Inspection, policy: str) -> str:
-    """Empty if the policy runs."""
-    if policy in inspection.pipeline.desired.failed:
+def why_not_running(inspection: Inspection, feature: Feature[Any]) -> str:
+    """Return why a feature is not at work, or nothing if it is."""
+    if feature.name in inspection.pipeline.desired.failed:
         return "it has failed, and its files keep their values; see the agent's log"
-    if policy in inspection.pipeline.desired.outcomes:
+    if feature.name in inspection.pipeline.desired.outcomes:
         return ""
-    gates = next(feature.every_gate for feature in FEATURES if feature.name == policy)
-    return "its interval is not positive" if gates & inspection.config.gates.open else "its gate is closed"
+    return "its interval is not positive" if feature.gate_names & inspection.config.gates.open else "its gate is closed"
 
 
 def files(reviews: Iterable[FileReview], snapshot: Snapshot, owners: Mapping[str, str]) -> tuple[File, ...]:

@@ -1,20 +1,17 @@
 """What `-o json` prints. docs/explain.md describes each field, and later releases only add to them."""
 
+from koordlet.api.notices import Severity as Severity
+from koordlet.model.feature import Setting as Setting
 from collections.abc import Mapping
 from typing import Any, Literal
 
 from koordlet.api.objects import Wire
 
 Source = Literal["agent", "dry-run agent", "preview"]
-Severity = Literal["error", "warning", "note"]
 State = Literal["works", "partly", "no", "unknown"]
 
 
-class Setting(Wire, frozen=True):
-    block: str
-    name: str
-    value: Any
-    layer: str
+
 
 
 class File(Wire, frozen=True):

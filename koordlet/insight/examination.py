@@ -72,16 +72,14 @@ def examine(case: Case) -> Examination:
         host_checks.check_mounts(config, case.host),
         host_checks.check_nri(config, live=live, connected=connected),
     ]
-    psi = False
     if case.host and (found := _kernel(case.host, snapshot, notices)):
-        psi = host_checks.has_psi(case.host, found[0])
-        checks += (host_checks.check_cgroups(case.host, found[0]), host_checks.check_kernel(found[1], psi=psi))
+        checks += (host_checks.check_cgroups(case.host, found[0]), host_checks.check_kernel(found[1]))
     if state := case.state:
         if snapshot is None:
             reader = LayerReader({})
             read_settings(state.node, state.nodeslo, state.config_map, reader, installation=state.installation)
             notices += reader.notices
-        notices += _pruned_keys(state.nodeslo, notices) if state.nodeslo else ()
+        notices += _pruned_keys(state.nodeslo) if state.nodeslo else ()
         checks += (host_checks.check_runtime(state.pods), *_objects(config, state))
     elif live:
         remedy = "Ask again in a moment. If it stays so, check the way from this node to the API server."
@@ -89,11 +87,10 @@ def examine(case: Case) -> Examination:
         named = any(check_of(notice) in (findings.RBAC, findings.OBJECTS) for notice in notices)
         checks += [] if named else [checked(findings.OBJECTS, "", [waiting])]
     if inspection and snapshot:
-        features, accounted = check_features(inspection, snapshot, psi=psi)
+        features, accounted = check_features(inspection, snapshot)
         notices = [notice for notice in notices if notice not in accounted]
-        rules = check_rules(snapshot)
-        listed = {finding.cause for finding in rules.findings}
-        notices = [notice for notice in notices if str(notice) not in listed]
+        rules, listed = check_rules(snapshot)
+        notices = [notice for notice in notices if notice not in listed]
         batch = sum(pod.account.batch for pod in snapshot.pods)
         checks += (
             rules,
@@ -113,8 +110,8 @@ def _kernel(host: Host, snapshot: Snapshot | None, notices: list[Notice]) -> tup
         if tiers := find_tiers(host.tree, ()):
             return tiers, host.probe(tiers)[0]
         if not any(notice.reason == Reason.HOST_UNUSABLE for notice in notices):  # no tick has got so far
-            message = f"there is no kubepods cgroup under {host.tree.root}. Mount the host's /sys/fs/cgroup there."
-            notices.append(Notice(Reason.HOST_UNUSABLE, message))
+            message = f"there is no kubepods cgroup under {host.tree.root}"
+            notices.append(Notice(Reason.HOST_UNUSABLE, message, remedy="Mount the host's /sys/fs/cgroup there."))
     except (HostError, CgroupError) as error:
         notices.append(host_checks.unusable(error))
     return None
@@ -131,22 +128,16 @@ def _objects(config: Config, state: ClusterState) -> Iterator[Check]:
         )
 
 
-def _pruned_keys(nodeslo: NodeSLO, known: list[Notice]) -> list[Notice]:
-    """The API server drops a key that the CRD lacks. What `kubectl apply` sent is still in an annotation."""
-    remarks: tuple[str, ...] = ()
+def _pruned_keys(nodeslo: NodeSLO) -> list[Notice]:
+    """Name the keys that the API server dropped. What `kubectl apply` sent is still in an annotation."""
+    subject = Subject.of("NodeSLO", nodeslo.metadata)
     with contextlib.suppress(InputError):  # the spec itself is judged by the agent
         applied = parse_json(nodeslo.metadata.annotations.get(_LAST_APPLIED, ""))
-        if isinstance(applied, dict):
-            remarks = read_layer(applied.get("spec"), NodeSloSpec, any_case=False).ignored
-    return [
-        Notice(
-            Reason.UNKNOWN_SETTING,
-            f"spec, as last applied with kubectl: {remark}",
-            Subject.of("NodeSLO", nodeslo.metadata),
-        )
-        for remark in remarks
-        if not any(remark in notice.message for notice in known)
-    ]
+        specs = applied.get("spec") if isinstance(applied, dict) else None, nodeslo.spec
+        sent, stored = (read_layer(spec, NodeSloSpec, any_case=False).ignored for spec in specs)
+        pruned = (remark for remark in sent if remark not in stored)
+        return [Notice(Reason.UNKNOWN_SETTING, f"spec, as last applied with kubectl: {each}", subject) for each in pruned]
+    return []
 
 
 def _in_order(checks: list[Check], notices: list[Notice]) -> tuple[Check, ...]:

@@ -38,14 +38,10 @@ def check_runtime(pods: Iterable[Pod]) -> Check:
     )
 
 
-def has_psi(host: Host, tiers: Tiers) -> bool:
-    try:
-        return bool(stats.pressure(host.tree, tiers.root, "cpu"))
-    except CgroupError:  # with psi=0, some kernels have the file and refuse to read it
-        return False
 
 
-def check_kernel(kernel: Kernel, *, psi: bool) -> Check:
+
+def check_kernel(kernel: Kernel) -> Check:
     """What it lacks is no fault until a feature needs it."""
     has = {
         "CPU quotas": knobs.CPU_QUOTA_US in kernel.knobs,
@@ -54,7 +50,7 @@ def check_kernel(kernel: Kernel, *, psi: bool) -> Check:
         "cpusets": knobs.CPUS in kernel.knobs,
         "memory limits": knobs.MEMORY_MAX in kernel.knobs,
         "memory protection": knobs.MEMORY_MIN in kernel.knobs,
-        "PSI": psi,
+        "PSI": kernel.psi,
         "resctrl": kernel.resctrl is not None,
     }
     release = f"Linux {'.'.join(map(str, kernel.release))}{' (Anolis)' if kernel.anolis else ''}"
@@ -86,7 +82,7 @@ def check_nri(config: Config, *, live: bool, connected: bool) -> Check:
 
 
 def unusable(error: Exception) -> Notice:
-    return Notice(Reason.HOST_UNUSABLE, str(error))
+    return Notice.of_error(Reason.HOST_UNUSABLE, error)
 
 
 def _mounts(config: Config, host: Host | None) -> Iterator[Finding]:

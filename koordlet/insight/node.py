@@ -1,21 +1,21 @@
 """Explains the node."""
 
+from koordlet.features import FEATURES
+from koordlet.features.common.origins import describe
+from koordlet.features.eviction.thresholds import EVERY_GATE
 from collections import Counter
 from collections.abc import Iterator
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU, MEMORY
-from koordlet.features.cpu_suppress import cpu_suppress
-from koordlet.features.eviction.ranking import GATES, rank_for_eviction
-from koordlet.features.pressure_guard import cpu_guard
-from koordlet.insight import common, origins
+from koordlet.features.eviction.ranking import rank_for_eviction
+from koordlet.insight import common
 from koordlet.insight.documents import NodeExplanation, Order, Policy
 from koordlet.model.applications import own_cgroups
 from koordlet.model.outcome import MergeOp, Outcome
 from koordlet.model.snapshot import Snapshot
 
-_NOTHING_TO_GUARD = "resting: there is no batch or mid pod"
 
 
 def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
@@ -26,7 +26,7 @@ def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
         node=snapshot.node.metadata.name,
         pods={qos.value: counts[qos] for qos in Qos if counts[qos]},
         capacity=common.capacity(snapshot, inspection.status.offer),
-        policies=tuple(_policies(inspection, snapshot)),
+        policies=tuple(_features(inspection, snapshot)),
         files=common.files(inspection.pipeline.review(None), snapshot, applications),
         eviction_order=tuple(_orders(snapshot)),
         evictions=common.evictions(inspection, snapshot),
@@ -34,31 +34,24 @@ def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
     )
 
 
-def _policies(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
-    settings = snapshot.settings
-    for name, found, state in (
-        ("BatchCapacity", origins.of_capacity(settings), _capacity),
-        ("BECPUSuppress", origins.of_suppression(settings), _suppression),
-        ("PressureGuard", origins.of_guard(snapshot, CPU), _cpu_guard),
-        ("MemoryGuard", origins.of_guard(snapshot, MEMORY), _memory_guard),
-        ("CPUEviction", origins.of_eviction(settings, CPU), _eviction),
-        ("MemoryEviction", origins.of_eviction(settings, MEMORY), _eviction),
-    ):
-        if idle := common.why_closed(inspection, name) or ("" if found[0].value else origins.said(found[0])):
-            yield Policy(name, False, (idle,), found)
+def _features(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
+    for feature in FEATURES:
+        if not (activity := feature.explain_node):
+            continue
+        settings = activity.settings(snapshot)
+        off = describe(settings[0]) if settings and not settings[0].value else ""
+        if idle := common.why_not_running(inspection, feature) or off:
+            yield Policy(feature.name, False, (idle,), settings)
         else:
-            outcome = inspection.pipeline.desired.outcomes[name]
-            reasons = tuple(dict.fromkeys(state(inspection, snapshot, outcome)))
-            yield Policy(name, True, reasons, found, {figure.name: figure.value for figure in outcome.figures})
+            outcome = inspection.pipeline.desired.outcomes[feature.name]
+            reasons = dict.fromkeys((*activity.describe(snapshot, outcome), *_publishing(inspection, outcome)))
+            yield Policy(feature.name, True, tuple(reasons), settings, {g.name: g.value for g in outcome.gauges})
 
 
-def _capacity(inspection: Inspection, _snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    offer = inspection.status.offer
-    if outcome.waiting:
-        yield "it waits for its first samples"
-    elif offer is None or not offer.amounts:
-        yield from map(str, outcome.notices)
-    elif not inspection.live:
+def _publishing(inspection: Inspection, outcome: Outcome) -> Iterator[str]:
+    if not (outcome.offer and (offer := inspection.status.offer) and offer.amounts):
+        return
+    if not inspection.live:
         yield "a preview goes by one sample, and the agent by the mean over metricAggregateDurationSeconds"
     elif cause := _why_unpublished(inspection):
         yield f"the offer is worked out, but not published, as {cause}"
@@ -78,60 +71,24 @@ def _why_unpublished(inspection: Inspection) -> str:
     return next((cause for cause, holds in causes.items() if holds), "")
 
 
-def _suppression(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    state: cpu_suppress.State | None = outcome.state
-    if state is None or state.bound is None:
-        yield from map(str, outcome.notices) if outcome.notices else ["it waits for its first samples"]
-        return
-    bound = state.bound
-    yield f"the besteffort tier is held to {bound.knob.name} {bound.knob.render(bound.value)}: {bound.reason}"
-    # The bound keeps the figures of when it last moved.
-    if (budget := cpu_suppress.work_out_budget(snapshot)) and budget.reason not in bound.reason:
-        yield f"by the latest sample: {budget.reason}"
 
 
-def _cpu_guard(inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    state: cpu_guard.State = outcome.state
-    if state.caps:
-        yield from (f"cutting: {target.reason}" for target in state.caps)
-    elif all(pod.account.service for pod in snapshot.pods):
-        yield _NOTHING_TO_GUARD
-    elif not snapshot.settings.own.pressure_guard.enable:
-        yield "batch work has low priority on the CPU; it is cut only with pressureGuard.enable: true"
-    elif not outcome.watch:
-        yield "resting: batch pods use next to no CPU, or there is no service to protect"
-    elif not inspection.live:
-        yield f"it would watch {len(state.scene.services)} of the pods; only a running agent measures their waiting"
-    else:
-        yield f"watching {len(state.scene.services)} of the pods; batch work has all that is idle"
 
 
-def _memory_guard(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    if held := list(_holds(snapshot, outcome)):
-        yield from held
-    elif all(pod.account.service for pod in snapshot.pods):
-        yield _NOTHING_TO_GUARD
-    else:
-        yield "it waits for its first samples" if outcome.waiting else "watching; no batch or mid pod is squeezed"
 
 
-def _eviction(_inspection: Inspection, snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    yield from map(str, outcome.notices)
-    yield from _holds(snapshot, outcome)
-    yield from (f"{each.policy} takes {each.pod.key}" for each in outcome.evictions)
-    if not (outcome.notices or outcome.targets or outcome.evictions):
-        yield "it waits for its first samples" if outcome.waiting else "no pod is to go now"
 
 
-def _holds(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    keys = {pod.cgroup: pod.pod.key for pod in snapshot.pods}
-    caps = (target for target in outcome.targets if target.op is MergeOp.CAP and target.cgroup in keys)
-    return (f"{keys[target.cgroup]}: {target.reason}" for target in caps)
+
+
+
+
+
 
 
 def _orders(snapshot: Snapshot) -> Iterator[Order]:
     by_pod = rank_for_eviction(snapshot)
-    for mode in GATES:
+    for mode in EVERY_GATE:
         placed = sorted((own[mode].place, subject.key) for subject, own in by_pod.items() if own[mode].place)
         # A mode that is off gives every pod the same reason.
         reasons = {own[mode].reason for own in by_pod.values()}

@@ -9,7 +9,7 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.features.eviction.ranking import rank_for_eviction
 from koordlet.insight import common
 from koordlet.insight.documents import File, Place, PodExplanation, Restriction
-from koordlet.insight.pod_policies import policies_of
+from koordlet.insight.pod_features import features_of
 from koordlet.model.snapshot import PodView, Snapshot
 
 _ABOUT_ALL_PODS = (
@@ -35,7 +35,7 @@ def explain_pod(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> Pod
         requests=dict(account.total.requests),
         limits=dict(account.total.limits),
         files=files,
-        policies=policies_of(inspection, snapshot, pod, files),
+        policies=tuple(features_of(inspection, snapshot, pod, files)),
         eviction_order=tuple(Place(mode, each.place, each.among, each.reason) for mode, each in places.items()),
         evictions=tuple(each for each in common.evictions(inspection, snapshot) if each.pod == pod.pod.key),
         warnings=tuple(str(notice) for notice in inspection.status.notices if _bears_on(notice, pod)),

@@ -3,55 +3,35 @@
 from koordlet.api import names
 from koordlet.api.annotation_limits import restriction_notices
 from koordlet.api.annotation_rules import DEFAULT_RULE, KEY
-from koordlet.features.eviction import ranking
+from koordlet.api.notices import Notice
+from koordlet.features import FEATURES
 from koordlet.insight.documents import Check, Finding
 from koordlet.insight.findings import ANNOTATIONS, checked
+from koordlet.model.feature import Privilege
 from koordlet.model.snapshot import Snapshot
 
-_REMEDY = f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example."
 _TO_TRUST = f"If you trust its authors, allow its namespace in {KEY}: docs/migration.md has an example."
-# What an annotation gives, and the gates of which it needs one.
-_GAINS = {
-    names.QOS_CLASS: ("choose its class", ()),
-    names.CPU_BURST: ("pass its CPU limit", ("CPUBurst",)),
-    names.MEMORY_QOS: ("protect its memory", ("CgroupReconcile",)),
-    names.RESOURCE_STATUS: ("take CPUs out of the shared pool", ("CPUSetAllocator",)),
-    names.POD_RESCTRL: ("leave its class's share of the cache", ("Resctrl",)),
-    names.CPU_QOS: ("raise its group identity", ("GroupIdentity",)),
-    names.BLKIO_QOS: ("set its own disk limits", ("BlkIOReconcile",)),
-    names.EVICTION_POLICY: ("opt out of eviction", ranking.GATES),
-    names.PAUSE: ("freeze its files", ()),
-}
+_CLASS, _PAUSE = Privilege(names.QOS_CLASS, "choose its class"), Privilege(names.PAUSE, "freeze its files")
 
 
-def check_rules(snapshot: Snapshot) -> Check:
-    """What a rule gives the namespaces that it lists is the operator's choice. One for all is worth a word."""
-    settings, gates = snapshot.settings, _working_gates(snapshot)
-    rules = settings.own.annotation_rules
+def check_rules(snapshot: Snapshot) -> tuple[Check, list[Notice]]:
+    """Return the check, and the notices that it accounts for.
+
+    What a rule gives the namespaces that it lists is the operator's choice. One for all is worth a word.
+    """
+    rules = snapshot.settings.own.annotation_rules
     last = next((position for position, rule in enumerate(rules) if rule.matches_all), None)
-    rule = DEFAULT_RULE if last is None or settings.rules_lost else rules[last]
+    rule = DEFAULT_RULE if last is None or snapshot.settings.rules_lost else rules[last]
     anyone = "any pod" if last == 0 else "a pod in a namespace that no rule lists"
-    gains = [
-        gain
-        for name, (gain, needed) in _GAINS.items()
-        if rule.treatment(name) == "allow" and not (needed and gates.isdisjoint(needed))
-    ]
-    restricted = sum(bool(pod.annotations.restrictions) for pod in snapshot.pods)
-    findings = [
-        Finding("warning", str(notice), _TO_TRUST)
-        for pod in snapshot.pods
-        if any(each.by_default for each in pod.annotations.restrictions)
-        for notice in restriction_notices(pod.pod, pod.annotations)
-    ]
-    detail = f"{restricted} of {len(snapshot.pods)} pods are restricted"
-    detail += f", {len(findings)} of them by the default cap" if findings else ""
-    if "OOMScoreAdj" in gates and rule.treatment(names.OOM_SCORE) == "allow":
-        cause = f"{anyone} can set its OOM score to -1000, so that the OOM killer takes only its neighbours"
-        findings.append(Finding("warning", cause, _REMEDY))
-    return checked(ANNOTATIONS, f"{detail}; {anyone} can {', '.join(gains)}" if gains else detail, findings)
+    of_features = (each for feature in FEATURES if feature.gate_names & snapshot.gates for each in feature.privileges)
+    allowed = [p for p in (_CLASS, *of_features, _PAUSE) if rule.treatment(p.annotation) == "allow" and p.works(snapshot)]
+    capped = [pod for pod in snapshot.pods if any(each.by_default for each in pod.annotations.restrictions)]
+    notices = [notice for pod in capped for notice in restriction_notices(pod.pod, pod.annotations)]
 
-
-def _working_gates(snapshot: Snapshot) -> frozenset[str]:
-    """Without those that are open by default, and idle here."""
-    working = {"GroupIdentity": snapshot.kernel.anolis, "PressureGuard": snapshot.guarded}
-    return frozenset(gate for gate in snapshot.gates if working.get(gate, True))
+    detail = f"{sum(bool(pod.annotations.restrictions) for pod in snapshot.pods)} of {len(snapshot.pods)} pods are restricted"
+    detail += f", {len(notices)} of them by the default cap" if notices else ""
+    if harmless := dict.fromkeys(each.gives for each in allowed if not each.remedy):
+        detail += f"; {anyone} can {', '.join(harmless)}"
+    findings = [Finding("warning", str(notice), _TO_TRUST) for notice in notices]
+    findings += (Finding("warning", f"{anyone} can {each.gives}", each.remedy) for each in allowed if each.remedy)
+    return checked(ANNOTATIONS, detail, findings), notices

@@ -18,6 +18,8 @@ from koordlet.model.evictions import Attempt
 from koordlet.model.forecast import Forecast
 from koordlet.model.usage import NodeMemory, Usage
 
+CAPACITY_GATE = "BatchCapacity"  # whether the node lends decides other features' defaults
+
 
 class Kernel(Struct, frozen=True):
     v2: bool
@@ -26,6 +28,7 @@ class Kernel(Struct, frozen=True):
     anolis: bool = False
     resctrl: Hardware | None = None
     resctrl_unknown: bool = False  # it could not be read, which is not to say that there is none
+    psi: bool = True  # the pods' cgroups have pressure files
     recursive_protection: bool = False  # cgroup2 is mounted with memory_recursiveprot
 
 
@@ -157,10 +160,13 @@ class Snapshot(Struct, frozen=True):
     wall_s: float = 0
 
     @property
+    def offers_capacity(self) -> bool:
+        return self.settings.colocation.enable and CAPACITY_GATE in self.gates
+
+    @property
     def lends(self) -> bool:
         """Whether the node offers reclaimed capacity, by this agent's word or by koord-manager's."""
-        offering = self.settings.colocation.enable and "BatchCapacity" in self.gates
-        return offering or any(map(self.node.status.allocatable.get, RECLAIMED_RESOURCES))
+        return self.offers_capacity or any(map(self.node.status.allocatable.get, RECLAIMED_RESOURCES))
 
     @property
     def guarded(self) -> bool:

@@ -1,5 +1,7 @@
 """What one tick leaves behind, for the report, the metrics and the logs. Other threads may read it."""
 
+from typing import Any
+from koordlet.model.samples import Pressures, SampleKey
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -12,7 +14,6 @@ from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
 from koordlet.model.outcome import GaugeSample
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample
 from koordlet.model.writes import Write
 
 
@@ -30,11 +31,11 @@ class Status(Struct, frozen=True):
     offer: ExtendedResources | None = None
     reports: tuple[NodeMetricStatus | NodeResourceTopology, ...] = ()
     evictions: tuple[Eviction, ...] = ()
-    figures: tuple[GaugeSample, ...] = ()
+    gauges: tuple[GaugeSample, ...] = ()
     failed_policies: frozenset[str] = frozenset()
     planned_writes: int = 0
     values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup
-    looks: Mapping[tuple[Sample, bool], int] = {}
+    collections: Mapping[tuple[SampleKey[Any], bool], int] = {}
     node: Reading = Reading()
     host_applications: Mapping[str, Reading] = {}
-    pressure: Mapping[tuple[str, str], Mapping[str, Stall]] = {}
+    pressure: Pressures = {}

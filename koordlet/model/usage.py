@@ -1,6 +1,6 @@
 """Samples of what the node and its pods use. The sampler adds to them between policy runs; policies only read."""
 
-import enum
+from typing import Any, TypeVar
 import math
 from array import array
 from bisect import bisect_left
@@ -11,30 +11,10 @@ from msgspec import Struct, field
 
 from cgroups.knobs import UNLIMITED
 from cgroups.memory import Memory, MemoryDetail
-from cgroups.pressure import Stall
+from koordlet.model.samples import SampleKey
 
 
-class Sample(enum.Flag):
-    """What a feature needs sampled."""
-
-    NOTHING = 0
-    NODE = enum.auto()
-    POD_CPU = enum.auto()  # host applications too
-    POD_MEMORY = enum.auto()
-    CONTAINER_CPU = enum.auto()
-    THROTTLING = enum.auto()
-    PRESSURE = enum.auto()
-    PROCESSORS = enum.auto()
-    BEST_EFFORT = enum.auto()  # what the tier uses and may use
-    BEST_EFFORT_QUOTA = enum.auto()  # of that, only its quota, which spares a read for each batch container
-    NON_BATCH_PODS = enum.auto()  # how long its pods that are not batch pods wait for a CPU
-    BATCH_MEMORY = enum.auto()
-    MEMORY_STALLS = enum.auto()
-    NUMA = enum.auto()
-    INVENTORY = enum.auto()
-    DISKS = enum.auto()
-    RESCTRL = enum.auto()
-    CPU_WAITS = enum.auto()  # at each beat, of the pods that an outcome names
+T = TypeVar("T")
 
 
 class Series:
@@ -73,6 +53,13 @@ class Series:
 class History(Struct):
     cpu_milli: Series = field(default_factory=Series)
     memory_bytes: Series = field(default_factory=Series)
+
+
+class NumaHistories(Struct, frozen=True):
+    """Each by NUMA node."""
+
+    total: Mapping[int, History] = {}
+    system: Mapping[int, History] = {}
 
 
 class NodeMemory(Struct, frozen=True):
@@ -175,12 +162,8 @@ class Usage(Struct):
     host_applications: dict[str, History] = {}
     best_effort: BestEffort = field(default_factory=BestEffort)
     processors: Processors | None = None
-    inventory: Inventory | None = None
-    disks: Disks | None = None
-    numa: dict[int, History] = {}
-    numa_system: dict[int, History] = {}
-    resctrl: dict[str, dict[tuple[int, str], int]] = {}  # by group, then by cache id and event
-    looks: Counter[tuple[Sample, bool]] = field(default_factory=Counter)  # at the slow kinds, by whether they worked
+    collected: dict[SampleKey[Any], Any] = {}  # each collector's latest value
+    collections: Counter[tuple[SampleKey[Any], bool]] = field(default_factory=Counter)  # by whether they worked
     fast_poll: FastPoll = field(default_factory=FastPoll)
     # Of the latest round only.
     node_memory: NodeMemory | None = None
@@ -192,14 +175,16 @@ class Usage(Struct):
     non_batch_pod_waits: dict[str, Wait] = {}
     container_cpu_milli: dict[str, float] = {}
     throttled: set[str] = set()
-    pressure: dict[tuple[str, str], dict[str, Stall]] = {}  # by cgroup and resource, then by degree
     sampled_s: float = 0
     # When a round last found that the OOM killer had acted and, on v1, that kubepods had met its limit.
     oom_killed_s: float = -math.inf
     kubepods_limit_met_s: float = -math.inf
     # How many rounds in a row have tried each kind. A rate takes two.
-    rounds: dict[Sample, int] = {}
+    rounds: dict[SampleKey[Any], int] = {}
 
-    def tried(self, kinds: Sample) -> bool:
-        """Whether a missing figure of these kinds is really missing, and not merely yet to come."""
-        return all(self.rounds.get(kind, 0) >= 2 for kind in kinds)
+    def get(self, key: SampleKey[T]) -> T | None:
+        return self.collected.get(key)
+
+    def tried(self, *keys: SampleKey[Any]) -> bool:
+        """Return whether a missing figure of these samples is really missing, and not merely yet to come."""
+        return all(self.rounds.get(key, 0) >= 2 for key in keys)

@@ -9,14 +9,14 @@ from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFam
 from prometheus_client.registry import Collector
 
 from koordlet.model.status import Status
-from koordlet.model.usage import Sample
+from koordlet.model.samples import DISKS, INVENTORY
 from koordlet.model.writes import Result, Write
 from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.series import Gauges
 
 _TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _UPDATE_BUCKETS_MS = tuple(0.01 * 4**power for power in range(8))
-_LOOKS = {"cpu": Sample.INVENTORY, "numa": Sample.INVENTORY, "local_storage": Sample.DISKS}
+_COLLECTIONS = {"cpu": INVENTORY, "numa": INVENTORY, "local_storage": DISKS}
 
 
 class _Computed(Collector):
@@ -102,15 +102,15 @@ class Metrics:
             "nri_connected", "1 while the runtime asks the agent about new containers", self.nri_connected
         )
         yield from gauges.condition(status)
-        for name, kind in _LOOKS.items():
+        for name, kind in _COLLECTIONS.items():
             # Upstream's counters have no _total, which the library would add to a counter.
-            looks = UnknownMetricFamily(
+            family = UnknownMetricFamily(
                 f"koordlet_collect_node_{name}_info_status", "Readings; a counter", labels=("node", "status")
             )
             for worked, outcome in ((True, "succeeded"), (False, "failed")):
-                if count := status.looks.get((kind, worked)):
-                    looks.add_metric((self._node, outcome), count)
-            yield looks
+                if count := status.collections.get((kind, worked)):
+                    family.add_metric((self._node, outcome), count)
+            yield family
         if status.snapshot:
             yield from gauges.internal(status, status.snapshot)
         yield from self.evictions.collect(self._node)

@@ -58,7 +58,7 @@ class Gauges:
                     for name, amount in extended(getattr(pod.account.total, kind)).items()
                 ),
             )
-        yield from self._figures(figure for figure in status.figures if figure.external)
+        yield from self._gauges(gauge for gauge in status.gauges if gauge.external)
         if status.pressure:
             pods = [(_named(pod), pod.cgroup or "") for pod in snapshot.pods]
             containers = [((*_named(p), c.id, c.name), c.cgroups[0]) for p in snapshot.pods for c in p.containers]
@@ -94,7 +94,7 @@ class Gauges:
                 for resource, used in ((CPU, _cores(reading.cpu_milli)), (MEMORY, reading.memory_bytes))
             ),
         )
-        yield from self._figures(figure for figure in status.figures if not figure.external)
+        yield from self._gauges(gauge for gauge in status.gauges if not gauge.external)
         offered = status.offer.amounts.items() if status.offer else ()
         meaning = "Capacity as worked out, whether or not it is published"
         yield self.family("reclaimed_capacity", meaning, ("resource",), (((name,), n) for name, n in offered))
@@ -108,10 +108,10 @@ class Gauges:
         yield self.family("class_resource_requests", meaning, ("qos", "resource"), requests.items())
         yield self.single("paused", "1 while the Node has the pause annotation", snapshot.settings.paused)
 
-    def _figures(self, figures: Iterable[GaugeSample]) -> Iterator[GaugeMetricFamily]:
+    def _gauges(self, gauges: Iterable[GaugeSample]) -> Iterator[GaugeMetricFamily]:
         by_name: dict[str, list[GaugeSample]] = {}
-        for figure in figures:
-            by_name.setdefault(figure.name, []).append(figure)
+        for gauge in gauges:
+            by_name.setdefault(gauge.name, []).append(gauge)
         for name, (first, *rest) in by_name.items():
             rows = ((tuple(each.labels.values()), each.value) for each in (first, *rest))
             yield self.family(name, first.meaning, tuple(first.labels), rows)

@@ -6,14 +6,16 @@ from msgspec.structs import replace
 
 from cgroups.knobs import CPU_IDLE, MEMORY_SOFT_LIMIT
 from cgroups.memory import Memory
-from koordlet.agent.gates import FEATURES, resolve_gates
-from koordlet.agent.unheeded import ineffective_settings
+from koordlet.agent.gates import ineffective_settings, resolve_gates
+from koordlet.agent.offers import merged
+from koordlet.agent.runner import decide_once
+from koordlet.model.samples import EVERY_ROUND
 from koordlet.api.annotation_limits import AnnotationLimits, restriction_notices
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
-from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processors, Sample, Usage
+from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processors, Usage
 from koordlet.testing.objects import Document, Quantities, node
 from koordlet.testing.views import NOW_S, TIERS, V1, V2, WALL_S, history, settings, view
 
@@ -57,8 +59,8 @@ def snapshot(
 
 def decide(snapshot: Snapshot) -> Document:
     """What the policies whose gates are open ask for in their first round, as plain data."""
-    running = (feature for feature in FEATURES if feature.runs(snapshot))
-    outcomes = {feature.name: feature.decide(snapshot, None) for feature in running}
+    desired = decide_once(snapshot)
+    outcomes = desired.outcomes
     owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
     targets: dict[str, dict[str, dict[str, int]]] = {}
     lacking = []
@@ -69,16 +71,15 @@ def decide(snapshot: Snapshot) -> Document:
                 targets.setdefault(policy, {}).setdefault(owner, {})[target.knob.name] = target.value
             else:
                 lacking.append(f"{target.knob.name} is asked for, but it needs {target.knob.needs}")
-    evictions = {each.pod: each for outcome in outcomes.values() for each in outcome.evictions}.values()
-    offer = next((outcome.offer for outcome in outcomes.values() if outcome.offer), None)
+    offer = merged(outcome.offer for outcome in outcomes.values())
     notices = [
-        *ineffective_settings(snapshot, snapshot.gates),
+        *ineffective_settings(snapshot),
         *(n for each in outcomes.values() for n in each.notices),
     ]
     notices += [n for pod in snapshot.pods for n in restriction_notices(pod.pod, pod.annotations)]
     return {
         "wishes": targets,
-        "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in evictions],
+        "evictions": [{"pod": e.pod.key, "policy": e.policy, "reason": e.reason} for e in desired.evictions],
         "capacity": dict(offer.amounts) if offer else {},
         "warnings": list(dict.fromkeys([*map(str, notices), *lacking])),
     }
@@ -122,5 +123,5 @@ def _usage(on: Node, pods: Mapping[str, tuple[int, int]], system: tuple[int, int
         node_memory=NodeMemory(used_bytes, on.status.capacity[MEMORY] - used_bytes),
         pod_memory={cgroup: Memory(memory_bytes, 0) for cgroup, (_, memory_bytes) in pods.items()},
         sampled_s=NOW_S,
-        rounds=dict.fromkeys(Sample, 2),
+        rounds=dict.fromkeys(EVERY_ROUND, 2),
     )

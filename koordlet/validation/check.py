@@ -150,12 +150,12 @@ def _check_spelling_of_rules(part: _Part) -> bool:
     nodeslo, config = (found if isinstance(found, NodeSLO) else None), (found if isinstance(found, ConfigMap) else None)
     lost = read_settings(stand_in.NODE, nodeslo, config, reader).rules_lost
     if not any(remark.severity == "error" for remark in part.remarks):
-        part.remarks += (error((), notice.message) for notice in reader.notices if notice.about == RULES_KEY)
+        part.remarks += (error((), notice.message) for notice in reader.notices if notice.field == (RULES_KEY,))
     return lost
 
 
 def _add(part: _Part, of_meaning: Iterable[Remark]) -> None:
-    kept = [remark for remark in of_meaning if not part.reader.follows_from_an_error(remark)]
+    kept = [remark for remark in of_meaning if not part.reader.rests_on_an_error(remark)]
     part.remarks += (*part.reader.remarks, *kept)
 
 

@@ -1,5 +1,6 @@
 """Checks the ConfigMap: each key for the cluster, and each of its entries for nodes, whichever nodes there are."""
 
+from msgspec.structs import replace
 from collections.abc import Iterator, Mapping
 
 from koordlet.api.configmap import COLOCATION_KEY, CONFIG_KEYS, read_config_map
@@ -19,7 +20,7 @@ def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Docume
     """Each of our keys, without what is wrong in it."""
     read_config_map(config_map, {}, reader, complete=True)
     # The agent looks at selectors only up to the first that matches. All are looked at below.
-    reader.notices = [notice for notice in reader.notices if _SELECTOR not in notice.message]
+    reader.notices = [notice for notice in reader.notices if notice.field[-1:] != (_SELECTOR,)]
     data = {key: reader.layers["data", key] for key in sorted(CONFIG_KEYS) if ("data", key) in reader.layers}
     if entries := data.get(COLOCATION_KEY, {}).get(_CONFIGS):  # these are layers of their own
         sound = [reader.layers.get(("data", COLOCATION_KEY, _CONFIGS, i), {}) for i in range(len(entries))]
@@ -56,7 +57,7 @@ def _placed(remark: Remark, parent: Field, part: Document) -> Remark:
     field = remark.field
     while field and field[0] not in part:
         field = field[1:]
-    return Remark(remark.severity, (*parent, *field), remark.message)
+    return replace(remark, field=(*parent, *field))
 
 
 def _check_selectors(entries: list[Document]) -> Iterator[Remark]:

@@ -1,5 +1,6 @@
 """What a check finds."""
 
+from koordlet.api.errors import Field as Field
 from typing import Literal
 
 from msgspec import Struct
@@ -7,16 +8,16 @@ from msgspec import Struct
 from koordlet.manifests.parsing import shown
 
 Severity = Literal["error", "warning"]
-Field = tuple[str | int, ...]  # the way from an object's top to one of its values
 
 
 class Remark(Struct, frozen=True):
     severity: Severity
     field: Field
     message: str
+    keys: frozenset[str | int] = frozenset()  # the keys in its block that it rests on
 
     def under(self, parent: Field) -> "Remark":
-        return Remark(self.severity, (*parent, *self.field), self.message)
+        return Remark(self.severity, (*parent, *self.field), self.message, self.keys)
 
 
 class Finding(Struct, frozen=True):

@@ -1,6 +1,8 @@
 """What one layer of a node's settings means among the others."""
 
-import re
+from typing import Any
+from koordlet.api.notices import Notice, Reason
+from koordlet.features import FEATURES
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
@@ -12,10 +14,12 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata
 from koordlet.api.settings import Settings, read_settings
 from koordlet.validation import stand_in
-from koordlet.validation.findings import Field, Remark, Severity
-from koordlet.validation.idle import idle_settings
+from koordlet.validation.findings import Field, Remark, warning
+from koordlet.validation.rules import unused_rules
 
 _METADATA = SpecMetadata("stand-in")
+_ALWAYS_ON = ("resourceQOSStrategy", "systemClass", "memoryQOS")
+_OF_SAMPLING = "metric"  # these keys say how the node is sampled, which holds for its NodeMetric too
 
 
 def settings_of(
@@ -38,35 +42,38 @@ def judge_layer(
 
     A setting is idle only if it is so in every use. What is wrong `beneath` the layer is not its fault.
     """
-    said, known = _said_of(uses, gates), _said_of([beneath], gates)
-    for message, severity in said.items():
-        if message not in known:
-            yield Remark(severity, field_named_in(message, layer), message.removeprefix(f"{COLOCATION_KEY}: "))
-    idle = [dict.fromkeys(idle_settings(layer, settings)) for settings in uses]
-    yield from (remark for remark in idle[0] if all(remark in each for each in idle))
+    known = _notices_of([beneath], gates)
+    yield from (remark_of(notice, layer) for notice in _notices_of(uses, gates) if notice not in known)
+    lints = [dict.fromkeys(_lints(layer, settings)) for settings in uses]
+    yield from (remark for remark in lints[0] if all(remark in each for each in lints))
 
 
-def field_named_in(message: str, document: Document) -> Field:
-    """Of the document's fields, the one that a policy's message is most likely about."""
-    words = re.findall(r"[\w-]+", message)
-    position = {word: i for i, word in reversed(list(enumerate(words)))}
-
-    def likeness(candidate: tuple[Field, Document]) -> tuple[int, ...]:
-        field, parent = candidate
-        key = str(field[-1])
-        # Its own value tells classes apart, and a name beside it the items of a list.
-        values_named = sum(repr(value) in message for value in (parent[key], parent.get("name")) if value)
-        return sum(part in position for part in field), values_named, len(field), -position[key]
-
-    candidates = [(field, parent) for field, parent in _fields(document, ()) if field[-1] in position]
-    return max(candidates, key=likeness)[0] if candidates else ()
+def remark_of(notice: Notice, document: Document) -> Remark:
+    """Place a feature's notice at its field or a related one, as far as the document has that."""
+    fields = (notice.field, *((*notice.field[:-1], key) for key in notice.related))
+    field = max((_written_part(each, document) for each in fields), key=len)
+    message = notice.text.removeprefix(f"{COLOCATION_KEY}: ")  # the field says so
+    return Remark("error" if _is_error(notice) else "warning", field, message, frozenset((*notice.field[-1:], *notice.related)))
 
 
-def _said_of(uses: Sequence[Settings], gates: frozenset[str] | None) -> dict[str, Severity]:
-    """With the errors that would show once a block is enabled, unless a layer above mends them."""
-    latent = [stand_in.remarks_on(_all_enabled(settings), gates=gates) for settings in uses]
-    errors = {m: severity for m, severity in latent[0].items() if all(each.get(m) == "error" for each in latent)}
-    return errors | stand_in.remarks_on(uses[0], gates=gates)
+def _is_error(notice: Notice) -> bool:
+    """Return whether the setting is wrong on every node. A notice with a `setting` is about one node's abilities."""
+    return notice.reason is Reason.INVALID_SETTING and not notice.setting
+
+
+def _written_part(field: Field, value: Any) -> Field:
+    for depth, key in enumerate(field):
+        if key not in (range(len(value)) if isinstance(value, list) else value if isinstance(value, Mapping) else ()):
+            return field[:depth]
+        value = value[key]
+    return field
+
+
+def _notices_of(uses: Sequence[Settings], gates: frozenset[str] | None) -> dict[Notice, None]:
+    """Return the features' notices, with the errors that would show once a block is enabled and no layer mends."""
+    first, *others = (stand_in.notices_on(stand_in.snapshot_of(_all_enabled(each), gates=gates), gates) for each in uses)
+    latent = (notice for notice in first if _is_error(notice) and all(notice in each for each in others))
+    return dict.fromkeys(latent) | stand_in.notices_on(stand_in.snapshot_of(uses[0], gates=gates), gates)
 
 
 def _all_enabled(settings: Settings) -> Settings:
@@ -78,12 +85,23 @@ def _all_enabled(settings: Settings) -> Settings:
     return replace(settings_of(spec=spec), colocation=replace(settings.colocation, enable=True))
 
 
-def _fields(value: object, field: Field) -> Iterator[tuple[Field, Document]]:
-    """Each key's field, and the map that it is in."""
-    if isinstance(value, dict):
-        for key, item in value.items():
-            yield (*field, key), value
-            yield from _fields(item, (*field, key))
-    elif isinstance(value, list):
-        for i, item in enumerate(value):
-            yield from _fields(item, (*field, i))
+def _lints(layer: Document, settings: Settings) -> Iterator[Remark]:
+    """Yield what `layer` itself writes that is valid, but does nothing or works against another setting."""
+    colocation = msgspec.to_builtins(settings.colocation, enc_hook=dict)
+    yield from _not_enabled(layer, msgspec.to_builtins(settings.spec) | {COLOCATION_KEY: colocation}, ())
+    yield from (remark_of(notice, layer) for feature in FEATURES for notice in feature.lint(layer, settings))
+    yield from unused_rules(layer)
+
+
+def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Remark]:
+    if in_force.get("enable") is not False:
+        for key, value in written.items():
+            if isinstance(value, dict) and isinstance(in_force.get(key), dict):
+                yield from _not_enabled(value, in_force[key], (*field, key))
+    elif written.get("enable"):
+        if field == (COLOCATION_KEY,):
+            yield warning((*field, "enable"), "has no effect without the cluster's enable: nodes can opt out, not in")
+    elif "enable" not in written and field != _ALWAYS_ON:
+        for key in written:
+            if not key.startswith(_OF_SAMPLING):
+                yield Remark("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))

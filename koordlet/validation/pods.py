@@ -1,5 +1,7 @@
 """Checks a pod, or a template for pods."""
 
+from koordlet.api.errors import none_of
+from koordlet.features import FEATURES
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -10,14 +12,11 @@ from koordlet.api.classes import Priority, Qos
 from koordlet.api.nodeslo import CpuBurst, MemoryQos
 from koordlet.api.objects import Resources, convert
 from koordlet.api.pod_settings import PodAnnotations, read_annotations
-from koordlet.features.cpu_burst import cpu_burst
-from koordlet.features.eviction import ranking
 from koordlet.model.snapshot import PodView
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, error, warning
-from koordlet.validation.idle import crossed_protections, idle_burst
-from koordlet.validation.meaning import field_named_in, settings_of
-from koordlet.validation.reader import CheckingReader, none_of
+from koordlet.validation.meaning import remark_of, settings_of
+from koordlet.validation.reader import CheckingReader
 from koordlet.validation.spelling import OF_PODS, meant_resource, misspelt_metadata
 from koordlet.validation.templates import Template
 
@@ -27,7 +26,6 @@ _LABEL_VALUES = {
     names.EVICTION_ENABLED: ("true", "false"),
 }
 _MIN_MEMORY_BYTES = 2**20
-_ANNOTATIONS: Field = ("metadata", "annotations")
 
 
 def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Remark]:
@@ -43,54 +41,37 @@ def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Rema
     yield from reader.remarks
     # Without all its containers, as in a patch, its class is anybody's guess.
     whole = bool(pod.spec.containers) and not template.errors
-    found = (*_of_policies(view, fields, reader, gates), *_of_annotations(view), *(_of_whole(view) if whole else ()))
-    yield from (remark for remark in found if not reader.follows_from_an_error(remark))
+    found = (*_of_features(view, fields, reader, gates, whole=whole), *(_of_class(view) if whole else ()))
+    yield from (remark for remark in found if not reader.rests_on_an_error(remark))
     for container in every_container(pod):
         yield from (remark.under(fields[container.name]) for remark in _of_resources(container.resources))
 
 
-def _of_policies(
-    view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: frozenset[str] | None
+def _of_features(
+    view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: frozenset[str] | None, *, whole: bool
 ) -> Iterator[Remark]:
-    settings = settings_of()
-    annotations = {str(field[-1]): layer for field, layer in reader.layers.items()}
-    for message, severity in stand_in.remarks_on(settings, view, gates=gates).items():
-        container = message.partition(": ")[0].removeprefix("container ")
-        named = [name for name in annotations if name.rpartition("/")[2] in message.replace("Strategy", " ")]
-        if container in fields:
-            yield Remark(severity, fields[container], message.partition(": ")[2])
-        elif named:
-            yield Remark(severity, (*_ANNOTATIONS, named[0], *field_named_in(message, annotations[named[0]])), message)
-        else:
-            yield Remark(severity, ("spec", "containers") if "besteffort" in message else _ANNOTATIONS, message)
+    snapshot = replace(stand_in.snapshot_of(settings_of(), view, gates=gates), complete=whole)
+    layers = {field[-1]: layer for field, layer in reader.layers.items()}
+    document = {"metadata": {"annotations": {**view.pod.metadata.annotations, **layers}}, "spec": {"containers": []}}
+    containers = {field: name for name, field in fields.items()}
+    lints = (notice for feature in FEATURES for notice in feature.lint_pod(snapshot, view))
+    for notice in (*stand_in.notices_on(snapshot, gates), *lints):
+        remark = remark_of(notice, document)
+        if name := containers.get(notice.field):  # the field says which
+            remark = replace(remark, field=notice.field, message=remark.message.removeprefix(f"container {name}: "))
+        yield remark if remark.field else replace(remark, field=("metadata", "annotations"))
 
 
-def _of_annotations(view: PodView) -> Iterator[Remark]:
-    annotations = view.annotations
-    if "policy" in annotations.cpu_burst:  # else the node's policy decides
-        for remark in idle_burst(annotations.cpu_burst, convert(annotations.cpu_burst, CpuBurst)):
-            yield remark.under((*_ANNOTATIONS, names.CPU_BURST))
-    for remark in crossed_protections(annotations.memory_qos, convert(annotations.memory_qos, MemoryQos)):
-        yield remark.under((*_ANNOTATIONS, names.MEMORY_QOS))
-    if (cpu_qos := annotations.placement.cpu_qos) and cpu_qos.group_identity and not cpu_qos.enable:
-        yield warning((*_ANNOTATIONS, names.CPU_QOS, "groupIdentity"), "has no effect without enable: true")
-    for gate in sorted((annotations.eviction.gates or frozenset()).difference(ranking.GATES)):
-        yield error((*_ANNOTATIONS, names.EVICTION_POLICY), none_of(gate, tuple(sorted(ranking.GATES))))
 
 
-def _of_whole(view: PodView) -> Iterator[Remark]:
-    annotations, account = view.annotations, view.account
-    if account.labelled_qos not in (None, account.qos):
-        message = f"has no effect: the pod names a batch resource, so its class is {account.qos}"
+
+def _of_class(view: PodView) -> Iterator[Remark]:
+    if view.account.labelled_qos not in (None, view.account.qos):
+        message = f"has no effect: the pod names a batch resource, so its class is {view.account.qos}"
         yield warning(("metadata", "labels", names.QOS_CLASS), message)
-    if annotations.cpu_burst and annotations.cpu_burst.get("policy") != "none" and not _can_burst(view):
-        message = "has no effect: burst needs a cpu limit, and is not for batch pods or those labelled LSE or LSR"
-        yield warning((*_ANNOTATIONS, names.CPU_BURST), message)
 
 
-def _can_burst(view: PodView) -> bool:
-    asking = replace(view, annotations=PodAnnotations(cpu_burst={"policy": "cpuBurstOnly"}))
-    return bool(cpu_burst.decide(stand_in.snapshot_of(settings_of(), asking), None).targets)
+
 
 
 def _of_resources(resources: Resources) -> Iterator[Remark]:

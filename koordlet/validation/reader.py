@@ -4,9 +4,7 @@ The agent gives up on a layer at its first bad value. Here each key is put to th
 judgement and its words stay the agent's. What is left of the layer is then fit for the checks of meaning.
 """
 
-import re
 from collections.abc import Callable, Iterator, Mapping
-from difflib import get_close_matches
 from functools import cache
 from typing import Any, cast
 
@@ -15,8 +13,8 @@ from msgspec import Struct, inspect
 from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import Colocation
-from koordlet.api.documents import Document, read_layer
-from koordlet.api.errors import InputError, quoted
+from koordlet.api.documents import Document, nearest_key, read_layer
+from koordlet.api.errors import InputError, none_of, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.node_metadata import NodeReservation
 from koordlet.api.nodeslo import Extensions, HostApplication
@@ -50,14 +48,13 @@ class CheckingReader(LayerReader):
         yield from self._errors[:MAX_ERRORS]
         if len(self._errors) >= MAX_ERRORS:
             yield error((), f"the check of its keys and values stops at {MAX_ERRORS} errors")
-        for notice in self.notices:  # about a layer as a whole, whose name comes first
-            if notice.about != RULES_KEY:  # the mistake behind it has been named
-                yield error(_field_of(notice.message), notice.message)
+        # The mistake behind lost rules has been named already.
+        yield from (error(notice.field, notice.text) for notice in self.notices if notice.field != (RULES_KEY,))
 
     def read(
-        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], *, any_case: bool = True
+        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], field: Field, *, any_case: bool = True
     ) -> Document:
-        field, shape = _field_of(name), _shape_of(kind)
+        shape = _shape_of(kind)
         try:
             document = parse()
             if isinstance(document, dict):
@@ -69,25 +66,15 @@ class CheckingReader(LayerReader):
             self._errors.append(error(field, str(problem)))
         return self.layers.get(field, {})
 
-    def follows_from_an_error(self, remark: Remark) -> bool:
-        """Such as "needs a threshold", where the threshold is there, but misspelt."""
-        words = set(re.findall(r"\w+", remark.message))
-        return any(
-            field[-1] in words and remark.field[: len(field) - 1] == field[:-1] for field in self._left_out if field
-        )
+    def rests_on_an_error(self, remark: Remark) -> bool:
+        """Return whether a key that the remark rests on was left out, such as a threshold that is misspelt."""
+        return any(field[-1] in remark.keys and remark.field[: len(field) - 1] == field[:-1] for field in self._left_out)
 
 
-def none_of(value: str, words: tuple[str, ...]) -> str:
-    return f"{quoted(value)} is none of {', '.join(words)}"
 
 
-def _field_of(name: str) -> Field:
-    """From the agent's name for a layer."""
-    if found := re.match(r"(annotation|label) ([^\s:]+)", name):
-        return ("metadata", f"{found[1]}s", found[2])
-    if found := re.match(r"([a-z-]+-config)\b(?:: nodeConfigs\[(\d+)\])?", name):
-        return ("data", found[1], *(("nodeConfigs", int(found[2])) if found[2] else ()))
-    return ("spec",) if name == "spec" else ("data",) if name.startswith("unknown key") else ()
+
+
 
 
 class _Walk(Struct):
@@ -135,20 +122,17 @@ class _Walk(Struct):
         return document
 
     def _unknown(self, key: str, shape: inspect.StructType, field: Field) -> None:
-        if shape.cls is Extensions:  # free-form, so only a near miss is a mistake
-            near = get_close_matches(key[:100].lower(), [each.encode_name for each in shape.fields], 1, 0.8)
-            remarks = [f"unknown key {quoted(key)} is ignored; did you mean {name}?" for name in near]
-        else:
-            remarks = list(read_layer({key: None}, shape.cls, any_case=self.any_case).ignored)
-        for message in remarks:
-            meant, places = re.search(r"; did you mean (\w+)\?$", message), self._places(key, shape, field)
-            if 0 < len(places) <= _MAX_PLACES_NAMED:
-                message = f"{message.removesuffix(meant[0] if meant else '')}; it belongs in {' or '.join(places)}"
-            elif meant:
-                self.left_out.append((*field, meant[1]))
-            elif places:
-                message += f"; it belongs in a place such as {places[0]}"
-            self.errors.append(error((*field, key), message))
+        free_form = shape.cls is Extensions  # so only a near miss is a mistake
+        meant, places = nearest_key(key, shape, 0.8 if free_form else 0.6), self._places(key, shape, field)
+        if free_form and not meant:
+            return
+        hint = f"; it belongs in a place such as {places[0]}" if places else ""
+        if 0 < len(places) <= _MAX_PLACES_NAMED:
+            hint = f"; it belongs in {' or '.join(places)}"
+        elif meant:
+            hint = f"; did you mean {meant}?"
+            self.left_out.append((*field, meant))
+        self.errors.append(error((*field, key), f"unknown key {quoted(key)} is ignored{hint}"))
 
     def _places(self, key: str, shape: inspect.StructType, field: Field) -> list[str]:
         """Where a key of just this name is known, for one that is at the wrong depth. Below it, if anywhere."""

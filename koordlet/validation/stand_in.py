@@ -1,11 +1,14 @@
 """Runs the agent's policies on a stand-in node that has every ability, so that what they remark on is the setting."""
 
+from msgspec.structs import replace
 from collections.abc import Iterator
 
 from cgroups.knobs import KNOBS
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
-from koordlet.agent.gates import FEATURES, IMPLEMENTED
-from koordlet.agent.unheeded import ineffective_settings
+from koordlet.agent.gates import GATES, IMPLEMENTED, ineffective_settings
+from koordlet.agent.runner import decide_once
+from koordlet.features import FEATURES
+from koordlet.model.samples import EVERY_ROUND
 from koordlet.api.accounting import account
 from koordlet.api.classes import KubeQos
 from koordlet.api.names import CPU, MEMORY
@@ -15,7 +18,7 @@ from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
 from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
 from koordlet.model.snapshot import ContainerView, Kernel, PodView, Snapshot, Tiers
-from koordlet.model.usage import Disks, History, NodeMemory, Sample, Usage
+from koordlet.model.usage import History, NodeMemory, Usage
 from koordlet.validation.findings import Severity
 
 _SIZE = Amounts({CPU: 16_000, MEMORY: 64 * 2**30})
@@ -24,28 +27,20 @@ _TIERS = Tiers("kubepods", "kubepods/burstable", "kubepods/besteffort")
 _DOMAINS = dict.fromkeys(range(64), 100)
 _RESCTRL = Hardware({"L3": _DOMAINS, BANDWIDTH: _DOMAINS}, {"L3": Cache(16, 1)}, Bandwidth(10, 10, False), amd=False)
 _KERNEL = Kernel(v2=True, knobs=frozenset(KNOBS.values()), release=(6, 12), anolis=True, resctrl=_RESCTRL)
-_DISK = ("8:0",)
-# Open, these two change what other settings mean, so they count as open only if the user says so.
-_CHOSEN_GATES = frozenset(("MemoryEvict", BATCH_POOLS_GATE))
-_SEVERITIES: dict[str, Severity] = {
-    Reason.INVALID_SETTING: "error",
-    Reason.UNSUPPORTED_SETTING: "warning",
-    Reason.BATCH_CPU_TOO_SMALL: "warning",
-    Reason.BATCH_POD_OUTSIDE_BEST_EFFORT: "warning",
-}
-_BY_NODE_SIZE = "minFreeKbytesFactor"
+_CHOSEN_GATES = frozenset(name for name, gate in GATES.items() if gate.changes_meaning)
+_OF_SETTINGS = (Reason.INVALID_SETTING, Reason.UNSUPPORTED_SETTING, Reason.BATCH_CPU_TOO_SMALL, Reason.BATCH_POD_OUTSIDE_BEST_EFFORT)
 
 
 def view_of(pod: Pod, annotations: PodAnnotations) -> PodView:
-    figures = account(pod)
+    totals = account(pod)
     tier = {KubeQos.GUARANTEED: _TIERS.root, KubeQos.BURSTABLE: _TIERS.burstable}.get(
-        figures.kube_qos, _TIERS.best_effort
+        totals.kube_qos, _TIERS.best_effort
     )
     containers = tuple(
         ContainerView(name, name, (f"{tier}/pod/{i}",), resources, actuated=resources)
-        for i, (name, resources) in enumerate(figures.containers.items())
+        for i, (name, resources) in enumerate(totals.containers.items())
     )
-    return PodView(pod, figures, annotations, f"{tier}/pod", containers)
+    return PodView(pod, totals, annotations, f"{tier}/pod", containers)
 
 
 def snapshot_of(settings: Settings, *pods: PodView, gates: frozenset[str] | None = None) -> Snapshot:
@@ -56,35 +51,23 @@ def snapshot_of(settings: Settings, *pods: PodView, gates: frozenset[str] | None
     usage = Usage(
         node=idle,
         system=idle,
-        disks=_disks(settings, pods),
         node_memory=NodeMemory(0, _SIZE[MEMORY]),
-        rounds=dict.fromkeys(Sample, 2),
+        rounds=dict.fromkeys(EVERY_ROUND, 2),
     )
     opened = IMPLEMENTED - _CHOSEN_GATES | (gates or frozenset()) & _CHOSEN_GATES
-    return Snapshot(NODE, settings, _KERNEL, _TIERS, pods, usage=usage, gates=opened)
+    snapshot = Snapshot(NODE, settings, _KERNEL, _TIERS, pods, usage=usage, gates=opened)
+    usage.collected = {key: value for feature in FEATURES for key, value in feature.ideal_samples(snapshot).items()}
+    return snapshot
 
 
-def remarks_on(settings: Settings, *pods: PodView, gates: frozenset[str] | None) -> dict[str, Severity]:
-    """Each message, and how grave it is. Without `gates`, every gate that a setting needs is taken to be open."""
-    snapshot = snapshot_of(settings, *pods, gates=gates)
-    running = IMPLEMENTED if gates is None else gates & IMPLEMENTED
-    return {
-        notice.message: "warning" if _BY_NODE_SIZE in notice.message else _SEVERITIES[notice.reason]
-        for notice in (*_of_policies(snapshot), *ineffective_settings(snapshot, running))
-        if notice.reason in _SEVERITIES
-    }
+def notices_on(snapshot: Snapshot, gates: frozenset[str] | None) -> dict[Notice, None]:
+    """Return what the features say of the settings. Without `gates`, every gate that one needs counts as open."""
+    notices = [notice for outcome in decide_once(snapshot).outcomes.values() for notice in outcome.notices]
+    notices += ineffective_settings(replace(snapshot, gates=IMPLEMENTED if gates is None else gates & IMPLEMENTED))
+    return dict.fromkeys(notice for notice in notices if notice.reason in _OF_SETTINGS)
 
 
-def _of_policies(snapshot: Snapshot) -> Iterator[Notice]:
-    for feature in FEATURES:
-        if feature.every_gate & snapshot.gates:
-            yield from feature.decide(snapshot, None).notices
 
 
-def _disks(settings: Settings, pods: tuple[PodView, ...]) -> Disks:
-    """Every disk that is asked for is there."""
-    classes = settings.spec.qos
-    blocks = [*classes.cgroup_root.blkio.blocks, *classes.be_class.blkio.blocks]
-    blocks += (block for pod in pods for block in pod.annotations.placement.blocks)
-    named = {block.name: _DISK for block in blocks if block.name}
-    return Disks(named, named, {(pod.cgroup or "", name): _DISK for pod in pods for name in named})
+
+

@@ -3,13 +3,14 @@
 In millicores, the buckets round 0 up to 25, 1000 to 1035, 2000 to 2001 and 3000 to 3019; the margin adds a tenth.
 """
 
+from koordlet.model import samples
 import tracemalloc
 
 import pytest
 
 from cgroups.memory import Memory
 from koordlet.model.forecast import Forecast
-from koordlet.model.usage import History, NodeMemory, Sample
+from koordlet.model.usage import History, NodeMemory
 from koordlet.testing import container, node, pod
 from tests.support.builders import GI, NOW_S, WALL_S, cgroup_of, history, usage
 from tests.support.forecasting import DAY_S, Bench, predictor, service
@@ -158,8 +159,8 @@ def test_off_samples_and_writes_nothing(tmp_path, fields):
     forecast = bench.train(11)
     bench.forecaster.close()
 
-    assert (forecast, bench.forecaster.needs(bench.snapshot)) == (Forecast(), Sample.NOTHING)
-    assert (bench.forecaster.figures, list(tmp_path.iterdir())) == ((), [])
+    assert (forecast, bench.forecaster.samples(bench.snapshot)) == (Forecast(), set())
+    assert (bench.forecaster.gauges, list(tmp_path.iterdir())) == ((), [])
 
 
 def test_a_nodemetric_to_fill_in_turns_it_on(tmp_path):

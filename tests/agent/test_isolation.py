@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from koordlet.agent.gates import FEATURES
+from koordlet.features import FEATURES
 from koordlet.api.placement import UNPLACED
 from koordlet.host.pods import PodTracker
 from koordlet.model.snapshot import Intervals

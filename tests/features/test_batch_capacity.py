@@ -1,12 +1,13 @@
 """On a node of 100 CPUs and 120G whose system uses 7 and 12G. Results are in cores and G."""
 
+from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from koordlet.api import names
-from koordlet.features.capacity.batch_capacity import decide, needs
+from koordlet.features.capacity.batch_capacity import decide, needed_samples
 from koordlet.model.forecast import Forecast
-from koordlet.model.usage import History, Sample, Usage
+from koordlet.model.usage import History, Usage
 from koordlet.testing import container, pod
 from tests.support.builders import NOW_S, G, history, started, usage
 from tests.support.capacity import KUBELET_RESERVES, PODS, hosting, moment, offered, service
@@ -159,7 +160,7 @@ def test_an_unknown_policy_acts_as_usage_and_says_so():
 def test_off_withdraws_and_samples_nothing():
     off = moment(more={"enable": False})
 
-    assert (decide(off, None).offer.amounts, needs(off)) == ({}, Sample.NOTHING)
+    assert (decide(off, None).offer.amounts, needed_samples(off)) == ({}, set())
 
 
 def test_before_the_second_sample_it_waits_in_silence():

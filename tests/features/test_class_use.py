@@ -10,7 +10,7 @@ USE = {"a": {"cpu": 1, "memory": "1Ki"}, "b": {"cpu": "250m", "memory": 10}, "c"
 def test_use_is_summed_by_class_beside_the_nodes_size():
     outcome = class_use.decide(snapshot(*PODS, use=USE, config={"colocation-config": {"enable": True}}), None)
 
-    assert {(figure.name, *figure.labels.values()): figure.value for figure in outcome.figures} == {
+    assert {(figure.name, *figure.labels.values()): figure.value for figure in outcome.gauges} == {
         ("class_used_cpu_cores", "LS"): 1,
         ("class_used_cpu_cores", "BE"): 0.75,
         ("class_used_memory_bytes", "LS"): 1024,
@@ -21,4 +21,4 @@ def test_use_is_summed_by_class_beside_the_nodes_size():
 
 
 def test_a_node_without_colocation_stays_out_of_the_shares():
-    assert class_use.decide(snapshot(*PODS, use=USE), None).figures == ()
+    assert class_use.decide(snapshot(*PODS, use=USE), None).gauges == ()

@@ -1,12 +1,13 @@
+from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US
 from koordlet.api.names import CPU_BURST
 from koordlet.api.nodeslo import CpuBurst
-from koordlet.features.cpu_burst.cpu_burst import decide, needs
+from koordlet.features.cpu_burst.cpu_burst import decide, needed_samples
 from koordlet.features.cpu_burst.quota_burst import Bucket, NodeState, node_state, refill
-from koordlet.model.usage import History, Sample, Usage
+from koordlet.model.usage import History, Usage
 from koordlet.testing import container, pod
 from tests.support.builders import ANOLIS, V2, cgroup_of, history, snapshot, targeted, usage, view
 
@@ -186,10 +187,10 @@ def test_nothing_is_raised_before_throttling_has_been_sampled():
 @pytest.mark.parametrize(
     ("fields", "kinds"),
     [
-        pytest.param({"policy": "cpuBurstOnly"}, Sample.NOTHING, id="static"),
-        pytest.param({}, Sample.THROTTLING, id="quota burst"),
-        pytest.param({"cfsQuotaBurstPeriodSeconds": 9}, Sample.THROTTLING | Sample.CONTAINER_CPU, id="limiter"),
+        pytest.param({"policy": "cpuBurstOnly"}, set(), id="static"),
+        pytest.param({}, {samples.THROTTLING}, id="quota burst"),
+        pytest.param({"cfsQuotaBurstPeriodSeconds": 9}, {samples.THROTTLING, samples.CONTAINER_CPU}, id="limiter"),
     ],
 )
 def test_containers_are_sampled_only_as_far_as_needed(fields, kinds):
-    assert needs(snapshot(WEB, spec=strategy(**fields))) & (Sample.THROTTLING | Sample.CONTAINER_CPU) == kinds
+    assert needed_samples(snapshot(WEB, spec=strategy(**fields))) & ({samples.THROTTLING, samples.CONTAINER_CPU}) == kinds

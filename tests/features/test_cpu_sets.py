@@ -1,12 +1,13 @@
 """CPUSetAllocator's table and pools, on a node of 8 CPUs: NUMA node 0 has 0-3, and node 1 has 4-7."""
 
+from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
-from koordlet.features.cpuset.cpu_sets import decide, needs, on_create
-from koordlet.model.usage import Cpu, Processors, Sample
+from koordlet.features.cpuset.cpu_sets import decide, needed_samples, on_create
+from koordlet.model.usage import Cpu, Processors
 from koordlet.testing import container, node, pod
 from tests.support.builders import V2, snapshot, targeted, usage, view
 
@@ -43,7 +44,7 @@ def sets(outcome):
 
 
 def pools(outcome):
-    return [figure.value for figure in outcome.figures if figure.name.endswith("cores")]
+    return [figure.value for figure in outcome.gauges if figure.name.endswith("cores")]
 
 
 LSR, LSE, WEB = pinned("lsr", "2-3"), pinned("lse", "6-7", "LSE"), named("web", BURSTABLE, qos="LS")
@@ -100,7 +101,7 @@ def test_the_nodes_annotations_narrow_the_pool_and_a_whole_pool_is_not_written(o
 def test_with_nothing_placed_nothing_is_sampled_or_wished():
     quiet = scene(WEB, given={"other": "2-3"})
 
-    assert (needs(quiet), decide(quiet, None).targets) == (Sample.NOTHING, ())
+    assert (needed_samples(quiet), decide(quiet, None).targets) == (set(), ())
 
 
 @pytest.mark.parametrize(
@@ -214,7 +215,7 @@ def test_a_new_container_is_given_its_cpus_alone():
 
 
 def test_each_cpu_of_a_pool_is_shown_with_its_gate():
-    figures = decide(scene(LSR, LSE, gates=["PerCPUMetric"]), None).figures
+    figures = decide(scene(LSR, LSE, gates=["PerCPUMetric"]), None).gauges
 
     assert "".join(each.labels["cpu"] for each in figures if each.name == "cpuset_share_pool_info") == "0145"
     assert "".join(each.labels["cpu"] for each in figures if each.name == "cpuset_be_share_pool_info") == "012345"

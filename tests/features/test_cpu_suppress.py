@@ -1,15 +1,16 @@
 """BECPUSuppress: the budget, and the quota or the CPUs that it becomes."""
 
+from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
-from koordlet.features.cpu_suppress.cpu_suppress import decide, needs, work_out_budget
+from koordlet.features.cpu_suppress.cpu_suppress import decide, needed_samples, work_out_budget
 from koordlet.model.outcome import MergeOp
 from koordlet.model.snapshot import Intervals
-from koordlet.model.usage import Cpu, Sample
+from koordlet.model.usage import Cpu
 from koordlet.testing import container, pod
 from tests.support.builders import NOW_S, V2, snapshot, targeted
 from tests.support.suppressing import JOB, PROXY, WEB, scene, sockets
@@ -68,7 +69,7 @@ def test_the_reason_and_the_figures_carry_the_numbers():
     outcome = decide(scene((WEB, 8), system=2), None)
 
     assert [target.reason for target in outcome.targets] == ["70% of 20000m - services 8000m - system 2000m = 4000m"]
-    assert [figure.value for figure in outcome.figures] == [4, 10, 2]
+    assert [figure.value for figure in outcome.gauges] == [4, 10, 2]
 
 
 # Half of 80 CPUs, less the system. 1% of the node is 80000 µs, and a step 800000.
@@ -102,7 +103,7 @@ def test_off_asks_for_nothing_and_samples_nothing():
     off = snapshot(JOB)
     outcome = decide(off, decide(scene(), None).state)
 
-    assert (outcome.targets, outcome.undecided, needs(off)) == ((), False, Sample.NOTHING)
+    assert (outcome.targets, outcome.undecided, needed_samples(off)) == ((), False, set())
 
 
 @pytest.mark.parametrize("lack", [{"pods": ()}, {"now_s": NOW_S + 60}], ids=["no pods", "stale samples"])
@@ -168,7 +169,7 @@ def test_the_quota_stands_in_for_cpus(given):
 def test_a_change_of_policy_waits_until_the_cpus_have_been_read():
     earlier, changed = decide(scene(), None), scene(policy="cpuset")
     changed.usage.processors = None
-    del changed.usage.rounds[Sample.PROCESSORS]
+    del changed.usage.rounds[samples.PROCESSORS]
 
     outcome = decide(changed, earlier.state)
 
@@ -206,8 +207,8 @@ def test_other_pods_in_the_tier_get_their_room_at_once():
 
 def test_batch_containers_cpus_are_sampled_only_for_suppression_by_cpus():
     by_cpus = scene(policy="cpuset")
-    assert (Sample.BEST_EFFORT in needs(scene()), Sample.BEST_EFFORT in needs(by_cpus)) == (False, True)
+    assert (samples.BEST_EFFORT in needed_samples(scene()), samples.BEST_EFFORT in needed_samples(by_cpus)) == (False, True)
 
-    del by_cpus.usage.rounds[Sample.BEST_EFFORT]  # as just after a change of policy
+    del by_cpus.usage.rounds[samples.BEST_EFFORT]  # as just after a change of policy
 
     assert decide(by_cpus, None).undecided

@@ -99,7 +99,7 @@ def test_numa_nodes(reporting):
         (0, (3, 8), (0.56, 6)),
         (1, (1, 2), (0.19, 1)),
     ]
-    figures = {(each.name, *each.labels.values()): each.value for each in rig.status.figures}
+    figures = {(each.name, *each.labels.values()): each.value for each in rig.status.gauges}
     assert figures["node_metric_numa_system_usage", "1", "memory", "byte"] == GI
     assert figures["node_metric_node_usage", "cpu", "core"] == pytest.approx(4, abs=0.01)
 

@@ -208,4 +208,4 @@ def test_without_the_crd_nothing_is_read(make_rig):
 
     rig.tick(4)
 
-    assert (rig.status.reports, rig.status.looks, rig.warnings) == ((), {}, "")
+    assert (rig.status.reports, rig.status.collections, rig.warnings) == ((), {}, "")

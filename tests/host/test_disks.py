@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from cgroups.errors import UnreadableError
-from koordlet.host.disks import find_disks
+from koordlet.host.collectors.disks import find_disks
 from koordlet.host.kernel import Host
 from koordlet.testing import container, pod
 from tests.conformance.node import put

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from koordlet.agent.gates import FEATURES
+from koordlet.features import FEATURES
 from koordlet.api.objects import Wire
 from koordlet.insight import documents
 from koordlet.insight.explain_screen import print_node, print_pod
@@ -19,7 +19,7 @@ from tests.support.evicting import answering, thresholds
 from tests.support.rig import BURST, JOB, PAUSED, PROTECT, WEB
 
 GI = 2**30
-EVERY_GATE = [gate for feature in FEATURES for gate in feature.every_gate]
+EVERY_GATE = [gate for feature in FEATURES if feature.decide for gate in feature.gate_names]
 
 
 def files(explained):

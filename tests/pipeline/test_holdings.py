@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from koordlet.agent.gates import FEATURES
+from koordlet.features import FEATURES
 from koordlet.api import names
 from koordlet.api.notices import Subject
 from koordlet.features.capacity.holdings import held_by

@@ -147,7 +147,7 @@ def test_the_collector_shows_each_classs_counters_and_says_when_there_are_none(m
 
     rig.tick(10)
 
-    assert sorted((each.name, *each.labels.values(), each.value) for each in rig.status.figures) == [
+    assert sorted((each.name, *each.labels.values(), each.value) for each in rig.status.gauges) == [
         ("resctrl_llc_occupancy", "0", "BE", 4096),
         ("resctrl_llc_occupancy", "2", "BE", 0),
         ("resctrl_memory_bandwidth", "0", "BE", "mbm_total_bytes", 7),

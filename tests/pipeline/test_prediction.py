@@ -29,7 +29,7 @@ def test_mid_capacity_comes_after_a_minute_and_is_there_at_once_after_a_restart(
     assert (mid(rig), rig.warnings) == (RECLAIMABLE, "")
 
     rig.edit(config={"colocation-config": {"enable": False}}).tick()
-    assert (rig.status.offer.amounts, rig.status.figures) == ({}, ())
+    assert (rig.status.offer.amounts, rig.status.gauges) == ({}, ())
 
 
 def test_a_mid_pod_is_limited_but_not_idled_or_starved(make_rig):

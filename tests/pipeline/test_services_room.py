@@ -1,11 +1,11 @@
 """Nothing that we write comes back as a native request, and no batch pod outweighs a plain BestEffort pod."""
 
+from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from koordlet.api.objects import Pod, convert
 from koordlet.features.pressure_guard import cpu_guard
-from koordlet.model.usage import Sample
 from tests.support.read_back import request_milli
 from tests.support.rig import PAUSED
 
@@ -163,7 +163,7 @@ def test_low_priority_follows_lending_and_cuts_are_opt_in(make_rig, node, nodesl
     rig.tick()
 
     assert (rig["job", "idle"], rig.pipeline.polling_fast) == (idle, cuts)
-    assert cpu_guard.needs(rig.status.snapshot) == (Sample.POD_CPU if cuts else Sample.NOTHING)
+    assert cpu_guard.needed_samples(rig.status.snapshot) == ({samples.POD_CPU} if cuts else set())
 
 
 @pytest.mark.parametrize(

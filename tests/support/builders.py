@@ -1,10 +1,11 @@
 """What our own tests need beyond `koordlet.testing`: its private parts, and builders that reach into the model."""
 
+from koordlet.model import samples
 from datetime import UTC, datetime
 
 from cgroups import knobs
 from koordlet.model.snapshot import Kernel, PodView, Snapshot
-from koordlet.model.usage import Sample, Usage
+from koordlet.model.usage import Usage
 from koordlet.testing import node
 from koordlet.testing.objects import NODE_NAME as NODE_NAME
 from koordlet.testing.objects import amounts as amounts
@@ -24,7 +25,7 @@ def started(seconds_ago):
 
 def usage(*, now_s=NOW_S, **fields):
     """As after two rounds of every kind of sample."""
-    return Usage(sampled_s=now_s, rounds=dict.fromkeys(Sample, 2), **fields)
+    return Usage(sampled_s=now_s, rounds=dict.fromkeys(samples.EVERY_ROUND, 2), **fields)
 
 
 def snapshot(*pods, spec=None, config=None, on=None, kernel=V2, tiers=TIERS, **fields):

@@ -64,5 +64,5 @@ class Bench:
         return [notice.message for notice in self.forecaster.notices]
 
     def figure(self, name, **labels):
-        [value] = [f.value for f in self.forecaster.figures if f.name == name and labels.items() <= f.labels.items()]
+        [value] = [f.value for f in self.forecaster.gauges if f.name == name and labels.items() <= f.labels.items()]
         return value

@@ -1,5 +1,17 @@
 """BatchCapacity: works out what the services reserve but leave idle, to offer it as batch and mid resources."""
 
+from koordlet.api.configmap import COLOCATION_KEY
+from koordlet.features.capacity import explanation
+from koordlet.model.snapshot import CAPACITY_GATE
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
@@ -20,9 +32,7 @@ from koordlet.model.cluster import ExtendedResources, Term
 from koordlet.model.outcome import Outcome
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Sample
 
-_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.POD_MEMORY
 _HELD = "raised to what pods hold"
 
 
@@ -33,15 +43,15 @@ class _Rule(Struct, frozen=True):
     known_policies: tuple[str, ...]
 
 
-def needs(snapshot: Snapshot) -> Sample:
-    return _SAMPLES if snapshot.settings.colocation.enable else Sample.NOTHING
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
+    return samples.USAGE if snapshot.settings.colocation.enable else NOTHING
 
 
 def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
     config = snapshot.settings.colocation
     if not config.enable:
         return Outcome(offer=withdrawal(snapshot.node, held_in(snapshot), "colocation is off"))
-    if not snapshot.usage.tried(_SAMPLES):
+    if not snapshot.usage.tried(*samples.USAGE):
         return Outcome(waiting=True)
 
     if missing := [problem for resource in RESOURCES if (problem := _missing_input(snapshot, resource))]:
@@ -62,7 +72,7 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
         if (most := _max_after_restart(snapshot, resource)) is not None:
             total = total.at_most(most, f"not raised before {config.report_interval_s} s of samples")
             originals[resource.batch] = min(originals[resource.batch], most + taken)
-        if resource.native != CPU and any(TMPFS_FIGURE in each.eviction.figures for each in snapshot.attempts.values()):
+        if resource.native != CPU and any(TMPFS_FIGURE in each.eviction.gauges for each in snapshot.attempts.values()):
             total = total.at_most(0, "none, as a tmpfs was just evicted, and its Job's next pod would be too")
         sums[resource.batch] = total.at_least(held[resource.batch], _HELD)
         if config.offers_mid or mid.amount:
@@ -75,7 +85,7 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
         diff_threshold=config.resource_diff_threshold,
         refresh_after_s=config.update_time_threshold_seconds,
     )
-    return Outcome(offer=offer, notices=(*_remarks(config), *mid_capacity.remarks(config)))
+    return Outcome(offer=offer, notices=tuple(_notices(config)))
 
 
 def _rule(config: Colocation, resource: Resource) -> _Rule:
@@ -190,17 +200,43 @@ def _method(snapshot: Snapshot, resource: Resource) -> str:
     return f"by {policy}, at the {predictor} predictor's peak{rest}"
 
 
-def _remarks(config: Colocation) -> Iterator[Notice]:
+def _notices(config: Colocation) -> Iterator[Notice]:
+    def unsupported(key: str, problem: str) -> Notice:
+        message = f"{COLOCATION_KEY}: {key} {problem}"
+        return Notice(Reason.UNSUPPORTED_SETTING, message, setting=key, field=(COLOCATION_KEY, key))
+
     for resource in RESOURCES:
         if (rule := _rule(config, resource)).policy not in rule.known_policies:
-            known = ", ".join(rule.known_policies)
-            message = f"{resource.native}CalculatePolicy {rule.policy!r:.40} is none of {known}, and acts as usage"
-            yield Notice(Reason.INVALID_SETTING, f"colocation-config: {message}")
-    if config.metric_memory_collect_policy not in ("usageWithoutPageCache", "usageWithPageCache"):
-        message = f"metricMemoryCollectPolicy {config.metric_memory_collect_policy!r:.40} acts as usageWithoutPageCache"
-        yield Notice(Reason.UNSUPPORTED_SETTING, f"colocation-config: {message}", setting="metricMemoryCollectPolicy")
+            key, known = f"{resource.native}CalculatePolicy", ", ".join(rule.known_policies)
+            message = f"{COLOCATION_KEY}: {key} {rule.policy!r:.40} is none of {known}, and acts as usage"
+            yield Notice(Reason.INVALID_SETTING, message, field=(COLOCATION_KEY, key))
+    if (policy := config.metric_memory_collect_policy) not in ("usageWithoutPageCache", "usageWithPageCache"):
+        yield unsupported("metricMemoryCollectPolicy", f"{policy!r:.40} acts as usageWithoutPageCache")
     if (window_s := config.metric_aggregate_duration_seconds) > MAX_WINDOW_S:
-        message = f"metricAggregateDurationSeconds {window_s} acts as {MAX_WINDOW_S}, as samples are kept in memory"
-        yield Notice(
-            Reason.UNSUPPORTED_SETTING, f"colocation-config: {message}", setting="metricAggregateDurationSeconds"
-        )
+        problem = f"{window_s} acts as {MAX_WINDOW_S}, as samples are kept in memory"
+        yield unsupported("metricAggregateDurationSeconds", problem)
+    if (mode := config.mid_reclaim_mode) not in ("", "static"):
+        yield unsupported("midReclaimMode", f"{mode!r:.40} is not static, and acts as if it were unset")
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    if snapshot.settings.colocation.enable:
+        yield Request(CAPACITY_GATE, COLOCATION_KEY, (COLOCATION_KEY,))
+
+
+FEATURE = Feature(
+    name=CAPACITY_GATE,
+    purpose="offers idle CPU and memory",
+    gates=(Gate(CAPACITY_GATE, "beta"),),
+    decide=decide,
+    interval_s=lambda every: every.capacity_s,
+    samples=needed_samples,
+    offers_capacity=True,
+    needed_to_lend=True,
+    requests=_requests,
+    api_resources={"nodes/status": Loss.ALL, "leases": Loss.ALL},
+    blocked=lambda _, notices: any(notice.reason is Reason.NO_CAPACITY for notice in notices),
+    explain_pod=explanation.explain_pod,
+    explain_node=NodeActivity(explanation.trace, explanation.describe),
+    lint=explanation.lint,
+)

@@ -25,10 +25,7 @@ def work_out(snapshot: Snapshot, resource: Resource) -> Sum:
     return total.at_most(capacity * cap_percent // 100, f"capped at {cap_percent}%")
 
 
-def remarks(config: Colocation) -> Iterator[Notice]:
-    if config.mid_reclaim_mode not in ("", "static"):
-        message = f"midReclaimMode {config.mid_reclaim_mode!r:.40} is not static, and acts as if it were unset"
-        yield Notice(Reason.UNSUPPORTED_SETTING, f"colocation-config: {message}", setting="midReclaimMode")
+
 
 
 def _by_prediction(snapshot: Snapshot, resource: Resource, capacity: int) -> Sum:

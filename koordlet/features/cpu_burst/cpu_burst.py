@@ -1,5 +1,17 @@
 """CPUBurst: lets a service run above its CPU limit for a moment (the kernel's burst), or while the node is idle."""
 
+from koordlet.api.errors import Field
+from koordlet.api.names import CPU_BURST
+from koordlet.api.objects import convert
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -18,10 +30,14 @@ from koordlet.features.cpu_burst import quota_burst
 from koordlet.features.cpu_burst.quota_burst import Candidate, Scaling
 from koordlet.model.outcome import Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Sample
 
+GATE, _BLOCK = "CPUBurst", "cpuBurstStrategy"
 _STATIC = ("cpuBurstOnly", "auto")
 _SCALING = ("cfsQuotaBurstOnly", "auto")
+_POLICIES_BY_KEY = {
+    "cpuBurstPercent": _STATIC,
+    **dict.fromkeys(("cfsQuotaBurstPercent", "cfsQuotaBurstPeriodSeconds", "sharePoolThresholdPercent"), _SCALING),
+}
 
 
 _Found = tuple[tuple[Target, ...], tuple[Candidate, ...]]
@@ -36,13 +52,13 @@ class State(Struct, frozen=True):
     stepped_s: float | None = None
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     configs = (cpu_burst(snapshot.settings, pod.annotations) for pod in snapshot.pods if _burstable(pod))
     scaling = [config for config in configs if config.policy in _SCALING]
     if not scaling:
-        return Sample.NODE
+        return {samples.NODE}
     limited = any(config.cfs_quota_burst_period_seconds >= 0 for config in scaling)
-    return Sample.NODE | Sample.POD_CPU | Sample.THROTTLING | (Sample.CONTAINER_CPU if limited else Sample.NOTHING)
+    return {samples.NODE, samples.POD_CPU, samples.THROTTLING} | ({samples.CONTAINER_CPU} if limited else NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -55,7 +71,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
     # A run that a changed object brought forward is no step: steps come one to an interval, on fresh samples.
     sampled_s, interval_s = snapshot.usage.sampled_s, snapshot.intervals.reconcile_s
-    ready = snapshot.usage.tried(Sample.THROTTLING)
+    ready = snapshot.usage.tried(samples.THROTTLING)
     step = ready and (
         state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - snapshot.intervals.collect_s / 2
     )
@@ -103,3 +119,85 @@ def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Targ
     if pod.cgroup and pod_limit_milli and total_us:
         burst_us = total_us if snapshot.kernel.anolis else min(total_us, pod_limit_milli * 100)
         yield Target(pod.cgroup, CPU_BURST_US, burst_us, "the sum of its containers' bursts")
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    if snapshot.settings.spec.cpu_burst.policy != "none":
+        yield Request(GATE, _BLOCK, (_BLOCK,))
+    for pod in snapshot.pods:
+        if pod.annotations.cpu_burst and cpu_burst(snapshot.settings, pod.annotations).policy != "none":
+            yield origins.pod_request(GATE, CPU_BURST, pod)
+
+
+def _loss_without_kernel_burst(snapshot: Snapshot) -> Loss:
+    settings = snapshot.settings
+    asked = {settings.spec.cpu_burst.policy, *(cpu_burst(settings, pod.annotations).policy for pod in snapshot.pods)}
+    asked -= {"none"}
+    return Loss.ALL if asked == {"cpuBurstOnly"} else Loss.NOTHING if asked == {"cfsQuotaBurstOnly"} else Loss.PART
+
+
+def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    config = cpu_burst(snapshot.settings, pod.annotations)
+    layers = origins.layers_of(snapshot.settings, _BLOCK) | {origins.ANNOTATION: pod.annotations.cpu_burst}
+    # A pod cannot set the pool's threshold.
+    values = origins.values_of(snapshot.settings.spec.cpu_burst) | origins.values_of(config)
+    shown = ("policy", *(key for key, policies in _POLICIES_BY_KEY.items() if config.policy in policies))
+    settings = origins.trace(_BLOCK, values, layers, shown)
+    if pod.account.batch:
+        reason = "batch pods do not burst"
+    elif not _burstable(pod):
+        reason = f"pods that are labelled {pod.account.labelled_qos} do not burst"
+    elif config.policy == "none":
+        reason = origins.describe(settings[0])
+    elif not any(CPU in container.resources.limits for container in pod.containers):
+        reason = "no running container of it has a CPU limit"
+    elif config.policy == "cfsQuotaBurstOnly":
+        reason = "a quota is raised only while its container is throttled and the node is idle"
+    else:
+        reason = "its cgroups have no quota to burst above"
+    return PodInaction(settings, reason)
+
+
+def _lint(written: Document, config: CpuBurst, field: Field) -> Iterator[Notice]:
+    if written.get("policy") == "none":  # it was turned off on purpose
+        return
+    for key, policies in _POLICIES_BY_KEY.items():
+        if key in written and config.policy not in policies:
+            message = f"has no effect under policy {config.policy}: it needs {' or '.join(policies)}"
+            yield origins.ineffective(message, (*field, key), "policy")
+        elif key == "cfsQuotaBurstPercent" and written.get(key, 101) <= 100:
+            message = "raises no quota: it is a percentage of the CPU limit, so it must be above 100"
+            yield origins.ineffective(message, (*field, key))
+
+
+def _lint_pod(snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
+    written, field = pod.annotations.cpu_burst, annotation_field(CPU_BURST)
+    if "policy" in written:  # else the node's policy decides
+        yield from _lint(written, convert(written, CpuBurst), field)
+    # A patch may lack the containers, and with them their limits.
+    asks = written and written.get("policy") != "none" and snapshot.complete
+    if asks and not (_burstable(pod) and any(_bursts(pod, CpuBurst(), snapshot))):
+        message = "has no effect: burst needs a cpu limit, and is not for batch pods or those labelled LSE or LSR"
+        yield origins.ineffective(message, field)
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="lets services pass their CPU limit",
+    gates=(Gate(GATE, "beta"),),
+    decide=decide,
+    samples=needed_samples,
+    requests=_requests,
+    requires=(
+        requirements.cgroup_file(
+            CPU_BURST_US,
+            "Upgrade the kernel, or use the policy cfsQuotaBurstOnly, which does without it.",
+            _loss_without_kernel_burst,
+        ),
+        requirements.cpu_quota(),
+    ),
+    privileges=(Privilege(CPU_BURST, "pass its CPU limit"),),
+    explain_pod=_explain,
+    lint=lambda layer, settings: _lint(layer.get(_BLOCK, {}), settings.spec.cpu_burst, (_BLOCK,)),
+    lint_pod=_lint_pod,
+)

@@ -1,5 +1,16 @@
 """BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
 
+from koordlet.features.common.origins import THRESHOLDS
+from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
 
@@ -16,13 +27,14 @@ from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
 from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample
 
+GATE = "BECPUSuppress"
+_POLICY = "cpuSuppressPolicy"
 _MIN_QUOTA_US = 2000
 _MIN_CPUS = 2
 _ROOM_STEP_MILLI = 50  # so that not every sample moves every batch container's quota
-_SAMPLES = Sample.NODE | Sample.POD_CPU | Sample.BEST_EFFORT_QUOTA
-_BY_CPUS = Sample.PROCESSORS | Sample.BEST_EFFORT
+_SAMPLES = {samples.NODE, samples.POD_CPU, samples.BEST_EFFORT_QUOTA}
+_BY_CPUS = {samples.PROCESSORS, samples.BEST_EFFORT}
 
 
 class Budget(Struct, frozen=True):
@@ -40,12 +52,12 @@ class State(Struct, frozen=True):
     room_milli: int = 0  # for the bystanders, in whole steps
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     config = snapshot.settings.spec.thresholds
     if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
-        return Sample.NOTHING
+        return NOTHING
     by_cpus = config.cpu_suppress_policy == "cpuset"
-    return _SAMPLES | Sample.NON_BATCH_PODS | (_BY_CPUS if by_cpus else Sample.NOTHING)
+    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if by_cpus else NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -54,11 +66,11 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         return Outcome()
     if BATCH_POOLS_GATE in snapshot.gates:
         message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
-        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuSuppressPolicy"),))
+        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=_POLICY, field=(THRESHOLDS,)),))
     state = earlier or State()
     by_cpus = config.cpu_suppress_policy == "cpuset"
     # Just after a change of policy, the CPUs are yet to be read.
-    sampled = usage.tried(_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
+    sampled = usage.tried(*_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
     starved = non_batch_pods.starved(snapshot, state.starved)
     budget = work_out_budget(snapshot, starved=bool(starved)) if snapshot.pods and sampled else None
     notices: list[Notice] = []
@@ -71,7 +83,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
             message = (
                 "batch pods are suppressed by quota, as there is no cpuset controller or no CPU that they may have"
             )
-            notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuSuppressPolicy"))
+            notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, setting=_POLICY, field=(THRESHOLDS, _POLICY)))
         bound = bound or _quota(snapshot, budget, state.bound, may_rise=may_rise)
         if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
             bound = state.bound  # with its old figures, so that nothing is planned again
@@ -84,7 +96,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if state.starved:
         bound_milli = state.bound.value.bit_count() * 1000 if state.bound.knob is CPUS else state.bound.value // 100
         targets += tuple(non_batch_pods.make_room(snapshot, max(bound_milli - state.room_milli, 0)))
-    return Outcome(targets, notices=tuple(notices), figures=tuple(_figures(state.bound, budget)), state=state)
+    return Outcome(targets, notices=tuple(notices), gauges=tuple(_gauges(state.bound, budget)), state=state)
 
 
 def work_out_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
@@ -171,7 +183,7 @@ def _placed(snapshot: Snapshot, bound: Target) -> Iterator[Target]:
             yield from (replace(bound, cgroup=cgroup, op=op, descends=False) for cgroup in container.cgroups)
 
 
-def _figures(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:
+def _gauges(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:
     kind, cores = ("cpuset", bound.value.bit_count()) if bound.knob is CPUS else ("cfsQuota", bound.value / 100_000)
     yield GaugeSample("be_suppress_cpu_cores", "What suppression leaves the besteffort tier", cores, {"type": kind})
     if budget:
@@ -179,3 +191,67 @@ def _figures(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:
             "be_suppress_ls_used_cpu_cores", "What services and the system use", budget.others_milli / 1000
         )
         yield GaugeSample("be_suppress_be_used_cpu_cores", "What best-effort work uses", budget.batch_milli / 1000)
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    # The block's switch also serves eviction, and may have been written for that alone.
+    if snapshot.settings.spec.thresholds.enable and snapshot.gates.isdisjoint((*CPU_GATES, *MEMORY_GATES)):
+        yield Request(GATE, THRESHOLDS, (THRESHOLDS,))
+
+
+def _by_cpus(snapshot: Snapshot) -> bool:
+    return snapshot.settings.spec.thresholds.cpu_suppress_policy == "cpuset"
+
+
+def _loss_without_cpusets(snapshot: Snapshot) -> Loss:
+    if not _by_cpus(snapshot):
+        return Loss.NOTHING
+    return Loss.LITTLE if CPU_QUOTA_US in snapshot.kernel.knobs else Loss.ALL
+
+
+def _trace(snapshot: Snapshot) -> tuple[Setting, ...]:
+    return origins.thresholds(snapshot.settings, "cpuSuppress")
+
+
+def _explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    settings = _trace(snapshot)
+    reason = "the tier is not suppressed; see the warnings" if settings[0].value else origins.describe(settings[0])
+    return PodInaction(settings, reason if pod.tier == snapshot.tiers.best_effort else "it is not in the besteffort tier")
+
+
+def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    state: State | None = outcome.state
+    if state is None or (bound := state.bound) is None:
+        yield from map(str, outcome.notices) if outcome.notices else ["it waits for its first samples"]
+        return
+    yield f"the besteffort tier is held to {bound.knob.name} {bound.knob.render(bound.value)}: {bound.reason}"
+    # The bound keeps the figures of when it last moved.
+    if (budget := work_out_budget(snapshot)) and budget.reason not in bound.reason:
+        yield f"by the latest sample: {budget.reason}"
+
+
+def _lint(layer: Document, settings: Settings) -> Iterator[Notice]:
+    config, keys = settings.spec.thresholds, ("cpuSuppressMinPercent", "cpuSuppressThresholdPercent")
+    floor, ceiling = config.cpu_suppress_min_percent or 0, config.cpu_suppress_threshold_percent
+    if floor > ceiling and layer.get(THRESHOLDS, {}).keys() & keys:
+        message = f"{keys[0]} {floor} is above {keys[1]} {ceiling}, so batch pods keep {floor}% however busy the services are"
+        yield origins.ineffective(message, (THRESHOLDS, keys[0]), keys[1])
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="holds batch CPU under a threshold",
+    gates=(Gate(GATE, "beta"),),
+    decide=decide,
+    interval_s=lambda every: every.suppress_s,
+    samples=needed_samples,
+    protective=True,
+    requests=_requests,
+    requires=(
+        requirements.cpuset_controller("Or use the policy cfsQuota.", _loss_without_cpusets, _POLICY),
+        requirements.cpu_quota(lambda snapshot: Loss.NOTHING if _by_cpus(snapshot) else Loss.ALL),
+    ),
+    explain_pod=_explain_pod,
+    explain_node=NodeActivity(_trace, _describe),
+    lint=_lint,
+)

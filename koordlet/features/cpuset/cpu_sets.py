@@ -1,5 +1,15 @@
 """CPUSetAllocator: holds pods to the CPUs that koord-scheduler gave them, and the others to what is left."""
 
+from msgspec.structs import replace
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections.abc import Iterator
 
 from cgroups.cpulist import cpus_in, parse_cpu_list, render_cpu_list
@@ -14,35 +24,36 @@ from koordlet.features.cpuset.cpu_pools import Pools, given_by_kubelet, objectio
 from koordlet.model.applications import cgroup_of, own_cgroups
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Processors, Sample
+from koordlet.model.usage import Processors
 
+GATE = "CPUSetAllocator"
 BATCH_POOLS_GATE = "BECPUManager"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
 _PINS_UNKNOWN = Notice(
     Reason.UNSUPPORTED_SETTING,
-    f"no pod is pinned by its annotation {RESOURCE_STATUS}, as the kubelet's own pins are unknown. "
-    "Mount the folder with its cpu_manager_state at --var-lib-kubelet-dir.",
+    f"no pod is pinned by its annotation {RESOURCE_STATUS}, as the kubelet's own pins are unknown",
+    remedy="Mount the folder with its cpu_manager_state at --var-lib-kubelet-dir.",
     setting=RESOURCE_STATUS,
 )
 
 
-def needs(snapshot: Snapshot) -> Sample:
-    return Sample.PROCESSORS if snapshot.topology_served or _anything_placed(snapshot) else Sample.NOTHING
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
+    return {samples.PROCESSORS} if snapshot.topology_served or _anything_placed(snapshot) else NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
     processors = snapshot.usage.processors
-    if not needs(snapshot):
+    if not needed_samples(snapshot):
         return Outcome()
     if processors is None:
         return Outcome(waiting=True, undecided=True)
     pools = work_out_pools(snapshot, processors)
-    figures = tuple(_figures(snapshot, pools))
+    gauges = tuple(_gauges(snapshot, pools))
     if not _anything_placed(snapshot):
-        return Outcome(figures=figures)
+        return Outcome(gauges=gauges)
     if CPUS not in snapshot.kernel.knobs:
         message = f"pods are not held to their CPUs, which needs {CPUS.needs}"
-        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=CPUS.name),), figures=figures)
+        return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=CPUS.name),), gauges=gauges)
 
     found = [each for pod in snapshot.pods for each in _place(snapshot, pod, processors, pools)]
     if pools.shared not in (0, processors.every):
@@ -51,13 +62,13 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         found.append(_PINS_UNKNOWN)
     elif processors.pinning is None:  # any pod may name a NUMA node, so that is no fault of the node's
         placed = (pod for pod in snapshot.pods if pod.annotations.placement.numa_nodes)
-        found += (Notice(_PINS_UNKNOWN.reason, _PINS_UNKNOWN.message, pod.subject) for pod in placed)
+        found += (replace(_PINS_UNKNOWN, subject=pod.subject, setting="") for pod in placed)
     if not pools.shared:
         found.append(
             Notice(Reason.INVALID_SETTING, "no CPU is left to share, so pods without their own are not held to any")
         )
     targets = tuple(each for each in found if isinstance(each, Target))
-    return Outcome(targets, notices=tuple(each for each in found if isinstance(each, Notice)), figures=figures)
+    return Outcome(targets, notices=tuple(each for each in found if isinstance(each, Notice)), gauges=gauges)
 
 
 def on_create(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
@@ -73,11 +84,10 @@ def _anything_placed(snapshot: Snapshot) -> bool:
     services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
     if settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services:
         return True
-    return _any_pod_placed(snapshot)
+    return any(map(_is_annotated, snapshot.pods))
 
 
-def _any_pod_placed(snapshot: Snapshot) -> bool:
-    return any(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes for pod in snapshot.pods)
+
 
 
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Target | Notice]:
@@ -85,7 +95,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
     own = placement.cpus
     if own and (cause := objection(snapshot, pod, processors)):
         message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
-        yield Notice(Reason.INVALID_SETTING, message, pod.subject)
+        yield Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(RESOURCE_STATUS))
         own = 0
     if given_by_kubelet(pod, processors) or is_the_agent(pod.pod):
         return
@@ -106,7 +116,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
             cpus, reason = sum(1 << cpu.id for cpu in near), f"the {name} pool of NUMA node {numbers}"
         else:
             message = f"annotation {RESOURCE_STATUS} is ignored, as its NUMA nodes have no CPU in the {name} pool"
-            yield Notice(Reason.INVALID_SETTING, message, pod.subject)
+            yield Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(RESOURCE_STATUS))
     # Where the kubelet holds it to these CPUs anyway, the file stays the kubelet's.
     if cpus and processors.shared & ~cpus:
         yield from (Target(cgroup, CPUS, cpus, reason, MergeOp.AT_MOST) for cgroup in cgroups)
@@ -143,8 +153,32 @@ def _place_applications(snapshot: Snapshot, shared: int) -> Iterator[Target | No
             )
 
 
-def _figures(snapshot: Snapshot, pools: Pools) -> Iterator[GaugeSample]:
+def _gauges(snapshot: Snapshot, pools: Pools) -> Iterator[GaugeSample]:
     for prefix, name, cpus in (("cpuset", "shared", pools.shared), ("cpuset_be", "batch", pools.batch)):
         yield GaugeSample(f"{prefix}_share_pool_cpu_cores", f"CPUs in the {name} pool", cpus.bit_count())
         for cpu in cpus_in(cpus) if "PerCPUMetric" in snapshot.gates else ():
             yield GaugeSample(f"{prefix}_share_pool_info", f"1 for each CPU in the {name} pool", 1, {"cpu": str(cpu)})
+
+
+def _is_annotated(pod: PodView) -> bool:
+    return bool(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes)
+
+
+def _explain(_snapshot: Snapshot, pod: PodView) -> PodInaction:
+    return PodInaction((), "it has no CPUs of its own, and none need be kept from it", requested=_is_annotated(pod))
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="holds pods to their CPUs",
+    gates=(Gate(GATE, "beta"),),
+    options=(Gate(BATCH_POOLS_GATE, changes_meaning=True), Gate("PerCPUMetric"), Gate(LIFTS_QUOTA, "flag")),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    samples=needed_samples,
+    on_create=on_create,
+    requests=lambda snapshot: (origins.pod_request(GATE, RESOURCE_STATUS, pod) for pod in snapshot.pods if _is_annotated(pod)),
+    requires=(requirements.cpuset_controller(),),
+    privileges=(Privilege(RESOURCE_STATUS, "take CPUs out of the shared pool"),),
+    explain_pod=_explain,
+)

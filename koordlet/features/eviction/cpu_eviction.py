@@ -1,5 +1,18 @@
 """BECPUEvict, CPUAllocatableEvict and CPUEvict, tried in that order."""
 
+from functools import partial
+from koordlet.api.names import EVICTION_POLICY
+from koordlet.features.eviction import modes
+from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE, MEMORY_GATES, MEMORY_THRESHOLD, missing_enable, requested_keys, threshold_requests
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
 
@@ -14,29 +27,29 @@ from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Sample, Series
 
-GATES = ("BECPUEvict", "CPUAllocatableEvict", "CPUEvict")
 _MAX_LOWER_SATISFACTION = 60
 _WINDOW_TOO_LONG = Notice(
     Reason.EVICTION_NOT_JUDGED,
     "BECPUEvict and CPUEvict are left out: one pass cannot sample a third of cpuEvictTimeWindowSeconds",
+    severity="note",
 )
 _show = "{}m".format
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     config = snapshot.settings.spec.thresholds
     by_satisfaction = "BECPUEvict" in snapshot.gates and config.satisfaction_lower_percent is not None
     by_others = (config.cpu_evict_threshold_percent, config.cpu_allocatable_evict_threshold_percent) != (None, None)
     if not (config.enable and (by_satisfaction or by_others)):
-        return Sample.NOTHING
-    return Sample.NODE | Sample.POD_CPU | (Sample.BEST_EFFORT if by_satisfaction else Sample.NOTHING)
+        return NOTHING
+    return {samples.NODE, samples.POD_CPU} | ({samples.BEST_EFFORT} if by_satisfaction else NOTHING)
 
 
 def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
     config, every = snapshot.settings.spec.thresholds, snapshot.intervals
     if rested_from_s is None:
         rested_from_s = -math.inf if every.single_pass else snapshot.now_s
-    rested_from_s = last_eviction_s(snapshot, GATES, rested_from_s)
+    rested_from_s = last_eviction_s(snapshot, CPU_GATES, rested_from_s)
     if not config.enable:
         return Outcome(state=rested_from_s)
     allocatable = Allocatable(
@@ -49,7 +62,7 @@ def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
     )
     evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_rest_s)
     evicting.cover_all((*_satisfaction(snapshot, config), *allocatable.needs(snapshot), *_usage(snapshot, config)))
-    if every.single_pass and needs(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
+    if every.single_pass and needed_samples(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
         evicting.notices.append(_WINDOW_TOO_LONG)
     return Outcome(evictions=tuple(evicting.evictions), notices=tuple(evicting.notices), state=rested_from_s)
 
@@ -76,7 +89,7 @@ def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Not
         return
     if lower is None or upper is None or not (0 < lower <= _MAX_LOWER_SATISFACTION and lower <= upper < 100):
         problem = "cpuEvictBESatisfactionLowerPercent from 1 to 60, and ...UpperPercent from that to 99"
-        yield misconfigured("BECPUEvict", problem)
+        yield misconfigured("BECPUEvict", problem, "cpuEvictBESatisfactionLowerPercent", "cpuEvictBESatisfactionUpperPercent")
         return
 
     candidates, tier = by_satisfaction(snapshot), snapshot.usage.best_effort
@@ -108,7 +121,7 @@ def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
     if "CPUEvict" not in snapshot.gates or band is None:
         return
     if not isinstance(band, Band) or config.evict_enabled_priority_threshold is None:
-        yield band if isinstance(band, Notice) else misconfigured("CPUEvict", "evictEnabledPriorityThreshold")
+        yield band if isinstance(band, Notice) else modes.without_priority("CPUEvict")
         return
     used, capacity = _mean_and_last(snapshot, snapshot.usage.node.cpu_milli), snapshot.node.status.capacity.get(CPU)
     if not used or not capacity or used[0] * 100 // capacity < band.upper:
@@ -124,3 +137,22 @@ def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
         _show,
         "millicores",
     )
+
+
+FEATURE = Feature(
+    name="CPUEviction",
+    purpose="evicts when CPU is short",
+    gates=tuple(Gate(name, on_demand=True) for name in CPU_GATES),
+    decide=decide,
+    interval_s=lambda every: every.cpu_evict_s,
+    samples=needed_samples,
+    opens=lambda settings, _, on_demand: {each.gate for each in threshold_requests(settings, CPU_GATES)} & on_demand,
+    requests=lambda snapshot: threshold_requests(snapshot.settings, CPU_GATES),
+    api_resources={"pods/eviction": Loss.ALL},
+    privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),
+    blocked=partial(modes.all_misconfigured, CPU_GATES),
+    explain_node=NodeActivity(
+        lambda snapshot: origins.thresholds(snapshot.settings, "cpuEvict", "cpuAllocatable", "evict", "allocatable"),
+        modes.describe,
+    ),
+)

@@ -1,5 +1,20 @@
 """BEMemoryEvict, MemoryAllocatableEvict and MemoryEvict, tried in that order."""
 
+from functools import partial
+from koordlet.api.names import EVICTION_POLICY
+from koordlet.features.eviction import modes
+from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE, MEMORY_GATES, MEMORY_THRESHOLD, missing_enable, requested_keys, threshold_requests
+from koordlet.api.errors import none_of
+from koordlet.api.notices import Reason
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,9 +32,7 @@ from koordlet.features.eviction.modes import Allocatable, Band, misconfigured, u
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.model.outcome import Outcome, Target
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample
 
-GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
 
 
 class State(Struct, frozen=True):
@@ -32,14 +45,14 @@ class State(Struct, frozen=True):
         return (*self.limits.values(), *self.last_resort.limits)
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     enabled = snapshot.settings.spec.thresholds.enable
-    return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY if enabled else Sample.NOTHING
+    return {samples.NODE, samples.POD_MEMORY, samples.BATCH_MEMORY} if enabled else NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     config, state = snapshot.settings.spec.thresholds, earlier or State()
-    evicted_s = last_eviction_s(snapshot, GATES, state.evicted_s)
+    evicted_s = last_eviction_s(snapshot, MEMORY_GATES, state.evicted_s)
     if not config.enable:
         return Outcome(state=State(evicted_s))
     memory, capacity = snapshot.last_node_memory, snapshot.node.status.capacity.get(MEMORY)
@@ -85,7 +98,7 @@ def _usage(
     if isinstance(band, Notice):
         yield band
     elif gate == "MemoryEvict" and highest is None:
-        yield misconfigured(gate, "evictEnabledPriorityThreshold")
+        yield modes.without_priority(gate)
     elif (percent := used * 100 // capacity) >= band.upper:
         yield Need(
             by_memory_use(snapshot, gate, highest if gate == "MemoryEvict" else None),
@@ -97,3 +110,47 @@ def _usage(
             "bytes",
             unkillable=lambda pod: pod.account.service or not snapshot.kernel.v2,
         )
+
+
+def _opens(settings: Settings, opened: frozenset[str], on_demand: frozenset[str]) -> frozenset[str]:
+    keys, gates = requested_keys(settings), {each.gate for each in threshold_requests(settings, MEMORY_GATES)}
+    # One who has named a mode for memory use has chosen, and gets no mode that takes more pods.
+    if MEMORY_THRESHOLD in keys and "BEMemoryEvict" in on_demand and "MemoryEvict" not in opened:
+        gates |= {"BEMemoryEvict", "MemoryEvict"} if "evictEnabledPriorityThreshold" in keys else {"BEMemoryEvict"}
+    return on_demand & gates
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    yield from threshold_requests(snapshot.settings, MEMORY_GATES)
+    if MEMORY_THRESHOLD in requested_keys(snapshot.settings) and "MemoryEvict" not in snapshot.gates:
+        yield Request("BEMemoryEvict", MEMORY_THRESHOLD, (origins.THRESHOLDS, MEMORY_THRESHOLD))
+    if snapshot.settings.spec.thresholds.enable:
+        yield Request("BEMemoryEvict")
+
+
+def _lint_pod(_snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
+    for gate in sorted((pod.annotations.eviction.gates or frozenset()).difference(EVERY_GATE)):
+        yield Notice(Reason.INVALID_SETTING, none_of(gate, sorted(EVERY_GATE)), field=annotation_field(EVICTION_POLICY))
+
+
+FEATURE = Feature(
+    name="MemoryEviction",
+    purpose="evicts when memory is short",
+    gates=tuple(Gate(name, on_demand=True, changes_meaning=name == "MemoryEvict") for name in MEMORY_GATES),
+    decide=decide,
+    interval_s=lambda every: every.memory_evict_s,
+    samples=needed_samples,
+    opens=_opens,
+    protective=True,
+    requests=_requests,
+    warnings=missing_enable,
+    requires=(requirements.memory_controller(),),
+    api_resources={"pods/eviction": Loss.ALL},
+    privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),
+    blocked=partial(modes.all_misconfigured, MEMORY_GATES),
+    explain_node=NodeActivity(
+        lambda snapshot: origins.thresholds(snapshot.settings, "memoryEvict", "memoryAllocatable", "evict", "allocatable"),
+        modes.describe,
+    ),
+    lint_pod=_lint_pod,
+)

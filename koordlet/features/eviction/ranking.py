@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Subject
-from koordlet.features.eviction import cpu_eviction, memory_eviction
+from koordlet.features.eviction.candidates import GUARD
+from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE
 from koordlet.features.eviction.candidates import (
     HIGHEST_ALLOCATABLE_PRIORITY,
     EvictionCandidates,
@@ -17,10 +18,8 @@ from koordlet.features.eviction.candidates import (
     by_satisfaction,
 )
 from koordlet.features.eviction.victims import Round
-from koordlet.features.pressure_guard import memory_guard
 from koordlet.model.snapshot import Snapshot
 
-GATES = (*memory_eviction.GATES, *cpu_eviction.GATES, memory_guard.GATE)
 
 
 class EvictionRank(Struct, frozen=True):
@@ -33,19 +32,19 @@ def rank_for_eviction(snapshot: Snapshot) -> dict[Subject, dict[str, EvictionRan
     """By pod, then by gate: who would go in which order, if that mode had to free something now."""
     found: dict[Subject, dict[str, EvictionRank]] = {pod.subject: {} for pod in snapshot.pods}
     evicting = Round(snapshot, resting=True)
-    for gate in GATES:
+    for gate in EVERY_GATE:
         idle = _why_idle(snapshot, gate)
         for by_gate in found.values():
             by_gate[gate] = EvictionRank(None, 0, idle)
         for candidates in () if idle else _candidates(snapshot, gate):
-            for subject, standing in _line_up(snapshot, evicting, candidates):
+            for subject, rank in _rank(snapshot, evicting, candidates):
                 # A mode that goes by requests has a lineup for each resource, and a pod counts in one of them.
                 if found[subject][gate].place is None:
-                    found[subject][gate] = standing
+                    found[subject][gate] = rank
     return found
 
 
-def _line_up(
+def _rank(
     snapshot: Snapshot, evicting: Round, candidates: EvictionCandidates
 ) -> Iterator[tuple[Subject, EvictionRank]]:
     victims = []
@@ -64,7 +63,7 @@ def _why_idle(snapshot: Snapshot, gate: str) -> str:
         return "its gate is closed"
     if snapshot.settings.paused:
         return "the Node is paused"
-    if gate == memory_guard.GATE:
+    if gate == GUARD:
         return "" if snapshot.guarded else "the node lends nothing, or pressureGuard is turned off"
     if not config.enable:
         return "resourceUsedThresholdWithBE is not enabled"
@@ -79,14 +78,14 @@ def _why_idle(snapshot: Snapshot, gate: str) -> str:
 def _candidates(snapshot: Snapshot, gate: str) -> list[EvictionCandidates]:
     config = snapshot.settings.spec.thresholds
     highest = config.evict_enabled_priority_threshold or 0
-    if gate == memory_guard.GATE:
+    if gate == GUARD:
         return [by_lent_memory(snapshot)]
     if "Allocatable" in gate:
         native, highest = (
-            CPU if gate in cpu_eviction.GATES else MEMORY,
+            CPU if gate in CPU_GATES else MEMORY,
             config.allocatable_evict_priority_threshold or 0,
         )
         return list(by_requests(snapshot, gate, native, highest).values())
-    if gate in cpu_eviction.GATES:
+    if gate in CPU_GATES:
         return [by_cpu_use(snapshot, highest) if gate == "CPUEvict" else by_satisfaction(snapshot)]
     return [by_memory_use(snapshot, gate, highest if gate == "MemoryEvict" else None)]

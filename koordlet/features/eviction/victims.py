@@ -92,7 +92,7 @@ class Round:
         victims = [pod for pod in snapshot.pods if pod.subject not in chosen and not self._spared(pod, candidates)]
         if need.amount - left + need.freed_by(victims) < need.amount * FUTILE_SHARE:
             message = f"{candidates.gate} is over its threshold, but evicting the pods that it may evict would not help"
-            self.notices.append(Notice(Reason.EVICTION_CANNOT_HELP, message))
+            self.notices.append(Notice(Reason.EVICTION_CANNOT_HELP, message, severity="warning"))
             return
 
         taken = _enough(self.turns(candidates, [pod for pod in victims if not self._refused_lately(pod)]), need, left)

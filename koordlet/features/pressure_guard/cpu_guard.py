@@ -1,5 +1,15 @@
 """PressureGuard for CPU: batch pods have all that is idle, and are cut only while services wait."""
 
+from koordlet.features.pressure_guard import settings as guard
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import heapq
 import math
 from collections.abc import Iterator, Mapping
@@ -14,7 +24,6 @@ from koordlet.features.common import non_batch_pods, pod_rank
 from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Sample
 
 MAX_WATCHED = 32  # services, which bounds the cost of a beat
 _BUSIEST_OVER_S = 60
@@ -52,11 +61,11 @@ class State(Struct, frozen=True):
     ranks: Ranks = Ranks()
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     if not (snapshot.guarded and any(pod.account.batch for pod in snapshot.pods)):
-        return Sample.NOTHING
-    cuts = Sample.POD_CPU if snapshot.settings.own.pressure_guard.enable else Sample.NOTHING
-    return cuts | (Sample.PROCESSORS if _may_idle(snapshot) and not _may_idle_pods(snapshot) else Sample.NOTHING)
+        return NOTHING
+    cuts = {samples.POD_CPU} if snapshot.settings.own.pressure_guard.enable else NOTHING
+    return cuts | ({samples.PROCESSORS} if _may_idle(snapshot) and not _may_idle_pods(snapshot) else NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -66,7 +75,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     basis = snapshot.revision, _may_idle_containers(snapshot)
     ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot)))
     if not config.enable:
-        return Outcome(ranks.targets, notices=tuple(_remarks(snapshot)), state=State(ranks=ranks))
+        return Outcome(ranks.targets, notices=tuple(_notices(snapshot)), state=State(ranks=ranks))
     scene, controller, shares, caps = state.scene, state.controller, state.shares, state.caps
     if (scene.revision, scene.sampled_s) != (snapshot.revision, snapshot.usage.sampled_s):
         scene = _scene(snapshot, scene)
@@ -92,8 +101,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         caps = tuple(_caps(snapshot, scene, controller, shares, floor_milli))
     return Outcome(
         ranks.targets + caps,
-        notices=tuple(_remarks(snapshot)),
-        figures=tuple(_figures(controller, capacity)),
+        notices=tuple(_notices(snapshot)),
+        gauges=tuple(_gauges(controller, capacity)),
         state=State(scene, controller, shares, caps, ranks),
         watch=scene.services + scene.outside if active else (),
     )
@@ -191,17 +200,70 @@ def _caps(
         yield from (Target(cgroup, CPU_QUOTA_US, quota_us(pod.cgroup or ""), reason, MergeOp.CAP) for cgroup in cgroups)
 
 
-def _remarks(snapshot: Snapshot) -> Iterator[Notice]:
-    written = snapshot.settings.asked.get("extensions", {}).get("koordlet", {}).get("pressureGuard", {})
-    if written.get("idleBatchPods") and CPU_IDLE not in snapshot.kernel.knobs:
+def _notices(snapshot: Snapshot) -> Iterator[Notice]:
+    if guard.written_in(snapshot.settings.asked).get("idleBatchPods") and CPU_IDLE not in snapshot.kernel.knobs:
         message = f"the pressure guard works without cpu.idle, which needs {CPU_IDLE.needs}"
         yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="idleBatchPods")
 
 
-def _figures(controller: CpuPressureController, capacity_milli: int) -> Iterator[GaugeSample]:
+def _gauges(controller: CpuPressureController, capacity_milli: int) -> Iterator[GaugeSample]:
     allowed_milli = capacity_milli if controller.allowed_milli is None else controller.allowed_milli
     yield GaugeSample("guard_allowed_cpu_cores", "What the guard leaves batch work", allowed_milli / 1000)
     level = max((service.level for service in controller.services.values()), default=0)
     yield GaugeSample(
         "guard_cpu_wait_ratio", "How long the worst-off service waits for a CPU, per time that it runs", level
     )
+
+
+def _loss_without_idle(snapshot: Snapshot) -> Loss:
+    wanted = snapshot.settings.own.pressure_guard.idle_batch_pods
+    return guard.if_written(Loss.LITTLE)(snapshot) if wanted else Loss.NOTHING
+
+
+def _trace(snapshot: Snapshot) -> tuple[Setting, ...]:
+    return guard.trace(snapshot, "idle", *["cpu"] * bool(snapshot.settings.own.pressure_guard.enable))
+
+
+def _explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
+    cuts = snapshot.settings.own.pressure_guard.enable
+    calm = "no service waits for a CPU because of batch work"
+    return guard.inaction(_trace(snapshot), pod, calm if cuts else "it cuts CPU only with pressureGuard.enable: true")
+
+
+def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+    state: State = outcome.state
+    if state.caps:
+        yield from (f"cutting: {target.reason}" for target in state.caps)
+    elif all(pod.account.service for pod in snapshot.pods):
+        yield guard.NOTHING_TO_GUARD
+    elif not snapshot.settings.own.pressure_guard.enable:
+        yield "batch work has low priority on the CPU; it is cut only with pressureGuard.enable: true"
+    elif not outcome.watch:
+        yield "resting: batch pods use next to no CPU, or there is no service to protect"
+    elif snapshot.intervals.single_pass:
+        yield f"it would watch {len(state.scene.services)} of the pods; only a running agent measures their waiting"
+    else:
+        yield f"watching {len(state.scene.services)} of the pods; batch work has all that is idle"
+
+
+FEATURE = Feature(
+    name="PressureGuard",
+    purpose="puts batch work last on the CPU",
+    gates=guard.GATES,
+    decide=decide,
+    interval_s=lambda every: every.collect_s,
+    samples=needed_samples,
+    protective=True,
+    requests=guard.requests,
+    requires=(
+        requirements.cpu_quota(guard.if_written(Loss.ALL)),
+        requirements.cgroup_file(
+            CPU_IDLE, "Upgrade the kernel, or set idleBatchPods to false.", _loss_without_idle, "idleBatchPods"
+        ),
+        requirements.psi("Until then the guard needs the chart's hostPID, to read schedstat.", guard.if_written(Loss.LITTLE)),
+    ),
+    blocked=lambda _, notices: any(notice.sample == samples.CPU_WAITS.name for notice in notices),
+    explain_pod=_explain_pod,
+    explain_node=NodeActivity(_trace, _describe),
+    lint=guard.lint,
+)

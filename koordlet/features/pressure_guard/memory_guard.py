@@ -1,5 +1,17 @@
 """PressureGuard for memory: when services stall or little is left, squeeze batch and mid pods, then evict them."""
 
+from koordlet.features.pressure_guard import settings as guard
+from koordlet.api.names import EVICTION_POLICY
+from koordlet.features.eviction.modes import describe_caps
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -20,7 +32,6 @@ from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, NEAR_
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, TMPFS_FIGURE, reserve_bytes
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Sample
 
 GATE = GUARD
 EVICT_AFTER_S = 3  # of squeezing that has not ended the shortage
@@ -63,14 +74,14 @@ def is_on(snapshot: Snapshot) -> bool:
     return snapshot.guarded or (unset and any(pod.account.on_reclaimed_resources for pod in leaving))
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     if not is_on(snapshot) or all(pod.account.service for pod in snapshot.pods):
-        return Sample.NOTHING
-    return Sample.NODE | Sample.POD_MEMORY | Sample.BATCH_MEMORY | Sample.MEMORY_STALLS
+        return NOTHING
+    return {samples.NODE, samples.POD_MEMORY, samples.BATCH_MEMORY, samples.MEMORY_STALLS}
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
-    if not needs(snapshot):
+    if not needed_samples(snapshot):
         return Outcome()
     state, now_s, reserve = earlier or State(), snapshot.now_s, reserve_bytes(snapshot)
     state = replace(state, evicted_s=last_eviction_s(snapshot, [GATE], state.evicted_s))
@@ -119,7 +130,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         state.targets,
         evictions=(*evicting.evictions, *state.last_resort.evictions(snapshot)),
         notices=tuple(evicting.notices),
-        figures=(
+        gauges=(
             GaugeSample(
                 "guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stall_percent / 100
             ),
@@ -221,3 +232,36 @@ def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> N
         "bytes",
         shortage=False,
     )
+
+
+def _describe(snapshot: Snapshot, outcome: Outcome) -> list[str]:
+    if caps := describe_caps(snapshot, outcome):
+        return caps
+    if all(pod.account.service for pod in snapshot.pods):
+        return [guard.NOTHING_TO_GUARD]
+    return ["it waits for its first samples" if outcome.waiting else "watching; no batch or mid pod is squeezed"]
+
+
+FEATURE = Feature(
+    name="MemoryGuard",
+    purpose="takes lent memory back",
+    gates=guard.GATES,
+    decide=decide,
+    interval_s=lambda every: every.collect_s,
+    samples=needed_samples,
+    protective=True,
+    needed_to_lend=True,
+    requests=guard.requests,
+    requires=(
+        requirements.memory_controller(),
+        requirements.psi(
+            "Until then the guard goes by available memory alone.", guard.if_written(Loss.LITTLE), samples.MEMORY_STALLS.name
+        ),
+    ),
+    api_resources={"pods/eviction": Loss.PART},  # it still squeezes
+    privileges=(Privilege(EVICTION_POLICY, "opt out of eviction", lambda snapshot: snapshot.guarded),),
+    explain_pod=lambda snapshot, pod: guard.inaction(
+        guard.trace(snapshot, "memory"), pod, "memory is not short, and no service stalls on it"
+    ),
+    explain_node=NodeActivity(lambda snapshot: guard.trace(snapshot, "memory"), _describe),
+)

@@ -1,5 +1,14 @@
 """Resctrl: a group of its own for each pod that asks for one."""
 
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 import re
 from collections.abc import Iterator
 
@@ -12,6 +21,7 @@ from koordlet.features.resctrl import resctrl
 from koordlet.model.outcome import GroupTarget, Outcome
 from koordlet.model.snapshot import Snapshot
 
+GATE = "Resctrl"
 _UID = re.compile(r"[0-9a-zA-Z-]{1,64}")  # in a folder of manifests it may be any text
 
 
@@ -35,7 +45,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             causes = list(_lacking(asked, hardware))
         else:
             causes = ["its UID cannot name a group"]
-        notices += (Notice(Reason.UNSUPPORTED_SETTING, f"{POD_RESCTRL}: {c}", pod.subject, POD_RESCTRL) for c in causes)
+        notices += (Notice(Reason.UNSUPPORTED_SETTING, f"{POD_RESCTRL}: {c}", pod.subject, POD_RESCTRL, field=annotation_field(POD_RESCTRL)) for c in causes)
     return Outcome(groups=tuple(groups), notices=tuple(notices))
 
 
@@ -82,3 +92,20 @@ def _lacking(asked: PodResctrl, hardware: Hardware) -> Iterator[str]:
             yield f"{half} names a cacheID that is none of {', '.join(map(str, sorted(ids)))}"
         elif not any(getattr(shares.of(domain), key) for domain in ids):
             yield f"{half} has no effect without a {key}"
+
+
+def _is_annotated(pod: PodView) -> bool:
+    return bool(pod.annotations.placement.resctrl)
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="gives a pod its own cache",
+    gates=(Gate(GATE),),
+    decide=decide,
+    interval_s=lambda every: every.hooks_s,
+    requests=lambda snapshot: (origins.pod_request(GATE, POD_RESCTRL, pod) for pod in snapshot.pods if _is_annotated(pod)),
+    requires=(resctrl.MOUNTED,),
+    privileges=(Privilege(POD_RESCTRL, "leave its class's share of the cache"),),
+    explain_pod=lambda _, pod: origins.by_annotation(POD_RESCTRL, present=_is_annotated(pod)),
+)

@@ -1,5 +1,16 @@
 """RdtResctrl: gives each class a range of the last-level cache and a share of memory bandwidth."""
 
+from koordlet.api.errors import Field
+from koordlet.api.names import POD_RESCTRL
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections.abc import Mapping
 
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
@@ -9,7 +20,12 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.model.outcome import GroupTarget, Outcome
 from koordlet.model.snapshot import PodView, Snapshot
 
-POD_GATE = "Resctrl"
+GATE = "RdtResctrl"
+MOUNTED = Requirement(
+    lambda kernel: "" if kernel.resctrl or kernel.resctrl_unknown else "resctrl is not mounted",
+    "On a CPU with Intel RDT or AMD QoS, mount /sys/fs/resctrl and set the chart's resctrl.enabled.",
+    names=("resctrlQOS", POD_RESCTRL, samples.RESCTRL.name),
+)
 _GROUPS = {Qos.LSR: (Qos.LSE, Qos.LSR), Qos.LS: (Qos.LS,), Qos.BE: (Qos.BE,)}
 _AMD_MIN_MAXIMUM = 2048  # AMD's largest value means unlimited, and is this or more
 
@@ -72,7 +88,8 @@ def _cache_lines(
     start, end = config.cat_range_start_percent, config.cat_range_end_percent
     if start >= end:
         message = f"{qos.settings_key}.resctrlQOS: catRangeStartPercent {start} is not below catRangeEndPercent {end}"
-        notices.append(Notice(Reason.INVALID_SETTING, f"{message}, so the class's cache is left alone"))
+        message, field = f"{message}, so the class's cache is left alone", _field(qos, "catRangeStartPercent")
+        notices.append(Notice(Reason.INVALID_SETTING, message, field=field, related=("catRangeEndPercent",)))
         return {}
     if not hardware.caches and (start, end) != (0, 100):
         notices.append(_unsupported("catRangeEndPercent", "a cache range is set, but resctrl offers no L3 allocation"))
@@ -87,9 +104,8 @@ def _bandwidth_line(
 ) -> dict[str, Mapping[int, int]]:
     percent, limits = config.mba_percent, hardware.bandwidth
     if percent == 0:
-        notices.append(
-            Notice(Reason.INVALID_SETTING, f"{qos.settings_key}.resctrlQOS: mbaPercent 0 is outside 1 to 100")
-        )
+        message = f"{qos.settings_key}.resctrlQOS: mbaPercent 0 is outside 1 to 100"
+        notices.append(Notice(Reason.INVALID_SETTING, message, field=_field(qos, "mbaPercent")))
         return {}
     if limits is None or limits.in_mibps:
         cause = "resctrl is mounted with mba_MBps, where MB is no percentage" if limits else "resctrl offers no MB"
@@ -115,3 +131,20 @@ def _unsupported(setting: str, message: str) -> Notice:
 
 def _ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
+
+
+def _field(qos: Qos, key: str) -> Field:
+    return origins.CLASSES, qos.settings_key, "resctrlQOS", key
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="shares out cache and bandwidth",
+    gates=(Gate(GATE, "beta"),),
+    decide=decide,
+    requests=lambda snapshot: origins.class_requests(snapshot, GATE, "resctrlQOS", lambda each: each.resctrl.enable),
+    requires=(MOUNTED,),
+    explain_pod=lambda snapshot, pod: origins.by_class(
+        snapshot.settings, pod.account.settings_class, "resctrlQOS", "its class has no resctrl group"
+    ),
+)

@@ -1,21 +1,45 @@
 """ResctrlCollector: the cache and the memory bandwidth that the classes' groups use."""
 
+from koordlet.features.resctrl import resctrl
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 
+GATE = "ResctrlCollector"
 
-def show_counters(snapshot: Snapshot, _state: None) -> Outcome:
-    figures = []
-    for group, counters in snapshot.usage.resctrl.items():
+
+def decide(snapshot: Snapshot, _state: None) -> Outcome:
+    gauges = []
+    for group, counters in (snapshot.usage.get(samples.RESCTRL) or {}).items():
         for (cache_id, event), count in counters.items():
             labels = {"cache_id": str(cache_id), "qos": group}
             if event == "llc_occupancy":
-                figures.append(
+                gauges.append(
                     GaugeSample("resctrl_llc_occupancy", "Bytes of cache that a class holds", count, labels, True)
                 )
             else:
                 meaning = "Bytes that a class has moved to and from memory"
-                figures.append(
+                gauges.append(
                     GaugeSample("resctrl_memory_bandwidth", meaning, count, labels | {"mb_type": event}, True)
                 )
-    return Outcome(figures=tuple(figures))
+    return Outcome(gauges=tuple(gauges))
+
+
+FEATURE = Feature[None](
+    name=GATE,
+    purpose="exports cache use",
+    gates=(Gate(GATE),),
+    decide=decide,
+    interval_s=lambda every: every.resctrl_s,
+    samples=lambda _: {samples.RESCTRL},
+    requests=lambda _: [Request(GATE)],
+    requires=(resctrl.MOUNTED,),
+)

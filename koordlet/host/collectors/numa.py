@@ -1,5 +1,9 @@
 """What is used on each NUMA node."""
 
+from koordlet.host.collector import Collector
+from koordlet.model import samples
+from koordlet.model.snapshot import Intervals, Snapshot
+from collections.abc import Callable
 import os
 import re
 from collections import Counter
@@ -9,7 +13,7 @@ from cgroups import stats
 from koordlet.host.kernel import Host
 from koordlet.host.processors import read_topology
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import History, Usage
+from koordlet.model.usage import History, NumaHistories
 
 _DROPPABLE = ("MemFree", "Active(file)", "Inactive(file)", "SReclaimable")  # a node has no MemAvailable
 _BUSY_COLUMNS = (0, 1, 2, 5, 6)  # user, nice, system, irq and softirq
@@ -25,43 +29,50 @@ def read_meminfo(sys_root: Path) -> dict[int, Counter[str]]:
     }
 
 
-class NumaMeter:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+class NumaCollector(Collector[NumaHistories]):
+    key = samples.NUMA
+
+    def __init__(self, host: Host, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
+        super().__init__(host, clock, fail)
         self._at_s = 0.0
         self._ticks: dict[int, int] = {}  # by CPU
         self._nodes: dict[int, int] = {}
 
-    def measure(self, snapshot: Snapshot, usage: Usage, now_s: float) -> None:
-        meminfo, keep_s = read_meminfo(self._host.roots.sys), snapshot.settings.colocation.window_s
-        usage.numa = {node: usage.numa.get(node) or History() for node in meminfo}
-        usage.numa_system = {node: usage.numa_system.get(node) or History() for node in meminfo}
+    def interval_s(self, intervals: Intervals) -> float:
+        return 10
+
+    def collect(self, snapshot: Snapshot) -> NumaHistories:
+        usage, now_s = snapshot.usage, self.clock()
+        meminfo, keep_s = read_meminfo(self.host.roots.sys), snapshot.settings.colocation.window_s
+        last = usage.get(self.key) or NumaHistories()
+        total, system = ({node: each.get(node) or History() for node in meminfo} for each in (last.total, last.system))
         if not meminfo:
-            return
+            return NumaHistories()
         in_pods: Counter[int] = Counter()
         for pod in snapshot.pods:
-            in_pods.update(stats.numa_memory(self._host.tree, pod.cgroup) if pod.cgroup else None)
+            in_pods.update(stats.numa_memory(self.host.tree, pod.cgroup) if pod.cgroup else None)
         for node, sizes in meminfo.items():
             used = max(sizes["MemTotal"] - sum(sizes[name] for name in _DROPPABLE), 0)
-            usage.numa[node].memory_bytes.add(now_s, used, keep_s)
-            usage.numa_system[node].memory_bytes.add(now_s, max(used - in_pods[node], 0), keep_s)
+            total[node].memory_bytes.add(now_s, used, keep_s)
+            system[node].memory_bytes.add(now_s, max(used - in_pods[node], 0), keep_s)
 
         system_milli = usage.system.cpu_milli.mean(self._at_s)
         millicores = self._millicores(now_s)
         for node in millicores.keys() & meminfo.keys():
-            usage.numa[node].cpu_milli.add(now_s, millicores[node], keep_s)
+            total[node].cpu_milli.add(now_s, millicores[node], keep_s)
             if system_milli is not None:  # no counter tells where a pod ran, so the system's use is shared out
                 share = millicores[node] / (sum(millicores.values()) or 1)
-                usage.numa_system[node].cpu_milli.add(now_s, system_milli * share, keep_s)
+                system[node].cpu_milli.add(now_s, system_milli * share, keep_s)
+        return NumaHistories(total, system)
 
     def _millicores(self, now_s: float) -> dict[int, float]:
         """psutil drops the CPUs' numbers, which are not their places in the file while one is offline."""
-        lines = re.findall(r"(?m)^cpu(\d+) (.*)", (self._host.proc / "stat").read_text())
+        lines = re.findall(r"(?m)^cpu(\d+)((?: +\d+){7})", (self.host.proc / "stat").read_text())
         before, elapsed_s = self._ticks, now_s - self._at_s
         self._ticks = {int(cpu): sum(int(counts.split()[n]) for n in _BUSY_COLUMNS) for cpu, counts in lines}
         self._at_s = now_s
         if self._ticks.keys() != before.keys():
-            self._nodes = {cpu.id: cpu.numa_node for cpu in read_topology(self._host.roots.sys)}
+            self._nodes = {cpu.id: cpu.numa_node for cpu in read_topology(self.host.roots.sys)}
         used: dict[int, float] = {}
         for cpu in self._ticks.keys() & before.keys() & self._nodes.keys() if elapsed_s > 0 else ():
             seconds = max(self._ticks[cpu] - before[cpu], 0) / os.sysconf("SC_CLK_TCK")

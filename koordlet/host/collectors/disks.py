@@ -3,6 +3,9 @@
 Names are looked up in listings, so no text of a pod's becomes a path.
 """
 
+from koordlet.host.collector import Collector
+from koordlet.model import samples
+from koordlet.model.snapshot import Intervals, Snapshot
 import contextlib
 import posixpath
 import re
@@ -17,6 +20,13 @@ from koordlet.model.usage import Disks
 
 _NUMBER = re.compile(r"[0-9]{1,9}:[0-9]{1,9}")
 _VOLUME = re.compile(r"((?:[^-]|--)+)-((?:[^-]|--)+)")  # LVM doubles the dashes within the group's name and its own
+
+
+class DiskCollector(Collector[Disks]):
+    key, follows_objects = samples.DISKS, True  # a volume comes with a pod
+
+    def collect(self, snapshot: Snapshot) -> Disks:
+        return find_disks(self.host, snapshot)
 
 
 def find_disks(host: Host, snapshot: Snapshot) -> Disks:

@@ -1,5 +1,16 @@
 """CgroupReconcile: protects a class's memory from reclaim, and throttles it short of its limit."""
 
+from koordlet.api.names import MEMORY_QOS
+from koordlet.features.memory_qos import explanation
+from collections.abc import Iterator
+from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.model import samples
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -18,7 +29,6 @@ from koordlet.api.quantity import show_bytes
 from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Sample
 
 GATE = "CgroupReconcile"
 ANNOTATIONS_ONLY = "MemoryProtectionByAnnotation"  # among the open gates while the flag says nothing of GATE
@@ -29,6 +39,8 @@ _OLD_KERNEL = Notice(
     Reason.UNSUPPORTED_SETTING,
     "memory.high is set as asked, but before Linux 5.9 a process that allocates fast can stall on it for good",
     setting="memory.high",
+    severity="warning",
+    remedy="Upgrade to Linux 5.9 or later, or set throttlingPercent to 0.",
 )
 
 _Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
@@ -48,12 +60,12 @@ class State(Struct, frozen=True):
     tiers: Mapping[tuple[str, Knob], int] = {}  # the protections that they were given
 
 
-def needs(snapshot: Snapshot) -> Sample:
+def needed_samples(snapshot: Snapshot) -> SampleKeys:
     if not _would_leak(snapshot):
-        return Sample.NOTHING
+        return NOTHING
     classes = [] if ANNOTATIONS_ONLY in snapshot.gates else [snapshot.settings.of_class(qos).memory for qos in Qos]
     by_class = any(each.min_limit_percent or each.low_limit_percent for each in classes)
-    return Sample.POD_MEMORY if by_class or any(map(_own_protection, snapshot.pods)) else Sample.NOTHING
+    return {samples.POD_MEMORY} if by_class or any(map(_own_protection, snapshot.pods)) else NOTHING
 
 
 def _would_leak(snapshot: Snapshot) -> bool:
@@ -61,7 +73,7 @@ def _would_leak(snapshot: Snapshot) -> bool:
     return snapshot.kernel.recursive_protection and not all(pod.account.service for pod in snapshot.pods)
 
 
-def by_annotation(snapshot: Snapshot) -> bool:
+def _runs_for_annotations(snapshot: Snapshot) -> bool:
     return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
 
 
@@ -111,7 +123,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         message = (
             f"memory protection holds against the rest of the node only up to the values on {above}, which is not ours"
         )
-        notices[Notice(Reason.UNSUPPORTED_SETTING, message, setting="memory protection under a cgroup root")] = None
+        setting, remedy = "memory protection under a cgroup root", "Set memory.min and memory.low on that cgroup too."
+        notices[Notice(Reason.UNSUPPORTED_SETTING, message, setting=setting, severity="warning", remedy=remedy)] = None
     if snapshot.kernel.release < (5, 9) and any(target.knob is MEMORY_HIGH for target in targets):
         notices[_OLD_KERNEL] = None
     return Outcome(tuple(targets), notices=tuple(notices), state=State(found, given))
@@ -125,11 +138,13 @@ def _does_nothing(ask: MemoryAsk, flags: list[_Flag]) -> bool:
 
 
 def _idle(qos: Qos) -> Notice:
-    message = (
-        f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel. "
-        "Set minLimitPercent, lowLimitPercent or throttlingPercent"
+    return Notice(
+        Reason.UNSUPPORTED_SETTING,
+        f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel",
+        setting="memoryQOS",
+        remedy="Set minLimitPercent, lowLimitPercent or throttlingPercent.",
+        field=(origins.CLASSES, qos.settings_key, "memoryQOS"),
     )
-    return Notice(Reason.UNSUPPORTED_SETTING, message, setting="memoryQOS")
 
 
 def _following(used_bytes: int, held_bytes: int | None) -> int:
@@ -145,7 +160,7 @@ def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Noti
         ask = _own_protection(pod) if pod else None
     else:
         ask = memory_qos(snapshot.settings, qos, pod.annotations.memory_qos if pod else {})
-    return (ask, list(_flags(ask, snapshot, pod, notices))) if ask else None
+    return (ask, list(_flags(ask, snapshot, qos, pod, notices))) if ask else None
 
 
 def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Found:
@@ -163,7 +178,7 @@ def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Fou
     return _Found(targets, tuple(notices), protects)
 
 
-def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:
+def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:
     """A default goes only where its file exists. An explicit ask goes anyway, so that a missing file is named."""
     values = ask.values
     for key, knob, value, most in (
@@ -177,7 +192,8 @@ def _flags(ask: MemoryAsk, snapshot: Snapshot, pod: PodView | None, notices: dic
         explicit, exists = key in ask.explicit, knob in snapshot.kernel.knobs
         if most is not None and not 0 <= value <= most:
             message = f"memoryQOS.{key} {value} is outside 0 to {most}, and is skipped"
-            notices[Notice(Reason.INVALID_SETTING, message, pod.subject if pod else None)] = None
+            block = annotation_field(MEMORY_QOS) if pod else (origins.CLASSES, qos.settings_key, "memoryQOS")
+            notices[Notice(Reason.INVALID_SETTING, message, pod.subject if pod else None, field=(*block, key))] = None
         elif (explicit and value) or (exists and knob is not MEMORY_OOM_GROUP and (explicit or ask.with_defaults)):
             yield knob, value, f"memoryQOS.{key} {value}"
 
@@ -242,3 +258,34 @@ def _page_cache(pod: PodView, cgroup: str, values: MemoryQos) -> Iterator[Target
         yield Target(cgroup, knobs.PAGE_CACHE_SYNC, int(bool(values.page_cache_reclaim_sync)), reason)
     if size is not None or enable is not None:
         yield Target(cgroup, knobs.PAGE_CACHE_ENABLE, int(bool(size) if enable is None else enable), reason)
+
+
+def _requests(snapshot: Snapshot) -> Iterator[Request]:
+    yield from origins.class_requests(snapshot, GATE, "memoryQOS", lambda each: each.memory.enable)
+    if snapshot.settings.asked_of_class(Qos.SYSTEM, "memoryQOS"):
+        yield Request(GATE)
+    without_gate = PROTECTIONS if ANNOTATIONS_ONLY in snapshot.gates else ()
+    for pod in snapshot.pods:
+        if (memory := pod.annotations.memory_qos) and memory.get("policy") != "none":
+            keys = {key for key, value in memory.items() if value}.difference(("policy", "enable"), without_gate)
+            if keys or (memory.get("policy") == "auto" and not without_gate):
+                yield origins.pod_request(GATE, MEMORY_QOS, pod)
+
+
+FEATURE = Feature(
+    name=GATE,
+    purpose="protects services' memory",
+    gates=(Gate(GATE, on_demand=True),),
+    decide=decide,
+    samples=needed_samples,
+    opens=lambda _, opened, on_demand: [ANNOTATIONS_ONLY] if GATE in on_demand - opened else [],
+    runs_anyway=_runs_for_annotations,
+    requests=_requests,
+    requires=(
+        requirements.cgroup_file(MEMORY_MIN, "Boot the node with cgroup v2.", lambda _: Loss.ALL, "memory.low", "memory.high"),
+    ),
+    privileges=(Privilege(MEMORY_QOS, "protect its memory"),),
+    explain_pod=explanation.explain,
+    lint=explanation.lint,
+    lint_pod=explanation.lint_pod,
+)

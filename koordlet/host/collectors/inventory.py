@@ -1,5 +1,8 @@
 """What the machine is: its CPUs, its NUMA nodes, and how its kubelet places pods on them."""
 
+from koordlet.host.collector import Collector
+from koordlet.model import samples
+from koordlet.model.snapshot import Intervals, Snapshot
 import re
 from pathlib import Path
 
@@ -8,11 +11,18 @@ import yaml
 from koordlet.api.errors import InputError
 from koordlet.api.objects import convert
 from koordlet.host.kernel import Roots
-from koordlet.host.numa import read_meminfo
+from koordlet.host.collectors.numa import read_meminfo
 from koordlet.host.processors import read_topology
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode
 
 _HUGE_PAGES_KIB = {"2Mi": 2048, "1Gi": 1024 * 1024}
+
+
+class InventoryCollector(Collector[Inventory]):
+    key, blocking = samples.INVENTORY, True  # it reads the kubelet's file from a disk, and two files for each CPU
+
+    def collect(self, snapshot: Snapshot) -> Inventory:
+        return read_inventory(self.host.roots)
 
 
 def read_inventory(roots: Roots) -> Inventory:

@@ -1,0 +1,1 @@
+"""Protects memory from reclaim, and throttles it short of its limit."""
