@@ -12,7 +12,7 @@ from koordlet.api.annotation_limits import AnnotationLimits, read_pod, restricti
 from koordlet.api.annotation_rules import ANNOTATIONS, LABELS
 from koordlet.api.layers import LayerReader
 from koordlet.api.pod_settings import PodAnnotations, cpu_burst
-from koordlet.features import memory_qos
+from koordlet.features.memory_qos import memory_qos
 from koordlet.testing import container, node, pod, snapshot
 from koordlet.testing.views import settings
 from tests.deploy.tools import DEPLOY

@@ -5,7 +5,8 @@ import math
 import pytest
 
 from koordlet.api import names
-from koordlet.features.eviction.cpu_eviction import GATES, decide
+from koordlet.features.eviction.cpu_eviction import decide
+from koordlet.features.eviction.thresholds import CPU_GATES
 from koordlet.model.evictions import Verdict
 from koordlet.model.snapshot import Intervals
 from tests.support.builders import NOW_S
@@ -143,7 +144,7 @@ def test_what_one_mode_takes_counts_toward_the_next():
     config = SATISFACTION | BY_REQUESTS | BY_USAGE
 
     # The needs: 10000m of requests, 15001m of requests, and 3000m of use.
-    outcome = run(pods, GATES, config, allowed=[10000], node=[81000], allocatable={"batch_cpu": 50000})
+    outcome = run(pods, CPU_GATES, config, allowed=[10000], node=[81000], allocatable={"batch_cpu": 50000})
 
     assert [(each.pod.name, each.policy) for each in outcome.evictions] == [
         ("c", "BECPUEvict"),
@@ -187,7 +188,7 @@ def test_a_single_pass_says_that_it_cannot_fill_a_window():
     ],
 )
 def test_a_misconfigured_mode_is_named_and_skipped(config, gate):
-    outcome = run(BUSY, GATES, config, allowed=[1], node=[99000], allocatable={"batch_cpu": 0})
+    outcome = run(BUSY, CPU_GATES, config, allowed=[1], node=[99000], allocatable={"batch_cpu": 0})
 
     assert (victims(outcome), [notice.message.split(":")[0] for notice in outcome.notices]) == (
         [],
@@ -195,7 +196,7 @@ def test_a_misconfigured_mode_is_named_and_skipped(config, gate):
     )
 
 
-@pytest.mark.parametrize(("gates", "enable"), [(GATES, False), ((), True)])
+@pytest.mark.parametrize(("gates", "enable"), [(CPU_GATES, False), ((), True)])
 def test_off(gates, enable):
     config = SATISFACTION | BY_REQUESTS | BY_USAGE | {"enable": enable}
 

@@ -4,14 +4,15 @@ import pytest
 
 from koordlet.api import names
 from koordlet.features.eviction import cpu_eviction, memory_eviction
-from koordlet.features.eviction.ranking import GATES, EvictionRank, rank_for_eviction
+from koordlet.features.eviction.ranking import EvictionRank, rank_for_eviction
+from koordlet.features.eviction.thresholds import EVERY_GATE
 from koordlet.features.pressure_guard import memory_guard
 from koordlet.model.evictions import Verdict
 from tests.support.evicting import ENABLED, job, loaded_node, terminating, thresholds, tried, victims
 from tests.support.gangs import ASKING, EVERY_MODE, member, starved_node
 
 
-def under(gate, *pods, spec=None, gates=GATES, **fields):
+def under(gate, *pods, spec=None, gates=EVERY_GATE, **fields):
     snapshot = loaded_node(pods, gates, thresholds(**EVERY_MODE) if spec is None else spec, **fields)
     return {pod.name: by_gate[gate] for pod, by_gate in rank_for_eviction(snapshot).items()}
 
@@ -24,10 +25,10 @@ def test_places_on_a_node_that_is_short_of_nothing():
     }
 
 
-@pytest.mark.parametrize("gate", GATES)
+@pytest.mark.parametrize("gate", EVERY_GATE)
 def test_the_places_are_the_order_in_which_the_policy_evicts(gate):
     snapshot = starved_node(gate)
-    policy = next((each for each in (cpu_eviction, memory_eviction) if gate in each.GATES), memory_guard)
+    policy = next((each for each in (cpu_eviction, memory_eviction) if gate in each.EVERY_GATE), memory_guard)
 
     places = {pod.name: by_gate[gate].place for pod, by_gate in rank_for_eviction(snapshot).items()}
 

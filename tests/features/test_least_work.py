@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cgroups.knobs import MEMORY_MAX
+from koordlet.features.eviction.thresholds import MEMORY_GATES
 from koordlet.api import names
 from koordlet.api.gangs import gang_of
 from koordlet.features.eviction import cpu_eviction, memory_eviction
@@ -99,7 +100,7 @@ def test_a_gang_that_one_mode_breaks_is_broken_for_the_next():
     mid = {"qos": "LS", "priority": 7000, "labels": ENABLED}
     pods = member("a-batch", 3, "a"), member("b-mid", 9, "b", **mid), member("a-mid", 2, "a", **mid)
 
-    outcome = run(*pods, gates=memory_eviction.GATES, config={"evictEnabledPriorityThreshold": 7999})
+    outcome = run(*pods, gates=MEMORY_GATES, config={"evictEnabledPriorityThreshold": 7999})
 
     assert victims(outcome) == ["a-batch", "a-mid", "b-mid"]
 

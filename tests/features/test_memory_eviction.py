@@ -7,7 +7,8 @@ from cgroups.knobs import MEMORY_MAX
 from koordlet.api import names
 from koordlet.api.layers import LayerReader
 from koordlet.api.pod_settings import read_annotations
-from koordlet.features.eviction.memory_eviction import GATES, decide
+from koordlet.features.eviction.memory_eviction import decide
+from koordlet.features.eviction.thresholds import MEMORY_GATES
 from koordlet.model.evictions import Verdict
 from koordlet.testing import pod
 from tests.support.builders import MI, NOW_S, V1, G, targeted
@@ -144,7 +145,7 @@ def test_the_order_by_priority():
 def test_what_one_mode_takes_counts_toward_the_next():
     services = [job(f"mid-{gb}", gb, qos="LS", priority=7000, labels=ENABLED) for gb in (9, 8, 7)]
 
-    outcome = run(job("batch", 5, labels=ENABLED), *services, gates=GATES, config=BY_PRIORITY)
+    outcome = run(job("batch", 5, labels=ENABLED), *services, gates=MEMORY_GATES, config=BY_PRIORITY)
 
     found = [(each.pod.name, each.policy) for each in outcome.evictions]
     assert found == [("batch", "BEMemoryEvict"), ("mid-9", "MemoryEvict"), ("mid-8", "MemoryEvict")]
@@ -290,7 +291,7 @@ def test_a_service_is_never_held():
 def test_nothing_is_held_if_a_later_mode_covers_the_need():
     service = job("service", 20, qos="LS", priority=7000, labels=ENABLED)
 
-    outcome = run(B, service, gates=GATES, config=BY_PRIORITY, attempts=refused(B))
+    outcome = run(B, service, gates=MEMORY_GATES, config=BY_PRIORITY, attempts=refused(B))
 
     assert (victims(outcome), outcome.targets) == (["service"], ())
 

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, MEMORY_PRIORITY, MEMORY_WMARK_RATIO
 from koordlet.api.names import MEMORY_QOS
-from koordlet.features import memory_qos
+from koordlet.features.memory_qos import memory_qos
 from koordlet.model.snapshot import Tiers
 from koordlet.testing import container, node, pod
 from tests.support.builders import ANOLIS, GI, MI, V2, snapshot, targeted
