@@ -9,7 +9,7 @@ SUITES = {
     "conformance",  # the command, as a black box
     "e2e",  # on a real node
     "faults",  # the promises, under random faults
-    "features",  # one feature through the whole pipeline
+    "pipeline",  # one feature through the whole pipeline
     "fuzz",  # the parsers
 }
 
