@@ -33,7 +33,7 @@ class AnnotationLimits(Struct, frozen=True):
         return cls(settings, node.status.capacity.get(names.MEMORY, 0))
 
     def same_as(self, other: "AnnotationLimits | None") -> bool:
-        """The settings are made anew whenever any object changes, which is no reason to read every pod again."""
+        """Return whether pods would be read the same. The settings are rebuilt whenever any object changes."""
         return other is not None and self._basis == other._basis
 
     @property
@@ -52,7 +52,7 @@ class Terms(Struct, frozen=True):
 
     @classmethod
     def of(cls, settings: Settings, namespace: str) -> "Terms":
-        """The first rule that matches counts."""
+        """Return the terms of the first rule that matches."""
         misspelt = _MISSPELT if settings.rules_lost else ""
         for position, rule in enumerate(settings.own.annotation_rules):
             if rule.matches(namespace):
@@ -71,29 +71,27 @@ class Terms(Struct, frozen=True):
         return Restriction(name, self.treatment(name), self.default_title if by_default else self.title, by_default)
 
 
-def read_pod(
-    pod: Pod, annotation_limits: AnnotationLimits | None, reader: LayerReader
-) -> tuple[Account, PodAnnotations]:
-    """Without `ceilings`, as it is written."""
+def read_pod(pod: Pod, limits: AnnotationLimits | None, reader: LayerReader) -> tuple[Account, PodAnnotations]:
+    """Read a pod under the rules or, without `limits`, as it is written."""
     metadata = pod.metadata
     written = [name for name in LABELS if name in metadata.labels]
     written += (name for name in ANNOTATIONS if name in metadata.annotations)
-    if not (annotation_limits and written):
+    if not (limits and written):
         return account(pod), read_annotations(pod, reader)
-    terms = Terms.of(annotation_limits.settings, metadata.namespace or "default")
-    unread = tuple(_unread(pod, terms))
-    pod = _without(pod, unread)
-    figures, annotations = account(pod), read_annotations(pod, reader)
-    restrictions = list(map(terms.restriction, unread))
+    terms = Terms.of(limits.settings, metadata.namespace or "default")
+    ignored = tuple(_ignored_names(pod, terms))
+    pod = _without(pod, ignored)
+    totals, annotations = account(pod), read_annotations(pod, reader)
+    restrictions = list(map(terms.restriction, ignored))
     for name in written:
         if terms.treatment(name) == "cap" and not _own_opt_out(pod, name):
-            capped = _capped(name, annotations, pod, figures, annotation_limits, by_default=terms.by_default(name))
+            capped = _capped(name, annotations, pod, totals, limits, by_default=terms.by_default(name))
             restrictions += [terms.restriction(name)] * (capped != annotations)
             annotations = capped
     if annotations.cpu_burst and terms.by_default(names.CPU_BURST):
-        most = caps.max_kernel_burst_percent(annotation_limits.settings.spec.cpu_burst)
-        annotations = replace(annotations, max_burst_percent=most)
-    return figures, replace(annotations, restrictions=tuple(restrictions))
+        highest = caps.max_kernel_burst_percent(limits.settings.spec.cpu_burst)
+        annotations = replace(annotations, max_burst_percent=highest)
+    return totals, replace(annotations, restrictions=tuple(restrictions))
 
 
 def _title_of(settings: Settings, position: int) -> str:
@@ -102,20 +100,20 @@ def _title_of(settings: Settings, position: int) -> str:
 
 
 def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notice]:
-    """One at most."""
+    """Yield one notice for all of a pod's restrictions, if it has any."""
     affected: dict[str, dict[Treatment, list[str]]] = {}
     for each in annotations.restrictions:
         affected.setdefault(each.rule, {}).setdefault(each.treatment, []).append(each.name)
-    said = [
-        f"{rule} " + " and ".join(f"{treatment}s {', '.join(deeds[treatment])}" for treatment in sorted(deeds))
-        for rule, deeds in affected.items()
+    parts = [
+        f"{rule} " + " and ".join(f"{treatment}s {', '.join(treated[treatment])}" for treatment in sorted(treated))
+        for rule, treated in affected.items()
     ]
-    if said:
-        yield Notice(RESTRICTED, "; ".join(said), Subject.of("Pod", pod.metadata))
+    if parts:
+        yield Notice(RESTRICTED, "; ".join(parts), Subject.of("Pod", pod.metadata))
 
 
-def _unread(pod: Pod, rule: Terms) -> Iterator[str]:
-    """The labels and annotations that count as not written."""
+def _ignored_names(pod: Pod, rule: Terms) -> Iterator[str]:
+    """Yield the labels and annotations that count as not written."""
     labels = pod.metadata.labels
     # Without this label a batch pod would be a service, which no rule is meant to give.
     if names.QOS_CLASS in labels and labels[names.QOS_CLASS] != Qos.BE:
@@ -137,60 +135,52 @@ def _unread(pod: Pod, rule: Terms) -> Iterator[str]:
 
 
 def _own_opt_out(pod: Pod, name: str) -> bool:
-    """The agent cannot write its own cgroups, and its manifest says so by annotation."""
-    opts_out = (
-        name in (names.CPU_BURST, names.MEMORY_QOS) and pod.metadata.annotations.get(name) == '{"policy": "none"}'
-    )
-    return opts_out and is_the_agent(pod)
+    """Return whether this is the annotation by which the agent opts out, as it cannot write its own cgroups."""
+    opts_out = pod.metadata.annotations.get(name) == '{"policy": "none"}'
+    return opts_out and name in (names.CPU_BURST, names.MEMORY_QOS) and is_the_agent(pod)
 
 
-def _without(pod: Pod, unread: Collection[str]) -> Pod:
+def _without(pod: Pod, ignored: Collection[str]) -> Pod:
     metadata = pod.metadata
-    labels = {name: text for name, text in metadata.labels.items() if name not in unread}
-    annotations = {name: text for name, text in metadata.annotations.items() if name not in unread}
+    labels = {name: text for name, text in metadata.labels.items() if name not in ignored}
+    annotations = {name: text for name, text in metadata.annotations.items() if name not in ignored}
     return replace(pod, metadata=replace(metadata, labels=labels, annotations=annotations))
 
 
 def _capped(
-    name: str,
-    asked: PodAnnotations,
-    pod: Pod,
-    figures: Account,
-    annotation_limits: AnnotationLimits,
-    *,
-    by_default: bool,
+    name: str, asked: PodAnnotations, pod: Pod, totals: Account, limits: AnnotationLimits, *, by_default: bool
 ) -> PodAnnotations:
-    """A disk's limits and weight can only be below what a pod has anyway, so those need no cap."""
-    settings, placement, eviction = annotation_limits.settings, asked.placement, asked.eviction
+    """Cap one annotation. A disk's limits and weight can only be below what a pod has anyway, so they need none."""
+    settings, placement, eviction = limits.settings, asked.placement, asked.eviction
     match name:
         case names.CPU_BURST if asked.cpu_burst:
             cap = caps.cap_burst_by_default if by_default else caps.cap_burst
             return replace(asked, cpu_burst=cap(asked.cpu_burst, settings.spec.cpu_burst))
         case names.MEMORY_QOS if asked.memory_qos:
-            # Batch memory is the services' own, lent, so a protection of it would be one against them.
-            may_protect = by_default and names.BATCH_MEMORY not in figures.total.requests
-            kept = caps.cap_memory(asked.memory_qos, settings, figures.settings_class, may_protect=may_protect)
+            # Batch memory is borrowed from the services, so protecting it would work against them.
+            may_protect = by_default and names.BATCH_MEMORY not in totals.total.requests
+            kept = caps.cap_memory(asked.memory_qos, settings, totals.settings_class, may_protect=may_protect)
             return replace(asked, memory_qos=kept)
         case names.PAUSE:
             return replace(asked, paused=False)
         case names.EVICTION_PRIORITY:
             return replace(asked, eviction=replace(eviction, rank=min(eviction.rank, 0)))
         case names.SUB_PRIORITY if eviction.sub_priority is not None:
-            most = pod.spec.priority or figures.priority.default_value
-            return replace(asked, eviction=replace(eviction, sub_priority=min(eviction.sub_priority, most)))
+            highest = pod.spec.priority or totals.priority.default_value
+            return replace(asked, eviction=replace(eviction, sub_priority=min(eviction.sub_priority, highest)))
         case names.CPU_QOS if placement.cpu_qos:
             placement = replace(placement, cpu_qos=caps.cap_identity(placement.cpu_qos, settings))
         case names.RESOURCE_STATUS if placement.cpus:
             placement = replace(placement, cpus=0)
         case names.POD_RESCTRL if placement.resctrl:
-            of_class = settings.of_class(figures.settings_class).resctrl
+            of_class = settings.of_class(totals.settings_class).resctrl
             placement = replace(placement, resctrl=caps.cap_resctrl(placement.resctrl, of_class))
         case names.OOM_SCORES if placement.oom_scores:
-            least = caps.kubelet_scores(pod, figures, annotation_limits.node_memory_bytes)
-            scores = {key: score for key, score in placement.oom_scores.items() if score >= least.get(key, score)}
+            floors = caps.kubelet_scores(pod, totals, limits.node_memory_bytes)
+            scores = {key: score for key, score in placement.oom_scores.items() if score >= floors.get(key, score)}
             placement = replace(placement, oom_scores=scores)
         case names.OOM_SCORE if (score := placement.oom_score) is not None:
-            least = caps.kubelet_scores(pod, figures, annotation_limits.node_memory_bytes)
-            if any(score < least[key] for key in least.keys() - placement.oom_scores.keys()):
+            floors = caps.kubelet_scores(pod, totals, limits.node_memory_bytes)
+            if any(score < floors[key] for key in floors.keys() - placement.oom_scores.keys()):
                 placement = replace(placement, oom_score=None)
     return replace(asked, placement=placement)

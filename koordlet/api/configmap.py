@@ -1,7 +1,7 @@
 """The ConfigMap slo-controller-config: each key holds JSON for the cluster, and entries for groups of nodes."""
 
-import difflib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from functools import partial
 from itertools import islice
 
@@ -15,14 +15,7 @@ from koordlet.api.installation import DefaultsFile
 from koordlet.api.layers import LayerReader
 from koordlet.api.lost_rules import rules_are_lost
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.nodeslo import (
-    CpuBurstStrategy,
-    HostApplication,
-    OwnSettings,
-    QosStrategy,
-    SystemStrategy,
-    Thresholds,
-)
+from koordlet.api.nodeslo import CpuBurstStrategy, HostApplication, OwnSettings, QosStrategy, SystemStrategy, Thresholds
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Metadata, Wire, convert
 from koordlet.api.selectors import LabelSelector
@@ -37,7 +30,7 @@ class _Applications(Wire, frozen=True):
 
 
 def _for_nodes(fields: type) -> type:
-    """An entry for a group of nodes has its settings inline, beside a name and a selector."""
+    """Return the type of an entry for a group of nodes: the settings inline, beside a name and a selector."""
     extra = [("name", str, ""), ("node_selector", LabelSelector | None, None)]
     return defstruct(f"{fields.__name__}ForNodes", extra, bases=(fields,), frozen=True)
 
@@ -83,13 +76,16 @@ def read_config_map(
     config_map: ConfigMap | None, labels: Mapping[str, str], reader: LayerReader, *, complete: bool
 ) -> NodeConfig:
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
-    if config_map:
-        reader.notices += (Notice(Reason.UNKNOWN_SETTING, remark, subject, field=("data",)) for remark in _misspelt_keys(config_map))
+    # Only near misses are reported, as koord-manager and its plugins keep keys of their own here.
+    for key in _foreign_keys(config_map.data if config_map else ()):
+        if hint := _hint(key, cutoff=0.85):
+            message = f"unknown key {quoted(key)} is ignored{hint}"
+            reader.notices.append(Notice(Reason.UNKNOWN_SETTING, message, subject, field=("data",)))
     return _read_keys(config_map, subject, labels, reader, complete=complete)
 
 
 def read_defaults_file(file: DefaultsFile, node: Metadata, reader: LayerReader) -> NodeConfig:
-    """A file has no object of its own, so what is wrong in it is said of the Node."""
+    """Read the defaults file. It has no object of its own, so its warnings are attached to the Node."""
     subject, known = Subject(DEFAULTS_FILE, "", file.path, ""), len(reader.notices)
     stand_in = None if file.problem else ConfigMap(Metadata(file.path), file.data)
     config = _read_keys(stand_in, subject, node.labels, reader, complete=False)
@@ -99,11 +95,9 @@ def read_defaults_file(file: DefaultsFile, node: Metadata, reader: LayerReader) 
         reader.warn(subject, f"it is broken, and {fallback}: {file.problem}")
         if rules_are_lost(file.text or "unreadable", reader.good.get(f"{DEFAULTS_FILE} {OWN_KEY}", {})):
             config = replace(config, lost_rules=(OWN_KEY,))
-    for key in islice((key for key in file.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED):
-        hints = (f"; did you mean {near}?" for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1))
-        reader.notices.append(
-            Notice(Reason.UNKNOWN_SETTING, f"unknown key {quoted(key)} is ignored{''.join(hints)}", subject)
-        )
+    for key in _foreign_keys(file.data):
+        message = f"unknown key {quoted(key)} is ignored{_hint(key, cutoff=0.6)}"
+        reader.notices.append(Notice(Reason.UNKNOWN_SETTING, message, subject))
     of_node = Subject.of("Node", node)
     reader.notices[known:] = [replace(each, message=str(each), subject=of_node) for each in reader.notices[known:]]
     return config
@@ -119,12 +113,12 @@ def _read_keys(
             return {}
         return reader.read(subject, key, _TYPES[key], partial(_parse, config_map, key), ("data", key))
 
-    def first_match(key: str, entries: list[Document]) -> Document | None:
+    def first_match(key: str, listed: str, entries: list[Document]) -> Document | None:
         for position, entry in enumerate(entries):
             selector = convert(entry["nodeSelector"], LabelSelector) if "nodeSelector" in entry else None
             if selector is None or not selector.valid:
                 message = f"{key}: node entry {position} has no valid nodeSelector and matches nothing"
-                reader.warn(subject, message, ("data", key, position, "nodeSelector"))
+                reader.warn(subject, message, ("data", key, listed, position, "nodeSelector"))
             elif selector.matches(labels):
                 return {name: value for name, value in entry.items() if name not in ("name", "nodeSelector")}
         return None
@@ -132,38 +126,35 @@ def _read_keys(
     parts = []
     for key, (place, _) in _STRATEGY_KEYS.items():
         config = read(key)
-        part = overlay(config.get("clusterStrategy", {}), first_match(key, config.get("nodeStrategies", [])) or {})
+        entry = first_match(key, "nodeStrategies", config.get("nodeStrategies", []))
+        part = overlay(config.get("clusterStrategy", {}), entry or {})
         for name in reversed(place):
             part = {name: part}
         parts.append(part)
 
     config = read(_APPLICATIONS_KEY)
-    entry = first_match(_APPLICATIONS_KEY, config.get("nodeConfigs", []))
+    entry = first_match(_APPLICATIONS_KEY, "nodeConfigs", config.get("nodeConfigs", []))
     if config:  # else those of the layer below stay
         parts.append({"hostApplications": (config if entry is None else entry).get("applications", [])})
 
     colocation = read(COLOCATION_KEY)
-    entries = [
-        _colocation_entry(entry, position, subject, reader)
-        for position, entry in enumerate(colocation.get("nodeConfigs", []))
-    ]
+    entries = [_colocation_entry(each, i, subject, reader) for i, each in enumerate(colocation.get("nodeConfigs", []))]
     lost = tuple(_lost_rules(config_map, subject, reader)) if config_map else ()
-    return NodeConfig(overlay(*parts), colocation, first_match(COLOCATION_KEY, entries) or {}, lost)
+    return NodeConfig(overlay(*parts), colocation, first_match(COLOCATION_KEY, "nodeConfigs", entries) or {}, lost)
 
 
 def _lost_rules(config_map: ConfigMap, subject: Subject, reader: LayerReader) -> Iterator[str]:
-    """Rules may stand under a misspelt key, or under the wrong one."""
+    """Yield the keys whose annotationRules are not in force, such as a misspelt key or the wrong one."""
     if OWN_KEY in config_map.binary_data.keys() - config_map.data.keys():
         yield OWN_KEY
-    foreign = islice((key for key in config_map.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED)
-    for key in (*(key for key in _TYPES if key in config_map.data), *foreign):
+    for key in (*(key for key in _TYPES if key in config_map.data), *_foreign_keys(config_map.data)):
         read = reader.good.get(f"{subject.kind} {key}", {}) if key == OWN_KEY else {}
         if rules_are_lost(config_map.data[key], read):
             yield key
 
 
 def _colocation_entry(entry: Document, position: int, subject: Subject, reader: LayerReader) -> Document:
-    """An entry with an invalid value still takes its nodes, so that they do not fall to a later entry."""
+    """Read one entry. An invalid one still takes its nodes, so that they do not fall to a later entry."""
     name, field = f"{COLOCATION_KEY}: nodeConfigs[{position}]", ("data", COLOCATION_KEY, "nodeConfigs", position)
     checked = reader.read(subject, name, ColocationForNodes, lambda: entry, field)
     try:
@@ -175,11 +166,12 @@ def _colocation_entry(entry: Document, position: int, subject: Subject, reader: 
     return checked if checked.get("nodeSelector") == bare.get("nodeSelector") else bare
 
 
-def _misspelt_keys(config_map: ConfigMap) -> Iterator[str]:
-    """Only near misses, as koord-manager and its plugins keep keys of their own here."""
-    for key in islice((key for key in config_map.data if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED):
-        for near in difflib.get_close_matches(key[:100].lower(), _TYPES, n=1, cutoff=0.85):
-            yield f"unknown key {quoted(key)} is ignored; did you mean {near}?"
+def _foreign_keys(keys: Iterable[str]) -> Iterator[str]:
+    return islice((key for key in keys if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED)
+
+
+def _hint(key: str, cutoff: float) -> str:
+    return "".join(f"; did you mean {near}?" for near in get_close_matches(key[:100].lower(), _TYPES, 1, cutoff))
 
 
 def _parse(config_map: ConfigMap, key: str) -> object:

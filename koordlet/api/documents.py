@@ -4,12 +4,12 @@ import difflib
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from msgspec import Struct, inspect
 
-from koordlet.api.errors import InputError, explain, quoted
+from koordlet.api.errors import InputError, explain, none_of, quoted
 from koordlet.api.nodeslo import Extensions
 from koordlet.api.objects import convert
 
@@ -26,7 +26,7 @@ class Layer(Struct, frozen=True):
     """A checked document, with its keys spelled as the type spells them and nothing in it that is empty."""
 
     document: Document = {}
-    ignored: tuple[str, ...] = ()  # a remark for each unknown key
+    ignored: tuple[str, ...] = ()  # a message for each unknown key
 
 
 def parse_json(text: str, max_bytes: int = MAX_LAYER_BYTES) -> object:
@@ -42,7 +42,7 @@ def parse_json(text: str, max_bytes: int = MAX_LAYER_BYTES) -> object:
 
 
 def _place(text: str, offset: int) -> str:
-    """msgspec counts bytes, where people count lines."""
+    """Turn msgspec's byte offset into a line and a column."""
     lines = text.encode()[:offset].decode(errors="ignore").split("\n")
     return f"(line {len(lines)}, column {len(lines[-1]) + 1})"
 
@@ -50,13 +50,13 @@ def _place(text: str, offset: int) -> str:
 def read_layer(document: object, kind: type, *, any_case: bool) -> Layer:
     """Check a document against a type. Go reads hand-written JSON with keys in any case, so we can too."""
     ignored: list[str] = []
-    tidied = _Tidier(any_case, ignored).tidy({} if document is None else document, _shape(kind), "", 0)
+    tidied = _Tidier(any_case, ignored).tidy({} if document is None else document, shape_of(kind), "", 0)
     convert(tidied, kind)
     return Layer(tidied, tuple(ignored[:MAX_UNKNOWN_KEYS_NAMED]))
 
 
 def overlay(*documents: Document) -> Document:
-    """Later documents win. Maps merge by key at every depth; a list replaces the one before it."""
+    """Merge documents. Later ones win: maps merge by key at every depth, and a list replaces the one before it."""
     merged: dict[str, Any] = {}
     for document in documents:
         for key, value in document.items():
@@ -66,8 +66,8 @@ def overlay(*documents: Document) -> Document:
 
 
 @cache
-def _shape(kind: type) -> inspect.Type:
-    return inspect.type_info(kind)
+def shape_of(kind: type) -> inspect.StructType:
+    return cast(inspect.StructType, inspect.type_info(kind))
 
 
 class _Tidier(Struct):
@@ -82,7 +82,7 @@ class _Tidier(Struct):
         if isinstance(shape, inspect.VarTupleType) and isinstance(value, list):
             return [self.tidy(item, shape.item_type, f"{place}[{i}]", depth + 1) for i, item in enumerate(value)]
         if isinstance(shape, inspect.LiteralType) and isinstance(value, str) and value not in shape.values:
-            raise InputError(f"{place}: {quoted(value)} is none of {', '.join(map(str, shape.values))}")
+            raise InputError(f"{place}: {none_of(value, map(str, shape.values))}")
         if deeper_than(value, MAX_DEPTH - depth):  # the types bound every other depth
             raise InputError(f"{place}: {_TOO_DEEP}".removeprefix(": "))
         return value

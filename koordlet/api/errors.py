@@ -1,4 +1,4 @@
-"""Errors that are the operator's to mend, and how bad input is quoted back."""
+"""Errors that the operator can fix, and how bad input is quoted back."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ Field = tuple[str | int, ...]  # the path from an object's top to one of its val
 
 
 class OperatorError(Exception):
-    """A fault that the operator can mend. The remedy is whole sentences."""
+    """A fault that the operator can fix. The remedy is whole sentences."""
 
     def __init__(self, message: str, remedy: str = "") -> None:
         super().__init__(f"{message}. {remedy}" if remedy else message)
@@ -21,13 +21,13 @@ class InputError(OperatorError, ValueError):
 
 
 def quoted(value: object) -> str:
-    """Somebody else's text, made short and printable."""
+    """Return untrusted text in a short and printable form."""
     text = ascii(value)
     return text if len(text) <= MAX_QUOTED_CHARS else text[:MAX_QUOTED_CHARS] + "..."
 
 
 def printable(text: str) -> str:
-    """Names and annotations are their authors' text, and must not reach a terminal as escapes."""
+    """Escape control characters, which must not reach a terminal from a name or an annotation."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

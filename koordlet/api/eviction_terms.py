@@ -32,7 +32,8 @@ def read_eviction_terms(metadata: Metadata, reader: LayerReader, subject: Subjec
             return None
         if _INTEGER.fullmatch(text := texts[name].strip()) and -(2**31) <= int(text) < 2**31:
             return int(text)
-        reader.warn(subject, f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer", ("metadata", f"{what}s", name))
+        message = f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer"
+        reader.warn(subject, message, ("metadata", f"{what}s", name))
         return None
 
     return EvictionTerms(
@@ -44,12 +45,13 @@ def read_eviction_terms(metadata: Metadata, reader: LayerReader, subject: Subjec
 
 
 def _read_gates(metadata: Metadata, reader: LayerReader, subject: Subject) -> frozenset[str] | None:
-    """A broken list allows none: an eviction cannot be taken back."""
+    """Read the gates that may evict the pod. A broken list allows none, as an eviction cannot be undone."""
     text = metadata.annotations.get(names.EVICTION_POLICY)
     if text is None:
         return None
     try:
         return convert(parse_json(text.strip() or "[]", _MAX_POLICY_BYTES), frozenset[str])
     except InputError as error:
-        reader.warn(subject, f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}", annotation_field(names.EVICTION_POLICY))
+        message = f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}"
+        reader.warn(subject, message, annotation_field(names.EVICTION_POLICY))
         return frozenset()

@@ -1,4 +1,4 @@
-"""Reads layers of settings, and stands in for a broken one with its last good version."""
+"""Reads layers of settings, and replaces a broken one with its last good version."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -9,7 +9,7 @@ from koordlet.api.notices import Notice, Reason, Subject
 
 
 class LayerReader:
-    """For one reading of one object's layers. `good` is what to remember for the next reading."""
+    """Reads the layers of one object, once. `good` is what to remember for the next reading."""
 
     def __init__(self, last_good: Mapping[str, Document]) -> None:
         self._last_good = last_good
@@ -28,12 +28,12 @@ class LayerReader:
             fallback = "its last good version stays" if key in self.good else "it is ignored"
             self.warn(subject, f"{name} is broken, and {fallback}: {error}", field)
             return kept
-        self.notices += [Notice(Reason.UNKNOWN_SETTING, f"{name}: {remark}", subject, field=field) for remark in layer.ignored]
+        self.notices += [Notice(Reason.UNKNOWN_SETTING, f"{name}: {m}", subject, field=field) for m in layer.ignored]
         self.good[key] = layer.document
         return layer.document
 
     def keep(self, object_kind: str, name: str, kind: type) -> Document:
-        """The last good version of a layer that cannot be read now."""
+        """Return the last good version of a layer that cannot be read now."""
         key = f"{object_kind} {name}"
         if key in self._last_good:
             # It may come from a file that another release wrote. If it no longer fits its type, there is none.

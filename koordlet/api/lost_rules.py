@@ -1,4 +1,4 @@
-"""Tells when the annotationRules that an operator wrote are not those that the agent has read."""
+"""Detects when the annotationRules that an operator wrote are not those that the agent has read."""
 
 import re
 from collections import Counter
@@ -15,7 +15,7 @@ _MAX_WORDS_COMPARED = 2000
 
 
 def rules_are_lost(written: object, read: Document) -> bool:
-    """`written` is one layer, as text or parsed. `read` is what counts of it, or of its last good version.
+    """Return whether a layer, as text or parsed, has rules that are missing from `read`, its version in force.
 
     One comparison finds a misspelt key, field or value, rules at the wrong depth, and a layer that is broken elsewhere.
     """
@@ -39,7 +39,7 @@ def _is_the_key(word: str) -> bool:
 
 
 def _rules_in(value: object) -> Iterator[object]:
-    """Whatever stands under a key like ours, or has the fields of a rule."""
+    """Yield whatever stands under a key like ours, or has the fields of a rule."""
     if isinstance(value, list):
         for item in value:
             yield from _rules_in(item)
@@ -54,7 +54,7 @@ def _rules_in(value: object) -> Iterator[object]:
 
 
 def _plain(value: object) -> object:
-    """Without what reading a sound layer changes: the case of keys, and empty values."""
+    """Normalize what reading a valid layer changes: the case of keys, and empty values."""
     if isinstance(value, dict):
         kept = {str(key).lower(): _plain(item) for key, item in value.items() if item not in (None, "", [])}
         return dict(sorted(kept.items()))

@@ -62,7 +62,7 @@ class _Ratio(Wire, frozen=True):
 
 
 def read_third_party(node: Node, reader: LayerReader) -> dict[str, int]:
-    """The batch resources that another scheduler has taken."""
+    """Return the batch resources that another scheduler has taken."""
     subject = Subject.of("Node", node.metadata)
     written = read_annotation(reader, subject, node.metadata, names.THIRD_PARTY_ALLOCATIONS, _ThirdParties)
     taken = [each.resources for each in convert(written, _ThirdParties).allocations if each.priority == Priority.BATCH]
@@ -70,7 +70,7 @@ def read_third_party(node: Node, reader: LayerReader) -> dict[str, int]:
 
 
 def read_normalization_ratio(node: Node, reader: LayerReader) -> float:
-    """At least 1."""
+    """Return the CPU normalization ratio, which is at least 1."""
     subject = Subject.of("Node", node.metadata)
     ratio = _read_ratio(reader, subject, "annotation", node.metadata.annotations, names.NORMALIZATION_RATIO)
     return max(ratio or 1.0, 1.0)

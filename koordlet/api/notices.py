@@ -84,7 +84,7 @@ class Subject(Struct, frozen=True, gc=False):
 class Notice(Struct, frozen=True, gc=False):
     """A warning. It is raised again for as long as it holds, and logged only when it first appears.
 
-    So its message must not carry figures that change from tick to tick.
+    So its message must not carry numbers that change from tick to tick.
     """
 
     reason: Reason
@@ -97,7 +97,7 @@ class Notice(Struct, frozen=True, gc=False):
     field: Field = ()  # the setting at fault, as a path in a NodeSLO's spec or, for a pod, in the Pod
     related: tuple[str, ...] = ()  # the keys beside `field` that may be the cause instead
     sample: str = ""  # the name of the sample that could not be collected
-    normal: bool = False  # good news, which only ever becomes an Event
+    normal: bool = False  # it only ever becomes an Event, of type Normal
 
     @classmethod
     def of_error(cls, reason: Reason, error: Exception) -> "Notice":

@@ -1,6 +1,5 @@
-"""The annotations that say where a pod runs, and how it stands among its neighbours."""
+"""The annotations for a pod's CPUs, CPU priority, cache, disks and OOM score."""
 
-from koordlet.api.notices import annotation_field
 from collections.abc import Mapping
 from functools import partial
 from typing import Annotated, Any, TypeVar
@@ -16,7 +15,7 @@ from koordlet.api.documents import parse_json
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.nodeslo import Block, Percent, ResctrlQos
-from koordlet.api.notices import Subject
+from koordlet.api.notices import Subject, annotation_field
 from koordlet.api.objects import Amounts, Pod, Wire, convert
 
 T = TypeVar("T")
@@ -31,7 +30,7 @@ class _NumaShare(Wire, frozen=True):
     resources: Amounts = field(default_factory=Amounts)
 
 
-class _Allotment(Wire, frozen=True):
+class _ResourceStatus(Wire, frozen=True):
     cpuset: str = ""
     numa_node_resources: tuple[_NumaShare, ...] = ()
 
@@ -57,7 +56,7 @@ class _Scores(Wire, frozen=True):
 
 
 class Share(Wire, frozen=True):
-    """Of the cache as a range, or of the bandwidth as a percentage."""
+    """A range of the cache, or a percentage of the bandwidth."""
 
     percent: Percent = 0
     range: tuple[Percent, ...] = ()
@@ -84,23 +83,22 @@ class PodResctrl(Wire, frozen=True):
     mb: Shares = Shares()
 
     def within(self, bounds: ResctrlQos) -> "PodResctrl":
-        """Held to an enabled class's range and bandwidth."""
-        start, end, most = bounds.cat_range_start_percent, bounds.cat_range_end_percent, bounds.mba_percent
+        """Clamp the shares to an enabled class's range and bandwidth."""
+        start, end, mba = bounds.cat_range_start_percent, bounds.cat_range_end_percent, bounds.mba_percent
 
         def of_cache(share: S) -> S:
-            """What the two ranges share or, if nothing, the class's."""
+            """Return the overlap of the two ranges or, if there is none, the class's range."""
             low, high = share.range or (start, end)
-            return replace(
-                share, range=(max(low, start), min(high, end)) if low < end and high > start else (start, end)
-            )
+            overlap = max(low, start), min(high, end)
+            return replace(share, range=overlap if low < end and high > start else (start, end))
 
         def of_bandwidth(share: S) -> S:
-            return replace(share, percent=min(share.percent or most, most))
+            return replace(share, percent=min(share.percent or mba, mba))
 
         llc, mb = self.llc, self.mb
         if start < end:
             llc = Shares(of_cache(llc.schemata), tuple(map(of_cache, llc.schemata_per_cache)))
-        if most:
+        if mba:
             mb = Shares(of_bandwidth(mb.schemata), tuple(map(of_bandwidth, mb.schemata_per_cache)))
         return PodResctrl(llc, mb)
 
@@ -132,21 +130,19 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
 
     def scores(name: str, key: str) -> _Scores:
         parse = partial(parse_json, texts[name], MAX_ANNOTATION_BYTES)
-        return convert(reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}, annotation_field(name)), _Scores)
+        layer = reader.read(subject, f"annotation {name}", _Scores, lambda: {key: parse()}, annotation_field(name))
+        return convert(layer, _Scores)
 
-    allotment = read(names.RESOURCE_STATUS, _Allotment) or _Allotment()
+    status = read(names.RESOURCE_STATUS, _ResourceStatus) or _ResourceStatus()
     blocks = read(names.BLKIO_QOS, _Blocks) or _Blocks()
     by_container = scores(names.OOM_SCORES, "scores").scores if names.OOM_SCORES in texts else {}
     if unknown := by_container.keys() - {container.name for container in every_container(pod)}:
-        reader.warn(subject, f"annotation {names.OOM_SCORES}: the pod has no container {quoted(min(unknown))}", annotation_field(names.OOM_SCORES))
+        message = f"annotation {names.OOM_SCORES}: the pod has no container {quoted(min(unknown))}"
+        reader.warn(subject, message, annotation_field(names.OOM_SCORES))
     resctrl = read(names.POD_RESCTRL, PodResctrl)
-    with_cpu = (
-        share.node
-        for share in allotment.numa_node_resources
-        if share.resources.get(names.CPU) or share.resources.get(names.BATCH_CPU)
-    )
+    with_cpu = (s.node for s in status.numa_node_resources if any(map(s.resources.get, (names.CPU, names.BATCH_CPU))))
     return Placement(
-        cpus=_within_request(parse_cpu_list(allotment.cpuset), pod, reader, subject),
+        cpus=_within_request(parse_cpu_list(status.cpuset), pod, reader, subject),
         numa_nodes=frozenset(with_cpu),
         cpu_qos=read(names.CPU_QOS, PodCpuQos),
         resctrl=None if resctrl == PodResctrl() else resctrl,
@@ -157,7 +153,7 @@ def read_placement(pod: Pod, reader: LayerReader, subject: Subject) -> Placement
 
 
 def _within_request(cpus: int, pod: Pod, reader: LayerReader, subject: Subject) -> int:
-    """A pod's author can write the scheduler's annotation too, so it counts only within the pod's request."""
+    """Return the CPUs if the pod requests that many. A pod's author can write the scheduler's annotation too."""
     if not cpus:
         return 0
     millicores = granted_request(pod, names.CPU)

@@ -55,7 +55,7 @@ class MemoryAsk(Struct, frozen=True):
 
 
 def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
-    """As they are written. `ceilings.read_pod` gives those that count."""
+    """Read the annotations as they are written. `annotation_limits.read_pod` applies annotationRules."""
     subject = Subject.of("Pod", pod.metadata)
     return PodAnnotations(
         cpu_burst=read_annotation(reader, subject, pod.metadata, names.CPU_BURST, CpuBurst),
@@ -70,12 +70,12 @@ def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:
     if not annotations.cpu_burst:
         return settings.spec.cpu_burst
     config = convert(overlay(settings.asked.get("cpuBurstStrategy", {}), annotations.cpu_burst), CpuBurst)
-    most = annotations.max_burst_percent
-    return config if most is None else replace(config, cpu_burst_percent=min(config.cpu_burst_percent, most))
+    limit = annotations.max_burst_percent
+    return config if limit is None else replace(config, cpu_burst_percent=min(config.cpu_burst_percent, limit))
 
 
 def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryAsk | None:
-    """None where nothing is asked for."""
+    """Return a pod's memory QoS settings, or None if nothing asks for any."""
     policy = annotated.get("policy", "default")
     of_class = settings.asked_of_class(qos, "memoryQOS")
     # Upstream does not read systemClass's `enable`, so its fields apply unless it is written as false.

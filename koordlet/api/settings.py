@@ -32,7 +32,7 @@ from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
 
-_MAX_DURATIONS, _LONGEST_DURATION_S = 10, 12 * 3600  # samples are kept in memory
+_MAX_DURATIONS, _MAX_DURATION_S = 10, 12 * 3600  # samples are kept in memory
 
 
 class Settings(Struct, frozen=True):
@@ -52,7 +52,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def system_namespaces(self) -> tuple[str, ...]:
-        """Those that are trusted unless a rule names them."""
+        """The namespaces that are trusted unless a rule names them."""
         return "kube-system", self.agent_namespace
 
     @property
@@ -61,7 +61,7 @@ class Settings(Struct, frozen=True):
 
     @property
     def history_s(self) -> int:
-        """For how long the node's samples are kept."""
+        """The time for which the node's samples are kept."""
         evicting_s = min(self.spec.thresholds.cpu_evict_time_window_seconds or 0, MAX_WINDOW_S)
         return max(self.colocation.window_s, evicting_s, *self.aggregate_durations_s)
 
@@ -72,7 +72,7 @@ class Settings(Struct, frozen=True):
         return parse_cpu_list(self.reservation.reserved_cpus) | system
 
     def reserved(self, node: Node, resource: str) -> int:
-        """What is set aside for the system, by the kubelet or by the Node's annotation."""
+        """Return what the kubelet or the Node's annotation sets aside for the system."""
         capacity = node.status.capacity.get(resource, 0)
         return max(capacity - node.status.allocatable.get(resource, capacity), self.reservation.amount(resource), 0)
 
@@ -96,7 +96,7 @@ def read_settings(
     node_metric: NodeMetric | None = None,
     installation: Installation = STANDARD,
 ) -> Settings:
-    """While the inputs are not `complete`, an absent object may be the unreadable one: its layers stay."""
+    """Read every layer. Unless the inputs are `complete`, an absent object may be unreadable, so its layers stay."""
     file = read_defaults_file(installation.defaults, node.metadata, reader) if installation.defaults else NodeConfig()
     config = read_config_map(config_map, node.metadata.labels, reader, complete=complete)
     lost = [(Subject.of("Node", node.metadata), f"the {DEFAULTS_FILE}'s {quoted(key)}") for key in file.lost_rules]
@@ -152,7 +152,7 @@ def read_settings(
 
 
 def _with_class_defaults(asked: Document) -> Document:
-    """A block that is not enabled is dropped, which leaves the "none" variant that the types default to."""
+    """Add each class's defaults. A disabled block is dropped, which leaves the types' "none" variant."""
     classes = dict(asked.get("resourceQOSStrategy", {}))
     for key, blocks in CLASS_DEFAULTS.items():
         merged = overlay(blocks, classes.get(key, {}))
@@ -161,7 +161,7 @@ def _with_class_defaults(asked: Document) -> Document:
 
 
 def _under_policy(colocation: Colocation, policy: CollectPolicy) -> Colocation:
-    """A node has one way of sampling, for its report and its capacity alike."""
+    """Apply the NodeMetric's policy. A node samples in one way, for its report and its capacity alike."""
     durations = policy.node_aggregate_policy.durations
     asked = {
         "metric_aggregate_duration_seconds": policy.aggregate_duration_seconds,
@@ -178,8 +178,8 @@ def _durations_s(colocation: Colocation, subject: Subject, reader: LayerReader) 
         reader.warn(subject, f"only the first {_MAX_DURATIONS} of its aggregate durations are reported")
     for text in durations[:_MAX_DURATIONS]:
         try:
-            if not 1 <= (seconds := parse_duration_s(text)) <= _LONGEST_DURATION_S:
-                raise InputError(f"{quoted(text)} is not from 1s to {_LONGEST_DURATION_S // 3600}h")
+            if not 1 <= (seconds := parse_duration_s(text)) <= _MAX_DURATION_S:
+                raise InputError(f"{quoted(text)} is not from 1s to {_MAX_DURATION_S // 3600}h")
             yield int(seconds)
         except InputError as error:
             reader.warn(subject, f"an aggregate duration is left out: {error}")

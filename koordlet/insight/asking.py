@@ -1,4 +1,4 @@
-"""Puts a question to the running agent or, without one, to a pass that writes nothing."""
+"""Sends a query to the running agent or, if there is none, to a dry run."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from koordlet.model.status import Status
 
 
 def ask_agent(state_dir: Path, question: Question, timeout_s: float = query_socket.TIMEOUT_S) -> Answer | None:
-    """None if no agent runs here."""
+    """Return the running agent's answer, or None if no agent runs here."""
     reply = query_socket.ask(state_dir, msgspec.json.encode(question), timeout_s)
     try:
         return None if reply is None else msgspec.json.decode(reply, type=Answer)
@@ -49,7 +49,7 @@ def load_cluster(config: Config) -> Cluster:
 
 @contextmanager
 def previewing(config: Config, host: Host, cluster: Cluster) -> Iterator[Callable[[], Inspection]]:
-    """As `plan` does. Each call of what it yields makes one more pass."""
+    """Yield a function that makes one dry-run pass at each call, as `plan` does."""
     intervals = replace(config.intervals, single_pass=True)
     with closing(open_pipeline(host, replace(config, dry_run=True), intervals)) as pipeline:
         state = cluster.source.inputs().state

@@ -1,4 +1,4 @@
-"""What the agent knows for `top`. It comes from memory: the command reads the kernel's other counters itself."""
+"""The agent's data for `top`. It comes from memory: the command reads the kernel's other counters itself."""
 
 from koordlet.model.samples import USAGE
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ from koordlet.model.usage import History, Series
 
 HISTORY_SAMPLES = 30
 _HISTORY_S = 60
-_SAMPLE_FOR_S = 15  # after the last question
+_SAMPLE_FOR_S = 15  # after the last query
 _CPU = (names.CPU, names.BATCH_CPU, names.MID_CPU)
 _MEMORY = (names.MEMORY, names.BATCH_MEMORY, names.MID_MEMORY)
 

@@ -18,7 +18,7 @@ def source_of(inspection: Inspection) -> Source:
 
 
 def why_not_running(inspection: Inspection, feature: Feature[Any]) -> str:
-    """Return why a feature is not at work, or nothing if it is."""
+    """Return why a feature is not running, or an empty string if it is."""
     if feature.name in inspection.pipeline.desired.failed:
         return "it has failed, and its files keep their values; see the agent's log"
     if feature.name in inspection.pipeline.desired.outcomes:
@@ -37,9 +37,8 @@ def files(reviews: Iterable[FileReview], snapshot: Snapshot, owners: Mapping[str
 
 def capacity(snapshot: Snapshot, offer: ExtendedResources | None) -> tuple[Capacity, ...]:
     offer, allocatable = offer or ExtendedResources(), snapshot.node.status.allocatable
-    taken = {
-        name: sum(pod.account.total.requests.get(name, 0) for pod in snapshot.pods) for name in RECLAIMED_RESOURCES
-    }
+    requests = [pod.account.total.requests for pod in snapshot.pods]
+    taken = {name: sum(each.get(name, 0) for each in requests) for name in RECLAIMED_RESOURCES}
     return tuple(
         Capacity(
             name,
@@ -47,7 +46,7 @@ def capacity(snapshot: Snapshot, offer: ExtendedResources | None) -> tuple[Capac
             allocatable.get(name),
             taken[name],
             offer.reasons.get(name, ""),
-            tuple(Term(term.label, term.amount, term.pod) for term in offer.terms.get(name, ())),
+            tuple(Term(t.label, t.amount, t.pod) for t in offer.terms.get(name, ())),
         )
         for name in RECLAIMED_RESOURCES
         if name in offer.amounts or name in allocatable or taken[name]
@@ -55,17 +54,10 @@ def capacity(snapshot: Snapshot, offer: ExtendedResources | None) -> tuple[Capac
 
 
 def evictions(inspection: Inspection, snapshot: Snapshot) -> tuple[Eviction, ...]:
-    """Newest first. A preview has only those that it would ask for now."""
+    """Return the evictions, newest first. A preview has only those that it would request now."""
     asked = [Attempt(each, Verdict.REPORTED, snapshot.now_s) for each in inspection.status.evictions]
-    return tuple(
-        Eviction(
-            attempt.eviction.pod.key,
-            attempt.eviction.policy,
-            attempt.verdict.value,
-            max(round(snapshot.now_s - attempt.at_s), 0),
-            attempt.eviction.reason,
-            attempt.cause,
-            attempt.eviction.figures,
-        )
-        for attempt in (reversed(inspection.evictions) if inspection.live else asked)
-    )
+    found = []
+    for attempt in reversed(inspection.evictions) if inspection.live else asked:
+        e, age_s = attempt.eviction, max(round(snapshot.now_s - attempt.at_s), 0)
+        found.append(Eviction(e.pod.key, e.policy, attempt.verdict.value, age_s, e.reason, attempt.cause, e.figures))
+    return tuple(found)

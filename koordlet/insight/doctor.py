@@ -1,4 +1,4 @@
-"""Puts a checkup together: the running agent's examination or a preview's, and the API server's word on access."""
+"""Combines the running agent's checks, or a preview's, with the API server's access reviews."""
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
 from koordlet.cluster.source import ClusterError
 from koordlet.enforce.journal import StateError
+from koordlet.features import FEATURES
 from koordlet.host.kernel import HostError
 from koordlet.insight.asking import ask_agent, previewing
 from koordlet.insight.documents import Check, Checkup, Finding
@@ -15,6 +16,7 @@ from koordlet.insight.examination import Case, Examination, Identity, examine
 from koordlet.insight.findings import CRDS, MOUNTS, RBAC, checked
 from koordlet.insight.host_checks import unusable
 from koordlet.insight.questions import AboutHealth
+from koordlet.model.feature import Loss
 
 _HOST_ERRORS = (HostError, CgroupError, StateError, OSError)
 _NO_CRD = Finding(
@@ -33,12 +35,12 @@ def check_up(config: Config) -> Checkup:
         features = (replace(f, state="no", detail=stopped) if f.configured else f for f in checkup.features)
         checkup = replace(checkup, features=tuple(features))
     every = (finding for check in (*checkup.checks, *checkup.features) for finding in check.findings)
-    # Without features the agent is not at work, as just before its first tick.
+    # Without features the agent is not running yet, as just before its first tick.
     return replace(checkup, ok=bool(checkup.features) and all(finding.severity != "error" for finding in every))
 
 
 def _examine_alone(config: Config) -> Examination:
-    """The host and the cluster are opened apart, so that one's failure hides nothing of the other."""
+    """Run the checks without an agent. The host and the cluster are opened apart, so both can report a failure."""
     host = cluster = state = None
     notices = [*config.notices, *config.gates.notices]
     try:
@@ -52,11 +54,9 @@ def _examine_alone(config: Config) -> Examination:
         notices += cluster.source.inputs().notices
     except (ClusterError, InputError, OSError) as error:
         known = cluster.source.inputs().notices if cluster else ()
-        said = {str(notice) for notice in known}
-        notices += (
-            *known,
-            *(Notice(Reason.CLUSTER_UNUSABLE, line) for line in str(error).split("\n") if line not in said),
-        )
+        reported, failure = set(map(str, known)), Notice.of_error(Reason.CLUSTER_UNUSABLE, error)
+        notices += known
+        notices += (replace(failure, message=line) for line in failure.message.split("\n") if line not in reported)
     if host and cluster and state:
         try:
             with previewing(config, host, cluster) as inspect:
@@ -78,18 +78,19 @@ def _with_access(checkup: Checkup, identity: Identity) -> Checkup:
             checks[name] = replace(checks[name], detail=f"the API server was not asked: {str(error).split('. ')[0]}")
         return replace(checkup, checks=tuple(checks.values()))
 
-    # The agent's own refusals say less. They stand only where the roles are right, and something else refuses.
+    # The agent's own 403s say less, so they are shown only if the roles are right and something else refuses.
     lacking = [finding for _, finding in access.missing]
     checks[RBAC] = checked(RBAC, f"as {access.user}", lacking or checks[RBAC].findings)
     checks[CRDS] = checked(CRDS, ", ".join(access.crds) or "none", () if NODESLOS in access.crds else [_NO_CRD])
     for right, finding in access.missing:
         for name in right.features if right.vital else ():
             if (feature := features.get(name)) and feature.configured:
-                features[name] = _without(feature, finding)
+                features[name] = _without(feature, right.resource, finding)
     return replace(checkup, checks=tuple(checks.values()), features=tuple(features.values()))
 
 
-def _without(feature: Check, right: Finding) -> Check:
-    """The memory guard still squeezes where it cannot evict."""
-    state = "partly" if feature.name == "MemoryGuard" and feature.state != "no" else "no"
-    return replace(feature, state=state, findings=(*feature.findings, right))
+def _without(feature: Check, resource: str, finding: Finding) -> Check:
+    """Return a feature's check with a missing permission added."""
+    loss = next(each.api_resources.get(resource) for each in FEATURES if each.name == feature.name)
+    state = "partly" if loss is Loss.PART and feature.state != "no" else "no"
+    return replace(feature, state=state, findings=(*feature.findings, finding))

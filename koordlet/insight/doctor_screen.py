@@ -11,15 +11,15 @@ from koordlet.insight.screen import Cell, Page, grid, text
 
 MAX_FINDINGS = 10  # of one check; `-o json` has them all
 _COLOURS = {"works": "green", "partly": "yellow", "no": "bold red", "error": "bold red", "warning": "yellow"}
-_OF_CHECKS = {"works": "ok", "partly": "warning", "no": "error", "unknown": "?"}
-_OF_FEATURES = {"works": "works", "partly": "partly", "no": "does not", "unknown": "?"}
-_IF_ASKED = {"works": "; would work", "partly": "; would partly work", "no": "; would not work", "unknown": ""}
+_CHECK_STATES = {"works": "ok", "partly": "warning", "no": "error", "unknown": "?"}
+_FEATURE_STATES = {"works": "works", "partly": "partly", "no": "does not", "unknown": "?"}
+_IF_ENABLED = {"works": "; would work", "partly": "; would partly work", "no": "; would not work", "unknown": ""}
 _SEVERITIES = ("error", "warning", "note")
 
 
 def print_checkup(console: Console, checkup: Checkup) -> None:
     page = Page(console, f"Node {checkup.node or '(unnamed)'}", checkup.source)
-    page.section("Checks", ((_state(check, _OF_CHECKS), check.name, check.detail) for check in checkup.checks))
+    page.section("Checks", ((_state(check, _CHECK_STATES), check.name, check.detail) for check in checkup.checks))
     page.section("Features", map(_feature, sorted(checkup.features, key=lambda each: not each.configured)))
     if not checkup.features:
         page.heading("Features")
@@ -52,7 +52,7 @@ def _state(check: Check, words: dict[str, str]) -> Text:
 
 def _feature(feature: Check) -> tuple[Cell, ...]:
     if feature.configured:
-        return _state(feature, _OF_FEATURES), feature.name, feature.detail
+        return _state(feature, _FEATURE_STATES), feature.name, feature.detail
     causes = "".join(f": {finding.cause}" for finding in feature.findings[:1])
-    detail = f"{feature.detail}{_IF_ASKED[feature.state]}{causes}"
-    return _state(feature, _OF_FEATURES), text(feature.name, "dim"), text(detail, "dim")
+    detail = f"{feature.detail}{_IF_ENABLED[feature.state]}{causes}"
+    return _state(feature, _FEATURE_STATES), text(feature.name, "dim"), text(detail, "dim")

@@ -11,9 +11,6 @@ Source = Literal["agent", "dry-run agent", "preview"]
 State = Literal["works", "partly", "no", "unknown"]
 
 
-
-
-
 class File(Wire, frozen=True):
     owner: str
     cgroup: str
@@ -130,7 +127,7 @@ class Checkup(Wire, frozen=True):
 
 
 class Row(Wire, frozen=True):
-    """A pod, a class or the node. What is not known is None."""
+    """The usage of a pod, a class or the node. An unknown value is None."""
 
     name: str
     qos_class: str = ""

@@ -1,4 +1,4 @@
-"""All of `doctor` that needs no API call, which is the part that a running agent works out."""
+"""The checks of `doctor` that need no API call, which a running agent can make."""
 
 import contextlib
 import os
@@ -38,7 +38,7 @@ _ORDER = (
 
 
 class Case(Struct, frozen=True):
-    """As much as could be had."""
+    """The inputs to the checks. What could not be loaded is None."""
 
     config: Config
     notices: tuple[Notice, ...]
@@ -48,7 +48,7 @@ class Case(Struct, frozen=True):
 
 
 class Identity(Struct, frozen=True):
-    """What the command must know of the agent, to ask the API server about its rights."""
+    """What the command must know of the agent to review its permissions."""
 
     kubeconfig: str | None
     node_name: str
@@ -59,7 +59,7 @@ class Identity(Struct, frozen=True):
 
 
 class Examination(Struct, frozen=True, tag=True):
-    checkup: Checkup  # `ok` is yet to be judged
+    checkup: Checkup  # `ok` is not set yet
     identity: Identity | None  # None if the objects come from files
 
 
@@ -123,32 +123,31 @@ def _objects(config: Config, state: ClusterState) -> Iterator[Check]:
     nodeslo = f"the NodeSLO {name}" if state.nodeslo else f"no NodeSLO is named {name}"
     yield checked(findings.SETTINGS, f"{nodeslo}; {'the' if state.config_map else 'no'} ConfigMap")
     if config.manifests:
-        yield from (
-            Check(each, "works", "not needed with --manifests", (), False) for each in (findings.RBAC, findings.CRDS)
-        )
+        for name in (findings.RBAC, findings.CRDS):
+            yield Check(name, "works", "not needed with --manifests", configured=False)
 
 
 def _pruned_keys(nodeslo: NodeSLO) -> list[Notice]:
     """Name the keys that the API server dropped. What `kubectl apply` sent is still in an annotation."""
     subject = Subject.of("NodeSLO", nodeslo.metadata)
-    with contextlib.suppress(InputError):  # the spec itself is judged by the agent
+    with contextlib.suppress(InputError):  # the spec itself is checked by the agent
         applied = parse_json(nodeslo.metadata.annotations.get(_LAST_APPLIED, ""))
         specs = applied.get("spec") if isinstance(applied, dict) else None, nodeslo.spec
         sent, stored = (read_layer(spec, NodeSloSpec, any_case=False).ignored for spec in specs)
-        pruned = (remark for remark in sent if remark not in stored)
-        return [Notice(Reason.UNKNOWN_SETTING, f"spec, as last applied with kubectl: {each}", subject) for each in pruned]
+        messages = (f"spec, as last applied with kubectl: {each}" for each in sent if each not in stored)
+        return [Notice(Reason.UNKNOWN_SETTING, message, subject) for message in messages]
     return []
 
 
 def _in_order(checks: list[Check], notices: list[Notice]) -> tuple[Check, ...]:
-    """Every check, with the notices that belong to it."""
+    """Return every check in display order, with the notices that belong to it."""
     by_name = {name: Check(name, "unknown", "not checked") for name in _ORDER} | {each.name: each for each in checks}
     raised: dict[str, list[Finding]] = defaultdict(list)
     for notice in notices:
         raised[check_of(notice)].append(finding_of(notice))
     for name, found in raised.items():
         check = by_name[name]
-        # The agent's own account of NRI's failure says more than that it is not connected.
+        # The agent's notice about NRI is more precise than "not connected".
         own = () if name == findings.NRI else check.findings
         by_name[name] = checked(name, "" if check.state == "unknown" else check.detail, (*found, *own))
     return tuple(by_name.values())
@@ -158,12 +157,6 @@ def _identity(config: Config) -> Identity | None:
     if config.manifests:
         return None
     paths = str(config.kubeconfig or os.environ.get("KUBECONFIG", "")).split(os.pathsep)
-    kubeconfig = os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths if path)
-    return Identity(
-        kubeconfig or None,
-        config.node_name,
-        config.gates.open,
-        config.dry_run,
-        config.publish_capacity,
-        config.count_reservations,
-    )
+    kubeconfig = os.pathsep.join(os.path.abspath(os.path.expanduser(path)) for path in paths if path) or None
+    node, gates = config.node_name, config.gates.open
+    return Identity(kubeconfig, node, gates, config.dry_run, config.publish_capacity, config.count_reservations)

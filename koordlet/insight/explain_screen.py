@@ -15,7 +15,7 @@ from koordlet.insight.screen import Cell, Page, grid, text
 MAX_PODS = 5  # in a sum or an order; `-o json` has them all
 MAX_LINES = 10  # of evictions, and of warnings
 _VERDICTS = {"reported": "would be evicted", "refused": "eviction refused", "failed": "eviction failed"}
-_TREATED = {"cap": "capped", "ignore": "ignored"}
+_TREATMENTS = {"cap": "capped", "ignore": "ignored"}
 _SIZES = ("memory.max", "memory.min", "memory.low", "memory.high", "memory.swap.max", "memory.pagecache_limit.size")
 
 
@@ -28,15 +28,13 @@ def print_pod(console: Console, pod: PodExplanation) -> None:
         ("Limits", show_amounts(pod.limits) or "none"),
     ]
     page.add(grid(rows))
-    _grouped(
-        page, "Restricted", ((each.name, f"{_TREATED[each.treatment]} by {each.rule}") for each in pod.restrictions)
-    )
+    _grouped(page, "Restricted", ((r.name, f"{_TREATMENTS[r.treatment]} by {r.rule}") for r in pod.restrictions))
     _files(page, pod.files)
-    if active := [policy for policy in pod.policies if policy.applies]:
+    if active := [feature for feature in pod.policies if feature.applies]:
         page.heading("Policies, and where their settings come from")
-    for policy in active:
-        page.add(text(policy.name, "cyan"))
-        _policy(page, policy, 4)
+    for feature in active:
+        page.add(text(feature.name, "cyan"))
+        _feature(page, feature, 4)
     _grouped(page, "Does not apply", ((each.name, each.reasons[0]) for each in pod.policies if not each.applies))
     places = (
         (each.mode, f"number {each.place} of {each.among}{each.reason and '; '}{each.reason}")
@@ -54,9 +52,9 @@ def print_node(console: Console, node: NodeExplanation) -> None:
     page.add(f"Pods: {', '.join(f'{count} {qos}' for qos, count in node.pods.items()) or 'none'}")
     for capacity in node.capacity:
         _capacity(page, capacity)
-    for policy in (policy for policy in node.policies if policy.applies):
-        page.heading(policy.name)
-        _policy(page, policy, 2)
+    for feature in (feature for feature in node.policies if feature.applies):
+        page.heading(feature.name)
+        _feature(page, feature, 2)
     _grouped(page, "Off", ((each.name, each.reasons[0]) for each in node.policies if not each.applies))
     _files(page, node.files)
     orders = ((each.mode, ", ".join(_at_most(each.pods, MAX_PODS)) or each.reason) for each in node.eviction_order)
@@ -76,13 +74,11 @@ def describe_eviction(eviction: Eviction) -> str:
 
 
 def _files(page: Page, files: Sequence[File]) -> None:
-    """One table, with each reason on lines of its own, as a column would be too narrow for it."""
+    """Print one table. Each reason gets its own lines, as a column would be too narrow."""
     if not files:
         return
     page.heading("Files")
-    rows = [
-        (each.file, *(_shown(each, value) for value in (each.original, each.wanted, each.present))) for each in files
-    ]
+    rows = [(f.file, *(_shown(f, value) for value in (f.original, f.wanted, f.present))) for f in files]
     headers = ("", "Original", "Wanted", "Present")
     widths = [min(max(len(row[column]) for row in (headers, *rows)), 28) for column in range(len(headers))]
 
@@ -115,9 +111,8 @@ def _capacity(page: Page, capacity: Capacity) -> None:
     if capacity.offered == 0 and not (capacity.published or capacity.taken or any(t.amount for t in capacity.terms)):
         page.add(f"none: {capacity.reason}")
         return
-    page.add(
-        f"{amount(capacity.offered)} offered, {amount(capacity.published)} on the Node, {amount(capacity.taken)} taken"
-    )
+    offered, published, taken = map(amount, (capacity.offered, capacity.published, capacity.taken))
+    page.add(f"{offered} offered, {published} on the Node, {taken} taken")
     rows: list[tuple[Cell, Cell]] = []
     for of_pods, alike in groupby(capacity.terms, lambda term: bool(term.pod)):
         terms = list(alike)
@@ -127,15 +122,15 @@ def _capacity(page: Page, capacity: Capacity) -> None:
         if rest:
             rows.append((amount(sum(term.amount for term in rest)), f"{len(rest)} more"))
     if rows:
-        page.add(grid([*rows, (text(f"= {amount(capacity.offered)}", "bold"), "")], right=[0]), 4)
+        page.add(grid([*rows, (text(f"= {offered}", "bold"), "")], right=[0]), 4)
 
 
-def _policy(page: Page, policy: Policy, indent: int) -> None:
-    for reason in _at_most(policy.reasons, MAX_LINES):
+def _feature(page: Page, feature: Policy, indent: int) -> None:
+    for reason in _at_most(feature.reasons, MAX_LINES):
         page.add(reason, indent)
-    if policy.figures:
-        page.add(text(", ".join(f"{name} {value:.3g}" for name, value in policy.figures.items()), "dim"), indent)
-    for block, settings in groupby(policy.settings, lambda setting: setting.block):
+    if feature.figures:
+        page.add(text(", ".join(f"{name} {value:.3g}" for name, value in feature.figures.items()), "dim"), indent)
+    for block, settings in groupby(feature.settings, lambda setting: setting.block):
         page.add(text(f"{block}:", "dim"), indent)
         page.add(grid((each.name, _value(each), text(each.layer, "dim")) for each in settings), indent + 2)
 
@@ -145,7 +140,7 @@ def _value(setting: Setting) -> str:
 
 
 def _grouped(page: Page, title: str, reasons: Iterable[tuple[str, str]]) -> None:
-    """Names with the same reason share a line."""
+    """Print a section in which names with the same reason share a line."""
     by_reason = defaultdict(list)
     for name, reason in reasons:
         by_reason[reason].append(name)
@@ -161,12 +156,12 @@ def _evictions(page: Page, evictions: Sequence[Eviction]) -> None:
     for eviction in evictions[:MAX_LINES]:
         page.add(f"{eviction.pod}: {describe_eviction(eviction)}")
         page.add(eviction.reason, 4)
-        page.add(text(", ".join(f"{name} {_figure(name, n)}" for name, n in eviction.figures.items()), "dim"), 4)
+        page.add(text(", ".join(f"{name} {_quantity(name, n)}" for name, n in eviction.figures.items()), "dim"), 4)
     if len(evictions) > MAX_LINES:
         page.add(f"and {len(evictions) - MAX_LINES} more")
 
 
-def _figure(name: str, number: float) -> str:
+def _quantity(name: str, number: float) -> str:
     return show_bytes(int(number)) if name.endswith("_bytes") else f"{number:g}"
 
 
@@ -174,5 +169,5 @@ def _warnings(page: Page, warnings: Sequence[str]) -> None:
     page.section("Warnings", ((text("!", "yellow"), warning) for warning in _at_most(warnings, MAX_LINES)))
 
 
-def _at_most(items: Sequence[str], most: int) -> list[str]:
-    return [*items[:most], *([f"and {len(items) - most} more"] if len(items) > most else [])]
+def _at_most(items: Sequence[str], limit: int) -> list[str]:
+    return [*items[:limit], *([f"and {len(items) - limit} more"] if len(items) > limit else [])]

@@ -17,18 +17,17 @@ from koordlet.model.outcome import DesiredState
 from koordlet.model.samples import CPU_WAITS
 from koordlet.model.snapshot import Snapshot
 
+_OPEN_GATE = "Start the agent with --feature-gates={}=true (the chart's featureGates), or remove the setting."
+
 
 def check_features(inspection: Inspection, snapshot: Snapshot) -> tuple[list[Check], set[Notice]]:
     """Return a check for each feature, and the notices that these checks account for."""
     listed = [feature for feature in FEATURES if feature.purpose]
     samplers = _sole_samplers(snapshot, inspection.pipeline.desired, listed)
-    closed, checks, accounted = closed_gates(snapshot), [], set()
+    closed, checks, accounted = closed_gates(snapshot), list[Check](), set[Notice]()
+    of_node = [notice for notice in inspection.status.notices if check_of(notice) != PODS]
     for feature in listed:
-        notices = [
-            notice
-            for notice in inspection.status.notices
-            if feature.name in (*notice.features, samplers.get(notice.sample)) and check_of(notice) != PODS
-        ]
+        notices = [n for n in of_node if feature.name in (*n.features, samplers.get(n.sample))]
         checks.append(_check(feature, snapshot, why_not_running(inspection, feature), notices, closed))
         accounted.update(notices)
     return checks, accounted
@@ -50,7 +49,8 @@ def _check(
     blocked = blocked or (configured and (bool(stopped) or feature.blocked(snapshot, notices)))
     state: State = "no" if blocked else "partly" if flawed else "works"
     detail = feature.purpose if configured else stopped or "nothing asks for it"
-    return Check(feature.name, state if configured or feature.foreseeable else "unknown", detail, tuple(findings), configured)
+    state = state if configured or feature.foreseeable else "unknown"
+    return Check(feature.name, state, detail, tuple(findings), configured)
 
 
 def _findings(
@@ -63,8 +63,7 @@ def _findings(
         yield Finding("warning" if loss is Loss.LITTLE else "error", str(same[0]) if same else lack, requirement.remedy)
     for notice in notices:
         if gate := closed.get(notice):
-            remedy = f"Start the agent with --feature-gates={gate}=true (the chart's featureGates), or remove the setting."
-            notice = replace(notice, remedy=remedy)
+            notice = replace(notice, remedy=_OPEN_GATE.format(gate))
         yield finding_of(notice)
 
 

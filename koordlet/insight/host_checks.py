@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from cgroups import knobs, stats
+from cgroups import knobs
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import UNIFIED
 from koordlet.agent.wiring import Config
@@ -32,17 +32,12 @@ def check_runtime(pods: Iterable[Pod]) -> Check:
     if not runtimes:
         return Check(RUNTIME, "unknown", "no container runs yet")
     remedy = "See with `koordlet explain` that a pod's containers are found."
-    strange = (name for name in runtimes if name not in _KNOWN_RUNTIMES)
-    return checked(
-        RUNTIME, ", ".join(runtimes), (Finding("warning", f"{name} is untested", remedy) for name in strange)
-    )
-
-
-
+    untested = (Finding("warning", f"{name} is untested", remedy) for name in runtimes if name not in _KNOWN_RUNTIMES)
+    return checked(RUNTIME, ", ".join(runtimes), untested)
 
 
 def check_kernel(kernel: Kernel) -> Check:
-    """What it lacks is no fault until a feature needs it."""
+    """List the kernel's capabilities. A missing one is a fault only if a feature needs it."""
     has = {
         "CPU quotas": knobs.CPU_QUOTA_US in kernel.knobs,
         "CPU burst": knobs.CPU_BURST_US in kernel.knobs,
@@ -55,9 +50,8 @@ def check_kernel(kernel: Kernel) -> Check:
     }
     release = f"Linux {'.'.join(map(str, kernel.release))}{' (Anolis)' if kernel.anolis else ''}"
     present, absent = (", ".join(name for name in has if has[name] is wanted) for wanted in (True, False))
-    return checked(
-        KERNEL, "; ".join(filter(None, (release, present and f"has {present}", absent and f"lacks {absent}")))
-    )
+    parts = release, present and f"has {present}", absent and f"lacks {absent}"
+    return checked(KERNEL, "; ".join(filter(None, parts)))
 
 
 def check_mounts(config: Config, host: Host | None) -> Check:
@@ -65,7 +59,7 @@ def check_mounts(config: Config, host: Host | None) -> Check:
 
 
 def check_nri(config: Config, *, live: bool, connected: bool) -> Check:
-    """By the socket's presence and the agent's own connection: a second plugin would be asked about containers."""
+    """Check the socket and the agent's connection. Connecting here would register a second plugin."""
     if config.nri is None or config.dry_run:
         return Check(NRI, "works", "a dry run does not use it" if config.nri else "it is turned off", configured=False)
     path = config.nri.socket

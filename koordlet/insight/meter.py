@@ -24,7 +24,7 @@ class Meter:
         self._now: dict[str, tuple[float, int]] = {}
 
     def complete(self, census: Census) -> Frame:
-        """Throttling is that since the last call."""
+        """Return the full frame. Throttling is measured since the last call."""
         self._before, self._now = self._now, {}
         pods, tier_percent = census.frame.pods, None
         with contextlib.suppress(CgroupError):  # as in a debug container without the agent's mounts
@@ -72,7 +72,7 @@ def _pressure_percent(tree: Hierarchy, cgroup: str, resource: str) -> float | No
 
 
 def _burst_milli(tree: Hierarchy, cgroup: str, limit_milli: int | None) -> tuple[int, int]:
-    """The kernel's burst, and by how much the quota is above the container's limit."""
+    """Return the kernel's burst, and how far the quota is above the container's limit."""
     with contextlib.suppress(CgroupError):
         if limit_milli and (quota_us := tree.read(cgroup, CPU_QUOTA_US) or UNLIMITED) != UNLIMITED:
             period_us = tree.period_us(cgroup)
@@ -103,7 +103,7 @@ def _class(qos: Qos, pods: Sequence[Row], tier_percent: float | None) -> Row:
 
 
 def _summed(histories: Iterable[Sequence[int]]) -> tuple[int, ...]:
-    """They end together, and a young pod's begins later."""
+    """Add up histories. They end at the same time, but a young pod's begins later."""
     return tuple(map(sum, zip_longest(*map(reversed, histories), fillvalue=0)))[::-1]
 
 

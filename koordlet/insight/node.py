@@ -8,14 +8,12 @@ from collections.abc import Iterator
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api.classes import Qos
-from koordlet.api.names import CPU, MEMORY
 from koordlet.features.eviction.ranking import rank_for_eviction
 from koordlet.insight import common
 from koordlet.insight.documents import NodeExplanation, Order, Policy
 from koordlet.model.applications import own_cgroups
-from koordlet.model.outcome import MergeOp, Outcome
+from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import Snapshot
-
 
 
 def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
@@ -69,21 +67,6 @@ def _why_unpublished(inspection: Inspection) -> str:
         "the Node cannot be written; see the warnings": publisher and publisher.failed,
     }
     return next((cause for cause, holds in causes.items() if holds), "")
-
-
-
-
-
-
-
-
-
-
-
-
-
-
-
 
 
 def _orders(snapshot: Snapshot) -> Iterator[Order]:

@@ -2,7 +2,6 @@
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api import names
-from koordlet.api.annotation_limits import RESTRICTED
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice, Reason
@@ -38,13 +37,13 @@ def explain_pod(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> Pod
         policies=tuple(features_of(inspection, snapshot, pod, files)),
         eviction_order=tuple(Place(mode, each.place, each.among, each.reason) for mode, each in places.items()),
         evictions=tuple(each for each in common.evictions(inspection, snapshot) if each.pod == pod.pod.key),
-        warnings=tuple(str(notice) for notice in inspection.status.notices if _bears_on(notice, pod)),
+        warnings=tuple(str(notice) for notice in inspection.status.notices if _concerns(notice, pod)),
         restrictions=tuple(Restriction(r.name, r.treatment, r.rule) for r in pod.annotations.restrictions),
     )
 
 
 def _files(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> tuple[File, ...]:
-    """Its own, and those of its tier that a policy holds, as they bind the pod too."""
+    """Return the pod's files, and those of its tier that a feature sets, as they bind the pod too."""
     owners = dict.fromkeys(pod.sandboxes, "sandbox") | {pod.cgroup or "": "pod"}
     for container in pod.containers:
         outer, *inner = container.cgroups
@@ -52,7 +51,7 @@ def _files(inspection: Inspection, snapshot: Snapshot, pod: PodView) -> tuple[Fi
     order = {cgroup: position for position, cgroup in enumerate(pod.owners)}
     own = sorted(inspection.pipeline.review(pod), key=lambda each: (order.get(each.cgroup, len(order)), each.file))
     above = [each for each in inspection.pipeline.review(None) if each.cgroup == pod.tier and each.wanted is not None]
-    # A tier's wish also descends to a container that the pod's status does not name yet.
+    # A tier's target also descends to a container that the pod's status does not name yet.
     return common.files((*above, *own), snapshot, {each.cgroup: "other" for each in own} | owners)
 
 
@@ -60,13 +59,12 @@ def _why_class(pod: PodView) -> str:
     account, label = pod.account, pod.pod.metadata.labels.get(names.QOS_CLASS)
     if account.batch and account.labelled_qos is not Qos.BE:
         named = " and ".join(name for name in names.BATCH_RESOURCES if name in account.total.requests)
-        return f"it names {named}, which makes it a batch pod" + (
-            f" in spite of its label {quoted(label)}" if label else ""
-        )
+        despite = f" in spite of its label {quoted(label)}" if label else ""
+        return f"it names {named}, which makes it a batch pod{despite}"
     if account.labelled_qos:
         return f"its label {names.QOS_CLASS} says so" + (", which makes it a batch pod" if account.batch else "")
     lacking = f"it has no label {names.QOS_CLASS}"
-    if _set_aside(pod, names.QOS_CLASS):
+    if _is_restricted(pod, names.QOS_CLASS):
         lacking = f"a rule sets aside its label {names.QOS_CLASS}"
     elif label is not None:
         lacking = f"its label {names.QOS_CLASS} is {quoted(label)}, which is none of {', '.join(Qos)}"
@@ -76,7 +74,7 @@ def _why_class(pod: PodView) -> str:
 
 def _why_priority(pod: PodView) -> str:
     label, value = pod.pod.metadata.labels.get(names.PRIORITY_CLASS), pod.pod.spec.priority
-    if _set_aside(pod, names.PRIORITY_CLASS):
+    if _is_restricted(pod, names.PRIORITY_CLASS):
         label = None
     if label == pod.account.priority:
         return f"its label {names.PRIORITY_CLASS} says so"
@@ -89,11 +87,12 @@ def _why_priority(pod: PodView) -> str:
     return f"{lacking}, and {basis}"
 
 
-def _set_aside(pod: PodView, label: str) -> bool:
+def _is_restricted(pod: PodView, label: str) -> bool:
     return any(each.name == label for each in pod.annotations.restrictions)
 
 
-def _bears_on(notice: Notice, pod: PodView) -> bool:
+def _concerns(notice: Notice, pod: PodView) -> bool:
     if notice.subject and notice.subject.kind == "Pod":
-        return notice.subject == pod.subject and notice.reason != RESTRICTED  # that has a part of its own
+        # Restrictions have a section of their own.
+        return notice.subject == pod.subject and notice.reason != Reason.ANNOTATION_RESTRICTED
     return notice.reason in _ABOUT_ALL_PODS or (notice.reason == Reason.CONTAINERS_NOT_FOUND and pod.cgroup_mismatch)

@@ -24,7 +24,7 @@ def features_of(inspection: Inspection, snapshot: Snapshot, pod: PodView, files:
             if (actions := tuple(_actions(outcome, pod))) or feature.name in writing:
                 yield Policy(feature.name, True, actions, inaction.settings)
             else:
-                causes = _causes(inspection, snapshot, pod, feature, outcome, inaction)
+                causes = _causes(inspection, snapshot, pod, feature, inaction)
                 yield Policy(feature.name, False, (next(filter(None, causes)),), inaction.settings)
 
 
@@ -41,10 +41,11 @@ def _actions(outcome: Outcome, pod: PodView) -> Iterator[str]:
 
 
 def _causes(
-    inspection: Inspection, snapshot: Snapshot, pod: PodView, feature: Feature[Any], outcome: Outcome, inaction: PodInaction
+    inspection: Inspection, snapshot: Snapshot, pod: PodView, feature: Feature[Any], inaction: PodInaction
 ) -> Iterator[str]:
     """Yield the reasons why a feature leaves a pod alone, the most fundamental first."""
     yield why_not_running(inspection, feature)
+    outcome = inspection.pipeline.desired.outcomes.get(feature.name, Outcome())
     if outcome.offer is None and pod.cgroup is None:
         yield "the kubelet has made no cgroup for the pod yet"
     for target in outcome.targets:

@@ -1,4 +1,4 @@
-"""What a command may ask, and the answers. The running agent and a preview answer by the same code."""
+"""The queries that a command can send, and the answers. The running agent and a preview share this code."""
 
 import msgspec
 from msgspec import Struct
@@ -51,7 +51,7 @@ Answer = Explained | NoSuchPod | NotReady | Census | Examination
 
 
 def answer_bytes(inspection: Inspection, question: bytes) -> bytes:
-    """Nothing for a question of another release."""
+    """Answer an encoded query. One from another release gets an empty reply."""
     try:
         asked = msgspec.json.decode(question, type=Question)
     except (msgspec.DecodeError, UnicodeError, RecursionError):

@@ -1,4 +1,4 @@
-"""What the screens share. Every string goes through `text`, as much of it is pod authors'."""
+"""What the screens share. Every string goes through `text`, as pod authors write much of it."""
 
 from collections.abc import Container, Iterable, Sequence
 
@@ -27,7 +27,7 @@ def text(cell: Cell, style: str = "") -> Text:
 
 
 def grid(rows: Iterable[Sequence[Cell]], right: Container[int] = (), gap: int = 2) -> Table:
-    """The last column takes what the others leave, and no cell is ever cut."""
+    """Build a table whose last column takes the remaining width. No cell is cut."""
     table, rows = Table.grid(padding=(0, gap)), list(rows)
     for position in range(len(rows[0]) if rows else 0):
         table.add_column(justify="right" if position in right else "left", overflow="fold")
@@ -48,7 +48,7 @@ class Page:
         self.add(text(title, "bold"), 0)
 
     def add(self, part: RenderableType, indent: int = 2) -> None:
-        """Without the spaces that pad a table's lines, which get in the way of a paste."""
+        """Print a part without the spaces that pad a table's lines, which get in the way of a paste."""
         part = text(part) if isinstance(part, str) else part
         for line in self.console.render_lines(Padding(part, (0, 0, 0, indent), expand=False), pad=False):
             joined = Text.assemble(*((segment.text, segment.style or "") for segment in line))

@@ -25,7 +25,7 @@ from koordlet.insight.questions import AboutUse, Answer, answer
 from koordlet.insight.top_screen import ORDERS, View, draw
 
 REFRESH_S = 2
-_WINDOW_S = 1  # of a single frame's throttling, and the least between its questions
+_WINDOW_S = 1  # of a single frame's throttling, and the minimum between its queries
 _MAX_WARM_UP_S = 30
 _ANSWER_S = 3  # keys wait for no longer
 _POLL_S = 0.2  # for a new size
@@ -35,7 +35,7 @@ Take = Callable[[], Census]
 
 @contextmanager
 def censuses(config: Config) -> Iterator[Take]:
-    """From the running agent if there is one now, and then from nobody else: a preview must not pass for it."""
+    """Yield a source of data: the running agent, or else a preview. It never switches between the two."""
 
     def from_agent() -> Census:
         if (found := ask_agent(config.state_dir, AboutUse(), _ANSWER_S)) is None:
@@ -55,7 +55,7 @@ def censuses(config: Config) -> Iterator[Take]:
 
 
 def one_frame(take: Take) -> Frame:
-    """Rates take two readings, and an agent may only now begin to sample pods."""
+    """Return one frame. Rates take two readings, and the agent may only now begin to sample pods."""
     meter, census = Meter(), take()
     meter.complete(census)
     deadline_s = time.monotonic() + _MAX_WARM_UP_S
@@ -72,7 +72,7 @@ def print_frame(console: Console, frame: Frame) -> None:
 
 
 def watch(console: Console, take: Take) -> None:
-    """Until q or Ctrl-C. Without the agent, the last frame stays until it is back."""
+    """Redraw until q or Ctrl-C. While the agent is away, the last frame stays."""
     meter, view = Meter(), View(0, ascii_only=console.options.ascii_only)
     frame, due_s, drawn = meter.complete(take()), time.monotonic() + _WINDOW_S, None
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -82,10 +82,10 @@ def watch(console: Console, take: Take) -> None:
             if time.monotonic() >= due_s:
                 try:
                     frame = meter.complete(take())
-                    view = replace(view, trouble="", offered=_offered(view, frame))
+                    view = replace(view, error="", offered=_offered(view, frame))
                 except (HostError, CgroupError) as error:
                     cause = str(error).split("\n")[0]
-                    view = replace(view, trouble=f"These figures are old: {cause}. Trying again.")
+                    view = replace(view, error=f"These figures are old: {cause}. Trying again.")
                 due_s, drawn = time.monotonic() + REFRESH_S, None
             view = replace(view, width=console.width, height=console.height)
             if view != drawn:
@@ -110,7 +110,7 @@ def _census(found: Answer) -> Census:
 
 @contextmanager
 def _keyboard() -> Iterator[Callable[[], str]]:
-    """Yields what waits a moment for keys. `kubectl exec -t` without -i has none."""
+    """Yield a function that waits briefly for keys. `kubectl exec -t` without -i has no keyboard."""
 
     def no_keys() -> str:
         time.sleep(_POLL_S)

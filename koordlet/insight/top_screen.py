@@ -18,7 +18,7 @@ ORDERS: Mapping[str, tuple[str, Callable[[Row], float | None]]] = {
 }
 _MIN_NAME, _MIN_GRAPH, _WIDE = 14, 8, 120
 _COLOURS = {"LSE": "magenta", "LSR": "magenta", "LS": "green", "BE": "cyan", "SYSTEM": "blue"}
-# Two lines of heading, and the width.
+# Each column has two lines of heading, and a width.
 _COLUMNS = (
     *(("CPU", "req", 5), ("CPU", "use", 5), ("Mem", "req", 5), ("Mem", "use", 5)),
     *(("Thr", "%", 3), ("PSI", "cpu", 3), ("PSI", "mem", 3), ("", "Burst", 9)),
@@ -30,7 +30,7 @@ class View(Struct, frozen=True):
     width: int
     height: int | None = None  # None off a terminal, where no pod is left out and no name is cut
     order: str = "c"
-    trouble: str = ""
+    error: str = ""
     offered: Mapping[str, Sequence[int]] = {}  # by resource, in the frames so far
     ascii_only: bool = False
 
@@ -43,18 +43,12 @@ def draw(frame: Frame, view: View) -> list[Text]:
     name_width = longest if view.height is None else name_width
 
     def line(row: Row, name: str) -> Text:
-        histories = (
-            (row.cpu_history_milli, row.cpu_request_milli),
-            (row.memory_history_bytes, row.memory_request_bytes),
-        )
+        histories = (row.cpu_history_milli, row.cpu_request_milli), (row.memory_history_bytes, row.memory_request_bytes)
         drawn = " ".join(_graph(values, request, graph_width, view) for values, request in histories[:graphs])
         colour = _COLOURS.get(row.qos_class, "")
-        figures = (
-            Text(f" {cell:>{width}}", style) for (cell, style), (*_, width) in zip(_cells(row), _COLUMNS, strict=True)
-        )
-        return Text.assemble(
-            _fitted(_plain(name), name_width), (f" {row.qos_class[:3]:<3}", colour), *figures, (f" {drawn}", colour)
-        )
+        cells = (Text(f" {cell:>{w}}", style) for (cell, style), (*_, w) in zip(_cells(row), _COLUMNS, strict=True))
+        qos = f" {row.qos_class[:3]:<3}", colour
+        return Text.assemble(_fitted(_plain(name), name_width), qos, *cells, (f" {drawn}", colour))
 
     upper, lower = ("".join(f" {column[n]:>{column[2]}}" for column in _COLUMNS) for n in (0, 1))
     titles = " ".join(title.ljust(graph_width) for title in ("CPU", "Memory")[:graphs])
@@ -84,32 +78,22 @@ def _summary(frame: Frame, view: View) -> list[Text]:
     total, count, width = frame.total, len(frame.warnings), max(min(view.width - 62, HISTORY_SAMPLES), _MIN_GRAPH)
     title = Text.assemble(text(frame.node, "bold"), f"  {total.pods} pods  ", (f"({SOURCES[frame.source]})", "dim"))
     lines = [title]
-    for name, used, capacity, requested, history in (
-        ("cpu", total.cpu_used_milli, frame.cpu_capacity_milli, total.cpu_request_milli, total.cpu_history_milli),
-        (
-            "memory",
-            total.memory_used_bytes,
-            frame.memory_capacity_bytes,
-            total.memory_request_bytes,
-            total.memory_history_bytes,
-        ),
-    ):
+    cpu = total.cpu_used_milli, frame.cpu_capacity_milli, total.cpu_request_milli, total.cpu_history_milli
+    mem = total.memory_used_bytes, frame.memory_capacity_bytes, total.memory_request_bytes, total.memory_history_bytes
+    for name, (used, capacity, requested, history) in (("cpu", cpu), ("memory", mem)):
         show = _cores if name == "cpu" else _size
-        figures = f"{show(used):>5} used,  {show(requested):>5} requested, of {show(capacity)}"
-        lines.append(Text.assemble(f"{name:<13}{figures:<48} ", (_graph(history, capacity, width, view), "green")))
-    offers = [
-        each for each in frame.capacity if each.offered or each.published or each.taken or "batch" in each.resource
-    ]
+        amounts = f"{show(used):>5} used,  {show(requested):>5} requested, of {show(capacity)}"
+        lines.append(Text.assemble(f"{name:<13}{amounts:<48} ", (_graph(history, capacity, width, view), "green")))
+    offers = [c for c in frame.capacity if c.offered or c.published or c.taken or "batch" in c.resource]
     for each in offers:
         whole = frame.cpu_capacity_milli if each.resource.endswith("cpu") else frame.memory_capacity_bytes
         graph = _graph(view.offered.get(each.resource, ()), whole, width, view)
-        lines.append(
-            Text.assemble(f"{each.resource.removeprefix('kubernetes.io/'):<13}{_offer(each):<48} ", (graph, "cyan"))
-        )
+        name = each.resource.removeprefix("kubernetes.io/")
+        lines.append(Text.assemble(f"{name:<13}{_offer(each):<48} ", (graph, "cyan")))
     if not offers:
         lines.append(Text("No batch capacity is offered.", "dim"))
-    if view.trouble:
-        lines.append(text(view.trouble, "bold red"))
+    if view.error:
+        lines.append(text(view.error, "bold red"))
     elif count:
         lines.append(Text(f"{count} warning{'s' * (count != 1)}: see koordlet doctor", "yellow"))
     return lines
@@ -123,9 +107,8 @@ def _offer(capacity: Capacity) -> str:
 
 
 def _cells(row: Row) -> list[tuple[str, str]]:
-    burst = (_cores(row.burst_milli) if row.burst_milli else "") + (
-        f"+{_cores(row.raised_milli)}" * bool(row.raised_milli)
-    )
+    burst = _cores(row.burst_milli) if row.burst_milli else ""
+    burst += f"+{_cores(row.raised_milli)}" if row.raised_milli else ""
     return [
         (_cores(row.cpu_request_milli), "dim"),
         (_cores(row.cpu_used_milli), ""),
@@ -142,12 +125,8 @@ def _percent(percent: float | None) -> tuple[str, str]:
     return f"{percent:.0f}", "red" if percent >= 25 else "yellow" if percent >= 5 else "dim"
 
 
-def _cores(millicores: int | None) -> str:
-    return (
-        "-"
-        if millicores is None
-        else _short(millicores / 1000, 1000, ("", "k", "M", "G", "T", "P"), 3 if millicores < 10 else 2)
-    )
+def _cores(milli: int | None) -> str:
+    return "-" if milli is None else _short(milli / 1000, 1000, ("", *"kMGTP"), 3 if milli < 10 else 2)
 
 
 def _size(count: int | None) -> str:
@@ -155,32 +134,29 @@ def _size(count: int | None) -> str:
 
 
 def _short(number: float, step: int, suffixes: Sequence[str], decimals: int) -> str:
-    """In five characters."""
+    """Format a number in five characters."""
     power = 0
     while number >= 999.5 and power < len(suffixes) - 1:
         number, power = number / step, power + 1
     room = 5 - len(suffixes[power]) - len(f"{number:.0f}") - 1
     digits = f"{number:.{max(min(decimals, room), 0)}f}"
-    return (
-        (digits.rstrip("0").rstrip(".") if "." in digits and step == 1024 else digits) + suffixes[power]
-        if number
-        else "0"
-    )
+    digits = digits.rstrip("0").rstrip(".") if "." in digits and step == 1024 else digits
+    return digits + suffixes[power] if number else "0"
 
 
 def _graph(values: Sequence[int], full: int, width: int, view: View) -> str:
-    """A full bar is `full`, or the highest value if that is more."""
+    """Draw a sparkline. A full bar is `full`, or the highest value if that is more."""
     bars, values = "_.-=+*#@" if view.ascii_only else "▁▂▃▄▅▆▇█", values[-width:]
     top = max(full, *values, 1) if values else 1
     return "".join(bars[round(value * (len(bars) - 1) / top)] for value in values).rjust(width)
 
 
 def _plain(name: str) -> str:
-    """One cell for each character, so that columns line up."""
+    """Escape a name so that each character takes one cell and columns line up."""
     return printable(name).encode("ascii", "backslashreplace").decode()
 
 
 def _fitted(name: str, width: int) -> str:
-    """A long name loses its middle, as replicas differ at the end."""
+    """Fit a name to a width. A long one loses its middle, as replicas differ at the end."""
     tail = width // 2
     return name.ljust(width) if len(name) <= width else f"{name[: width - tail - 1]}~{name[-tail:]}"

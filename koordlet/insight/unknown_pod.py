@@ -6,7 +6,7 @@ from koordlet.insight.explain_screen import describe_eviction
 from koordlet.insight.questions import NoSuchPod
 
 MAX_SUGGESTIONS = 5
-_ALIKE = 0.6
+_MIN_SIMILARITY = 0.6
 
 
 def describe_absence(key: str, absent: NoSuchPod) -> list[str]:
@@ -23,13 +23,13 @@ def describe_absence(key: str, absent: NoSuchPod) -> list[str]:
 
 
 def _near(key: str, running: tuple[str, ...]) -> list[str]:
-    """By name alone, so that a wrong namespace is found. A Deployment's name finds its pods."""
+    """Return similar pods. Only names are compared, so a wrong namespace or a Deployment's name finds them."""
     namespace, _, name = key.lower().partition("/")
 
-    def likeness(other: str) -> float:
+    def similarity(other: str) -> float:
         other_namespace, _, other_name = other.partition("/")
         ratio = SequenceMatcher(None, name, other_name).ratio()
-        return max(ratio, _ALIKE * (name in other_name)) + 0.01 * (namespace == other_namespace)
+        return max(ratio, _MIN_SIMILARITY * (name in other_name)) + 0.01 * (namespace == other_namespace)
 
-    scored = sorted((-likeness(other), other) for other in running)
-    return [other for score, other in scored if -score >= _ALIKE][:MAX_SUGGESTIONS]
+    scored = sorted((-similarity(other), other) for other in running)
+    return [other for score, other in scored if -score >= _MIN_SIMILARITY][:MAX_SUGGESTIONS]

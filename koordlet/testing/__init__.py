@@ -1,4 +1,4 @@
-"""Builders for testing a policy or a configuration. A test states what matters, and these supply the rest.
+"""Builders for testing a feature or a configuration. A test states what matters, and these supply the rest.
 
 Only the names in `__all__` are public: see docs/testing.md.
 """

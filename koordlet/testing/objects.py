@@ -15,7 +15,7 @@ NODE_NAME = "node-1"
 
 
 def resource_name(short: str) -> str:
-    """`batch_cpu` stands for kubernetes.io/batch-cpu. A name with a slash is left as it is."""
+    """Expand `batch_cpu` to kubernetes.io/batch-cpu. A name with a slash is left as it is."""
     return f"kubernetes.io/{short.replace('_', '-')}" if "_" in short and "/" not in short else short
 
 
@@ -26,7 +26,7 @@ def amounts(**values: Quantity) -> dict[str, str]:
 def container(
     name: str = "main", *, requests: Quantities | None = None, sidecar: bool = False, **limits: Quantity
 ) -> Document:
-    """A container with these limits. A sidecar belongs in a pod's `init`."""
+    """Build a container with these limits. A sidecar belongs in a pod's `init`."""
     resources = {"requests": amounts(**requests or {}), "limits": amounts(**limits)}
     return {"name": name, "image": "example", "resources": resources} | ({"restartPolicy": "Always"} if sidecar else {})
 
@@ -42,7 +42,7 @@ def pod_document(
     status: Document | None = None,
     **spec: object,
 ) -> Document:
-    """A pod. Other keywords are fields of its spec, spelt as in YAML. An annotation that is no text becomes JSON."""
+    """Build a pod. Other keywords are fields of its spec, spelt as in YAML. A non-text annotation becomes JSON."""
     labels = {**(labels or {}), **({names.QOS_CLASS: qos} if qos else {})}
     metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": _texts(annotations)}
     spec = {"containers": list(containers or [container()]), "initContainers": list(init), **spec}
@@ -50,7 +50,7 @@ def pod_document(
 
 
 def pod(name: str = "web", *containers: Document, **fields: Any) -> Pod:
-    """Takes what `pod_document` takes."""
+    """Build a pod from the arguments of `pod_document`."""
     return convert(pod_document(name, *containers, **fields), Pod)
 
 
@@ -65,7 +65,7 @@ def node_document(
     kubelet: str = "v1.34.3",
     **spec: object,
 ) -> Document:
-    """A node with slots for 110 pods. What `allocatable` leaves out is allocatable in full."""
+    """Build a node with slots for 110 pods. What `allocatable` leaves out is allocatable in full."""
     capacity = amounts(cpu=cpu, memory=memory, pods=110)
     metadata = {"name": name, "labels": dict(labels or {}), "annotations": _texts(annotations)}
     for_pods = capacity | amounts(**allocatable or {})
@@ -74,17 +74,16 @@ def node_document(
 
 
 def node(name: str = NODE_NAME, **fields: Any) -> Node:
-    """Takes what `node_document` takes."""
+    """Build a node from the arguments of `node_document`."""
     return convert(node_document(name, **fields), Node)
 
 
 def nodeslo(spec: object) -> NodeSLO:
-    """A NodeSLO with this `spec`."""
     return convert({"metadata": {"name": NODE_NAME}, "spec": spec}, NodeSLO)
 
 
 def config_map(data: Mapping[str, object]) -> ConfigMap:
-    """The ConfigMap slo-controller-config. A value that is no text becomes JSON."""
+    """Build the ConfigMap slo-controller-config. A non-text value becomes JSON."""
     return convert({"metadata": {"name": names.CONFIG_MAP}, "data": _texts(data)}, ConfigMap)
 
 

@@ -1,4 +1,4 @@
-"""A node at one moment, and what the agent's policies make of it."""
+"""A node at one moment, and what the agent's features make of it."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,7 +19,7 @@ from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processor
 from koordlet.testing.objects import Document, Quantities, node
 from koordlet.testing.views import NOW_S, TIERS, V1, V2, WALL_S, history, settings, view
 
-_STEADY_FOR_S = 3600  # the longest window of any policy
+_STEADY_FOR_S = 3600  # the longest window of any feature
 
 
 def snapshot(
@@ -32,7 +32,7 @@ def snapshot(
     system: Quantities | None = None,
     cgroup_v2: bool = True,
 ) -> Snapshot:
-    """The node `on`, under a NodeSLO's `spec` and the ConfigMap's data `config`.
+    """Build a snapshot of the node `on`, under a NodeSLO's `spec` and the ConfigMap's data `config`.
 
     `use` is the steady `cpu` and `memory` use of pods by name, and `system` that of the rest of the node.
     Raises ValueError for a setting or annotation that the agent would warn of and ignore.
@@ -58,24 +58,21 @@ def snapshot(
 
 
 def decide(snapshot: Snapshot) -> Document:
-    """What the policies whose gates are open ask for in their first round, as plain data."""
+    """Return what the enabled features ask for in their first round, as plain data."""
     desired = decide_once(snapshot)
     outcomes = desired.outcomes
     owners = {cgroup: owner for pod in snapshot.pods for cgroup, owner in pod.owners.items()}
     targets: dict[str, dict[str, dict[str, int]]] = {}
     lacking = []
-    for policy, outcome in outcomes.items():
+    for feature, outcome in outcomes.items():
         for target in outcome.targets:
             if target.knob in snapshot.kernel.knobs:
                 owner = owners.get(target.cgroup, target.cgroup)
-                targets.setdefault(policy, {}).setdefault(owner, {})[target.knob.name] = target.value
+                targets.setdefault(feature, {}).setdefault(owner, {})[target.knob.name] = target.value
             else:
                 lacking.append(f"{target.knob.name} is asked for, but it needs {target.knob.needs}")
     offer = merged(outcome.offer for outcome in outcomes.values())
-    notices = [
-        *ineffective_settings(snapshot),
-        *(n for each in outcomes.values() for n in each.notices),
-    ]
+    notices = [*ineffective_settings(snapshot), *(n for each in outcomes.values() for n in each.notices)]
     notices += [n for pod in snapshot.pods for n in restriction_notices(pod.pod, pod.annotations)]
     return {
         "wishes": targets,
@@ -86,7 +83,7 @@ def decide(snapshot: Snapshot) -> Document:
 
 
 def _read_use(quantities: Quantities) -> tuple[int, int]:
-    """Millicores and bytes."""
+    """Return the millicores and the bytes."""
     amounts = convert(dict(quantities), Amounts)
     if unknown := amounts.keys() - {CPU, MEMORY}:
         raise ValueError(f"use is in cpu and memory, not in {', '.join(sorted(unknown))}")
@@ -117,7 +114,7 @@ def _usage(on: Node, pods: Mapping[str, tuple[int, int]], system: tuple[int, int
     return Usage(
         node=_steady(millicores, used_bytes),
         system=_steady(*system),
-        pods={cgroup: _steady(*figures) for cgroup, figures in pods.items()},
+        pods={cgroup: _steady(*use) for cgroup, use in pods.items()},
         best_effort=BestEffort(used, allowed, offered),
         processors=Processors(cpus, pinning=False, shared=2 ** len(cpus) - 1),
         node_memory=NodeMemory(used_bytes, on.status.capacity[MEMORY] - used_bytes),

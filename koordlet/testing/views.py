@@ -30,7 +30,7 @@ def settings(
     reader: LayerReader | None = None,
     complete: bool = True,
 ) -> Settings:
-    """The settings in force on the node `on`. Pass a reader to see the warnings."""
+    """Return the settings in force on the node `on`. Pass a reader to see the warnings."""
     objects = None if spec is None else nodeslo(spec), None if config is None else config_map(config)
     return read_settings(on or node(), *objects, reader or LayerReader({}), complete=complete)
 
@@ -42,29 +42,25 @@ def cgroup_of(pod: Pod) -> str:
 
 
 def view(
-    pod: Pod,
-    *,
-    crun: bool = False,
-    reader: LayerReader | None = None,
-    annotation_limits: AnnotationLimits | None = None,
+    pod: Pod, *, crun: bool = False, reader: LayerReader | None = None, annotation_limits: AnnotationLimits | None = None
 ) -> PodView:
-    """Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
-    figures, annotations = read_pod(pod, annotation_limits, reader or LayerReader({}))
+    """Build a pod's view. Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
+    totals, annotations = read_pod(pod, annotation_limits, reader or LayerReader({}))
     cgroup, observed = cgroup_of(pod), statuses(pod)
     containers = []
     for each in every_container(pod):
-        outer, resources = f"{cgroup}/{each.name}", figures.containers[each.name]
+        outer, resources = f"{cgroup}/{each.name}", totals.containers[each.name]
         cgroups = (outer, f"{outer}/container") if crun else (outer,)
         actuated = (observed[each.name].resources if each.name in observed else None) or resources
         lasting = is_sidecar(each) or each in pod.spec.containers
         containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, actuated, lasting))
-    return PodView(pod, figures, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
+    return PodView(pod, totals, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
 
 
 def history(
     cores: float | None = None, memory_bytes: float | None = None, *, since_s: float = NOW_S - 100, now_s: float = NOW_S
 ) -> History:
-    """Steady use, sampled at the start and at the end."""
+    """Build a history of steady use, sampled at the start and at the end."""
     made = History()
     for at_s in (since_s, now_s):
         if cores is not None:

@@ -1,4 +1,4 @@
-"""Checks a set of files. A NodeSLO or Node is judged over the ConfigMap that comes with it."""
+"""Checks a set of files. A NodeSLO or Node is checked on top of the ConfigMap that comes with it."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -28,6 +28,7 @@ from koordlet.validation.spelling import OF_NODES, misspelt_metadata
 from koordlet.validation.templates import Template, find_templates, misplaced
 
 _NODESLO_VERSION = "slo.koordinator.sh/v1alpha1"
+_Data = Mapping[str, Document]  # a ConfigMap's, by key
 
 
 class _Part(Struct):
@@ -44,16 +45,16 @@ class _Part(Struct):
 
 
 def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> Report:
-    """Without `gates`, every gate that a setting needs is taken to be open."""
+    """Check the files. Without `gates`, every gate that a setting needs counts as open."""
     parts, files = [], 0
     for file in read_files(arguments):
         files += 1
         parts += [_Part(file.name, "", [file.remark])] if file.remark else []
         parts += (_read(file.name, item, gates) for item in file.items)
-    annotation_limits = _check_settings([part for part in parts if part.settings], gates)
+    limits = _check_settings([part for part in parts if part.settings], gates)
     for part in parts:
         for place, pod in part.templates if part.namespace else ():
-            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, annotation_limits))
+            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, limits))
     findings = tuple(
         Finding(part.file, part.title, show_field(remark.field), remark.severity, remark.message)
         for part in parts
@@ -100,9 +101,8 @@ def _take(part: _Part, found: Found, document: Map) -> None:
     if found.problem:
         part.remarks.append(error((), found.problem))
     elif found.node_name == NO_NODE:
-        part.remarks.append(
-            warning(("metadata",), f"it is ignored, as only {names.NAMESPACE}/{names.CONFIG_MAP} is read")
-        )
+        message = f"it is ignored, as only {names.NAMESPACE}/{names.CONFIG_MAP} is read"
+        part.remarks.append(warning(("metadata",), message))
         try:
             part.settings = convert(tidy(document), ConfigMap)
         except InputError as problem:
@@ -113,14 +113,13 @@ def _take(part: _Part, found: Found, document: Map) -> None:
             part.remarks.append(error((), f"unknown key {quoted(key)} at the top; check its indentation"))
     version = text_of(document.get("apiVersion"))
     if found.key.kind == "NodeSLO" and version not in ("", _NODESLO_VERSION):
-        part.remarks.append(
-            error(("apiVersion",), f"it is {quoted(version)}, but that of a NodeSLO is {_NODESLO_VERSION}")
-        )
+        message = f"it is {quoted(version)}, but that of a NodeSLO is {_NODESLO_VERSION}"
+        part.remarks.append(error(("apiVersion",), message))
 
 
 def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[AnnotationLimits]:
-    """Returns the different sets of annotationRules in force: the cluster's, and those of each NodeSLO."""
-    configs: dict[str, Mapping[str, Document]] = {}
+    """Check the settings, and return each set of annotationRules in force: the cluster's and each NodeSLO's."""
+    configs: dict[str, _Data] = {}
     for part in parts:
         if isinstance(part.settings, ConfigMap):
             data = config_map.read_data(part.settings, part.reader)
@@ -145,7 +144,7 @@ def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[An
 
 
 def _check_spelling_of_rules(part: _Part) -> bool:
-    """Whether the agent would cap every namespace over this object. That is an error, if it has no other."""
+    """Return whether this object makes the agent cap every namespace. Record an error if it has no other."""
     found, reader = part.settings, LayerReader({})
     nodeslo, config = (found if isinstance(found, NodeSLO) else None), (found if isinstance(found, ConfigMap) else None)
     lost = read_settings(stand_in.NODE, nodeslo, config, reader).rules_lost
@@ -154,17 +153,13 @@ def _check_spelling_of_rules(part: _Part) -> bool:
     return lost
 
 
-def _add(part: _Part, of_meaning: Iterable[Remark]) -> None:
-    kept = [remark for remark in of_meaning if not part.reader.rests_on_an_error(remark)]
+def _add(part: _Part, semantic: Iterable[Remark]) -> None:
+    kept = [remark for remark in semantic if not part.reader.rests_on_an_error(remark)]
     part.remarks += (*part.reader.remarks, *kept)
 
 
 def _check_nodeslo(
-    nodeslo: NodeSLO,
-    reader: CheckingReader,
-    node: Node,
-    data: Mapping[str, Document] | None,
-    gates: frozenset[str] | None,
+    nodeslo: NodeSLO, reader: CheckingReader, node: Node, data: _Data | None, gates: frozenset[str] | None
 ) -> Iterator[Remark]:
     spec = read_settings(stand_in.NODE, nodeslo, None, reader).layers["NodeSLO"]
     for remark in judge_layer(spec, [settings_of(data, spec, node)], settings_of(data, None, node), gates):
@@ -173,16 +168,14 @@ def _check_nodeslo(
         yield warning(("metadata", "annotations", names.PAUSE), "has no effect here: it belongs on the Node")
 
 
-def _check_node(
-    node: Node, reader: CheckingReader, data: Mapping[str, Document] | None, gates: frozenset[str] | None
-) -> Iterator[Remark]:
+def _check_node(node: Node, reader: CheckingReader, data: _Data | None, gates: frozenset[str] | None) -> Iterator[Remark]:
     yield from misspelt_metadata(node.metadata, OF_NODES)
     layers = read_settings(node, None, None, reader).colocation_layers
     # Alone, a Node is taken to be in a cluster that has colocation on.
     data = data if data is not None else {COLOCATION_KEY: {"enable": True}}
     plain = replace(node, metadata=Metadata(node.metadata.name, labels=node.metadata.labels))
     override = {names.COLOCATION_STRATEGY: msgspec.json.encode(layers["Node annotation"]).decode()}
-    sound = replace(plain, metadata=replace(plain.metadata, annotations=override))
+    valid = replace(plain, metadata=replace(plain.metadata, annotations=override))
     own = {COLOCATION_KEY: layers["Node annotation"]}
-    for remark in judge_layer(own, [settings_of(data, None, sound)], settings_of(data, None, plain), gates):
+    for remark in judge_layer(own, [settings_of(data, None, valid)], settings_of(data, None, plain), gates):
         yield replace(remark, field=("metadata", "annotations", names.COLOCATION_STRATEGY, *remark.field[1:]))

@@ -17,14 +17,14 @@ _MAX_EARLIER_COMPARED = 256
 
 
 def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Document]:
-    """Each of our keys, without what is wrong in it."""
+    """Return each of our keys, with its invalid parts removed."""
     read_config_map(config_map, {}, reader, complete=True)
-    # The agent looks at selectors only up to the first that matches. All are looked at below.
+    # The agent checks selectors only up to the first that matches. `check_data` checks them all.
     reader.notices = [notice for notice in reader.notices if notice.field[-1:] != (_SELECTOR,)]
     data = {key: reader.layers["data", key] for key in sorted(CONFIG_KEYS) if ("data", key) in reader.layers}
     if entries := data.get(COLOCATION_KEY, {}).get(_CONFIGS):  # these are layers of their own
-        sound = [reader.layers.get(("data", COLOCATION_KEY, _CONFIGS, i), {}) for i in range(len(entries))]
-        data[COLOCATION_KEY] = {**data[COLOCATION_KEY], _CONFIGS: sound}
+        valid = [reader.layers.get(("data", COLOCATION_KEY, _CONFIGS, i), {}) for i in range(len(entries))]
+        data[COLOCATION_KEY] = {**data[COLOCATION_KEY], _CONFIGS: valid}
     return data
 
 
@@ -34,7 +34,7 @@ def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> It
     for key, document in data.items():
         listed = _STRATEGIES if _STRATEGIES in document else _CONFIGS
         entries = document.get(listed, [])
-        # Each entry as the only one, and for every node.
+        # Each entry is tried as the only one, and for every node.
         alone = [{listed: [{**entry, _SELECTOR: {}}]} for entry in entries]
         uses = [settings_of({**for_cluster, key: {**for_cluster[key], **each}}) for each in alone]
 
@@ -53,7 +53,7 @@ def _without(document: Document, *keys: str) -> Document:
 
 
 def _placed(remark: Remark, parent: Field, part: Document) -> Remark:
-    """A key stands for a place within a spec, so the way to that place is dropped."""
+    """Translate a field of a NodeSLO's spec to the ConfigMap, whose keys stand for blocks within the spec."""
     field = remark.field
     while field and field[0] not in part:
         field = field[1:]

@@ -14,14 +14,14 @@ class Remark(Struct, frozen=True):
     severity: Severity
     field: Field
     message: str
-    keys: frozenset[str | int] = frozenset()  # the keys in its block that it rests on
+    keys: frozenset[str | int] = frozenset()  # the keys in its block that it depends on
 
     def under(self, parent: Field) -> "Remark":
         return Remark(self.severity, (*parent, *self.field), self.message, self.keys)
 
 
 class Finding(Struct, frozen=True):
-    """A remark as `-o json` shows it."""
+    """One problem, as `-o json` shows it."""
 
     file: str
     object: str  # empty if it is about the file
@@ -47,7 +47,7 @@ def warning(field: Field, message: str) -> Remark:
 
 
 def show_field(field: Field) -> str:
-    """Such as `metadata.annotations[a.b/c].blocks[0].name`."""
+    """Format a field, such as `metadata.annotations[a.b/c].blocks[0].name`."""
     parts = (
         f".{shown(part)}" if isinstance(part, str) and {".", "/"}.isdisjoint(part) else f"[{shown(str(part))}]"
         for part in field

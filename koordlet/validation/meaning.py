@@ -1,4 +1,4 @@
-"""What one layer of a node's settings means among the others."""
+"""Checks what one layer of a node's settings means among the others."""
 
 from typing import Any
 from koordlet.api.notices import Notice, Reason
@@ -19,18 +19,18 @@ from koordlet.validation.rules import unused_rules
 
 _METADATA = SpecMetadata("stand-in")
 _ALWAYS_ON = ("resourceQOSStrategy", "systemClass", "memoryQOS")
-_OF_SAMPLING = "metric"  # these keys say how the node is sampled, which holds for its NodeMetric too
+_SAMPLING_PREFIX = "metric"  # these keys say how the node is sampled, which holds for its NodeMetric too
 
 
 def settings_of(
     data: Mapping[str, Document] | None = None, spec: Document | None = None, node: Node = stand_in.NODE
 ) -> Settings:
-    """Under a ConfigMap's data and a NodeSLO's spec, both already checked."""
+    """Return the settings under a ConfigMap's data and a NodeSLO's spec, both already checked."""
     return read_settings(node, NodeSLO(_METADATA, spec), ConfigMap(_METADATA, data or {}), LayerReader({}))
 
 
 def written_in(settings: Settings) -> Document:
-    """For settings that are made of one layer: that layer, in the shape that `judge_layer` takes."""
+    """Return the only layer of these settings, in the shape that `judge_layer` takes."""
     colocation = {k: v for k, v in overlay(*settings.colocation_layers.values()).items() if k != "nodeConfigs"}
     return {**settings.asked, COLOCATION_KEY: colocation}
 
@@ -38,9 +38,9 @@ def written_in(settings: Settings) -> Document:
 def judge_layer(
     layer: Document, uses: Sequence[Settings], beneath: Settings, gates: frozenset[str] | None
 ) -> Iterator[Remark]:
-    """`uses` are the settings that the layer is part of: the first with nothing above it, the others with more.
+    """Check a layer in each of its `uses`: the first has nothing above it, and the others have more.
 
-    A setting is idle only if it is so in every use. What is wrong `beneath` the layer is not its fault.
+    A setting is ineffective only if it is so in every use. What is wrong `beneath` the layer is not its fault.
     """
     known = _notices_of([beneath], gates)
     yield from (remark_of(notice, layer) for notice in _notices_of(uses, gates) if notice not in known)
@@ -53,7 +53,8 @@ def remark_of(notice: Notice, document: Document) -> Remark:
     fields = (notice.field, *((*notice.field[:-1], key) for key in notice.related))
     field = max((_written_part(each, document) for each in fields), key=len)
     message = notice.text.removeprefix(f"{COLOCATION_KEY}: ")  # the field says so
-    return Remark("error" if _is_error(notice) else "warning", field, message, frozenset((*notice.field[-1:], *notice.related)))
+    keys = frozenset((*notice.field[-1:], *notice.related))
+    return Remark("error" if _is_error(notice) else "warning", field, message, keys)
 
 
 def _is_error(notice: Notice) -> bool:
@@ -70,10 +71,14 @@ def _written_part(field: Field, value: Any) -> Field:
 
 
 def _notices_of(uses: Sequence[Settings], gates: frozenset[str] | None) -> dict[Notice, None]:
-    """Return the features' notices, with the errors that would show once a block is enabled and no layer mends."""
-    first, *others = (stand_in.notices_on(stand_in.snapshot_of(_all_enabled(each), gates=gates), gates) for each in uses)
+    """Return the features' notices, with the errors that would show once a block is enabled and no layer fixes."""
+
+    def notices(settings: Settings) -> dict[Notice, None]:
+        return stand_in.notices_on(stand_in.snapshot_of(settings, gates=gates), gates)
+
+    first, *others = (notices(_all_enabled(each)) for each in uses)
     latent = (notice for notice in first if _is_error(notice) and all(notice in each for each in others))
-    return dict.fromkeys(latent) | stand_in.notices_on(stand_in.snapshot_of(uses[0], gates=gates), gates)
+    return dict.fromkeys(latent) | notices(uses[0])
 
 
 def _all_enabled(settings: Settings) -> Settings:
@@ -103,5 +108,5 @@ def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterato
             yield warning((*field, "enable"), "has no effect without the cluster's enable: nodes can opt out, not in")
     elif "enable" not in written and field != _ALWAYS_ON:
         for key in written:
-            if not key.startswith(_OF_SAMPLING):
+            if not key.startswith(_SAMPLING_PREFIX):
                 yield Remark("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))

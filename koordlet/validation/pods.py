@@ -9,9 +9,8 @@ from msgspec.structs import replace
 from koordlet.api import names
 from koordlet.api.accounting import every_container
 from koordlet.api.classes import Priority, Qos
-from koordlet.api.nodeslo import CpuBurst, MemoryQos
-from koordlet.api.objects import Resources, convert
-from koordlet.api.pod_settings import PodAnnotations, read_annotations
+from koordlet.api.objects import Resources
+from koordlet.api.pod_settings import read_annotations
 from koordlet.model.snapshot import PodView
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, error, warning
@@ -39,15 +38,15 @@ def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Rema
     reader = CheckingReader()
     view = stand_in.view_of(pod, read_annotations(pod, reader))
     yield from reader.remarks
-    # Without all its containers, as in a patch, its class is anybody's guess.
+    # Without all its containers, as in a patch, its class is unknown.
     whole = bool(pod.spec.containers) and not template.errors
-    found = (*_of_features(view, fields, reader, gates, whole=whole), *(_of_class(view) if whole else ()))
+    found = (*_check_features(view, fields, reader, gates, whole=whole), *(_check_class(view) if whole else ()))
     yield from (remark for remark in found if not reader.rests_on_an_error(remark))
     for container in every_container(pod):
-        yield from (remark.under(fields[container.name]) for remark in _of_resources(container.resources))
+        yield from (remark.under(fields[container.name]) for remark in _check_resources(container.resources))
 
 
-def _of_features(
+def _check_features(
     view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: frozenset[str] | None, *, whole: bool
 ) -> Iterator[Remark]:
     snapshot = replace(stand_in.snapshot_of(settings_of(), view, gates=gates), complete=whole)
@@ -62,19 +61,13 @@ def _of_features(
         yield remark if remark.field else replace(remark, field=("metadata", "annotations"))
 
 
-
-
-
-def _of_class(view: PodView) -> Iterator[Remark]:
+def _check_class(view: PodView) -> Iterator[Remark]:
     if view.account.labelled_qos not in (None, view.account.qos):
         message = f"has no effect: the pod names a batch resource, so its class is {view.account.qos}"
         yield warning(("metadata", "labels", names.QOS_CLASS), message)
 
 
-
-
-
-def _of_resources(resources: Resources) -> Iterator[Remark]:
+def _check_resources(resources: Resources) -> Iterator[Remark]:
     for kind, amounts in (("requests", resources.requests), ("limits", resources.limits)):
         for name, amount in amounts.items():
             if meant := meant_resource(name):

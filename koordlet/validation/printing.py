@@ -1,4 +1,4 @@
-"""A report, for a person. In a pipe each finding is one line, which names all that grep needs."""
+"""Prints a report. In a pipe each finding is one line, which names all that grep needs."""
 
 import shutil
 import sys

@@ -1,19 +1,18 @@
 """Stands in for the agent's reader of layers, and goes on past a mistake.
 
-The agent gives up on a layer at its first bad value. Here each key is put to the agent's `read_layer` alone, so the
-judgement and its words stay the agent's. What is left of the layer is then fit for the checks of meaning.
+The agent gives up on a layer at its first bad value. Here each key goes through the agent's `read_layer` alone, so
+the verdicts and messages stay the agent's. What is left of the layer is then fit for the semantic checks.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
-from typing import Any, cast
+from typing import Any
 
 from msgspec import Struct, inspect
 
 from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import Colocation
-from koordlet.api.documents import Document, nearest_key, read_layer
+from koordlet.api.documents import Document, nearest_key, read_layer, shape_of
 from koordlet.api.errors import InputError, none_of, quoted
 from koordlet.api.layers import LayerReader
 from koordlet.api.node_metadata import NodeReservation
@@ -35,7 +34,7 @@ _WORDS: Mapping[str, tuple[type, tuple[str, ...]]] = {
 
 
 class CheckingReader(LayerReader):
-    """For one object."""
+    """Reads the layers of one object, and collects every error."""
 
     def __init__(self) -> None:
         super().__init__({})
@@ -54,12 +53,12 @@ class CheckingReader(LayerReader):
     def read(
         self, subject: Subject, name: str, kind: type, parse: Callable[[], object], field: Field, *, any_case: bool = True
     ) -> Document:
-        shape = _shape_of(kind)
+        shape = shape_of(kind)
         try:
             document = parse()
             if isinstance(document, dict):
                 walk = _Walk(shape, field, any_case, self._errors, self._left_out)
-                document = walk.sound_part(document, shape, field)
+                document = walk.valid_part(document, shape, field)
             self.layers[field] = read_layer(document, kind, any_case=any_case).document
             self.good[f"{subject.kind} {name}"] = self.layers[field]
         except InputError as problem:
@@ -67,14 +66,8 @@ class CheckingReader(LayerReader):
         return self.layers.get(field, {})
 
     def rests_on_an_error(self, remark: Remark) -> bool:
-        """Return whether a key that the remark rests on was left out, such as a threshold that is misspelt."""
-        return any(field[-1] in remark.keys and remark.field[: len(field) - 1] == field[:-1] for field in self._left_out)
-
-
-
-
-
-
+        """Return whether a key that the finding depends on was left out, such as a misspelt threshold."""
+        return any(path[-1] in remark.keys and remark.field[: len(path) - 1] == path[:-1] for path in self._left_out)
 
 
 class _Walk(Struct):
@@ -84,26 +77,26 @@ class _Walk(Struct):
     errors: list[Remark]
     left_out: list[Field]
 
-    def sound_part(self, document: Document, shape: inspect.StructType, field: Field) -> Document:
+    def valid_part(self, document: Document, shape: inspect.StructType, field: Field) -> Document:
         known = {each.encode_name.lower(): each for each in shape.fields}
-        sound: dict[str, Any] = {}
+        valid: dict[str, Any] = {}
         for key, value in document.items():
             if len(self.errors) >= MAX_ERRORS:
                 break
             member = known.get(key.lower())
             if member and (self.any_case or member.encode_name == key):
-                sound |= self._sound_member(member, value, shape, field)
+                valid |= self._valid_member(member, value, shape, field)
             else:
                 self._unknown(key, shape, field)
-        return sound
+        return valid
 
-    def _sound_member(self, member: inspect.Field, value: object, shape: inspect.StructType, field: Field) -> Document:
+    def _valid_member(self, member: inspect.Field, value: object, shape: inspect.StructType, field: Field) -> Document:
         name, inner, known = member.encode_name, _struct_in(member.type), len(self.left_out)
         if inner and isinstance(value, dict):
-            value = self.sound_part(value, inner, (*field, name))
+            value = self.valid_part(value, inner, (*field, name))
         elif inner and isinstance(value, list):
             value = [
-                self.sound_part(item, inner, (*field, name, i)) if isinstance(item, dict) else item
+                self.valid_part(item, inner, (*field, name, i)) if isinstance(item, dict) else item
                 for i, item in enumerate(value)
             ]
         try:
@@ -135,14 +128,9 @@ class _Walk(Struct):
         self.errors.append(error((*field, key), f"unknown key {quoted(key)} is ignored{hint}"))
 
     def _places(self, key: str, shape: inspect.StructType, field: Field) -> list[str]:
-        """Where a key of just this name is known, for one that is at the wrong depth. Below it, if anywhere."""
-        places = [(*field, *way) for way in _ways_to(key, shape)]
-        return list(map(show_field, places or [(*self.top_field, *way) for way in _ways_to(key, self.top)]))
-
-
-@cache
-def _shape_of(kind: type) -> inspect.StructType:
-    return cast(inspect.StructType, inspect.type_info(kind))
+        """Return the blocks that have a key of this name, preferring those below `field`."""
+        places = [(*field, *path) for path in _paths_to(key, shape)]
+        return list(map(show_field, places or [(*self.top_field, *path) for path in _paths_to(key, self.top)]))
 
 
 def _struct_in(shape: inspect.Type) -> inspect.StructType | None:
@@ -153,10 +141,10 @@ def _struct_in(shape: inspect.Type) -> inspect.StructType | None:
     return shape if isinstance(shape, inspect.StructType) else None
 
 
-def _ways_to(key: str, shape: inspect.StructType) -> Iterator[Field]:
+def _paths_to(key: str, shape: inspect.StructType) -> Iterator[Field]:
     for member in shape.fields:
         if member.encode_name == key:
             yield ()
         elif inner := _struct_in(member.type):
             step = (member.encode_name, 0) if isinstance(member.type, inspect.VarTupleType) else (member.encode_name,)
-            yield from ((*step, *way) for way in _ways_to(key, inner))
+            yield from ((*step, *path) for path in _paths_to(key, inner))

@@ -16,7 +16,7 @@ _MAX_PATTERNS_COMPARED = 500
 
 
 def unused_rules(layer: Document) -> Iterator[Remark]:
-    """A pattern is put to the earlier rules as if it were a name: only a `*` of theirs matches its own."""
+    """Yield the patterns that an earlier rule shadows. Each is matched as a name, so only a `*` covers a `*`."""
     rules = convert(layer.get("extensions", {}).get("koordlet", {}).get(KEY, []), tuple[AnnotationRule, ...])
     places = ((position, i) for position, rule in enumerate(rules) for i in range(len(rule.namespaces)))
     for position, i in islice(places, _MAX_PATTERNS_COMPARED):
@@ -26,9 +26,9 @@ def unused_rules(layer: Document) -> Iterator[Remark]:
             yield warning(field, f"it is never used: rule {first} takes these namespaces first")
 
 
-def restrictions_of(pod: Pod, namespace: str, every: Iterable[AnnotationLimits]) -> Iterator[Remark]:
+def restrictions_of(pod: Pod, namespace: str, rule_sets: Iterable[AnnotationLimits]) -> Iterator[Remark]:
     pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
-    for annotation_limits in every:
-        for each in read_pod(pod, annotation_limits, LayerReader({}))[1].restrictions:
+    for limits in rule_sets:
+        for each in read_pod(pod, limits, LayerReader({}))[1].restrictions:
             field = ("metadata", "labels" if each.name in LABELS else "annotations", each.name)
             yield warning(field, f"{each.rule} {each.treatment}s it in namespace {namespace}")

@@ -12,27 +12,23 @@ from koordlet.api.node_metadata import RATIO_LABELS
 from koordlet.api.objects import Metadata
 from koordlet.validation.findings import Remark, error
 
-_LIKENESS = 0.8
+_CUTOFF = 0.8
 _MAX_NAME_CHARS = 317  # of a qualified name
 
 
 class Names(Struct, frozen=True):
-    """Those that the agent reads on one kind of object."""
+    """The labels and annotations that the agent reads on one kind of object."""
 
     labels: frozenset[str]
     annotations: frozenset[str]
 
 
 OF_PODS = Names(frozenset((*LABELS, names.EVICTION_ENABLED)), frozenset(ANNOTATIONS))
-OF_NODES = Names(
-    frozenset((*RATIO_LABELS, names.NUMA_RESERVATION)),
-    frozenset(
-        (
-            *(names.PAUSE, names.NORMALIZATION_RATIO, names.RESERVATION, names.SYSTEM_CPUS),
-            *(names.COLOCATION_STRATEGY, names.THIRD_PARTY_ALLOCATIONS, names.RAW_ALLOCATABLE),
-        )
-    ),
+_NODE_ANNOTATIONS = (
+    *(names.PAUSE, names.NORMALIZATION_RATIO, names.RESERVATION, names.SYSTEM_CPUS),
+    *(names.COLOCATION_STRATEGY, names.THIRD_PARTY_ALLOCATIONS, names.RAW_ALLOCATABLE),
 )
+OF_NODES = Names(frozenset((*RATIO_LABELS, names.NUMA_RESERVATION)), frozenset(_NODE_ANNOTATIONS))
 
 
 def misspelt_metadata(metadata: Metadata, known: Names) -> Iterator[Remark]:
@@ -51,10 +47,10 @@ def misspelt_metadata(metadata: Metadata, known: Names) -> Iterator[Remark]:
 
 
 def meant_resource(name: str) -> str | None:
-    """The reclaimed resource that was probably meant. No node offers the name as it is written."""
+    """Return the reclaimed resource that a misspelt name probably stands for."""
     if name in (names.CPU, names.MEMORY, *names.RECLAIMED_RESOURCES):
         return None
-    return _nearest(name, names.RECLAIMED_RESOURCES, likeness=0.87)  # gpu-memory is not mid-memory
+    return _nearest(name, names.RECLAIMED_RESOURCES, cutoff=0.87)  # gpu-memory is not mid-memory
 
 
 def _is_of_koordinator(name: str) -> bool:
@@ -62,10 +58,10 @@ def _is_of_koordinator(name: str) -> bool:
     return any(get_close_matches(word, ("koordinator", "koordlet"), 1, 0.85) for word in words)
 
 
-def _nearest(name: str, known: Collection[str], likeness: float = _LIKENESS) -> str | None:
-    """By the part after the domain, which would make any two of our names look alike."""
+def _nearest(name: str, known: Collection[str], cutoff: float = _CUTOFF) -> str | None:
+    """Return the closest name. The domain is left out, as it would make any two of ours look alike."""
     by_ending = {_ending(each): each for each in known}
-    return next((by_ending[near] for near in get_close_matches(_ending(name), by_ending, 1, likeness)), None)
+    return next((by_ending[near] for near in get_close_matches(_ending(name), by_ending, 1, cutoff)), None)
 
 
 def _ending(name: str) -> str:

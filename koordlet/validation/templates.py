@@ -11,7 +11,7 @@ from koordlet.validation.spelling import OF_PODS
 
 
 def find_templates(value: object, field: Field = ()) -> Iterator[tuple[Field, Map]]:
-    """Whatever has containers. In a patch, a template may have only its metadata."""
+    """Yield whatever has containers. In a patch, a template may have only its metadata."""
     if len(field) > MAX_DEPTH or not isinstance(value, Map | list):
         return
     if isinstance(value, Map) and isinstance(_peek(value, "spec").get("containers"), list):
@@ -25,7 +25,7 @@ def find_templates(value: object, field: Field = ()) -> Iterator[tuple[Field, Ma
 
 
 def misplaced(owner: Map, templates: list[Map]) -> Iterator[Remark]:
-    """What is on a Deployment, say, is not on its pods."""
+    """Warn of labels and annotations that are on a Deployment, say, and not on its pods."""
     for place, ours in (("labels", OF_PODS.labels), ("annotations", OF_PODS.annotations)):
         for name in sorted(ours.intersection(_peek(owner, "metadata", place))):
             if not any(name in _peek(template, "metadata", place) for template in templates):
@@ -33,7 +33,7 @@ def misplaced(owner: Map, templates: list[Map]) -> Iterator[Remark]:
 
 
 class Template:
-    """Only the fields that the agent reads are looked at."""
+    """A pod template, reduced to the fields that the agent reads."""
 
     def __init__(self, document: Map) -> None:
         self.errors: list[Remark] = []

@@ -1,4 +1,4 @@
-"""The figures of `top`, and its frame."""
+"""The numbers in `top`, and its frame."""
 
 import json
 import sys

@@ -269,7 +269,7 @@ SPECS = documents(
 def test_it_finds_an_error_exactly_when_the_agent_warns_and_keeps_what_the_agent_keeps(spec, any_case):
     agent, checker, subject = LayerReader({}), CheckingReader(), Subject("NodeSLO", "", "n1", "")
     kept, checked = (
-        each.read(subject, "spec", NodeSloSpec, lambda: spec, any_case=any_case) for each in (agent, checker)
+        each.read(subject, "spec", NodeSloSpec, lambda: spec, ("spec",), any_case=any_case) for each in (agent, checker)
     )
 
     assert bool(agent.notices) == bool(list(checker.remarks))
