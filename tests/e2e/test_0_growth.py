@@ -154,6 +154,8 @@ def job_saw_a_disruption(victim):
 
 
 def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
+    if node.cgroup == "v1":
+        pytest.skip("the agent cannot end a grace period on v1, so it grants only a short one")
     victim = start_victim(node, "batch", "heap")
     used, total = node.memory()
 
@@ -173,6 +175,8 @@ def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
 def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per_s):
     if mb_per_s == 100 and node.mode != "v2-systemd" and (resource, kind, obstacle) != CASES[0]:
         pytest.skip("one mode is enough for the slower rate")
+    if node.cgroup == "v1" and obstacle:
+        pytest.skip("a known limit: only the OOM killer is left, and from Linux 6.1 it may take a service too")
     if resource == "mid":
         set_config({"colocation-config": MID})
     victim = start_victim(node, resource, kind)
@@ -183,7 +187,7 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     used, total = node.memory()
     growth_mib = (total - used) // MIB - 200 if kind == "dirty" else GROWTH_MIB
     grower = start_grower(growth_mib, mb_per_s)
-    if (node.cgroup, kind) == ("v1", "tmpfs"):
+    if node.cgroup == "v1" and kind != "dirty":  # there it goes as soon as the service's request is known
         job_saw_a_disruption(victim)
 
     with (
