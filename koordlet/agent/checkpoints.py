@@ -35,21 +35,21 @@ class _LaterVersionError(Exception):
 
 
 class Checkpoints:
-    """A thread does the writing, as fsync can take seconds on a busy disk."""
+    """Reads and writes the checkpoint files. A thread does the writing, as fsync can take seconds on a busy disk."""
 
     def __init__(self, folder: Path, *, writable: bool) -> None:
         self._folder, self._writable = folder, writable
         self._writer: threading.Thread | None = None
-        self._of_reading: tuple[Notice, ...] = ()
-        self._of_writing: tuple[Notice, ...] = ()
-        self._latest_is_sound = False
+        self._read_notices: tuple[Notice, ...] = ()
+        self._write_notices: tuple[Notice, ...] = ()
+        self._latest_is_valid = False
 
     @property
     def notices(self) -> tuple[Notice, ...]:
-        return (*self._of_reading, *self._of_writing)
+        return (*self._read_notices, *self._write_notices)
 
     def load(self, config: PredictionConfig) -> dict[str, Model]:
-        self._of_reading, self._latest_is_sound = (), False
+        self._read_notices, self._latest_is_valid = (), False
         for name in (LATEST, PREVIOUS):
             path = self._folder / name
             try:
@@ -59,18 +59,18 @@ class Checkpoints:
             except _LaterVersionError as error:
                 self._writable = False
                 message = f"{path} has the later format {error}: it is left alone, and what is learnt now is not kept"
-                self._of_reading = (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
+                self._read_notices = (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
                 return {}
             except (OSError, EOFError, zlib.error, ValueError, RecursionError) as error:
                 message = f"{path} cannot be read, so prediction goes on from older history, or none: {error!s:.200}"
-                self._of_reading += (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
+                self._read_notices += (Notice(Reason.CHECKPOINT_UNREADABLE, message, severity="warning"),)
             else:
-                self._latest_is_sound = name == LATEST
+                self._latest_is_valid = name == LATEST
                 return models
         return read_upstream(self._folder, config)
 
     def save(self, models: dict[str, Model]) -> bool:
-        """False if the last one is still being written."""
+        """Start writing a checkpoint. Return False if the last one is still being written."""
         if self._writer and self._writer.is_alive():
             return False
         if self._writable:
@@ -92,16 +92,16 @@ class Checkpoints:
                 file.flush()
                 os.fsync(file.fileno())
             # A damaged file must not take the place of the good one before it.
-            if self._latest_is_sound and latest.exists():
+            if self._latest_is_valid and latest.exists():
                 latest.replace(self._folder / PREVIOUS)
             draft.replace(latest)
-            self._latest_is_sound = True
+            self._latest_is_valid = True
             _sync_folder(self._folder)
         except OSError as error:
             message = f"cannot write to {self._folder}, so a restart loses the predictor's history: {error.strerror}"
-            self._of_writing = (Notice(Reason.CHECKPOINT_NOT_WRITTEN, message, severity="warning"),)
+            self._write_notices = (Notice(Reason.CHECKPOINT_NOT_WRITTEN, message, severity="warning"),)
         else:
-            self._of_reading = self._of_writing = ()
+            self._read_notices = self._write_notices = ()
 
 
 def _read(path: Path) -> dict[str, Model]:

@@ -33,7 +33,7 @@ class _Series(Struct, rename="pascal"):
 
 
 def read_upstream(folder: Path, config: PredictionConfig) -> dict[str, Model]:
-    """By file name. What cannot be read is skipped, as that agent does, but never deleted."""
+    """Return the models by file name. An unreadable file is skipped, as that agent does, but never deleted."""
     models = {}
     for path in islice(folder.glob("*"), _MAX_FILES):
         with contextlib.suppress(OSError, ValueError, ArithmeticError, IndexError, RecursionError):

@@ -1,4 +1,4 @@
-"""The long-running agent: the way in, the tick, and the way out."""
+"""The long-running agent: start-up, the tick, and shutdown."""
 
 import gc
 import logging
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
 from koordlet.agent import query_socket
-from koordlet.agent.hangs import LOOK_EVERY_S, MAX_HUNG, HangWatch
+from koordlet.agent.hangs import CHECK_EVERY_S, MAX_HUNG, HangWatch
 from koordlet.agent.inspection import Answer, Inspection
 from koordlet.agent.publisher import Publisher
 from koordlet.agent.schedule import Schedule
@@ -39,7 +39,7 @@ log = logging.getLogger(__name__)
 
 _TICK_S = 1.0
 _STALLED_S = 30  # without a finished tick for so long, the agent is unhealthy
-_STOP_S = 20  # for the whole way out, within the DaemonSet's grace period
+_STOP_S = 20  # for the whole shutdown, within the DaemonSet's grace period
 _QUIET_S = 1  # with no batch pod bound for so long, none is likely to be on its way
 _MAX_SETTLING_S = 3
 _SETTLE_STEP_S = 0.1
@@ -58,24 +58,24 @@ class Daemon:
         self._cluster = open_cluster(config)
         self._pipeline = open_pipeline(self._host, config, config.intervals, lambda job: self._schedule.soon(job))
         self._audit = open_audit(config)
-        self._paged = "AuditEventsHTTPHandler" in config.gates.open
-        self._flag_notices = config.notices + (_NO_AUDIT_LOG,) * (self._paged and not config.audit)
+        self._serves_events = "AuditEventsHTTPHandler" in config.gates.open
+        self._flag_notices = config.notices + (_NO_AUDIT_LOG,) * (self._serves_events and not config.audit)
         self._nri = Plugin(config.nri, self._adjust) if config.nri and not config.dry_run else None
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._hangs = HangWatch(self._host.tree.files)
         self._ticks = TickThread(self._tick, self._fast_poll)
-        collect_s = config.intervals.collect_s
-        self._schedule = Schedule(min(collect_s, _TICK_S) if collect_s > 0 else _TICK_S, self._ticks.tick_is_due)
+        tick_s = min(config.intervals.collect_s, _TICK_S) if config.intervals.collect_s > 0 else _TICK_S
+        self._schedule: Schedule = Schedule(tick_s, self._ticks.tick_is_due)
         self._publisher = Publisher(
             config.node_name, self._cluster, self._audit, self._metrics.evictions, self._schedule.soon
         )
         self._status = Status()
         self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MAX_REPAIRS_KEPT)
         self._ticked_s = time.monotonic()
-        self._stall_told = self._stopping = False
+        self._stall_logged = self._stopping = False
         self._cgroup_watcher: CgroupWatcher | None = None
         self._watched: Tiers | None = None
-        self._unlocked: tuple[Notice, ...] = ()
+        self._mlock_notices: tuple[Notice, ...] = ()
 
     def run(self, stop: threading.Event) -> None:
         with spooled_logs(), ExitStack() as parts:
@@ -84,7 +84,7 @@ class Daemon:
             self._listen(parts)
             self._start(parts)
             try:
-                while not stop.wait(LOOK_EVERY_S):
+                while not stop.wait(CHECK_EVERY_S):
                     self._watch()
             finally:
                 self._stop()
@@ -92,7 +92,7 @@ class Daemon:
 
     def _listen(self, parts: ExitStack) -> None:
         config = self._config
-        events = partial(events_page, self._audit) if self._audit and self._paged else None
+        events = partial(events_page, self._audit) if self._audit and self._serves_events else None
         try:
             server = serve(config.address, self._metrics.registries, self._health, events, config.token_file)
         except OSError as error:
@@ -101,16 +101,15 @@ class Daemon:
         parts.callback(server.server_close)
         parts.callback(server.shutdown)
         host, port = server.server_address[:2]
-        fields = {"node": config.node_name, "addr": f"{host!s}:{port}", "dry_run": config.dry_run}
+        fields: dict[str, object] = {"node": config.node_name, "addr": f"{host!s}:{port}", "dry_run": config.dry_run}
         log.info("starting", extra={"fields": fields})
         try:
             # Closed by hand, as the locks are: a thread that hangs in the kernel keeps all descriptors after the exit.
             parts.enter_context(query_socket.listen(config.state_dir, self._query))
         except OSError as error:
             if not config.dry_run:  # beside the agent, it is that one that answers
-                log.warning(
-                    "explain, doctor and top cannot reach this agent", extra={"fields": {"cause": error.strerror}}
-                )
+                fields = {"cause": error.strerror}
+                log.warning("explain, doctor and top cannot reach this agent", extra={"fields": fields})
 
     def _start(self, parts: ExitStack) -> None:
         try:
@@ -118,7 +117,7 @@ class Daemon:
         except OSError as error:
             cause = f"inotify: {error.strerror}; raise fs.inotify.max_user_instances and restart the agent"
             log.warning("new pods are found by the tick alone", extra={"fields": {"cause": cause}})
-        self._unlocked = () if self._config.dry_run else lock_own_pages()
+        self._mlock_notices = () if self._config.dry_run else lock_own_pages()
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         parts.enter_context(closing(self._schedule)).start()
         parts.enter_context(closing(self._cluster.source)).follow(self._ticks.wake)
@@ -126,26 +125,26 @@ class Daemon:
             self._nri.start()
 
     def _watch(self) -> None:
-        self._schedule.mend()
-        if self._hangs.look(self._ticks.thread):
+        self._schedule.correct_clock_step()
+        if self._hangs.check(self._ticks.thread):
             self._ticks.replace()
-        if (stall := self._stall()) and not self._stall_told:
+        if (stall := self._stall()) and not self._stall_logged:
             log.error("%s", stall)
-        self._stall_told = bool(stall)
+        self._stall_logged = bool(stall)
         self._publisher.halt("the agent is stalled" if stall else "")
 
     def _stop_lending(self) -> None:
-        """The ticks go on meanwhile, so that the last pods to come get their limits.
+        """Lower the capacity to what pods hold. Ticks go on meanwhile, so that the last pods get their limits.
 
-        The kubelet rejects a pod that was placed by the old figure and meets the new one. So the figure falls in a
-        lull between bindings, and then follows any pod that was on its way.
+        The kubelet rejects a pod that was placed by the old capacity and meets the new one. So the capacity falls in
+        a lull between bindings, and then follows any pod that was on its way.
         """
         if self._publisher.lending:
             self._settle(lambda: None)
             self._settle(partial(self._publisher.halt, "the agent is stopping"))
-            self._publisher.insist(time.monotonic() + _MAX_SETTLING_S)
+            self._publisher.publish_until(time.monotonic() + _MAX_SETTLING_S)
         else:
-            self._publisher.halt("the agent is stopping")  # its first figures may be on their way
+            self._publisher.halt("the agent is stopping")  # its first update of the Node may be under way
 
     def _settle(self, step: Callable[[], None]) -> None:
         quiet_s = began_s = time.monotonic()
@@ -159,7 +158,7 @@ class Daemon:
                 step()
 
     def _stop(self) -> None:
-        by_s = time.monotonic() + _STOP_S
+        deadline_s = time.monotonic() + _STOP_S
         self._stop_lending()
         self._stopping = True
         if self._nri:
@@ -167,12 +166,12 @@ class Daemon:
         # Queued behind any tick under way, and not behind an API call that hangs.
         withdrawn = threading.Event()
         self._ticks.submit(partial(self._withdraw, withdrawn))
-        while not withdrawn.wait(LOOK_EVERY_S):
-            if time.monotonic() >= by_s:
-                fields = {"in": self._ticks.whereabouts()}
+        while not withdrawn.wait(CHECK_EVERY_S):
+            if time.monotonic() >= deadline_s:
+                fields = {"in": self._ticks.location()}
                 log.error("stuck, so bursts and raised quotas may stay until the next start", extra={"fields": fields})
                 return
-            if self._hangs.look(self._ticks.thread, 2 * MAX_HUNG):
+            if self._hangs.check(self._ticks.thread, 2 * MAX_HUNG):
                 log.warning("%s", self._hangs.notices[-1])
                 self._ticks.replace()
 
@@ -193,24 +192,19 @@ class Daemon:
                 status = self._pipeline.tick(inputs.state, self._cluster.evictions.attempts())
         except (HostError, CgroupError) as error:
             status = Status(notices=(Notice.of_error(Reason.HOST_UNUSABLE, error),))
-        notices = (
-            *self._flag_notices,
-            *inputs.notices,
-            *status.notices,
-            *self._hangs.notices,
-            *self._publisher.notices,
-        )
-        notices += self._unlocked if status.snapshot and status.snapshot.guarded else ()
-        self._status = status = replace(status, notices=(*notices, *(self._nri.notices if self._nri else ())))
-        self._repairs.extend(
-            (began_s, w) for w in status.writes if w.repair and not w.routine and w.result is Result.DONE
-        )
+        notices = (*self._flag_notices, *inputs.notices, *status.notices, *self._hangs.notices)
+        notices += self._publisher.notices
+        notices += self._mlock_notices if status.snapshot and status.snapshot.guarded else ()
+        notices += self._nri.notices if self._nri else ()
+        self._status = status = replace(status, notices=notices)
+        repairs = (write for write in status.writes if write.repair and not write.routine)
+        self._repairs.extend((began_s, write) for write in repairs if write.result is Result.DONE)
         self._publisher.post(status, inputs.state, began_s)
         self._ticks.keep_polling(wanted=bool(status.snapshot) and self._pipeline.polling_fast)
-        if self._cgroup_watcher and status.snapshot and status.snapshot.tiers is not self._watched:
-            self._watched = status.snapshot.tiers
-            self._cgroup_watcher.watch(self._watched)
         if self._cgroup_watcher and status.snapshot:
+            if status.snapshot.tiers is not self._watched:
+                self._watched = status.snapshot.tiers
+                self._cgroup_watcher.watch(self._watched)
             self._cgroup_watcher.watch_pods(status.snapshot.pods)
         self._ticked_s = time.monotonic()
         publisher, self._metrics.nri_connected = self._cluster.publisher, bool(self._nri and self._nri.connected)
@@ -220,17 +214,17 @@ class Daemon:
         if not self._stopping and self._pipeline.fast_poll():
             self._tick()
 
-    def _adjust(self, creation: CreateContainerRequest) -> Limits:
+    def _adjust(self, request: CreateContainerRequest) -> Limits:
         began_s = time.perf_counter()
-        limits = self._pipeline.container_hook.adjust(creation)
+        limits = self._pipeline.container_hook.adjust(request)
         self._metrics.observe_creation(time.perf_counter() - began_s, known=limits is not None)
         return limits or Limits()
 
     def _query(self, question: bytes) -> bytes:
-        """The answer is worked out between two ticks, on their thread."""
+        """Answer a command's query between two ticks, on their thread."""
         answer: Future[bytes] = Future()
 
-        def work_out() -> None:
+        def respond() -> None:
             parts = self._config, self._host, self._cluster, self._pipeline, self._status, self._publisher.evicted
             inspection = Inspection(*parts, True, self._metrics.nri_connected, tuple(self._repairs))
             try:
@@ -239,14 +233,14 @@ class Daemon:
                 log.exception("cannot answer a command's question")
                 answer.set_result(b"")
 
-        self._ticks.submit(work_out)
+        self._ticks.submit(respond)
         return answer.result(query_socket.TIMEOUT_S)
 
     def _stall(self) -> str:
         silent_s = time.monotonic() - self._ticked_s
         if silent_s <= _STALLED_S:
             return ""
-        return f"no tick has finished for {silent_s:.0f} s; it is in {self._ticks.whereabouts()}"
+        return f"no tick has finished for {silent_s:.0f} s; it is in {self._ticks.location()}"
 
     def _health(self) -> Health:
         waiting = "; ".join(map(str, self._status.notices)) or "the first list of objects has not arrived"

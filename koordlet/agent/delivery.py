@@ -13,9 +13,9 @@ def held_now(cluster: Cluster, state: ClusterState | None) -> Counter[str]:
     return held_by(state.pods if state else (), cluster.evictions.attempts())
 
 
-def send_capacity(cluster: Cluster, state: ClusterState, offer: ExtendedResources | None, *, at_once: bool = False) -> None:
+def send_capacity(cluster: Cluster, state: ClusterState, offer: ExtendedResources | None, *, now: bool = False) -> None:
     if cluster.publisher and offer is not None:
-        cluster.notices = cluster.publisher.sync(state.node, offer, held_now(cluster, state), at_once=at_once)
+        cluster.notices = cluster.publisher.sync(state.node, offer, held_now(cluster, state), at_once=now)
 
 
 def send_evictions(cluster: Cluster, audit: AuditLog | None) -> list[Attempt]:

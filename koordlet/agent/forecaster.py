@@ -19,6 +19,7 @@ from koordlet.prediction.estimates import Estimate, Peaks
 from koordlet.prediction.predictor import RESOURCES, Model, forget_pods, train
 from koordlet.prediction.samples import uses_since
 
+_PART = "prediction"
 _PREDICTORS = ("podReclaimablePredictor", "priorityReclaimablePredictor", "minPredictor")  # Koordinator's names
 _BAD_FLAGS = Notice(
     Reason.INVALID_SETTING,
@@ -51,11 +52,13 @@ class Forecaster:
         elif min(config.cpu_half_life_s, config.memory_half_life_s) <= 0 or config.margin_percent < 0:
             self.notices = (_BAD_FLAGS,)
         else:
-            with self._isolation.isolate("prediction", "nothing is predicted"):
+            with self._isolation.isolate(_PART, "nothing is predicted"):
                 self._advance(snapshot)
-            if failures := tuple(self._isolation.failures.values()):
-                self._node_notices, self._failed = failures, True
+            if failure := self._isolation.failures.get(_PART):
+                self._node_notices, self._failed = (failure,), True
                 self._peaks, self._forecast, self.gauges = {}, Forecast(), tuple(_gauges({}))
+            elif self._failed:  # the ticks between two rounds try nothing, so the failure lasts and is not logged anew
+                self._isolation.failures[_PART] = self._node_notices[0]
             self.notices = (*self._checkpoints.notices, *self._node_notices)
         return self._forecast
 
@@ -126,6 +129,5 @@ def _gauges(estimates: Mapping[str, tuple[Estimate, ...]]) -> Iterator[GaugeSamp
         for predictor, estimate in zip(_PREDICTORS, found, strict=False):
             named = {"predictor": predictor} | labels
             yield GaugeSample("node_predicted_resource_reclaimable", meaning, estimate.reclaimable / per_unit, named)
-            yield GaugeSample(
-                "node_predicted_resource_peak", "Prod pods' predicted peak", estimate.peak / per_unit, named
-            )
+            peak = estimate.peak / per_unit
+            yield GaugeSample("node_predicted_resource_peak", "Prod pods' predicted peak", peak, named)

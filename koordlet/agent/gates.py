@@ -44,14 +44,10 @@ def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
     asked = {gate: named[stage] for stage, gates in _STAGES.items() if stage in named for gate in gates}
     asked |= {gate: value for gate, value in named.items() if gate not in _STAGES}
     lacking = sorted(gate for gate, value in asked.items() if value and gate not in IMPLEMENTED)
-    return Gates(
-        frozenset(gate for gate, value in (dict.fromkeys(BETA_GATES, True) | asked).items() if value),
-        tuple(
-            Notice(Reason.NOT_IMPLEMENTED, f"gate {gate} is turned on, but is not implemented", setting=gate)
-            for gate in lacking
-        ),
-        _ON_DEMAND.difference(asked),
-    )
+    opened = frozenset(gate for gate, value in (dict.fromkeys(BETA_GATES, True) | asked).items() if value)
+    message = "gate {} is turned on, but is not implemented"
+    notices = tuple(Notice(Reason.NOT_IMPLEMENTED, message.format(gate), setting=gate) for gate in lacking)
+    return Gates(opened, notices, _ON_DEMAND.difference(asked))
 
 
 def ineffective_settings(snapshot: Snapshot) -> Iterator[Notice]:
@@ -70,8 +66,8 @@ def closed_gates(snapshot: Snapshot) -> dict[Notice, str]:
             gate, pod = request.gate, request.pod.subject if request.pod else None
             cause = "is closed, or its interval is not positive" if gate in IMPLEMENTED else "is not implemented"
             message = f"{request.setting} is set, but has no effect: gate {gate} {cause}"
-            # A pod's annotation is its author's affair, so its warning is the pod's and not the node's.
-            notice = Notice(Reason.UNSUPPORTED_SETTING, message, pod, "" if pod else request.setting, field=request.field)
+            setting = "" if pod else request.setting  # a pod's warning goes to its author, and not to the node's metric
+            notice = Notice(Reason.UNSUPPORTED_SETTING, message, pod, setting, field=request.field)
             notice = found.get((message, pod), (notice, gate))[0]
             found[message, pod] = replace(notice, features=tuple(sorted({*notice.features, feature.name}))), gate
     return dict(found.values())

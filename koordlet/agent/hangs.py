@@ -16,30 +16,31 @@ from koordlet.host.kernel import HostError
 
 T = TypeVar("T")
 
-LOOK_EVERY_S = 1.0
+CHECK_EVERY_S = 1.0
 MAX_HUNG = 16  # each keeps a thread
-_LOOKS = 3  # counted, not timed: a process that was frozen has not hung
+_CHECKS_UNTIL_HUNG = 3  # counted, not timed: a process that was frozen has not hung
 _SET_ASIDE_S = 15  # at least, so that a file that is always slow holds up few ticks
 
 
 class HangWatch:
-    """For one thread, which is not the one that reads."""
+    """Detects a hung read. Use it from one thread, which is not the one that reads."""
 
     def __init__(self, files: OpenFiles) -> None:
         self.notices: tuple[Notice, ...] = ()
         self._files = files
         self._call: list[str] = []
         self._paths: list[str] = []
-        self._looks = 0
+        self._checks = 0
         self._hung: dict[str, tuple[threading.Thread, float]] = {}  # by path: who waits for it, and since when
 
-    def look(self, reader: threading.Thread, max_hung: int = MAX_HUNG) -> bool:
-        """True if `reader` has been left behind."""
+    def check(self, reader: threading.Thread, max_hung: int = MAX_HUNG) -> bool:
+        """Give up a read that has hung, and return whether `reader` has been left behind."""
         call, now_s = self._files.under_way, time.monotonic()
         paths = call.copy()  # one call may go from file to file
-        self._looks = self._looks + 1 if call is self._call and paths == self._paths else 1
+        self._checks = self._checks + 1 if call is self._call and paths == self._paths else 1
         self._call, self._paths = call, paths
-        stuck = self._files.give_up(call) if self._looks >= _LOOKS and len(self._hung) < max_hung else None
+        hung = self._checks >= _CHECKS_UNTIL_HUNG and len(self._hung) < max_hung
+        stuck = self._files.give_up(call) if hung else None
         if stuck:
             self._hung[stuck] = reader, now_s
         for path, (thread, since_s) in list(self._hung.items()):
@@ -53,23 +54,22 @@ class HangWatch:
         return stuck is not None
 
     def run(self, work: Callable[[], T]) -> T:
-        """For a command that does one thing. `work` is started again after each hang."""
+        """Run a one-shot command's `work` on a thread, and start it again after each hang."""
         while True:
             result: Future[T] = Future()
-            reader = threading.Thread(target=_settle, args=[result, work], name="reader", daemon=True)
+            reader = threading.Thread(target=_run_into, args=[result, work], name="reader", daemon=True)
             reader.start()
-            while not wait([result], LOOK_EVERY_S).done:
-                if self.look(reader, MAX_HUNG + 1):
+            while not wait([result], CHECK_EVERY_S).done:
+                if self.check(reader, MAX_HUNG + 1):
                     break
             else:
                 return result.result()
             if len(self._hung) > MAX_HUNG:
-                raise HostError(
-                    f"reading {next(iter(self._hung))} hangs, and so do {MAX_HUNG} more files", "See the kernel's log."
-                )
+                message = f"reading {next(iter(self._hung))} hangs, and so do {MAX_HUNG} more files"
+                raise HostError(message, "See the kernel's log.")
 
 
-def _settle(result: Future[T], work: Callable[[], T]) -> None:
+def _run_into(result: Future[T], work: Callable[[], T]) -> None:
     try:
         result.set_result(work())
     except Abandoned:

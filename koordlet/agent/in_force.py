@@ -1,4 +1,4 @@
-"""Whether a node's settings are in force, judged from the notices that stand."""
+"""Whether a node's settings are in force, according to the current notices."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,25 +13,15 @@ _MAX_FAULTS_NAMED = 8
 _HALTING = frozenset((Reason.PAUSED, Reason.HOST_UNUSABLE, Reason.JOURNAL_UNWRITABLE))
 _UNREADABLE = frozenset((Reason.INVALID_SETTING, Reason.INVALID_OBJECT))
 _UNLISTED = frozenset((Reason.FORBIDDEN, Reason.API_ERROR))
+_NOT_ACCEPTED = _UNREADABLE | _UNLISTED | {Reason.UNSUPPORTED_SETTING, Reason.UNKNOWN_SETTING}
+_HOST_FAULTS = {Reason.WRITE_REFUSED, Reason.FILE_UNREADABLE, Reason.COLLECTOR_FAILED, Reason.CONTAINERS_NOT_FOUND}
 # These keep a setting from its effect. Others, such as a lost checkpoint or an outage, leave the settings in force.
-_FAULTS = frozenset(
-    (
-        *(
-            Reason.UNSUPPORTED_SETTING,
-            Reason.UNKNOWN_SETTING,
-            Reason.WRITE_REFUSED,
-            Reason.FILE_UNREADABLE,
-            Reason.POLICY_FAILED,
-            Reason.COLLECTOR_FAILED,
-        ),
-        *(Reason.CONTAINERS_NOT_FOUND, Reason.NO_CAPACITY, Reason.CAPACITY_NOT_PUBLISHED, *_UNREADABLE, *_UNLISTED),
-    )
-)
+_FAULTS = _NOT_ACCEPTED | _HOST_FAULTS | {Reason.POLICY_FAILED, Reason.NO_CAPACITY, Reason.CAPACITY_NOT_PUBLISHED}
 _PODS_REFUSED = "refused writes of pods"
 
 
 class Condition(Struct, frozen=True):
-    """All its notices have the same subject: the NodeSLO or, without one, the Node."""
+    """The state of a node's settings. Its notices share one subject: the NodeSLO or, without one, the Node."""
 
     subject: Subject
     generation: int
@@ -39,8 +29,8 @@ class Condition(Struct, frozen=True):
     faults: Mapping[str, Notice] = {}  # by what makes it the same fault later
 
 
-def judge(node_name: str, state: ClusterState | None, notices: Iterable[Notice]) -> Condition | None:
-    """None while the first lists are merely yet to come."""
+def evaluate(node_name: str, state: ClusterState | None, notices: Iterable[Notice]) -> Condition | None:
+    """Return the condition of the settings, or None while the first lists are merely yet to come."""
     if state is None:
         if not (cause := next((notice for notice in notices if notice.reason in _UNLISTED), None)):
             return None

@@ -1,4 +1,4 @@
-"""What the commands that explain the agent may look at. All of it belongs to the tick's thread."""
+"""What the commands that explain the agent may read. All of it belongs to the tick's thread."""
 
 from collections.abc import Callable
 

@@ -1,6 +1,7 @@
 """Joins the cluster's objects and the host into a snapshot, redoing only the parts that changed."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from koordlet.model.usage import Usage
 
 _PROBE_EVERY_S = 60  # resctrl may be mounted, or the kubelet's driver changed, while the agent runs
 _SEARCH_EVERY_S = 5
+_settings_inputs = attrgetter("node", "nodeslo", "config_map", "node_metric", "complete", "installation")
 
 
 class Observer:
@@ -53,10 +55,9 @@ class Observer:
             return self._snapshot
         good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
         self._store.save(GoodLayers(node=self._reader.good, pods=good))
-        revision = last.revision + 1 if last else 0
         self._snapshot = Snapshot(
             *parts,
-            revision,
+            last.revision + 1 if last else 0,
             self._intervals,
             self._usage,
             reporting=reporting,
@@ -74,23 +75,15 @@ class Observer:
         tiers = last.tiers if last and any(pod.cgroup for pod in last.pods) else None
         tiers = tiers or find_tiers(self._host.tree, [pod.metadata.uid for pod in state.pods])
         if tiers is None:
-            raise HostError(
-                f"there is no kubepods cgroup under {self._host.tree.root}",
-                "Is the kubelet running, and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
-            )
+            remedy = "Is the kubelet running, and is the host's /sys/fs/cgroup mounted there (--cgroup-root-dir)?"
+            raise HostError(f"there is no kubepods cgroup under {self._host.tree.root}", remedy)
         kernel, self._kernel_notices = self._host.probe(tiers, last.kernel.resctrl if last else None)
         self._probed_s = now_s
         return (last.tiers, last.kernel) if last and (tiers, kernel) == (last.tiers, last.kernel) else (tiers, kernel)
 
     def _settings(self, state: ClusterState) -> Settings:
-        known, last = self._state, self._snapshot
-        if (
-            known
-            and last
-            and _same(
-                *((s.node, s.nodeslo, s.config_map, s.node_metric, s.complete, s.installation) for s in (state, known))
-            )
-        ):
+        last = self._snapshot
+        if self._state and last and _same(_settings_inputs(state), _settings_inputs(self._state)):
             return last.settings
         reader = LayerReader(self._reader.good)
         settings = read_settings(
@@ -114,13 +107,13 @@ class Observer:
         self._listing, self._folders = listing, folders  # only now, so that a failed update is made again
         if last and len(views) == len(last.pods) and _same(views, last.pods):
             return last.pods
-        self._close_departed(views, reborn={f.cgroup for uid, f in folders.items() if before.get(uid, f) != f})
+        self._close_stale_files(views, recreated={f.cgroup for uid, f in folders.items() if before.get(uid, f) != f})
         return views
 
-    def _close_departed(self, views: tuple[PodView, ...], reborn: set[str]) -> None:
+    def _close_stale_files(self, views: tuple[PodView, ...], recreated: set[str]) -> None:
         kept, self._kept = self._kept, {cgroup for view in views for cgroup in view.cgroups}
-        if reborn or not kept <= self._kept:
-            self._host.tree.close_except(c for view in views if view.cgroup not in reborn for c in view.cgroups)
+        if recreated or not kept <= self._kept:
+            self._host.tree.close_except(c for view in views if view.cgroup not in recreated for c in view.cgroups)
 
 
 def _same(these: tuple[object, ...], those: tuple[object, ...]) -> bool:

@@ -23,8 +23,9 @@ def merged(offers: Iterable[ExtendedResources | None]) -> ExtendedResources | No
 
 
 def final_offer(
-    snapshot: Snapshot, desired: DesiredState, features: Sequence[Feature[Any]], journal_fault: str, isolation: Isolation
+    snapshot: Snapshot, desired: DesiredState, features: Sequence[Feature[Any]], fault: str, isolation: Isolation
 ) -> ExtendedResources | None:
+    """Return the capacity to publish. `fault` says why the journal cannot be written, or is empty."""
     paused = snapshot.settings.paused
     if desired.evictions and not paused:
         chosen = {each.pod: Attempt(each, Verdict.PENDING, snapshot.now_s) for each in desired.evictions}
@@ -35,8 +36,8 @@ def final_offer(
         return withdrawal(snapshot.node, held_in(snapshot), f"gate {CAPACITY_GATE} is closed")
 
     failed = [each.name for each in features if each.needed_to_lend and each.name in desired.failed]
-    cause = "the Node is paused" if paused else f"{failed[0]} has failed" if failed else journal_fault
-    # A feature's last turn knew neither of these evictions, nor of the use that led to them.
+    cause = "the Node is paused" if paused else f"{failed[0]} has failed" if failed else fault
+    # A feature's last run knew neither of these evictions, nor of the use that led to them.
     for feature in (each for each in lenders if snapshot.attempts and each.name not in desired.failed):
         offers.pop(feature.name, None)
         with isolation.isolate(f"{feature.name} after an eviction", "the evictions go ahead", (feature.name,)):

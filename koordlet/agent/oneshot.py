@@ -25,7 +25,7 @@ from koordlet.model.writes import Write
 
 
 def single_pass(config: Config) -> tuple[Status, bool]:
-    """What was done, and whether any capacity that was to be published was."""
+    """Run one tick. Return what was done, and whether any capacity that was due has been published."""
     host, cluster = open_host(config), open_cluster(config)
     cluster.source.load()
     inputs = cluster.source.inputs()
@@ -37,7 +37,7 @@ def single_pass(config: Config) -> tuple[Status, bool]:
             time.sleep(max(config.intervals.collect_s, 0))
         status = hangs.run(partial(pipeline.tick, inputs.state, {}))
 
-    # Beside a running agent, a plan has no cause to call the Node's figures stale.
+    # Beside a running agent, a plan has no cause to call the Node's capacity stale.
     offer, audit = None if config.dry_run else status.offer, open_audit(config)
     cluster.evictions.submit(status.evictions)
     send_capacity(cluster, inputs.state, offer)
@@ -52,11 +52,12 @@ def single_pass(config: Config) -> tuple[Status, bool]:
             cluster.recorder.record(notice)
         cluster.recorder.flush()
     evictions = tuple(each.eviction for each in attempts if each.verdict in (Verdict.EVICTED, Verdict.REPORTED))
-    return replace(status, notices=notices + refusals, evictions=evictions), not (cluster.publisher and cluster.publisher.failed)
+    published = not (cluster.publisher and cluster.publisher.failed)
+    return replace(status, notices=notices + refusals, evictions=evictions), published
 
 
 def restore(config: Config) -> tuple[Status, bool]:
-    """What was undone, and whether that was everything."""
+    """Write the originals back. Return what was undone, and whether that was everything."""
     host = open_host(config)
     unopened = Journal(config.state_dir, host.boot_id())
     if absence := unopened.absence():

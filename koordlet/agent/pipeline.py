@@ -83,19 +83,14 @@ class Pipeline:
         self._intervals, self._clock, self._gates = intervals, clock, gates
         self._journal = open_journal(host, state_dir, dry_run=dry_run)
         self._host, self._features, self._isolation = host, features, Isolation()
-        checkpoint_dir = checkpoint_dir or state_dir / "prediction-checkpoints"
-        self._forecaster = Forecaster(prediction, checkpoint_dir, writable=not (dry_run or intervals.single_pass))
+        checkpoint_dir, single_pass = checkpoint_dir or state_dir / "prediction-checkpoints", intervals.single_pass
+        self._forecaster = Forecaster(prediction, checkpoint_dir, writable=not (dry_run or single_pass))
         self._sampler = Sampler(host, clock.monotonic, submit)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
         self._runner = FeatureRunner(features, gates, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
         self._enforcer = Enforcer(
-            host.tunable_files,
-            host.resctrl,
-            self._journal,
-            protective,
-            dry_run=dry_run,
-            single_pass=intervals.single_pass,
+            host.tunable_files, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=single_pass
         )
         self.container_hook = ContainerHook(features, self._enforcer.adjustments)
         self._last: tuple[Snapshot, DesiredState] | None = None
@@ -110,7 +105,7 @@ class Pipeline:
         self.container_hook.snapshot = snapshot
         if self._last is None:
             if follows_upstream(self._journal.folder):
-                self._sampler.sample_processors(snapshot)  # to tell its sets of CPUs from the kubelet's
+                self._sampler.sample_processors(snapshot)  # to distinguish its cpusets from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
             self._ineffective = tuple(ineffective_settings(snapshot))
@@ -126,7 +121,7 @@ class Pipeline:
         return bool(self._runner.watched)
 
     def fast_poll(self) -> bool:
-        """A quick look between two ticks, for the policies that ask for it. True if it calls for a tick now."""
+        """Sample and run the features that watch pods between two ticks. Return whether a tick is needed now."""
         if self._last is None or not (watched := self._runner.watched):
             return False
         snapshot = replace(self._last[0], now_s=self._clock.monotonic())
@@ -168,7 +163,7 @@ class Pipeline:
         return needs
 
     def _probe_journal(self, snapshot: Snapshot) -> str:
-        """A node that lends must know before the next batch pod comes, so it does not wait for a write to fail."""
+        """Return why the journal cannot be written. A node that lends must know before the next batch pod comes."""
         if not snapshot.offers_capacity:
             return ""
         if snapshot.now_s - self._probed_s >= _PROBE_EVERY_S:
@@ -178,7 +173,8 @@ class Pipeline:
     def _status(self, snapshot: Snapshot, desired: DesiredState, writes: list[Write], needs: SampleKeys) -> Status:
         usage, outcomes = self._sampler.usage, desired.outcomes.values()
         fault = self._probe_journal(snapshot)
-        self._isolation.failures = self._isolation.failures if snapshot.attempts else {}
+        if not snapshot.attempts:
+            self._isolation.failures.clear()
         offer = final_offer(snapshot, desired, self._features, fault, self._isolation)
         notices = [
             *self._gates.notices,

@@ -1,16 +1,16 @@
-"""Where a tick's news goes: the log, the audit log and the API server. What can block is left to slower jobs."""
+"""Sends a tick's results to the log, the audit log and the API server. What can block is left to slower jobs."""
 
 from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evictions
 import math
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
 
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.capacity.holdings import held_by, standstill
+from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.published import is_ours
@@ -21,31 +21,26 @@ from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
 
 _RECORD_AGAIN_S = 60
-_TELL_AGAIN_S = 5  # with no news, for what goes by time: the Lease, a figure's refresh, Events that wait their turn
+_RESYNC_S = 5  # even with no change, for the Lease, the capacity's refresh, and queued Events
 _MAX_EVICTIONS_KEPT = 50
 _RETRY_S = 0.3
-_HURRY_S = 1  # the longest that an eviction waits for the figures to be sent
+_PUBLISH_WAIT_S = 1  # the longest that an eviction waits for the capacity to be sent
 
 
 class Publisher:
     def __init__(
-        self,
-        node_name: str,
-        cluster: Cluster,
-        audit: AuditLog | None,
-        metrics: EvictionMetrics,
-        soon: Callable[[Callable[[], None]], None],
+        self, node_name: str, cluster: Cluster, audit: AuditLog | None, metrics: EvictionMetrics, soon: Submit
     ) -> None:
-        """`soon` runs a job on another thread."""
-        self._cluster, self._audit, self._metrics, self._soon = cluster, audit, metrics, soon
-        self._news = NewsLog()
+        self._cluster, self._audit, self._metrics = cluster, audit, metrics
+        self._soon = soon  # runs a job on another thread
+        self._log = NewsLog()
         self._recorded_s = time.monotonic()
         self._status_events = StatusEvents(node_name, self._recorded_s)
         self._status = Status()
         self._publishing = threading.Lock()
         self._halted_by = ""
-        self._told: tuple[object, ...] = ()
-        self._told_s = -math.inf
+        self._synced: tuple[object, ...] = ()
+        self._synced_s = -math.inf
         self._report_notices: tuple[Notice, ...] = ()
         self._evicted: deque[Attempt] = deque(maxlen=_MAX_EVICTIONS_KEPT)
 
@@ -55,11 +50,11 @@ class Publisher:
 
     @property
     def evicted(self) -> tuple[Attempt, ...]:
-        """The latest, oldest first."""
+        """The latest eviction attempts, oldest first."""
         return tuple(self._evicted.copy())
 
     def post(self, status: Status, state: ClusterState | None, now_s: float) -> None:
-        """For the tick's thread."""
+        """Log a tick's results and queue its API calls. Call from the tick's thread."""
         self._status = status
         if status.evictions:
             self._cluster.evictions.submit(status.evictions)
@@ -68,14 +63,14 @@ class Publisher:
             self._audit.add_writes(status.writes)
             if self._audit.waiting:
                 self._soon(self._audit.flush)
-        recorded = self._record(self._news.report(status, now_s), state, now_s)
-        if self._cluster.publisher and (self._has_news(state, now_s) or recorded):
-            self._told_s = now_s
-            self._soon(self._tell_cluster)
+        recorded = self._record(self._log.report(status, now_s), state, now_s)
+        if self._cluster.publisher and (self._sync_is_due(state, now_s) or recorded):
+            self._synced_s = now_s
+            self._soon(self._sync)
 
     @property
     def lending(self) -> bool:
-        """Whether the Node has figures that this agent keeps up to date."""
+        """Whether the Node has capacity that this agent keeps up to date."""
         publisher, state = self._cluster.publisher, self._cluster.source.inputs().state
         return bool(publisher and publisher.writes and state and is_ours(state.node))
 
@@ -90,17 +85,17 @@ class Publisher:
         elif cause:
             self._soon(self._publish)
 
-    def insist(self, by_s: float) -> None:
-        """Sends the figures until they are on the Node, or the time is up."""
+    def publish_until(self, deadline_s: float) -> None:
+        """Send the capacity until it is on the Node, or the deadline passes."""
         publisher = self._cluster.publisher
-        while publisher and (left_s := by_s - time.monotonic()) > 0 and self._publishing.acquire(timeout=left_s):
+        while publisher and (left_s := deadline_s - time.monotonic()) > 0 and self._publishing.acquire(timeout=left_s):
             self._publishing.release()
             if self._publish_at_once() and not publisher.failed:
                 return
             time.sleep(_RETRY_S)
 
     def post_last(self, writes: list[Write]) -> None:
-        """On the way out, when no job runs any more."""
+        """Log and audit the writes made at shutdown, when no job runs any more."""
         for write in writes:
             log_write(write)
         if self._audit:
@@ -108,30 +103,30 @@ class Publisher:
             self._audit.flush()
 
     def _record(self, notices: list[Notice], state: ClusterState | None, now_s: float) -> bool:
-        """True if Events may wait to be sent.
+        """Queue Events for the notices, and return whether any may be waiting to be sent.
 
-        Events expire, or are dropped in a rush, so standing notices are offered again. The recorder spaces them.
+        Events expire, or are dropped in a rush, so current notices are offered again. The recorder spaces them.
         """
         if not (recorder := self._cluster.recorder):
             return False
         if now_s - self._recorded_s >= _RECORD_AGAIN_S:
             notices, self._recorded_s = list(self._status.notices), now_s
-        covered = self._status_events.tell(recorder, state, self._status.notices, now_s)
+        covered = self._status_events.announce(recorder, state, self._status.notices, now_s)
         for notice in notices:
             if notice.subject != covered:
                 recorder.record(notice)
         return bool(notices) or recorder.announcing
 
-    def _has_news(self, state: ClusterState | None, now_s: float) -> bool:
+    def _sync_is_due(self, state: ClusterState | None, now_s: float) -> bool:
         status = self._status
-        before, self._told = self._told, (status.offer, status.reports, state)
+        before, self._synced = self._synced, (status.offer, status.reports, state)
         retrying = self._cluster.notices or self._report_notices
-        return bool(retrying) or self._told != before or now_s - self._told_s >= _TELL_AGAIN_S
+        return bool(retrying) or self._synced != before or now_s - self._synced_s >= _RESYNC_S
 
     def _publish(self, *, at_once: bool = False) -> None:
-        """By the pods of this moment, as some may have been bound or chosen since the tick."""
+        """Send the capacity, counting the pods of this moment: some may have been bound or chosen since the tick."""
         publisher = self._cluster.publisher
-        if not (publisher and self._publishing.acquire(timeout=_HURRY_S if at_once else -1)):
+        if not (publisher and self._publishing.acquire(timeout=_PUBLISH_WAIT_S if at_once else -1)):
             return
         try:
             if (state := self._cluster.source.inputs().state) is None:
@@ -141,20 +136,20 @@ class Publisher:
             unusable = any(notice.reason == Reason.HOST_UNUSABLE for notice in status.notices)
             if cause := self._halted_by or ("the host is unusable" if unusable else ""):
                 offer = standstill(state.node, self.held(), cause, offer)
-            send_capacity(self._cluster, state, offer, at_once=at_once)
+            send_capacity(self._cluster, state, offer, now=at_once)
         finally:
             self._publishing.release()
 
     def _publish_at_once(self) -> bool:
-        """On a thread of its own, which is left behind if the API server is slow. False if it was."""
+        """Publish on a thread that is left behind if the API server is slow. Return whether it finished in time."""
         if not self._cluster.publisher:
             return True
         thread = threading.Thread(target=self._publish, kwargs={"at_once": True}, name="publish", daemon=True)
         thread.start()
-        thread.join(_HURRY_S)
+        thread.join(_PUBLISH_WAIT_S)
         return not thread.is_alive()
 
-    def _tell_cluster(self) -> None:
+    def _sync(self) -> None:
         self._publish()
         if self._cluster.reporter and (state := self._cluster.source.inputs().state):
             self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
@@ -169,4 +164,4 @@ class Publisher:
                 log_eviction(attempt)
                 self._evicted.append(attempt)
             if attempt.cause or is_new(attempt):  # a pod that runs on counts again, and an Event may wait
-                self._soon(self._tell_cluster)
+                self._soon(self._sync)

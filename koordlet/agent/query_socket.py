@@ -18,7 +18,7 @@ from koordlet.telemetry.sockets import receive
 
 MAX_QUESTION_BYTES = 4096
 TIMEOUT_S = 30
-_ASKER_S = 2  # to ask, and again to take the answer; questions are taken one at a time
+_CLIENT_TIMEOUT_S = 2  # to ask, and again to take the answer; questions are taken one at a time
 _CREDENTIALS = struct.Struct("iII")
 
 
@@ -27,24 +27,18 @@ def listen(state_dir: Path, answer: Callable[[bytes], bytes]) -> socketserver.Un
         def handle(self) -> None:
             if _is_trusted(self.request):
                 with contextlib.suppress(OSError):
-                    reply = answer(receive(self.request, MAX_QUESTION_BYTES, _ASKER_S))
-                    self.request.settimeout(_ASKER_S)
+                    reply = answer(receive(self.request, MAX_QUESTION_BYTES, _CLIENT_TIMEOUT_S))
+                    self.request.settimeout(_CLIENT_TIMEOUT_S)
                     self.request.sendall(reply)
 
-    server = socketserver.UnixStreamServer(_address(state_dir), Handler, bind_and_activate=False)
-    try:
-        server.server_bind()
-        server.server_activate()
-    except OSError:
-        server.server_close()
-        raise
+    server = socketserver.UnixStreamServer(_address(state_dir), Handler)
     # Never shut down: it ends with the process, and so need not wake to ask whether it should.
-    threading.Thread(target=server.serve_forever, args=[3600], name="inquiries", daemon=True).start()
+    threading.Thread(target=server.serve_forever, args=[3600], name="queries", daemon=True).start()
     return server
 
 
 def ask(state_dir: Path, question: bytes, timeout_s: float = TIMEOUT_S) -> bytes | None:
-    """None if no agent runs here."""
+    """Return the running agent's answer, or None if no agent runs here."""
     with socket.socket(socket.AF_UNIX) as connection:
         connection.settimeout(timeout_s)
         try:
@@ -69,6 +63,6 @@ def _address(state_dir: Path) -> str:
 
 
 def _is_trusted(connection: socket.socket) -> bool:
-    """Anyone may bind or reach an abstract name."""
+    """Return whether the peer is root or this user. Anyone may bind or reach an abstract name."""
     _, user, _ = _CREDENTIALS.unpack(connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     return user in (0, os.geteuid())

@@ -43,25 +43,26 @@ def decide(feature: Feature[Any], snapshot: Snapshot, state: object = None) -> O
 def decide_once(snapshot: Snapshot) -> DesiredState:
     """Run every feature's first round, without a node. A bug is raised to the caller."""
     outcomes = {feature.name: decide(feature, snapshot) for feature in FEATURES if feature.runs(snapshot)}
-    return DesiredState(outcomes, evictions=_one_a_pod(e for each in outcomes.values() for e in each.evictions))
+    return DesiredState(outcomes, evictions=_one_per_pod(e for each in outcomes.values() for e in each.evictions))
 
 
 class FeatureRunner:
     def __init__(self, features: Iterable[Feature[Any]], asked: Gates, intervals: Intervals) -> None:
         gates = asked.open | asked.on_demand
-        slots = [_Slot(each, each.interval_s(intervals)) for each in features if each.decide and each.gate_names & gates]
-        self._every_slot = [slot for slot in slots if slot.interval_s > 0]
+        enabled = (feature for feature in features if feature.decide and feature.gate_names & gates)
+        slots = [_Slot(feature, feature.interval_s(intervals)) for feature in enabled]
+        self._all_slots = [slot for slot in slots if slot.interval_s > 0]
         self._slots: list[_Slot] = []  # those that run under the present objects
         self._revision = -1
         self._slack_s = max(intervals.collect_s, 0) / 2  # ticks jitter, so what is nearly due is due
         self._asked = asked
-        able = SWITCHES.union((gate.name for gate in OPTIONS), *(slot.feature.gate_names for slot in self._every_slot))
-        self._lacking = (gates - able).union(*(slot.feature.gate_names for slot in slots if slot.interval_s <= 0))
+        able = SWITCHES.union((gate.name for gate in OPTIONS), *(slot.feature.gate_names for slot in self._all_slots))
+        self._inert_gates = (gates - able).union(*(slot.feature.gate_names for slot in slots if slot.interval_s <= 0))
         self._evictions: list[Eviction] = []
         self._isolation = Isolation()
 
     def open_gates(self, settings: Settings) -> frozenset[str]:
-        return self._asked.under(settings) - self._lacking
+        return self._asked.under(settings) - self._inert_gates
 
     @property
     def watched(self) -> list[PodView]:
@@ -73,9 +74,9 @@ class FeatureRunner:
         for slot in self._slots:
             if slot.samples_revision != snapshot.revision:
                 slot.samples_revision = snapshot.revision
-                with self._isolation.isolate(_choosing(slot), "the earlier ones go on", (slot.feature.name,)):
+                with self._isolation.isolate(_samples_part(slot), "the earlier ones go on", (slot.feature.name,)):
                     slot.samples = slot.feature.samples(snapshot)
-        return frozenset().union(*(slot.samples for slot in self._slots))
+        return frozenset(key for slot in self._slots for key in slot.samples)
 
     def run(self, snapshot: Snapshot) -> DesiredState:
         self._select(snapshot)
@@ -87,7 +88,7 @@ class FeatureRunner:
                 self._decide(slot, snapshot)
             elif slot.revision != snapshot.revision:
                 self._decide(slot, snapshot)  # out of turn, which does not put the next turn off
-        evictions, self._evictions = _one_a_pod(self._evictions), []
+        evictions, self._evictions = _one_per_pod(self._evictions), []
         return DesiredState(
             {slot.feature.name: slot.outcome for slot in self._slots},
             frozenset(slot.feature.name for slot in self._slots if slot.failed),
@@ -109,9 +110,9 @@ class FeatureRunner:
         """Choose the features that run. One that stops forgets its state, and so starts afresh later."""
         if snapshot.revision != self._revision:
             self._revision = snapshot.revision
-            self._slots = [slot for slot in self._every_slot if slot.feature.runs(snapshot)]
-            self._every_slot = [
-                slot if slot in self._slots else _Slot(slot.feature, slot.interval_s) for slot in self._every_slot
+            self._slots = [slot for slot in self._all_slots if slot.feature.runs(snapshot)]
+            self._all_slots = [
+                slot if slot in self._slots else _Slot(slot.feature, slot.interval_s) for slot in self._all_slots
             ]
 
     def _decide(self, slot: _Slot, snapshot: Snapshot) -> None:
@@ -123,13 +124,13 @@ class FeatureRunner:
         slot.failed = name in failures
         if slot.failed:
             slot.outcome = replace(slot.outcome, offer=None, report=None, watch=(), notices=(failures[name],))
-        elif failure := failures.get(_choosing(slot)):
+        elif failure := failures.get(_samples_part(slot)):
             slot.outcome = replace(slot.outcome, notices=(*slot.outcome.notices, failure))
 
 
-def _choosing(slot: _Slot) -> str:
+def _samples_part(slot: _Slot) -> str:
     return f"choosing the samples of {slot.feature.name}"
 
 
-def _one_a_pod(evictions: Iterable[Eviction]) -> tuple[Eviction, ...]:
+def _one_per_pod(evictions: Iterable[Eviction]) -> tuple[Eviction, ...]:
     return tuple({each.pod: each for each in evictions}.values())

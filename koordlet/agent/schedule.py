@@ -20,7 +20,7 @@ _SLOW_JOBS = 4  # reports, evictions, the audit log and blocking collectors: non
 
 
 class _SkippingTrigger(IntervalTrigger):  # type: ignore[misc]
-    """The scheduler lists every run that it has missed, which after a step from 1970 would never end."""
+    """Skips missed runs. The scheduler would list them all, which after a step from 1970 would never end."""
 
     def get_next_fire_time(self, previous_fire_time: datetime | None, now: datetime) -> datetime:
         interval: timedelta = self.interval
@@ -31,9 +31,8 @@ class _SkippingTrigger(IntervalTrigger):  # type: ignore[misc]
 
 class Schedule:
     def __init__(self, tick_s: float, tick_is_due: Job) -> None:
-        """`tick_is_due` is called on the scheduler's own thread, and must return at once."""
         self._tick_interval = timedelta(seconds=tick_s)
-        self._tick_is_due = tick_is_due
+        self._tick_is_due = tick_is_due  # called on the scheduler's own thread, so it must return at once
         self._lock = threading.Lock()
         self._asked: dict[Job, bool] = {}  # those that are queued or running; True if it is yet to start, or to repeat
         self._scheduler = BackgroundScheduler(
@@ -48,14 +47,14 @@ class Schedule:
         self._scheduler.start()
 
     def soon(self, job: Job) -> None:
-        """Runs a slow job off the tick's thread. If it is running, it runs once more afterwards."""
+        """Run a slow job off the tick's thread. If it is running, it runs once more afterwards."""
         with self._lock:
             idle, self._asked[job] = job not in self._asked, True
         if idle:
             self._scheduler.add_job(self._run, args=[job])
 
-    def mend(self) -> None:
-        """To be called every second. After a step back, each job would wait for as long as the step."""
+    def correct_clock_step(self) -> None:
+        """Reschedule the jobs, which after a step back would wait for as long as the step. Call every second."""
         for job in self._scheduler.get_jobs():
             if job.next_run_time - (now := datetime.now(UTC)) > self._tick_interval:
                 with contextlib.suppress(JobLookupError):  # a one-off job that has just run

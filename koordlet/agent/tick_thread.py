@@ -1,4 +1,4 @@
-"""The one thread that touches the pipeline: ticks, beats, and whatever else must come between two ticks."""
+"""The one thread that touches the pipeline: ticks, fast polls, and whatever else must come between two ticks."""
 
 import contextlib
 import logging
@@ -24,7 +24,7 @@ _MAX_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot kee
 
 
 class TickThread:
-    """Any thread may ask for work. It goes by the monotonic clock alone."""
+    """Runs the work that any thread submits, by the monotonic clock alone."""
 
     def __init__(self, tick: Work, fast_poll: Work) -> None:
         self._tick, self._fast_poll = tick, fast_poll
@@ -44,21 +44,21 @@ class TickThread:
             self.submit(self._due_tick)
 
     def wake(self) -> None:
-        """Something has changed. The tick is queued behind any under way, so no change is missed."""
+        """Queue a tick after a change. It waits behind any under way, so no change is missed."""
         if not self._woken:
             self._woken = True
             self.submit(self._woken_tick)
 
     def keep_polling(self, *, wanted: bool) -> None:
-        """For this thread."""
+        """Start or stop the fast polls. Call from the tick's thread."""
         self._fast_poll_at_s = min(self._fast_poll_at_s, time.monotonic() + _FAST_POLL_S) if wanted else math.inf
 
     def replace(self) -> None:
-        """The thread has been left behind in a read. A fresh one starts its work again."""
+        """Start the current work again on a fresh thread, as the old one hangs in a read."""
         self.thread = self._spawn(self._current)
 
-    def whereabouts(self) -> str:
-        """For a message about a stall: the path that the thread is busy with or, failing that, its function."""
+    def location(self) -> str:
+        """Return the path that the thread is busy with or, failing that, its function, to report a stall."""
         if (innermost := sys._current_frames().get(self.thread.ident or 0)) is None:
             return "a thread that has ended"
         frames = islice(traceback.walk_stack(innermost), _FRAMES_WITH_A_PATH)
@@ -93,9 +93,8 @@ class TickThread:
             with contextlib.suppress(Empty):
                 return self._queue.get(timeout=max(wait_s, 0))
         now_s = time.monotonic()
-        self._fast_poll_at_s = (
-            self._fast_poll_at_s if now_s - self._fast_poll_at_s < _FAST_POLL_S / 2 else now_s
-        ) + _FAST_POLL_S
+        on_time = now_s - self._fast_poll_at_s < _FAST_POLL_S / 2
+        self._fast_poll_at_s = (self._fast_poll_at_s if on_time else now_s) + _FAST_POLL_S
         return self._fast_poll
 
     def _due_tick(self) -> None:

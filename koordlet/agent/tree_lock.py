@@ -17,10 +17,10 @@ _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, pid
 
 @contextmanager
 def sole_writer(tree: Hierarchy, *, dry_run: bool) -> Iterator[None]:
-    """With a journal each, two agents would take each other's values for originals, and raise a quota for ever.
+    """Lock the tree, as two agents with a journal each would take each other's values for originals.
 
-    Unlike `flock`, a write lock needs the right to write the file. It is advisory, so it holds up nobody but another
-    koordlet.
+    They would raise a quota for ever. Unlike `flock`, a write lock needs the right to write the file. It is advisory,
+    so it holds up nobody but another koordlet.
     """
     descriptor = None if dry_run else _open(tree)
     if descriptor is None:
@@ -28,16 +28,15 @@ def sole_writer(tree: Hierarchy, *, dry_run: bool) -> Iterator[None]:
         return
     try:
         if not _lock(descriptor) and _has_a_writer(descriptor):
-            raise HostError(
-                f"another koordlet, with another --state-dir, holds the lock on {tree.root}", "Stop it first."
-            )
+            message = f"another koordlet, with another --state-dir, holds the lock on {tree.root}"
+            raise HostError(message, "Stop it first.")
         yield
     finally:
         os.close(descriptor)
 
 
 def _open(tree: Hierarchy) -> int | None:
-    """None for plain folders that have no such file."""
+    """Open the file to lock. Return None for plain folders, which have no such file."""
     for controller, name in _V2_FILES if tree.v2 else _V1_FILES:
         with suppress(FileNotFoundError, PermissionError):
             return os.open(tree.folder("", controller) + name, os.O_WRONLY)
@@ -53,6 +52,6 @@ def _lock(descriptor: int) -> bool:
 
 
 def _has_a_writer(descriptor: int) -> bool:
-    """Where anybody may read the file, anybody can hold a read lock on it, which must not keep the agent out."""
+    """Return whether the lock held is a write lock. Any reader can hold a read lock, which must not keep us out."""
     rival = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
     return bool(_FLOCK.unpack(rival)[0] != fcntl.F_UNLCK)

@@ -57,7 +57,7 @@ class Config(Struct, frozen=True):
 
 
 class Cluster(Struct):
-    """Where objects come from and, unless they are files or this is a dry run, where news goes."""
+    """Where objects come from and, unless they are files or this is a dry run, where results go."""
 
     source: Source
     publisher: "CapacityPublisher | None" = None
@@ -69,7 +69,7 @@ class Cluster(Struct):
 
 
 def open_host(config: Config) -> Host:
-    """Cgroup files are kept open, a few for each container, so take all the descriptors that may be had."""
+    """Open the host with the limit on descriptors raised, as a few cgroup files stay open for each container."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft = max(soft, min(hard, _MAX_OPEN_FILES))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
@@ -114,10 +114,8 @@ def open_cluster(config: Config) -> Cluster:
     more: list[type] = [kind for gate, kind in kinds.items() if gate in config.gates.open]
     more += [Reservation] * config.count_reservations
     source = ApiSource(client, config.node_name, more=more, installation=config.installation)
-    cluster = Cluster(source, requests=client.requests)
-    cluster.publisher = CapacityPublisher(
-        client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity
-    )
+    publisher = CapacityPublisher(client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity)
+    cluster = Cluster(source, publisher, requests=client.requests)
     if not config.dry_run:
         cluster.recorder = EventRecorder(client, config.node_name)
         cluster.reporter = Reporter(client, config.node_name)

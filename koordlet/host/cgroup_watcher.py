@@ -1,4 +1,4 @@
-"""Tells of a new cgroup at once, so that batch work has its limits as it starts."""
+"""Reports a new cgroup at once, so that batch work has its limits as it starts."""
 
 import contextlib
 import threading
@@ -21,15 +21,15 @@ class CgroupWatcher:
         self._inotify = INotify()
         self._closed = False
         self._pods: tuple[PodView, ...] = ()
-        threading.Thread(target=self._listen, name="births", daemon=True).start()
+        threading.Thread(target=self._listen, name="inotify", daemon=True).start()
 
     def watch(self, tiers: Tiers) -> None:
-        """Can be repeated. A tier that cannot be watched is still listed at every tick."""
+        """Watch the QoS tiers for new pods. A tier that cannot be watched is still listed at every tick."""
         for tier in (tiers.root, tiers.burstable, tiers.best_effort):
             self._add(tier)
 
     def watch_pods(self, pods: tuple[PodView, ...]) -> None:
-        """Those whose own cgroup does not bound a new container. A watch ends with its folder."""
+        """Watch the pods whose own cgroup does not bound a new container. A watch ends with its folder."""
         if pods is not self._pods:
             self._pods = pods
             for pod in filter(starts_unbounded, pods):

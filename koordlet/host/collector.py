@@ -14,7 +14,7 @@ HARDWARE_S = 60
 
 
 class Collector(ABC, Generic[T]):
-    """It runs only while a feature asks for its key. Features read its latest value with `snapshot.usage.get(key)`."""
+    """Runs only while a feature asks for its key. Features read its latest value with `snapshot.usage.get(key)`."""
 
     key: SampleKey[T]
     blocking = False  # the daemon then runs it off the tick's thread, so it must not use the tree's kept descriptors
@@ -22,8 +22,8 @@ class Collector(ABC, Generic[T]):
     expires = False  # after a failure there is no value, instead of the last one
 
     def __init__(self, host: Host, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
-        """`fail` reports a part of a sample that cannot be had."""
-        self.host, self.clock, self.fail = host, clock, fail
+        self.host, self.clock = host, clock
+        self.fail = fail  # reports a part of a sample that cannot be read
 
     def interval_s(self, intervals: Intervals) -> float:
         return HARDWARE_S

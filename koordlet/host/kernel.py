@@ -40,18 +40,14 @@ class Host:
         try:
             self.tree = Hierarchy(roots.cgroup, max_open_files)
         except (NotMountedError, OSError) as error:
-            raise HostError(
-                f"cannot manage cgroups: {error}",
-                "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
-            ) from error
+            remedy = "Mount the host's /sys/fs/cgroup there, or point --cgroup-root-dir at it."
+            raise HostError(f"cannot manage cgroups: {error}", remedy) from error
         self.tunable_files = TunableFiles(self.tree, roots.proc, roots.sys)
 
     def require_writable(self) -> None:
         if self.tree.read_only():
-            raise HostError(
-                f"cannot manage cgroups: {self.tree.root} is mounted read-only",
-                "Remove readOnly from that volumeMount in the DaemonSet, or preview with --dry-run."
-            )
+            remedy = "Remove readOnly from that volumeMount in the DaemonSet, or preview with --dry-run."
+            raise HostError(f"cannot manage cgroups: {self.tree.root} is mounted read-only", remedy)
 
     def boot_id(self) -> str:
         return self._kernel_value("random/boot_id")
@@ -61,7 +57,8 @@ class Host:
         knobs = frozenset(knob for knob in KNOBS.values() if self.tree.has(tiers.root, knob))
         release = tuple(map(int, re.findall(r"\d{1,9}", self._kernel_value("osrelease"))[:2]))
         anolis = CPU_GROUP_IDENTITY in knobs or self.tree.has("", CPU_GROUP_IDENTITY)
-        kernel = Kernel(self.tree.v2, knobs, release, anolis, psi=self._has_psi(tiers), recursive_protection=self._protects_recursively())
+        psi, recursive = self._has_psi(tiers), self._protects_recursively()
+        kernel = Kernel(self.tree.v2, knobs, release, anolis, psi=psi, recursive_protection=recursive)
         try:
             return replace(kernel, resctrl=self.resctrl.hardware(self.proc)), ()
         except UnreadableError as error:
@@ -75,7 +72,7 @@ class Host:
             return False
 
     def _protects_recursively(self) -> bool:
-        """There is one cgroup2 filesystem, so every mount of it shows the option."""
+        """Return whether memory_recursiveprot is on. There is one cgroup2 filesystem, so every mount shows it."""
         for name in ("self/mountinfo", "mounts") if self.tree.v2 else ():
             with suppress(OSError):
                 return bool(re.search(rb" cgroup2 .*\bmemory_recursiveprot\b", (self.proc / name).read_bytes()))

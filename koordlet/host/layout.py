@@ -30,13 +30,13 @@ class PodFolder(Struct, frozen=True, gc=False):
 
 
 def find_tiers(tree: Hierarchy, uids: Collection[str]) -> Tiers | None:
-    """A node that changed its driver has two pod roots: the live one is the one with the pods."""
+    """Find the QoS tiers. A node that changed its driver has two pod roots: the live one has the pods."""
 
-    def liveliness(tiers: Tiers) -> tuple[int, int]:
+    def pod_counts(tiers: Tiers) -> tuple[int, int]:
         found = pods_in(list_tiers(tree, tiers))
         return sum(uid in found for uid in uids), len(found)
 
-    return max(map(_tiers_under, _pod_roots(tree, "", 1)), key=liveliness, default=None)
+    return max(map(_tiers_under, _pod_roots(tree, "", 1)), key=pod_counts, default=None)
 
 
 def list_tiers(tree: Hierarchy, tiers: Tiers) -> Listing:
@@ -44,7 +44,7 @@ def list_tiers(tree: Hierarchy, tiers: Tiers) -> Listing:
 
 
 def pods_in(listing: Listing) -> dict[str, PodFolder]:
-    """By the UID in the folder's name."""
+    """Return the pods' folders, by the UID in their names."""
     found = {}
     for tier, children in listing.items():
         for name, inode in children.items():
@@ -54,7 +54,7 @@ def pods_in(listing: Listing) -> dict[str, PodFolder]:
 
 
 def find_containers(tree: Hierarchy, pod_cgroup: str) -> dict[str, tuple[str, ...]]:
-    """The cgroups of each container and sandbox, by bare id."""
+    """Return the cgroups of each container and sandbox, by bare id."""
     found: dict[str, tuple[str, ...]] = {}
     for name in sorted(tree.children(pod_cgroup)):
         match = _CONTAINER.fullmatch(name)

@@ -22,14 +22,18 @@ from koordlet.model.snapshot import ContainerView, PodView
 from koordlet.model.unnamed_containers import starts_unbounded
 
 _SETTLE_S = 10  # for so long, a pod's status may lag behind its containers
-_LOOK_AGAIN_S = 30
+_RELIST_S = 30
 
 _CGROUP_MISMATCH = Notice(
     Reason.CONTAINERS_NOT_FOUND,
     "running containers were not found under their pods' cgroups, so they get no settings and no samples; "
     "the runtime's and the kubelet's cgroup drivers may differ",
 )
-_PAUSED = f"it has the annotation {names.PAUSE}, so its files follow no change of settings and are not repaired"
+_PAUSED = Notice(
+    Reason.PAUSED,
+    f"it has the annotation {names.PAUSE}, so its files follow no change of settings and are not repaired",
+    severity="warning",
+)
 
 
 class Tracked(Struct):
@@ -39,7 +43,7 @@ class Tracked(Struct):
     good_layers: Mapping[str, Document]
     annotation_limits: AnnotationLimits | None  # under which it was read
     missing_since_s: float | None = None  # since when a running container's cgroup has not been found
-    looked_s: float = 0
+    listed_s: float = 0
     found: Mapping[str, tuple[str, ...]] = {}  # in its folder, when that could last be listed
     unlisted: Notice | None = None
     sandbox_id: str = ""
@@ -57,18 +61,12 @@ class PodTracker:
         self.notices: tuple[Notice, ...] = ()
 
     def update(
-        self,
-        pods: Iterable[Pod],
-        folders: Mapping[str, PodFolder],
-        annotation_limits: AnnotationLimits | None,
-        now_s: float,
+        self, pods: Iterable[Pod], folders: Mapping[str, PodFolder], limits: AnnotationLimits | None, now_s: float
     ) -> tuple[PodView, ...]:
         active = {pod.metadata.uid or pod.key: pod for pod in pods if pod.active}
         claimed = _claim_folders(active, folders)
-        if not (
-            annotation_limits.same_as(self._annotation_limits) if annotation_limits else self._annotation_limits is None
-        ):
-            self._annotation_limits = annotation_limits
+        if not (limits and limits.same_as(self._annotation_limits)):
+            self._annotation_limits = limits
         self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
         self._first = False
         self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)
@@ -86,14 +84,14 @@ class PodTracker:
         if known is None or known.view.pod is not pod or known.annotation_limits is not self._annotation_limits:
             reader = LayerReader(known.good_layers if known else self._inherited_layers.get(uid, {}))
             view, failure = self._read(pod, reader, known)
-            paused = [Notice(Reason.PAUSED, _PAUSED, view.subject, severity="warning")] if view.annotations.paused else []
+            paused = [replace(_PAUSED, subject=view.subject)] if view.annotations.paused else []
             since_s = known.missing_since_s if known else None
             found = known.found if known and known.folder == folder else {}
             notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
             sandbox_id = known.sandbox_id if known else ""
             known = Tracked(view, folder, notices, reader.good, self._annotation_limits, since_s, found=found)
             known.sandbox_id, known.watched = sandbox_id, starts_unbounded(view)
-        elif known.folder == folder and not _worth_another_look(known, now_s):
+        elif known.folder == folder and not _relist_is_due(known, now_s):
             return known
         elif known.folder != folder:
             known.view, known.folder = replace(known.view), folder  # a new object, even at the same path
@@ -106,8 +104,8 @@ class PodTracker:
         with self._isolation.isolate(part := "reading a pod's annotations", "any earlier ones stay"):
             return PodView(pod, *read_pod(pod, self._annotation_limits, reader)), []
         bare = replace(pod, metadata=replace(pod.metadata, annotations={}))
-        account, none = read_pod(bare, self._annotation_limits, LayerReader({}))
-        view = PodView(pod, account, known.view.annotations if known else none)
+        account, empty = read_pod(bare, self._annotation_limits, LayerReader({}))
+        view = PodView(pod, account, known.view.annotations if known else empty)
         return view, [replace(self._isolation.failures[part], subject=view.subject)]
 
     def _list(self, tracked: Tracked) -> None:
@@ -123,7 +121,7 @@ class PodTracker:
         view, folder, found = tracked.view, tracked.folder, dict(tracked.found)
         unlisted = tracked.unlisted is not None
         observed = statuses(view.pod)
-        passing = {container.name for container in view.pod.spec.init_containers if not is_sidecar(container)}
+        init_only = {container.name for container in view.pod.spec.init_containers if not is_sidecar(container)}
         containers, missing = [], unlisted
         for container in every_container(view.pod):
             status = observed.get(container.name)
@@ -132,11 +130,10 @@ class PodTracker:
             cgroups = found.pop(status.container_id.rpartition("://")[2], None)
             if cgroups:
                 resources = view.account.containers[container.name]
-                lasting = container.name not in passing
+                lasting = container.name not in init_only
                 actuated = status.resources or resources
-                containers.append(
-                    ContainerView(container.name, status.container_id, cgroups, resources, actuated, lasting)
-                )
+                located = ContainerView(container.name, status.container_id, cgroups, resources, actuated, lasting)
+                containers.append(located)
             elif folder and status.state.running and not view.pod.metadata.deletion_timestamp:
                 missing = True
 
@@ -145,7 +142,7 @@ class PodTracker:
         elif tracked.missing_since_s is None:
             tracked.missing_since_s = now_s - (_SETTLE_S if self._first else 0)
         settled = tracked.missing_since_s is not None and now_s - tracked.missing_since_s >= _SETTLE_S
-        located = replace(
+        updated = replace(
             view,
             cgroup=folder.cgroup if folder else None,
             containers=tuple(containers),
@@ -153,11 +150,11 @@ class PodTracker:
             cgroup_mismatch=settled and not containers and not unlisted,
             unlisted=unlisted,
         )
-        tracked.view = view if located == view else located
-        tracked.looked_s = now_s
+        tracked.view = view if updated == view else updated
+        tracked.listed_s = now_s
 
     def _sandbox_first(self, tracked: Tracked, unnamed: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
-        """The sandbox is made before any container, and cgroupfs counts its inodes upward."""
+        """Order the cgroups, the sandbox's first. It is made before any container, and cgroupfs counts inodes up."""
         ids = list(unnamed)
         if tracked.sandbox_id in unnamed:
             ids.sort(key=lambda each: each != tracked.sandbox_id)
@@ -168,14 +165,14 @@ class PodTracker:
         return tuple(cgroup for each in ids for cgroup in unnamed[each])
 
 
-def _worth_another_look(tracked: Tracked, now_s: float) -> bool:
+def _relist_is_due(tracked: Tracked, now_s: float) -> bool:
     if tracked.watched or tracked.missing_since_s is None:
         return tracked.watched
-    return tracked.looked_s - tracked.missing_since_s < _SETTLE_S or now_s - tracked.looked_s >= _LOOK_AGAIN_S
+    return tracked.listed_s - tracked.missing_since_s < _SETTLE_S or now_s - tracked.listed_s >= _RELIST_S
 
 
 def _claim_folders(pods: Mapping[str, Pod], folders: Mapping[str, PodFolder]) -> dict[str, PodFolder]:
-    """A static pod's folder is named after a hash in its mirror's annotations.
+    """Match pods to folders. A static pod's folder is named after a hash in its mirror's annotations.
 
     Anyone can create a pod with those, but the kubelet reports containers only for a true mirror. Of the two
     annotations, the first cannot be edited. A hash never takes a folder from a pod's own UID, or from an older mirror.

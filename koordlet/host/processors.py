@@ -16,7 +16,7 @@ class _ManagerState(Struct, rename="camel"):
 
 
 def read_topology(sys_root: Path) -> tuple[Cpu, ...]:
-    """The CPUs that are online."""
+    """Return the CPUs that are online."""
     system = sys_root / "devices/system"
     numa_nodes = {
         cpu: int(path.parent.name.removeprefix("node"))
@@ -34,7 +34,7 @@ def read_topology(sys_root: Path) -> tuple[Cpu, ...]:
 
 
 def read_processors(topology: tuple[Cpu, ...], usable: int | None, kubelet_root: Path) -> Processors:
-    """`usable` is the set of CPUs of the pods' root cgroup."""
+    """Read the CPU manager's state. `usable` is the cpuset of the pods' root cgroup."""
     cpus = tuple(cpu for cpu in topology if not usable or usable >> cpu.id & 1)
     every = sum(1 << cpu.id for cpu in cpus)
     try:

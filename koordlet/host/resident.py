@@ -10,7 +10,7 @@ _MCL_CURRENT, _MCL_ONFAULT = 1, 4
 
 
 def lock_own_pages() -> tuple[Notice, ...]:
-    """Returns a notice if the kernel refuses."""
+    """Lock the mapped pages, and return a notice if the kernel refuses."""
     if ctypes.CDLL(None, use_errno=True).mlockall(_MCL_CURRENT | _MCL_ONFAULT) == 0:
         return ()
     message = (

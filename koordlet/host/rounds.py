@@ -1,4 +1,4 @@
-"""The collectors of a round of samples. Each adds its figures to the usage."""
+"""The collectors of a round of samples. Each adds its values to the usage."""
 
 from typing import Any
 from koordlet.host.proc import cpu_times, virtual_memory
@@ -22,13 +22,12 @@ Counters = tuple[float, Mapping[str, int]]  # when they were read, and their val
 
 class Rounds:
     def __init__(self, host: Host, usage: Usage, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
-        """`fail` is told of each figure that cannot be had."""
         self._tree, self._usage, self._clock, self._fail = host.tree, usage, clock, fail
         self._sampled: SampledCgroups | None = None
         self._histories: dict[str, History] | None = None  # by cgroup
         self._before: dict[SampleKey[Any], Counters] = {}
         self._now: dict[SampleKey[Any], Counters] = {}
-        self._non_batch_pod_meter = CpuWaitMeter(host, fail)
+        self._wait_meter = CpuWaitMeter(host, fail)
         self._vmstat = str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[SampleKey[Any], Callable[[Snapshot], None]] = {
@@ -72,7 +71,7 @@ class Rounds:
         return self._histories
 
     def _millicores(self, kind: SampleKey[Any], used_ns: Mapping[str, int]) -> dict[str, float]:
-        """Since the last round. A counter that fell belongs to a new cgroup, and gives no rate."""
+        """Return the rates since the last round. A counter that fell belongs to a new cgroup, and gives no rate."""
         now_s = self._clock()
         self._now[kind] = now_s, used_ns
         then_s, before_ns = self._before.get(kind, (now_s, {}))
@@ -136,20 +135,20 @@ class Rounds:
             self._read_tier_quota(snapshot)
 
     def _read_tier_quota(self, snapshot: Snapshot) -> None:
-        tier, figures = snapshot.tiers.best_effort, self._usage.best_effort
+        tier, best_effort = snapshot.tiers.best_effort, self._usage.best_effort
         quota_us = self._tree.read(tier, CPU_QUOTA_US) or UNLIMITED
-        figures.quota_milli = None if quota_us == UNLIMITED else quota_us * 1000 // self._tree.period_us(tier)
+        best_effort.quota_milli = None if quota_us == UNLIMITED else quota_us * 1000 // self._tree.period_us(tier)
 
     def _best_effort(self, snapshot: Snapshot) -> None:
-        tier, figures = snapshot.tiers.best_effort, self._usage.best_effort
+        tier, best_effort = snapshot.tiers.best_effort, self._usage.best_effort
         self._read_tier_quota(snapshot)
-        figures.cpu_count = self._fewest_cpus(self._listed(snapshot)) if CPUS in snapshot.kernel.knobs else None
-        bounds = (figures.quota_milli, (figures.cpu_count or 0) * 1000, snapshot.node.status.capacity.get(CPU))
+        best_effort.cpu_count = self._fewest_cpus(self._listed(snapshot)) if CPUS in snapshot.kernel.knobs else None
+        bounds = best_effort.quota_milli, (best_effort.cpu_count or 0) * 1000, snapshot.node.status.capacity.get(CPU)
         used_ns = Column(self._tree, cpu_used_ns, [tier]).read(self._fail)
         for series, value in (
-            (figures.used_milli, self._millicores(samples.BEST_EFFORT, used_ns).get(tier)),
-            (figures.allowed_milli, min(filter(None, bounds), default=None)),
-            (figures.offered_milli, lendable(snapshot, BATCH_CPU)),
+            (best_effort.used_milli, self._millicores(samples.BEST_EFFORT, used_ns).get(tier)),
+            (best_effort.allowed_milli, min(filter(None, bounds), default=None)),
+            (best_effort.offered_milli, lendable(snapshot, BATCH_CPU)),
         ):
             if value is not None:
                 series.add(self._usage.sampled_s, value, snapshot.settings.history_s)
@@ -162,16 +161,15 @@ class Rounds:
         return min(filter(None, counts.values()), default=None)
 
     def _non_batch_pods(self, snapshot: Snapshot) -> None:
-        self._usage.non_batch_pod_waits = self._non_batch_pod_meter.measure(
-            self._listed(snapshot).non_batch_pods, self._clock()
-        )
+        pods = self._listed(snapshot).non_batch_pods
+        self._usage.non_batch_pod_waits = self._wait_meter.measure(pods, self._clock())
 
     def _batch_memory(self, snapshot: Snapshot) -> None:
         charged, details = self._listed(snapshot).batch_memory
         self._usage.charged_bytes = {cgroup: size for cgroup, size in charged.read(self._fail).items() if size}
         self._usage.memory_details = details.read(self._fail)
         self._usage.kubepods_memory = self._kubepods_memory(snapshot.tiers.root)
-        self._note_kills(snapshot.tiers.root)
+        self._record_kills(snapshot.tiers.root)
 
     def _kubepods_memory(self, root: str) -> KubepodsMemory | None:
         tree = self._tree
@@ -185,8 +183,11 @@ class Rounds:
         unsure = max(charged - memory.cache_bytes - memory.anonymous_bytes, 0)
         return KubepodsMemory(memory.anonymous_bytes, charged, limit, unsure_bytes=unsure)
 
-    def _note_kills(self, root: str) -> None:
-        """v2 counts the limits below kubepods with its own, but there the guard's limit kills nobody."""
+    def _record_kills(self, root: str) -> None:
+        """Record OOM kills and, on v1, hits of kubepods' limit.
+
+        v2 counts the limits below kubepods with its own, but there the guard's limit kills nobody.
+        """
         tree, usage = self._tree, self._usage
         kills = tree.parse(self._vmstat, stats.oom_kills) or 0
         hits = 0 if tree.v2 else stats.memory_limit_hits(tree, root) or 0
@@ -199,6 +200,6 @@ class Rounds:
 
     def _memory_stalls(self, snapshot: Snapshot) -> None:
         shares = self._stall_meter.measure(snapshot.tiers.root, self._listed(snapshot).services, self._clock())
-        if shares is None and snapshot.settings.own.pressure_guard.enable:  # a default that does not apply is no news
+        if shares is None and snapshot.settings.own.pressure_guard.enable:  # a default needs no warning
             self._fail(f"{NO_PSI}; the guard goes by available memory alone")
         self._usage.memory_stalls = shares or {}

@@ -48,7 +48,7 @@ class SampledCgroups:
 
     @cached_property
     def best_effort_cpus(self) -> tuple[Column[int], Column[int]]:
-        """Own and inherited. Never a sandbox's, which the kubelet's CPU manager leaves wide."""
+        """The own and the inherited cpusets. Never a sandbox's, which the kubelet's CPU manager leaves wide."""
         batch = (pod for pod in self._pods if pod.account.batch and pod.tier == self._tier)
         cgroups = (self._tier, *(container.cgroups[0] for pod in batch for container in pod.containers))
         return Column(self._tree, stats.own_cpu_count, cgroups), Column(self._tree, stats.usable_cpu_count, cgroups)

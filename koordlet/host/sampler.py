@@ -15,7 +15,6 @@ from koordlet.host.fast_poll import FastPollSampler
 from koordlet.host.kernel import Host
 from koordlet.host.processors import read_processors, read_topology
 from koordlet.host.rounds import Rounds
-from koordlet.host.waits import NO_PSI
 from koordlet.isolation import Isolation
 from koordlet.model.samples import CPU_WAITS, PROCESSORS, SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
@@ -29,13 +28,14 @@ Submit = Callable[[Callable[[], None]], None]
 
 class Sampler:
     def __init__(self, host: Host, clock: Callable[[], float], submit: Submit | None = None) -> None:
-        """`submit` runs a job on another thread. Without it, blocking collectors run in place."""
         psutil.PROCFS_PATH = str(host.proc)  # process-wide, as psutil has no other way
-        self._host, self._clock, self._submit = host, clock, submit
+        self._host, self._clock = host, clock
+        self._submit = submit  # runs a job on another thread; without it, blocking collectors run in place
         self.usage = Usage()
         self._isolation = Isolation()
         self._problems: dict[Key, list[Notice]] = {}  # of each key's latest sample
         self._pending: dict[Key, list[Notice]] = {}  # of the samples being taken
+        self._in_background: set[Key] = set()
         self._round_key: Key = PROCESSORS
         self._rounds = Rounds(host, self.usage, clock, lambda problem: self._fail(self._round_key, problem))
         self._fast_polls = FastPollSampler(host, clock, partial(self._fail, CPU_WAITS))
@@ -57,7 +57,8 @@ class Sampler:
         for collector in self._collectors:
             if collector.key in needs:
                 self._collect_if_due(collector, snapshot)
-            elif self._collected.pop(collector.key, None):
+            else:
+                self._collected.pop(collector.key, None)
                 self._problems.pop(collector.key, None)
 
     def sample_processors(self, snapshot: Snapshot) -> None:
@@ -79,50 +80,51 @@ class Sampler:
                 self._problems.pop(key, None)
 
     def _collect_if_due(self, collector: Collector[Any], snapshot: Snapshot) -> None:
+        key = collector.key
+        at_s, revision = self._collected.get(key, (-math.inf, -1))
+        due = snapshot.now_s - at_s >= collector.interval_s(snapshot.intervals) * _EARLY
+        if (due or (collector.follows_objects and revision != snapshot.revision)) and key not in self._in_background:
+            self._collected[key] = snapshot.now_s, snapshot.revision
+            if collector.blocking and self._submit:
+                self._in_background.add(key)
+                self._submit(partial(self._collect, collector, snapshot))
+            else:
+                self._collect(collector, snapshot)
+
+    def _collect(self, collector: Collector[Any], snapshot: Snapshot) -> None:
         key, usage = collector.key, self.usage
 
         def store(snapshot: Snapshot) -> None:
-            usage.collected[key] = collector.collect(snapshot)
+            try:
+                usage.collected[key] = collector.collect(snapshot)
+            except Exception:
+                if collector.expires:
+                    usage.collected.pop(key, None)
+                raise
 
-        def job() -> None:
-            if not self._run(key, store, snapshot) and collector.expires:
-                usage.collected.pop(key, None)
-            usage.collections[key, not self._problems[key]] += 1
-
-        at_s, revision = self._collected.get(key, (-math.inf, -1))
-        due = snapshot.now_s - at_s >= collector.interval_s(snapshot.intervals) * _EARLY
-        # One that still runs on its thread is not started again.
-        if (due or (collector.follows_objects and revision != snapshot.revision)) and key not in self._pending:
-            self._collected[key] = snapshot.now_s, snapshot.revision
-            if collector.blocking and self._submit:
-                self._pending[key] = []
-                self._submit(job)
-            else:
-                job()
+        usage.collections[key, self._run(key, store, snapshot)] += 1
+        self._in_background.discard(key)
 
     def _run(self, key: Key, collect: Callable[[Snapshot], None], snapshot: Snapshot) -> bool:
-        """Take one sample, and return whether its collector ran to the end."""
-        part, finished = f"sampling {key.name}", False
-        self._pending[key] = problems = []
-        try:
-            with self._isolation.isolate(part, "what rests on it waits"):
-                try:
-                    collect(snapshot)
-                    finished = True
-                except (OSError, CgroupError, ValueError) as error:
-                    self._fail(key, error)
-            bug = self._isolation.failures.get(part)
-            self._problems[key] = [*problems, bug] if bug else problems
-        finally:
-            self._pending.pop(key, None)
-        return finished
+        """Take one sample, and return whether it had no problem."""
+        problems: list[Notice] = []
+        self._pending[key] = problems
+        with self._isolation.isolate(part := f"sampling {key.name}", "what rests on it waits"):
+            try:
+                collect(snapshot)
+            except (OSError, CgroupError, ValueError) as error:
+                self._fail(key, error)
+        if bug := self._isolation.failures.get(part):
+            problems.append(bug)
+        self._problems[key] = problems
+        return not problems
 
     def _fail(self, key: Key, problem: object) -> None:
         notice = Notice(Reason.COLLECTOR_FAILED, f"cannot sample {key.name}: {problem}", sample=key.name)
-        self._pending.get(key, []).append(notice)
+        self._pending[key].append(notice)
 
     def _processors(self, snapshot: Snapshot) -> None:
-        found = None  # a failure leaves no stale figures, and NRI's thread sees no gap between two good ones
+        found = None  # a failure leaves no stale value, and NRI's thread sees no gap between two good ones
         roots, now_s = self._host.roots, self.usage.sampled_s
         try:
             if not self._topology or now_s - self._topology_read_s >= HARDWARE_S:
@@ -134,5 +136,3 @@ class Sampler:
     def _fast_poll(self, pods: Sequence[PodView], snapshot: Snapshot) -> None:
         self.usage.fast_poll = FastPoll(self._clock())  # a failure leaves no stale waits
         self.usage.fast_poll = self._fast_polls.sample(snapshot, pods)
-        if self._fast_polls.blind:
-            self._fail(CPU_WAITS, f"{NO_PSI}; without it the agent needs hostPID, to read the services' schedstat")

@@ -15,12 +15,12 @@ from koordlet.model.snapshot import PodView
 from koordlet.model.usage import Wait
 
 NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
-MAX_THREADS = 512  # read in one look, where there is no PSI
+MAX_THREADS = 512  # read in one poll, where there is no PSI
 _RELIST_THREADS_S = 1
 _THROTTLED_LATELY_S = 60
 
 
-class _Look(Struct):
+class _Reading(Struct):
     """A pod's counters."""
 
     at_s: float
@@ -29,7 +29,7 @@ class _Look(Struct):
     counters: dict[int, tuple[int, int]]  # µs waited and run: by thread, or with PSI for the whole pod under 0
     threads: Sequence[int] = ()
     listed_s: float = 0
-    unjudged: Wait | None = None
+    deferred: Wait | None = None
 
 
 class _Watched:
@@ -49,18 +49,18 @@ def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
 
 
 class CpuWaitMeter:
-    """By pressure stall time, or where cgroups have none by the threads' run-queue delay."""
+    """Measures CPU waits by pressure stall time or, where cgroups have none, by the threads' run-queue delay."""
 
     def __init__(self, host: Host, fail: Callable[[object], None]) -> None:
         self._tree, self._proc, self._fail = host.tree, host.proc, fail
         self._watched = _Watched(self._tree, [])
-        self._looks: dict[str, _Look] = {}
-        self.blind = False  # there were pods to look at, and none had either signal
+        self._readings: dict[str, _Reading] = {}
+        self.no_signal = False  # there were pods to measure, and none had either signal
 
     def measure(self, pods: Sequence[PodView], now_s: float) -> dict[str, Wait]:
         if pods != self._watched.pods:
             self._watched = _Watched(self._tree, pods)
-        watched, before, self._looks, waits = self._watched, self._looks, {}, {}
+        watched, before, self._readings, waits = self._watched, self._readings, {}, {}
         throttled, stalled = watched.throttled_us.read(self._fail), watched.stalled_us.read(self._fail)
         used_ns = watched.used_ns.read(self._fail) if stalled else {}
         for pod in pods:
@@ -68,59 +68,59 @@ class CpuWaitMeter:
                 continue
             last, throttled_us = before.get(name), sum([throttled.get(cgroup, 0) for cgroup in watched.limited[name]])
             rose = throttled_us > (last.throttled_us if last else 0)
-            look = _Look(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
+            now = _Reading(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
             if name not in stalled:
-                self._ask_threads(pod, look, last, max(MAX_THREADS // len(pods), 1))
+                self._read_schedstat(pod, now, last, max(MAX_THREADS // len(pods), 1))
             elif name in used_ns:
-                look.counters[0] = stalled[name], used_ns[name] // 1000
-            self._looks[name] = look
-            if last and (wait := _judge(last, look)):
+                now.counters[0] = stalled[name], used_ns[name] // 1000
+            self._readings[name] = now
+            if last and (wait := _wait_between(last, now)):
                 waits[name] = wait
-        self.blind = any(pod.containers for pod in pods) and not any(look.counters for look in self._looks.values())
+        self.no_signal = any(pod.containers for pod in pods) and not any(r.counters for r in self._readings.values())
         return waits
 
-    def _ask_threads(self, pod: PodView, look: _Look, last: _Look | None, max_threads: int) -> None:
-        now_s = look.at_s
+    def _read_schedstat(self, pod: PodView, now: _Reading, last: _Reading | None, max_threads: int) -> None:
+        now_s = now.at_s
         if last and now_s - last.listed_s < _RELIST_THREADS_S:
-            look.threads, look.listed_s = last.threads, last.listed_s
+            now.threads, now.listed_s = last.threads, last.listed_s
         else:
             listed = [thread for each in pod.containers for thread in self._tree.threads(each.cgroups[-1]) if thread]
-            look.threads, look.listed_s = listed[:: -(-len(listed) // max_threads) or 1], now_s
-        for thread in look.threads:
+            now.threads, now.listed_s = listed[:: -(-len(listed) // max_threads) or 1], now_s
+        for thread in now.threads:
             with contextlib.suppress(OSError, ValueError):  # it has ended
                 ran_ns, waited_ns, _ = (self._proc / f"{thread}/schedstat").read_bytes().split()
-                look.counters[thread] = int(waited_ns) // 1000, int(ran_ns) // 1000
+                now.counters[thread] = int(waited_ns) // 1000, int(ran_ns) // 1000
 
 
-def _judge(last: _Look, look: _Look) -> Wait | None:
-    both = look.counters.keys() & last.counters.keys()
+def _wait_between(last: _Reading, now: _Reading) -> Wait | None:
+    both = now.counters.keys() & last.counters.keys()
     if not both:
         return None
     waited_us = ran_us = 0
     for key in both:
-        (waited, ran), (waited_before, ran_before) = look.counters[key], last.counters[key]
+        (waited, ran), (waited_before, ran_before) = now.counters[key], last.counters[key]
         waited_us, ran_us = waited_us + max(waited - waited_before, 0), ran_us + max(ran - ran_before, 0)
     if 0 in both:
-        ran_us = min(ran_us, int((look.at_s - last.at_s) * 1e6))  # stall time is that of one CPU, not of all
-    if look.throttled_s is None or look.at_s - look.throttled_s > _THROTTLED_LATELY_S:
+        ran_us = min(ran_us, int((now.at_s - last.at_s) * 1e6))  # stall time is that of one CPU, not of all
+    if now.throttled_s is None or now.at_s - now.throttled_s > _THROTTLED_LATELY_S:
         return Wait(waited_us, ran_us)
-    # Waiting counts at once, and throttling only when it ends. So a pod that meets its quota is judged a look late.
-    throttled_us = max(look.throttled_us - last.throttled_us, 0)
-    look.unjudged = Wait(waited_us - throttled_us, ran_us)
-    return last.unjudged and Wait(max(last.unjudged.waited_us - throttled_us, 0), last.unjudged.ran_us)
+    # Waiting counts at once, and throttling only when it ends. So a pod that meets its quota is reported a poll late.
+    throttled_us = max(now.throttled_us - last.throttled_us, 0)
+    now.deferred = Wait(waited_us - throttled_us, ran_us)
+    return last.deferred and Wait(max(last.deferred.waited_us - throttled_us, 0), last.deferred.ran_us)
 
 
 class MemoryStallMeter:
     def __init__(self, host: Host) -> None:
         self._tree = host.tree
         self._root_stalled_us: int | None = None
-        self._looked_s = 0.0
+        self._read_s = 0.0
         self._counters: dict[str, tuple[int, int]] = {}  # µs stalled, and how often a limit of its own was met
 
     def measure(self, root: str, pods: Iterable[PodView], now_s: float) -> dict[str, float] | None:
-        """The share of time that each pod stalled. None without PSI."""
+        """Return the share of time that each pod stalled, or None without PSI."""
         root_before_us, self._root_stalled_us = self._root_stalled_us, stats.memory_stalled_us(self._tree, root)
-        elapsed_us, self._looked_s = (now_s - self._looked_s) * 1e6, now_s
+        elapsed_us, self._read_s = (now_s - self._read_s) * 1e6, now_s
         if self._root_stalled_us is None:
             return None
         if self._root_stalled_us == root_before_us:

@@ -56,18 +56,13 @@ class Metrics:
         self._refusals = counter("write_refusals", "Writes that the kernel refused", "policy", "file")
         self._repairs = counter("drift_repairs", "Values of ours that someone had written over", "file", "routine")
         self._ticks = histogram("tick_duration_seconds", "How long a tick takes", _TICK_BUCKETS_S, "node")
-        self._updates = histogram(
-            "resource_update_duration_milliseconds", "How long a write takes", _UPDATE_BUCKETS_MS, "type", "status"
-        )
-        self._hooks = histogram(
-            "runtime_hook_invoked_duration_milliseconds",
-            "How long an answer to the runtime takes",
-            _UPDATE_BUCKETS_MS,
-            *("node", "hook", "stage", "status"),
-        )
+        name, meaning = "resource_update_duration_milliseconds", "How long a write takes"
+        self._updates = histogram(name, meaning, _UPDATE_BUCKETS_MS, "type", "status")
+        name, meaning = "runtime_hook_invoked_duration_milliseconds", "How long an answer to the runtime takes"
+        self._hooks = histogram(name, meaning, _UPDATE_BUCKETS_MS, "node", "hook", "stage", "status")
 
     def observe_creation(self, took_s: float, *, known: bool) -> None:
-        """It has failed if the pod was yet to be known."""
+        """Record an answer to the runtime. It counts as failed if the pod was not known yet."""
         status = "succeeded" if known else "failed"
         self._hooks.labels(self._node, "NRI", "PreCreateContainer", status).observe(took_s * 1000)
 
@@ -98,15 +93,13 @@ class Metrics:
         yield gauges.single("start_time", "When the agent started, in Unix seconds", int(self._started_s))
         yield gauges.single("dry_run", "1 in a dry run", self._dry_run)
         yield gauges.single("capacity_yielding", "1 while publishing is left to koord-manager", self._yielding)
-        yield gauges.single(
-            "nri_connected", "1 while the runtime asks the agent about new containers", self.nri_connected
-        )
+        meaning = "1 while the runtime asks the agent about new containers"
+        yield gauges.single("nri_connected", meaning, self.nri_connected)
         yield from gauges.condition(status)
         for name, kind in _COLLECTIONS.items():
             # Upstream's counters have no _total, which the library would add to a counter.
-            family = UnknownMetricFamily(
-                f"koordlet_collect_node_{name}_info_status", "Readings; a counter", labels=("node", "status")
-            )
+            full_name = f"koordlet_collect_node_{name}_info_status"
+            family = UnknownMetricFamily(full_name, "Readings; a counter", labels=("node", "status"))
             for worked, outcome in ((True, "succeeded"), (False, "failed")):
                 if count := status.collections.get((kind, worked)):
                     family.add_metric((self._node, outcome), count)
@@ -114,9 +107,8 @@ class Metrics:
         if status.snapshot:
             yield from gauges.internal(status, status.snapshot)
         yield from self.evictions.collect(self._node)
-        requests = CounterMetricFamily(
-            "koordlet_api_requests", "Requests to the API server", labels=("node", "verb", "code")
-        )
+        meaning = "Requests to the API server"
+        requests = CounterMetricFamily("koordlet_api_requests", meaning, labels=("node", "verb", "code"))
         for labels, count in self._api_requests.copy().items():
             requests.add_metric((self._node, *labels), count)
         yield requests

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import GaugeMetricFamily
 
-from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, UNLIMITED
+from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, UNLIMITED, Knob
 from koordlet.api.accounting import extended, statuses
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
 from koordlet.model.outcome import GaugeSample
@@ -16,6 +16,7 @@ Row = tuple[tuple[str, ...], float | None]
 
 _POD = ("pod_namespace", "pod_name", "pod_uid")
 _CONTAINER = ("container_id", "container_name")
+_APPLICATION = ("host_application_name", "resource", "priority_class", "qos")
 _PSI = ("psi_resource_type", "psi_precision", "psi_degree", "cpu_full_supported")
 _PSI_RESOURCES = {"cpu": "cpu", "memory": "mem", "io": "io"}
 
@@ -36,28 +37,18 @@ class Gauges:
 
     def external(self, status: Status, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
         allocatable = snapshot.node.status.allocatable
-        rows = (((name, _unit(name)), allocatable.get(name)) for name in RECLAIMED_RESOURCES)
-        yield self.family(
-            "node_resource_allocatable", "Batch and mid resources on the Node", ("resource", "unit"), rows
-        )
+        rows: Iterable[Row] = (((name, _unit(name)), allocatable.get(name)) for name in RECLAIMED_RESOURCES)
+        meaning = "Batch and mid resources on the Node"
+        yield self.family("node_resource_allocatable", meaning, ("resource", "unit"), rows)
         # Upstream's unit labels depend on the metric, not on the resource.
         for kind, unit in (("requests", "integer"), ("limits", "byte")):
-            yield self.family(
-                f"container_resource_{kind}",
-                f"A container's {kind} of batch, mid and other extended resources",
-                (*_POD, *_CONTAINER, "resource", "unit"),
-                (row for pod in snapshot.pods for row in _container_resources(pod, kind, unit)),
-            )
-            yield self.family(
-                f"pod_resource_{kind}",
-                f"A pod's effective {kind} of batch, mid and other extended resources",
-                (*_POD, "resource"),
-                (
-                    ((*_named(pod), name), amount)
-                    for pod in snapshot.pods
-                    for name, amount in extended(getattr(pod.account.total, kind)).items()
-                ),
-            )
+            rows = (row for pod in snapshot.pods for row in _container_resources(pod, kind, unit))
+            meaning = f"A container's {kind} of batch, mid and other extended resources"
+            yield self.family(f"container_resource_{kind}", meaning, (*_POD, *_CONTAINER, "resource", "unit"), rows)
+            totals = ((pod, extended(getattr(pod.account.total, kind))) for pod in snapshot.pods)
+            rows = (((*_named(pod), name), amount) for pod, total in totals for name, amount in total.items())
+            meaning = f"A pod's effective {kind} of batch, mid and other extended resources"
+            yield self.family(f"pod_resource_{kind}", meaning, (*_POD, "resource"), rows)
         yield from self._gauges(gauge for gauge in status.gauges if gauge.external)
         if status.pressure:
             pods = [(_named(pod), pod.cgroup or "") for pod in snapshot.pods]
@@ -70,30 +61,11 @@ class Gauges:
         yield self.single("node_used_cpu_cores", "CPU in use on the node", _cores(status.node.cpu_milli))
         yield self.single("node_used_memory_bytes", "Memory in use on the node", status.node.memory_bytes)
         for name, knob in (("burst", CPU_BURST_US), ("quota", CPU_QUOTA_US)):
-            yield self.family(
-                f"container_scaled_cfs_{name}_us",
-                f"The CFS {name} that CPUBurst gives a container",
-                (*_POD[:2], *_CONTAINER),
-                (
-                    ((*_named(pod)[:2], container.id, container.name), value)
-                    for pod in snapshot.pods
-                    if pod.cgroup and not pod.account.batch
-                    for container in pod.containers
-                    if (value := status.values.get(pod.cgroup, {}).get((container.cgroups[0], knob))) != UNLIMITED
-                ),
-            )
-        applications = {each.name: each for each in snapshot.settings.spec.host_applications}
-        yield self.family(
-            "host_application_resource_usage",
-            "Cores and bytes that a host application uses",
-            ("host_application_name", "resource", "priority_class", "qos"),
-            (
-                ((name, resource, applications[name].priority, applications[name].qos), used)
-                for name, reading in status.host_applications.items()
-                if name in applications
-                for resource, used in ((CPU, _cores(reading.cpu_milli)), (MEMORY, reading.memory_bytes))
-            ),
-        )
+            meaning = f"The CFS {name} that CPUBurst gives a container"
+            rows = _container_values(status, snapshot, knob)
+            yield self.family(f"container_scaled_cfs_{name}_us", meaning, (*_POD[:2], *_CONTAINER), rows)
+        meaning = "Cores and bytes that a host application uses"
+        yield self.family("host_application_resource_usage", meaning, _APPLICATION, _applications(status, snapshot))
         yield from self._gauges(gauge for gauge in status.gauges if not gauge.external)
         offered = status.offer.amounts.items() if status.offer else ()
         meaning = "Capacity as worked out, whether or not it is published"
@@ -117,14 +89,13 @@ class Gauges:
             yield self.family(name, first.meaning, tuple(first.labels), rows)
 
     def condition(self, status: Status) -> Iterator[GaugeMetricFamily]:
-        """These hold before the inputs have arrived, too."""
+        """Yield the gauges that hold even before the inputs have arrived."""
         reasons = Counter((notice.reason,) for notice in status.notices)
         yield self.family("warnings", "Warnings that stand", ("reason",), reasons.items())
         settings = {(notice.setting,): 1 for notice in status.notices if notice.setting}
-        yield self.family(
-            "unsupported_settings", "1 for each setting that cannot be honoured", ("setting",), settings.items()
-        )
-        failed = (((policy,), 1) for policy in status.failed_policies)
+        meaning = "1 for each setting that cannot be honoured"
+        yield self.family("unsupported_settings", meaning, ("setting",), settings.items())
+        failed = (((feature,), 1) for feature in status.failed_policies)
         yield self.family("policy_failed", "1 for each policy whose last run failed", ("policy",), failed)
         yield self.single("planned_writes", "In a dry run, the writes that would be made", status.planned_writes)
 
@@ -149,6 +120,22 @@ def _container_resources(pod: PodView, kind: str, unit: str) -> Iterator[Row]:
             status = observed.get(container)
             labels = (*_named(pod), status.container_id if status else "", container)
             yield from (((*labels, name, unit), amount) for name, amount in amounts.items())
+
+
+def _container_values(status: Status, snapshot: Snapshot, knob: Knob) -> Iterator[Row]:
+    for pod in snapshot.pods:
+        if pod.cgroup and not pod.account.batch:
+            for container in pod.containers:
+                if (value := status.values.get(pod.cgroup, {}).get((container.cgroups[0], knob))) != UNLIMITED:
+                    yield (*_named(pod)[:2], container.id, container.name), value
+
+
+def _applications(status: Status, snapshot: Snapshot) -> Iterator[Row]:
+    applications = {each.name: each for each in snapshot.settings.spec.host_applications}
+    for name, reading in status.host_applications.items():
+        if application := applications.get(name):
+            for resource, used in ((CPU, _cores(reading.cpu_milli)), (MEMORY, reading.memory_bytes)):
+                yield (name, resource, application.priority, application.qos), used
 
 
 def _pressure(status: Status, cgroups: Iterable[tuple[tuple[str, ...], str]]) -> Iterator[Row]:

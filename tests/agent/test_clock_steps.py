@@ -15,7 +15,7 @@ def back_to_1970():
     return 60 - time.time()
 
 
-def test_ticks_repairs_beats_and_sigterm_go_on_whatever_the_wall_clock_does(node):
+def test_ticks_repairs_fast_polls_and_sigterm_go_on_whatever_the_wall_clock_does(node):
     guard = {"extensions": {"koordlet": {"pressureGuard": {"enable": True}}}}
     node.write_manifests({"pods": PODS, "nodeslo": BURST | guard})
     agent = daemon(node)
@@ -39,7 +39,7 @@ def test_ticks_repairs_beats_and_sigterm_go_on_whatever_the_wall_clock_does(node
 
 
 def test_the_nodes_capacity_is_kept_up_to_date_after_each_step(apiserver, node):
-    """Colocation is off on the shared server, so what the publisher has to do is to withdraw a figure."""
+    """Colocation is off on the shared server, so what the publisher has to do is to withdraw capacity."""
     ours, figure = {"apiVersion": "v1", "kind": "Node", "metadata": {"name": "stepping"}}, {BATCH_CPU: "1500"}
     stale = {"metadata": {"annotations": {PUBLISHED_BY_AGENT: "true"}}, "status": {"allocatable": figure}}
     apiserver.apply(ours)

@@ -65,7 +65,7 @@ def test_the_daemon_loads_none_of_the_heavy_modules():
 
 
 @pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
-def test_a_new_pod_cgroup_is_told_at_once(make_rig, layout):
+def test_a_new_pod_cgroup_is_reported_at_once(make_rig, layout):
     rig, born = make_rig({}, layout=layout), threading.Event()
     rig.tick()
     tree, tiers = Host(rig.roots).tree, rig.status.snapshot.tiers

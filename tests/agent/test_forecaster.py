@@ -180,7 +180,7 @@ def test_a_failure_is_a_warning_and_no_forecast_until_it_passes(tmp_path):
     before = bench.train()
 
     assert bench.train(cores=float("nan")) == bench.tick(1) == Forecast()
-    assert bench.warnings == ["prediction failed: ValueError"]
+    assert bench.warnings == ["prediction failed, and nothing is predicted: ValueError"]
     assert (bench.train(), bench.warnings) == (before, [])
 
 

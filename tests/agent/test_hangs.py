@@ -78,7 +78,7 @@ def test_a_restarted_agent_a_single_pass_and_restore_all_get_past_the_same_file(
 
 
 def test_a_command_gives_up_when_too_many_files_hang(tmp_path, monkeypatch):
-    monkeypatch.setattr("koordlet.agent.hangs.LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr("koordlet.agent.hangs.CHECK_EVERY_S", 0.02)
     monkeypatch.setattr("koordlet.agent.hangs.MAX_HUNG", 2)
     files, paths = OpenFiles(8), [str(tmp_path / name) for name in "abcd"]
 
@@ -104,7 +104,7 @@ def test_a_stall_that_cannot_be_got_past_is_named_and_sigterm_still_ends_the_pro
         agent,
         node.root,
         {f"koordlet.agent.daemon.{name}": value for name, value in short.items()}
-        | {"koordlet.agent.hangs._LOOKS": 10**6},
+        | {"koordlet.agent.hangs._CHECKS_UNTIL_HUNG": 10**6},
     )
     with agent:
         wait_until(node, "job", "quota", "50000")

@@ -19,7 +19,7 @@ def failing(gate):
     return [replace(feature, decide=decide) if feature.name == gate else feature for feature in FEATURES]
 
 
-def test_a_policy_that_raises_keeps_its_files_even_after_a_restart(make_rig):
+def test_a_feature_that_raises_keeps_its_files_even_after_a_restart(make_rig):
     rig = make_rig({"web": WEB, "job": JOB}, nodeslo=BURST)
     rig.tick()
     rig.features = failing("BatchResource")
@@ -31,7 +31,7 @@ def test_a_policy_that_raises_keeps_its_files_even_after_a_restart(make_rig):
     assert (rig["job", "quota"], rig["web", "burst"], rig["web", "memory.min"]) == (50_000, 0, 2**29)
 
 
-def test_stopping_withdraws_the_bursts_of_a_policy_that_has_failed(make_rig):
+def test_stopping_withdraws_the_bursts_of_a_feature_that_has_failed(make_rig):
     rig = make_rig({"web": HOT}, nodeslo=AUTO)
     rig.tick(2)
     rig.features = failing("CPUBurst")
@@ -108,7 +108,7 @@ def test_an_unreadable_file_after_a_restart_is_no_deletion(make_rig):
     assert rig.start().tick(5) == []
 
 
-def test_an_interval_that_is_not_positive_turns_its_policies_off(make_rig):
+def test_an_interval_that_is_not_positive_turns_its_features_off(make_rig):
     rig = make_rig({"web": WEB, "job": JOB}, nodeslo=BURST | PROTECT)
 
     assert {write.policy for write in rig.start(intervals=Intervals(reconcile_s=0)).tick(3)} == {"BatchResource"}
@@ -158,7 +158,7 @@ def test_resctrl_that_cannot_be_probed_is_not_off(make_rig, restart):
     assert rig.status.failed_policies == ({"RdtResctrl"} if restart else set())
 
 
-def test_a_bad_pressure_file_spoils_only_its_own_figure(make_rig):
+def test_a_bad_pressure_file_spoils_only_its_own_sample(make_rig):
     rig = make_rig({"web": WEB, "job": JOB}, gates=("PSICollector",))
     rig.node.file("job", None, "io.pressure").write_text("some x\n")
 
@@ -177,5 +177,5 @@ def test_an_annotation_that_breaks_its_parser_spoils_only_that_pods_annotations(
 
     rig.tick()
 
-    assert "its annotations cannot be read" in rig.warnings
+    assert "reading a pod's annotations failed" in rig.warnings
     assert (rig["job", "quota"], rig["web", "burst"]) == (50_000, 200_000)

@@ -63,7 +63,7 @@ class Kubelet:
             self._made += 1
             self._submit(f"job-{self._made}", JOB, **spec)
 
-    def figure(self):
+    def capacity(self):
         text = self.server.get(self._node)["status"]["allocatable"].get(BATCH_MEMORY)
         return text and parse_amount(BATCH_MEMORY, text)
 
@@ -138,7 +138,7 @@ def kubelet(server, tmp_path, monkeypatch):
 def agent(server, kubelet):
     flags = f"--kubeconfig={server.kubeconfig}", "--collect-res-used-interval=100ms"
     with Daemon(kubelet.node, NODE_NAME, *flags) as daemon:
-        kubelet.until(lambda: kubelet.figure() == LENT)
+        kubelet.until(lambda: kubelet.capacity() == LENT)
         yield daemon
 
 
@@ -158,11 +158,11 @@ def test_a_backlog_does_not_churn_through_an_overloaded_node(kubelet, agent):
     run_for(100)
     kubelet.let_the_scheduler_try()
     print(f"{len(kubelet.started) - 9} jobs took a victim's place, and {len(kubelet.evicted)} were evicted")
-    assert (len(kubelet.started) - 9, len(kubelet.evicted), kubelet.figure()) == (0, 2, 12 * GIB)
+    assert (len(kubelet.started) - 9, len(kubelet.evicted), kubelet.capacity()) == (0, 2, 12 * GIB)
 
     for held in (10 * GIB, 8 * GIB):
         kubelet.exit(finished := kubelet.jobs[0])
-        kubelet.until(lambda held=held: kubelet.figure() == held)
+        kubelet.until(lambda held=held: kubelet.capacity() == held)
         kubelet.report(finished, {"phase": "Succeeded"})
         kubelet.let_the_scheduler_try()
     assert (len(kubelet.started) - 9, len(kubelet.jobs)) == (0, 4)
@@ -173,14 +173,14 @@ def test_a_rolling_update_lends_nothing_meanwhile_and_leaves_room_for_every_boun
     kubelet.until(lambda: len(kubelet.jobs) == 2)
 
     agent.process.send_signal(signal.SIGTERM)
-    wait_for(lambda: kubelet.figure() == 4 * GIB)
-    kubelet.submit_jobs(1, nodeName=NODE_NAME)  # the scheduler had placed it by the old figure
+    wait_for(lambda: kubelet.capacity() == 4 * GIB)
+    kubelet.submit_jobs(1, nodeName=NODE_NAME)  # the scheduler had placed it by the old capacity
     assert agent.process.wait(30) == 0
     kubelet.let_the_scheduler_try()
-    assert (kubelet.figure(), len(kubelet.jobs)) == (6 * GIB, 3)
+    assert (kubelet.capacity(), len(kubelet.jobs)) == (6 * GIB, 3)
 
     agent.start()
-    wait_for(lambda: kubelet.figure() == LENT, 30)  # well before it has its 60 s of samples
+    wait_for(lambda: kubelet.capacity() == LENT, 30)  # well before it has its 60 s of samples
     kubelet.until(lambda: len(kubelet.jobs) == 4)
 
 
@@ -189,11 +189,11 @@ def test_a_paused_node_and_an_unusable_host_lend_nothing_more(kubelet, agent):
     kubelet.until(lambda: kubelet.jobs)
 
     kubelet.annotate(PAUSED["annotations"])
-    wait_for(lambda: kubelet.figure() == 2 * GIB)
+    wait_for(lambda: kubelet.capacity() == 2 * GIB)
     kubelet.annotate(dict.fromkeys(PAUSED["annotations"]))
-    wait_for(lambda: kubelet.figure() == LENT)
+    wait_for(lambda: kubelet.capacity() == LENT)
 
     agent.stop(signal.SIGKILL)
     shutil.rmtree(kubelet.node.root / "cgroup" / kubelet.node.dirs["@root"])
     agent.start()
-    wait_for(lambda: kubelet.figure() == 2 * GIB)
+    wait_for(lambda: kubelet.capacity() == 2 * GIB)

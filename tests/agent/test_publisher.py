@@ -1,4 +1,4 @@
-"""The order of the figures and the evictions."""
+"""The order of the capacity updates and the evictions."""
 
 import threading
 from unittest.mock import Mock
@@ -31,7 +31,7 @@ def evict(sync, send):
 
 
 @pytest.mark.parametrize(("answer", "held_after"), [((Verdict.EVICTED, ""), 500), ((Verdict.REFUSED, "no"), 1000)])
-def test_the_figure_falls_before_the_eviction_and_comes_back_after_a_refusal(answer, held_after):
+def test_capacity_falls_before_the_eviction_and_comes_back_after_a_refusal(answer, held_after):
     calls = []
 
     later = evict(
@@ -42,7 +42,7 @@ def test_the_figure_falls_before_the_eviction_and_comes_back_after_a_refusal(ans
     assert calls == [500, "evict", held_after]
 
 
-def test_a_figure_that_hangs_does_not_hold_the_eviction_up():
+def test_a_capacity_update_that_hangs_does_not_hold_the_eviction_up():
     evicted, gave_up = threading.Event(), []
 
     evict(lambda *_, **__: gave_up.append(not evicted.wait(30)) or (), lambda _: evicted.set() or (Verdict.EVICTED, ""))

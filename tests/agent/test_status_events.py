@@ -35,7 +35,7 @@ def of_pod(reason, name="web"):
     return Notice(reason, "it is refused", Subject("Pod", "shop", name, name))
 
 
-class Teller:
+class Announcer:
     """The real recorder and a scripted server, on a clock that the test moves."""
 
     def __init__(self, server):
@@ -47,7 +47,7 @@ class Teller:
         """The Events that were sent meanwhile."""
         self.server.seen.clear()
         for _ in range(0, seconds, step_s):
-            self.events.tell(self.recorder, state, notices, self.clock())
+            self.events.announce(self.recorder, state, notices, self.clock())
             self.recorder.flush()
             self.clock.now_s += step_s
         bodies = [request["body"] for request in self.server.seen]
@@ -55,34 +55,34 @@ class Teller:
 
 
 @pytest.fixture
-def teller(tmp_path):
+def announcer(tmp_path):
     server = kit.MockServer(tmp_path)
-    yield Teller(server)
+    yield Announcer(server)
     server.close()
 
 
-def test_each_generation_is_told_at_once(teller):
-    assert teller.run(1, state(1)) == ["NodeSLO Normal InForce: generation 1 is in force"]
-    assert teller.run(1, state(2)) == ["NodeSLO Normal InForce: generation 2 is in force"]
+def test_each_generation_is_announced_at_once(announcer):
+    assert announcer.run(1, state(1)) == ["NodeSLO Normal InForce: generation 1 is in force"]
+    assert announcer.run(1, state(2)) == ["NodeSLO Normal InForce: generation 2 is in force"]
 
 
-def test_a_fault_is_told_with_its_cause_and_so_is_its_end(teller):
-    teller.run(1, state())
+def test_a_fault_is_announced_with_its_cause_and_so_is_its_end(announcer):
+    announcer.run(1, state())
 
-    assert teller.run(60, state(), NO_BURST) == [
+    assert announcer.run(60, state(), NO_BURST) == [
         "NodeSLO Warning UnsupportedSetting: no such file; it needs Linux 5.14",
         "NodeSLO Warning PartlyInForce: generation 1 is in force, except for: cpu.max.burst",
     ]
-    assert teller.run(60, state()) == [
+    assert announcer.run(60, state()) == [
         "NodeSLO Normal Resolved: no longer so: no such file; it needs Linux 5.14",
         "NodeSLO Normal InForce: generation 1 is in force",
     ]
 
 
-def test_a_write_that_is_accepted_at_its_retry_is_not_told(teller):
-    teller.run(1, state())
+def test_a_write_that_is_accepted_at_its_retry_is_not_announced(announcer):
+    announcer.run(1, state())
 
-    assert teller.run(4, state(), of_pod("WriteRefused")) + teller.run(60, state()) == []
+    assert announcer.run(4, state(), of_pod("WriteRefused")) + announcer.run(60, state()) == []
 
 
 @pytest.mark.parametrize(
@@ -101,65 +101,65 @@ def test_a_write_that_is_accepted_at_its_retry_is_not_told(teller):
         pytest.param(Notice("APIUnavailable", "no answer"), "InForce", id="an outage"),
     ],
 )
-def test_the_verdict(teller, notice, reason):
-    *_, verdict = told = teller.run(1, state(), notice)
+def test_the_verdict(announcer, notice, reason):
+    *_, verdict = told = announcer.run(1, state(), notice)
 
     assert verdict.split()[2] == f"{reason}:"
     assert (notice.message in "".join(told)) == (reason != "InForce")
 
 
-def test_an_idle_node_repeats_everything_within_the_hour_and_no_more_often(teller):
-    first = teller.run(10, state(), NO_BURST)
+def test_an_idle_node_repeats_everything_within_the_hour_and_no_more_often(announcer):
+    first = announcer.run(10, state(), NO_BURST)
 
-    assert teller.run(2900, state(), NO_BURST, step_s=10) == []
-    assert teller.run(600, state(), NO_BURST, step_s=10) == first
-    assert len(teller.run(86400, state(), NO_BURST, step_s=60)) == 2 * 28
+    assert announcer.run(2900, state(), NO_BURST, step_s=10) == []
+    assert announcer.run(600, state(), NO_BURST, step_s=10) == first
+    assert len(announcer.run(86400, state(), NO_BURST, step_s=60)) == 2 * 28
 
 
-def test_without_a_nodeslo_the_node_is_told_until_one_comes(teller):
-    assert teller.run(10, state(0)) == [
+def test_without_a_nodeslo_the_node_is_announced_until_one_comes(announcer):
+    assert announcer.run(10, state(0)) == [
         "Node Normal InForce: there is no NodeSLO n1; the default configuration is in force"
     ]
-    assert teller.run(10, state(0, config_map=True)) == [
+    assert announcer.run(10, state(0, config_map=True)) == [
         "Node Normal InForce: there is no NodeSLO n1; the ConfigMap slo-controller-config is in force"
     ]
-    assert [line.partition(":")[0] for line in teller.run(10, state())] == [
+    assert [line.partition(":")[0] for line in announcer.run(10, state())] == [
         "Node Normal NodeSLOFound",
         "NodeSLO Normal InForce",
     ]
 
 
-def test_a_nodeslo_that_is_made_anew_is_told_everything(teller):
-    first = teller.run(10, state(), NO_BURST)
+def test_a_nodeslo_that_is_made_anew_is_announced_everything(announcer):
+    first = announcer.run(10, state(), NO_BURST)
 
-    assert teller.run(10, state(uid="slo-2"), NO_BURST) == first
+    assert announcer.run(10, state(uid="slo-2"), NO_BURST) == first
 
 
-def test_before_the_first_list_only_a_refusal_is_told(teller):
-    assert teller.run(10, None) + teller.run(10, None, Notice("APIUnavailable", "no answer")) == []
-    assert teller.run(10, None, Notice("Forbidden", "the agent may not list pods")) == [
+def test_before_the_first_list_only_a_refusal_is_announced(announcer):
+    assert announcer.run(10, None) + announcer.run(10, None, Notice("APIUnavailable", "no answer")) == []
+    assert announcer.run(10, None, Notice("Forbidden", "the agent may not list pods")) == [
         "Node Warning NotInForce: no settings are in force: the agent may not list pods"
     ]
 
 
-def test_a_fault_that_is_out_of_sight_is_not_called_resolved(teller):
-    teller.run(10, state(), NO_BURST)
+def test_a_fault_that_is_out_of_sight_is_not_called_resolved(announcer):
+    announcer.run(10, state(), NO_BURST)
 
-    assert teller.run(10, state(), Notice("HostUnusable", "no kubepods")) == [
+    assert announcer.run(10, state(), Notice("HostUnusable", "no kubepods")) == [
         "NodeSLO Warning NotInForce: generation 1 is not in force: no kubepods"
     ]
 
 
-def test_a_storm_of_edits_is_paced_and_ends_on_the_last(teller):
-    told = [line for generation in range(1, 601) for line in teller.run(1, state(generation))]
-    told += teller.run(61, state(600))
+def test_a_storm_of_edits_is_paced_and_ends_on_the_last(announcer):
+    told = [line for generation in range(1, 601) for line in announcer.run(1, state(generation))]
+    told += announcer.run(61, state(600))
 
     assert len(told) <= 10 + 11
     assert told[-1].endswith("generation 600 is in force")
 
 
-def test_pods_that_come_and_go_with_refused_writes_are_one_fault(teller):
-    told = [line for n in range(50) for line in teller.run(10, state(), of_pod("WriteRefused", f"job-{n}"))]
+def test_pods_that_come_and_go_with_refused_writes_are_one_fault(announcer):
+    told = [line for n in range(50) for line in announcer.run(10, state(), of_pod("WriteRefused", f"job-{n}"))]
 
     assert told == [
         "NodeSLO Warning WriteRefused: Pod shop/job-0: it is refused",
@@ -167,29 +167,29 @@ def test_pods_that_come_and_go_with_refused_writes_are_one_fault(teller):
     ]
 
 
-def test_of_very_many_faults_the_first_are_told_and_the_rest_counted(teller):
+def test_of_very_many_faults_the_first_are_announced_and_the_rest_counted(announcer):
     faults = [Notice("UnsupportedSetting", f"no {n}", setting=f"s{n:02}") for n in range(100)]
 
-    *details, verdict = teller.run(60, state(), *faults)
+    *details, verdict = announcer.run(60, state(), *faults)
 
     assert len(details) == 20
     assert verdict.endswith("s00, s01, s02, s03, s04, s05, s06, s07 and 92 more")
 
 
-def test_after_an_outage_only_the_present_state_follows(teller):
-    teller.server.refuse("create", "events", 503, times=1000)
+def test_after_an_outage_only_the_present_state_follows(announcer):
+    announcer.server.refuse("create", "events", 503, times=1000)
     for generation in range(1, 6):
-        teller.run(100, state(generation))
-    teller.server.answers.clear()
+        announcer.run(100, state(generation))
+    announcer.server.answers.clear()
 
-    assert [line[-24:] for line in teller.run(200, state(5))] == [f"generation {n} is in force" for n in (1, 5)]
+    assert [line[-24:] for line in announcer.run(200, state(5))] == [f"generation {n} is in force" for n in (1, 5)]
 
 
-def test_a_refused_verdict_is_told_again_in_minutes(teller):
-    teller.server.refuse("create", "events", 403)
-    refused = teller.run(290, state())
+def test_a_refused_verdict_is_announced_again_in_minutes(announcer):
+    announcer.server.refuse("create", "events", 403)
+    refused = announcer.run(290, state())
 
-    assert teller.run(20, state()) == refused == ["NodeSLO Normal InForce: generation 1 is in force"]
+    assert announcer.run(20, state()) == refused == ["NodeSLO Normal InForce: generation 1 is in force"]
 
 
 def test_only_a_nodeslos_generation_counts_as_a_change():

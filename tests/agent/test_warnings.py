@@ -27,7 +27,7 @@ def test_a_standing_warning_is_offered_as_an_event_again_but_not_at_every_tick(m
 
 
 @pytest.mark.parametrize("failed", [False, True])
-def test_a_single_pass_tells_whether_it_could_publish(make_rig, monkeypatch, failed):
+def test_a_single_pass_reports_whether_it_could_publish(make_rig, monkeypatch, failed):
     rig = make_rig({})
     config = Config(rig.roots, rig.state_dir, NODE_NAME, rig.node.root / "manifests", gates=Gates(frozenset()))
     cluster = open_cluster(config)

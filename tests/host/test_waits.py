@@ -53,55 +53,55 @@ def counters(tmp_path):
     made.host.tree.close_except(())
 
 
-def looks(counters, of):
+def polls(counters, of):
     meter, times_s = CpuWaitMeter(counters.host, pytest.fail), (1000 + fast_poll / 8 for fast_poll in itertools.count())
     return meter, lambda: meter.measure([of], next(times_s)).get(of.cgroup)
 
 
 def test_a_wait_is_the_rise_of_the_stall_time(counters):
-    _, look = looks(counters, FREE)
+    _, poll = polls(counters, FREE)
     counters.cpu(FREE, waited_ms=500, ran_ms=9000)
-    assert look() is None
+    assert poll() is None
     counters.cpu(FREE, waited_ms=520, ran_ms=9060)
 
-    assert look() == Wait(20_000, 60_000)
+    assert poll() == Wait(20_000, 60_000)
 
 
 def test_running_counts_for_one_cpu_as_stalling_does(counters):
-    _, look = looks(counters, FREE)
+    _, poll = polls(counters, FREE)
     counters.cpu(FREE, waited_ms=0, ran_ms=0)
-    look()
+    poll()
     counters.cpu(FREE, waited_ms=20, ran_ms=800)
 
-    assert look() == Wait(20_000, 125_000)
+    assert poll() == Wait(20_000, 125_000)
 
 
 def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(counters):
-    _, look = looks(counters, LIMITED)
+    _, poll = polls(counters, LIMITED)
     waits = []
-    # 40 ms under its quota in the second beat, booked in the third; then 30 ms for others in the fifth.
+    # 40 ms under its quota in the second poll, booked in the third; then 30 ms for others in the fifth.
     for waited_ms, throttled_ms in ((100, 100), (140, 100), (140, 140), (140, 140), (170, 140), (170, 140)):
         counters.cpu(LIMITED, waited_ms=waited_ms, ran_ms=0, throttled_ms=throttled_ms)
-        waits.append(look())
+        waits.append(poll())
 
     assert [wait and wait.waited_us for wait in waits] == [None, None, 0, 0, 0, 30_000]
 
 
 def test_without_psi_the_threads_delays_are_summed_and_a_new_thread_brings_no_past(counters):
-    meter, look = looks(counters, FREE)
+    meter, poll = polls(counters, FREE)
     counters.threads(FREE, t11=(100, 1000), t12=(200, 2000))
-    look()
+    poll()
     counters.threads(FREE, t11=(104, 1010), t12=(203, 2020), t13=(9000, 9000))
 
-    assert look() == Wait(7000, 30_000)
-    assert not meter.blind
+    assert poll() == Wait(7000, 30_000)
+    assert not meter.no_signal
 
 
-def test_with_neither_signal_the_meter_says_that_it_is_blind(counters):
-    meter, look = looks(counters, FREE)
+def test_with_neither_signal_the_meter_says_that_it_has_none(counters):
+    meter, poll = polls(counters, FREE)
     counters.threads(FREE, t0=(0, 0))  # as a thread of another PID namespace is listed
 
-    assert (look(), look(), meter.blind) == (None, None, True)
+    assert (poll(), poll(), meter.no_signal) == (None, None, True)
 
 
 @pytest.mark.parametrize(("hits", "shares"), [(0, {FREE.cgroup: 0.25}), (3, {})], ids=["the node's doing", "its own"])

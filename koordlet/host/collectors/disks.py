@@ -64,7 +64,7 @@ def _whole_disks(folder: Path) -> Iterator[str]:
 
 
 def _mounted_volumes(host: Host, pod: PodView) -> Iterator[tuple[str, str]]:
-    """Each volume's name and device, as its containers see them. That takes no right to read claims."""
+    """Yield each volume's name and device, as its containers see them. That takes no right to read claims."""
     mounts = {container.name: container.volume_mounts for container in every_container(pod.pod)}
     for container in pod.containers:
         for pid in host.tree.processes(container.cgroups[-1])[:1]:

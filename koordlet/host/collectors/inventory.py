@@ -22,22 +22,19 @@ class InventoryCollector(Collector[Inventory]):
     key, blocking = samples.INVENTORY, True  # it reads the kubelet's file from a disk, and two files for each CPU
 
     def collect(self, snapshot: Snapshot) -> Inventory:
-        return read_inventory(self.host.roots)
-
-
-def read_inventory(roots: Roots) -> Inventory:
-    cpuinfo = (roots.proc / "cpuinfo").read_text(errors="replace")
-    model, vendor = (re.search(rf"(?mi)^{key}\s*: (.*)", cpuinfo) for key in ("model name", "vendor_id"))
-    numa_nodes = sorted(read_meminfo(roots.sys).items())
-    return Inventory(
-        read_topology(roots.sys),
-        tuple(_numa_node(roots.sys, node, sizes["MemTotal"]) for node, sizes in numa_nodes),
-        model[1].strip() if model else "unknown",
-        vendor[1].strip() if vendor else "",
-        # Only Intel's, as upstream: koord-manager picks the node's normalization ratio by this and by the model.
-        turbo=_number(roots.sys / "devices/system/cpu/intel_pstate/no_turbo") == 0,
-        kubelet=_kubelet_config(roots.kubelet / "config.yaml"),
-    )
+        roots = self.host.roots
+        cpuinfo = (roots.proc / "cpuinfo").read_text(errors="replace")
+        model, vendor = (re.search(rf"(?mi)^{key}\s*: (.*)", cpuinfo) for key in ("model name", "vendor_id"))
+        numa_nodes = sorted(read_meminfo(roots.sys).items())
+        return Inventory(
+            read_topology(roots.sys),
+            tuple(_numa_node(roots.sys, node, sizes["MemTotal"]) for node, sizes in numa_nodes),
+            model[1].strip() if model else "unknown",
+            vendor[1].strip() if vendor else "",
+            # Only Intel's, as upstream: koord-manager picks the node's normalization ratio by this and by the model.
+            turbo=_number(roots.sys / "devices/system/cpu/intel_pstate/no_turbo") == 0,
+            kubelet=_kubelet_config(roots.kubelet / "config.yaml"),
+        )
 
 
 def _numa_node(sys_root: Path, node: int, memory_bytes: int) -> NumaNode:
@@ -54,7 +51,7 @@ def _number(path: Path) -> int | None:
 
 
 def _kubelet_config(path: Path) -> KubeletConfig | None:
-    """Where kubeadm keeps it. The kubelet's /configz would need the right to nodes/proxy."""
+    """Read the file that kubeadm keeps. The kubelet's /configz would need the right to nodes/proxy."""
     if not path.exists():
         return None
     try:

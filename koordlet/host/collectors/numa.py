@@ -20,7 +20,7 @@ _BUSY_COLUMNS = (0, 1, 2, 5, 6)  # user, nice, system, irq and softirq
 
 
 def read_meminfo(sys_root: Path) -> dict[int, Counter[str]]:
-    """By NUMA node and field, in bytes."""
+    """Return the sizes in bytes, by NUMA node and field."""
     return {
         int(path.parent.name.removeprefix("node")): Counter(
             {name: int(size) * 1024 for name, size in re.findall(r"(\S+):\s+(\d+) kB", path.read_text())}
@@ -60,13 +60,13 @@ class NumaCollector(Collector[NumaHistories]):
         millicores = self._millicores(now_s)
         for node in millicores.keys() & meminfo.keys():
             total[node].cpu_milli.add(now_s, millicores[node], keep_s)
-            if system_milli is not None:  # no counter tells where a pod ran, so the system's use is shared out
+            if system_milli is not None:  # no counter shows where a pod ran, so the system's use is shared out
                 share = millicores[node] / (sum(millicores.values()) or 1)
                 system[node].cpu_milli.add(now_s, system_milli * share, keep_s)
         return NumaHistories(total, system)
 
     def _millicores(self, now_s: float) -> dict[int, float]:
-        """psutil drops the CPUs' numbers, which are not their places in the file while one is offline."""
+        """Return each node's use. psutil drops the CPUs' numbers, which are not their places while one is offline."""
         lines = re.findall(r"(?m)^cpu(\d+)((?: +\d+){7})", (self.host.proc / "stat").read_text())
         before, elapsed_s = self._ticks, now_s - self._at_s
         self._ticks = {int(cpu): sum(int(counts.split()[n]) for n in _BUSY_COLUMNS) for cpu, counts in lines}
