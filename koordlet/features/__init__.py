@@ -16,13 +16,14 @@ from koordlet.features import (
     topology,
 )
 from koordlet.features.capacity import batch_capacity
-from koordlet.features.cpu_burst import cpu_burst
-from koordlet.features.cpu_suppress import cpu_suppress
+from koordlet.features.cpu_burst.cpu_burst import FEATURE as CPU_BURST
+from koordlet.features.cpu_suppress.cpu_suppress import FEATURE as CPU_SUPPRESS
 from koordlet.features.cpuset import cpu_sets
 from koordlet.features.eviction import cpu_eviction, memory_eviction
-from koordlet.features.memory_qos import memory_qos
+from koordlet.features.memory_qos.memory_qos import FEATURE as MEMORY_QOS
 from koordlet.features.pressure_guard import cpu_guard, memory_guard
-from koordlet.features.resctrl import pod_resctrl, resctrl, resctrl_use
+from koordlet.features.resctrl import pod_resctrl, resctrl_use
+from koordlet.features.resctrl.resctrl import FEATURE as RESCTRL
 from koordlet.model.feature import Feature
 
 # Where two features set the same file or evict the same pod, the later one wins.
@@ -35,11 +36,11 @@ FEATURES: tuple[Feature[Any], ...] = (
     oom_score.FEATURE,
     system_config.FEATURE,
     block_io.FEATURE,
-    cpu_burst.FEATURE,
-    memory_qos.FEATURE,
-    resctrl.FEATURE,
+    CPU_BURST,
+    MEMORY_QOS,
+    RESCTRL,
     pod_resctrl.FEATURE,
-    cpu_suppress.FEATURE,
+    CPU_SUPPRESS,
     cpu_eviction.FEATURE,
     memory_eviction.FEATURE,
     cpu_guard.FEATURE,

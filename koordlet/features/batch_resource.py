@@ -19,16 +19,8 @@ from functools import partial
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
 from koordlet.api.accounting import aggregate, is_sidecar
-from koordlet.api.names import (
-    BATCH_CPU,
-    BATCH_MEMORY,
-    CPU,
-    MEMORY,
-    MID_CPU,
-    MID_MEMORY,
-    PROBABLY_CORES,
-    RECLAIMED_RESOURCES,
-)
+from koordlet.api import names
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Amounts
 from koordlet.api.quantity import show_bytes
@@ -69,10 +61,9 @@ def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
 
 
 def _target(cgroup: str, knob: Knob, value: int, reason: str) -> Target:
-    # Nothing stands between a pod's author and this policy, so a limit can only tighten the kubelet's.
-    return Target(
-        cgroup, knob, value, reason, MergeOp.SET if knob is CPU_WEIGHT else MergeOp.AT_MOST, binds_paused_pod=True
-    )
+    # Nothing stands between a pod's author and this feature, so a limit can only tighten the kubelet's.
+    op = MergeOp.SET if knob is CPU_WEIGHT else MergeOp.AT_MOST
+    return Target(cgroup, knob, value, reason, op, binds_paused_pod=True)
 
 
 def _short(resource: str) -> str:
@@ -101,8 +92,7 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Targe
             for cgroup in container.cgroups:
                 yield _target(cgroup, CPU_QUOTA_US, math.ceil(millicores * 100), reason)
 
-    total = _pod_limit(pod, divisors, CPU)
-    if total is not None:
+    if (total := _pod_limit(pod, divisors, CPU)) is not None:
         if not snapshot.kernel.v2:
             # v1 refuses a child above its parent, and the runtime starts a container at its native limit.
             sizes = (*pod.account.containers.values(), *filter(None, pod.reported.values()))  # both, in mid-resize
@@ -111,11 +101,8 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Targe
         reason = f"its containers' CPU limits come to {math.ceil(total)}m{normalized}"
         yield _target(pod_cgroup, CPU_QUOTA_US, math.ceil(total * 100), reason)
     elif most := _unnamed_container_limit(pod, divisors, CPU):
-        reason = f"{_UNNAMED} {math.ceil(most)}m"
-        yield from (
-            Target(each, CPU_QUOTA_US, math.ceil(most * 100), reason, MergeOp.AT_MOST)
-            for each in unnamed_containers(pod)
-        )
+        reason, quota_us = f"{_UNNAMED} {math.ceil(most)}m", math.ceil(most * 100)
+        yield from (Target(each, CPU_QUOTA_US, quota_us, reason, MergeOp.AT_MOST) for each in unnamed_containers(pod))
 
 
 def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Target]:
@@ -124,24 +111,22 @@ def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Target]:
         limit, name = _tightest(container.resources.limits, divisors)
         for cgroup in container.cgroups if limit else ():
             yield _target(cgroup, MEMORY_MAX, int(limit), f"{_short(name)} limit {show_bytes(int(limit))}")
-    total = _pod_limit(pod, divisors, MEMORY)
-    if total is not None:
-        yield _target(
-            pod_cgroup, MEMORY_MAX, int(total), f"its containers' memory limits come to {show_bytes(int(total))}"
-        )
+    if (total := _pod_limit(pod, divisors, MEMORY)) is not None:
+        reason = f"its containers' memory limits come to {show_bytes(int(total))}"
+        yield _target(pod_cgroup, MEMORY_MAX, int(total), reason)
     elif most := int(_unnamed_container_limit(pod, divisors, MEMORY)):
         reason = f"{_UNNAMED} {show_bytes(most)}"
         yield from (Target(cgroup, MEMORY_MAX, most, reason, MergeOp.AT_MOST) for cgroup in unnamed_containers(pod))
 
 
 def _tightest(limits: Amounts, divisors: _Divisors) -> tuple[Fraction, str]:
-    """The limit and its resource; 0 if there is none."""
+    """Return the tightest limit and its resource, or 0 if there is none."""
     found = ((Fraction(limits[name], divisor), name) for name, divisor in divisors.items() if limits.get(name))
     return min(found, default=(Fraction(), ""))
 
 
 def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | None:
-    """Kubernetes' sum, of each container's tightest limit. None if one has none, or all have only native ones."""
+    """Sum containers' tightest limits as Kubernetes does. Return None if one has none, or all are native."""
     every = {**divisors, native: 1}
     limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
     if not any(map(pod.account.total.limits.get, divisors)) or not all(limits.values()):
@@ -151,7 +136,7 @@ def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | Non
 
 
 def _unnamed_container_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction:
-    """The largest limit of the containers that it may be. 0 if one of those has none, unless that one is to end."""
+    """Return the largest limit of the containers that it may be, or 0 if a lasting one has none."""
     if not (unnamed_containers(pod) and any(map(pod.account.total.limits.get, divisors))):
         return Fraction()
     every, spec, running = {**divisors, native: 1}, pod.pod.spec, {container.name for container in pod.containers}
@@ -175,7 +160,7 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
     for name, resources in pod.account.containers.items():
         for resource in _CPU_NAMES:
             most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
-            if 0 < most <= PROBABLY_CORES:
+            if 0 < most <= names.PROBABLY_CORES:
                 message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
                 advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
                 message, field = f"container {name}: {message}; {advice}", _resources_field(pod, name)

@@ -32,9 +32,10 @@ _ROOT = ""
 _MIN_V2_LIMIT = 2  # the kernel refuses 1
 _MAX_U32 = 2**32 - 1  # the kernel holds IOPS, where this is no limit, and latencies in 32 bits
 _LATENCY_US, _LATENCY_PERCENT = 3000, 95
+_Share = tuple[str, PodView | None, str]  # a cgroup, its pod and its value
 
 
-class _Ask(Struct, frozen=True):
+class _Source(Struct, frozen=True):
     cgroup: str
     origin: str
     field: Field
@@ -43,7 +44,7 @@ class _Ask(Struct, frozen=True):
 
 
 def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return {samples.DISKS} if any(ask.blocks for ask in _asks(snapshot)) else NOTHING
+    return {samples.DISKS} if any(source.blocks for source in _sources(snapshot)) else NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -54,32 +55,32 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         return Outcome(notices=tuple(notices), waiting=True, undecided=True)
     costs: list[TunableTarget] = []
     limits: list[TunableTarget] = []
-    for ask in _asks(snapshot):
-        subject = ask.pod.subject if ask.pod else None
-        for position, block in enumerate(ask.blocks):
-            reason = f"{ask.origin}, {quoted(block.name)}"
-            found, remedy = _find(block, ask, disks)
-            faults = {"type": [remedy] if remedy and not found else [], "ioCfg": list(_faults(block.io_cfg, ask))}
+    for source in _sources(snapshot):
+        subject = source.pod.subject if source.pod else None
+        for position, block in enumerate(source.blocks):
+            reason = f"{source.origin}, {quoted(block.name)}"
+            found, remedy = _find(block, source, disks)
+            faults = {"type": [remedy] if remedy and not found else [], "ioCfg": [*_faults(block.io_cfg, source)]}
+            field = (*source.field, "blocks", position)
             notices += (
-                Notice(Reason.INVALID_SETTING, f"{reason}: {each}", subject, field=(*ask.field, "blocks", position, key))
+                Notice(Reason.INVALID_SETTING, f"{reason}: {each}", subject, field=(*field, key))
                 for key, messages in faults.items()
                 for each in messages
             )
-            values = list(_costs(block.io_cfg) if ask.cgroup == _ROOT else _limits(block.io_cfg, v2=snapshot.kernel.v2))
-            (costs if ask.cgroup == _ROOT else limits).extend(
-                TunableTarget(
-                    tunable, disk_place(cgroup, disk), share, reason, "blkioQOS", pod, binds_paused_pod=not ask.pod
-                )
+            is_root, binds = source.cgroup == _ROOT, not source.pod
+            values = list(_costs(block.io_cfg) if is_root else _limits(block.io_cfg, v2=snapshot.kernel.v2))
+            (costs if is_root else limits).extend(
+                TunableTarget(tunable, disk_place(cgroup, disk), share, reason, "blkioQOS", pod, binds_paused_pod=binds)
                 for disk in found
                 for tunable, value in values
-                for cgroup, pod, share in _reach(snapshot, ask, tunable, value)
+                for cgroup, pod, share in _spread(snapshot, source, tunable, value)
             )
     # The kernel takes a disk's weights only once it controls its cost.
     return Outcome(tunables=(*costs, *_lowest(limits)), notices=tuple(notices))
 
 
 def _lowest(limits: Iterable[TunableTarget]) -> Iterable[TunableTarget]:
-    """One wish for each dial, from wishes of one figure each. On v1, a pod must not lift its tier's limit."""
+    """Merge targets of one key each into one for each tunable. On v1, a pod must not lift its tier's limit."""
     merged: dict[tuple[str, Tunable], TunableTarget] = {}
     for target in sorted(limits, key=lambda each: -int(each.value.rpartition("=")[2])):
         higher = merged.get((target.place, target.tunable), target)
@@ -88,30 +89,30 @@ def _lowest(limits: Iterable[TunableTarget]) -> Iterable[TunableTarget]:
     return merged.values()
 
 
-def _asks(snapshot: Snapshot) -> Iterator[_Ask]:
+def _sources(snapshot: Snapshot) -> Iterator[_Source]:
     classes = snapshot.settings.spec.qos
     for cgroup, name, config in (
         (_ROOT, "cgroupRoot", classes.cgroup_root.blkio),
         (snapshot.tiers.best_effort, "beClass", classes.be_class.blkio),
     ):
         if config.enable:
-            yield _Ask(cgroup, f"{name}.blkioQOS", (origins.CLASSES, name, "blkioQOS"), config.blocks)
+            yield _Source(cgroup, f"{name}.blkioQOS", (origins.CLASSES, name, "blkioQOS"), config.blocks)
     for pod in snapshot.pods:
         if pod.cgroup and pod.annotations.placement.blocks and _has_a_class(pod):
             origin, blocks = f"annotation {BLKIO_QOS}", pod.annotations.placement.blocks
-            yield _Ask(pod.cgroup, origin, annotation_field(BLKIO_QOS), blocks, pod)
+            yield _Source(pod.cgroup, origin, annotation_field(BLKIO_QOS), blocks, pod)
 
 
-def _reach(snapshot: Snapshot, ask: _Ask, tunable: Tunable, value: str) -> Iterator[tuple[str, PodView | None, str]]:
-    """The cgroups that get a value, and what each gets. The tier's limits spare the services in it."""
-    in_tier = [] if ask.pod else [pod for pod in snapshot.pods if pod.tier == ask.cgroup]
-    bound = [ask.pod] if ask.pod else [pod for pod in in_tier if not pod.account.service]
+def _spread(snapshot: Snapshot, source: _Source, tunable: Tunable, value: str) -> Iterator[_Share]:
+    """Yield the cgroups that get a value, and what each gets. The tier's limits spare the services in it."""
+    in_tier = [] if source.pod else [pod for pod in snapshot.pods if pod.tier == source.cgroup]
+    bound = [source.pod] if source.pod else [pod for pod in in_tier if not pod.account.service]
     if tunable is Tunable.IO_MAX and len(bound) < len(in_tier):
         # On v2 a limit binds all that is below it, so the other pods share it evenly.
         key, _, limit = value.partition("=")
         yield from ((pod.cgroup or "", pod, f"{key}={max(int(limit) // len(bound), _MIN_V2_LIMIT)}") for pod in bound)
         return
-    yield ask.cgroup, ask.pod, value
+    yield source.cgroup, source.pod, value
     if tunable.startswith("blkio.throttle"):
         # On v1 it binds only its own cgroup's tasks, so each container is given it.
         yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.containers)
@@ -121,16 +122,16 @@ def _has_a_class(pod: PodView) -> bool:
     return pod.account.batch or pod.account.labelled_qos is not None
 
 
-def _find(block: Block, ask: _Ask, disks: Disks) -> tuple[tuple[str, ...], str]:
-    """Its disks, and what to say if there are none."""
+def _find(block: Block, source: _Source, disks: Disks) -> tuple[tuple[str, ...], str]:
+    """Return a block's disks, and the warning to give if there are none."""
     match block.type:
         case "device":
             return disks.devices.get(block.name, ()), "the node has no such device; name it as `lsblk -p` does"
         case "volumegroup":
             return disks.volume_groups.get(block.name, ()), "the node has no active volume of such a group"
-        case "podvolume" if ask.pod:
+        case "podvolume" if source.pod:
             remedy = "no running container mounts such a volume from a disk, or the agent lacks hostPID"
-            return disks.volumes.get((ask.cgroup, block.name), ()), remedy if ask.pod.containers else ""
+            return disks.volumes.get((source.cgroup, block.name), ()), remedy if source.pod.containers else ""
     return (), "the type must be device, volumegroup or, in a pod's annotation, podvolume"
 
 
@@ -175,12 +176,12 @@ def _latencies_fit(config: IoConfig) -> bool:
     return all(0 <= (latency_us or 0) <= _MAX_U32 for latency_us in (config.read_latency, config.write_latency))
 
 
-def _faults(config: IoConfig, ask: _Ask) -> Iterator[str]:
-    if ask.cgroup != _ROOT and list(_costs(config)) != list(_costs(IoConfig())):
+def _faults(config: IoConfig, source: _Source) -> Iterator[str]:
+    if source.cgroup != _ROOT and list(_costs(config)) != list(_costs(IoConfig())):
         yield "latencies and the cost model have an effect only in cgroupRoot"
-    if ask.cgroup == _ROOT and list(_limits(config, v2=True)):
+    if source.cgroup == _ROOT and list(_limits(config, v2=True)):
         yield "limits and weights have no effect in cgroupRoot"
-    if ask.cgroup == _ROOT and not _latencies_fit(config):
+    if source.cgroup == _ROOT and not _latencies_fit(config):
         yield f"it is skipped, as a latency is outside 0 to {_MAX_U32}"
 
 
@@ -188,7 +189,8 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
     for qos in (Qos.LSR, Qos.LS, Qos.SYSTEM):
         if snapshot.settings.of_class(qos).blkio.enable:
             message = f"{qos.settings_key}.blkioQOS has no effect: only beClass, cgroupRoot and pods have one"
-            yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="blkioQOS", field=(origins.CLASSES, qos.settings_key, "blkioQOS"))
+            field = origins.CLASSES, qos.settings_key, "blkioQOS"
+            yield Notice(Reason.UNSUPPORTED_SETTING, message, setting="blkioQOS", field=field)
     for pod in snapshot.pods:
         if pod.annotations.placement.blocks and not _has_a_class(pod):
             message = f"annotation {BLKIO_QOS} is ignored, as it has no QoS label"
@@ -208,7 +210,7 @@ def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
 
 
 def _every_disk(snapshot: Snapshot) -> dict[SampleKey[Any], Disks]:
-    named: dict[str, tuple[str, ...]] = {block.name: ("8:0",) for ask in _asks(snapshot) for block in ask.blocks if block.name}
+    named = {block.name: ("8:0",) for source in _sources(snapshot) for block in source.blocks if block.name}
     volumes = {(pod.cgroup or "", name): disks for pod in snapshot.pods for name, disks in named.items()}
     return {samples.DISKS: Disks(named, named, volumes)}
 

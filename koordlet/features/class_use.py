@@ -17,6 +17,7 @@ from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 
 _MEAN_OVER_S = 30  # a usual time between two scrapes
+_USE, _SIZE = "What a class's pods use", "The Node's size, in millicores and bytes"
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -30,19 +31,9 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             used_bytes[pod.account.qos.value] += int(history.memory_bytes.last(snapshot.fresh_s) or 0)
     capacity = snapshot.node.status.capacity
     gauges = (
-        *(
-            GaugeSample("class_used_cpu_cores", "What a class's pods use", n / 1000, {"qos": q})
-            for q, n in millicores.items()
-        ),
-        *(
-            GaugeSample("class_used_memory_bytes", "What a class's pods use", n, {"qos": q})
-            for q, n in used_bytes.items()
-        ),
-        *(
-            GaugeSample("node_capacity", "The Node's size, in millicores and bytes", capacity[name], {"resource": name})
-            for name in (CPU, MEMORY)
-            if name in capacity
-        ),
+        *(GaugeSample("class_used_cpu_cores", _USE, n / 1000, {"qos": qos}) for qos, n in millicores.items()),
+        *(GaugeSample("class_used_memory_bytes", _USE, n, {"qos": qos}) for qos, n in used_bytes.items()),
+        *(GaugeSample("node_capacity", _SIZE, capacity[r], {"resource": r}) for r in (CPU, MEMORY) if r in capacity),
     )
     return Outcome(gauges=gauges)
 

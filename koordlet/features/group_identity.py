@@ -38,15 +38,15 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     if not (classes or annotated) or settings.spec.qos.policies.cpu_policy != "groupIdentity":
         return Outcome()
     if not snapshot.kernel.anolis:
+        knob = CPU_GROUP_IDENTITY
         # What only a pod asks for is its author's affair, and no fault of the node.
         asking = (pod.subject for pod in snapshot.pods if (own := pod.annotations.placement.cpu_qos) and own.enable)
-        message = (
-            f"cpuQOS is set, but this kernel has no {CPU_GROUP_IDENTITY.name}; it needs {CPU_GROUP_IDENTITY.needs}"
-        )
+        message = f"cpuQOS is set, but this kernel has no {knob.name}; it needs {knob.needs}"
         of_pods = tuple(Notice(Reason.UNSUPPORTED_SETTING, message, subject) for subject in asking)
         return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting="cpuQOS"),) if classes else of_pods)
+    message = f"annotation {CPU_QOS} is ignored, as the pod's class is not LS"
     notices = tuple(
-        Notice(Reason.INVALID_SETTING, f"annotation {CPU_QOS} is ignored, as the pod's class is not LS", pod.subject, field=annotation_field(CPU_QOS))
+        Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(CPU_QOS))
         for pod in snapshot.pods
         if pod.annotations.placement.cpu_qos and pod.account.qos is not Qos.LS
     )
@@ -55,12 +55,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
 
 
 def _identities(snapshot: Snapshot, classes: dict[Qos, int]) -> Iterator[Target]:
-    wanted = {snapshot.tiers.burstable: Qos.LS, snapshot.tiers.best_effort: Qos.BE}
+    tiers = snapshot.tiers
+    wanted = {tiers.burstable: Qos.LS, tiers.best_effort: Qos.BE}
     if classes and service_in_tier(snapshot):
-        del wanted[snapshot.tiers.best_effort]
-        yield Target(
-            snapshot.tiers.best_effort, CPU_GROUP_IDENTITY, 0, "the tier holds a service, which is no underclass"
-        )
+        del wanted[tiers.best_effort]
+        yield Target(tiers.best_effort, CPU_GROUP_IDENTITY, 0, "the tier holds a service, which is no underclass")
     wanted |= {cgroup: Qos(each.qos) for cgroup, each in own_cgroups(snapshot).items() if each.qos in classes}
     for pod in snapshot.pods:
         # A cgroup copies its parent's value only when it is made, so containers are given theirs too.

@@ -17,16 +17,8 @@ from msgspec import Struct
 
 from koordlet.api.durations import render_duration
 from koordlet.api.names import CPU, MEMORY
-from koordlet.api.reports import (
-    AggregatedUsage,
-    ApplicationUsage,
-    NodeMetricStatus,
-    NodeUsage,
-    NumaUsage,
-    PodUsage,
-    Predicted,
-    ResourceMap,
-)
+from koordlet.api import reports
+from koordlet.api.reports import AggregatedUsage, NodeMetricStatus, NodeUsage, NumaUsage, PodUsage, ResourceMap
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, NumaHistories, Series
@@ -56,7 +48,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:
-    """Upstream's: nothing is interpolated, and the index is worked out in float32."""
+    """Return a percentile as upstream does: nothing is interpolated, and the index is computed in float32."""
     [narrow] = array("f", [share])
     [position] = array("f", [len(ordered) * narrow])
     return ordered[max(int(position) - 1, 0)]
@@ -80,7 +72,7 @@ def _report(snapshot: Snapshot) -> NodeMetricStatus:
         if len((used := mean(usage.pods.get(pod.cgroup or ""))).resources) == 2
     )
     applications = (
-        ApplicationUsage(each.name, each.priority, each.qos, used)
+        reports.ApplicationUsage(each.name, each.priority, each.qos, used)
         for each in sorted(settings.spec.host_applications, key=lambda each: each.name)
         if len((used := mean(usage.host_applications.get(each.name))).resources) == 2
     )
@@ -89,8 +81,8 @@ def _report(snapshot: Snapshot) -> NodeMetricStatus:
         NodeUsage(mean(usage.node), mean(usage.system), aggregated(usage.node), aggregated(usage.system), tuple(numa)),
         tuple(pods),
         tuple(applications),
-        Predicted(_resources(snapshot.forecast.prod_reclaimable)),
-        Predicted(_resources(snapshot.forecast.prod_peak)),
+        reports.Predicted(_resources(snapshot.forecast.prod_reclaimable)),
+        reports.Predicted(_resources(snapshot.forecast.prod_peak)),
     )
 
 
@@ -105,7 +97,7 @@ def _means(snapshot: Snapshot, history: History | None) -> dict[str, float]:
 
 
 def _aggregate(history: History, duration_s: int, now_s: float) -> AggregatedUsage:
-    """Empty until there is a sample in the older half of the duration."""
+    """Return the mean and percentiles, which are empty until the older half of the duration has a sample."""
     windows = {
         resource: ordered
         for resource, series in _series(history).items()

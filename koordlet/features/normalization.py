@@ -29,7 +29,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
 
 
 def ratio_of(snapshot: Snapshot, pod: PodView) -> float:
-    """1 where it does not apply. Batch limits are scaled by their own policy."""
+    """Return the ratio for a pod's limits, or 1 where it does not apply. BatchResource scales batch limits."""
     labelled = pod.account.labelled_qos
     applies = labelled is Qos.LS or (labelled is None and not pod.annotations.placement.cpus)
     return snapshot.settings.normalization_ratio if applies and not pod.account.batch and GATE in snapshot.gates else 1
@@ -61,7 +61,8 @@ def trace(snapshot: Snapshot) -> tuple[Setting, ...]:
 def _explain(snapshot: Snapshot, _pod: PodView) -> PodInaction:
     if not (settings := trace(snapshot)):
         return PodInaction((), "the Node has no normalization ratio above 1")
-    return PodInaction(settings, "it lowers only the CPU limits of LS pods, and of unlabelled ones without CPUs of their own")
+    reason = "it lowers only the CPU limits of LS pods, and of unlabelled ones without CPUs of their own"
+    return PodInaction(settings, reason)
 
 
 FEATURE = Feature[None](

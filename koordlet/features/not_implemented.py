@@ -18,7 +18,7 @@ FEATURES: tuple[Feature[None], ...] = (
     Feature(
         name="TCNetworkQoS",
         gates=(Gate("TCNetworkQoS"),),
-        requests=lambda snapshot: class_requests(snapshot, "TCNetworkQoS", "networkQOS", lambda each: each.network.enable),
+        requests=lambda node: class_requests(node, "TCNetworkQoS", "networkQOS", lambda qos: qos.network.enable),
     ),
     *(Feature(name=name, gates=(Gate(name),)) for name in _WITHOUT_SETTINGS),
 )

@@ -16,10 +16,10 @@ from koordlet.model.outcome import Outcome, TunableTarget
 from koordlet.model.snapshot import Snapshot
 
 GATE = "SystemConfig"
-_BLOCK, _MIN_FREE = "systemStrategy", "minFreeKbytesFactor"
+_BLOCK, _MIN_FREE, _FEATURES = "systemStrategy", "minFreeKbytesFactor", "schedFeatures"
 # Early releases of koord-manager write these into every NodeSLO.
 _MANAGERS_DEFAULTS = {_MIN_FREE: 100, "watermarkScaleFactor": 150, "memcgReapBackGround": 0}
-# By the setting: its dial, its place, and the least and the most that it may be given.
+# By the setting: its tunable, its path, and its minimum and maximum.
 _TUNABLES = {
     _MIN_FREE: (Tunable.SYSCTL, "vm/min_free_kbytes", 10 * 1024, 10 * 1024 * 1024),
     "watermarkScaleFactor": (Tunable.SYSCTL, "vm/watermark_scale_factor", 10, 400),
@@ -48,9 +48,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             only_here = setting if setting == _MIN_FREE and 0 < asked[setting] < 10_000 else ""
             notices.append(Notice(Reason.INVALID_SETTING, message, setting=only_here, field=(_BLOCK, setting)))
     for name, enabled in snapshot.settings.spec.system.sched_features.items():
-        tunables.append(
-            TunableTarget(Tunable.SCHEDULER_FEATURE, name, str(int(enabled)), "schedFeatures", "schedFeatures")
-        )
+        tunables.append(TunableTarget(Tunable.SCHEDULER_FEATURE, name, str(int(enabled)), _FEATURES, _FEATURES))
     return Outcome(tunables=tuple(tunables), notices=tuple(notices))
 
 

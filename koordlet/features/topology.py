@@ -1,4 +1,4 @@
-"""NodeTopologyReport: tells koord-scheduler the node's CPUs and NUMA nodes, and which CPUs are free to give."""
+"""NodeTopologyReport: reports the node's CPUs and NUMA nodes to koord-scheduler, and which CPUs are free."""
 
 from collections.abc import Iterator
 from koordlet.api.documents import Document
@@ -18,7 +18,7 @@ from koordlet.api import names
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata
 from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
-from koordlet.features.cpuset.cpu_pools import first_cpus, held_by_kubelet, reserved_cpus, work_out_pools
+from koordlet.features.cpuset.cpu_pools import first_cpus, held_by_kubelet, reserved_cpus, calculate_pools
 from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors
@@ -53,7 +53,7 @@ def decide(snapshot: Snapshot, earlier: tuple[Basis, NodeResourceTopology] | Non
 
 
 def _report(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> NodeResourceTopology:
-    """An empty label or annotation is one to remove. Without policies, those that the object has stay."""
+    """Build the object. An empty label or annotation is one to remove; without policies, the present ones stay."""
     annotations = {
         name: "" if value == {} else json.dumps(value, separators=(",", ":"))
         for name, value in _annotations(snapshot, inventory, processors)
@@ -91,7 +91,7 @@ def _quantity(resource: str, amount: int) -> str:
 
 
 def _annotations(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> Iterator[tuple[str, object]]:
-    settings, pools, prefix = snapshot.settings, work_out_pools(snapshot, processors), "node.koordinator.sh/"
+    settings, pools, prefix = snapshot.settings, calculate_pools(snapshot, processors), "node.koordinator.sh/"
     detail = [{"id": c.id, "core": c.core, "socket": c.socket, "node": c.numa_node} for c in inventory.cpus]
     yield CPU_TOPOLOGY, {"detail": detail}
 
@@ -127,7 +127,7 @@ def _annotations(snapshot: Snapshot, inventory: Inventory, processors: Processor
 
 
 def _allocations(snapshot: Snapshot, processors: Processors) -> Iterator[dict[str, object]]:
-    """The kubelet knows a static pod by another UID than the API server, so that one goes without a name."""
+    """Yield the kubelet's pins. It knows a static pod by another UID, so that one goes without a name."""
     pods = {pod.pod.metadata.uid: pod for pod in snapshot.pods}
     for uid, given in sorted(processors.given.items()):
         pod = pods.get(uid)

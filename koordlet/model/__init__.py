@@ -1,1 +1,1 @@
-"""What the layers hand each other: the snapshot that policies read, and the wishes that they return."""
+"""What the layers hand each other: the snapshot that features read, and the outcomes that they return."""

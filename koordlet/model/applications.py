@@ -14,7 +14,7 @@ _DEFAULT_PARENTS = {
 
 
 def cgroup_of(application: HostApplication, tiers: Tiers) -> str:
-    """Empty, like the root's, if it cannot have one."""
+    """Return an application's cgroup, or "" (as for the root) if it cannot have one."""
     path = application.cgroup_path
     if path is None:
         base, below = "", (_DEFAULT_PARENTS.get(application.qos, ""), application.name)
@@ -28,7 +28,7 @@ def cgroup_of(application: HostApplication, tiers: Tiers) -> str:
 
 
 def own_cgroups(snapshot: Snapshot) -> dict[str, HostApplication]:
-    """The applications whose cgroup may be written: not the root, a tier or a pod's."""
+    """Return the applications whose cgroup may be written: not the root, a tier or a pod's."""
     tiers = snapshot.tiers
     found = {cgroup_of(each, tiers): each for each in snapshot.settings.spec.host_applications}
     taken = (tiers.burstable, tiers.best_effort, *(cgroup for pod in snapshot.pods if found for cgroup in pod.owners))

@@ -1,4 +1,4 @@
-"""What the agent knows of the cluster, and what it has to tell it."""
+"""What the agent knows of the cluster, and what it publishes there."""
 
 from collections.abc import Mapping
 
@@ -42,7 +42,7 @@ class ExtendedResources(Struct, frozen=True):
     before_third_parties: Mapping[str, int] = {}  # for the originExtendedAllocatable annotation
     reasons: Mapping[str, str] = {}
     diff_threshold: float = 0.1  # a smaller relative change waits...
-    refresh_after_s: float = 300  # ...until the published figure is this old
+    refresh_after_s: float = 300  # ...until the published amount is this old
     terms: Mapping[str, tuple[Term, ...]] = {}  # they add up to the amount
 
 

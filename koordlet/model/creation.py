@@ -4,7 +4,7 @@ from msgspec import Struct
 
 
 class Limits(Struct, frozen=True):
-    """As in an OCI spec, where 0 means not set and -1 no limit."""
+    """Resources as in an OCI spec, where 0 means not set and -1 no limit."""
 
     shares: int = 0
     quota_us: int = 0

@@ -1,4 +1,4 @@
-"""What a policy asks of the Eviction API, and how that went."""
+"""What a feature asks of the Eviction API, and how that went."""
 
 from collections.abc import Mapping
 from enum import StrEnum
@@ -14,7 +14,7 @@ class Eviction(Struct, frozen=True):
     policy: str  # the gate
     reason: str
     grace_s: int
-    figures: Mapping[str, float] = {}  # those that led to it; each name carries its unit
+    figures: Mapping[str, float] = {}  # the measurements that led to it; each name carries its unit
     gang: Gang | None = None  # the one that it breaks, which the next rounds must know after the pod has left
     killed: bool = False  # it ends whatever the answer, so a pod that may not be evicted is marked as disrupted
     only_mark: bool = False  # no eviction is asked for
@@ -38,7 +38,7 @@ class Attempt(Struct, frozen=True):
 
     @property
     def notice(self) -> Notice:
-        """For the pod's Event, under upstream's reasons."""
+        """The notice for the pod's Event, under upstream's reasons."""
         eviction = self.eviction
         if self.cause:
             return Notice(

@@ -1,4 +1,4 @@
-"""What the peak predictor is given, and what it tells the policies and the reports."""
+"""The peak predictor's configuration and results."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from msgspec import Struct
 
 
 class PredictionConfig(Struct, frozen=True):
-    """From the command line."""
+    """The predictor's command-line settings."""
 
     cold_start_s: float = 24 * 3600
     margin_percent: int = 10
@@ -18,7 +18,7 @@ class PredictionConfig(Struct, frozen=True):
 
 
 class Forecast(Struct, frozen=True):
-    """By `cpu` in millicores and `memory` in bytes. Empty until there is a prediction."""
+    """Predictions by `cpu` in millicores and `memory` in bytes. They are empty until the first is made."""
 
     prod_reclaimable: Mapping[str, int] = {}
     prod_peak: Mapping[str, int] = {}

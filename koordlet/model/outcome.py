@@ -1,4 +1,4 @@
-"""What a policy returns."""
+"""What a feature returns."""
 
 from collections.abc import Mapping
 from enum import IntEnum
@@ -17,7 +17,7 @@ from koordlet.model.snapshot import PodView
 
 
 class MergeOp(IntEnum):
-    """How a wish bears on the file's original value. Wishes for one file apply in this order."""
+    """How a target combines with the file's original value. Targets for one file apply in this order."""
 
     SET = 1
     AT_MOST = 2
@@ -49,13 +49,13 @@ class Target(Struct, frozen=True, gc=False):
 
 
 class TunableTarget(Struct, frozen=True):
-    """A value for a setting that is no knob. Of two wishes for one dial, the later wins."""
+    """A value for a setting that is no knob. Of two targets for one tunable, the later wins."""
 
     tunable: Tunable
     place: str
     value: str
     reason: str
-    setting: str = ""  # what to name if the host has no such dial; without one, that is no news
+    setting: str = ""  # what to name if the host has no such tunable; without one, there is no warning
     pod: PodView | None = None
     binds_paused_pod: bool = False  # it stands for a limit on the pod's tier
 
@@ -70,7 +70,7 @@ class GroupTarget(Struct, frozen=True):
 
 
 class GaugeSample(Struct, frozen=True):
-    """A gauge that a policy shows in the metrics."""
+    """A gauge that a feature shows in the metrics."""
 
     name: str
     meaning: str
@@ -80,7 +80,7 @@ class GaugeSample(Struct, frozen=True):
 
 
 class Outcome(Struct, frozen=True):
-    """Everything that a policy wants now. Whatever it wanted before and leaves out is undone."""
+    """Everything that a feature wants now. Whatever it wanted before and leaves out is undone."""
 
     targets: tuple[Target, ...] = ()
     groups: tuple[GroupTarget, ...] = ()
@@ -90,20 +90,20 @@ class Outcome(Struct, frozen=True):
     evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
     notices: tuple[Notice, ...] = ()
     gauges: tuple[GaugeSample, ...] = ()
-    state: Any = None  # handed back at the policy's next run
+    state: Any = None  # handed back at the feature's next run
     waiting: bool = False  # for samples: run again at the next tick, whatever the interval
-    undecided: bool = False  # too early to tell, so what an earlier agent wrote for this policy stays
-    watch: tuple[PodView, ...] = ()  # run again at every beat, with how long these pods have waited for a CPU
+    undecided: bool = False  # too early to decide, so what an earlier agent wrote for this feature stays
+    watch: tuple[PodView, ...] = ()  # run again at every fast poll, with how long these pods have waited for a CPU
 
 
 class DesiredState(Struct, frozen=True):
-    """The latest outcomes of all policies, by name."""
+    """The latest outcomes of all features, by name."""
 
     outcomes: Mapping[str, Outcome] = {}
     failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays
-    evictions: tuple[Eviction, ...] = ()  # of the policies that have just run
+    evictions: tuple[Eviction, ...] = ()  # of the features that have just run
 
     @property
     def silent(self) -> frozenset[str]:
-        """The policies whose files keep their values."""
-        return self.failed.union(policy for policy, outcome in self.outcomes.items() if outcome.undecided)
+        """The features whose files keep their values."""
+        return self.failed.union(name for name, outcome in self.outcomes.items() if outcome.undecided)

@@ -18,7 +18,7 @@ def is_ours(node: Node) -> bool:
 
 
 def lendable(snapshot: Snapshot, name: str) -> int | None:
-    """The Node's figure, as it would be if it were not bound to what pods hold."""
+    """Return the Node's allocatable amount, as it would be if it were not bound to what pods hold."""
     node = snapshot.node
     if is_ours(node) and name in node.status.allocatable and (recorded := recorded_offer(node).get(name)) is not None:
         return max(recorded - snapshot.settings.third_party.get(name, 0), 0)

@@ -1,4 +1,4 @@
-"""All that a policy may know: the node at one moment. Cgroups are named by their path below the root."""
+"""All that a feature may know: the node at one moment. Cgroups are named by their path below the root."""
 
 from collections.abc import Mapping
 from functools import cached_property
@@ -87,7 +87,7 @@ class PodView(Struct, frozen=True, dict=True):
 
     @cached_property
     def reported(self) -> dict[str, Resources | None]:
-        """For each container that can be resized, running or not, what its status says is in force."""
+        """The resources that the status reports for each container that can be resized, running or not."""
         observed, spec = statuses(self.pod), self.pod.spec
         names = (container.name for container in (*filter(is_sidecar, spec.init_containers), *spec.containers))
         return {name: observed[name].resources if name in observed else None for name in names}
@@ -103,16 +103,16 @@ class PodView(Struct, frozen=True, dict=True):
 
     @property
     def size_unknown(self) -> bool:
-        """A pod-level resize is not granted. The spec is then not in force, and the status echoes our own writes."""
+        """Whether a pod-level resize is pending. The spec is then not in force, and the status echoes our writes."""
         own = self.pod.spec.resources
         return bool(own.requests or own.limits) and has_condition(self.pod, RESIZE_PENDING)
 
     def actuated(self, container: Container) -> Resources:
-        """As the kubelet has applied them or, where the status does not say, as in the spec."""
+        """Return the resources that the kubelet has applied or, where the status does not say, the spec's."""
         return self.reported.get(container.name) or self.account.containers[container.name]
 
     def actuated_request(self, resource: str) -> int:
-        """The whole pod's, without a resize that is yet to be granted."""
+        """Return the whole pod's request, without a resize that is yet to be granted."""
         spec = self.pod.spec
         total = aggregate(self.pod, lambda container: self.actuated(container).requests.get(resource, 0), 0)
         own = spec.resources.requests.get(resource) or total or spec.resources.limits.get(resource, 0)
@@ -120,7 +120,7 @@ class PodView(Struct, frozen=True, dict=True):
 
 
 class Intervals(Struct, frozen=True):
-    """From the command line. One that is not positive turns its features off."""
+    """The intervals from the command line. One that is not positive turns its features off."""
 
     collect_s: float = 1
     reconcile_s: float = 1
@@ -132,7 +132,7 @@ class Intervals(Struct, frozen=True):
     suppress_s: float = 1
     cpu_evict_s: float = 1
     memory_evict_s: float = 1
-    # Not intervals, but rests: after an eviction, and for CPU after the daemon's start too.
+    # Not intervals, but cooldowns: after an eviction, and for CPU after the daemon's start too.
     cpu_evict_rest_s: float = 20
     memory_evict_rest_s: float = 4
     single_pass: bool = False
@@ -176,7 +176,7 @@ class Snapshot(Struct, frozen=True):
 
     @property
     def fresh_s(self) -> float:
-        """A sample from before this is stale."""
+        """The time before which a sample is stale."""
         return self.now_s - 2 * self.intervals.collect_s
 
     @property

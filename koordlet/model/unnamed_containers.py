@@ -7,12 +7,12 @@ _RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
 
 
 def unnamed_containers(pod: PodView) -> tuple[str, ...]:
-    """Of the cgroups that the status does not name, the first is the sandbox's."""
+    """Return the cgroups that the status does not name, less the first, which is the sandbox's."""
     return tuple(cgroup for cgroup in pod.sandboxes[1:] if not cgroup.startswith(f"{pod.sandboxes[0]}/"))
 
 
 def starts_unbounded(pod: PodView) -> bool:
-    """Whether one container without a limit leaves the pod's cgroup without one, so that it bounds no other either."""
+    """Return whether a container without a limit leaves the pod's cgroup without one, to bound the others."""
     account = pod.account
     return any(
         not any(map(resources.limits.get, (native, *reclaimed)))

@@ -1,4 +1,4 @@
-"""Samples of what the node and its pods use. The sampler adds to them between policy runs; policies only read."""
+"""Samples of what the node and its pods use. The sampler adds to them between runs; features only read."""
 
 from typing import Any, TypeVar
 import math
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class Series:
-    """One figure over time, in 16 bytes a sample. Times are seconds of the monotonic clock."""
+    """One value over time, in 16 bytes a sample. Times are seconds of the monotonic clock."""
 
     __slots__ = ("_times_s", "_values", "began_s")
 
@@ -56,7 +56,7 @@ class History(Struct):
 
 
 class NumaHistories(Struct, frozen=True):
-    """Each by NUMA node."""
+    """Usage by NUMA node."""
 
     total: Mapping[int, History] = {}
     system: Mapping[int, History] = {}
@@ -68,7 +68,7 @@ class NodeMemory(Struct, frozen=True):
 
 
 class KubepodsMemory(Struct, frozen=True):
-    """Of the cgroup above all pods."""
+    """The memory of the cgroup above all pods."""
 
     used_bytes: int  # what reclaim cannot take
     charged_bytes: int
@@ -86,7 +86,7 @@ class Cpu(Struct, frozen=True, gc=False):
 
 class Processors(Struct, frozen=True):
     cpus: tuple[Cpu, ...]  # those that pods may use
-    pinning: bool | None  # whether the kubelet's CPU manager is static; None if that cannot be told
+    pinning: bool | None  # whether the kubelet's CPU manager is static; None if unknown
     shared: int  # as a mask, those that it has not given to one container
     given: Mapping[str, int] = {}  # by pod UID, those that it has
 
@@ -138,14 +138,14 @@ class BestEffort(Struct):
 
 
 class Wait(Struct, frozen=True, gc=False):
-    """Since a pod was last looked at. What its own quota made it wait is left out."""
+    """A pod's CPU waiting since the last poll, less what its own quota caused."""
 
     waited_us: float
     ran_us: float
 
 
 class FastPoll(Struct, frozen=True):
-    """The latest of the quick looks between two ticks."""
+    """The latest of the fast polls between two ticks."""
 
     at_s: float = 0
     waits: dict[str, Wait] = {}
@@ -186,5 +186,5 @@ class Usage(Struct):
         return self.collected.get(key)
 
     def tried(self, *keys: SampleKey[Any]) -> bool:
-        """Return whether a missing figure of these samples is really missing, and not merely yet to come."""
+        """Return whether a missing value of these samples is really missing, and not merely yet to come."""
         return all(self.rounds.get(key, 0) >= 2 for key in keys)

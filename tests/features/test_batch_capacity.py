@@ -44,7 +44,7 @@ PUBLISHED = {"batch_cpu": 20_000, "batch_memory": "40G"}
         pytest.param({"spec": hosting("koord-batch")}, (22, 31), id="whatever its priority"),
         pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 59}, (20, 33), id="after a restart it only falls"),
         pytest.param({"allocatable": PUBLISHED, "sampled_for_s": 60}, (25, 33), id="until a report interval is up"),
-        pytest.param({"sampled_for_s": 1}, (25, 33), id="a first figure does not wait"),
+        pytest.param({"sampled_for_s": 1}, (25, 33), id="a first offer does not wait"),
     ],
 )
 def test_capacity(fields, expected):

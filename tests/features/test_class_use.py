@@ -1,4 +1,4 @@
-"""The figures that only the dashboard needs."""
+"""The gauges that only the dashboard needs."""
 
 from koordlet.features import class_use
 from koordlet.testing import container, pod, snapshot
@@ -10,7 +10,7 @@ USE = {"a": {"cpu": 1, "memory": "1Ki"}, "b": {"cpu": "250m", "memory": 10}, "c"
 def test_use_is_summed_by_class_beside_the_nodes_size():
     outcome = class_use.decide(snapshot(*PODS, use=USE, config={"colocation-config": {"enable": True}}), None)
 
-    assert {(figure.name, *figure.labels.values()): figure.value for figure in outcome.gauges} == {
+    assert {(gauge.name, *gauge.labels.values()): gauge.value for gauge in outcome.gauges} == {
         ("class_used_cpu_cores", "LS"): 1,
         ("class_used_cpu_cores", "BE"): 0.75,
         ("class_used_memory_bytes", "LS"): 1024,

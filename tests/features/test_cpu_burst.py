@@ -107,7 +107,7 @@ def quotas(*snapshots):
         pytest.param(at(0, COOLING, quota_us=400_000), 400_000, id="throttled and cooling: held"),
         pytest.param(at(0, UNKNOWN, quota_us=400_000), 400_000, id="throttled and unknown: held"),
         pytest.param(at(0, OVERLOAD, quota_us=400_000), 320_000, id="throttled and overloaded: down"),
-        pytest.param(at(0, OVERLOAD, quota_us=202_000), None, id="down to the limit, which is no wish"),
+        pytest.param(at(0, OVERLOAD, quota_us=202_000), None, id="down to the limit, which needs no target"),
         pytest.param(at(0, IDLE, quota_us=400_000, throttled=False), 400_000, id="unthrottled and idle: held"),
         pytest.param(at(0, OVERLOAD, quota_us=400_000, throttled=False), 320_000, id="unthrottled, overloaded: down"),
         pytest.param(at(0, IDLE, quota_us=400_000, cfsQuotaBurstPeriodSeconds=0), 320_000, id="refused: down"),

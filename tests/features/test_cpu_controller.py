@@ -22,7 +22,7 @@ class Node:
         return min(self.controller.allowed_milli or IDLE, IDLE)
 
     def run(self, seconds, *, harm=0.0, own=0.0, ran_us=60_000, noise=0.0):
-        """`harm` is the waiting, per time run, that uncut batch work causes. Returns its use at each beat."""
+        """`harm` is the waiting, per time run, that uncut batch work causes. Returns its use at each fast poll."""
         used = []
         for _ in range(round(seconds * FAST_POLLS_PER_S)):
             self.now_s += 1 / FAST_POLLS_PER_S

@@ -32,7 +32,7 @@ def near(*nodes, resource="cpu"):
 
 
 def scene(*pods, given=None, gates=(), on=None, **more):
-    """With `given`, by pod, the kubelet's CPU manager is static."""
+    """Build a snapshot. With `given`, by pod, the kubelet's CPU manager is static."""
     masks = {uid: parse_cpu_list(cpus) for uid, cpus in (given or {}).items()}
     processors = Processors(EIGHT, given is not None, 255 - sum(masks.values()), masks)
     on = node(cpu=8, annotations=on)
@@ -44,7 +44,7 @@ def sets(outcome):
 
 
 def pools(outcome):
-    return [figure.value for figure in outcome.gauges if figure.name.endswith("cores")]
+    return [gauge.value for gauge in outcome.gauges if gauge.name.endswith("cores")]
 
 
 LSR, LSE, WEB = pinned("lsr", "2-3"), pinned("lse", "6-7", "LSE"), named("web", BURSTABLE, qos="LS")
@@ -215,7 +215,7 @@ def test_a_new_container_is_given_its_cpus_alone():
 
 
 def test_each_cpu_of_a_pool_is_shown_with_its_gate():
-    figures = decide(scene(LSR, LSE, gates=["PerCPUMetric"]), None).gauges
+    gauges = decide(scene(LSR, LSE, gates=["PerCPUMetric"]), None).gauges
 
-    assert "".join(each.labels["cpu"] for each in figures if each.name == "cpuset_share_pool_info") == "0145"
-    assert "".join(each.labels["cpu"] for each in figures if each.name == "cpuset_be_share_pool_info") == "012345"
+    assert "".join(each.labels["cpu"] for each in gauges if each.name == "cpuset_share_pool_info") == "0145"
+    assert "".join(each.labels["cpu"] for each in gauges if each.name == "cpuset_be_share_pool_info") == "012345"

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
-from koordlet.features.cpu_suppress.cpu_suppress import decide, needed_samples, work_out_budget
+from koordlet.features.cpu_suppress.cpu_suppress import decide, needed_samples, calculate_budget
 from koordlet.model.outcome import MergeOp
 from koordlet.model.snapshot import Intervals
 from koordlet.model.usage import Cpu
@@ -48,7 +48,7 @@ def sets(outcome):
     ],
 )
 def test_the_budget(given, millicores):
-    assert work_out_budget(scene((WEB, 8), **given)).millicores == millicores
+    assert calculate_budget(scene((WEB, 8), **given)).millicores == millicores
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_the_budget(given, millicores):
     ],
 )
 def test_a_host_application_that_uses_one_core(application, millicores):
-    budget = work_out_budget(scene((WEB, 8), system=1, applications=[{"name": "app", **application}]))
+    budget = calculate_budget(scene((WEB, 8), system=1, applications=[{"name": "app", **application}]))
 
     assert budget.millicores == millicores
 
@@ -69,7 +69,7 @@ def test_the_reason_and_the_figures_carry_the_numbers():
     outcome = decide(scene((WEB, 8), system=2), None)
 
     assert [target.reason for target in outcome.targets] == ["70% of 20000m - services 8000m - system 2000m = 4000m"]
-    assert [figure.value for figure in outcome.gauges] == [4, 10, 2]
+    assert [gauge.value for gauge in outcome.gauges] == [4, 10, 2]
 
 
 # Half of 80 CPUs, less the system. 1% of the node is 80000 µs, and a step 800000.

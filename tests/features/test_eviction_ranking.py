@@ -52,9 +52,9 @@ def test_the_places_are_the_order_in_which_the_policy_evicts(gate):
     ],
 )
 def test_why_a_pod_is_no_victim(gate, fields, why):
-    standing = under(gate, job("a", **{"gb": 1} | fields))["a"]
+    rank = under(gate, job("a", **{"gb": 1} | fields))["a"]
 
-    assert (standing.place, why in standing.reason) == (None, True), standing
+    assert (rank.place, why in rank.reason) == (None, True), rank
 
 
 def test_a_pod_that_was_just_refused_waits_for_its_retry():
@@ -74,9 +74,9 @@ def test_a_pod_that_was_just_refused_waits_for_its_retry():
     ],
 )
 def test_why_a_mode_takes_nobody(gate, fields, why):
-    standing = under(gate, ASKING[0], **fields)["lone"]
+    rank = under(gate, ASKING[0], **fields)["lone"]
 
-    assert (standing.place, why in standing.reason) == (None, True), standing
+    assert (rank.place, why in rank.reason) == (None, True), rank
 
 
 def test_by_requests_each_resource_has_an_order_of_its_own():

@@ -34,7 +34,7 @@ BY_REQUESTS = {
 
 
 def node(*pods, gates=("BEMemoryEvict",), threshold=82, used_gb=115, config=None, own=None, **fields):
-    """By default 95% is used, and 18G must be freed."""
+    """Build a node. By default 95% is used, and 18G must be freed."""
     spec = thresholds(memoryEvictThresholdPercent=threshold, **config or {}) | {"extensions": {"koordlet": own or {}}}
     return loaded_node(pods, gates, spec, used_gb=used_gb, **fields)
 

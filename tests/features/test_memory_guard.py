@@ -42,7 +42,7 @@ class Guard:
 
 
 def highs(outcome):
-    """The lowest wish for each cgroup counts."""
+    """The lowest target for each cgroup counts."""
     found = sorted(
         ((w.cgroup.rpartition("/")[2], w.value) for w in outcome.targets if w.knob is MEMORY_HIGH), reverse=True
     )

@@ -99,9 +99,9 @@ def test_numa_nodes(reporting):
         (0, (3, 8), (0.56, 6)),
         (1, (1, 2), (0.19, 1)),
     ]
-    figures = {(each.name, *each.labels.values()): each.value for each in rig.status.gauges}
-    assert figures["node_metric_numa_system_usage", "1", "memory", "byte"] == GI
-    assert figures["node_metric_node_usage", "cpu", "core"] == pytest.approx(4, abs=0.01)
+    gauges = {(each.name, *each.labels.values()): each.value for each in rig.status.gauges}
+    assert gauges["node_metric_numa_system_usage", "1", "memory", "byte"] == GI
+    assert gauges["node_metric_node_usage", "cpu", "core"] == pytest.approx(4, abs=0.01)
 
 
 def test_one_report_an_interval_and_none_before_the_first(reporting):

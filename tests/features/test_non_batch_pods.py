@@ -3,7 +3,7 @@
 import pytest
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT
-from koordlet.features.cpu_suppress.cpu_suppress import decide, work_out_budget
+from koordlet.features.cpu_suppress.cpu_suppress import decide, calculate_budget
 from koordlet.model.usage import Wait
 from koordlet.testing import container, pod
 from tests.support.builders import NOW_S, cgroup_of, targeted
@@ -14,7 +14,7 @@ STREAM = pod("stream", container(mid_cpu=3000))
 
 @pytest.mark.parametrize(("cores", "millicores"), [(1, 1600), (3, 3100)])
 def test_a_mid_pod_has_room_to_grow_up_to_its_limit(cores, millicores):
-    assert work_out_budget(scene((WEB, 15), (STREAM, cores))).millicores == millicores
+    assert calculate_budget(scene((WEB, 15), (STREAM, cores))).millicores == millicores
 
 
 @pytest.mark.parametrize("non_batch_pod", [PROXY, STREAM], ids=["service", "mid"])
@@ -27,7 +27,7 @@ def test_a_mid_pod_has_room_to_grow_up_to_its_limit(cores, millicores):
     ],
 )
 def test_once_one_starves_batch_work_is_held_out_of_its_room(non_batch_pod, wait, held):
-    """14 CPUs less the services' 12 are the tier's, and 100m of them the bystander's."""
+    """14 CPUs less the services' 12 are the tier's, and 100m of them the non-batch pod's."""
     first = decide(scene((WEB, 12), (non_batch_pod, 0), waits={cgroup_of(non_batch_pod): wait}), None)
     later = decide(scene((WEB, 12), (non_batch_pod, 0), now_s=NOW_S + 1), first.state)
 

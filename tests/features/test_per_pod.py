@@ -1,4 +1,4 @@
-"""A policy that remembers its work for each pod wishes for the same as one that starts afresh."""
+"""A feature that remembers its work for each pod returns the same targets as one that starts afresh."""
 
 import pytest
 from hypothesis import given, settings

@@ -21,33 +21,27 @@ from msgspec import Struct
 from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, Colocation
 from koordlet.api.lending import charged_use
-from koordlet.api.names import CPU
+from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.quantity import MAX_AMOUNT
 from koordlet.features.capacity import mid_capacity
 from koordlet.features.capacity.holdings import held_in, withdrawal
 from koordlet.features.capacity.reclaimed import RESOURCES, Resource, Sum
-from koordlet.features.pressure_guard.memory_reserve import TMPFS_FIGURE
+from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH
 from koordlet.model.cluster import ExtendedResources, Term
 from koordlet.model.outcome import Outcome
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import PodView, Snapshot
 
 _HELD = "raised to what pods hold"
-
-
-class _Rule(Struct, frozen=True):
-    reclaim_percent: int
-    cap_percent: int | None
-    policy: str
-    known_policies: tuple[str, ...]
+_POLICIES = {CPU: ("usage", "maxUsageRequest"), MEMORY: ("usage", "maxUsageRequest", "request")}
 
 
 def needed_samples(snapshot: Snapshot) -> SampleKeys:
     return samples.USAGE if snapshot.settings.colocation.enable else NOTHING
 
 
-def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
+def decide(snapshot: Snapshot, unsampled_since_s: float | None) -> Outcome:
     config = snapshot.settings.colocation
     if not config.enable:
         return Outcome(offer=withdrawal(snapshot.node, held_in(snapshot), "colocation is off"))
@@ -56,7 +50,7 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
 
     if missing := [problem for resource in RESOURCES if (problem := _missing_input(snapshot, resource))]:
         # Offer nothing on a guess. What is published stands for a while, as the fault may pass.
-        since_s = snapshot.now_s if blind_since_s is None else blind_since_s
+        since_s = snapshot.now_s if unsampled_since_s is None else unsampled_since_s
         expired = snapshot.now_s - since_s >= config.degrade_time_minutes * 60
         notice = Notice(Reason.NO_CAPACITY, f"no batch capacity can be worked out: {'; '.join(missing)}")
         rest = withdrawal(snapshot.node, held_in(snapshot), "no capacity can be worked out") if expired else None
@@ -72,7 +66,7 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
         if (most := _max_after_restart(snapshot, resource)) is not None:
             total = total.at_most(most, f"not raised before {config.report_interval_s} s of samples")
             originals[resource.batch] = min(originals[resource.batch], most + taken)
-        if resource.native != CPU and any(TMPFS_FIGURE in each.eviction.gauges for each in snapshot.attempts.values()):
+        if resource.native != CPU and any(TMPFS_GROWTH in a.eviction.figures for a in snapshot.attempts.values()):
             total = total.at_most(0, "none, as a tmpfs was just evicted, and its Job's next pod would be too")
         sums[resource.batch] = total.at_least(held[resource.batch], _HELD)
         if config.offers_mid or mid.amount:
@@ -88,22 +82,6 @@ def decide(snapshot: Snapshot, blind_since_s: float | None) -> Outcome:
     return Outcome(offer=offer, notices=tuple(_notices(config)))
 
 
-def _rule(config: Colocation, resource: Resource) -> _Rule:
-    if resource.native == CPU:
-        return _Rule(
-            config.cpu_reclaim_threshold_percent,
-            config.batch_cpu_threshold_percent,
-            config.cpu_calculate_policy,
-            ("usage", "maxUsageRequest"),
-        )
-    return _Rule(
-        config.memory_reclaim_threshold_percent,
-        config.batch_memory_threshold_percent,
-        config.memory_calculate_policy,
-        ("usage", "maxUsageRequest", "request"),
-    )
-
-
 def _missing_input(snapshot: Snapshot, resource: Resource) -> str | None:
     if not snapshot.node.status.capacity.get(resource.native):
         return f"the Node's status.capacity has no {resource.native}"
@@ -113,18 +91,22 @@ def _missing_input(snapshot: Snapshot, resource: Resource) -> str | None:
 
 
 def _max_after_restart(snapshot: Snapshot, resource: Resource) -> int | None:
-    """The last agent's figure, as it was before that agent stopped lending. None once there are enough samples."""
+    """Return what the last agent offered before it stopped lending, or None once there are enough samples."""
     sampled_s = snapshot.now_s - (resource.series(snapshot.usage.system).began_s or 0)
     return lendable(snapshot, resource.batch) if sampled_s < snapshot.settings.colocation.report_interval_s else None
 
 
+def _written_policy(config: Colocation, resource: Resource) -> str:
+    return config.cpu_calculate_policy if resource.native == CPU else config.memory_calculate_policy
+
+
 def _policy(snapshot: Snapshot, resource: Resource) -> str:
-    rule = _rule(snapshot.settings.colocation, resource)
-    return rule.policy if rule.policy in rule.known_policies else "usage"
+    policy = _written_policy(snapshot.settings.colocation, resource)
+    return policy if policy in _POLICIES[resource.native] else "usage"
 
 
 def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapping[str, int]) -> Sum:
-    """Mid is served first, but only from what is idle and not lent as batch already."""
+    """Calculate mid capacity, which is served first, but only from what is idle and not yet lent as batch."""
     if not snapshot.settings.colocation.offers_mid:
         return Sum((), "it is not asked for").at_least(held[resource.mid], _HELD)
     lent = held[resource.batch] + snapshot.settings.third_party.get(resource.batch, 0)
@@ -132,14 +114,18 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
     idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
     left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
     why = f"but only {resource.show(left)} is idle and not lent as batch"
-    return mid_capacity.work_out(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+    return mid_capacity.calculate(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
 
 
 def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int) -> Sum:
-    settings, show, rule = snapshot.settings, resource.show, _rule(snapshot.settings.colocation, resource)
+    settings, show, config = snapshot.settings, resource.show, snapshot.settings.colocation
+    if resource.native == CPU:
+        reclaim_percent, cap_percent = config.cpu_reclaim_threshold_percent, config.batch_cpu_threshold_percent
+    else:
+        reclaim_percent, cap_percent = config.memory_reclaim_threshold_percent, config.batch_memory_threshold_percent
     capacity = snapshot.node.status.capacity[resource.native]
-    margin = int(Fraction(capacity * (100 - rule.reclaim_percent), 100))
-    if rule.reclaim_percent < 100:  # from there on, the operator overcommits on purpose
+    margin = int(Fraction(capacity * (100 - reclaim_percent), 100))
+    if reclaim_percent < 100:  # from there on, the operator overcommits on purpose
         margin = max(margin, resource.reserve(snapshot))
     by_request = _policy(snapshot, resource) == "request"
     system = settings.reserved(snapshot.node, resource.native) if by_request else resource.system(snapshot)
@@ -152,8 +138,8 @@ def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int
     for held in resource.reservations(snapshot):
         total = total.changed_to(total.amount + held.amount, f"less {show(-held.amount)} for {held.label}")
     total = total.changed_to(total.amount - mid, f"less {show(mid)} of mid capacity").at_least(0, "raised to 0")
-    if rule.cap_percent is not None:
-        total = total.at_most(capacity * rule.cap_percent // 100, f"capped at {rule.cap_percent}%")
+    if cap_percent is not None:
+        total = total.at_most(capacity * cap_percent // 100, f"capped at {cap_percent}%")
     ratio = resource.ratio(snapshot)
     total = total.changed_to(math.ceil(total.amount * ratio), f"times normalization ratio {float(ratio):g}")
     return total.at_most(MAX_AMOUNT, "capped at the largest quantity")
@@ -206,9 +192,9 @@ def _notices(config: Colocation) -> Iterator[Notice]:
         return Notice(Reason.UNSUPPORTED_SETTING, message, setting=key, field=(COLOCATION_KEY, key))
 
     for resource in RESOURCES:
-        if (rule := _rule(config, resource)).policy not in rule.known_policies:
-            key, known = f"{resource.native}CalculatePolicy", ", ".join(rule.known_policies)
-            message = f"{COLOCATION_KEY}: {key} {rule.policy!r:.40} is none of {known}, and acts as usage"
+        if (written := _written_policy(config, resource)) not in _POLICIES[resource.native]:
+            key, known = f"{resource.native}CalculatePolicy", ", ".join(_POLICIES[resource.native])
+            message = f"{COLOCATION_KEY}: {key} {written!r:.40} is none of {known}, and acts as usage"
             yield Notice(Reason.INVALID_SETTING, message, field=(COLOCATION_KEY, key))
     if (policy := config.metric_memory_collect_policy) not in ("usageWithoutPageCache", "usageWithPageCache"):
         yield unsupported("metricMemoryCollectPolicy", f"{policy!r:.40} acts as usageWithoutPageCache")

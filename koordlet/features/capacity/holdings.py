@@ -1,4 +1,4 @@
-"""What pods hold of the batch and mid resources. No figure is lower: a restarting kubelet would stop some of them."""
+"""What pods hold of the batch and mid resources. No offer is lower: a restarting kubelet would stop some of them."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -16,7 +16,7 @@ _RUNS_ON = (Verdict.REFUSED, Verdict.FAILED)
 
 
 def held_by(pods: Iterable[Pod], attempts: Mapping[Subject, Attempt]) -> Counter[str]:
-    """A pod counts from its binding, as the kubelet has yet to admit it, and until it is known to be on its way out."""
+    """Sum pods' requests. A pod counts from its binding, before the kubelet admits it, until it is leaving."""
     return _held(((pod, pod_requests(pod)) for pod in pods), attempts)
 
 
@@ -27,7 +27,7 @@ def held_in(snapshot: Snapshot) -> Counter[str]:
 def standstill(
     node: Node, held: Mapping[str, int], cause: str, last: ExtendedResources | None = None
 ) -> ExtendedResources | None:
-    """An offer with no room for one more pod. None if the agent has no figures, and the Node's are not its own."""
+    """Return an offer with no room for one more pod, or None if there is no last offer and the Node's is not ours."""
     if last and not last.amounts:
         return last
     if last is None and not is_ours(node):
@@ -39,7 +39,7 @@ def standstill(
 
 
 def withdrawal(node: Node, held: Mapping[str, int], cause: str) -> ExtendedResources:
-    """Each resource goes with the last pod that holds some of it."""
+    """Return an offer from which each resource goes with the last pod that holds some of it."""
     return _holding(held, cause, {}) if is_ours(node) else ExtendedResources()
 
 
@@ -59,9 +59,9 @@ def _is_leaving(pod: Pod, attempts: Mapping[Subject, Attempt]) -> bool:
 
 
 def _has_finished(pod: Pod) -> bool:
-    """The kubelet reports the containers' end at once, and the phase only when it has stopped the sandbox.
+    """Return whether the containers have ended, which the kubelet reports at once.
 
-    The scheduler goes by the phase, so in between there is time to lower the figure.
+    The scheduler goes by the phase, which changes only once the sandbox has stopped, so the offer can fall first.
     """
     observed, policy = statuses(pod), pod.spec.restart_policy
 

@@ -10,7 +10,7 @@ from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot
 
 
-def work_out(snapshot: Snapshot, resource: Resource) -> Sum:
+def calculate(snapshot: Snapshot, resource: Resource) -> Sum:
     config, capacity = snapshot.settings.colocation, snapshot.node.status.capacity[resource.native]
     static_percent, cap_percent = (
         (config.mid_static_cpu_reserved_percent, config.mid_cpu_threshold_percent)
@@ -23,9 +23,6 @@ def work_out(snapshot: Snapshot, resource: Resource) -> Sum:
     else:
         total = _by_prediction(snapshot, resource, capacity)
     return total.at_most(capacity * cap_percent // 100, f"capped at {cap_percent}%")
-
-
-
 
 
 def _by_prediction(snapshot: Snapshot, resource: Resource, capacity: int) -> Sum:

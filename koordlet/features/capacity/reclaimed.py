@@ -22,30 +22,30 @@ class Resource(Struct, frozen=True):
     show: Callable[[int], str]
 
     def used(self, history: History | None, snapshot: Snapshot) -> int | None:
-        """The mean over the window. Memory cannot be throttled, so there it is at least what is in use right now."""
+        """Return the mean over the window; for memory, which cannot be throttled, at least the present use."""
         since_s = snapshot.now_s - snapshot.settings.colocation.window_s
         if history is None or (mean := self.series(history).mean(since_s)) is None:
             return None
         return int(max(mean, self.series(history).last(since_s) or 0) if self.native == MEMORY else mean)
 
     def system(self, snapshot: Snapshot) -> int:
-        """What is used outside pods, and at least what is reserved."""
+        """Return what is used outside pods, and at least what is reserved."""
         settings, usage = snapshot.settings, snapshot.usage
         hosted = [usage.host_applications.get(each.name) for each in settings.spec.host_applications]
         used = sum(self.used(history, snapshot) or 0 for history in (usage.system, *hosted))
         return max(used, settings.reserved(snapshot.node, self.native))
 
     def reserve(self, snapshot: Snapshot) -> int:
-        """What the guard keeps available. Pods that were placed on it would only be evicted."""
+        """Return what the guard keeps available. Pods that were placed on it would only be evicted."""
         guarded = snapshot.settings.own.pressure_guard.enable is not False
         return reserve_bytes(snapshot) if self.native == MEMORY and guarded else 0
 
     def ratio(self, snapshot: Snapshot) -> Fraction:
-        """How much of the batch resource a real millicore or byte is worth."""
+        """Return how much of the batch resource a real millicore or byte is worth."""
         return Fraction(str(snapshot.settings.normalization_ratio)) if self.native == CPU else Fraction(1)
 
     def reservations(self, snapshot: Snapshot) -> Iterator[Term]:
-        """What each holds of the native resource for pods that are yet to come. Those that came are charged as pods."""
+        """Yield what each Reservation holds for pods that are yet to come. Those that came are charged as pods."""
         for reservation in snapshot.reservations:
             inside = (pod for pod in snapshot.pods if reservation_uid(pod.pod) == reservation.metadata.uid)
             if amount := unclaimed(reservation, (pod.account.total.requests for pod in inside)).get(self.native):

@@ -21,7 +21,7 @@ def non_batch_pods(snapshot: Snapshot) -> list[PodView]:
 
 
 def room_milli(snapshot: Snapshot) -> int:
-    """Their use plus headroom. What a mid pod may not use would only go to the batch pods."""
+    """Return their use plus headroom, within a mid pod's limit: the excess would only go to the batch pods."""
     pods = non_batch_pods(snapshot)
     needs = (
         min((snapshot.last_cpu_milli(pod) or 0) * _GROWTH, pod.account.total.limits.get(MID_CPU) or math.inf)
@@ -31,7 +31,7 @@ def room_milli(snapshot: Snapshot) -> int:
 
 
 def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
-    """The cgroups of those that have ever waited long, and for longer than they ran."""
+    """Return the cgroups of those that have ever waited long, and for longer than they ran."""
     waits = snapshot.usage.non_batch_pod_waits
     now = {cgroup for cgroup, wait in waits.items() if wait.waited_us > max(wait.ran_us, _STARVED_US)}
     if not (ever := now | earlier):
@@ -40,7 +40,7 @@ def starved(snapshot: Snapshot, earlier: frozenset[str]) -> frozenset[str]:
 
 
 def make_room(snapshot: Snapshot, batch_milli: float) -> Iterator[Target]:
-    """Hold the tier's batch containers to so much in all, each by its request, so that the rest is the bystanders'.
+    """Cap the tier's batch containers, each by its request, so that the rest is left to the other pods.
 
     Under the tier's bound alone they have one share among many. A weight would come back as a native request.
     """
@@ -54,7 +54,7 @@ def make_room(snapshot: Snapshot, batch_milli: float) -> Iterator[Target]:
 
 
 def min_batch_milli(snapshot: Snapshot) -> int:
-    """The kernel's least quota for each, below which `make_room` cannot hold them."""
+    """Return the sum of the kernel's minimum quotas, below which `make_room` cannot hold batch containers."""
     return len(_batch_containers(snapshot)) * MIN_QUOTA_US // 100
 
 

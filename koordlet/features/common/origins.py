@@ -39,6 +39,10 @@ def pod_request(gate: str, annotation: str, pod: PodView) -> Request:
     return Request(gate, annotation, annotation_field(annotation), pod)
 
 
+def annotation_requests(gate: str, name: str, asks: Callable[[PodView], bool]) -> Callable[[Snapshot], list[Request]]:
+    return lambda snapshot: [pod_request(gate, name, pod) for pod in snapshot.pods if asks(pod)]
+
+
 def by_annotation(annotation: str, *, present: bool) -> PodInaction:
     """Explain a feature that only a pod's own annotation asks for."""
     reason = f"no running container of it takes its annotation {annotation}"

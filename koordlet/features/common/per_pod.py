@@ -1,4 +1,4 @@
-"""For what follows from one pod and the settings alone: a pod that comes or goes then costs one pod's work."""
+"""Caches what follows from one pod and the settings alone, so a pod that comes or goes costs one pod's work."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Generic, TypeVar
@@ -20,9 +20,9 @@ class PerPod(Struct, Generic[T], frozen=True):
         return (result for _, result in self.results.values())
 
 
-def for_each_pod(snapshot: Snapshot, earlier: PerPod[T] | None, work_out: Callable[[PodView], T]) -> PerPod[T]:
-    """`work_out` may read nothing of the snapshot but what the basis names."""
+def for_each_pod(snapshot: Snapshot, earlier: PerPod[T] | None, compute: Callable[[PodView], T]) -> PerPod[T]:
+    """Call `compute` for each new or changed pod. It may read nothing of the snapshot but the basis."""
     allocatable_bytes = snapshot.node.status.allocatable.get(MEMORY)
     basis = snapshot.settings, snapshot.kernel, snapshot.tiers, snapshot.gates, allocatable_bytes
     known = earlier.results if earlier and earlier.basis == basis else {}
-    return PerPod(basis, {id(pod): known.get(id(pod)) or (pod, work_out(pod)) for pod in snapshot.pods})
+    return PerPod(basis, {id(pod): known.get(id(pod)) or (pod, compute(pod)) for pod in snapshot.pods})

@@ -1,4 +1,4 @@
-"""Tells when the weight and cpu.idle of a pod's own cgroup must stay as the kubelet made them."""
+"""Decides when the weight and cpu.idle of a pod's own cgroup must stay as the kubelet made them."""
 
 import re
 
@@ -10,7 +10,7 @@ _VERSION = re.compile(r"v?(\d{1,9})\.(\d{1,9})\b")
 
 
 def read_back(snapshot: Snapshot) -> bool:
-    """Whether the kubelet may report a pod's weight as a native CPU request, which the scheduler then charges."""
+    """Return whether the kubelet may report a pod's weight as a native CPU request, which the scheduler charges."""
     version = _VERSION.match(snapshot.node.status.node_info.kubelet_version)
     if version is None or (int(version[1]), int(version[2])) >= _READS_BACK_FROM:
         return True
@@ -19,7 +19,7 @@ def read_back(snapshot: Snapshot) -> bool:
 
 
 def service_in_tier(snapshot: Snapshot) -> bool:
-    """Such as kube-proxy. It has the least weight there is, so any more outweighs it."""
+    """Return whether the besteffort tier holds a service, such as kube-proxy, which any added weight outweighs."""
     tier = snapshot.tiers.best_effort
     return any(
         pod.account.service and (pod.tier == tier if pod.cgroup else pod.account.kube_qos is KubeQos.BEST_EFFORT)

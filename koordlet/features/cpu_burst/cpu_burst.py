@@ -106,7 +106,7 @@ def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
 
 
 def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Target]:
-    """Clamped to the spec, which a resize changes first. The enforcer clamps them to the quotas in the files."""
+    """Yield bursts clamped to the spec, which a resize changes first. The enforcer clamps them to live quotas."""
     percent = config.cpu_burst_percent if snapshot.kernel.anolis else min(config.cpu_burst_percent, 100)
     clamped = ", clamped to the quota" if percent < config.cpu_burst_percent else ""
     total_us = 0

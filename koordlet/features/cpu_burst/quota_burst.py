@@ -46,7 +46,7 @@ class Scaling(Struct, frozen=True):
 
 
 def node_state(snapshot: Snapshot) -> tuple[NodeState, str]:
-    """How busy the CPUs are that burstable pods share, and the figures behind that."""
+    """Return how busy the CPUs that burstable pods share are, and a reason with the numbers."""
     since_s = snapshot.usage.sampled_s - min(5 * snapshot.intervals.reconcile_s, 10)
     used_milli = snapshot.usage.node.cpu_milli.mean(since_s)
     if used_milli is None:
@@ -60,13 +60,9 @@ def node_state(snapshot: Snapshot) -> tuple[NodeState, str]:
             used_milli -= history.cpu_milli.mean(since_s) or 0
     percent = 100 * max(used_milli, 0) / pool_milli if pool_milli > 0 else 100
     threshold = snapshot.settings.spec.cpu_burst.share_pool_threshold_percent
-    state = (
-        NodeState.OVERLOAD
-        if percent >= threshold
-        else NodeState.COOLING
-        if percent >= 0.9 * threshold
-        else NodeState.IDLE
-    )
+    state = NodeState.COOLING if percent >= 0.9 * threshold else NodeState.IDLE
+    if percent >= threshold:
+        state = NodeState.OVERLOAD
     return state, f"the shared pool is {state} at {percent:.0f}% of {pool_milli}m (threshold {threshold}%)"
 
 
@@ -82,8 +78,8 @@ def refill(bucket: Bucket | None, config: CpuBurst, used_percent: int, now_s: fl
 def rescale(
     snapshot: Snapshot, candidates: Iterable[Candidate], earlier: Mapping[str, Scaling], *, step: bool
 ) -> dict[str, Scaling]:
-    """By cgroup, those that are raised or have a limiter. Without `step`, quotas only keep within their bounds."""
-    state, figures = node_state(snapshot) if step else (NodeState.UNKNOWN, "")
+    """Return the scalings that are raised or have a limiter. Without `step`, quotas only keep within bounds."""
+    state, load = node_state(snapshot) if step else (NodeState.UNKNOWN, "")
     usage, scalings = snapshot.usage, {}
     for candidate in candidates:
         container, config = candidate.container, candidate.config
@@ -105,9 +101,9 @@ def rescale(
             if bucket and bucket.tokens <= 0:
                 factor, cause = _DOWN, f"its {config.cfs_quota_burst_period_seconds} s allowance is spent"
             elif state is NodeState.OVERLOAD:
-                factor, cause = _DOWN, figures
+                factor, cause = _DOWN, load
             elif state is NodeState.IDLE and cgroup in usage.throttled:
-                factor, cause = _UP, f"throttled, and {figures}"
+                factor, cause = _UP, f"throttled, and {load}"
 
         ceiling_us = max(base_us * config.cfs_quota_burst_percent // 100, base_us)
         quota_us = min(max(int(was.quota_us * factor), base_us), ceiling_us)
@@ -116,9 +112,7 @@ def rescale(
             targets = ()
         elif quota_us != was.quota_us or len(targets) != len(container.cgroups):
             reason = f"{cause}: {quota_us // 100}m, between its limit {base_us // 100}m and {ceiling_us // 100}m"
-            targets = tuple(
-                Target(each, CPU_QUOTA_US, quota_us, reason, MergeOp.AT_LEAST) for each in container.cgroups
-            )
+            targets = tuple(Target(c, CPU_QUOTA_US, quota_us, reason, MergeOp.AT_LEAST) for c in container.cgroups)
         if quota_us != base_us or config.cfs_quota_burst_period_seconds >= 0:
             scalings[cgroup] = Scaling(base_us, quota_us, bucket, targets)
     return scalings

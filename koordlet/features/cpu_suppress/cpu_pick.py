@@ -8,7 +8,7 @@ from koordlet.model.usage import Cpu
 
 
 def pick_cpus(eligible: Sequence[Cpu], held_by_services: int, count: int) -> int:
-    """As a mask. The CPUs that LSR pods hold give their share of the count, and no more."""
+    """Return a mask of `count` CPUs. Those that LSR pods hold give their share of the count, and no more."""
     held = [cpu for cpu in eligible if held_by_services >> cpu.id & 1]
     others = [cpu for cpu in eligible if not held_by_services >> cpu.id & 1]
     count = min(count, len(eligible))
@@ -17,21 +17,21 @@ def pick_cpus(eligible: Sequence[Cpu], held_by_services: int, count: int) -> int
 
 
 def _spread(pool: Sequence[Cpu], count: int) -> list[Cpu]:
-    """Whole cores first, which share no caches with a service, and from each NUMA node and socket in turn."""
+    """Pick whole cores first, which share no caches with a service, from each NUMA node and socket in turn."""
     by_place: dict[tuple[int, int], list[Cpu]] = {}
     for cpu in sorted(pool, key=lambda cpu: (cpu.core, cpu.id)):
         by_place.setdefault((cpu.numa_node, cpu.socket), []).append(cpu)
     turns = deque(sorted(by_place.values(), key=lambda free: (-len(free), free[0].id)))
     picked: list[Cpu] = []
     for at_once in (2, 1):
-        in_vain = 0
-        while count - len(picked) >= at_once and in_vain < len(turns):
+        misses = 0
+        while count - len(picked) >= at_once and misses < len(turns):
             free = turns[0]
             siblings = next(([one, other] for one, other in pairwise(free) if one.core == other.core), [])
             taken = siblings if at_once == 2 else free[:1]
             for cpu in taken:
                 free.remove(cpu)
             picked += taken
-            in_vain = 0 if taken else in_vain + 1
+            misses = 0 if taken else misses + 1
             turns.rotate(-1)
     return picked

@@ -49,15 +49,14 @@ class State(Struct, frozen=True):
     bound: Target | None = None  # for the tier
     stepped_s: float = -math.inf
     starved: frozenset[str] = frozenset()
-    room_milli: int = 0  # for the bystanders, in whole steps
+    room_milli: int = 0  # for the tier's non-batch pods, in whole steps
 
 
 def needed_samples(snapshot: Snapshot) -> SampleKeys:
     config = snapshot.settings.spec.thresholds
     if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
         return NOTHING
-    by_cpus = config.cpu_suppress_policy == "cpuset"
-    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if by_cpus else NOTHING)
+    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if _by_cpus(snapshot) else NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -67,12 +66,11 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if BATCH_POOLS_GATE in snapshot.gates:
         message = f"batch pods are not suppressed, as gate {BATCH_POOLS_GATE} is open"
         return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=_POLICY, field=(THRESHOLDS,)),))
-    state = earlier or State()
-    by_cpus = config.cpu_suppress_policy == "cpuset"
+    state, by_cpus = earlier or State(), _by_cpus(snapshot)
     # Just after a change of policy, the CPUs are yet to be read.
     sampled = usage.tried(*_SAMPLES) and (not by_cpus or all(kind in usage.rounds for kind in _BY_CPUS))
     starved = non_batch_pods.starved(snapshot, state.starved)
-    budget = work_out_budget(snapshot, starved=bool(starved)) if snapshot.pods and sampled else None
+    budget = calculate_budget(snapshot, starved=bool(starved)) if snapshot.pods and sampled else None
     notices: list[Notice] = []
     if budget:
         # A run that a changed object brought forward is no step upward.
@@ -80,26 +78,25 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         may_rise = usage.sampled_s - state.stepped_s >= max(every.suppress_s, every.collect_s) - every.collect_s / 2
         bound = _cpus(snapshot, budget, state.bound, may_rise=may_rise) if by_cpus else None
         if by_cpus and not bound:
-            message = (
-                "batch pods are suppressed by quota, as there is no cpuset controller or no CPU that they may have"
-            )
+            cause = "there is no cpuset controller or no CPU that they may have"
+            message = f"batch pods are suppressed by quota, as {cause}"
             notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, setting=_POLICY, field=(THRESHOLDS, _POLICY)))
         bound = bound or _quota(snapshot, budget, state.bound, may_rise=may_rise)
         if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
-            bound = state.bound  # with its old figures, so that nothing is planned again
+            bound = state.bound  # with its old reason, so that nothing is planned again
         stepped_s = usage.sampled_s if may_rise else state.stepped_s
         room_milli = math.ceil(non_batch_pods.room_milli(snapshot) / _ROOM_STEP_MILLI) * _ROOM_STEP_MILLI
         state = State(bound, stepped_s, starved, room_milli)
     if state.bound is None:
         return Outcome(state=state, waiting=True, undecided=True)
-    targets = tuple(_placed(snapshot, state.bound))
+    targets = tuple(_targets(snapshot, state.bound))
     if state.starved:
         bound_milli = state.bound.value.bit_count() * 1000 if state.bound.knob is CPUS else state.bound.value // 100
         targets += tuple(non_batch_pods.make_room(snapshot, max(bound_milli - state.room_milli, 0)))
     return Outcome(targets, notices=tuple(notices), gauges=tuple(_gauges(state.bound, budget)), state=state)
 
 
-def work_out_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
+def calculate_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
     settings, usage = snapshot.settings, snapshot.usage
     config, capacity = settings.spec.thresholds, snapshot.node.status.capacity.get(CPU)
     system = usage.system.cpu_milli.last(snapshot.fresh_s)
@@ -169,7 +166,7 @@ def _cpus(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise: 
     return Target(snapshot.tiers.best_effort, CPUS, cpus, reason, descends=True)
 
 
-def _placed(snapshot: Snapshot, bound: Target) -> Iterator[Target]:
+def _targets(snapshot: Snapshot, bound: Target) -> Iterator[Target]:
     processors = snapshot.usage.processors
     pinning = processors.pinning if processors else None
     if bound.knob is not CPUS or pinning is False:
@@ -187,9 +184,8 @@ def _gauges(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:
     kind, cores = ("cpuset", bound.value.bit_count()) if bound.knob is CPUS else ("cfsQuota", bound.value / 100_000)
     yield GaugeSample("be_suppress_cpu_cores", "What suppression leaves the besteffort tier", cores, {"type": kind})
     if budget:
-        yield GaugeSample(
-            "be_suppress_ls_used_cpu_cores", "What services and the system use", budget.others_milli / 1000
-        )
+        others = budget.others_milli / 1000
+        yield GaugeSample("be_suppress_ls_used_cpu_cores", "What services and the system use", others)
         yield GaugeSample("be_suppress_be_used_cpu_cores", "What best-effort work uses", budget.batch_milli / 1000)
 
 
@@ -216,7 +212,8 @@ def _trace(snapshot: Snapshot) -> tuple[Setting, ...]:
 def _explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
     settings = _trace(snapshot)
     reason = "the tier is not suppressed; see the warnings" if settings[0].value else origins.describe(settings[0])
-    return PodInaction(settings, reason if pod.tier == snapshot.tiers.best_effort else "it is not in the besteffort tier")
+    in_tier = pod.tier == snapshot.tiers.best_effort
+    return PodInaction(settings, reason if in_tier else "it is not in the besteffort tier")
 
 
 def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
@@ -225,8 +222,8 @@ def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
         yield from map(str, outcome.notices) if outcome.notices else ["it waits for its first samples"]
         return
     yield f"the besteffort tier is held to {bound.knob.name} {bound.knob.render(bound.value)}: {bound.reason}"
-    # The bound keeps the figures of when it last moved.
-    if (budget := work_out_budget(snapshot)) and budget.reason not in bound.reason:
+    # The bound keeps the reason that it had when it last moved.
+    if (budget := calculate_budget(snapshot)) and budget.reason not in bound.reason:
         yield f"by the latest sample: {budget.reason}"
 
 
@@ -234,7 +231,8 @@ def _lint(layer: Document, settings: Settings) -> Iterator[Notice]:
     config, keys = settings.spec.thresholds, ("cpuSuppressMinPercent", "cpuSuppressThresholdPercent")
     floor, ceiling = config.cpu_suppress_min_percent or 0, config.cpu_suppress_threshold_percent
     if floor > ceiling and layer.get(THRESHOLDS, {}).keys() & keys:
-        message = f"{keys[0]} {floor} is above {keys[1]} {ceiling}, so batch pods keep {floor}% however busy the services are"
+        effect = f"batch pods keep {floor}% however busy the services are"
+        message = f"{keys[0]} {floor} is above {keys[1]} {ceiling}, so {effect}"
         yield origins.ineffective(message, (THRESHOLDS, keys[0]), keys[1])
 
 

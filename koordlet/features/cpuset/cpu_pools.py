@@ -19,11 +19,11 @@ class Pools(Struct, frozen=True):
     batch: int  # LSR pods share their CPUs with batch work; LSE pods do not
 
 
-def work_out_pools(snapshot: Snapshot, processors: Processors) -> Pools:
+def calculate_pools(snapshot: Snapshot, processors: Processors) -> Pools:
     shared = batch = _for_pods(snapshot, processors)
     for pod in snapshot.pods:
         own, by_kubelet = pod.annotations.placement.cpus, held_by_kubelet(pod, processors)
-        if own and objection(snapshot, pod, processors):
+        if own and pin_conflict(snapshot, pod, processors):
             own, by_kubelet = 0, given_by_kubelet(pod, processors)
         shared &= ~(own | by_kubelet)
         batch &= ~(by_kubelet | (own if pod.account.qos is Qos.LSE else 0))
@@ -33,8 +33,8 @@ def work_out_pools(snapshot: Snapshot, processors: Processors) -> Pools:
     return Pools(shared, batch)
 
 
-def objection(snapshot: Snapshot, pod: PodView, processors: Processors) -> str:
-    """Why the pod cannot have the CPUs that its annotation names. Empty if it can."""
+def pin_conflict(snapshot: Snapshot, pod: PodView, processors: Processors) -> str:
+    """Return why the pod cannot have the CPUs that its annotation names, or "" if it can."""
     own, given = pod.annotations.placement.cpus, given_by_kubelet(pod, processors)
     if processors.pinning is None:
         return "the kubelet's own pins are unknown"
@@ -46,7 +46,7 @@ def objection(snapshot: Snapshot, pod: PodView, processors: Processors) -> str:
 
 
 def given_by_kubelet(pod: PodView, processors: Processors) -> int:
-    """The kubelet knows a static pod by a hash. Anyone can write that annotation, so the cgroup must bear it too."""
+    """Return the kubelet's pins. It knows a static pod by a hash that anyone can write, so the cgroup must match."""
     metadata = pod.pod.metadata
     digest = metadata.annotations.get(STATIC_POD_HASH, "")
     static = digest in processors.given and f"pod{digest}" in (pod.cgroup or "")
@@ -54,19 +54,19 @@ def given_by_kubelet(pod: PodView, processors: Processors) -> int:
 
 
 def held_by_kubelet(pod: PodView, processors: Processors) -> int:
-    """What the kubelet's CPU manager gave it, where koord-scheduler has to be told of that."""
+    """Return what the kubelet's CPU manager gave the pod, where that must be reported to koord-scheduler."""
     cpus = processors.given.get(pod.pod.metadata.uid, 0)
     return 0 if pod.annotations.placement.cpus or pod.account.labelled_qos in (Qos.LS, Qos.BE) else cpus
 
 
 def reserved_cpus(snapshot: Snapshot, cpus: Iterable[Cpu]) -> int:
-    """By the Node's annotation, which names them or gives an amount."""
+    """Return the CPUs that the Node's annotation reserves, by name or by amount."""
     reservation = snapshot.settings.reservation
     return parse_cpu_list(reservation.reserved_cpus) or first_cpus(cpus, reservation.resources.get(CPU, 0))
 
 
 def first_cpus(cpus: Iterable[Cpu], millicores: int) -> int:
-    """Core by core from the first socket, as the kubelet picks those that it reserves."""
+    """Pick CPUs core by core from the first socket, as the kubelet picks those that it reserves."""
     ordered = sorted(cpus, key=lambda cpu: (cpu.socket, cpu.numa_node, cpu.core, cpu.id)) if millicores else []
     return sum(1 << cpu.id for cpu in ordered[: math.ceil(millicores / 1000)])
 

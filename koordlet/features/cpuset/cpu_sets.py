@@ -20,7 +20,7 @@ from koordlet.api.names import CPU, RESOURCE_STATUS
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.own_pod import is_the_agent
 from koordlet.api.placement import UNPLACED
-from koordlet.features.cpuset.cpu_pools import Pools, given_by_kubelet, objection, work_out_pools
+from koordlet.features.cpuset.cpu_pools import Pools, given_by_kubelet, pin_conflict, calculate_pools
 from koordlet.model.applications import cgroup_of, own_cgroups
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
@@ -47,7 +47,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         return Outcome()
     if processors is None:
         return Outcome(waiting=True, undecided=True)
-    pools = work_out_pools(snapshot, processors)
+    pools = calculate_pools(snapshot, processors)
     gauges = tuple(_gauges(snapshot, pools))
     if not _anything_placed(snapshot):
         return Outcome(gauges=gauges)
@@ -64,18 +64,17 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         placed = (pod for pod in snapshot.pods if pod.annotations.placement.numa_nodes)
         found += (replace(_PINS_UNKNOWN, subject=pod.subject, setting="") for pod in placed)
     if not pools.shared:
-        found.append(
-            Notice(Reason.INVALID_SETTING, "no CPU is left to share, so pods without their own are not held to any")
-        )
+        message = "no CPU is left to share, so pods without their own are not held to any"
+        found.append(Notice(Reason.INVALID_SETTING, message))
     targets = tuple(each for each in found if isinstance(each, Target))
     return Outcome(targets, notices=tuple(each for each in found if isinstance(each, Notice)), gauges=gauges)
 
 
 def on_create(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
-    """A quota that is lifted a moment later does no harm, so that is left to the tick."""
+    """Yield a new container's cpuset. A quota that is lifted a moment later does no harm, so the tick does that."""
     processors = snapshot.usage.processors
     if processors and CPUS in snapshot.kernel.knobs and _anything_placed(snapshot):
-        found = _place(snapshot, pod, processors, work_out_pools(snapshot, processors))
+        found = _place(snapshot, pod, processors, calculate_pools(snapshot, processors))
         yield from (each for each in found if isinstance(each, Target) and each.knob is CPUS)
 
 
@@ -87,13 +86,10 @@ def _anything_placed(snapshot: Snapshot) -> bool:
     return any(map(_is_annotated, snapshot.pods))
 
 
-
-
-
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Target | Notice]:
     placement = UNPLACED if processors.pinning is None else pod.annotations.placement
     own = placement.cpus
-    if own and (cause := objection(snapshot, pod, processors)):
+    if own and (cause := pin_conflict(snapshot, pod, processors)):
         message = f"annotation {RESOURCE_STATUS} names CPUs {render_cpu_list(own)} and is ignored, as {cause}"
         yield Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(RESOURCE_STATUS))
         own = 0
@@ -123,7 +119,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
 
 
 def _pool(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> tuple[int, str]:
-    """The first rule that fits. No CPUs means no write."""
+    """Return the pod's pool by the first rule that fits, and the reason. No CPUs means no write."""
     account, system = pod.account, parse_cpu_list(snapshot.settings.system_cpus.cpuset) & processors.every
     if account.qos is Qos.SYSTEM and system:
         return system, "the node's system CPUs"
@@ -148,9 +144,8 @@ def _place_applications(snapshot: Snapshot, shared: int) -> Iterator[Target | No
             yield Target(cgroup, CPUS, shared, "an LS host application runs in the shared pool", MergeOp.AT_MOST)
         else:
             cause = "it needs a cgroup of its own, outside the besteffort tier"
-            yield Notice(
-                Reason.INVALID_SETTING, f"host application {quoted(application.name)} is not held to CPUs: {cause}"
-            )
+            message = f"host application {quoted(application.name)} is not held to CPUs: {cause}"
+            yield Notice(Reason.INVALID_SETTING, message)
 
 
 def _gauges(snapshot: Snapshot, pools: Pools) -> Iterator[GaugeSample]:
@@ -177,7 +172,7 @@ FEATURE = Feature[None](
     interval_s=lambda every: every.hooks_s,
     samples=needed_samples,
     on_create=on_create,
-    requests=lambda snapshot: (origins.pod_request(GATE, RESOURCE_STATUS, pod) for pod in snapshot.pods if _is_annotated(pod)),
+    requests=origins.annotation_requests(GATE, RESOURCE_STATUS, _is_annotated),
     requires=(requirements.cpuset_controller(),),
     privileges=(Privilege(RESOURCE_STATUS, "take CPUs out of the shared pool"),),
     explain_pod=_explain,

@@ -1,4 +1,4 @@
-"""For each mode of eviction: which pods it may take, what each would free, and how upstream ranks them."""
+"""Which pods each mode of eviction may take, what each would free, and how upstream ranks them."""
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -28,7 +28,7 @@ class EvictionCandidates(Struct, frozen=True):
     by_requests: bool = False
 
     def immunity(self, pod: PodView) -> str:
-        """Why this mode has no hold on the pod, even as a last resort. Empty if it has."""
+        """Return why this mode cannot take the pod, even as a last resort, or "" if it can."""
         account = pod.account
         if _is_static(pod):
             return "it is a static pod"
@@ -47,7 +47,7 @@ class EvictionCandidates(Struct, frozen=True):
         return ""
 
     def exemption(self, pod: PodView) -> str:
-        """Why this mode does not evict the pod. Empty if it may."""
+        """Return why this mode does not evict the pod, or "" if it may."""
         if why := self.immunity(pod):
             return why
         if not pod.annotations.eviction.allows(self.gate):
@@ -57,7 +57,7 @@ class EvictionCandidates(Struct, frozen=True):
         return "" if (self.frees(pod) or 0) > 0 else "it frees nothing of what this mode needs"
 
     def ranks(self, pods: Iterable[PodView]) -> Iterator[list[PodView]]:
-        """The pods that upstream's priorities rank alike, lowest rank first."""
+        """Group the pods that upstream's priorities rank alike, lowest rank first."""
         ordered = sorted(pods, key=lambda pod: (self._rank(pod), -(self.size(pod) or 0)))
         return (list(alike) for _, alike in groupby(ordered, self._rank))
 
@@ -70,7 +70,7 @@ class EvictionCandidates(Struct, frozen=True):
 
 
 def _is_static(pod: PodView) -> bool:
-    """Anyone can write a mirror pod's annotation, but only a static pod's cgroup is not named after its UID."""
+    """Detect a static pod. Anyone can write a mirror's annotation, but only its cgroup lacks the pod's UID."""
     metadata, folder = pod.pod.metadata, (pod.cgroup or "").replace("_", "-")
     return names.STATIC_POD_MIRROR in metadata.annotations and bool(folder) and metadata.uid not in folder
 
@@ -108,7 +108,7 @@ def by_satisfaction(snapshot: Snapshot) -> EvictionCandidates:
 
 
 def by_requests(snapshot: Snapshot, gate: str, native: str, highest: int) -> dict[str, EvictionCandidates]:
-    """By resource. A pod's requests count in that of its priority class alone."""
+    """Return the candidates by resource. A pod's requests count in that of its priority class alone."""
     batch, mid = f"kubernetes.io/batch-{native}", f"kubernetes.io/mid-{native}"
     of_class = {Priority.BATCH: batch, Priority.MID: mid}
 
@@ -117,8 +117,5 @@ def by_requests(snapshot: Snapshot, gate: str, native: str, highest: int) -> dic
         return pod.account.total.requests.get(resource, 0) if counts else 0
 
     use = snapshot.last_cpu_milli if native == names.CPU else partial(used_bytes, snapshot)
-    requests = {resource: partial(request, resource) for resource in (batch, mid, native)}
-    return {
-        resource: EvictionCandidates(gate, frees, use, frees, highest, by_requests=True)
-        for resource, frees in requests.items()
-    }
+    frees = {resource: partial(request, resource) for resource in (batch, mid, native)}
+    return {name: EvictionCandidates(gate, each, use, each, highest, by_requests=True) for name, each in frees.items()}

@@ -21,11 +21,11 @@ from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.api.nodeslo import Thresholds
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.eviction.candidates import by_cpu_use, by_satisfaction
-from koordlet.features.eviction.modes import Allocatable, Band, misconfigured, usage_band
+from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.model.outcome import Outcome
 from koordlet.model.snapshot import Snapshot
-from koordlet.model.usage import Sample, Series
+from koordlet.model.usage import Series
 
 _MAX_LOWER_SATISFACTION = 60
 _WINDOW_TOO_LONG = Notice(
@@ -33,7 +33,6 @@ _WINDOW_TOO_LONG = Notice(
     "BECPUEvict and CPUEvict are left out: one pass cannot sample a third of cpuEvictTimeWindowSeconds",
     severity="note",
 )
-_show = "{}m".format
 
 
 def needed_samples(snapshot: Snapshot) -> SampleKeys:
@@ -52,16 +51,10 @@ def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
     rested_from_s = last_eviction_s(snapshot, CPU_GATES, rested_from_s)
     if not config.enable:
         return Outcome(state=rested_from_s)
-    allocatable = Allocatable(
-        "CPUAllocatableEvict",
-        CPU,
-        config.cpu_allocatable_evict_threshold_percent,
-        config.cpu_allocatable_evict_lower_percent,
-        _show,
-        "millicores",
-    )
+    upper, lower = config.cpu_allocatable_evict_threshold_percent, config.cpu_allocatable_evict_lower_percent
+    by_requests = allocatable_needs(snapshot, CPU, upper, lower)
     evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_rest_s)
-    evicting.cover_all((*_satisfaction(snapshot, config), *allocatable.needs(snapshot), *_usage(snapshot, config)))
+    evicting.cover_all((*_satisfaction(snapshot, config), *by_requests, *_usage(snapshot, config)))
     if every.single_pass and needed_samples(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
         evicting.notices.append(_WINDOW_TOO_LONG)
     return Outcome(evictions=tuple(evicting.evictions), notices=tuple(evicting.notices), state=rested_from_s)
@@ -73,7 +66,7 @@ def _window_s(snapshot: Snapshot) -> float:
 
 
 def _mean_and_last(snapshot: Snapshot, series: Series) -> tuple[int, int] | None:
-    """None unless a third of the window has samples, and the last is fresh."""
+    """Return both, or None unless a third of the window has samples and the last is fresh."""
     collect_s, window_s = snapshot.intervals.collect_s, _window_s(snapshot)
     since_s = snapshot.usage.sampled_s - window_s + collect_s / 2
     mean, last = series.mean(since_s), series.last(snapshot.fresh_s)
@@ -83,13 +76,14 @@ def _mean_and_last(snapshot: Snapshot, series: Series) -> tuple[int, int] | None
 
 
 def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
-    """Batch pods that get too little of what they asked for are better off on another node."""
+    """Yield a need if batch pods get too little of their requests, and are better off on another node."""
     lower, upper = config.satisfaction_lower_percent, config.satisfaction_upper_percent
     if "BECPUEvict" not in snapshot.gates or (lower is None and upper is None):
         return
     if lower is None or upper is None or not (0 < lower <= _MAX_LOWER_SATISFACTION and lower <= upper < 100):
         problem = "cpuEvictBESatisfactionLowerPercent from 1 to 60, and ...UpperPercent from that to 99"
-        yield misconfigured("BECPUEvict", problem, "cpuEvictBESatisfactionLowerPercent", "cpuEvictBESatisfactionUpperPercent")
+        keys = "cpuEvictBESatisfactionLowerPercent", "cpuEvictBESatisfactionUpperPercent"
+        yield misconfigured("BECPUEvict", problem, *keys)
         return
 
     candidates, tier = by_satisfaction(snapshot), snapshot.usage.best_effort
@@ -111,7 +105,6 @@ def _satisfaction(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Not
         f"batch pods request {requested}m, may use {allowed[1]}m and use {used[1]}m "
         f"(satisfaction is to be above {lower}%, up to {upper}%)",
         {"requested_millicores": requested, "allowed_millicores": allowed[1], "used_millicores": used[1]},
-        _show,
         "millicores",
     )
 
@@ -134,7 +127,6 @@ def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
         capacity * (percent - band.lower) // 100,
         f"the node uses {used[0]}m of {capacity}m (threshold {band.upper}%, down to {band.lower}%)",
         {"used_millicores": used[0], "capacity_millicores": capacity},
-        _show,
         "millicores",
     )
 
@@ -151,8 +143,5 @@ FEATURE = Feature(
     api_resources={"pods/eviction": Loss.ALL},
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),
     blocked=partial(modes.all_misconfigured, CPU_GATES),
-    explain_node=NodeActivity(
-        lambda snapshot: origins.thresholds(snapshot.settings, "cpuEvict", "cpuAllocatable", "evict", "allocatable"),
-        modes.describe,
-    ),
+    explain_node=modes.activity(CPU),
 )

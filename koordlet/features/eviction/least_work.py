@@ -12,7 +12,7 @@ from koordlet.model.snapshot import PodView, Snapshot
 
 
 class _Role(IntEnum):
-    """In the order in which they go."""
+    """A pod's role in its job, in the order of eviction."""
 
     PLACEHOLDER = auto()
     LONE = auto()
@@ -28,12 +28,12 @@ class Turn(Struct, frozen=True):
 
 
 def gang_at_stake(pod: PodView) -> Gang | None:
-    """A placeholder does no work, and leaves whenever a real pod takes its place, so its end breaks nothing."""
+    """Return the gang that a pod's end breaks. A placeholder does no work and is replaced, so it breaks none."""
     return None if is_placeholder(pod.pod) else gang_of(pod.pod)
 
 
 def broken_gangs(snapshot: Snapshot) -> set[Gang | None]:
-    """Those that are losing a member on this node, or have lately had one evicted here."""
+    """Return the gangs that are losing a member on this node, or have lately had one evicted here."""
     stayed = (Verdict.REFUSED, Verdict.FAILED)
     evicted = {attempt.eviction.gang for attempt in snapshot.attempts.values() if attempt.verdict not in stayed}
     return evicted | {gang_at_stake(pod) for pod in snapshot.pods if pod.pod.metadata.deletion_timestamp}
@@ -42,7 +42,7 @@ def broken_gangs(snapshot: Snapshot) -> set[Gang | None]:
 def least_work_first(
     snapshot: Snapshot, ranks: Iterable[Iterable[PodView]], broken: Iterable[Gang | None], *, by_requests: bool
 ) -> Iterator[Turn]:
-    """Every pod of every rank, rank by rank, as if each went before the next. What no rule parts keeps its order."""
+    """Yield every pod, rank by rank, as if each went before the next. Ties keep their order."""
     lost, originators = {gang for gang in broken if gang}, _originators(snapshot)
 
     def stage(entry: tuple[PodView, _Role, Gang | None]) -> tuple[_Role, int]:
@@ -59,7 +59,7 @@ def least_work_first(
 
 
 def _originators(snapshot: Snapshot) -> set[tuple[str, str]]:
-    """An originator bears no mark, but its placeholders name it as their owner, as a driver's executors do."""
+    """Find originators. One bears no mark, but its placeholders name it as owner, as a driver's executors do."""
     return {
         (pod.pod.metadata.namespace, owner.uid or owner.name)
         for pod in snapshot.pods

@@ -28,11 +28,10 @@ from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import GUARD, by_memory_use
 from koordlet.features.eviction.memory_fallback import lowered_limits
 from koordlet.features.eviction.memory_last_resort import LastResort, last_resort
-from koordlet.features.eviction.modes import Allocatable, Band, misconfigured, usage_band
+from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.model.outcome import Outcome, Target
 from koordlet.model.snapshot import Snapshot
-
 
 
 class State(Struct, frozen=True):
@@ -59,20 +58,12 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if memory is None or not capacity:
         return Outcome(state.targets, state=state, waiting=True)
 
-    band = usage_band(
-        "memory eviction", MEMORY, config.memory_evict_threshold_percent, config.memory_evict_lower_percent
-    )
-    allocatable = Allocatable(
-        "MemoryAllocatableEvict",
-        MEMORY,
-        config.memory_allocatable_evict_threshold_percent,
-        config.memory_allocatable_evict_lower_percent,
-        show_bytes,
-        "bytes",
-    )
+    upper, lower = config.memory_evict_threshold_percent, config.memory_evict_lower_percent
+    band = usage_band("memory eviction", MEMORY, upper, lower)
+    upper, lower = config.memory_allocatable_evict_threshold_percent, config.memory_allocatable_evict_lower_percent
     by_usage = partial(_usage, snapshot, config, band, memory.used_bytes, capacity)
     evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_rest_s)
-    found = (*by_usage("BEMemoryEvict"), *allocatable.needs(snapshot), *by_usage("MemoryEvict"))
+    found = (*by_usage("BEMemoryEvict"), *allocatable_needs(snapshot, MEMORY, upper, lower), *by_usage("MemoryEvict"))
     killing, shortages = LastResort(), [need for need in found if isinstance(need, Need) and need.shortage]
     if not (snapshot.guarded and GUARD in snapshot.gates):  # which has the last resort then
         candidates = shortages[0].candidates if shortages else by_memory_use(snapshot, "BEMemoryEvict")
@@ -106,8 +97,6 @@ def _usage(
             f"the node uses {show_bytes(used)} of {show_bytes(capacity)}, or {percent}% "
             f"(threshold {band.upper}%, down to {band.lower}%)",
             {"used_bytes": used, "capacity_bytes": capacity},
-            show_bytes,
-            "bytes",
             unkillable=lambda pod: pod.account.service or not snapshot.kernel.v2,
         )
 
@@ -148,9 +137,6 @@ FEATURE = Feature(
     api_resources={"pods/eviction": Loss.ALL},
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),
     blocked=partial(modes.all_misconfigured, MEMORY_GATES),
-    explain_node=NodeActivity(
-        lambda snapshot: origins.thresholds(snapshot.settings, "memoryEvict", "memoryAllocatable", "evict", "allocatable"),
-        modes.describe,
-    ),
+    explain_node=modes.activity(MEMORY),
     lint_pod=_lint_pod,
 )

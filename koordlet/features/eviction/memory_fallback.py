@@ -14,13 +14,12 @@ _SLACK = 1.02  # so that a pod that merely holds its memory lives on
 def lowered_limits(
     snapshot: Snapshot, unevictable: Mapping[str, PodView], earlier: Mapping[str, Target]
 ) -> dict[str, Target]:
-    """By pod cgroup. Each is held at the size that it had when it was first needed."""
+    """Return limits by pod cgroup. Each pod is held at the size that it had when its limit was first needed."""
     alive = {pod.cgroup for pod in snapshot.pods}
     limits = {cgroup: target for cgroup, target in earlier.items() if cgroup in alive}
     for cgroup in unevictable.keys() - limits.keys():
         if charged := snapshot.usage.charged_bytes.get(cgroup):
             reason = f"memory is short and the pod cannot be evicted, so it is held at its {show_bytes(charged)}"
-            limits[cgroup] = Target(
-                cgroup, MEMORY_MAX, max(int(charged * _SLACK), MIN_LIMIT_BYTES), reason, MergeOp.CAP
-            )
+            limit_bytes = max(int(charged * _SLACK), MIN_LIMIT_BYTES)
+            limits[cgroup] = Target(cgroup, MEMORY_MAX, limit_bytes, reason, MergeOp.CAP)
     return limits

@@ -1,6 +1,6 @@
 """When the node is about to run out of memory, victims are killed at once, whatever the kubelet and the API server do.
 
-The kill is a memory limit that the pod cannot fit in. The API server is told too, so that a Job sees a disruption.
+The kill is a memory limit that the pod cannot fit in. The pod is evicted too, so that a Job sees a disruption.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -29,7 +29,7 @@ class Kill(Struct, frozen=True):
     eviction: Eviction
     at_s: float
     limit: Target | None = None
-    told: bool = False  # the API server has answered
+    answered: bool = False  # the API server has answered
     may_regrow: bool = False  # nothing of ours keeps its containers from starting again
 
 
@@ -45,19 +45,19 @@ class LastResort(Struct, frozen=True):
         return tuple(kill.limit for kill in self.kills.values() if kill.limit)
 
     def evictions(self, snapshot: Snapshot) -> list[Eviction]:
-        """They are asked for again and again, until the API server answers."""
+        """Return the evictions to request, again and again until the API server answers."""
         pending = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.PENDING}
-        return [kill.eviction for pod, kill in self.kills.items() if not kill.told and pod not in pending]
+        return [kill.eviction for pod, kill in self.kills.items() if not kill.answered and pod not in pending]
 
     def freeing(self, snapshot: Snapshot) -> set[Subject]:
-        """The pods whose memory counts as freed. In a dry run it always does, so that no stand-in is named."""
+        """Return the pods whose memory counts as freed. In a dry run it always does, so that no other is named."""
         previewed = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.REPORTED}
         return {pod for pod, kill in self.kills.items() if snapshot.now_s - kill.at_s < FREEING_S or pod in previewed}
 
     def released(self) -> "LastResort":
-        """For when the shortage is over."""
-        untold = {pod: replace(kill, limit=None, may_regrow=True) for pod, kill in self.kills.items() if not kill.told}
-        return replace(self, kills=untold)
+        """Return the state for when the shortage is over."""
+        unanswered = ((pod, kill) for pod, kill in self.kills.items() if not kill.answered)
+        return replace(self, kills={pod: replace(kill, limit=None, may_regrow=True) for pod, kill in unanswered})
 
 
 def last_resort(
@@ -67,25 +67,21 @@ def last_resort(
     available_bytes: int,
     at_our_limit: Collection[str],
 ) -> LastResort:
-    """`at_our_limit` are the cgroups of the pods that the kernel may have killed for a limit of ours."""
+    """Kill pods if memory is critical. The kernel may have killed those in `at_our_limit` for a limit of ours."""
     pods = [pod for pod in snapshot.pods if pod.cgroup and not candidates.immunity(pod)]
     state = earlier
     if snapshot.usage.sampled_s != state.sampled_s:
         frees = {pod.subject: candidates.frees(pod) or 0 for pod in pods}
         state = LastResort(state.kills, snapshot.usage.sampled_s, frees, state.frees)
-    # During an outage, the kubelet removes a dead pod's cgroup long before the API server can be told.
+    # During an outage, the kubelet removes a dead pod's cgroup long before the API server can be reached.
     present = {pod.subject for pod in snapshot.pods} if state.kills else set()
     kills = {pod: _answered(snapshot, kill) for pod, kill in state.kills.items() if pod in present}
 
     for pod in pods if snapshot.now_s - snapshot.usage.oom_killed_s < DYING_S else ():
         before, now = state.freed_before.get(pod.subject, 0), candidates.frees(pod)
-        if (
-            pod.cgroup in at_our_limit
-            and pod.subject not in kills
-            and now is not None
-            and now < before * _LEFT_OF_A_VICTIM
-        ):
-            reason = f"it lost {show_bytes(before - now)} to the OOM killer, for a limit that is not its own"
+        shrank = now is not None and now < before * _LEFT_OF_A_VICTIM
+        if shrank and pod.cgroup in at_our_limit and pod.subject not in kills:
+            reason = f"it lost {show_bytes(before - (now or 0))} to the OOM killer, for a limit that is not its own"
             eviction = Eviction(pod.subject, candidates.gate, reason, 1, killed=True, only_mark=True)
             kills[pod.subject] = Kill(eviction, snapshot.now_s, may_regrow=True)
 
@@ -98,10 +94,9 @@ def last_resort(
 
 def _answered(snapshot: Snapshot, kill: Kill) -> Kill:
     attempt = snapshot.attempts.get(kill.eviction.pod)
-    answered = (
-        attempt and attempt.eviction == kill.eviction and attempt.verdict not in (Verdict.PENDING, Verdict.FAILED)
-    )
-    return replace(kill, told=True) if answered else kill
+    final = attempt is not None and attempt.verdict not in (Verdict.PENDING, Verdict.FAILED)
+    answered = final and attempt and attempt.eviction == kill.eviction
+    return replace(kill, answered=True) if answered else kill
 
 
 def _kill_enough(
@@ -110,7 +105,7 @@ def _kill_enough(
     reserve = reserve_bytes(snapshot)
     need = lacking = reserve - available_bytes
     freeing = state.freeing(snapshot)
-    # The node is sampled just before its pods, so its figure may still hold what a pod has since lost.
+    # The node is sampled just before its pods, so its usage may still hold what a pod has since lost.
     lacking -= sum(max(state.frees.get(pod, 0), state.freed_before.get(pod, 0)) for pod in freeing)
 
     def may_go(pod: PodView) -> bool:

@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator
 
 from msgspec import Struct
 
+from koordlet.api.names import CPU
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.eviction.candidates import HIGHEST_ALLOCATABLE_PRIORITY, EvictionCandidates, by_requests
-from koordlet.features.eviction.victims import Need
+from koordlet.features.eviction.victims import Need, show
+from koordlet.features.common import origins
+from koordlet.model.feature import NodeActivity
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
 
@@ -44,48 +47,39 @@ def usage_band(gate: str, resource: str, upper: int | None, lower: int | None) -
     return band
 
 
-class Allocatable(Struct, frozen=True):
-    """Evicts by priority when the requests of low-priority pods outgrow what the Node has of a resource."""
-
-    gate: str
-    native: str
-    upper: int | None
-    lower: int | None
-    show: Callable[[int], str]
-    unit: str
-
-    def needs(self, snapshot: Snapshot) -> Iterator[Need | Notice]:
-        highest = snapshot.settings.spec.thresholds.allocatable_evict_priority_threshold
-        if self.gate not in snapshot.gates or (self.upper is None and self.lower is None):
-            return
-        if self.upper is None or self.lower is None or self.lower >= self.upper:
-            keys = [f"{self.native}AllocatableEvict{bound}Percent" for bound in ("Lower", "Threshold")]
-            yield misconfigured(self.gate, " and, above it, ".join(keys), *keys)
-        elif highest is None or highest > HIGHEST_ALLOCATABLE_PRIORITY:
-            problem = f"allocatableEvictPriorityThreshold, of at most {HIGHEST_ALLOCATABLE_PRIORITY}"
-            yield misconfigured(self.gate, problem, "allocatableEvictPriorityThreshold")
-        else:
-            for resource, candidates in by_requests(snapshot, self.gate, self.native, highest).items():
-                yield from self._need(snapshot, resource, Band(self.upper, self.lower), candidates)
-
-    def _need(self, snapshot: Snapshot, resource: str, band: Band, candidates: EvictionCandidates) -> Iterator[Need]:
+def allocatable_needs(snapshot: Snapshot, native: str, upper: int | None, lower: int | None) -> Iterator[Need | Notice]:
+    """Yield a need where the requests of low-priority pods outgrow what the Node has of a resource."""
+    gate, unit = ("CPUAllocatableEvict", "millicores") if native == CPU else ("MemoryAllocatableEvict", "bytes")
+    highest = snapshot.settings.spec.thresholds.allocatable_evict_priority_threshold
+    if gate not in snapshot.gates or (upper is None and lower is None):
+        return
+    if upper is None or lower is None or lower >= upper:
+        keys = [f"{native}AllocatableEvict{bound}Percent" for bound in ("Lower", "Threshold")]
+        yield misconfigured(gate, " and, above it, ".join(keys), *keys)
+        return
+    if highest is None or highest > HIGHEST_ALLOCATABLE_PRIORITY:
+        problem = f"allocatableEvictPriorityThreshold, of at most {HIGHEST_ALLOCATABLE_PRIORITY}"
+        yield misconfigured(gate, problem, "allocatableEvictPriorityThreshold")
+        return
+    for resource, candidates in by_requests(snapshot, gate, native, highest).items():
         allocatable = lendable(snapshot, resource)  # absent is unknown, and 0 a value like any other
         requested = sum(candidates.frees(pod) or 0 for pod in snapshot.pods)
-        if allocatable is None or requested * 100 <= allocatable * band.upper:
-            return
-        yield Need(
-            candidates,
-            (requested * 100 - allocatable * band.lower) // 100,
-            f"pods of priority up to {candidates.highest} request {self.show(requested)} of {resource}, "
-            f"and the Node has {self.show(allocatable)} (threshold {band.upper}%, down to {band.lower}%)",
-            {f"requested_{self.unit}": requested, f"allocatable_{self.unit}": allocatable},
-            self.show,
-            self.unit,
-            shortage=False,
-        )
+        if allocatable is not None and requested * 100 > allocatable * upper:
+            reason = (
+                f"pods of priority up to {highest} request {show(requested, unit)} of {resource}, "
+                f"and the Node has {show(allocatable, unit)} (threshold {upper}%, down to {lower}%)"
+            )
+            figures = {f"requested_{unit}": requested, f"allocatable_{unit}": allocatable}
+            amount = (requested * 100 - allocatable * lower) // 100
+            yield Need(candidates, amount, reason, figures, unit, shortage=False)
 
 
-def describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
+def activity(resource: str) -> NodeActivity:
+    prefixes = f"{resource}Evict", f"{resource}Allocatable", "evict", "allocatable"
+    return NodeActivity(lambda snapshot: origins.thresholds(snapshot.settings, *prefixes), _describe)
+
+
+def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     yield from map(str, outcome.notices)
     yield from describe_caps(snapshot, outcome)
     yield from (f"{each.policy} takes {each.pod.key}" for each in outcome.evictions)

@@ -1,4 +1,4 @@
-"""Each pod's place in the order of eviction, for people. It asks what the policies ask, and evicts nobody."""
+"""Each pod's place in the order of eviction, for people. It uses the features' own rules, and evicts nobody."""
 
 from collections.abc import Iterator
 
@@ -6,20 +6,11 @@ from msgspec import Struct
 
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Subject
-from koordlet.features.eviction.candidates import GUARD
+from koordlet.features.eviction import candidates as rules
+from koordlet.features.eviction.candidates import GUARD, HIGHEST_ALLOCATABLE_PRIORITY, EvictionCandidates
 from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE
-from koordlet.features.eviction.candidates import (
-    HIGHEST_ALLOCATABLE_PRIORITY,
-    EvictionCandidates,
-    by_cpu_use,
-    by_lent_memory,
-    by_memory_use,
-    by_requests,
-    by_satisfaction,
-)
 from koordlet.features.eviction.victims import Round
 from koordlet.model.snapshot import Snapshot
-
 
 
 class EvictionRank(Struct, frozen=True):
@@ -29,7 +20,7 @@ class EvictionRank(Struct, frozen=True):
 
 
 def rank_for_eviction(snapshot: Snapshot) -> dict[Subject, dict[str, EvictionRank]]:
-    """By pod, then by gate: who would go in which order, if that mode had to free something now."""
+    """Return each pod's rank by gate, if that mode had to free something now."""
     found: dict[Subject, dict[str, EvictionRank]] = {pod.subject: {} for pod in snapshot.pods}
     evicting = Round(snapshot, resting=True)
     for gate in EVERY_GATE:
@@ -38,22 +29,20 @@ def rank_for_eviction(snapshot: Snapshot) -> dict[Subject, dict[str, EvictionRan
             by_gate[gate] = EvictionRank(None, 0, idle)
         for candidates in () if idle else _candidates(snapshot, gate):
             for subject, rank in _rank(snapshot, evicting, candidates):
-                # A mode that goes by requests has a lineup for each resource, and a pod counts in one of them.
+                # A mode that goes by requests has candidates for each resource, and a pod counts in one of them.
                 if found[subject][gate].place is None:
                     found[subject][gate] = rank
     return found
 
 
-def _rank(
-    snapshot: Snapshot, evicting: Round, candidates: EvictionCandidates
-) -> Iterator[tuple[Subject, EvictionRank]]:
+def _rank(snapshot: Snapshot, evicting: Round, mode: EvictionCandidates) -> Iterator[tuple[Subject, EvictionRank]]:
     victims = []
     for pod in snapshot.pods:
-        if why := evicting.passed_over(pod, candidates):
+        if why := evicting.skip_reason(pod, mode):
             yield pod.subject, EvictionRank(None, 0, why)
         else:
             victims.append(pod)
-    for place, turn in enumerate(evicting.turns(candidates, victims), 1):
+    for place, turn in enumerate(evicting.turns(mode, victims), 1):
         yield turn.pod.subject, EvictionRank(place, len(victims), turn.rule)
 
 
@@ -79,13 +68,10 @@ def _candidates(snapshot: Snapshot, gate: str) -> list[EvictionCandidates]:
     config = snapshot.settings.spec.thresholds
     highest = config.evict_enabled_priority_threshold or 0
     if gate == GUARD:
-        return [by_lent_memory(snapshot)]
+        return [rules.by_lent_memory(snapshot)]
     if "Allocatable" in gate:
-        native, highest = (
-            CPU if gate in CPU_GATES else MEMORY,
-            config.allocatable_evict_priority_threshold or 0,
-        )
-        return list(by_requests(snapshot, gate, native, highest).values())
+        native, highest = CPU if gate in CPU_GATES else MEMORY, config.allocatable_evict_priority_threshold or 0
+        return list(rules.by_requests(snapshot, gate, native, highest).values())
     if gate in CPU_GATES:
-        return [by_cpu_use(snapshot, highest) if gate == "CPUEvict" else by_satisfaction(snapshot)]
-    return [by_memory_use(snapshot, gate, highest if gate == "MemoryEvict" else None)]
+        return [rules.by_cpu_use(snapshot, highest) if gate == "CPUEvict" else rules.by_satisfaction(snapshot)]
+    return [rules.by_memory_use(snapshot, gate, highest if gate == "MemoryEvict" else None)]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from koordlet.api.notices import Notice, Reason, Subject
+from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import EvictionCandidates
 from koordlet.features.eviction.least_work import Turn, broken_gangs, least_work_first
 from koordlet.model.evictions import Eviction, Verdict
@@ -18,13 +19,16 @@ _ANSWER_S = 3  # with no answer for longer, the API server counts as down
 FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
 
 
+def show(amount: int, unit: str) -> str:
+    return show_bytes(amount) if unit == "bytes" else f"{amount}m"
+
+
 class Need(Struct, frozen=True):
     candidates: EvictionCandidates
     amount: int
     reason: str
     figures: Mapping[str, float]
-    show: Callable[[int], str]
-    unit: str
+    unit: str = "bytes"  # or "millicores"
     shortage: bool = True  # False if only requests are too high, which no lowered limit helps
     unkillable: Callable[[PodView], bool] = lambda _: False  # its memory could not be had in a hurry
 
@@ -33,13 +37,13 @@ class Need(Struct, frozen=True):
 
 
 def last_eviction_s(snapshot: Snapshot, gates: Iterable[str], earlier_s: float) -> float:
-    """From then on these gates rest. A refusal starts no rest."""
+    """Return when these gates last evicted a pod, which starts their cooldown. A refusal starts none."""
     done = (a for a in snapshot.attempts.values() if a.verdict in (Verdict.EVICTED, Verdict.REPORTED))
     return max([earlier_s, *(attempt.at_s for attempt in done if attempt.eviction.policy in gates)])
 
 
 def _enough(turns: Iterable[Turn], need: Need, amount: int) -> list[Turn]:
-    """The first that free this amount together, or all."""
+    """Return the first victims that free this amount together, or all of them."""
     taken = []
     for turn in turns:
         if amount <= 0:
@@ -50,17 +54,17 @@ def _enough(turns: Iterable[Turn], need: Need, amount: int) -> list[Turn]:
 
 
 def _unanswered(snapshot: Snapshot) -> bool:
-    """A slow server may yet grant what it was asked, and would then take the stand-in too."""
+    """Return whether an eviction is pending. A slow server may yet grant it, and would take a second pod too."""
     return any(attempt.verdict is Verdict.PENDING for attempt in snapshot.attempts.values())
 
 
 def sampled_a_departed_pod(snapshot: Snapshot) -> bool:
-    """Between two samples, the node's figure still holds what a pod that has just gone used."""
+    """Return whether the node's latest sample still includes a pod that has just gone."""
     return not snapshot.usage.pods.keys() <= {pod.cgroup for pod in snapshot.pods}
 
 
 class Round:
-    """What one need has taken counts toward the next."""
+    """One round of evictions, in which what one need has taken counts toward the next."""
 
     def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
         self._snapshot = snapshot
@@ -76,7 +80,7 @@ class Round:
         self.unevictable: dict[str, PodView] = {}  # by cgroup: batch pods that are needed, but cannot be evicted
 
     def cover_all(self, needs: Iterable[Need | Notice]) -> None:
-        """A mode that is misconfigured gives a notice in place of its need."""
+        """Cover each need. A mode that is misconfigured gives a notice in place of its need."""
         for need in needs:
             if isinstance(need, Notice):
                 self.notices.append(need)
@@ -102,12 +106,12 @@ class Round:
             self.evictions += [self._eviction(turn, need) for turn in taken]
 
     def turns(self, candidates: EvictionCandidates, victims: Iterable[PodView]) -> Iterator[Turn]:
-        """The order in which they go."""
+        """Return the victims in the order of eviction."""
         broken = broken_gangs(self._snapshot) | {eviction.gang for eviction in self.evictions}
         return least_work_first(self._snapshot, candidates.ranks(victims), broken, by_requests=candidates.by_requests)
 
-    def passed_over(self, pod: PodView, candidates: EvictionCandidates) -> str:
-        """Why the pod has no turn in this round. Empty if it has one."""
+    def skip_reason(self, pod: PodView, candidates: EvictionCandidates) -> str:
+        """Return why this round skips the pod, or "" if it does not."""
         lately = "its eviction was refused or failed a moment ago, and will be tried again"
         return self._spared(pod, candidates) or (lately if self._refused_lately(pod) else "")
 
@@ -126,8 +130,8 @@ class Round:
     def _eviction(self, turn: Turn, need: Need) -> Eviction:
         spec, freed = turn.pod.pod.spec, need.freed_by([turn.pod])
         reason = (
-            f"{need.reason}, so {need.show(need.amount)} must be freed; "
-            f"this pod, of priority {spec.priority}, frees {need.show(freed)}{turn.rule and '; '}{turn.rule}"
+            f"{need.reason}, so {show(need.amount, need.unit)} must be freed; "
+            f"this pod, of priority {spec.priority}, frees {show(freed, need.unit)}{turn.rule and '; '}{turn.rule}"
         )
         uncut = need.unkillable(turn.pod) and not self._asked_grace_s
         grace_s = max(min(spec.termination_grace_period_seconds, _MAX_UNCUT_GRACE_S if uncut else self._grace_s), 1)
@@ -135,7 +139,7 @@ class Round:
         return Eviction(turn.pod.subject, need.candidates.gate, reason, grace_s, figures, turn.breaks)
 
     def _leaving(self, pod: PodView) -> bool:
-        """A pod counts as freed only for as long as the grace period that the agent would give it."""
+        """Return whether a pod counts as freed, which lasts only for the grace period that the agent would give."""
         snapshot, metadata = self._snapshot, pod.pod.metadata
         if attempt := snapshot.attempts.get(pod.subject):
             age_s = snapshot.now_s - attempt.at_s
@@ -160,10 +164,9 @@ class Round:
         return attempt is not None and self._snapshot.now_s - attempt.at_s < self._retry_s
 
     def _api_down(self) -> bool:
-        """By the latest attempt."""
+        """Return whether the API server is down, by the latest attempt."""
         now_s, attempts = self._snapshot.now_s, self._snapshot.attempts.values()
         judged = [a for a in attempts if a.verdict is not Verdict.PENDING or now_s - a.at_s >= _ANSWER_S]
         latest = max(judged, key=lambda attempt: attempt.at_s, default=None)
-        return bool(
-            latest and latest.verdict in (Verdict.FAILED, Verdict.PENDING) and now_s - latest.at_s < 3 * RETRY_S
-        )
+        down = (Verdict.FAILED, Verdict.PENDING)
+        return latest is not None and latest.verdict in down and now_s - latest.at_s < 3 * RETRY_S

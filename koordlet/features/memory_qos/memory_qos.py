@@ -34,6 +34,7 @@ GATE = "CgroupReconcile"
 ANNOTATIONS_ONLY = "MemoryProtectionByAnnotation"  # among the open gates while the flag says nothing of GATE
 PROTECTIONS = ("minLimitPercent", "lowLimitPercent")
 _MIN_SLACK_BYTES = 16 * 2**20
+_NEEDS_V2 = "Boot the node with cgroup v2."
 _ON_TIERS = (knobs.MEMORY_USE_PRIORITY_OOM, knobs.MEMORY_PRIORITY)
 _OLD_KERNEL = Notice(
     Reason.UNSUPPORTED_SETTING,
@@ -45,10 +46,11 @@ _OLD_KERNEL = Notice(
 
 _Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
 _Asked = tuple[MemoryAsk, list[_Flag]]
+_Notices = dict[Notice, None]  # an ordered set
 
 
-class _Found(Struct, frozen=True):
-    """For one pod."""
+class _PodResult(Struct, frozen=True):
+    """The result for one pod."""
 
     targets: tuple[Target, ...]
     notices: tuple[Notice, ...]
@@ -56,7 +58,7 @@ class _Found(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
-    found: PerPod[_Found] | None = None
+    found: PerPod[_PodResult] | None = None
     tiers: Mapping[tuple[str, Knob], int] = {}  # the protections that they were given
 
 
@@ -69,7 +71,7 @@ def needed_samples(snapshot: Snapshot) -> SampleKeys:
 
 
 def _would_leak(snapshot: Snapshot) -> bool:
-    """With memory_recursiveprot, what a cgroup's children do not use of its protection goes to all that is below it."""
+    """Return whether memory_recursiveprot would pass what children leave of a protection down to batch pods."""
     return snapshot.kernel.recursive_protection and not all(pod.account.service for pod in snapshot.pods)
 
 
@@ -78,7 +80,7 @@ def _runs_for_annotations(snapshot: Snapshot) -> bool:
 
 
 def _own_protection(pod: PodView) -> MemoryAsk | None:
-    """It needs no setting, as the pod's request bounds it."""
+    """Return the protection that the pod's annotation asks for. It needs no setting, as the request bounds it."""
     annotated = pod.annotations.memory_qos
     asked = {key: annotated[key] for key in PROTECTIONS if annotated.get(key)}
     if not asked or annotated.get("policy") == "none":
@@ -88,12 +90,10 @@ def _own_protection(pod: PodView) -> MemoryAsk | None:
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State()
-    notices: dict[Notice, None] = {}
+    notices: _Notices = {}
     by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
-    notices |= dict.fromkeys(_idle(qos) for qos, asked in by_class.items() if asked and _does_nothing(*asked))
-    found = for_each_pod(
-        snapshot, state.found, lambda pod: _work_out(snapshot, pod, by_class[pod.account.settings_class])
-    )
+    notices |= dict.fromkeys(_no_effect(qos) for qos, asked in by_class.items() if asked and _does_nothing(*asked))
+    found = for_each_pod(snapshot, state.found, lambda p: _pod_result(snapshot, p, by_class[p.account.settings_class]))
     targets: list[Target] = []
     protected: Counter[tuple[str, Knob]] = Counter()
     in_use: Counter[tuple[str, Knob]] = Counter()
@@ -108,7 +108,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
     given, leaks = {}, _would_leak(snapshot)
     for file, total in protected.items():
-        given[file] = min(total, _following(in_use[file], state.tiers.get(file))) if leaks else total
+        given[file] = min(total, _track_use(in_use[file], state.tiers.get(file))) if leaks else total
         reason = f"its pods' {file[1].name} come to {show_bytes(total)}"
         if given[file] < total:
             reason += f", of which they use about {show_bytes(given[file])}; batch pods would inherit the rest"
@@ -120,9 +120,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
     if protected and "/" in tiers.root:
         above = tiers.root.rpartition("/")[0]
-        message = (
-            f"memory protection holds against the rest of the node only up to the values on {above}, which is not ours"
-        )
+        message = f"memory protection holds against the rest of the node only up to the values on {above}"
+        message += ", which is not ours"
         setting, remedy = "memory protection under a cgroup root", "Set memory.min and memory.low on that cgroup too."
         notices[Notice(Reason.UNSUPPORTED_SETTING, message, setting=setting, severity="warning", remedy=remedy)] = None
     if snapshot.kernel.release < (5, 9) and any(target.knob is MEMORY_HIGH for target in targets):
@@ -131,13 +130,13 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
 
 def _does_nothing(ask: MemoryAsk, flags: list[_Flag]) -> bool:
-    """Upstream's defaults for an enabled class are all for files that only Anolis has."""
+    """Return whether only upstream's defaults are set, which are all for files that only Anolis has."""
     values = ask.values
     percents = values.min_limit_percent or values.low_limit_percent or values.throttling_percent
     return ask.with_defaults and not (percents or flags or any(key.startswith("pageCache") for key in ask.explicit))
 
 
-def _idle(qos: Qos) -> Notice:
+def _no_effect(qos: Qos) -> Notice:
     return Notice(
         Reason.UNSUPPORTED_SETTING,
         f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel",
@@ -147,15 +146,15 @@ def _idle(qos: Qos) -> Notice:
     )
 
 
-def _following(used_bytes: int, held_bytes: int | None) -> int:
-    """A little above the use. It stays for as long as that is so, which spares a write at every sample."""
+def _track_use(used_bytes: int, held_bytes: int | None) -> int:
+    """Return a value a little above the use. It stays while that holds, which spares a write at every sample."""
     slack_bytes = max(used_bytes // 100, _MIN_SLACK_BYTES)
     if held_bytes is not None and used_bytes <= held_bytes <= used_bytes + 2 * slack_bytes:
         return held_bytes
     return used_bytes + slack_bytes
 
 
-def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> _Asked | None:
+def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: _Notices) -> _Asked | None:
     if ANNOTATIONS_ONLY in snapshot.gates:
         ask = _own_protection(pod) if pod else None
     else:
@@ -163,8 +162,8 @@ def _asked(snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Noti
     return (ask, list(_flags(ask, snapshot, qos, pod, notices))) if ask else None
 
 
-def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Found:
-    notices: dict[Notice, None] = {}
+def _pod_result(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _PodResult:
+    notices: _Notices = {}
     asked = _asked(snapshot, pod.account.settings_class, pod, notices) if pod.annotations.memory_qos else of_class
     targets = tuple(_for_pod(pod, pod.cgroup, *asked, snapshot)) if asked and pod.cgroup else ()
     protects = tuple(
@@ -175,11 +174,11 @@ def _work_out(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _Fou
         and target.knob in snapshot.kernel.knobs
         for tier in dict.fromkeys((pod.tier or "", snapshot.tiers.root))
     )
-    return _Found(targets, tuple(notices), protects)
+    return _PodResult(targets, tuple(notices), protects)
 
 
-def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: dict[Notice, None]) -> Iterator[_Flag]:
-    """A default goes only where its file exists. An explicit ask goes anyway, so that a missing file is named."""
+def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: _Notices) -> Iterator[_Flag]:
+    """Yield defaults only where their file exists, and explicit values anyway, so that a missing file is named."""
     values = ask.values
     for key, knob, value, most in (
         ("wmarkRatio", knobs.MEMORY_WMARK_RATIO, values.wmark_ratio, None),
@@ -200,7 +199,7 @@ def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, no
 
 def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], snapshot: Snapshot) -> Iterator[Target]:
     def memory(in_spec: Amounts, actuated: Amounts) -> int:
-        """Native memory as it is in force: the spec may hold a resize that is never granted."""
+        """Prefer actuated native memory: the spec may hold a resize that is never granted."""
         return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or actuated.get(MEMORY, 0)
 
     allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
@@ -224,9 +223,8 @@ def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], 
 def _protections(cgroup: str, request: int, values: MemoryQos) -> Iterator[Target]:
     least, low = request * values.min_limit_percent // 100, request * values.low_limit_percent // 100
     if least:
-        yield Target(
-            cgroup, MEMORY_MIN, least, f"minLimitPercent {values.min_limit_percent} of request {show_bytes(request)}"
-        )
+        reason = f"minLimitPercent {values.min_limit_percent} of request {show_bytes(request)}"
+        yield Target(cgroup, MEMORY_MIN, least, reason)
     if low:
         reason = f"lowLimitPercent {values.low_limit_percent} of request {show_bytes(request)}"
         yield Target(cgroup, MEMORY_LOW, max(low, least), reason + (", raised to memory.min" if low < least else ""))
@@ -281,9 +279,7 @@ FEATURE = Feature(
     opens=lambda _, opened, on_demand: [ANNOTATIONS_ONLY] if GATE in on_demand - opened else [],
     runs_anyway=_runs_for_annotations,
     requests=_requests,
-    requires=(
-        requirements.cgroup_file(MEMORY_MIN, "Boot the node with cgroup v2.", lambda _: Loss.ALL, "memory.low", "memory.high"),
-    ),
+    requires=(requirements.cgroup_file(MEMORY_MIN, _NEEDS_V2, lambda _: Loss.ALL, "memory.low", "memory.high"),),
     privileges=(Privilege(MEMORY_QOS, "protect its memory"),),
     explain_pod=explanation.explain,
     lint=explanation.lint,

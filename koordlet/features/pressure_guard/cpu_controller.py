@@ -48,11 +48,11 @@ class Service(Struct, frozen=True, gc=False):
         return self.waited_us / self.ran_us if self.ran_us else 0
 
     def bearable(self, tolerance: float) -> float:
-        """The level at which its work, waiting included, takes longer by the tolerance."""
+        """Return the level at which its work, waiting included, takes longer by the tolerance."""
         return self.own + tolerance * (1 + self.own)
 
     def calm(self, tolerance: float) -> bool:
-        """Half the tolerance: in between, the allowance holds, so that it does not oscillate."""
+        """Return whether it waits within half the tolerance. Above that the limit holds, so as not to oscillate."""
         return self.waited_us <= self.bearable(tolerance / 2) * self.ran_us + _FREE_SHARE * 1e6
 
 
@@ -73,7 +73,7 @@ class CpuPressureController(Struct, frozen=True):
 def adjust_limit(
     last: CpuPressureController, waits: Mapping[str, Wait], batch_milli: float, bounds: Bounds, now_s: float
 ) -> CpuPressureController:
-    """One beat. `waits` are by service, and `batch_milli` is what batch work used meanwhile."""
+    """Run one fast poll. `waits` are by service, and `batch_milli` is what batch work used meanwhile."""
     elapsed_s = min(now_s - last.at_s, _SMOOTHING_S)
     services = {**last.services}
     for name, wait in waits.items():
@@ -82,19 +82,19 @@ def adjust_limit(
     if state.learning_since_s is not None:
         return _learn(state, bounds.tolerance) if now_s - state.learning_since_s >= _LEARNING_S else state
     if state.learnt and state.allowed_milli == bounds.floor_milli:
-        services = {name: _owning_its_spells(each) for name, each in services.items()}
+        services = {name: _absorb_floor_waits(each) for name, each in services.items()}
         state = replace(state, services=services)
-    worst = max(waits, key=lambda name: _overdrawn(services[name]), default="")
-    if worst and _overdrawn(services[worst]) > 1:
+    worst = max(waits, key=lambda name: _debt_ratio(services[name]), default="")
+    if worst and _debt_ratio(services[worst]) > 1:
         return _cut(state, worst, waits[worst], batch_milli, bounds)
     calm = bool(waits) and all(services[name].calm(bounds.tolerance) for name in waits)
     if not calm and state.allowed_milli == bounds.floor_milli and not state.learnt:
         return _begin_learning(state)
-    return _give_back(state, bounds, calm=calm)
+    return _raise_limit(state, bounds, calm=calm)
 
 
-def _give_back(state: CpuPressureController, bounds: Bounds, *, calm: bool) -> CpuPressureController:
-    """Also, far more slowly, while waiting is merely bearable: it may not be due to batch work at all."""
+def _raise_limit(state: CpuPressureController, bounds: Bounds, *, calm: bool) -> CpuPressureController:
+    """Raise the batch CPU limit by one step; less often while services wait near the tolerance."""
     hold_s, step_s = (state.hold_s, _STEP_S) if calm else (state.hold_s * _PROBE_HOLDS,) * 2
     if state.allowed_milli is None or state.at_s - state.cut_s < hold_s or state.at_s - state.raised_s < step_s:
         return state
@@ -122,15 +122,15 @@ def _observe(last: Service, wait: Wait, tolerance: float, elapsed_s: float) -> S
     )
 
 
-def _owning_its_spells(service: Service) -> Service:
-    """While batch work stays at its floor: learning is short, and misses waiting that comes in spells."""
+def _absorb_floor_waits(service: Service) -> Service:
+    """Raise a service's own level while batch work is at its floor. Learning is short, and misses bursty waiting."""
     level = service.floor_waited_us / service.floor_ran_us if service.floor_ran_us else 0
     debt_us = min(max(service.own_debt_us, service.debt_us), _MAX_OWN_DEBT_US)
     return replace(service, own=max(service.own, level), own_debt_us=debt_us)
 
 
-def _overdrawn(service: Service) -> float:
-    """A service that waits much on its own also varies much."""
+def _debt_ratio(service: Service) -> float:
+    """Return the debt over what brings a cut. A service that waits much on its own also varies much."""
     return service.debt_us / (_DEBT_US + service.own * service.ran_us * _LEARNING_S + service.own_debt_us * _NOISE)
 
 
@@ -141,16 +141,15 @@ def _cut(
     services = {name: replace(each, debt_us=0) for name, each in state.services.items()}
     if state.raised_s >= state.cut_s or now_s - state.cut_s > _SERIES_S:  # the first of a series
         services[worst] = replace(services[worst], before_cut=service.level)
-        hold_s = (
-            min(state.hold_s * 2, MAX_HOLD_S) if state.raised_s > state.cut_s > now_s - _SETTLED_S else state.hold_s
-        )
+        after_a_raise = state.raised_s > state.cut_s > now_s - _SETTLED_S
+        hold_s = min(state.hold_s * 2, MAX_HOLD_S) if after_a_raise else state.hold_s
         hold_s = MIN_HOLD_S if now_s - state.cut_s > _SETTLED_S else hold_s
         state = replace(state, hold_s=hold_s, before_cut_milli=state.allowed_milli, worst=worst)
 
     present_milli = min(batch_milli, state.allowed_milli or math.inf)
     if present_milli <= bounds.floor_milli:
         return _begin_learning(replace(state, services=services, cut_s=now_s))
-    allowed = max(present_milli / (4 if _overdrawn(service) > 4 else 2), bounds.floor_milli)
+    allowed = max(present_milli / (4 if _debt_ratio(service) > 4 else 2), bounds.floor_milli)
     cause = f"{{}} waited {wait.waited_us / 1000:.0f} ms for a CPU while it ran {wait.ran_us / 1000:.0f} ms"
     return replace(state, services=services, cut_s=now_s, allowed_milli=allowed, cause=cause, worst=worst, learnt=False)
 
@@ -161,7 +160,7 @@ def _begin_learning(state: CpuPressureController) -> CpuPressureController:
 
 
 def _learn(state: CpuPressureController, tolerance: float) -> CpuPressureController:
-    """Batch work has been at its floor for a while, so whatever waiting is left is the services' own."""
+    """Take the waiting that is left, after a while with batch work at its floor, for the services' own."""
     services = {
         name: replace(each, own=each.floor_waited_us / each.floor_ran_us, debt_us=0) if each.floor_ran_us else each
         for name, each in state.services.items()

@@ -25,16 +25,17 @@ from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureC
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 
-MAX_WATCHED = 32  # services, which bounds the cost of a beat
+MAX_WATCHED = 32  # services, which bounds the cost of a fast poll
 _BUSIEST_OVER_S = 60
-_ACTIVE_MILLI = 20  # below this for `_ACTIVE_FOR_S`, batch work is in nobody's way, and there are no beats
+_ACTIVE_MILLI = 20  # below this for `_ACTIVE_FOR_S`, batch work is in nobody's way, and fast polls stop
 _ACTIVE_FOR_S = 60
 _MIN_FLOOR_MILLI = 20
+_WITHOUT_PSI = "Until then the guard needs the chart's hostPID, to read schedstat."
 _IDLE = "a waking service takes a batch pod's CPU for an idle one"
 
 
-class Scene(Struct, frozen=True):
-    """What changes with the objects and the slow samples, so that a beat need not work it out."""
+class Workloads(Struct, frozen=True):
+    """What changes with the objects and the slow samples, so that a fast poll need not compute it."""
 
     revision: int = -1
     sampled_s: float = -math.inf
@@ -42,11 +43,11 @@ class Scene(Struct, frozen=True):
     in_tier: bool = False
     outside: tuple[PodView, ...] = ()  # batch pods in the other tiers
     services: tuple[PodView, ...] = ()
-    non_batch_pods_milli: float = 0
+    others_milli: float = 0  # what the tier's non-batch pods use
     room_milli: int = 0
 
 
-class Ranks(Struct, frozen=True):
+class Priorities(Struct, frozen=True):
     """Batch work's low priority."""
 
     basis: tuple[int, bool] | None = None  # the revision, and whether containers may be idle
@@ -54,11 +55,11 @@ class Ranks(Struct, frozen=True):
 
 
 class State(Struct, frozen=True):
-    scene: Scene = Scene()
+    workloads: Workloads = Workloads()
     controller: CpuPressureController = CpuPressureController()
     shares: Mapping[str, float] = {}  # of the allowance: the tier's, and each outside pod's
     caps: tuple[Target, ...] = ()
-    ranks: Ranks = Ranks()
+    priorities: Priorities = Priorities()
 
 
 def needed_samples(snapshot: Snapshot) -> SampleKeys:
@@ -73,42 +74,42 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if not snapshot.guarded:
         return Outcome()
     basis = snapshot.revision, _may_idle_containers(snapshot)
-    ranks = state.ranks if state.ranks.basis == basis else Ranks(basis, tuple(_ranks(snapshot)))
+    low = state.priorities if state.priorities.basis == basis else Priorities(basis, tuple(_priorities(snapshot)))
     if not config.enable:
-        return Outcome(ranks.targets, notices=tuple(_notices(snapshot)), state=State(ranks=ranks))
-    scene, controller, shares, caps = state.scene, state.controller, state.shares, state.caps
-    if (scene.revision, scene.sampled_s) != (snapshot.revision, snapshot.usage.sampled_s):
-        scene = _scene(snapshot, scene)
+        return Outcome(low.targets, notices=tuple(_notices(snapshot)), state=State(priorities=low))
+    workloads, controller, shares, caps = state.workloads, state.controller, state.shares, state.caps
+    if (workloads.revision, workloads.sampled_s) != (snapshot.revision, snapshot.usage.sampled_s):
+        workloads = _workloads(snapshot, workloads)
         alive = {pod.cgroup for pod in snapshot.pods}
         controller = replace(controller, services={name: s for name, s in controller.services.items() if name in alive})
 
     capacity = snapshot.node.status.capacity.get(CPU, 0)
     floor_milli = max(capacity * config.cpu_floor_percent / 100, _MIN_FLOOR_MILLI)
-    active = snapshot.now_s - scene.active_s < _ACTIVE_FOR_S and bool(scene.services) and capacity > 0
+    active = snapshot.now_s - workloads.active_s < _ACTIVE_FOR_S and bool(workloads.services) and capacity > 0
     if not active:
         controller = replace(controller, allowed_milli=None, learning_since_s=None)
     elif fast_poll.at_s > controller.at_s:
         used = dict(fast_poll.outside_milli)
-        if scene.in_tier:
-            used[snapshot.tiers.best_effort] = max((fast_poll.best_effort_milli or 0) - scene.non_batch_pods_milli, 0)
+        if workloads.in_tier:
+            used[snapshot.tiers.best_effort] = max((fast_poll.best_effort_milli or 0) - workloads.others_milli, 0)
         if controller.allowed_milli is None and (total := sum(used.values())):
             shares = {cgroup: millicores / total for cgroup, millicores in used.items()}
         bounds = Bounds(config.cpu_wait_percent / 100, floor_milli, capacity)
         controller = adjust_limit(controller, fast_poll.waits, sum(used.values()), bounds, fast_poll.at_s)
 
-    news = scene.revision != state.scene.revision or scene.room_milli > state.scene.room_milli
-    if news or controller.allowed_milli != state.controller.allowed_milli:
-        caps = tuple(_caps(snapshot, scene, controller, shares, floor_milli))
+    changed = workloads.revision != state.workloads.revision or workloads.room_milli > state.workloads.room_milli
+    if changed or controller.allowed_milli != state.controller.allowed_milli:
+        caps = tuple(_caps(snapshot, State(workloads, controller, shares), floor_milli))
     return Outcome(
-        ranks.targets + caps,
+        low.targets + caps,
         notices=tuple(_notices(snapshot)),
         gauges=tuple(_gauges(controller, capacity)),
-        state=State(scene, controller, shares, caps, ranks),
-        watch=scene.services + scene.outside if active else (),
+        state=State(workloads, controller, shares, caps, low),
+        watch=workloads.services + workloads.outside if active else (),
     )
 
 
-def _scene(snapshot: Snapshot, last: Scene) -> Scene:
+def _workloads(snapshot: Snapshot, last: Workloads) -> Workloads:
     tier, usage = snapshot.tiers.best_effort, snapshot.usage
     running = [pod for pod in snapshot.pods if pod.cgroup and not pod.cgroup_mismatch]
     batch = [pod for pod in running if pod.account.batch]
@@ -126,7 +127,7 @@ def _scene(snapshot: Snapshot, last: Scene) -> Scene:
     used = [snapshot.last_cpu_milli(pod) for pod in batch]
     active = None in used or sum(filter(None, used)) >= _ACTIVE_MILLI
     room_milli = non_batch_pods.room_milli(snapshot)
-    return Scene(
+    return Workloads(
         snapshot.revision,
         usage.sampled_s,
         snapshot.now_s if active else last.active_s if batch else -math.inf,
@@ -143,24 +144,20 @@ def _may_idle(snapshot: Snapshot) -> bool:
 
 
 def _may_idle_pods(snapshot: Snapshot) -> bool:
-    """An idle cgroup's weight reads 0 before Linux 6.12, and 3 shares on v1, where a plain BestEffort pod has 2.
-
-    On any kernel, leaving idle sets it to 100 for a moment.
-    """
+    # An idle cgroup's weight reads 0 before Linux 6.12, and 3 shares on v1, where a plain BestEffort pod has 2.
+    # On any kernel, leaving idle sets it to 100 for a moment.
     return not pod_rank.read_back(snapshot) and (snapshot.kernel.v2 or not pod_rank.service_in_tier(snapshot))
 
 
 def _may_idle_containers(snapshot: Snapshot) -> bool:
-    """A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
-
-    Where the manager is unknown, on v2 a container's own set of CPUs gives it away, and the enforcer heeds that.
-    """
+    # A static CPU manager has the runtime write a container's weight with its CPUs, which idle would refuse.
+    # Where the manager is unknown, on v2 a container's own cpuset gives it away, and the enforcer checks for that.
     pinning = snapshot.usage.processors.pinning if snapshot.usage.processors else None
     return snapshot.kernel.v2 if pinning is None else not pinning
 
 
-def _ranks(snapshot: Snapshot) -> Iterator[Target]:
-    """These cost batch work nothing on a CPU that no service wants."""
+def _priorities(snapshot: Snapshot) -> Iterator[Target]:
+    """Yield batch work's low CPU priorities, which cost it nothing on a CPU that no service wants."""
     may_idle, whole_pods = _may_idle(snapshot), _may_idle_pods(snapshot)
     for pod in snapshot.pods:
         if not (pod.cgroup and pod.account.batch) or pod.cgroup_mismatch:
@@ -175,26 +172,25 @@ def _ranks(snapshot: Snapshot) -> Iterator[Target]:
             yield from (Target(container.cgroups[0], CPU_IDLE, 1, _IDLE) for container in pod.containers)
 
 
-def _caps(
-    snapshot: Snapshot, scene: Scene, controller: CpuPressureController, shares: Mapping[str, float], floor_milli: float
-) -> Iterator[Target]:
+def _caps(snapshot: Snapshot, state: State, floor_milli: float) -> Iterator[Target]:
+    workloads, controller, shares = state.workloads, state.controller, state.shares
     allowed_milli, tier = controller.allowed_milli, snapshot.tiers.best_effort
     if allowed_milli is None:
         return
-    worst = next((pod.pod.key for pod in scene.services if pod.cgroup == controller.worst), "a service")
+    worst = next((pod.pod.key for pod in workloads.services if pod.cgroup == controller.worst), "a service")
     reason = f"{controller.cause.format(worst)}: batch work may use {allowed_milli:.0f}m"
 
     def quota_us(cgroup: str) -> int:
-        return int(max(allowed_milli * shares.get(cgroup, 0), floor_milli / (len(scene.outside) + scene.in_tier)) * 100)
+        own_floor_milli = floor_milli / (len(workloads.outside) + workloads.in_tier)
+        return int(max(allowed_milli * shares.get(cgroup, 0), own_floor_milli) * 100)
 
-    if scene.in_tier:
-        room = f", and the tier's other pods {scene.room_milli}m" if scene.room_milli else ""
-        yield Target(
-            tier, CPU_QUOTA_US, quota_us(tier) + scene.room_milli * 100, reason + room, MergeOp.CAP, descends=True
-        )
-        if scene.room_milli:
+    if workloads.in_tier:
+        room = f", and the tier's other pods {workloads.room_milli}m" if workloads.room_milli else ""
+        tier_us = quota_us(tier) + workloads.room_milli * 100
+        yield Target(tier, CPU_QUOTA_US, tier_us, reason + room, MergeOp.CAP, descends=True)
+        if workloads.room_milli:
             yield from non_batch_pods.make_room(snapshot, quota_us(tier) / 100)
-    for pod in scene.outside:
+    for pod in workloads.outside:
         # Not the pod's quota: on v1 the runtime could not start a container whose own limit is above it.
         cgroups = (cgroup for container in pod.containers for cgroup in container.cgroups)
         yield from (Target(cgroup, CPU_QUOTA_US, quota_us(pod.cgroup or ""), reason, MergeOp.CAP) for cgroup in cgroups)
@@ -210,9 +206,8 @@ def _gauges(controller: CpuPressureController, capacity_milli: int) -> Iterator[
     allowed_milli = capacity_milli if controller.allowed_milli is None else controller.allowed_milli
     yield GaugeSample("guard_allowed_cpu_cores", "What the guard leaves batch work", allowed_milli / 1000)
     level = max((service.level for service in controller.services.values()), default=0)
-    yield GaugeSample(
-        "guard_cpu_wait_ratio", "How long the worst-off service waits for a CPU, per time that it runs", level
-    )
+    meaning = "How long the worst-off service waits for a CPU, per time that it runs"
+    yield GaugeSample("guard_cpu_wait_ratio", meaning, level)
 
 
 def _loss_without_idle(snapshot: Snapshot) -> Loss:
@@ -221,7 +216,8 @@ def _loss_without_idle(snapshot: Snapshot) -> Loss:
 
 
 def _trace(snapshot: Snapshot) -> tuple[Setting, ...]:
-    return guard.trace(snapshot, "idle", *["cpu"] * bool(snapshot.settings.own.pressure_guard.enable))
+    cuts = snapshot.settings.own.pressure_guard.enable
+    return guard.trace(snapshot, "cpu", "idle") if cuts else guard.trace(snapshot, "idle")
 
 
 def _explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
@@ -231,7 +227,8 @@ def _explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
 
 
 def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
-    state: State = outcome.state
+    state: State = outcome.state or State()
+    count = len(state.workloads.services)
     if state.caps:
         yield from (f"cutting: {target.reason}" for target in state.caps)
     elif all(pod.account.service for pod in snapshot.pods):
@@ -241,9 +238,9 @@ def _describe(snapshot: Snapshot, outcome: Outcome) -> Iterator[str]:
     elif not outcome.watch:
         yield "resting: batch pods use next to no CPU, or there is no service to protect"
     elif snapshot.intervals.single_pass:
-        yield f"it would watch {len(state.scene.services)} of the pods; only a running agent measures their waiting"
+        yield f"it would watch {count} of the pods; only a running agent measures their waiting"
     else:
-        yield f"watching {len(state.scene.services)} of the pods; batch work has all that is idle"
+        yield f"watching {count} of the pods; batch work has all that is idle"
 
 
 FEATURE = Feature(
@@ -260,7 +257,7 @@ FEATURE = Feature(
         requirements.cgroup_file(
             CPU_IDLE, "Upgrade the kernel, or set idleBatchPods to false.", _loss_without_idle, "idleBatchPods"
         ),
-        requirements.psi("Until then the guard needs the chart's hostPID, to read schedstat.", guard.if_written(Loss.LITTLE)),
+        requirements.psi(_WITHOUT_PSI, guard.if_written(Loss.LITTLE)),
     ),
     blocked=lambda _, notices: any(notice.sample == samples.CPU_WAITS.name for notice in notices),
     explain_pod=_explain_pod,

@@ -29,7 +29,7 @@ from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, l
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.features.pressure_guard import memory_reserve
 from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
-from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, TMPFS_FIGURE, reserve_bytes
+from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes, used_bytes
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 
@@ -41,6 +41,7 @@ REST_S = 300  # after giving up
 _KEPT_CACHE_BYTES = 16 * 2**20  # with less, a pod would read its own code from disk again and again
 _ROOM_TO_GROW_BYTES = 256 * 2**20  # in a round, while services stall with memory to spare
 _WORTH_A_WRITE = 0.95
+_WITHOUT_PSI = "Until then the guard goes by available memory alone."
 _THROTTLED_FROM = 1.01  # times memory.high; below this the kernel makes no task sleep
 
 
@@ -68,7 +69,7 @@ class State(Struct, frozen=True):
 
 
 def is_on(snapshot: Snapshot) -> bool:
-    """A node that has stopped lending has no figures once its last pods are leaving, but they still hold memory."""
+    """Return whether the guard runs. A node's last batch pods hold memory even once its offer is withdrawn."""
     leaving = (pod for pod in snapshot.pods if pod.pod.metadata.deletion_timestamp or pod.subject in snapshot.attempts)
     unset = snapshot.settings.own.pressure_guard.enable is None
     return snapshot.guarded or (unset and any(pod.account.on_reclaimed_resources for pod in leaving))
@@ -90,9 +91,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
         return Outcome(state.targets, state=earlier and state, waiting=True)
 
-    state = replace(
-        state, throttled_since_s=min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
-    )
+    throttled_since_s = min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
+    state = replace(state, throttled_since_s=throttled_since_s)
     available = max(room - memory_reserve.dirty_bytes(snapshot), 0)
     if now_s - state.throttled_since_s >= EVICT_AFTER_S:  # what looks available is not, such as protected page cache
         available = min(available, int(reserve * HOLD_ALL_SHARE))
@@ -108,52 +108,37 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     victims = [pod for pod in snapshot.pods if not candidates.immunity(pod)]
     killing = last_resort(snapshot, state.last_resort, candidates, available, _at_our_limit(snapshot, state, victims))
     state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
-    state = replace(
-        state,
-        last_resort=killing if state.shortage else killing.released(),
-        standing=standing_limits(snapshot, victims, room, state.standing),
-    )
+    standing = standing_limits(snapshot, victims, room, state.standing)
+    state = replace(state, last_resort=killing if state.shortage else killing.released(), standing=standing)
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
     evicting.killed = killing.freeing(snapshot)
     shortage = state.shortage
     if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
-        need = Need(candidates, 2 * reserve - available, cause, figures, show_bytes, "bytes")
+        need = Need(candidates, 2 * reserve - available, cause, figures)
         evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot, state)))
-        state = replace(
-            state, shortage=replace(shortage, holds=lowered_limits(snapshot, evicting.unevictable, shortage.holds))
-        )
+        holds = lowered_limits(snapshot, evicting.unevictable, shortage.holds)
+        state = replace(state, shortage=replace(shortage, holds=holds))
     if ahead := _tmpfs_need(snapshot, victims, available):
         evicting.cover(replace(ahead, unkillable=lambda _: True))
-    return Outcome(
-        state.targets,
-        evictions=(*evicting.evictions, *state.last_resort.evictions(snapshot)),
-        notices=tuple(evicting.notices),
-        gauges=(
-            GaugeSample(
-                "guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stall_percent / 100
-            ),
-            GaugeSample(
-                "guard_squeezed_pods",
-                "Batch pods whose memory the guard holds down",
-                len(shortage.squeezes) if shortage else 0,
-            ),
-        ),
-        state=state,
+    stalled, squeezed = stall_percent / 100, len(shortage.squeezes) if shortage else 0
+    gauges = (
+        GaugeSample("guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stalled),
+        GaugeSample("guard_squeezed_pods", "Batch pods whose memory the guard holds down", squeezed),
     )
+    evictions = (*evicting.evictions, *state.last_resort.evictions(snapshot))
+    return Outcome(state.targets, evictions=evictions, notices=tuple(evicting.notices), gauges=gauges, state=state)
 
 
 def _throttled(snapshot: Snapshot, state: State) -> bool:
-    pods = snapshot.usage.kubepods_memory
-    return bool(
-        pods and snapshot.tiers.root in state.standing and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
-    )
+    pods, limited = snapshot.usage.kubepods_memory, snapshot.tiers.root in state.standing
+    return pods is not None and limited and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
 
 
 def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
-    """On v1 only the OOM killer can end a grace period, at our limit, and that frees no tmpfs."""
-    mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (memory_reserve.used_bytes(snapshot, pod) or 0)
+    """Return whether a pod outlasts a kill. On v1 only the OOM killer at our limit kills, and it frees no tmpfs."""
+    mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (used_bytes(snapshot, pod) or 0)
     return not (snapshot.kernel.v2 or (snapshot.tiers.root in state.standing and mostly_heap))
 
 
@@ -180,7 +165,7 @@ def _follow_shortage(snapshot: Snapshot, state: State, cause: str, *, short: boo
 
 
 def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Target], cause: str, *, short: bool) -> dict[str, Target]:
-    """Each round takes half of a pod's page cache and, if memory is short, stops its growth.
+    """Take half of each pod's page cache and, if memory is short, stop its growth.
 
     On v1 it only makes reclaim prefer the pod.
     """
@@ -200,7 +185,7 @@ def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Target], cause: str, *, s
 
 
 def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
-    """v1 cannot slow the services down while the kubelet frees a tmpfs, so a large one must go before they grow."""
+    """Evict a large tmpfs before services grow: v1 cannot slow them down while the kubelet frees it."""
     if snapshot.kernel.v2:
         return None
     reserve = reserve_bytes(snapshot)
@@ -212,9 +197,7 @@ def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> N
     if not any(map(large_tmpfs, victims)):
         return None
     services = (pod for pod in snapshot.pods if pod.account.service)
-    unused = sum(
-        max(granted_request(p.pod, MEMORY) - (memory_reserve.used_bytes(snapshot, p) or 0), 0) for p in services
-    )
+    unused = sum(max(granted_request(p.pod, MEMORY) - (used_bytes(snapshot, p) or 0), 0) for p in services)
     growth, free = min(unused, NEAR_BYTES), available + killable_bytes(snapshot, victims)
     if (lacking := growth + reserve - free) <= 0:
         return None
@@ -223,15 +206,8 @@ def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> N
         f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
     )
     candidates = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
-    return Need(
-        candidates,
-        lacking,
-        reason,
-        {"available_bytes": available, TMPFS_FIGURE: growth},
-        show_bytes,
-        "bytes",
-        shortage=False,
-    )
+    figures = {"available_bytes": available, memory_reserve.TMPFS_GROWTH: growth}
+    return Need(candidates, lacking, reason, figures, shortage=False)
 
 
 def _describe(snapshot: Snapshot, outcome: Outcome) -> list[str]:
@@ -254,9 +230,7 @@ FEATURE = Feature(
     requests=guard.requests,
     requires=(
         requirements.memory_controller(),
-        requirements.psi(
-            "Until then the guard goes by available memory alone.", guard.if_written(Loss.LITTLE), samples.MEMORY_STALLS.name
-        ),
+        requirements.psi(_WITHOUT_PSI, guard.if_written(Loss.LITTLE), samples.MEMORY_STALLS.name),
     ),
     api_resources={"pods/eviction": Loss.PART},  # it still squeezes
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction", lambda snapshot: snapshot.guarded),),

@@ -7,14 +7,8 @@ from koordlet.api.accounting import cgroup_limit
 from koordlet.api.names import BATCH_MEMORY, MEMORY, MID_MEMORY
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.victims import FUTILE_SHARE
-from koordlet.features.pressure_guard.memory_reserve import (
-    HOLD_ALL_SHARE,
-    HOLD_BATCH_SHARE,
-    detail,
-    held_bytes,
-    reserve_bytes,
-    used_bytes,
-)
+from koordlet.features.pressure_guard import memory_reserve
+from koordlet.features.pressure_guard.memory_reserve import HOLD_ALL_SHARE, detail, reserve_bytes, used_bytes
 from koordlet.model.outcome import MergeOp, Target
 from koordlet.model.snapshot import PodView, Snapshot
 
@@ -26,7 +20,7 @@ _WORTH_A_WRITE_SHARE = 1 / 16  # of the reserve
 def standing_limits(
     snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int, earlier: Mapping[str, Target]
 ) -> dict[str, Target]:
-    """By cgroup. `victims` are the pods that the guard could get rid of."""
+    """Return the limits by cgroup. `victims` are the pods that the guard could evict or kill."""
     reserve = reserve_bytes(snapshot)
     near_bytes = reserve + max(NEAR_BYTES, reserve) * (1.25 if earlier else 1)
     if snapshot.settings.paused or not reserve or room_bytes >= near_bytes:
@@ -42,13 +36,13 @@ def standing_limits(
 
 
 def killable_bytes(snapshot: Snapshot, pods: Sequence[PodView]) -> int:
-    """What the end of their processes frees. Files in a tmpfs outlive those."""
+    """Return what the end of their processes frees. Files in a tmpfs outlive those."""
     return sum(max((used_bytes(snapshot, pod) or 0) - detail(snapshot, pod).shared_bytes, 0) for pod in pods)
 
 
 def _on_pods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int) -> Iterator[Target]:
-    """These keep batch work from growing into the limit on kubepods, which would hold the services back too."""
-    kept = int(reserve_bytes(snapshot) * HOLD_BATCH_SHARE)
+    """Keep batch pods from growing into the limit on kubepods, which would hold the services back too."""
+    kept = int(reserve_bytes(snapshot) * memory_reserve.HOLD_BATCH_SHARE)
     for pod in victims if MEMORY_HIGH in snapshot.kernel.knobs else ():
         if pod.cgroup and (memory := snapshot.usage.pod_memory.get(pod.cgroup)):
             # The kernel's own share counts against the limit too, and the pod's code must stay in memory.
@@ -61,10 +55,10 @@ def _on_pods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int) ->
 
 
 def _on_kubepods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int) -> Iterator[Target]:
-    """It keeps the kubelet's memory out of reach of the pods, for the moment that it takes to kill a victim."""
+    """Keep the kubelet's memory out of the pods' reach, for the moment that it takes to kill a victim."""
     reserve, pods = reserve_bytes(snapshot), snapshot.usage.kubepods_memory
     if snapshot.kernel.v2:  # memory.high slows allocations down, and kills nobody
-        knob, lent = MEMORY_HIGH, sum(held_bytes(snapshot, pod) or 0 for pod in victims)
+        knob, lent = MEMORY_HIGH, sum(memory_reserve.held_bytes(snapshot, pod) or 0 for pod in victims)
         min_lent = max(MIN_HIGH_BYTES, int(reserve * FUTILE_SHARE))  # for less, no victim would be killed
     else:  # here the OOM killer acts, and what it frees must last until the next tick
         knob, lent, min_lent = MEMORY_MAX, killable_bytes(snapshot, victims), reserve

@@ -6,18 +6,18 @@ from koordlet.model.snapshot import PodView, Snapshot
 
 # Shares of the reserve. They are in this order so that batch work gives way before a service is held back.
 HOLD_BATCH_SHARE, CRITICAL_SHARE, HOLD_ALL_SHARE = 0.8, 0.6, 0.5
-TMPFS_FIGURE = "growth_bytes"  # only an eviction that comes ahead of a shortage has it
+TMPFS_GROWTH = "growth_bytes"  # only an eviction that comes ahead of a shortage has it
 
 
 def reserve_bytes(snapshot: Snapshot) -> int:
-    """The floor is for small nodes, where the kubelet's and the runtime's own code are most of what is "available"."""
+    """Return the reserve. Its floor is for small nodes, where most "available" memory is kubelet and runtime code."""
     config, capacity = snapshot.settings.own.pressure_guard, snapshot.node.status.capacity.get(MEMORY, 0)
     floor = min(config.memory_reserve_min_mib * 2**20, capacity // 4)
     return max(capacity * config.memory_reserve_percent // 100, floor)
 
 
 def room_bytes(snapshot: Snapshot, *, limit_is_ours: bool = False) -> int | None:
-    """What pods can still be given, by the node and by the limit on kubepods. None without a fresh sample."""
+    """Return what the node and the limit on kubepods can still give pods, or None without a fresh sample."""
     node, pods = snapshot.last_node_memory, snapshot.usage.kubepods_memory
     if node is None or pods is None:
         return node.available_bytes if node else None
@@ -27,7 +27,7 @@ def room_bytes(snapshot: Snapshot, *, limit_is_ours: bool = False) -> int | None
 
 
 def dirty_bytes(snapshot: Snapshot) -> int:
-    """Of batch and mid pods. The kernel calls it available, but it is only as fast to be had as the disk."""
+    """Sum batch and mid pods' dirty pages. The kernel calls them available, but frees them at the disk's pace."""
     return sum(each.dirty_bytes for each in snapshot.usage.memory_details.values())
 
 
@@ -36,12 +36,12 @@ def detail(snapshot: Snapshot, pod: PodView) -> MemoryDetail:
 
 
 def used_bytes(snapshot: Snapshot, pod: PodView) -> int | None:
-    """What its end would make available, so without its page cache."""
+    """Return what the pod's end would make available, so without its page cache."""
     memory = snapshot.usage.pod_memory.get(pod.cgroup or "") if snapshot.last_node_memory else None
     return memory.anonymous_bytes if memory else None
 
 
 def held_bytes(snapshot: Snapshot, pod: PodView) -> int | None:
-    """The same, with the page cache that cannot be dropped yet."""
+    """Return `used_bytes` plus the page cache that cannot be dropped yet."""
     used = used_bytes(snapshot, pod)
     return None if used is None else used + detail(snapshot, pod).dirty_bytes

@@ -25,7 +25,7 @@ def requests(snapshot: Snapshot) -> Iterator[Request]:
 
 def if_written(loss: Loss) -> LossIn:
     """Return the loss for a guard that was asked for. One that is on because the node lends does what it can."""
-    return lambda snapshot: loss if snapshot.settings.own.pressure_guard.enable or not snapshot.guarded else Loss.NOTHING
+    return lambda node: loss if node.settings.own.pressure_guard.enable or not node.guarded else Loss.NOTHING
 
 
 def written_in(layer: Document) -> Document:
@@ -38,7 +38,8 @@ def trace(snapshot: Snapshot, *prefixes: str) -> tuple[Setting, ...]:
     values = {k: v for k, v in origins.values_of(config).items() if snapshot.guarded and k.startswith(prefixes)}
     if config.enable is None:
         layer = "default, as the node lends" if snapshot.guarded else origins.DEFAULT
-        return (Setting(FIELD[-1], "enable", snapshot.guarded, layer), *origins.trace(FIELD[-1], values, layers, values))
+        switch = Setting(FIELD[-1], "enable", snapshot.guarded, layer)
+        return (switch, *origins.trace(FIELD[-1], values, layers, values))
     values = {"enable": config.enable} | values
     return origins.trace(FIELD[-1], values, layers, values)
 

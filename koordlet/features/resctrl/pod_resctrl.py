@@ -45,20 +45,18 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             causes = list(_lacking(asked, hardware))
         else:
             causes = ["its UID cannot name a group"]
-        notices += (Notice(Reason.UNSUPPORTED_SETTING, f"{POD_RESCTRL}: {c}", pod.subject, POD_RESCTRL, field=annotation_field(POD_RESCTRL)) for c in causes)
+        for cause in causes:
+            message, field = f"{POD_RESCTRL}: {cause}", annotation_field(POD_RESCTRL)
+            notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, pod.subject, POD_RESCTRL, field=field))
     return Outcome(groups=tuple(groups), notices=tuple(notices))
 
 
 def _schemata(asked: PodResctrl, of_class: ResctrlQos, hardware: Hardware, amd_peak: int) -> Schemata:
-    """Without what nobody sets, which a group has from the kernel."""
-    lines = {
-        name: {
-            domain: _mask(cache, span, of_class)
-            for domain in hardware.root[name]
-            if (span := asked.llc.of(domain).range)
-        }
-        for name, cache in hardware.caches.items()
-    }
+    """Build a group's schemata, less what nobody sets: a group has that from the kernel."""
+    lines: dict[str, dict[int, int]] = {}
+    for name, cache in hardware.caches.items():
+        spans = {domain: asked.llc.of(domain).range for domain in hardware.root[name]}
+        lines[name] = {domain: _mask(cache, span, of_class) for domain, span in spans.items() if span}
     if (limits := hardware.bandwidth) and not limits.in_mibps:
         lines[BANDWIDTH] = {
             domain: resctrl.bandwidth_value(hardware, limits, percent, amd_peak)
@@ -69,7 +67,7 @@ def _schemata(asked: PodResctrl, of_class: ResctrlQos, hardware: Hardware, amd_p
 
 
 def _mask(cache: Cache, span: tuple[int, ...], of_class: ResctrlQos) -> int:
-    """Rounding up to whole ways must not take a range that lies in its class's out of it."""
+    """Return a range's cache mask. Rounding up to whole ways must not take it out of its class's range."""
     mask = resctrl.cache_mask(cache, *span)
     start, end = of_class.cat_range_start_percent, of_class.cat_range_end_percent
     if start <= span[0] and span[1] <= end:
@@ -104,7 +102,7 @@ FEATURE = Feature[None](
     gates=(Gate(GATE),),
     decide=decide,
     interval_s=lambda every: every.hooks_s,
-    requests=lambda snapshot: (origins.pod_request(GATE, POD_RESCTRL, pod) for pod in snapshot.pods if _is_annotated(pod)),
+    requests=origins.annotation_requests(GATE, POD_RESCTRL, _is_annotated),
     requires=(resctrl.MOUNTED,),
     privileges=(Privilege(POD_RESCTRL, "leave its class's share of the cache"),),
     explain_pod=lambda _, pod: origins.by_annotation(POD_RESCTRL, present=_is_annotated(pod)),

@@ -28,6 +28,7 @@ MOUNTED = Requirement(
 )
 _GROUPS = {Qos.LSR: (Qos.LSE, Qos.LSR), Qos.LS: (Qos.LS,), Qos.BE: (Qos.BE,)}
 _AMD_MIN_MAXIMUM = 2048  # AMD's largest value means unlimited, and is this or more
+_Lines = dict[str, Mapping[int, int]]
 
 
 class ResctrlUnreadableError(Exception):
@@ -82,9 +83,7 @@ def cache_mask(cache: Cache, start_percent: int, end_percent: int) -> int:
     return (1 << width) - 1 << min(first, cache.ways - width)
 
 
-def _cache_lines(
-    qos: Qos, config: ResctrlQos, hardware: Hardware, notices: list[Notice]
-) -> dict[str, Mapping[int, int]]:
+def _cache_lines(qos: Qos, config: ResctrlQos, hardware: Hardware, notices: list[Notice]) -> _Lines:
     start, end = config.cat_range_start_percent, config.cat_range_end_percent
     if start >= end:
         message = f"{qos.settings_key}.resctrlQOS: catRangeStartPercent {start} is not below catRangeEndPercent {end}"
@@ -93,15 +92,11 @@ def _cache_lines(
         return {}
     if not hardware.caches and (start, end) != (0, 100):
         notices.append(_unsupported("catRangeEndPercent", "a cache range is set, but resctrl offers no L3 allocation"))
-    return {
-        name: dict.fromkeys(hardware.root[name], cache_mask(cache, start, end))
-        for name, cache in hardware.caches.items()
-    }
+    caches = hardware.caches.items()
+    return {name: dict.fromkeys(hardware.root[name], cache_mask(cache, start, end)) for name, cache in caches}
 
 
-def _bandwidth_line(
-    qos: Qos, config: ResctrlQos, hardware: Hardware, amd_peak: int, notices: list[Notice]
-) -> dict[str, Mapping[int, int]]:
+def _bandwidth_line(qos: Qos, config: ResctrlQos, hardware: Hardware, amd_peak: int, notices: list[Notice]) -> _Lines:
     percent, limits = config.mba_percent, hardware.bandwidth
     if percent == 0:
         message = f"{qos.settings_key}.resctrlQOS: mbaPercent 0 is outside 1 to 100"
@@ -116,7 +111,7 @@ def _bandwidth_line(
 
 
 def _accepted(value: int, limits: Bandwidth) -> int:
-    """What the kernel would make of it, so that the file reads back as it was written."""
+    """Round as the kernel would, so that the file reads back as it was written."""
     return _ceil_div(max(value, limits.least, 1), limits.step) * limits.step
 
 

@@ -22,14 +22,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         for (cache_id, event), count in counters.items():
             labels = {"cache_id": str(cache_id), "qos": group}
             if event == "llc_occupancy":
-                gauges.append(
-                    GaugeSample("resctrl_llc_occupancy", "Bytes of cache that a class holds", count, labels, True)
-                )
+                name, meaning = "resctrl_llc_occupancy", "Bytes of cache that a class holds"
             else:
-                meaning = "Bytes that a class has moved to and from memory"
-                gauges.append(
-                    GaugeSample("resctrl_memory_bandwidth", meaning, count, labels | {"mb_type": event}, True)
-                )
+                name, meaning = "resctrl_memory_bandwidth", "Bytes that a class has moved to and from memory"
+                labels["mb_type"] = event
+            gauges.append(GaugeSample(name, meaning, count, labels, external=True))
     return Outcome(gauges=tuple(gauges))
 
 
