@@ -1,5 +1,6 @@
 """The guard's stages, second by second. The node has 120G, so the reserve is 6G."""
 
+from tests.support import builders
 import pytest
 from msgspec.structs import replace
 
@@ -10,13 +11,14 @@ from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.usage import KubepodsMemory
 from koordlet.testing import node
-from tests.support.builders import GI, MI, NOW_S, V1, G, snapshot, targeted
+from tests.support.builders import GI, MI, NOW_S, G, snapshot, targeted
 from tests.support.evicting import amounts_needed, job, loaded_node, terminating, tried, victims
 
 A, B, WEB = job("a", 10), job("b", 2, priority=1), job("web", 40, qos="LS")
 SQUEEZED = {"a": 10 * G, "b": 2 * G}
 ROOM_TO_GROW = {name: size + 256 * MI for name, size in SQUEEZED.items()}
 KILLED = 16 * MI
+V1, NEW_V1 = (replace(builders.V1, release=release) for release in ((6, 0), (6, 1)))
 
 
 class Guard:
@@ -298,6 +300,23 @@ def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb
     pods = [job("a", 10, tmpfs_gb=10), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
 
     assert victims(Guard().run(available_gb=available_gb, pods=pods, kernel=V1)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size_gb", "request_gb", "available_gb", "expected"),
+    [
+        pytest.param(NEW_V1, 10, 80, 10, {"a": 10}, id="less than the reserve of 6G and 4Gi to grow"),
+        pytest.param(NEW_V1, 10, 80, 11, {}, id="room for both"),
+        pytest.param(NEW_V1, 10, 43, 9.1, {}, id="room for all that the service may take"),
+        pytest.param(NEW_V1, 2, 80, 10, {}, id="too small to matter"),
+        pytest.param(V1, 10, 80, 10, {}, id="the OOM killer still waits for its victim"),
+        pytest.param(builders.V2, 10, 80, 10, {}, id="the agent can kill"),
+    ],
+)
+def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(kernel, size_gb, request_gb, available_gb, expected):
+    pods = [job("a", size_gb), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
+
+    assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == expected
 
 
 def test_stalls_with_memory_to_spare_do_not_stop_a_pods_growth():

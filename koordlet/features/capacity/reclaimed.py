@@ -1,5 +1,6 @@
 """What the sums for batch and mid capacity have in common."""
 
+from koordlet.features.pressure_guard.early_eviction import growth_bytes, lacks_a_safe_kill
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
@@ -37,8 +38,9 @@ class Resource(Struct, frozen=True):
 
     def reserve(self, snapshot: Snapshot) -> int:
         """Return what the guard keeps available. Pods that were placed on it would only be evicted."""
-        guarded = snapshot.settings.own.pressure_guard.enable is not False
-        return reserve_bytes(snapshot) if self.native == MEMORY and guarded else 0
+        if self.native != MEMORY or snapshot.settings.own.pressure_guard.enable is False:
+            return 0
+        return reserve_bytes(snapshot) + (growth_bytes(snapshot) if lacks_a_safe_kill(snapshot.kernel) else 0)
 
     def ratio(self, snapshot: Snapshot) -> Fraction:
         """Return how much of the batch resource a real millicore or byte is worth."""

@@ -145,7 +145,8 @@ def _place_applications(snapshot: Snapshot, shared: int) -> Iterator[Target | No
         else:
             cause = "it needs a cgroup of its own, outside the besteffort tier"
             message = f"host application {quoted(application.name)} is not held to CPUs: {cause}"
-            yield Notice(Reason.INVALID_SETTING, message)
+            position = snapshot.settings.spec.host_applications.index(application)
+            yield Notice(Reason.INVALID_SETTING, message, field=("hostApplications", position))
 
 
 def _gauges(snapshot: Snapshot, pools: Pools) -> Iterator[GaugeSample]:

@@ -1,5 +1,6 @@
 """PressureGuard for memory: when services stall or little is left, squeeze batch and mid pods, then evict them."""
 
+from koordlet.features.pressure_guard import early_eviction
 from koordlet.features.pressure_guard import settings as guard
 from koordlet.api.names import EVICTION_POLICY
 from koordlet.features.eviction.modes import describe_caps
@@ -120,8 +121,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot, state)))
         holds = lowered_limits(snapshot, evicting.unevictable, shortage.holds)
         state = replace(state, shortage=replace(shortage, holds=holds))
-    if ahead := _tmpfs_need(snapshot, victims, available):
-        evicting.cover(replace(ahead, unkillable=lambda _: True))
+    if ahead := early_eviction.need(snapshot, victims, available):
+        evicting.cover(ahead)
     stalled, squeezed = stall_percent / 100, len(shortage.squeezes) if shortage else 0
     gauges = (
         GaugeSample("guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stalled),
@@ -139,7 +140,8 @@ def _throttled(snapshot: Snapshot, state: State) -> bool:
 def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
     """Return whether a pod outlasts a kill. On v1 only the OOM killer at our limit kills, and it frees no tmpfs."""
     mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (used_bytes(snapshot, pod) or 0)
-    return not (snapshot.kernel.v2 or (snapshot.tiers.root in state.standing and mostly_heap))
+    by_oom_killer = snapshot.tiers.root in state.standing and mostly_heap
+    return early_eviction.lacks_a_safe_kill(snapshot.kernel) or not (snapshot.kernel.v2 or by_oom_killer)
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
@@ -184,30 +186,7 @@ def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Target], cause: str, *, s
     return squeezes
 
 
-def _tmpfs_need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
-    """Evict a large tmpfs before services grow: v1 cannot slow them down while the kubelet frees it."""
-    if snapshot.kernel.v2:
-        return None
-    reserve = reserve_bytes(snapshot)
 
-    def large_tmpfs(pod: PodView) -> int:
-        size = memory_reserve.detail(snapshot, pod).shared_bytes
-        return size if size >= reserve / 2 else 0
-
-    if not any(map(large_tmpfs, victims)):
-        return None
-    services = (pod for pod in snapshot.pods if pod.account.service)
-    unused = sum(max(granted_request(p.pod, MEMORY) - (used_bytes(snapshot, p) or 0), 0) for p in services)
-    growth, free = min(unused, NEAR_BYTES), available + killable_bytes(snapshot, victims)
-    if (lacking := growth + reserve - free) <= 0:
-        return None
-    reason = (
-        f"services may take {show_bytes(growth)} more within their requests, but with files in a tmpfs only "
-        f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
-    )
-    candidates = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
-    figures = {"available_bytes": available, memory_reserve.TMPFS_GROWTH: growth}
-    return Need(candidates, lacking, reason, figures, shortage=False)
 
 
 def _describe(snapshot: Snapshot, outcome: Outcome) -> list[str]:

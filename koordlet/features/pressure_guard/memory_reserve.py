@@ -6,7 +6,7 @@ from koordlet.model.snapshot import PodView, Snapshot
 
 # Shares of the reserve. They are in this order so that batch work gives way before a service is held back.
 HOLD_BATCH_SHARE, CRITICAL_SHARE, HOLD_ALL_SHARE = 0.8, 0.6, 0.5
-TMPFS_GROWTH = "growth_bytes"  # only an eviction that comes ahead of a shortage has it
+TMPFS_GROWTH = "growth_bytes"  # only a tmpfs's early eviction has it
 
 
 def reserve_bytes(snapshot: Snapshot) -> int:

@@ -1,0 +1,51 @@
+"""Evicts before services grow, where cgroup v1 could not free a pod's memory in time once they do."""
+
+from msgspec.structs import replace
+
+from koordlet.api.accounting import granted_request
+from koordlet.api.names import MEMORY
+from koordlet.api.quantity import show_bytes
+from koordlet.features.eviction.candidates import by_lent_memory
+from koordlet.features.eviction.victims import Need
+from koordlet.features.pressure_guard.memory_limits import NEAR_BYTES, killable_bytes
+from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH, detail, reserve_bytes, used_bytes
+from koordlet.model.snapshot import Kernel, PodView, Snapshot
+
+
+def lacks_a_safe_kill(kernel: Kernel) -> bool:
+    """Return whether only the OOM killer can end a pod at once, and may then take a service too.
+
+    From Linux 6.1, exit_mmap() hides a victim from the OOM killer before its transparent huge pages are freed. A
+    BestEffort victim has so little CPU weight that the growing service gets there first.
+    """
+    return not kernel.v2 and kernel.release >= (6, 1)
+
+
+def growth_bytes(snapshot: Snapshot) -> int:
+    """Return what services may take within their requests, in the time that an eviction takes."""
+    services = (pod for pod in snapshot.pods if pod.account.service)
+    unused = sum(max(granted_request(pod.pod, MEMORY) - (used_bytes(snapshot, pod) or 0), 0) for pod in services)
+    return min(unused, NEAR_BYTES)
+
+
+def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
+    reserve, no_kill = reserve_bytes(snapshot), lacks_a_safe_kill(snapshot.kernel)
+
+    def slow_bytes(pod: PodView) -> int:
+        """Return what only the kubelet can free, if that is much."""
+        size = (used_bytes(snapshot, pod) or 0) if no_kill else detail(snapshot, pod).shared_bytes
+        return size if size >= reserve / 2 else 0
+
+    if snapshot.kernel.v2 or not any(map(slow_bytes, victims)):
+        return None
+    growth, free = growth_bytes(snapshot), available + (0 if no_kill else killable_bytes(snapshot, victims))
+    if (lacking := growth + reserve - free) <= 0:
+        return None
+    cause = "on cgroup v1" if no_kill else "with files in a tmpfs"
+    reason = (
+        f"services may take {show_bytes(growth)} more within their requests, but {cause} only "
+        f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
+    )
+    candidates = replace(by_lent_memory(snapshot), frees=slow_bytes, size=slow_bytes)
+    figures = {"available_bytes": available, "unused_request_bytes" if no_kill else TMPFS_GROWTH: growth}
+    return Need(candidates, lacking, reason, figures, shortage=False, unkillable=lambda _: True)
