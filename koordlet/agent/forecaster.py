@@ -1,7 +1,5 @@
 """Feeds the peak predictor, and keeps its checkpoints."""
 
-from koordlet.isolation import Isolation
-from koordlet.model.samples import NOTHING, USAGE, SampleKeys
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -12,8 +10,10 @@ from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, RAW_ALLOCATABLE
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Amounts, Node, decode_json
+from koordlet.isolation import Isolation
 from koordlet.model.forecast import Forecast, PredictionConfig
 from koordlet.model.outcome import GaugeSample
+from koordlet.model.samples import NOTHING, USAGE, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.prediction.estimates import Estimate, Peaks
 from koordlet.prediction.predictor import RESOURCES, Model, forget_pods, train

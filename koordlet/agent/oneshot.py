@@ -1,14 +1,12 @@
 """What `run --once`, `plan` and `restore` do."""
 
-from koordlet.agent.delivery import send_capacity, send_evictions
-from koordlet.telemetry.audit import AuditLog
 import time
-from collections.abc import Iterable
 from contextlib import ExitStack, closing
 from functools import partial
 
 from msgspec.structs import replace
 
+from koordlet.agent.delivery import send_capacity, send_evictions
 from koordlet.agent.hangs import HangWatch
 from koordlet.agent.pipeline import open_journal
 from koordlet.agent.resizes import follow_resizes
@@ -17,11 +15,10 @@ from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, o
 from koordlet.api.notices import Notice
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
-from koordlet.features.capacity.holdings import held_by
-from koordlet.model.cluster import ClusterState
-from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.evictions import Verdict
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
+from koordlet.telemetry.audit import AuditLog
 
 
 def single_pass(config: Config) -> tuple[Status, bool]:

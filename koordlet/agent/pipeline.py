@@ -1,15 +1,10 @@
 """One tick: observe, sample, predict, decide and enforce. Publishing is the caller's, so no API call is made here."""
 
-from typing import Any
-from koordlet.features import FEATURES
-from koordlet.host.sampler import Submit
-from koordlet.isolation import Isolation
-from koordlet.model.feature import Feature
-from koordlet.model.samples import NOTHING, PRESSURE, SampleKeys
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -26,12 +21,16 @@ from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.takeover import follows_upstream
+from koordlet.features import FEATURES
 from koordlet.host.kernel import Host
-from koordlet.host.sampler import Sampler
+from koordlet.host.sampler import Sampler, Submit
+from koordlet.isolation import Isolation
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt
+from koordlet.model.feature import Feature
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.outcome import DesiredState
+from koordlet.model.samples import NOTHING, PRESSURE, SampleKeys
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History

@@ -1,18 +1,18 @@
 """Sends a tick's results to the log, the audit log and the API server. What can block is left to slower jobs."""
 
-from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evictions
 import math
 import threading
 import time
 from collections import Counter, deque
 
+from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evictions
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster
 from koordlet.api.notices import Notice, Reason
-from koordlet.features.capacity.holdings import held_by, standstill
+from koordlet.features.capacity.holdings import standstill
 from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
-from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.evictions import Attempt
 from koordlet.model.published import is_ours
 from koordlet.model.status import Status
 from koordlet.model.writes import Write

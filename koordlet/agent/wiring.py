@@ -1,6 +1,5 @@
 """Builds the agent's parts from its configuration."""
 
-from koordlet.host.sampler import Submit
 import resource
 from collections import Counter
 from functools import partial
@@ -19,6 +18,7 @@ from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
 from koordlet.features import node_metric
 from koordlet.host.kernel import Host, Roots
+from koordlet.host.sampler import Submit
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.nri.plugin import NriConfig

@@ -17,7 +17,14 @@ class LayerReader:
         self.notices: list[Notice] = []
 
     def read(
-        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], field: Field, *, any_case: bool = True
+        self,
+        subject: Subject,
+        name: str,
+        kind: type,
+        parse: Callable[[], object],
+        field: Field,
+        *,
+        any_case: bool = True,
     ) -> Document:
         """Read the layer at `field`. Its `name`, such as "annotation a.b/c", is in messages and in `layers.json`."""
         key = f"{subject.kind} {name}"

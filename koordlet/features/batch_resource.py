@@ -1,31 +1,30 @@
 """BatchResource: batch and mid resources become cgroup limits, which the kubelet does not set for them."""
 
-from koordlet.api.errors import Field
-from koordlet.api.quantity import show_amount
-from koordlet.features import normalization
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 from functools import partial
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX, Knob, shares_of
-from koordlet.api.accounting import aggregate, is_sidecar
 from koordlet.api import names
+from koordlet.api.accounting import aggregate, is_sidecar
+from koordlet.api.errors import Field
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Amounts
-from koordlet.api.quantity import show_bytes
+from koordlet.api.quantity import show_amount, show_bytes
+from koordlet.features import normalization
+from koordlet.features.common import requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.features.common.pod_rank import read_back, service_in_tier
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    PodInaction,
+    Request,
+    Setting,
+)
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.unnamed_containers import unnamed_containers

@@ -1,29 +1,28 @@
 """BlkIOReconcile: disk limits and weights for the besteffort tier and for pods, and the root's cost controller."""
 
-from typing import Any
-from koordlet.api.errors import Field
-from koordlet.model.samples import SampleKey
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.tunables import Tunable, disk_place, laid_over
 from koordlet.api.classes import Qos
-from koordlet.api.errors import quoted
+from koordlet.api.errors import Field, quoted
 from koordlet.api.names import BLKIO_QOS
 from koordlet.api.nodeslo import Block, IoConfig
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, annotation_field
+from koordlet.features.common import origins
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    PodInaction,
+    Privilege,
+    Request,
+)
 from koordlet.model.outcome import Outcome, TunableTarget
+from koordlet.model.samples import NOTHING, SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Disks
 

@@ -1,18 +1,12 @@
 """ClassUse: gauges for the dashboard, of what each class uses of a node that lends."""
 
-from koordlet.features.capacity import batch_capacity
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from collections import Counter
 
 from koordlet.api.names import CPU, MEMORY
+from koordlet.features.capacity import batch_capacity
+from koordlet.model.feature import (
+    Feature,
+)
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 

@@ -1,25 +1,26 @@
 """GroupIdentity: on an Anolis kernel, lets a service's tasks preempt batch work at once."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
-from collections.abc import Iterator
 
 from cgroups.knobs import CPU_GROUP_IDENTITY
 from cgroups.tunables import Tunable
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.names import CPU_QOS
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.own_pod import is_the_agent
+from koordlet.features.common import origins
 from koordlet.features.common.pod_rank import service_in_tier
 from koordlet.model.applications import own_cgroups
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    PodInaction,
+    Privilege,
+    Request,
+    Requirement,
+)
 from koordlet.model.outcome import Outcome, Target, TunableTarget
 from koordlet.model.snapshot import PodView, Snapshot
 

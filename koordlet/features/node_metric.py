@@ -1,25 +1,24 @@
 """Fills in the node's NodeMetric, from which koord-manager and koord-scheduler learn its usage."""
 
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from msgspec import Struct
 
+from koordlet.api import reports
 from koordlet.api.durations import render_duration
 from koordlet.api.names import CPU, MEMORY
-from koordlet.api import reports
 from koordlet.api.reports import AggregatedUsage, NodeMetricStatus, NodeUsage, NumaUsage, PodUsage, ResourceMap
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    Request,
+)
 from koordlet.model.outcome import GaugeSample, Outcome
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, NumaHistories, Series
 

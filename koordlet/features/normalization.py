@@ -1,14 +1,5 @@
 """CPUNormalization: on a faster node, a service's CPU limit buys less time."""
 
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
 from fractions import Fraction
@@ -18,6 +9,14 @@ from koordlet.api.accounting import cgroup_limit
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU
 from koordlet.api.own_pod import is_the_agent
+from koordlet.features.common import requirements
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    PodInaction,
+    Request,
+    Setting,
+)
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 

@@ -1,19 +1,20 @@
 """OOMScoreAdj: gives a container's processes the OOM score that its pod's annotations name."""
 
-from koordlet.api.annotation_rules import KEY
 from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
+
 from cgroups.tunables import Tunable
+from koordlet.api.annotation_rules import KEY
 from koordlet.api.names import OOM_SCORE, OOM_SCORES
+from koordlet.api.notices import annotation_field
+from koordlet.features.common import origins
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Privilege,
+    Request,
+)
 from koordlet.model.outcome import GaugeSample, Outcome, TunableTarget
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "OOMScoreAdj"
 

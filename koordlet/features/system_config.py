@@ -1,17 +1,16 @@
 """SystemConfig: settings of the whole kernel. One that is out of range is skipped, never clamped."""
 
 from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
+
 from cgroups.tunables import Tunable
 from koordlet.api.names import MEMORY
 from koordlet.api.notices import Notice, Reason
+from koordlet.features.common import origins
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Request,
+)
 from koordlet.model.outcome import Outcome, TunableTarget
 from koordlet.model.snapshot import Snapshot
 
@@ -58,5 +57,10 @@ def _requests(snapshot: Snapshot) -> Iterator[Request]:
 
 
 FEATURE = Feature[None](
-    name=GATE, purpose="sets kernel parameters", gates=(Gate(GATE),), decide=decide, requests=_requests, foreseeable=False
+    name=GATE,
+    purpose="sets kernel parameters",
+    gates=(Gate(GATE),),
+    decide=decide,
+    requests=_requests,
+    foreseeable=False,
 )

@@ -1,14 +1,5 @@
 """NodeTopologyReport: reports the node's CPUs and NUMA nodes to koord-scheduler, and which CPUs are free."""
 
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import json
 import math
 from collections.abc import Iterator
@@ -18,8 +9,16 @@ from koordlet.api import names
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata
 from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
-from koordlet.features.cpuset.cpu_pools import first_cpus, held_by_kubelet, reserved_cpus, calculate_pools
+from koordlet.features.cpuset.cpu_pools import calculate_pools, first_cpus, held_by_kubelet, reserved_cpus
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    Request,
+)
 from koordlet.model.outcome import Outcome
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors
 

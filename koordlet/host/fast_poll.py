@@ -1,11 +1,11 @@
 """The samples taken between two ticks: a few services' waits, and what batch work uses meanwhile."""
 
-from koordlet.host.proc import cpu_times
 from collections.abc import Callable, Sequence
 
 from cgroups import stats
 from koordlet.api.names import CPU
 from koordlet.host.kernel import Host
+from koordlet.host.proc import cpu_times
 from koordlet.host.waits import NO_PSI, CpuWaitMeter
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import FastPoll, Wait

@@ -1,8 +1,5 @@
 """The host's roots, and what its kernel can do."""
 
-from cgroups import stats
-from cgroups.errors import CgroupError
-from koordlet.api.errors import OperatorError
 import re
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +7,14 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgroups.errors import NotMountedError, UnreadableError
+from cgroups import stats
+from cgroups.errors import CgroupError, NotMountedError, UnreadableError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_GROUP_IDENTITY, KNOBS
 from cgroups.resctrl import Resctrl
 from cgroups.schemata import Hardware
 from cgroups.tunable_files import TunableFiles
+from koordlet.api.errors import OperatorError
 from koordlet.api.notices import Notice, Reason
 from koordlet.model.snapshot import Kernel, Tiers
 

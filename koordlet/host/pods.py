@@ -1,6 +1,5 @@
 """Joins each pod to its cgroups. A pod that has not changed keeps its view, and costs no reads."""
 
-from koordlet.isolation import Isolation
 import contextlib
 import math
 from collections.abc import Iterable, Mapping
@@ -18,6 +17,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
+from koordlet.isolation import Isolation
 from koordlet.model.snapshot import ContainerView, PodView
 from koordlet.model.unnamed_containers import starts_unbounded
 

@@ -1,19 +1,19 @@
 """The collectors of a round of samples. Each adds its values to the usage."""
 
-from typing import Any
-from koordlet.host.proc import cpu_times, virtual_memory
-from koordlet.model import samples
-from koordlet.model.samples import SampleKey, SampleKeys
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from cgroups import stats
 from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_HIGH, MEMORY_MAX, UNLIMITED
 from cgroups.stats import Column, cpu_used_ns
 from koordlet.api.names import BATCH_CPU, CPU
 from koordlet.host.kernel import Host
+from koordlet.host.proc import cpu_times, virtual_memory
 from koordlet.host.sampled_cgroups import SampledCgroups
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
+from koordlet.model import samples
 from koordlet.model.published import lendable
+from koordlet.model.samples import SampleKey, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Usage
 

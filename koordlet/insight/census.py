@@ -1,6 +1,5 @@
 """The agent's data for `top`. It comes from memory: the command reads the kernel's other counters itself."""
 
-from koordlet.model.samples import USAGE
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -10,6 +9,7 @@ from koordlet.agent.inspection import Inspection
 from koordlet.api import names
 from koordlet.insight import common
 from koordlet.insight.documents import Frame, Row
+from koordlet.model.samples import USAGE
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import History, Series
 

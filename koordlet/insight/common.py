@@ -1,14 +1,14 @@
 """The parts that several documents have."""
 
-from typing import Any
-from koordlet.model.feature import Feature
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.insight.documents import Capacity, Eviction, File, Source, Term
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
+from koordlet.model.feature import Feature
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.writes import FileReview
 

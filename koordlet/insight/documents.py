@@ -1,11 +1,11 @@
 """What `-o json` prints. docs/explain.md describes each field, and later releases only add to them."""
 
-from koordlet.api.notices import Severity as Severity
-from koordlet.model.feature import Setting as Setting
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Literal
 
+from koordlet.api.notices import Severity as Severity
 from koordlet.api.objects import Wire
+from koordlet.model.feature import Setting as Setting
 
 Source = Literal["agent", "dry-run agent", "preview"]
 State = Literal["works", "partly", "no", "unknown"]

@@ -1,7 +1,8 @@
 """Turns the agent's notices into a cause and a remedy, and says which check each belongs to."""
 
-from msgspec.structs import replace
 from collections.abc import Iterable
+
+from msgspec.structs import replace
 
 from koordlet.api.notices import Notice, Reason
 from koordlet.insight.documents import Check, Finding, State

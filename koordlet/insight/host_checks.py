@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cgroups import knobs
-from cgroups.errors import CgroupError
 from cgroups.hierarchy import UNIFIED
 from koordlet.agent.wiring import Config
 from koordlet.api.notices import Notice, Reason

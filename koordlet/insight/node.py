@@ -1,14 +1,14 @@
 """Explains the node."""
 
-from koordlet.features import FEATURES
-from koordlet.features.common.origins import describe
-from koordlet.features.eviction.thresholds import EVERY_GATE
 from collections import Counter
 from collections.abc import Iterator
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api.classes import Qos
+from koordlet.features import FEATURES
+from koordlet.features.common.origins import describe
 from koordlet.features.eviction.ranking import rank_for_eviction
+from koordlet.features.eviction.thresholds import EVERY_GATE
 from koordlet.insight import common
 from koordlet.insight.documents import NodeExplanation, Order, Policy
 from koordlet.model.applications import own_cgroups

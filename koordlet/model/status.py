@@ -1,18 +1,17 @@
 """What one tick leaves behind, for the report, the metrics and the logs. Other threads may read it."""
 
-from typing import Any
-from koordlet.model.samples import Pressures, SampleKey
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
 from cgroups.knobs import Knob
-from cgroups.pressure import Stall
 from koordlet.api.notices import Notice
 from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
 from koordlet.model.outcome import GaugeSample
+from koordlet.model.samples import Pressures, SampleKey
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.writes import Write
 

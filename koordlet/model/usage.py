@@ -1,18 +1,17 @@
 """Samples of what the node and its pods use. The sampler adds to them between runs; features only read."""
 
-from typing import Any, TypeVar
 import math
 from array import array
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
 from cgroups.knobs import UNLIMITED
 from cgroups.memory import Memory, MemoryDetail
 from koordlet.model.samples import SampleKey
-
 
 T = TypeVar("T")
 

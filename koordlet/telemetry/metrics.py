@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFamily
 from prometheus_client.registry import Collector
 
-from koordlet.model.status import Status
 from koordlet.model.samples import DISKS, INVENTORY
+from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
 from koordlet.telemetry.evictions import EvictionMetrics
 from koordlet.telemetry.series import Gauges

@@ -9,11 +9,11 @@ from cgroups.memory import Memory
 from koordlet.agent.gates import ineffective_settings, resolve_gates
 from koordlet.agent.offers import merged
 from koordlet.agent.runner import decide_once
-from koordlet.model.samples import EVERY_ROUND
 from koordlet.api.annotation_limits import AnnotationLimits, restriction_notices
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
+from koordlet.model.samples import EVERY_ROUND
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processors, Usage
 from koordlet.testing.objects import Document, Quantities, node

@@ -42,7 +42,11 @@ def cgroup_of(pod: Pod) -> str:
 
 
 def view(
-    pod: Pod, *, crun: bool = False, reader: LayerReader | None = None, annotation_limits: AnnotationLimits | None = None
+    pod: Pod,
+    *,
+    crun: bool = False,
+    reader: LayerReader | None = None,
+    annotation_limits: AnnotationLimits | None = None,
 ) -> PodView:
     """Build a pod's view. Every container has a cgroup, `<tier>/<pod>/<container>`; so has the sandbox."""
     totals, annotations = read_pod(pod, annotation_limits, reader or LayerReader({}))

@@ -168,7 +168,9 @@ def _check_nodeslo(
         yield warning(("metadata", "annotations", names.PAUSE), "has no effect here: it belongs on the Node")
 
 
-def _check_node(node: Node, reader: CheckingReader, data: _Data | None, gates: frozenset[str] | None) -> Iterator[Remark]:
+def _check_node(
+    node: Node, reader: CheckingReader, data: _Data | None, gates: frozenset[str] | None
+) -> Iterator[Remark]:
     yield from misspelt_metadata(node.metadata, OF_NODES)
     layers = read_settings(node, None, None, reader).colocation_layers
     # Alone, a Node is taken to be in a cluster that has colocation on.

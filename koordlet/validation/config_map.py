@@ -1,7 +1,8 @@
 """Checks the ConfigMap: each key for the cluster, and each of its entries for nodes, whichever nodes there are."""
 
-from msgspec.structs import replace
 from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from koordlet.api.configmap import COLOCATION_KEY, CONFIG_KEYS, read_config_map
 from koordlet.api.documents import Document

@@ -1,10 +1,10 @@
 """What a check finds."""
 
-from koordlet.api.errors import Field as Field
 from typing import Literal
 
 from msgspec import Struct
 
+from koordlet.api.errors import Field as Field
 from koordlet.manifests.parsing import shown
 
 Severity = Literal["error", "warning"]

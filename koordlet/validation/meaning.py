@@ -1,9 +1,7 @@
 """Checks what one layer of a node's settings means among the others."""
 
-from typing import Any
-from koordlet.api.notices import Notice, Reason
-from koordlet.features import FEATURES
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -11,8 +9,10 @@ from msgspec.structs import replace
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document, overlay
 from koordlet.api.layers import LayerReader
+from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata
 from koordlet.api.settings import Settings, read_settings
+from koordlet.features import FEATURES
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, warning
 from koordlet.validation.rules import unused_rules

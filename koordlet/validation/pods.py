@@ -1,7 +1,5 @@
 """Checks a pod, or a template for pods."""
 
-from koordlet.api.errors import none_of
-from koordlet.features import FEATURES
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -9,8 +7,10 @@ from msgspec.structs import replace
 from koordlet.api import names
 from koordlet.api.accounting import every_container
 from koordlet.api.classes import Priority, Qos
+from koordlet.api.errors import none_of
 from koordlet.api.objects import Resources
 from koordlet.api.pod_settings import read_annotations
+from koordlet.features import FEATURES
 from koordlet.model.snapshot import PodView
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Remark, error, warning

@@ -51,7 +51,14 @@ class CheckingReader(LayerReader):
         yield from (error(notice.field, notice.text) for notice in self.notices if notice.field != (RULES_KEY,))
 
     def read(
-        self, subject: Subject, name: str, kind: type, parse: Callable[[], object], field: Field, *, any_case: bool = True
+        self,
+        subject: Subject,
+        name: str,
+        kind: type,
+        parse: Callable[[], object],
+        field: Field,
+        *,
+        any_case: bool = True,
     ) -> Document:
         shape = shape_of(kind)
         try:

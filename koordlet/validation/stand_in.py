@@ -6,8 +6,6 @@ from cgroups.knobs import KNOBS
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.agent.gates import GATES, IMPLEMENTED, ineffective_settings
 from koordlet.agent.runner import decide_once
-from koordlet.features import FEATURES
-from koordlet.model.samples import EVERY_ROUND
 from koordlet.api.accounting import account
 from koordlet.api.classes import KubeQos
 from koordlet.api.names import CPU, MEMORY
@@ -15,6 +13,8 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Amounts, Metadata, Node, NodeStatus, Pod
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import Settings
+from koordlet.features import FEATURES
+from koordlet.model.samples import EVERY_ROUND
 from koordlet.model.snapshot import ContainerView, Kernel, PodView, Snapshot, Tiers
 from koordlet.model.usage import History, NodeMemory, Usage
 

@@ -3,7 +3,6 @@
 In millicores, the buckets round 0 up to 25, 1000 to 1035, 2000 to 2001 and 3000 to 3019; the margin adds a tenth.
 """
 
-from koordlet.model import samples
 import tracemalloc
 
 import pytest

@@ -5,8 +5,8 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from koordlet.features import FEATURES
 from koordlet.api.placement import UNPLACED
+from koordlet.features import FEATURES
 from koordlet.host.pods import PodTracker
 from koordlet.model.snapshot import Intervals
 from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB

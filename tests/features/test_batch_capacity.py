@@ -1,6 +1,5 @@
 """On a node of 100 CPUs and 120G whose system uses 7 and 12G. Results are in cores and G."""
 
-from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 

@@ -1,4 +1,3 @@
-from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +6,7 @@ from koordlet.api.names import CPU_BURST
 from koordlet.api.nodeslo import CpuBurst
 from koordlet.features.cpu_burst.cpu_burst import decide, needed_samples
 from koordlet.features.cpu_burst.quota_burst import Bucket, NodeState, node_state, refill
+from koordlet.model import samples
 from koordlet.model.usage import History, Usage
 from koordlet.testing import container, pod
 from tests.support.builders import ANOLIS, V2, cgroup_of, history, snapshot, targeted, usage, view
@@ -193,4 +193,6 @@ def test_nothing_is_raised_before_throttling_has_been_sampled():
     ],
 )
 def test_containers_are_sampled_only_as_far_as_needed(fields, kinds):
-    assert needed_samples(snapshot(WEB, spec=strategy(**fields))) & ({samples.THROTTLING, samples.CONTAINER_CPU}) == kinds
+    assert (
+        needed_samples(snapshot(WEB, spec=strategy(**fields))) & ({samples.THROTTLING, samples.CONTAINER_CPU}) == kinds
+    )

@@ -1,6 +1,5 @@
 """CPUSetAllocator's table and pools, on a node of 8 CPUs: NUMA node 0 has 0-3, and node 1 has 4-7."""
 
-from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 

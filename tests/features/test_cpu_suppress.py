@@ -1,13 +1,13 @@
 """BECPUSuppress: the budget, and the quota or the CPUs that it becomes."""
 
-from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
-from koordlet.features.cpu_suppress.cpu_suppress import decide, needed_samples, calculate_budget
+from koordlet.features.cpu_suppress.cpu_suppress import calculate_budget, decide, needed_samples
+from koordlet.model import samples
 from koordlet.model.outcome import MergeOp
 from koordlet.model.snapshot import Intervals
 from koordlet.model.usage import Cpu
@@ -207,7 +207,10 @@ def test_other_pods_in_the_tier_get_their_room_at_once():
 
 def test_batch_containers_cpus_are_sampled_only_for_suppression_by_cpus():
     by_cpus = scene(policy="cpuset")
-    assert (samples.BEST_EFFORT in needed_samples(scene()), samples.BEST_EFFORT in needed_samples(by_cpus)) == (False, True)
+    assert (samples.BEST_EFFORT in needed_samples(scene()), samples.BEST_EFFORT in needed_samples(by_cpus)) == (
+        False,
+        True,
+    )
 
     del by_cpus.usage.rounds[samples.BEST_EFFORT]  # as just after a change of policy
 

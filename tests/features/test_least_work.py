@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cgroups.knobs import MEMORY_MAX
-from koordlet.features.eviction.thresholds import MEMORY_GATES
 from koordlet.api import names
 from koordlet.api.gangs import gang_of
 from koordlet.features.eviction import cpu_eviction, memory_eviction
+from koordlet.features.eviction.thresholds import MEMORY_GATES
 from koordlet.features.pressure_guard import memory_guard
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.testing import pod

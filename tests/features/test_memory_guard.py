@@ -1,6 +1,5 @@
 """The guard's stages, second by second. The node has 120G, so the reserve is 6G."""
 
-from tests.support import builders
 import pytest
 from msgspec.structs import replace
 
@@ -11,6 +10,7 @@ from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.usage import KubepodsMemory
 from koordlet.testing import node
+from tests.support import builders
 from tests.support.builders import GI, MI, NOW_S, G, snapshot, targeted
 from tests.support.evicting import amounts_needed, job, loaded_node, terminating, tried, victims
 
@@ -313,7 +313,9 @@ def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb
         pytest.param(builders.V2, 10, 80, 10, {}, id="the agent can kill"),
     ],
 )
-def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(kernel, size_gb, request_gb, available_gb, expected):
+def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(
+    kernel, size_gb, request_gb, available_gb, expected
+):
     pods = [job("a", size_gb), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
 
     assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == expected

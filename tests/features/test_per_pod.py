@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from koordlet.api.names import NORMALIZATION_RATIO
 from koordlet.features import batch_resource
-from koordlet.features.memory_qos import memory_qos
 from koordlet.features.common.per_pod import for_each_pod
 from koordlet.features.cpu_burst import cpu_burst
+from koordlet.features.memory_qos import memory_qos
 from koordlet.testing import container, node, pod, snapshot
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from koordlet.features import FEATURES
 from koordlet.api.objects import Wire
+from koordlet.features import FEATURES
 from koordlet.insight import documents
 from koordlet.insight.explain_screen import print_node, print_pod
 from koordlet.insight.questions import AboutPod

@@ -11,9 +11,9 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
-from koordlet.features import FEATURES
 from koordlet.api import names
 from koordlet.api.notices import Subject
+from koordlet.features import FEATURES
 from koordlet.features.capacity.holdings import held_by
 from koordlet.model.evictions import Attempt, Eviction, Verdict
 from koordlet.model.outcome import Outcome

@@ -16,7 +16,9 @@ MID_CPU = "kubernetes.io/mid-cpu"
 
 
 def command(*words):
-    done = subprocess.run([sys.executable, "-m", MODULE, *map(str, words), "-o", "json"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", MODULE, *map(str, words), "-o", "json"], capture_output=True, text=True
+    )
     assert done.stdout, done.stderr
     return json.loads(done.stdout)
 

@@ -1,11 +1,11 @@
 """Nothing that we write comes back as a native request, and no batch pod outweighs a plain BestEffort pod."""
 
-from koordlet.model import samples
 import pytest
 from msgspec.structs import replace
 
 from koordlet.api.objects import Pod, convert
 from koordlet.features.pressure_guard import cpu_guard
+from koordlet.model import samples
 from tests.support.read_back import request_milli
 from tests.support.rig import PAUSED
 

@@ -1,9 +1,9 @@
 """What our own tests need beyond `koordlet.testing`: its private parts, and builders that reach into the model."""
 
-from koordlet.model import samples
 from datetime import UTC, datetime
 
 from cgroups import knobs
+from koordlet.model import samples
 from koordlet.model.snapshot import Kernel, PodView, Snapshot
 from koordlet.model.usage import Usage
 from koordlet.testing import node

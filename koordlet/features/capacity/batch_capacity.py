@@ -1,37 +1,33 @@
 """BatchCapacity: works out what the services reserve but leave idle, to offer it as batch and mid resources."""
 
-from koordlet.api.configmap import COLOCATION_KEY
-from koordlet.features.capacity import explanation
-from koordlet.model.snapshot import CAPACITY_GATE
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from fractions import Fraction
 
-from msgspec import Struct
-
 from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, Colocation
+from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.lending import charged_use
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.quantity import MAX_AMOUNT
-from koordlet.features.capacity import mid_capacity
+from koordlet.features.capacity import explanation, mid_capacity
 from koordlet.features.capacity.holdings import held_in, withdrawal
 from koordlet.features.capacity.reclaimed import RESOURCES, Resource, Sum
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH
+from koordlet.model import samples
 from koordlet.model.cluster import ExtendedResources, Term
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    NodeActivity,
+    Request,
+)
 from koordlet.model.outcome import Outcome
 from koordlet.model.published import lendable
-from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import CAPACITY_GATE, PodView, Snapshot
 
 _HELD = "raised to what pods hold"
 _POLICIES = {CPU: ("usage", "maxUsageRequest"), MEMORY: ("usage", "maxUsageRequest", "request")}

@@ -1,10 +1,6 @@
 """mid-cpu and mid-memory: what services reserve but are not expected to use even at their peak."""
 
-from collections.abc import Iterator
-
-from koordlet.api.colocation import Colocation
 from koordlet.api.names import CPU
-from koordlet.api.notices import Notice, Reason
 from koordlet.features.capacity.reclaimed import Resource, Sum
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot

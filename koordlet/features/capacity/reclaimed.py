@@ -1,6 +1,5 @@
 """What the sums for batch and mid capacity have in common."""
 
-from koordlet.features.pressure_guard.early_eviction import growth_bytes, lacks_a_safe_kill
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 
@@ -9,6 +8,7 @@ from msgspec import Struct
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 from koordlet.api.quantity import show_bytes
 from koordlet.api.reservations import reservation_uid, unclaimed
+from koordlet.features.pressure_guard.early_eviction import growth_bytes, lacks_a_safe_kill
 from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot

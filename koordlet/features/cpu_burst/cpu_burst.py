@@ -1,17 +1,5 @@
 """CPUBurst: lets a service run above its CPU limit for a moment (the kernel's burst), or while the node is idle."""
 
-from koordlet.api.errors import Field
-from koordlet.api.names import CPU_BURST
-from koordlet.api.objects import convert
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from collections.abc import Iterator, Mapping
 from functools import partial
 
@@ -21,14 +9,29 @@ from msgspec.structs import replace
 from cgroups.knobs import CPU_BURST_US
 from koordlet.api.accounting import cgroup_limit
 from koordlet.api.classes import Qos
-from koordlet.api.names import CPU
+from koordlet.api.documents import Document
+from koordlet.api.errors import Field
+from koordlet.api.names import CPU, CPU_BURST
 from koordlet.api.nodeslo import CpuBurst
+from koordlet.api.notices import Notice, annotation_field
+from koordlet.api.objects import convert
 from koordlet.api.pod_settings import cpu_burst
 from koordlet.features import normalization
+from koordlet.features.common import origins, requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.features.cpu_burst import quota_burst
 from koordlet.features.cpu_burst.quota_burst import Candidate, Scaling
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    PodInaction,
+    Privilege,
+    Request,
+)
 from koordlet.model.outcome import Outcome, Target
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE, _BLOCK = "CPUBurst", "cpuBurstStrategy"

@@ -1,16 +1,5 @@
 """BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
 
-from koordlet.features.common.origins import THRESHOLDS
-from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
 
@@ -19,14 +8,29 @@ from msgspec.structs import replace
 
 from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.documents import Document
 from koordlet.api.names import CPU
 from koordlet.api.nodeslo import HostApplication
 from koordlet.api.notices import Notice, Reason
-from koordlet.features.common import non_batch_pods
+from koordlet.api.settings import Settings
+from koordlet.features.common import non_batch_pods, origins, requirements
+from koordlet.features.common.origins import THRESHOLDS
 from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
 from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
+from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    NodeActivity,
+    PodInaction,
+    Request,
+    Setting,
+)
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "BECPUSuppress"
 _POLICY = "cpuSuppressPolicy"

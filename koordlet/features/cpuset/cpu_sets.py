@@ -1,28 +1,29 @@
 """CPUSetAllocator: holds pods to the CPUs that koord-scheduler gave them, and the others to what is left."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
-from collections.abc import Iterator
 
 from cgroups.cpulist import cpus_in, parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.errors import quoted
 from koordlet.api.names import CPU, RESOURCE_STATUS
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.own_pod import is_the_agent
 from koordlet.api.placement import UNPLACED
-from koordlet.features.cpuset.cpu_pools import Pools, given_by_kubelet, pin_conflict, calculate_pools
+from koordlet.features.common import origins, requirements
+from koordlet.features.cpuset.cpu_pools import Pools, calculate_pools, given_by_kubelet, pin_conflict
+from koordlet.model import samples
 from koordlet.model.applications import cgroup_of, own_cgroups
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    PodInaction,
+    Privilege,
+)
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Processors
 

@@ -1,29 +1,30 @@
 """BECPUEvict, CPUAllocatableEvict and CPUEvict, tried in that order."""
 
-from functools import partial
-from koordlet.api.names import EVICTION_POLICY
-from koordlet.features.eviction import modes
-from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE, MEMORY_GATES, MEMORY_THRESHOLD, missing_enable, requested_keys, threshold_requests
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator
+from functools import partial
 
 from koordlet.api.colocation import MAX_WINDOW_S
-from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.api.names import BATCH_CPU, CPU, EVICTION_POLICY
 from koordlet.api.nodeslo import Thresholds
 from koordlet.api.notices import Notice, Reason
+from koordlet.features.eviction import modes
 from koordlet.features.eviction.candidates import by_cpu_use, by_satisfaction
 from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
+from koordlet.features.eviction.thresholds import (
+    CPU_GATES,
+    threshold_requests,
+)
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    Privilege,
+)
 from koordlet.model.outcome import Outcome
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Series
 

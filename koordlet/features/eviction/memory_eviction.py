@@ -1,37 +1,43 @@
 """BEMemoryEvict, MemoryAllocatableEvict and MemoryEvict, tried in that order."""
 
-from functools import partial
-from koordlet.api.names import EVICTION_POLICY
-from koordlet.features.eviction import modes
-from koordlet.features.eviction.thresholds import CPU_GATES, EVERY_GATE, MEMORY_GATES, MEMORY_THRESHOLD, missing_enable, requested_keys, threshold_requests
-from koordlet.api.errors import none_of
-from koordlet.api.notices import Reason
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 
 from msgspec import Struct
 
-from koordlet.api.names import MEMORY
+from koordlet.api.errors import none_of
+from koordlet.api.names import EVICTION_POLICY, MEMORY
 from koordlet.api.nodeslo import Thresholds
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.quantity import show_bytes
+from koordlet.api.settings import Settings
+from koordlet.features.common import origins, requirements
+from koordlet.features.eviction import modes
 from koordlet.features.eviction.candidates import GUARD, by_memory_use
 from koordlet.features.eviction.memory_fallback import lowered_limits
 from koordlet.features.eviction.memory_last_resort import LastResort, last_resort
-from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
+from koordlet.features.eviction.modes import Band, allocatable_needs, usage_band
+from koordlet.features.eviction.thresholds import (
+    EVERY_GATE,
+    MEMORY_GATES,
+    MEMORY_THRESHOLD,
+    missing_enable,
+    requested_keys,
+    threshold_requests,
+)
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    Privilege,
+    Request,
+)
 from koordlet.model.outcome import Outcome, Target
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.samples import NOTHING, SampleKeys
+from koordlet.model.snapshot import PodView, Snapshot
 
 
 class State(Struct, frozen=True):

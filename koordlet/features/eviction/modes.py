@@ -1,18 +1,17 @@
 """What the CPU and the memory evictions have in common: their bands, and the mode that goes by requests."""
 
-from collections.abc import Sequence
-from koordlet.features.common.origins import THRESHOLDS
-from koordlet.model.outcome import MergeOp, Outcome
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
 from koordlet.api.names import CPU
 from koordlet.api.notices import Notice, Reason
-from koordlet.features.eviction.candidates import HIGHEST_ALLOCATABLE_PRIORITY, EvictionCandidates, by_requests
-from koordlet.features.eviction.victims import Need, show
 from koordlet.features.common import origins
+from koordlet.features.common.origins import THRESHOLDS
+from koordlet.features.eviction.candidates import HIGHEST_ALLOCATABLE_PRIORITY, by_requests
+from koordlet.features.eviction.victims import Need, show
 from koordlet.model.feature import NodeActivity
+from koordlet.model.outcome import MergeOp, Outcome
 from koordlet.model.published import lendable
 from koordlet.model.snapshot import Snapshot
 

@@ -1,16 +1,5 @@
 """CgroupReconcile: protects a class's memory from reclaim, and throttles it short of its limit."""
 
-from koordlet.api.names import MEMORY_QOS
-from koordlet.features.memory_qos import explanation
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
@@ -20,14 +9,25 @@ from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
 from koordlet.api.accounting import aggregate, cgroup_limit, granted_request, granted_requests
 from koordlet.api.classes import Qos
-from koordlet.api.names import BATCH_MEMORY, MEMORY
+from koordlet.api.names import BATCH_MEMORY, MEMORY, MEMORY_QOS
 from koordlet.api.nodeslo import MemoryQos
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.objects import Amounts, convert
 from koordlet.api.pod_settings import MemoryAsk, memory_qos
 from koordlet.api.quantity import show_bytes
+from koordlet.features.common import origins, requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
+from koordlet.features.memory_qos import explanation
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Loss,
+    Privilege,
+    Request,
+)
 from koordlet.model.outcome import MergeOp, Outcome, Target
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "CgroupReconcile"

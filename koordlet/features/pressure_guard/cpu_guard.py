@@ -1,15 +1,5 @@
 """PressureGuard for CPU: batch pods have all that is idle, and are cut only while services wait."""
 
-from koordlet.features.pressure_guard import settings as guard
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import heapq
 import math
 from collections.abc import Iterator, Mapping
@@ -20,9 +10,19 @@ from msgspec.structs import replace
 from cgroups.knobs import CPU_IDLE, CPU_QUOTA_US, CPU_WEIGHT, MIN_SHARES
 from koordlet.api.names import CPU
 from koordlet.api.notices import Notice, Reason
-from koordlet.features.common import non_batch_pods, pod_rank
+from koordlet.features.common import non_batch_pods, pod_rank, requirements
+from koordlet.features.pressure_guard import settings as guard
 from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Loss,
+    NodeActivity,
+    PodInaction,
+    Setting,
+)
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 MAX_WATCHED = 32  # services, which bounds the cost of a fast poll

@@ -1,18 +1,5 @@
 """PressureGuard for memory: when services stall or little is left, squeeze batch and mid pods, then evict them."""
 
-from koordlet.features.pressure_guard import early_eviction
-from koordlet.features.pressure_guard import settings as guard
-from koordlet.api.names import EVICTION_POLICY
-from koordlet.features.eviction.modes import describe_caps
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import math
 from collections.abc import Collection, Mapping
 from functools import partial
@@ -21,17 +8,27 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.knobs import MEMORY_HIGH, MEMORY_SOFT_LIMIT
-from koordlet.api.accounting import granted_request
-from koordlet.api.names import MEMORY
+from koordlet.api.names import EVICTION_POLICY
 from koordlet.api.quantity import show_bytes
+from koordlet.features.common import requirements
 from koordlet.features.eviction.candidates import GUARD, by_lent_memory
 from koordlet.features.eviction.memory_fallback import lowered_limits
 from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, last_resort
+from koordlet.features.eviction.modes import describe_caps
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
-from koordlet.features.pressure_guard import memory_reserve
-from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, NEAR_BYTES, killable_bytes, standing_limits
+from koordlet.features.pressure_guard import early_eviction, memory_reserve
+from koordlet.features.pressure_guard import settings as guard
+from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, killable_bytes, standing_limits
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes, used_bytes
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Loss,
+    NodeActivity,
+    Privilege,
+)
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = GUARD
@@ -184,9 +181,6 @@ def _squeeze(snapshot: Snapshot, earlier: Mapping[str, Target], cause: str, *, s
         keep = last and size > last.value * _WORTH_A_WRITE and (short or size < last.value + _ROOM_TO_GROW_BYTES / 2)
         squeezes[cgroup] = last if last and keep else Target(cgroup, knob, size, reason, MergeOp.CAP)
     return squeezes
-
-
-
 
 
 def _describe(snapshot: Snapshot, outcome: Outcome) -> list[str]:

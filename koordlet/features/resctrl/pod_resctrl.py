@@ -1,25 +1,22 @@
 """Resctrl: a group of its own for each pod that asks for one."""
 
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 import re
 from collections.abc import Iterator
 
 from cgroups.schemata import BANDWIDTH, Cache, Hardware, Schemata
 from koordlet.api.names import POD_RESCTRL
 from koordlet.api.nodeslo import ResctrlQos
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.placement import PodResctrl, Shares
+from koordlet.features.common import origins
 from koordlet.features.resctrl import resctrl
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Privilege,
+)
 from koordlet.model.outcome import GroupTarget, Outcome
-from koordlet.model.snapshot import Snapshot
+from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "Resctrl"
 _UID = re.compile(r"[0-9a-zA-Z-]{1,64}")  # in a folder of manifests it may be any text

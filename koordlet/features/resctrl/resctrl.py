@@ -1,22 +1,20 @@
 """RdtResctrl: gives each class a range of the last-level cache and a share of memory bandwidth."""
 
-from koordlet.api.errors import Field
-from koordlet.api.names import POD_RESCTRL
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
-from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
 from collections.abc import Mapping
 
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.api.classes import Qos
+from koordlet.api.errors import Field
+from koordlet.api.names import POD_RESCTRL
 from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice, Reason
+from koordlet.features.common import origins
+from koordlet.model import samples
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Requirement,
+)
 from koordlet.model.outcome import GroupTarget, Outcome
 from koordlet.model.snapshot import PodView, Snapshot
 

@@ -1,15 +1,12 @@
 """ResctrlCollector: the cache and the memory bandwidth that the classes' groups use."""
 
 from koordlet.features.resctrl import resctrl
-from collections.abc import Iterator
-from koordlet.api.documents import Document
-from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.settings import Settings
-from koordlet.features.common import origins, requirements
 from koordlet.model import samples
-from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Privilege, Request, Requirement, Setting
-from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import PodView
+from koordlet.model.feature import (
+    Feature,
+    Gate,
+    Request,
+)
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 

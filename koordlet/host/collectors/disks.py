@@ -3,9 +3,6 @@
 Names are looked up in listings, so no text of a pod's becomes a path.
 """
 
-from koordlet.host.collector import Collector
-from koordlet.model import samples
-from koordlet.model.snapshot import Intervals, Snapshot
 import contextlib
 import posixpath
 import re
@@ -14,7 +11,9 @@ from pathlib import Path
 
 from cgroups.errors import UnreadableError
 from koordlet.api.accounting import every_container
+from koordlet.host.collector import Collector
 from koordlet.host.kernel import Host
+from koordlet.model import samples
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Disks
 

@@ -1,8 +1,5 @@
 """What the machine is: its CPUs, its NUMA nodes, and how its kubelet places pods on them."""
 
-from koordlet.host.collector import Collector
-from koordlet.model import samples
-from koordlet.model.snapshot import Intervals, Snapshot
 import re
 from pathlib import Path
 
@@ -10,9 +7,11 @@ import yaml
 
 from koordlet.api.errors import InputError
 from koordlet.api.objects import convert
-from koordlet.host.kernel import Roots
+from koordlet.host.collector import Collector
 from koordlet.host.collectors.numa import read_meminfo
 from koordlet.host.processors import read_topology
+from koordlet.model import samples
+from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode
 
 _HUGE_PAGES_KIB = {"2Mi": 2048, "1Gi": 1024 * 1024}

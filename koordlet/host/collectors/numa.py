@@ -1,18 +1,17 @@
 """What is used on each NUMA node."""
 
-from koordlet.host.collector import Collector
-from koordlet.model import samples
-from koordlet.model.snapshot import Intervals, Snapshot
-from collections.abc import Callable
 import os
 import re
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
 from cgroups import stats
+from koordlet.host.collector import Collector
 from koordlet.host.kernel import Host
 from koordlet.host.processors import read_topology
-from koordlet.model.snapshot import Snapshot
+from koordlet.model import samples
+from koordlet.model.snapshot import Intervals, Snapshot
 from koordlet.model.usage import History, NumaHistories
 
 _DROPPABLE = ("MemFree", "Active(file)", "Inactive(file)", "SReclaimable")  # a node has no MemAvailable
