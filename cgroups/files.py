@@ -16,7 +16,7 @@ class Abandoned(BaseException):
 
 
 class OpenFiles:
-    """Reads through kept descriptors, which costs a quarter of opening each time. For one thread, but for `give_up`."""
+    """Reads through kept descriptors, which costs a quarter of opening each time. Only `give_up` is thread-safe."""
 
     def __init__(self, max_kept: int) -> None:
         self._max_kept = max_kept
@@ -26,7 +26,7 @@ class OpenFiles:
         self.set_aside: set[str] = set()
 
     def read(self, path: str) -> bytes | None:
-        """The file's content, or None if there is no such file."""
+        """Return the file's content, or None if there is no such file."""
         descriptor = self._descriptors.get(path)
         if descriptor is not None:
             try:
@@ -49,7 +49,7 @@ class OpenFiles:
         return content
 
     def reread(self, paths: Iterable[str]) -> list[bytes] | None:
-        """Many files of one record each, at a third of the cost of `read`. None unless all are open and readable."""
+        """Read many one-record files at a third of the cost of `read`. Return None unless all are open and readable."""
         descriptors, pread, contents = self._descriptors, os.pread, []
         call = self.under_way = [""]
         try:
@@ -70,7 +70,7 @@ class OpenFiles:
             os.close(self._descriptors.pop(path))
 
     def give_up(self, call: list[str]) -> str | None:
-        """Sets aside the file of a call that was `under_way`, and returns its path. None if the call has ended."""
+        """Set aside the file of a call that was `under_way`, and return its path, or None if the call has ended."""
         try:
             path = call.pop()
         except IndexError:
@@ -110,7 +110,7 @@ class OpenFiles:
 
 
 def write_file(path: str, text: str) -> None:
-    """One write to a file that exists. O_TRUNC lets a plain folder stand in for the kernel."""
+    """Make one write to a file that exists. O_TRUNC lets a plain folder stand in for the kernel."""
     try:
         # Not O_NONBLOCK: from Linux 6.16 a lowered memory limit would then do nothing until the cgroup allocates.
         descriptor = os.open(path, os.O_WRONLY | os.O_TRUNC)

@@ -35,7 +35,7 @@ class Hierarchy:
         return bool(os.statvfs(self._mounts["cpu"]).f_flag & os.ST_RDONLY)
 
     def children(self, cgroup: str, controller: str = "cpu") -> dict[str, int]:
-        """Names and inodes; none if the cgroup is gone."""
+        """Return the children's names and inodes, or none if the cgroup is gone."""
         try:
             with os.scandir(self.folder(cgroup, controller)) as entries:
                 return {entry.name: entry.inode() for entry in entries if entry.is_dir(follow_symlinks=False)}
@@ -45,13 +45,13 @@ class Hierarchy:
             raise UnreadableError(f"listing {error.filename}: {error.strerror}") from error
 
     def subtree(self, cgroup: str, controller: str, levels: int) -> Iterator[str]:
-        """The cgroup and those up to `levels` below it, parents first."""
+        """Yield the cgroup and those up to `levels` below it, parents first."""
         yield cgroup
         for child in self.children(cgroup, controller) if levels else ():
             yield from self.subtree(f"{cgroup}/{child}", controller, levels - 1)
 
     def inode(self, cgroup: str, controller: str = "cpu") -> int | None:
-        """Tells a cgroup from a later one at the same path. None if it is gone."""
+        """Return the inode, which tells a cgroup from a later one at the same path, or None if it is gone."""
         try:
             return os.stat(self.folder(cgroup, controller)).st_ino
         except (FileNotFoundError, NotADirectoryError):
@@ -63,7 +63,7 @@ class Hierarchy:
         return os.path.exists(self.file(cgroup, knob))
 
     def populated(self, cgroup: str) -> bool:
-        """Whether a process runs in the cgroup or below."""
+        """Return whether a process runs in the cgroup or below."""
         # v1 lists only the processes of the reader's PID namespace, but its pids controller counts them all.
         tasks: int | None = None if self.v2 else self.parse(f"{self.folder(cgroup, 'pids')}/pids.current", int)
         if tasks:
@@ -72,17 +72,17 @@ class Hierarchy:
         return bool(listed.strip()) or any(self.populated(f"{cgroup}/{child}") for child in self.children(cgroup))
 
     def threads(self, cgroup: str) -> list[int]:
-        """Thread ids. v2 shows 0 for a thread outside the reader's PID namespace; v1 leaves it out."""
+        """Return the thread ids. v2 shows 0 for a thread outside the reader's PID namespace; v1 leaves it out."""
         path = f"{self.folder(cgroup)}/{'cgroup.threads' if self.v2 else 'tasks'}"
         return self.parse(path, lambda content: list(map(int, content.split()))) or []
 
     def processes(self, cgroup: str) -> list[int]:
-        """Those in the reader's PID namespace."""
+        """Return the ids of the processes in the reader's PID namespace."""
         path = f"{self.folder(cgroup)}/cgroup.procs"
         return [pid for pid in self.parse(path, lambda content: list(map(int, content.split()))) or () if pid]
 
     def parse(self, path: str, parser: Callable[[bytes], T]) -> T | None:
-        """A file's content as `parser` reads it, or None if there is no such file."""
+        """Return a file's content as `parser` reads it, or None if there is no such file."""
         content = self.files.read(path)
         try:
             return None if content is None else parser(content)
@@ -93,7 +93,7 @@ class Hierarchy:
         return self.parse(self.file(cgroup, knob), lambda content: knob.parse(content.decode().strip()))
 
     def usable_cpus(self, cgroup: str) -> int | None:
-        """Its own set of CPUs or, where that is empty, the one that it inherits."""
+        """Return the cgroup's own set of CPUs or, where that is empty, the one that it inherits."""
         path = f"{self.folder(cgroup, 'cpuset')}/{'cpuset.cpus.effective' if self.v2 else 'cpuset.effective_cpus'}"
         return self.read(cgroup, CPUS) or self.parse(path, lambda content: CPUS.parse(content.decode()))
 
@@ -105,7 +105,7 @@ class Hierarchy:
         return period_us
 
     def spell(self, cgroup: str, knob: Knob, value: int) -> str:
-        """The text that sets a knob to a value."""
+        """Return the text that sets a knob to a value."""
         if not self.v2 and value == UNLIMITED and knob.v1_file != knob.name:
             return "-1"
         if self.v2 and knob is CPU_QUOTA_US:
@@ -119,6 +119,6 @@ class Hierarchy:
 
 
 def _v1_mount(root: Path, controller: str) -> Path:
-    """Controllers may share a folder, such as `cpu,cpuacct`, with or without a link to it."""
+    """Find a controller's folder. Several may share one, such as `cpu,cpuacct`, with or without a link to it."""
     shared = (path for path in root.glob("*,*") if controller in path.name.split(","))
     return root / controller if (root / controller).is_dir() else next(shared, root / controller)

@@ -41,6 +41,9 @@ class Knob(Struct, frozen=True, eq=False):
     def controller(self) -> str:
         return self.name.partition(".")[0]
 
+    def file_name(self, *, v2: bool) -> str:
+        return self.name if v2 else self.v1_file
+
     def same(self, one: int, other: int) -> bool:
         return one // self.step == other // self.step
 
@@ -78,32 +81,7 @@ PAGE_CACHE_ENABLE = _number("memory.pagecache_limit.enable", _ANOLIS)
 PAGE_CACHE_SIZE = _bytes("memory.pagecache_limit.size", _ANOLIS)
 PAGE_CACHE_SYNC = _number("memory.pagecache_limit.sync", _ANOLIS)
 
-KNOBS: Mapping[str, Knob] = {
-    knob.name: knob
-    for knob in (
-        CPU_QUOTA_US,
-        CPU_BURST_US,
-        CPU_WEIGHT,
-        CPU_IDLE,
-        CPUS,
-        MEMORY_MAX,
-        MEMORY_SWAP,
-        MEMORY_MIN,
-        MEMORY_LOW,
-        MEMORY_HIGH,
-        MEMORY_SOFT_LIMIT,
-        MEMORY_OOM_GROUP,
-        CPU_GROUP_IDENTITY,
-        MEMORY_WMARK_RATIO,
-        MEMORY_WMARK_SCALE,
-        MEMORY_WMARK_MIN_ADJ,
-        MEMORY_USE_PRIORITY_OOM,
-        MEMORY_PRIORITY,
-        PAGE_CACHE_ENABLE,
-        PAGE_CACHE_SIZE,
-        PAGE_CACHE_SYNC,
-    )
-}
+KNOBS: Mapping[str, Knob] = {knob.name: knob for knob in list(globals().values()) if isinstance(knob, Knob)}
 
 
 def shares_of(millicores: int) -> int:
@@ -111,12 +89,12 @@ def shares_of(millicores: int) -> int:
 
 
 def weight_of(shares: int, *, v2: bool) -> int:
-    """What CPU_WEIGHT's file holds for these shares. On v2 that is the kubelet's linear conversion."""
+    """Return what CPU_WEIGHT's file holds for these shares. On v2 that is the kubelet's linear conversion."""
     return 1 + (shares - MIN_SHARES) * 9999 // (MAX_SHARES - MIN_SHARES) if v2 else shares
 
 
 def quadratic_weight_of(shares: int) -> int:
-    """What runc from 1.3.2, and crun from 1.23, make of these shares on v2."""
+    """Return what runc from 1.3.2, and crun from 1.23, make of these shares on v2."""
     if not MIN_SHARES < shares < MAX_SHARES:
         return weight_of(shares, v2=True)
     log = math.log2(shares)
@@ -124,15 +102,15 @@ def quadratic_weight_of(shares: int) -> int:
 
 
 def quota_step_us(cgroup: str, period_us: int) -> int:
-    """systemd knows only whole percents of a CPU, so runc and the kubelet round a quota up to one in its slices."""
+    """Return the step to which runc and the kubelet round a quota up. systemd knows only whole percents of a CPU."""
     return period_us // 100 if cgroup.endswith(".slice") else 1
 
 
 def default_weight(*, v2: bool) -> int:
-    """A new cgroup's, and what the kernel sets when a cgroup stops being idle."""
+    """Return a new cgroup's weight, which the kernel also sets when a cgroup stops being idle."""
     return 100 if v2 else 1024
 
 
 def quota_of(per_default_period_us: int, period_us: int) -> int:
-    """The same share of a CPU over another period, within what the kernel accepts."""
+    """Return the same share of a CPU over another period, within what the kernel accepts."""
     return min(max(per_default_period_us * period_us // DEFAULT_PERIOD_US, MIN_QUOTA_US), MAX_QUOTA_US)

@@ -32,7 +32,7 @@ class _Phase(IntEnum):
 
 
 def safe_order(moves: Iterable[Move]) -> list[Move]:
-    """The writes to make. A set of CPUs that both gains and loses takes two."""
+    """Return the writes to make, in order. A set of CPUs that both gains and loses takes two."""
     moves = list(moves)
     # Leaving idle resets the weight to about 2.5 CPUs' worth, which must stand no longer than it has to.
     waking = {move.cgroup for move in moves if move.knob is CPU_IDLE and move.new < move.old}

@@ -15,7 +15,7 @@ class Stall(Struct, frozen=True, gc=False):
 
 
 def parse_pressure(content: bytes) -> dict[str, Stall]:
-    """By degree: `some`, and `full` (for CPU, from Linux 5.13)."""
+    """Parse the lines `some`, and `full` (for CPU, from Linux 5.13)."""
     stalls = {}
     for degree, *pairs in map(str.split, content.decode().splitlines()):
         named = dict(pair.split("=") for pair in pairs)

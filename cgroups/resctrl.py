@@ -18,7 +18,7 @@ class Resctrl:
         self.root = root
 
     def hardware(self, proc: Path) -> Hardware | None:
-        """None unless resctrl is mounted and can allocate something."""
+        """Return what resctrl offers, or None unless it is mounted and can allocate something."""
         root = self.schemata(ROOT_GROUP)
         if not root:
             return None
@@ -38,10 +38,9 @@ class Resctrl:
         return Hardware(root, caches, bandwidth, amd)
 
     def inode(self, group: str) -> int | None:
-        try:
+        with _reading(self.root / group), contextlib.suppress(FileNotFoundError):
             return (self.root / group).stat().st_ino
-        except FileNotFoundError:
-            return None
+        return None
 
     def schemata(self, group: str) -> Schemata | None:
         path = self.root / group / "schemata"
@@ -49,7 +48,7 @@ class Resctrl:
             return parse_schemata(path.read_text()) if path.exists() else None
 
     def groups_by_thread(self) -> dict[int, str]:
-        """Threads that are not listed are in the root group."""
+        """Return each thread's group. Threads that are not listed are in the root group."""
         with _reading(self.root):
             groups: dict[int, str] = {}
             for path in self.root.glob("*/tasks"):
@@ -58,7 +57,7 @@ class Resctrl:
             return groups
 
     def counters(self, group: str) -> dict[tuple[int, str], int]:
-        """By cache id and event, such as `llc_occupancy`. In bytes."""
+        """Return the counters in bytes, by cache id and event, such as `llc_occupancy`."""
         with _reading(self.root / group):
             # With sub-NUMA clusters, folders for the parts lie beside the sums.
             paths = filter(Path.is_file, (self.root / group).glob("mon_data/mon_L3_*/*"))
@@ -75,7 +74,7 @@ class Resctrl:
             (self.root / group).mkdir()
 
     def remove_group(self, group: str) -> None:
-        """The kernel returns the group's threads to the root group."""
+        """Remove a group. The kernel returns its threads to the root group."""
         with self._refusals(self.root / group, "rmdir"):
             (self.root / group).rmdir()
 

@@ -24,7 +24,7 @@ class Source(Struct, Generic[T], frozen=True):
 
 
 class Statistic(Struct, Generic[T], frozen=True):
-    """A figure that is read of one cgroup by a call, or of many as a `Column`."""
+    """A value that is read from one cgroup by a call, or from many as a `Column`."""
 
     v1: Source[T]
     v2: Source[T]
@@ -44,22 +44,22 @@ class Column(Generic[T]):
         self._paths = [f"{tree.folder(cgroup, source.controller)}/{source.file}" for cgroup in self.cgroups]
 
     def read(self, on_failure: Callable[[UnreadableError], None]) -> dict[str, T]:
-        """By cgroup. One bad or missing file spoils only its own figure."""
+        """Return the values by cgroup. One bad or missing file affects only its own value."""
         if (contents := self._tree.files.reread(self._paths)) is not None:
             with contextlib.suppress(ValueError, LookupError):
                 return dict(zip(self.cgroups, map(self._parse, contents), strict=True))
         found = {}
         for cgroup, path in zip(self.cgroups, self._paths, strict=True):
             try:
-                if (figure := self._tree.parse(path, self._parse)) is not None:
-                    found[cgroup] = figure
+                if (value := self._tree.parse(path, self._parse)) is not None:
+                    found[cgroup] = value
             except UnreadableError as error:
                 on_failure(error)
         return found
 
 
 def _field(name: str, times: int = 1, per: int = 1) -> Callable[[bytes], int]:
-    """A parser for one value of a `name value` file. Searching is several times cheaper than splitting."""
+    """Return a parser for one value of a `name value` file. Searching is several times cheaper than splitting."""
     search = re.compile(rf"{name} (?<![^\n]{name} )(\d+)$".encode(), re.MULTILINE).search
 
     def parse(lines: bytes) -> int:
@@ -105,7 +105,7 @@ def _first_total(pressure: bytes) -> int:
 
 
 def _stall(resource: str) -> Statistic[int]:
-    """For how long some task has stalled, as a mean over the CPUs, each weighted by how busy the cgroup kept it."""
+    """Return the `some` stall time, which is a mean over the CPUs, each weighted by how busy the cgroup kept it."""
     source = Source(UNIFIED, f"{resource}.pressure", _first_total)
     return Statistic(source, source)
 
@@ -144,7 +144,7 @@ _V1_NUMA_LISTS = (b"hierarchical_anon", b"hierarchical_unevictable")
 
 
 def numa_memory(tree: Hierarchy, cgroup: str) -> dict[int, int] | None:
-    """By NUMA node, the bytes that `memory` calls anonymous."""
+    """Return the bytes that `memory` calls anonymous, by NUMA node."""
     names = (b"inactive_anon", b"active_anon", b"unevictable") if tree.v2 else _V1_NUMA_LISTS
 
     def parse(stat: bytes) -> dict[int, int]:

@@ -1,7 +1,7 @@
 """Kernel settings that are no single number in one cgroup file: a disk's line, a sysctl, a process's OOM score.
 
-A dial is a kind of setting, and a place says which one: `CGROUP MAJOR:MINOR` for a disk, a path for a sysctl, and so
-on. A value is text, in a form that reads back as it was written. Journals keep names, places and values.
+A tunable is a kind of setting, and a place says which one: `CGROUP MAJOR:MINOR` for a disk, a path for a sysctl, and
+so on. A value is text, in a form that reads back as it was written. Journals keep names, places and values.
 """
 
 from collections.abc import Collection
@@ -37,22 +37,27 @@ def disk_place(cgroup: str, disk: str) -> str:
     return f"{cgroup} {disk}"
 
 
+def cgroup_of(tunable: Tunable, place: str) -> str:
+    """Return the cgroup that a place belongs to. It is empty for a setting of the whole node."""
+    return place if tunable is Tunable.OOM_SCORE else place.rpartition(" ")[0] if tunable in UNSET else ""
+
+
 def laid_over(original: str, wanted: str) -> str:
-    """In a line of `key=value` pairs, the keys that are left out keep their values."""
-    return tidied(f"{original} {wanted}") if "=" in wanted else wanted
+    """Apply `wanted` to `original`. In a line of `key=value` pairs, the keys that are left out keep their values."""
+    return normalized(f"{original} {wanted}") if "=" in wanted else wanted
 
 
-def taken_back(found: str, ours: Collection[str], original: str) -> str:
-    """With the original in place of what is ours. Key by key, as somebody else may have set the others."""
+def reverted(found: str, ours: Collection[str], original: str) -> str:
+    """Put the original in place of what is ours. Do so key by key, as somebody else may have set the others."""
     if "=" not in found:
         return original if found in ours else found
     words = {word for line in ours for word in line.split()}
     kept = (word for word in found.split() if word not in words)
-    return tidied(" ".join((found, original, *kept)))
+    return normalized(" ".join((found, original, *kept)))
 
 
-def tidied(line: str) -> str:
-    """A disk's line, without what the kernel adds or works out for itself. Of two values for a key, the later."""
+def normalized(line: str) -> str:
+    """Drop what the kernel adds to a disk's line or works out for itself. Of two values for a key, the later wins."""
     if "=" not in line:
         return line
     pairs = {key: value for key, _, value in (word.partition("=") for word in line.split())}
@@ -61,5 +66,5 @@ def tidied(line: str) -> str:
     return " ".join(f"{key}={pairs[key]}" for key in kept)
 
 
-def holds(found: str, wanted: str) -> bool:
+def satisfies(found: str, wanted: str) -> bool:
     return laid_over(found, wanted) == found

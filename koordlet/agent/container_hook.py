@@ -1,4 +1,4 @@
-"""Answers the runtime when it is about to create a container: the policies' own wishes, from the last snapshot."""
+"""Answers the runtime when it is about to create a container: the policies' targets, from the last snapshot."""
 
 from collections import deque
 from collections.abc import Iterable
@@ -22,18 +22,18 @@ class ContainerHook:
         self._adjustments = adjustments
         self._writes: deque[Write] = deque(maxlen=_MAX_UNREPORTED)
 
-    def adjust(self, creation: CreateContainerRequest) -> Limits | None:
-        """For NRI's thread. None if the pod is not known yet."""
-        snapshot, folder = self.snapshot, f"/{creation.pod_folder}"
+    def adjust(self, request: CreateContainerRequest) -> Limits | None:
+        """Return the limits to ask for, or None if the pod is not known yet. Call from NRI's thread."""
+        snapshot, folder = self.snapshot, f"/{request.pod_folder}"
         pod = next((each for each in snapshot.pods if (each.cgroup or "").endswith(folder)), None) if snapshot else None
-        if snapshot is None or pod is None or creation.name not in pod.account.containers:
+        if snapshot is None or pod is None or request.name not in pod.account.containers:
             return None
-        if not creation.id.isalnum():
+        if not request.id.isalnum():
             return Limits()
-        place, resources = f"{pod.cgroup}/{creation.id}", pod.account.containers[creation.name]
-        container = ContainerView(creation.name, creation.id, (place,), resources, resources)
+        place, resources = f"{pod.cgroup}/{request.id}", pod.account.containers[request.name]
+        container = ContainerView(request.name, request.id, (place,), resources, resources)
         pod = replace(pod, containers=(container,), sandboxes=())
-        safe, paused = _safe_knobs(snapshot, pod, creation), snapshot.settings.paused or pod.annotations.paused
+        safe, paused = _safe_knobs(snapshot, pod, request), snapshot.settings.paused or pod.annotations.paused
         targets = {
             name: [
                 target
@@ -43,7 +43,7 @@ class ContainerHook:
             for name, decide in self._policies.items()
             if name in snapshot.gates
         }
-        limits, writes = self._adjustments.record(pod, creation.limits, targets, snapshot.kernel)
+        limits, writes = self._adjustments.record(pod, request.limits, targets, snapshot.kernel)
         self._writes += writes
         return limits
 
@@ -51,11 +51,11 @@ class ContainerHook:
         return [self._writes.popleft() for _ in range(len(self._writes))]
 
 
-def _safe_knobs(snapshot: Snapshot, pod: PodView, creation: CreateContainerRequest) -> set[Knob]:
-    """The others are left to the tick, whose writes can neither fail a container's start nor show in its status."""
+def _safe_knobs(snapshot: Snapshot, pod: PodView, request: CreateContainerRequest) -> set[Knob]:
+    """Return the knobs that NRI can set without failing the container's start or showing in its status."""
     # Only a static CPU manager names CPUs. It updates each container, and containerd then reports all that is in the
     # container's spec to the kubelet: our limits would show in the pod's status, and be charged as native ones.
-    safe = {CPUS} if creation.reported or creation.limits.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
+    safe = {CPUS} if request.reported or request.limits.cpus else {CPUS, CPU_WEIGHT, CPU_QUOTA_US, MEMORY_MAX}
     if MEMORY_SWAP not in snapshot.kernel.knobs:
         safe.discard(MEMORY_MAX)  # NRI sets a swap limit with it, and runc fails where there is no such file
     if not snapshot.kernel.v2:  # it refuses a quota or a set of CPUs beyond the parent's

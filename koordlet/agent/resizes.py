@@ -1,9 +1,8 @@
-"""For `restore`: learns of the resizes that no file shows, as the kubelet wrote the very value that we held."""
+"""Finds, for `restore`, the resizes that no file shows, as the kubelet wrote the very value that we held."""
 
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
-from cgroups.knobs import KNOBS
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.observer import Observer
 from koordlet.agent.wiring import Config, open_cluster
@@ -18,7 +17,7 @@ from koordlet.model.usage import Usage
 
 
 def follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice, ...]:
-    """Brings the journal's originals up to date from the pods' status, if that can be had."""
+    """Bring the journal's originals up to date from the pods' status, if that can be had."""
     if not (config.manifests or config.node_name) or not any(entry.basis for entry in journal):
         return ()
     try:
@@ -27,15 +26,10 @@ def follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice
         cause = str(error).split("\n")[0]
         return (Notice(Reason.CLUSTER_UNUSABLE, f"only the journal is followed, as the pods cannot be read: {cause}"),)
     for pod in pods:
-        entries = dict(journal.entries(pod.cgroup)) if pod.cgroup else {}
-        reader = CgroupReader(host.tree, entries, pod)
-        for entry in entries.values():
-            knob = KNOBS.get(entry.knob)
-            if knob and (state := reader.state(entry.place, knob)) and state.entry and not state.overwritten:
-                original = (
-                    state.current if reader.is_being_resized_to(entry.place, knob, state.current) else state.original
-                )
-                journal.settle([replace(entry, original=knob.render(original), basis=state.basis)])
+        reader = CgroupReader(host.tree, dict(journal.entries(pod.cgroup)) if pod.cgroup else {}, pod)
+        for entry, knob, state in reader.still_ours():
+            original = state.current if reader.is_being_resized_to(entry.place, knob, state.current) else state.original
+            journal.settle([replace(entry, original=knob.render(original), basis=state.basis)])
     return ()
 
 

@@ -1,1 +1,1 @@
-"""Merges wishes into one value per file, orders the writes, journals them and writes. The only writer."""
+"""Reconciles the kernel with the desired state, and journals every write. Nothing else writes to the kernel."""

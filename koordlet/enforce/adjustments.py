@@ -18,11 +18,10 @@ from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, MEM
 from koordlet.enforce.backends.cgroup.merge import Decision, merge
 from koordlet.enforce.backends.cgroup.originals import basis_in
 from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.wording import file_name
 from koordlet.model.creation import Limits
 from koordlet.model.outcome import Target
 from koordlet.model.snapshot import Kernel, PodView
-from koordlet.model.writes import Result, Write
+from koordlet.model.writes import Owner, Result, Write
 
 _EXPIRE_S = 300  # a container that never starts, or that ends between two ticks
 
@@ -47,7 +46,7 @@ class _Given(Struct, frozen=True):
 
 
 class PendingAdjustments:
-    """`record` is for NRI's thread, and the rest for the tick's."""
+    """Call `record` from NRI's thread, and the rest from the tick's."""
 
     def __init__(self, main: Journal) -> None:
         self._main, self._waiting = main, main.open_annex()
@@ -57,10 +56,10 @@ class PendingAdjustments:
     def record(
         self, pod: PodView, given: Limits, targets: Mapping[str, Sequence[Target]], kernel: Kernel
     ) -> tuple[Limits, list[Write]]:
-        """What to ask of the runtime. The pod has one container, the new one, with its id for a folder."""
+        """Journal and return what to ask of the runtime. The pod has only the new container, with its id as folder."""
         [container], files = pod.containers, _Given(given, kernel.v2)
         [place] = container.cgroups
-        scope, owner = place.rpartition("/")[0], pod.owners[place]
+        scope, owner = place.rpartition("/")[0], Owner.of_pod(pod, place)
         decided = _decide(scope, targets, files, kernel)
         shares = max(
             (target.value for own in targets.values() for target in own if target.knob is CPU_WEIGHT), default=0
@@ -71,13 +70,13 @@ class PendingAdjustments:
             ours = (new, str(knobs.quadratic_weight_of(shares))) if knob is CPU_WEIGHT and kernel.v2 else (new,)
             basis = basis_in(container.resources, knob)
             entries.append(Entry(scope, place, knob.name, 0, old, ours, decision.policies, basis))
-            path, policy = f"NRI:{place}/{file_name(knob, v2=kernel.v2)}", "+".join(decision.policies)
+            path, policy = f"NRI:{place}/{knob.file_name(v2=kernel.v2)}", "+".join(decision.policies)
             writes.append(Write(path, old, new, policy, decision.reason, owner, Result.DONE))
         try:
             with self._lock:
                 self._waiting.record(entries)
         except OSError:
-            return Limits(), []  # no record, no request; the tick meets the same fault, and names it
+            return Limits(), []  # no record, no request; the tick meets the same fault, and reports it
         values = {knob: decision.value for knob, decision in decided.items()}
         asked = Limits(
             shares=shares if CPU_WEIGHT in values else 0,
@@ -89,7 +88,7 @@ class PendingAdjustments:
         return asked, writes
 
     def adopt(self, tree: Hierarchy, now_s: float) -> set[str]:
-        """Moves what it can to the main journal, and returns the pods' cgroups."""
+        """Move the entries whose cgroups exist to the main journal, and return their pods' cgroups."""
         with self._lock:
             waiting = [entry for entry in self._waiting if entry.knob in KNOBS]
         self._seen_s = {entry.place: self._seen_s.get(entry.place, now_s) for entry in waiting}
@@ -105,7 +104,7 @@ class PendingAdjustments:
                 elif now_s - self._seen_s[entry.place] > _EXPIRE_S:
                     ended.append(entry)
             except CgroupError:
-                continue  # it waits on; the enforcer meets the same fault, and names it
+                continue  # it waits on; the enforcer meets the same fault, and reports it
         if self._main.settle(moved):
             ended += arrived
         with self._lock:
@@ -116,7 +115,7 @@ class PendingAdjustments:
         self._waiting.close()
 
     def _joined(self, entry: Entry) -> Entry:
-        """A tick may have written the file already."""
+        """Add the values that a tick may have written to the file already."""
         known = self._main.entries(entry.scope).get((entry.place, entry.knob))
         written = known.ours if known and known.inode == entry.inode else ()
         return replace(entry, ours=tuple(dict.fromkeys((*entry.ours, *written))))
@@ -140,7 +139,7 @@ def _decide(scope: str, targets: Mapping[str, Sequence[Target]], files: _Given, 
 
 
 def _located(tree: Hierarchy, entry: Entry, folders: Iterable[str]) -> Iterator[Entry]:
-    """With the container's cgroup and, under crun, the one inside it."""
+    """Yield the entry for the container's cgroup and, under crun, for the one inside it."""
     knob, container_id = KNOBS[entry.knob], entry.place.rpartition("/")[2]
     for outer in (f"{entry.scope}/{name}" for name in folders if container_id in name and "conmon" not in name):
         if knob is CPUS and not tree.v2 and not entry.original:  # v1 has no empty set: the runtime copies the parent's

@@ -35,7 +35,7 @@ class Header(Struct, frozen=True, rename="camel"):
 
 class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
     scope: str  # the pod's cgroup; "" for the QoS tiers; "host applications", "resctrl" or "dials"
-    place: str  # a cgroup, a resctrl group, or a dial's place
+    place: str  # a cgroup, a resctrl group, or a tunable's place
     knob: str
     inode: int  # of the place, to tell it from a later one of the same name
     original: str
@@ -62,16 +62,15 @@ class Journal:
         self.notices: tuple[Notice, ...] = ()
 
     def absence(self) -> Notice | None:
-        """None also if there is no telling: opening it will say why."""
+        """Return a notice if there is certainly no journal. Any other fault shows when it is opened."""
         with contextlib.suppress(OSError):
             try:
                 self._path.stat()
             except FileNotFoundError:
                 if (self.folder / _ANNEX / self._path.name).exists():
                     return None
-                return Notice(
-                    Reason.NO_JOURNAL, f"no journal at {self._path}, so nothing is undone; is --state-dir right?"
-                )
+                message = f"no journal at {self._path}, so nothing is undone; is --state-dir right?"
+                return Notice(Reason.NO_JOURNAL, message, severity="warning")
         return None
 
     @property
@@ -99,7 +98,7 @@ class Journal:
         self._lock = descriptor
 
     def open_annex(self) -> "Journal":
-        """A second journal under the same lock, for the containers that have no cgroup yet."""
+        """Open a second journal under the same lock, for the containers that have no cgroup yet."""
         annex = Journal(self.folder / _ANNEX, self.boot_id)
         annex._lock = None if self._lock is None else os.dup(self._lock)
         annex.load()
@@ -130,10 +129,10 @@ class Journal:
         entries = [_decoded(line, Entry) for line in lines[:-1]] if header else [None]
         self._remember(filter(None, entries))
         if None in entries:
-            self._set_aside()
+            self._back_up_damaged()
 
     def entries(self, scope: str) -> Mapping[tuple[str, str], Entry]:
-        """By place and knob."""
+        """Return a scope's entries, by place and knob."""
         return self._scopes.get(scope, {})
 
     def scopes(self) -> list[str]:
@@ -143,30 +142,30 @@ class Journal:
         return (entry for entries in self._scopes.values() for entry in entries.values())
 
     def record(self, entries: Sequence[Entry]) -> None:
-        """Before a write. If this raises OSError, the write must not be made."""
+        """Store entries before a write. If this raises OSError, the write must not be made."""
         if entries:
             self._store(entries)
             self._remember(entries)
 
     def settle(self, entries: Iterable[Entry]) -> bool:
-        """After a write. False if it could not be stored; the earlier record still covers what the file holds."""
-        news = [entry for entry in entries if self._is_news(entry)]
-        self._remember(news)
-        if news and self.locked:
+        """Store entries after a write, and return whether that worked. If not, the earlier record covers the file."""
+        changed = [entry for entry in entries if self._differs(entry)]
+        self._remember(changed)
+        if changed and self.locked:
             try:
-                self._store(news)
+                self._store(changed)
             except OSError:
                 self._behind = True
         return not self._behind
 
     def catch_up(self) -> None:
-        """Stores what `settle` could not, if there is room by now."""
+        """Store what `settle` could not, if there is room by now."""
         if self._behind:
             with contextlib.suppress(OSError):
                 self._store(())
 
     def fault(self) -> str:
-        """Why nothing could be recorded now, found by trying. Empty if all is well, or if this is only a reader."""
+        """Try a write, and return why it fails. The result is empty if it works, or if this is only a reader."""
         if not self.locked:
             return ""
         try:
@@ -179,7 +178,7 @@ class Journal:
             return f"the journal in {self.folder} cannot be written: {error.strerror}"
         return ""
 
-    def _is_news(self, entry: Entry) -> bool:
+    def _differs(self, entry: Entry) -> bool:
         known = self.entries(entry.scope).get((entry.place, entry.knob))
         return entry != known if known else bool(entry.ours)
 
@@ -209,7 +208,7 @@ class Journal:
             self._lines, self._behind = len(kept), False
         self._failed = False
 
-    def _set_aside(self) -> None:
+    def _back_up_damaged(self) -> None:
         copy = self._path.with_suffix(".damaged")
         message = f"{self._path} is damaged, so some original values may be lost"
         if self._lock is not None:
@@ -218,11 +217,11 @@ class Journal:
                 message += f"; a copy is at {copy}"
             with contextlib.suppress(OSError):
                 self._store(())  # or the damage would be found again at every start
-        self.notices = (Notice(Reason.JOURNAL_DAMAGED, message),)
+        self.notices = (Notice(Reason.JOURNAL_DAMAGED, message, severity="warning"),)
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """A reader, or a crash, finds the old content or the new."""
+    """Replace the file atomically, so that a reader or a crash finds the old content or the new."""
     draft = path.with_suffix(".tmp")
     try:
         draft.write_bytes(content)

@@ -1,5 +1,7 @@
-"""Tells whether Koordinator's agent could have written a value. It goes by labels and annotations as they are written,
-as that agent has no rules for them, and by the settings and the Node as they are now."""
+"""Decides whether Koordinator's agent could have written a value.
+
+It reads labels and annotations as written, as that agent has no rules for them, and the present settings and Node.
+"""
 
 import math
 from collections import Counter
@@ -36,12 +38,12 @@ class _Pod(Struct, frozen=True):
 
     @property
     def containers(self) -> dict[str, Resources]:
-        """By cgroup. It leaves out init containers and sidecars, and the cgroup that crun makes inside."""
+        """Return resources by cgroup, without init containers, sidecars and the cgroup that crun makes inside."""
         names = {container.name for container in self.view.pod.spec.containers}
         return {each.cgroups[0]: each.resources for each in self.view.containers if each.name in names}
 
     def amount(self, cgroup: str, resource: str, *, limit: bool) -> int:
-        """Of a container, or the sum for the pod. Under crun, NRI's values reach the inner cgroup too."""
+        """Return a container's amount, or the pod's sum. Under crun, NRI's values reach the inner cgroup too."""
         every = [self.account.containers[each.name] for each in self.view.pod.spec.containers]
         own = [resources for outer, resources in self.containers.items() if f"{cgroup}/".startswith(f"{outer}/")]
         chosen = every if cgroup == self.view.cgroup else own
@@ -95,7 +97,7 @@ class Upstream(Struct, dict=True):
         return knob in sums and knob.same(value, sums[knob])
 
     def _is_batch_quota(self, pod: _Pod, cgroup: str, quota_us: int) -> bool:
-        """Its limit, divided by a normalization ratio that may have changed since."""
+        """Return whether this is the batch limit, divided by a normalization ratio that may have changed since."""
         limit_us = pod.amount(cgroup, BATCH_CPU, limit=True) * 100
         max_us = max(limit_us + -limit_us % 1000, knobs.MIN_QUOTA_US)  # systemd rounds up what NRI sets
         return pod.label is Qos.BE and 0 < limit_us / _MAX_RATIO <= quota_us <= max_us
@@ -121,21 +123,21 @@ class Upstream(Struct, dict=True):
         return all(now_us <= pod.amount(each, CPU, limit=True) * percent for each, now_us in raised.items())
 
     def _bursts(self, pod: _Pod, cgroup: str) -> tuple[int, ...]:
-        """The percentage that is set, or the most that a mainline kernel accepts. It truncates a float."""
+        """Return the possible bursts: as set, or the most that a mainline kernel accepts. Upstream truncates floats."""
         limit_milli = 0 if pod.label in (Qos.LSE, Qos.LSR, Qos.BE) else pod.amount(cgroup, CPU, limit=True)
         asked_us = limit_milli * cpu_burst(self.snapshot.settings, pod.annotations).cpu_burst_percent
         lost_us = len(pod.containers) if cgroup == pod.view.cgroup else 1
         return tuple(each - lost for each in (asked_us, limit_milli * 100) for lost in range(lost_us + 1))
 
     def _is_suppressed(self, pod: _Pod, cgroup: str, cpus: int) -> bool:
-        """Under the static CPU manager, only the containers are narrowed."""
+        """Return whether suppression chose these CPUs. Under the static CPU manager it narrows only containers."""
         if pod.view.tier != self.snapshot.tiers.best_effort or cpus.bit_count() < _MIN_SUPPRESSED_CPUS:
             return False
         processors = self.snapshot.usage.processors
         return cpus == self.suppressed_cpus or bool(processors and processors.pinning and cgroup != pod.view.cgroup)
 
     def _is_placed(self, pod: _Pod, cgroup: str, cpus: int) -> bool:
-        """The CPUs that the pod was given, or a pool: all of its NUMA nodes' but for some that are set aside."""
+        """Return whether these are the pod's own CPUs, or a pool: its NUMA nodes' CPUs less those set aside."""
         settings, processors, placement = (
             self.snapshot.settings,
             self.snapshot.usage.processors,
@@ -154,7 +156,7 @@ class Upstream(Struct, dict=True):
         return unexplained.bit_count() <= math.ceil(settings.reservation.resources.get(CPU, 0) / 1000)
 
     def _memory_qos(self, pod: _Pod, cgroup: str, *, corrected: bool = True) -> dict[Knob, int]:
-        """The sums on the tiers are of memory.low before it is raised to memory.min."""
+        """Return upstream's memory QoS values. Its tiers sum memory.low before that is raised to memory.min."""
         qos = pod.label or pod.account.kube_qos.default_qos
         ask = memory_qos(self.snapshot.settings, qos, pod.annotations.memory_qos)
         if ask is None:

@@ -1,80 +1,91 @@
-"""Tells when a file is left as it is, whatever is or is not wished for."""
+"""The rule for when a value of ours stays in place although no target asks for it. Every backend follows it."""
+
+from collections.abc import Collection
+from functools import cached_property
 
 from msgspec import Struct
 
-from cgroups.knobs import CPU_BURST_US, CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPU_WEIGHT, CPUS, Knob
-from koordlet.enforce.backends.cgroup.merge import Decision, File
-from koordlet.enforce.backends.cgroup.originals import FileState
-from koordlet.model.snapshot import Kernel, PodView
-from koordlet.model.unnamed_containers import unnamed_containers
+from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import KNOBS, MEMORY_MAX, MEMORY_SWAP
+from koordlet.enforce.journal import Entry
+from koordlet.model.snapshot import PodView, Snapshot
+
+# A pod's annotation can set these with no gate open, so a closed gate does not show that their policy is off.
+MEMORY_QOS_KNOBS = {name for name in KNOBS if KNOBS[name].controller == "memory"} - {MEMORY_MAX.name, MEMORY_SWAP.name}
 
 
-class Circumstances(Struct, frozen=True):
-    """Why a value of ours may have to stay though nobody wishes for it."""
+class Mode(Struct, frozen=True, kw_only=True):
+    """The node-wide state that decides what may be written or undone. A change makes every backend reconcile."""
 
-    kernel: Kernel
-    failed: frozenset[str] = frozenset()
-    complete: bool = True
-    stopping: bool = False  # what loosens goes, whatever else holds
-    restoring: bool = False  # everything goes
-    protective: frozenset[str] = frozenset()  # the policies that a pod's pause does not stop
-    paused: bool = False  # the Node is: batch pods get their first limits, and nothing else changes
-    abandoned: frozenset[File] = frozenset()  # their values need an agent, so they go whatever else holds
+    enabled: frozenset[str] = frozenset()  # the policies that run, or whose gate is open
+    silent: frozenset[str] = frozenset()  # those that have failed, or cannot decide yet
+    protective: frozenset[str] = frozenset()  # those that a pod's pause does not stop
+    complete: bool = True  # every pod's object could be read
+    paused: bool = False  # the Node is paused: batch pods get their first limits, and nothing else changes
+    unattended: bool = False  # no daemon would lift a limit that needs an agent, so those are undone
+    stopping: bool = False  # bursts and raised quotas are undone
+    restoring: bool = False  # everything is undone
 
 
-class Holds(Struct, frozen=True):
-    """For the files of one pod, or of the tiers."""
+class Retention(Struct, dict=True):
+    """Lasts for one reconcile, as it caches which pods still have processes."""
 
-    circumstances: Circumstances
-    pod: PodView | None
-    orphaned: bool  # the pod's object is missing, and it may still run
+    tree: Hierarchy
+    mode: Mode
+    snapshot: Snapshot | None = None  # `restore` has none
+    _populated: dict[str, bool] = {}
 
-    def frozen(self, knob: Knob, state: FileState, decision: Decision | None) -> bool:
-        """By the Node's pause, or the pod's."""
-        if state.entry and (state.entry.place, knob) in self.circumstances.abandoned:
-            return False
-        unmade = state.entry and len(state.entry.ours) > 1 and not state.overwritten and state.current == state.original
-        untouched = state.entry is None or unmade  # our first write is yet to come, or was announced and then cut off
-        if self.circumstances.paused:
-            return not (untouched and decision and decision.binds_paused_pod)
-        if not (self.pod and self.pod.annotations.paused):
-            return False
-        policies = (*(decision.policies if decision else ()), *(state.entry.policies if state.entry else ()))
-        if not self.circumstances.protective.isdisjoint(policies):
-            return False
-        if knob is CPU_WEIGHT and state.entry and state.entry.place == self.pod.cgroup and decision is None:
-            return False  # it would outweigh a service, or come back as a request
-        if untouched:
-            return not (decision and decision.binds_paused_pod)
-        if state.overwritten or not _loosened(knob, state):
-            return True
-        # Left in place, it would make the kernel refuse a downsize.
-        lowered = (decision.value if decision else state.original) < state.current
-        return not (self.circumstances.stopping or (lowered and self.pod.resizing))
+    def keeps(
+        self,
+        entry: Entry,
+        cgroup: str = "",
+        asked_by: Collection[str] = (),
+        *,
+        pod_cgroup: str | None = None,
+        loosens: bool = False,
+        on_sandbox: bool = False,
+    ) -> bool:
+        """Return whether the entry's value must stay, because those who asked for it cannot say if they still do.
 
-    def stays(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
-        """For now, as those who wished for our value cannot speak."""
-        if state.entry is None or (cgroup, knob) in self.circumstances.abandoned:
-            return False
-        if decision and state.overwritten and self.pod and cgroup in unnamed_containers(self.pod):
-            return False  # the runtime wrote its own values just after ours
-        loosened = _loosened(knob, state)
-        if loosened and self.circumstances.stopping:
-            return False
-        silent = self.circumstances.failed.difference(decision.policies if decision else ())
-        unclaimed = self.orphaned or (not loosened and self._may_be_a_container(cgroup, knob))
-        # A pod's own wishes go with its object and its status, while those that come from its tier do not.
-        unclaimed = unclaimed and not self.circumstances.protective.issuperset(state.entry.policies)
-        return unclaimed or not silent.isdisjoint(state.entry.policies)
-
-    def _may_be_a_container(self, cgroup: str, knob: Knob) -> bool:
-        """A live container that the pod's status does not name is unknown, or looks like a sandbox.
-
-        A sandbox is given the same CPUs and group identity as a container, so for those it makes no difference.
+        That is so if a policy is silent, if a pod that may still run is missing from the snapshot, or if the pod's
+        status does not name the container. `asked_by` are the policies that have a target for the file now.
+        `loosens` marks a burst or a raised quota, and `on_sandbox` a setting that sandboxes get like containers.
         """
-        pod, alike = self.pod, knob in (CPUS, CPU_GROUP_IDENTITY)
-        return pod is not None and (not alike if cgroup in pod.sandboxes else cgroup not in pod.cgroups)
+        mode = self.mode
+        if mode.restoring or (loosens and mode.stopping):
+            return False
+        if mode.silent and not mode.silent.difference(asked_by).isdisjoint(entry.policies):
+            return True
+        pod_cgroup = self.pod_cgroup(cgroup) if pod_cgroup is None else pod_cgroup
+        pod = self._pods.get(pod_cgroup)
+        # A live container that the status does not name is unknown, or looks like a sandbox.
+        named = pod and cgroup in pod.cgroups and (on_sandbox or cgroup not in pod.sandboxes)
+        if not pod_cgroup or named or (pod and loosens):
+            return False
+        # Protective targets come from the tier, and need neither the pod's object nor its status.
+        if mode.protective.issuperset(entry.policies):
+            return False
+        if mode.enabled.isdisjoint(entry.policies) and entry.knob not in MEMORY_QOS_KNOBS:
+            return False
+        return pod is not None or not mode.complete or self._has_processes(pod_cgroup)
 
+    def pod_cgroup(self, cgroup: str) -> str:
+        """Return the cgroup of the pod that contains `cgroup`, known or not. It is empty outside pods."""
+        tiers = self.snapshot.tiers if self.snapshot else None
+        for tier in (tiers.burstable, tiers.best_effort, tiers.root) if tiers else ():
+            if f"{cgroup}/".startswith(f"{tier}/"):
+                return "" if cgroup == tier else f"{tier}/{cgroup[len(tier) + 1 :].partition('/')[0]}"
+        return ""
 
-def _loosened(knob: Knob, state: FileState) -> bool:
-    return knob is CPU_BURST_US or (knob is CPU_QUOTA_US and state.current > state.original)
+    @cached_property
+    def paused_cgroups(self) -> set[str]:
+        return {cgroup for pod in self._pods.values() if pod.annotations.paused for cgroup in pod.cgroups}
+
+    @cached_property
+    def _pods(self) -> dict[str, PodView]:
+        return {pod.cgroup: pod for pod in self.snapshot.pods if pod.cgroup} if self.snapshot else {}
+
+    def _has_processes(self, pod_cgroup: str) -> bool:
+        if pod_cgroup not in self._populated:
+            self._populated[pod_cgroup] = self.tree.populated(pod_cgroup)
+        return self._populated[pod_cgroup]

@@ -1,6 +1,6 @@
-"""Enters what another agent left in the cgroups as values of ours, so that it is not taken for the originals.
+"""Journals what another agent left in the cgroups as values of ours, so that it is not taken for the originals.
 
-A file that already holds just what we wish, where the kubelet would have written something else, is an agent's work.
+A file that already holds just our target, where the kubelet would have written something else, is an agent's work.
 After Koordinator's agent, so is every other value that it could have written.
 """
 
@@ -33,7 +33,8 @@ Original = tuple[str, Knob, int | None]  # None where the kubelet's value is uns
 
 
 def follows_upstream(state_dir: Path) -> bool:
-    """Its agent makes a socket at each start, and never removes it. Our mark has the time of the last one met."""
+    """Return whether Koordinator's agent has started since the last takeover."""
+    # It makes a socket at each start, and never removes it. Our mark has the time of the last one seen.
     socket, mark = state_dir / _SOCKET, state_dir / _MARK
     with contextlib.suppress(OSError):
         return socket.stat().st_mtime_ns != (mark.stat().st_mtime_ns if mark.exists() else None)
@@ -63,7 +64,7 @@ def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, desired: De
 
 
 class _Search(Struct, frozen=True):
-    """In the files of one pod, or of the tiers."""
+    """Finds the leftovers in the files of one pod, or of the tiers."""
 
     snapshot: Snapshot
     scope: str

@@ -1,4 +1,4 @@
-"""Who else writes the files that the agent writes."""
+"""Finds out who else writes the files that the agent writes."""
 
 import contextlib
 from collections import defaultdict
@@ -9,18 +9,19 @@ import msgspec
 from msgspec import Struct
 
 from cgroups.errors import CgroupError
-from cgroups.knobs import MEMORY_HIGH, MEMORY_MIN, UNLIMITED, Knob
+from cgroups.knobs import CPUS, MEMORY_HIGH, MEMORY_MIN, UNLIMITED, Knob
 from koordlet.agent.inspection import Inspection
+from koordlet.api.classes import Qos
 from koordlet.api.names import NAMESPACE
 from koordlet.enforce.takeover import follows_upstream
 from koordlet.host.processors import read_processors
-from koordlet.insight.documents import Check, Finding, Severity
+from koordlet.insight.documents import Check, Finding
 from koordlet.insight.findings import RIVALS, checked
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.writes import Write
 
 FIGHT_REPAIRS, FIGHT_S = 3, 300
-_MAX_PODS_LOOKED_AT = 5
+_MAX_PODS_CHECKED = 5
 _REMOVE_UPSTREAM = "Remove Koordinator's koordlet DaemonSet from this node."
 
 
@@ -29,13 +30,17 @@ class _KubeletConfig(Struct, rename="camel"):
 
 
 def check_rivals(inspection: Inspection, snapshot: Snapshot, configured: Collection[str]) -> Check:
-    """`configured` names the features in use: a rival for the others' files is only worth a note."""
+    """Report the other writers. One is only a note unless it contests a file of a feature in `configured`."""
     pinning = read_processors((), None, inspection.config.roots.kubelet).pinning
-    by_cpus = "BECPUSuppress" in configured and snapshot.settings.spec.thresholds.cpu_suppress_policy == "cpuset"
+    settings, outcomes = snapshot.settings, inspection.pipeline.desired.outcomes
+    knobs = {target.knob for name, outcome in outcomes.items() if name in configured for target in outcome.targets}
+    thresholds = settings.spec.thresholds
+    sets_cpus = CPUS in knobs or (thresholds.enable and thresholds.cpu_suppress_policy == "cpuset")
+    sets_memory = MEMORY_MIN in knobs or any(settings.of_class(qos).memory.enable for qos in Qos)
     found = {
         "Koordinator's agent": list(_upstream(inspection, snapshot)),
-        "the kubelet's MemoryQoS": list(_memory_qos(inspection, snapshot, "CgroupReconcile" in configured)),
-        "the kubelet's static CPU manager": [_static(by_cpus or "CPUSetAllocator" in configured)] if pinning else [],
+        "the kubelet's MemoryQoS": list(_memory_qos(inspection, snapshot, sets_memory)),
+        "the kubelet's static CPU manager": [_static(bool(sets_cpus))] if pinning else [],
         "an unknown writer": list(_fights(inspection, snapshot)),
     }
     detail = ", ".join(name for name, findings in found.items() if findings) or "none found"
@@ -63,16 +68,15 @@ def _upstream(inspection: Inspection, snapshot: Snapshot) -> Iterator[Finding]:
             yield Finding("warning", cause, f"{_REMOVE_UPSTREAM} Then restart this agent, to take over its values.")
         else:
             cause = f"Koordinator's agent has run since the node booted, as {folder / 'koordlet.sock'} shows"
-            yield Finding(
-                "note", cause, "Make sure that it has stopped. This agent takes over its values at its start."
-            )
+            remedy = "Make sure that it has stopped. This agent takes over its values at its start."
+            yield Finding("note", cause, remedy)
 
 
 def _memory_qos(inspection: Inspection, snapshot: Snapshot, contested: bool) -> Iterator[Finding]:
     if sign := _memory_qos_gate(inspection) or next(_memory_qos_signs(inspection, snapshot), ""):
         cause = f"{sign}; it sets memory.min and memory.high too, whenever a container starts or is resized"
         remedy = "Use one of the two: close the kubelet's gate MemoryQoS, or leave memoryQOS off here."
-        yield Finding(_severity(contested), cause, remedy)
+        yield Finding("warning" if contested else "note", cause, remedy)
 
 
 def _memory_qos_gate(inspection: Inspection) -> str:
@@ -86,7 +90,7 @@ def _memory_qos_gate(inspection: Inspection) -> str:
 def _memory_qos_signs(inspection: Inspection, snapshot: Snapshot) -> Iterator[str]:
     burstable = (pod for pod in snapshot.pods if pod.tier == snapshot.tiers.burstable and pod.containers)
     files: list[tuple[PodView | None, str, str, Knob, int]] = [(None, snapshot.tiers.root, "all pods", MEMORY_MIN, 0)]
-    some = islice(burstable, _MAX_PODS_LOOKED_AT)
+    some = islice(burstable, _MAX_PODS_CHECKED)
     files += ((pod, pod.containers[0].cgroups[0], pod.pod.key, MEMORY_HIGH, UNLIMITED) for pod in some)
     for owner, cgroup, name, knob, untouched in files if snapshot.kernel.v2 else ():
         if (value := _original(inspection, owner, cgroup, knob)) not in (None, untouched):
@@ -107,7 +111,7 @@ def _static(contested: bool) -> Finding:
     remedy = (
         "The agent leaves pinned pods alone and repairs the rest. To share no file, use cpuSuppressPolicy cfsQuota."
     )
-    return Finding(_severity(contested), cause, remedy)
+    return Finding("warning" if contested else "note", cause, remedy)
 
 
 def _fights(inspection: Inspection, snapshot: Snapshot) -> Iterator[Finding]:
@@ -121,7 +125,3 @@ def _fights(inspection: Inspection, snapshot: Snapshot) -> Iterator[Finding]:
             f"last with {last.old} where {last.policy} wants {last.new}"
         )
         yield Finding("error", cause, f"Stop the other writer of {last.path}, or turn {last.policy} off.")
-
-
-def _severity(contested: bool) -> Severity:
-    return "warning" if contested else "note"

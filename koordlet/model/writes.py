@@ -1,8 +1,10 @@
 """What the enforcer did, or would do."""
 
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
+
+from koordlet.model.snapshot import PodView
 
 
 class Result(StrEnum):
@@ -11,16 +13,46 @@ class Result(StrEnum):
     REFUSED = "refused"
 
 
+class OwnerKind(Enum):
+    POD = auto()
+    TIER = auto()
+    CGROUP = auto()  # known only by its folder, as a host application or a deleted pod is
+    RESCTRL_GROUP = auto()
+    NODE = auto()
+
+
+class Owner(Struct, frozen=True, gc=False):
+    """What a written file belongs to."""
+
+    kind: OwnerKind
+    name: str = ""
+    namespace: str = ""
+    container: str = ""
+    sandbox: bool = False
+
+    @classmethod
+    def of_pod(cls, pod: PodView, cgroup: str) -> "Owner":
+        metadata, sandbox = pod.pod.metadata, cgroup in pod.sandboxes
+        container = next((each.name for each in pod.containers if cgroup in each.cgroups), "")
+        return cls(OwnerKind.POD, metadata.name, metadata.namespace or "default", container, sandbox)
+
+    def __str__(self) -> str:
+        if self.kind is not OwnerKind.POD:
+            return "the node" if self.kind is OwnerKind.NODE else self.name
+        part = f"/{self.container}" if self.container else " (sandbox)" if self.sandbox else ""
+        return f"{self.namespace}/{self.name}{part}"
+
+
 class Write(Struct, frozen=True):
     path: str
     old: str
     new: str
     policy: str
     reason: str
-    owner: str = ""  # for people: `namespace/pod/container`, a tier or a resctrl group
+    owner: Owner
     result: Result = Result.PLANNED
-    repair: bool = False  # someone else had written over our value
-    routine: bool = False  # ...on a QoS tier, which the kubelet resets every minute
+    repair: bool = False  # someone else had overwritten our value
+    routine: bool = False  # a repair on a QoS tier, which the kubelet resets every minute
     took_s: float = 0
 
     @property
@@ -29,12 +61,12 @@ class Write(Struct, frozen=True):
 
 
 class FileReview(Struct, frozen=True):
-    """One file as it stands. Values are spelt as the knob's file on cgroup v2 spells them."""
+    """The state of one file. Values are formatted as on cgroup v2."""
 
-    cgroup: str
+    cgroup: str  # empty for a setting of the whole node
     file: str
     original: str
     present: str
-    wanted: str | None = None  # None if nobody wishes for it
+    wanted: str | None = None  # None if no policy has a target for it
     policies: tuple[str, ...] = ()
     reason: str = ""

@@ -13,14 +13,16 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from cgroups.knobs import CPU_QUOTA_US
 from koordlet.api.notices import Notice, Reason
 from koordlet.model.evictions import Attempt, Verdict
-from koordlet.model.writes import Result, Write
+from koordlet.model.writes import Owner, OwnerKind, Result, Write
 
 FORMAT_VERSION = 1
 FILE_BYTES = 2 * 2**20
 _MAX_UNWRITTEN = 20_000
 _EVICTION, _BATCH_QUOTA, _WRITE, _RESCTRL = 0, 1, 3, 5  # upstream's levels
+_TYPES = {OwnerKind.POD: "pod", OwnerKind.NODE: "node"}  # upstream calls the rest groups
 
 
 class AuditConfig(Struct, frozen=True):
@@ -31,7 +33,7 @@ class AuditConfig(Struct, frozen=True):
 
 
 class _Dated(Struct, rename="camel"):
-    """What a line of any version has, and one of upstream's."""
+    """The one field that every version's lines have, upstream's included."""
 
     created_at: str
 
@@ -58,16 +60,15 @@ class AuditLog:
         for write in writes:
             if write.result is Result.DONE and not write.routine:
                 message = f"{write.path} from {write.old} to {write.new}: {write.reason}"
-                self._add(_level(write), **_subject(write.owner), reason=write.policy, message=message)
+                self._add(_level(write), write.owner, write.policy, message)
 
     def add_evictions(self, attempts: Iterable[Attempt]) -> None:
         for eviction in (attempt.eviction for attempt in attempts if attempt.verdict is Verdict.EVICTED):
-            self._add(
-                _EVICTION, **_subject(eviction.pod.key), reason=eviction.policy, message=f"evicted: {eviction.reason}"
-            )
+            owner = Owner(OwnerKind.POD, eviction.pod.name, eviction.pod.namespace or "default")
+            self._add(_EVICTION, owner, eviction.policy, f"evicted: {eviction.reason}")
 
     def flush(self) -> None:
-        """What cannot be written is tried again."""
+        """Write the waiting lines. Those that cannot be written wait for the next call."""
         with self._lock:
             try:
                 while self._unwritten:
@@ -75,11 +76,12 @@ class AuditLog:
                         self._rotate()
                 self.notices = ()
             except OSError as error:
-                message = f"cannot write {self._live}: {error.strerror}. See to that, or change --audit-log-dir."
-                self.notices = (Notice(Reason.AUDIT_UNWRITABLE, message),)
+                message = f"cannot write {self._live}: {error.strerror}"
+                remedy = "See to that, or change --audit-log-dir."
+                self.notices = (Notice(Reason.AUDIT_UNWRITABLE, message, remedy=remedy),)
 
     def page(self, size: int, token: str) -> tuple[list[bytes], str]:
-        """Lines, newest first, and the next page's token. A token names a place in a file, so readers cost nothing."""
+        """Return lines, newest first, and the next page's token. A token is a place in a file, so it needs no state."""
         lines: list[bytes] = []
         with self._lock:
             for line, place in self._backwards(token):
@@ -88,15 +90,17 @@ class AuditLog:
                 lines.append(line)
         return lines, ""
 
-    def _add(self, level: int, **texts: str) -> None:
+    def _add(self, level: int, owner: Owner, reason: str, message: str) -> None:
         if level <= self.config.verbosity or not self.config.verbosity:
             created = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
+            texts = {"type": _TYPES.get(owner.kind, "group"), "namespace": owner.namespace, "name": owner.name}
+            texts |= {"container": owner.container, "reason": reason, "message": message}
             event = {"createdAt": created, **{k: text for k, text in texts.items() if text}, "version": FORMAT_VERSION}
             line = json.dumps(event, ensure_ascii=False, separators=(",", ":"))
             self._unwritten.append(f"{line}\n".encode(errors="replace"))  # a cgroup's name need not be UTF-8
 
     def _append(self) -> int:
-        """Until the live file is full, or a write falls short. Returns the file's size."""
+        """Write until the live file is full, or a write falls short. Return the file's size."""
         self.config.folder.mkdir(parents=True, exist_ok=True)
         with self._live.open("a+b", buffering=0) as file:
             if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
@@ -119,12 +123,12 @@ class AuditLog:
             path.unlink()
 
     def _rotated(self) -> list[Path]:
-        """Newest first. Not by name: upstream's names are in local time."""
+        """Return the rotated files, newest first. Names do not sort: upstream's names are in local time."""
         paths = self.config.folder.glob("audit-*-*.log")
         return sorted(paths, key=lambda path: (path.stat().st_mtime_ns, path.name), reverse=True)
 
     def _backwards(self, token: str) -> Iterator[tuple[bytes, str]]:
-        """Each whole line, and the token that starts with it."""
+        """Yield each whole line, and the token that starts with it."""
         wanted, _, offset = token.partition("-")
         found = not token
         for path in filter(Path.exists, (self._live, *self._rotated())):
@@ -152,16 +156,9 @@ def _is_whole(line: bytes) -> bool:
     return True
 
 
-def _subject(owner: str) -> dict[str, str]:
-    namespace, slash, rest = owner.removesuffix(" (sandbox)").partition("/")
-    if slash:
-        name, _, container = rest.partition("/")
-        return {"type": "pod", "namespace": namespace, "name": name, "container": container}
-    return {"type": "node"} if owner == "the node" else {"type": "group", "name": owner}
-
-
 def _level(write: Write) -> int:
-    if "Resctrl" in write.policy:
+    if write.owner.kind is OwnerKind.RESCTRL_GROUP:
         return _RESCTRL
-    on_the_tier = write.owner.endswith(("besteffort", "besteffort.slice")) and "/" not in write.owner
-    return _BATCH_QUOTA if on_the_tier and write.file in ("cpu.max", "cpu.cfs_quota_us") else _WRITE
+    # The besteffort tier is the only one that is given a quota.
+    is_quota = write.file in (CPU_QUOTA_US.name, CPU_QUOTA_US.v1_file)
+    return _BATCH_QUOTA if is_quota and write.owner.kind is OwnerKind.TIER else _WRITE

@@ -1,4 +1,4 @@
-"""Logs as `key=value` lines on standard error, which say nothing while nothing changes."""
+"""Logs as `key=value` lines on standard error, and only when something changes."""
 
 import json
 import logging
@@ -7,6 +7,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+
+from msgspec.structs import replace
 
 from koordlet.api.notices import Notice, Reason
 from koordlet.model.evictions import Attempt, Verdict
@@ -39,14 +41,14 @@ class _KeyValues(logging.Formatter):
 def configure_logging(verbosity: int) -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_KeyValues())
-    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)  # libraries speak only of errors
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)  # libraries log only errors
     logging.getLogger("koordlet").setLevel(logging.DEBUG if verbosity >= DEBUG_VERBOSITY else logging.INFO)
     logging.captureWarnings(True)
 
 
 def log_write(write: Write) -> None:
     verbs = {Result.PLANNED: "would write", Result.DONE: "repaired" if write.repair else "wrote"}
-    fields = {"owner": write.owner, "from": write.old, "to": write.new, "policy": write.policy}
+    fields = {"owner": str(write.owner), "from": write.old, "to": write.new, "policy": write.policy}
     fields |= {"reason": write.reason, "path": write.path}
     # A refusal is a warning, given once, however often the write is retried.
     level = logging.DEBUG if write.routine or write.result is Result.REFUSED else logging.INFO
@@ -71,15 +73,10 @@ class NewsLog:
         self._capacity: Mapping[str, int] = {}
 
     def report(self, status: Status, now_s: float) -> list[Notice]:
-        """Returns the notices that are new."""
-        if status.snapshot and not self._ready:
-            snapshot = status.snapshot
-            fields = {
-                "cgroup": "v2" if snapshot.kernel.v2 else "v1",
-                "root": snapshot.tiers.root,
-                "pods": len(snapshot.pods),
-            }
-            log.info("ready", extra={"fields": fields})
+        """Log a tick, and return the notices that are new."""
+        if (snapshot := status.snapshot) and not self._ready:
+            fields = {"cgroup": "v2" if snapshot.kernel.v2 else "v1", "root": snapshot.tiers.root}
+            log.info("ready", extra={"fields": {**fields, "pods": len(snapshot.pods)}})
         self._ready = status.snapshot is not None
         for write in status.writes:
             log_write(write)
@@ -91,17 +88,17 @@ class NewsLog:
         return new
 
     def _remember(self, notices: Iterable[Notice], now_s: float) -> list[Notice]:
-        """Returns those that are new. What is not logged is not remembered either."""
+        """Return the notices that are new. What is not logged is not remembered either."""
         seen_s, new = self._seen_s, []
         counts = Counter(notice.subject for notice in seen_s)
         for notice in notices:
-            subject = notice.subject
-            if notice not in seen_s and subject and subject.kind == "Pod" and counts[subject] >= _MAX_PER_POD:
-                notice = Notice(Reason.TOO_MANY_WARNINGS, _WITHHELD, subject)
-            if notice not in seen_s:
+            subject, key = notice.subject, replace(notice, features=())  # a problem that spreads is not a new one
+            if key not in seen_s and subject and subject.kind == "Pod" and counts[subject] >= _MAX_PER_POD:
+                key = notice = Notice(Reason.TOO_MANY_WARNINGS, _WITHHELD, subject, severity="warning")
+            if key not in seen_s:
                 new.append(notice)
                 counts[subject] += 1
-            seen_s[notice] = now_s
+            seen_s[key] = now_s
         self._seen_s = {notice: at_s for notice, at_s in seen_s.items() if now_s - at_s < _FORGET_AFTER_S}
         return new
 
@@ -114,8 +111,7 @@ class NewsLog:
         ):
             self._capacity = offer.amounts
             for name, amount in offer.amounts.items():
-                log.info(
-                    "capacity", extra={"fields": {"resource": name, "amount": amount, "reason": offer.reasons[name]}}
-                )
+                fields = {"resource": name, "amount": amount, "reason": offer.reasons[name]}
+                log.info("capacity", extra={"fields": fields})
             if not offer.amounts:
                 log.info("no capacity is offered")

@@ -49,7 +49,7 @@ def print_status(console: Console, status: Status) -> None:
 
 def _write_row(write: Write) -> tuple[str, ...]:
     old, new = (text.replace("\n", " ") for text in (write.old, write.new))
-    return write.owner, write.file, old, new, write.policy, write.reason
+    return str(write.owner), write.file, old, new, write.policy, write.reason
 
 
 def _pod_rows(status: Status) -> Iterable[tuple[str, ...]]:

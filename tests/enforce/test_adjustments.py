@@ -7,13 +7,12 @@ from pathlib import Path
 import pytest
 
 from cgroups.cpulist import render_cpu_list
-from koordlet.enforce.backends.cgroup import executor
 from koordlet.enforce.journal import Journal
 from koordlet.model.creation import CreateContainerRequest, Limits
 from tests.conformance.objects import id_of
 from tests.conformance.play import overlay
 from tests.nri import containers
-from tests.support.rig import JOB, PAUSED
+from tests.support.rig import JOB, PAUSED, intercept_writes
 
 MAIN, GI = "job/main", 2**30
 LIMITS = {"shares": 512, "quota": 50_000, "memory": 2 * GI}
@@ -144,7 +143,7 @@ def test_each_value_is_reported_with_its_reason(before_creation):
     rig = before_creation()
     ask(rig)
 
-    assert {(write.file, write.old, write.new, write.owner, write.reason) for write in rig.tick()} == {
+    assert {(write.file, write.old, write.new, str(write.owner), write.reason) for write in rig.tick()} == {
         ("cpu.weight", "1", "20", "default/job/main", "batch-cpu request 500m"),
         ("cpu.max", "max", "50000", "default/job/main", "batch-cpu limit 500m"),
         ("memory.max", "max", str(2 * GI), "default/job/main", "batch-memory limit 2Gi"),
@@ -170,10 +169,10 @@ def test_a_tick_between_the_runtimes_mkdir_and_its_writes_loses_nothing(before_c
 @pytest.mark.parametrize("ticks", [0, 1], ids=["restore alone", "after another agent"])
 def test_restore_after_a_crash_before_the_cgroup_was_made(before_creation, monkeypatch, options, ticks):
     rig = before_creation(**options)
-    asked, written, real_write = ask(rig), [], executor.write_file
+    asked, written = ask(rig), []
     rig.kill()
     containers.start(rig.node, MAIN, **asked)
-    monkeypatch.setattr(executor, "write_file", lambda path, text: (written.append(Path(path)), real_write(path, text)))
+    intercept_writes(monkeypatch, lambda write, proceed: (written.append(Path(write.path)), proceed()))
     if ticks:
         rig.tick(ticks)
 

@@ -6,16 +6,11 @@ import os
 import pytest
 
 from cgroups.errors import RefusedError
-from koordlet.enforce.backends.cgroup import executor
 from koordlet.enforce.journal import Journal
 from tests.conformance.node import put
-from tests.support.rig import BURST, JOB, PAUSED, WEB, resized
+from tests.support.rig import BURST, JOB, PAUSED, WEB, Crash, intercept_writes, resized
 
 BY_CPUS = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressThresholdPercent": 25}}
-
-
-class Crash(BaseException):
-    pass
 
 
 @pytest.fixture
@@ -144,14 +139,12 @@ def test_somebodys_burst_that_does_not_fit_under_our_quota_is_not_forgotten(make
 
 
 def test_a_takeover_after_an_undo_that_left_every_cpu_writes_nothing(make_rig, monkeypatch):
-    write_file = executor.write_file
+    def populated(write, proceed):
+        if not write.new:
+            raise RefusedError(write.path, write.new, errno.ENOSPC, os.strerror(errno.ENOSPC))
+        proceed()
 
-    def populated(path, text):
-        if not text:
-            raise RefusedError(path, text, errno.ENOSPC, os.strerror(errno.ENOSPC))
-        write_file(path, text)
-
-    monkeypatch.setattr(executor, "write_file", populated)
+    intercept_writes(monkeypatch, populated)
     rig = make_rig({"job": JOB}, gates=["BECPUSuppress"], nodeslo=BY_CPUS)
     put(rig.roots.cgroup / "cpuset.cpus.effective", "0-15")
     rig.tick(2)

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from cgroups.files import write_file
+from tests.conformance.node import put
 from tests.support.fake_resctrl import FakeResctrl, classes, run_in
 from tests.support.rig import JOB, PAUSED, WEB
 
@@ -37,7 +38,7 @@ def test_an_enabled_class_gets_a_group_its_masks_and_its_threads(make_node, layo
     [
         pytest.param(
             {"catRangeStartPercent": 95, "catRangeEndPercent": 100},
-            {"least_bits": 2, "bandwidth": False},
+            {"min_bits": 2, "bandwidth": False},
             {"L3": {0: 0x300, 2: 0x300}},
             id="an empty mask at the top widens downward",
         ),
@@ -81,7 +82,7 @@ def test_with_no_group_to_be_had_the_kernels_words_are_reported(make_node):
 
     rig.tick()
 
-    assert "Out of CLOSIDs" in rig.warnings
+    assert [("Out of CLOSIDs" in n.text, n.features) for n in rig.status.notices] == [(True, ("RdtResctrl",))]
     assert (fake.groups.keys(), fake.threads[21]) == ({"", "LS"}, "LS")
     rig.edit(nodeslo=classes(be={})).tick()
     assert (fake.groups.keys(), rig.warnings) == ({"", "BE"}, "")
@@ -98,14 +99,15 @@ def test_new_threads_join_and_dead_or_hidden_ones_are_passed_over(make_node):
     assert (fake.threads[14], rig.warnings) == ("BE", "")
 
 
-def test_drift_in_a_schemata_is_repaired(make_node):
+def test_a_deleted_pod_that_still_runs_does_not_keep_a_class_that_is_turned_off(make_node):
     rig, fake = make_node(classes(be={}))
+    put(rig.node.file("job/main", None, "cgroup.procs"), 11)
     rig.tick()
-    write_file(str(fake.root / "BE/schemata"), "L3:2=ff")
+    assert (rig.edit(pods={"job": None}).tick(5), fake.threads[11]) == ([], "BE")
 
-    [write] = rig.tick(4)
+    rig.edit(nodeslo=None).tick()
 
-    assert (write.repair, fake.groups["BE"]["L3"]) == (True, {0: 7, 2: 7})
+    assert (fake.groups.keys(), fake.threads[11], rig.restore()[0].writes) == ({""}, "", ())
 
 
 def test_threads_follow_their_pods_class_unless_it_is_paused(make_node):

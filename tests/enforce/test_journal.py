@@ -10,14 +10,10 @@ from koordlet.enforce import journal
 from koordlet.enforce.backends.cgroup import executor
 from koordlet.enforce.backends.tunables import TUNABLES_SCOPE
 from koordlet.enforce.journal import Entry, Journal, StateError
-from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB
+from tests.support.rig import AUTO, BURST, HOT, JOB, PROTECT, WEB, Crash, intercept_writes
 
 BOOT = "11111111-2222-3333-4444-555555555555"
 FORMAT_1 = Path(__file__).with_name("journal-format-1.jsonl")
-
-
-class Crash(BaseException):
-    pass
 
 
 def loaded(folder, boot_id=BOOT, *, lock=False):
@@ -46,7 +42,7 @@ def test_format_1_opens_whole(tmp_path):
 
 
 def test_format_1_with_dials_and_adopted_values_opens_whole(tmp_path):
-    """Likewise. test_presets.py has the one in `nri/`."""
+    """Likewise. test_adjustments.py has the one in `nri/`."""
     (tmp_path / "journal.jsonl").write_bytes(FORMAT_1.with_stem("journal-format-1-dials").read_bytes())
     tier, job, unlimited = "kubepods/besteffort", "kubepods/besteffort/pod2", "rbps=max wbps=max riops=max wiops=max"
     slowed = "rbps=max wbps=1048576 riops=max wiops=max"
@@ -112,19 +108,18 @@ def test_the_file_stays_bounded(tmp_path):
 @pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
 @pytest.mark.parametrize("after", [False, True], ids=["before the write", "after the write"])
 def test_a_crash_at_every_write_can_be_undone(make_rig, monkeypatch, layout, after):
-    real_write = executor.write_file
     for fatal in range(1000):
         rig, made = make_rig({"web": HOT, "job": JOB}, layout=layout, nodeslo=AUTO | PROTECT), []
 
-        def write(path, text, fatal=fatal, made=made):
+        def crash(write, proceed, fatal=fatal, made=made):
             if len(made) < fatal or after:
-                real_write(path, text)
-            made.append(path)
+                proceed()
+            made.append(write)
             if len(made) > fatal:
                 raise Crash
 
         with monkeypatch.context() as patch:
-            patch.setattr(executor, "write_file", write)
+            intercept_writes(patch, crash)
             patch.setattr(executor, "reclaims", lambda _: False)  # a crash on another thread would end only that
             try:
                 rig.tick(3)

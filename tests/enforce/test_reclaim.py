@@ -9,10 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from cgroups.errors import RefusedError
-from cgroups.files import write_file
-from koordlet.enforce.backends.cgroup import executor, reclaim
+from koordlet.enforce.backends.cgroup import reclaim
 from koordlet.model.writes import Result
-from tests.support.rig import JOB
+from tests.support.rig import JOB, intercept_writes
 
 LIMITS = [("job", "memory.max"), ("job/main", "memory.max")]
 
@@ -23,12 +22,12 @@ class SlowKernel:
     def __init__(self):
         self.released, self.error, self.futures = threading.Event(), None, set()
 
-    def write(self, path, text):
-        if path.endswith("memory.max") and text != "max":
+    def write(self, write, proceed):
+        if write.file == "memory.max" and write.new != "max":
             self.released.wait(60)
             if self.error:
-                raise RefusedError(path, text, self.error, "refused")
-        write_file(path, text)
+                raise RefusedError(write.path, write.new, self.error, "refused")
+        proceed()
 
     def wait(self, futures, timeout):
         self.futures.update(futures)
@@ -43,7 +42,7 @@ class SlowKernel:
 @pytest.fixture
 def kernel(monkeypatch):
     slow = SlowKernel()
-    monkeypatch.setattr(executor, "write_file", slow.write)
+    intercept_writes(monkeypatch, slow.write)
     monkeypatch.setattr(reclaim, "wait", slow.wait)
     yield slow
     slow.finish()

@@ -107,7 +107,7 @@ def test_an_unreadable_container_cgroup_spoils_only_its_pod(make_rig, monkeypatc
         forbid(patch, rig.node.file("job/main", None, "x").parent)
         [write] = (rig.start() if restart else rig).edit().tick(12)
 
-    assert write.owner == "default/other/main"
+    assert str(write.owner) == "default/other/main"
     [notice] = rig.status.notices
     assert "Pod default/job: its containers cannot be listed" in str(notice)
     assert (rig.tick(30), rig.warnings) == ([], "")

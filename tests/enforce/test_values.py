@@ -4,8 +4,12 @@ import shutil
 
 import pytest
 
+from cgroups.knobs import CPU_BURST_US
+from koordlet.agent.gates import Feature
+from koordlet.enforce.backends.cgroup.planner import Planner
+from koordlet.model.outcome import Outcome, Target
 from tests.conformance.play import overlay
-from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PAUSED, PROTECT, WEB, resized
+from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PAUSED, PROTECT, WEB, intercept_writes, resized
 
 EVERY_LAYOUT = ["v2-systemd", "v2-cgroupfs", "v2-crio", "v2-kind", "v1-cgroupfs", "v1-docker", "v1-real"]
 
@@ -50,28 +54,6 @@ def test_a_tier_is_repaired_at_the_next_tick_as_a_routine(make_rig):
         [write] = rig.tick()
         assert (write.new, write.routine) == (str(GIB // 2), True)
         rig.tick()
-
-
-def test_the_original_moves_when_someone_writes_over_us(make_rig):
-    rig = make_rig({"job": JOB})
-    rig.tick()
-    rig["job/main", "memory.max"] = 3 * GIB
-    rig.tick(4)
-    assert rig["job/main", "memory.max"] == 2 * GIB
-
-    rig.restore()
-
-    assert rig.changed() == {("job/main", "memory.max"): str(3 * GIB)}
-
-
-def test_a_file_that_no_longer_holds_our_value_is_not_restored(make_rig):
-    rig = make_rig({"web": WEB}, nodeslo=BURST)
-    rig.tick()
-    rig["web/app", "burst"] = 12_345
-
-    rig.restore()
-
-    assert rig.changed() == {("web/app", "burst"): "12345"}
 
 
 def test_a_tighter_limit_of_someone_else_stands(make_rig):
@@ -218,33 +200,17 @@ def test_a_paused_pod_is_frozen_alone(make_rig):
     assert (rig["other/app", "burst"], rig["other/app", "memory.min"]) == (0, GIB // 2)
 
 
-def test_a_deleted_pod_keeps_its_limits_for_as_long_as_it_runs(make_rig):
-    rig = make_rig({"job": JOB})
-    rig.tick()
-    processes = rig.node.file("job/main", None, "cgroup.procs")
-    processes.write_text("4242\n")
-
-    assert rig.edit(pods={"job": None}).tick(10) == []
-
-    processes.write_text("")
-    rig.tick(4)
-    assert rig.changed() == {}
-
-
 @pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
 def test_a_cgroup_that_vanishes_between_plan_and_write_is_routine(make_rig, monkeypatch, layout):
-    from koordlet.enforce.backends.cgroup import executor
-
     rig = make_rig({"job": JOB, "other": JOB}, layout=layout)
     folder = rig.node.file("job/main", "cpu/x", "x").parent
-    real_write = executor.write_file
 
-    def write_after_removal(path, text):
+    def write_after_removal(_write, proceed):
         if folder.exists():
             folder.rmdir() if layout == "v1-real" else shutil.rmtree(folder)
-        real_write(path, text)
+        proceed()
 
-    monkeypatch.setattr(executor, "write_file", write_after_removal)
+    intercept_writes(monkeypatch, write_after_removal)
     for _ in range(6):
         rig.tick()
         assert rig.warnings == ""
@@ -284,8 +250,36 @@ def test_a_file_that_the_kernel_lacks_is_named_once(make_rig):
     rig.tick()
 
     [notice] = rig.status.notices
-    assert notice.setting == "cpu.max.burst"
+    assert (notice.setting, notice.features) == ("cpu.max.burst", ("CPUBurst",))
     assert "Linux 5.14" in notice.message
+
+
+def test_a_missing_file_that_two_policies_ask_for_in_different_pods_is_one_notice(make_rig):
+    def asking(name, position):
+        def decide(snapshot, _state):
+            return Outcome((Target(snapshot.pods[position].cgroup, CPU_BURST_US, 1000, "why"),))
+
+        return Feature(name, lambda _: 1, decide)
+
+    features = [asking("Zed", 0), asking("Abe", 1)]
+    rig = make_rig({"web": WEB, "other": WEB}, host={"lacks": ["burst"]}, gates=["Zed", "Abe"], features=features)
+    rig.tick()
+
+    assert [notice.features for notice in rig.status.notices] == [("Abe", "Zed")]
+
+
+def test_a_bug_in_planning_one_pod_is_reported_as_ours_with_one_traceback(make_rig, monkeypatch, caplog):
+    rig, plan = make_rig({"job": JOB, "other": JOB}), Planner.plan
+    with monkeypatch.context() as patch:
+        broken = rig.node.dirs["job"]
+        patch.setattr(Planner, "plan", lambda self, scope, *more: 1 / 0 if scope == broken else plan(self, scope, *more))
+        rig.tick(9)
+
+    assert [(notice.reason, notice.features) for notice in rig.status.notices] == [("PolicyFailed", ("BatchResource",))]
+    assert [record.exc_info[0] for record in caplog.records if record.exc_info] == [ZeroDivisionError]
+    assert (rig["job", "quota"], rig["other", "quota"]) == ("max", 50_000)
+    rig.tick(4)
+    assert (rig["job", "quota"], rig.warnings) == (50_000, "")
 
 
 def test_garbage_in_one_file_spoils_only_that_file(make_rig):
@@ -294,7 +288,7 @@ def test_garbage_in_one_file_spoils_only_that_file(make_rig):
 
     rig.tick()
 
-    assert "memory.max is left alone" in rig.warnings
+    assert [("memory.max is left alone" in n.text, n.features) for n in rig.status.notices] == [(True, ("BatchResource",))]
     assert (rig["job/main", "quota"], rig["job", "memory.max"]) == (50_000, 2 * GIB)
 
 

@@ -57,11 +57,11 @@ def _doom(flags, rng):
         if next(moments) == 0:
             _kill_self_in(rng.randrange(1, 400))
 
-    def flagged_execute(tree, journal, reclaimer, changes, entries):
+    def flagged_execute(tree, writer, reclaimer, changes, entries):
         flags[_IN_A_ROUND] = bool(changes)
         for _ in range(4 * bool(changes)):  # so that many fall in the journal's record
             moment()
-        done = execute(tree, journal, reclaimer, changes, entries)
+        done = execute(tree, writer, reclaimer, changes, entries)
         flags[_IN_A_ROUND] = False
         return done
 

@@ -234,9 +234,9 @@ class Kubelet:
         self.pods.remove(pod)
 
     def write_foreign(self, *, racing):
-        """Somebody's own value, which is odd so that no policy wishes for it by chance."""
+        """Somebody's own value, which is odd so that no policy asks for it by chance."""
         rng, kernel = self._rng, self._kernel
-        # Between the agent's look at a dial and its write there is only the record, and no kernel can close that gap.
+        # Between the agent's read of a tunable and its write is only the record, and no kernel can close that gap.
         places = [place for place in kernel.theirs if not racing or "cpu.max" in kernel.theirs[place]]
         place = rng.choice([place for place in places if place != self.tiers["root"]])
         knob = rng.choice(

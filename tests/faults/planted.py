@@ -10,54 +10,50 @@ import sys
 import tempfile
 from pathlib import Path
 
+CGROUP = "enforce/backends/cgroup"
 # The fault, its file below koordlet/, the text that is replaced, and what replaces it.
 FAULTS = (
-    ("the Node's pause is ignored", "enforce/enforcer.py", "paused=snapshot.settings.paused", "paused=False"),
-    ("a pod's pause is ignored", "enforce/holds.py", "self.pod and self.pod.annotations.paused", "False"),
-    (
-        "what is off is not undone",
-        "enforce/holds.py",
-        "return unclaimed or",
-        "return not (decision or self.circumstances.restoring) or",
-    ),
-    ("the journal comes after the write", "enforce/executor.py", "(*standing.values(), *entries)))", "entries))"),
+    ("the Node's pause is ignored", "enforce/enforcer.py", "paused = snapshot.settings.paused", "paused = False"),
+    ("a pod's pause is ignored", f"{CGROUP}/planner.py", "not (pod and pod.annotations.paused)", "True"),
+    ("what is off is not undone", "enforce/retention.py", "if not pod_cgroup or named or (pod and loosens)", "if False"),
+    ("the journal comes after the write", "enforce/writer.py", "() if self.dry_run else entries", "()"),
     ("a torn record counts as damage", "enforce/journal.py", "in lines[:-1]]", "in lines if line]"),
-    ("a cgroup's inode is ignored", "enforce/originals.py", " or entry.inode != inode:", ":"),
+    ("a cgroup's inode is ignored", f"{CGROUP}/originals.py", " or entry.inode != inode:", ":"),
     (
         "a foreign write moves no original",
-        "enforce/originals.py",
+        f"{CGROUP}/originals.py",
         "current, current, inode, basis, entry, o",
         "current, original, inode, basis, entry, o",
     ),
     (
         "a copy of our CPUs is an original",
-        "enforce/originals.py",
+        f"{CGROUP}/originals.py",
         "if knob is CPUS and not self._tree.v2:",
         "if False:",
     ),
     ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps:", "for _, move in steps[::-1]:"),
     ("an undo has no reason", "enforce/wording.py", 'f"no longer asked for: {RESTORE}"', '""'),
-    ("a slow write is not reported", "enforce/executor.py", "done.add(late)", "pass"),
+    ("a slow write is not reported", f"{CGROUP}/executor.py", "= reclaimer.late_answers()", "= reclaimer.late_answers()[:0]"),
     (
         "a plan leaves a write out",
-        "enforce/executor.py",
+        f"{CGROUP}/executor.py",
         "write for move in moves if",
         "write for move in moves[1:] if",
     ),
-    ("a tier is made idle", "policies/cpu_guard.py", "Wish(pod.cgroup, CPU_IDLE", "Wish(pod.tier, CPU_IDLE"),
+    ("a tier is made idle", "features/pressure_guard/cpu_guard.py", "Target(pod.cgroup, CPU_IDLE", "Target(pod.tier, CPU_IDLE"),
     (
         "a burst ignores a downsize",
-        "policies/cpu_burst.py",
+        "features/cpu_burst/cpu_burst.py",
         "limit_milli := container.resources",
-        "limit_milli := container.enacted",
+        "limit_milli := container.actuated",
     ),
-    ("SIGTERM leaves bursts", "enforce/enforcer.py", "wish.loosens or ", ""),
-    ("a pod's weight is read back", "policies/batch_resource.py", "read_back(snapshot) or ", ""),
-    ("an idle pod is read back", "policies/cpu_guard.py", "not pod_rank.read_back(snapshot) and ", ""),
-    ("a pod outweighs a service", "policies/batch_resource.py", " or service_in_tier(snapshot)", ""),
-    ("a refusal is not named", "enforce/executor.py", "if answer.refusal:", "if False:"),
+    ("SIGTERM leaves bursts", f"{CGROUP}/scopes.py", " or (t.loosens and mode.stopping)", ""),
+    ("a pod's weight is read back", "features/batch_resource.py", "read_back(snapshot) or ", ""),
+    ("an idle pod is read back", "features/pressure_guard/cpu_guard.py", "not pod_rank.read_back(snapshot) and ", ""),
+    ("a pod outweighs a service", "features/batch_resource.py", " or service_in_tier(snapshot)", ""),
+    ("a refusal is not named", f"{CGROUP}/scopes.py", "failed.plan.notices.append(answer.notice)", "pass"),
     ("a notice's figures move", "enforce/wording.py", "retried: {cause}", "retried at {__import__('time').time_ns()}"),
-    ("drift is not repaired", "enforce/scopes.py", "if not plan.seen:", "if True:"),
+    ("drift is not repaired", f"{CGROUP}/scopes.py", "if not plan.seen:", "if True:"),
 )
 
 

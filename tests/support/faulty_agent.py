@@ -28,7 +28,7 @@ class Faults:
 
     @property
     def fast_polls(self):
-        counter = self._path.with_name("beats")
+        counter = self._path.with_name("fast-polls")
         return counter.stat().st_size if counter.exists() else 0
 
 
@@ -56,7 +56,7 @@ def _run(orders):
     from koordlet.cli.main import main
 
     def counted_fast_poll(pipeline, fast_poll=Pipeline.fast_poll):
-        with orders.with_name("beats").open("a") as counter:
+        with orders.with_name("fast-polls").open("a") as counter:
             counter.write(".")
         return fast_poll(pipeline)
 

@@ -9,6 +9,7 @@ from koordlet.agent.wiring import Config
 from koordlet.api.installation import STANDARD
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.manifests import ManifestSource
+from koordlet.enforce.writer import Writer
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.snapshot import Intervals
 from tests.conformance.node import KNOBS, NODE_NAME, Node
@@ -28,6 +29,15 @@ GATES = ("BatchResource", "CPUBurst", "CgroupReconcile", "RdtResctrl", "BatchCap
 
 def resized(limit, actuated):
     return {"web": {"containers": {"app": {"limits": {"cpu": limit}, "enacted": {"limits": {"cpu": actuated}}}}}}
+
+
+class Crash(BaseException):
+    """Ends the agent where it stands, as no `except Exception` catches it."""
+
+
+def intercept_writes(monkeypatch, hook):
+    """Call `hook(write, proceed)` in place of every backend's writes. `proceed()` makes the write."""
+    monkeypatch.setattr(Writer, "call_kernel", lambda _, write, proceed: hook(write, proceed))
 
 
 class Rig:
@@ -71,7 +81,7 @@ class Rig:
         self.pipeline = Pipeline(
             Host(self.roots), self.state_dir, gates, intervals, dry_run=dry_run, clock=clock, features=self.features
         )
-        self.pipeline._enforcer._reclaimer._patient = self.patient
+        self.pipeline._enforcer._cgroups._reclaimer._patient = self.patient
         return self
 
     def tick(self, seconds=1):

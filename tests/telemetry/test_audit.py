@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from koordlet.api.notices import Subject
 from koordlet.model.evictions import Attempt, Eviction, Verdict
-from koordlet.model.writes import Result, Write
+from koordlet.model.writes import Owner, OwnerKind, Result, Write
 from koordlet.telemetry.audit import AuditConfig, AuditLog, UnknownTokenError
 from tests.conformance.node import NODE_NAME, Node
 from tests.conformance.play import LAYOUTS
@@ -23,7 +23,8 @@ from tests.support.rig import BURST, JOB, WEB
 
 FORMAT_1 = Path(__file__).with_name("audit-format-1.log").read_bytes()
 UPSTREAMS = b'{"createdAt":"2026-12-26T15:04:05.123456789+08:00","type":"group","name":"besteffort","message":"old"}'
-WRITE = Write("/cg/cpu.max.burst", "0", "5", "CPUBurst", "why", "default/web/app", Result.DONE)
+APP, TIER = Owner(OwnerKind.POD, "web", "default", "app"), Owner(OwnerKind.TIER, "besteffort")
+WRITE = Write("/cg/cpu.max.burst", "0", "5", "CPUBurst", "why", APP, Result.DONE)
 EVICTION = Eviction(Subject("Pod", "batch", "job", "u"), "BEMemoryEvict", "short of memory", 30)
 MIB = 2**20
 
@@ -53,7 +54,8 @@ def down(first, last=0):
 
 
 def test_format_1_is_what_is_written(audit, tmp_path):
-    owners = ("default/web/app", "default/web (sandbox)", "besteffort", "the node")
+    owners = (APP, replace(APP, container="", sandbox=True), TIER, Owner(OwnerKind.NODE))
+    assert list(map(str, owners)) == ["default/web/app", "default/web (sandbox)", "besteffort", "the node"]
     audit.add_writes(replace(WRITE, owner=owner) for owner in owners)
     audit.add_evictions([Attempt(EVICTION, Verdict.EVICTED, 0)])
 
@@ -72,18 +74,19 @@ def test_format_1_upstreams_lines_and_later_ones_are_served_as_they_are(audit, t
 
 
 @pytest.mark.parametrize(
-    ("verbosity", "kept"), [(1, "evict quota"), (3, "evict quota write"), (5, "evict quota write Resctrl"), (0, None)]
+    ("verbosity", "kept"), [(1, "evict quota"), (3, "evict quota write"), (5, "evict quota write group"), (0, None)]
 )
 def test_verbosity(tmp_path, verbosity, kept):
     audit = AuditLog(AuditConfig(tmp_path, verbosity))
     audit.add_evictions([Attempt(replace(EVICTION, policy="evict"), Verdict.EVICTED, 0)])
-    quota = replace(WRITE, policy="quota", path="/cg/cpu.max", owner="kubepods-besteffort.slice")
-    audit.add_writes([quota, replace(WRITE, policy="write"), replace(WRITE, policy="Resctrl", owner="BE")])
+    quota = replace(WRITE, policy="quota", path="/cg/cpu.max", owner=TIER)
+    group = replace(WRITE, policy="group", owner=Owner(OwnerKind.RESCTRL_GROUP, "BE"))
+    audit.add_writes([quota, replace(quota, policy="write", owner=APP), group])
 
     audit.flush()
 
     reasons = [json.loads(line)["reason"] for line in reversed(audit.page(9, "")[0])]
-    assert reasons == (kept or "evict quota write Resctrl").split()
+    assert reasons == (kept or "evict quota write group").split()
 
 
 def test_what_did_not_happen_or_is_routine_leaves_no_file(audit, tmp_path):

@@ -33,6 +33,12 @@ def test_a_warning_is_logged_once_while_it_stands_and_again_after_a_long_absence
     assert len(log_lines()) == 1
 
 
+def test_a_warning_is_not_new_when_it_comes_to_affect_another_feature():
+    news, notices = NewsLog(), [Notice("WriteRefused", "no", features=names) for names in (("A",), ("A", "B"))]
+
+    assert [news.report(Status(notices=(notice,)), 0) for notice in notices] == [notices[:1], []]
+
+
 def test_one_pod_gets_ten_warnings_in_five_minutes_and_crowds_out_no_other(log_lines):
     configure_logging(0)
     news, (loud, quiet) = NewsLog(), (Subject("Pod", "a", name, name) for name in ("loud", "quiet"))

@@ -1,11 +1,10 @@
-"""Keeps resctrl as wished: which groups exist, their schemata, and which cgroups' threads are in them."""
+"""Reconciles resctrl: which groups exist, their schemata, and which cgroups' threads are in them."""
 
 import contextlib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.errors import GoneError, RefusedError, UnreadableError
@@ -13,176 +12,170 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.resctrl import ROOT_GROUP, Resctrl
 from cgroups.schemata import Schemata, parse_schemata, render_schemata
 from koordlet.api.notices import Notice, Reason
-from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.wording import UNDO, unrecorded
-from koordlet.model.outcome import GroupTarget
-from koordlet.model.writes import Result, Write
+from koordlet.enforce.backends.base import FullSyncBackend
+from koordlet.enforce.journal import Entry
+from koordlet.enforce.retention import Retention
+from koordlet.enforce.wording import UNDO
+from koordlet.enforce.writer import UnrecordedError, Writer
+from koordlet.model.outcome import GroupTarget, Outcome
+from koordlet.model.writes import Owner, OwnerKind, Write
 
-RESCTRL_SCOPE = "resctrl"
-_GROUP, _SCHEMATA, _THREADS = "resctrl.group", "resctrl.schemata", "resctrl.tasks"
+_SCOPE, _GROUP, _SCHEMATA, _THREADS = "resctrl", "resctrl.group", "resctrl.schemata", "resctrl.tasks"
+_POD_GROUP_PREFIX = "koordlet-"  # the pod's UID follows
 _HOST_PID_NAMESPACE = 0xEFFFFFFC  # the kernel's fixed inode for it
-RESCTRL_KNOBS = frozenset((_GROUP, _SCHEMATA, _THREADS))
-_NO_THREADS = Notice(
-    Reason.UNSUPPORTED_SETTING,
-    "pods' threads cannot join their resctrl groups, as the agent cannot see them; give it hostPID",
-    setting="resctrlQOS",
-)
+_NO_THREADS = "pods' threads cannot join their resctrl groups, as the agent cannot see them; give it hostPID"
 
 
-class GroupPass(Struct):
-    """One comparison of resctrl with the wishes. It leaves what it did in `writes` and `notices`."""
+class ResctrlBackend(FullSyncBackend[GroupTarget]):
+    knobs = frozenset((_GROUP, _SCHEMATA, _THREADS))
 
-    resctrl: Resctrl
-    tree: Hierarchy
-    journal: Journal
-    dry_run: bool
-    writes: list[Write] = []
-    notices: list[Notice] = []
+    def __init__(self, resctrl: Resctrl, tree: Hierarchy, writer: Writer) -> None:
+        super().__init__(writer)
+        self._resctrl, self._tree = resctrl, tree
 
-    def run(
-        self, targets: Mapping[str, tuple[str, GroupTarget]], frozen: Collection[str], failed: frozenset[str]
-    ) -> None:
-        """`wishes` has each group's policy and wish. The threads of `frozen` cgroups stay where they are.
+    def _targets(self, outcome: Outcome) -> Sequence[GroupTarget]:
+        return outcome.groups
 
-        A cgroup joins the last group that wants it and can be had: its pod's, else its class's.
-        """
-        members = {cgroup: name for name, (_, target) in targets.items() for cgroup in target.members}
-        entries = [e for e in self.journal.entries(RESCTRL_SCOPE).values() if failed.isdisjoint(e.policies)]
-        entries = [entry for entry in entries if entry.knob in RESCTRL_KNOBS]
-        if not (targets or entries):
+    def _sync(self, targets: Mapping[str, Sequence[GroupTarget]], keep: Retention) -> None:
+        groups = {target.name: (policy, target) for policy, own in targets.items() for target in own}
+        entries = [e for e in self._journal.entries(_SCOPE).values() if e.knob in self.knobs and not keep.keeps(e)]
+        if not (groups or entries):
             return
-        with self._reporting():
-            group_of = self.resctrl.groups_by_thread()
-            # Undo first: the hardware has few groups to give.
-            for entry in entries:
-                if entry.knob == _THREADS and entry.place not in members and entry.place not in frozen:
-                    with self._reporting():
-                        self._return_threads(entry, group_of)
-            for name in {entry.place for entry in entries if entry.knob != _THREADS} - targets.keys():
-                with self._reporting():
-                    self._undo_group(name)
+        with self._reporting(*{*targets, *(policy for entry in entries for policy in entry.policies)}):
+            group_of = self._resctrl.groups_by_thread()
+            # Undo first, as the hardware has few groups to give.
+            self._undo(entries, [target for _, target in groups.values()], keep, group_of)
+            # A cgroup joins the last group that wants it and can be had: its pod's, else its class's.
             homes: dict[str, str] = {}
-            for policy, target in targets.values():
-                with self._reporting():
+            for policy, target in groups.values():
+                with self._reporting(policy):
                     self._make_group(policy, target)
                     self._set_schemata(target.name, target.schemata, policy, target.reason)
-                    homes |= {cgroup: target.name for cgroup in target.members if cgroup not in frozen}
-            for policy, target in targets.values():
-                with self._reporting():
-                    self._move_threads(policy, target, homes, group_of)
+                    homes |= {cgroup: target.name for cgroup in target.members if cgroup not in keep.paused_cgroups}
+            for policy, target in groups.values():
+                with self._reporting(policy):
+                    members = [cgroup for cgroup in target.members if homes.get(cgroup) == target.name]
+                    self._move_threads(policy, target.name, members, keep, group_of)
+
+    def _undo(
+        self, entries: Sequence[Entry], targets: Collection[GroupTarget], keep: Retention, group_of: Mapping[int, str]
+    ) -> None:
+        """Return the threads, and remove the groups, that neither a target nor retention calls for."""
+        wanted = {target.name for target in targets}
+        members = keep.paused_cgroups.union(*(target.members for target in targets))
+        retained = {entry.place: entry for entry in entries if entry.knob == _THREADS and entry.place not in members}
+        for cgroup, entry in list(retained.items()):
+            # A class that is on has a target whichever pods are known, while a pod's target goes with its object.
+            turned_off = not any(group in wanted or group.startswith(_POD_GROUP_PREFIX) for group in entry.ours)
+            with self._reporting(*entry.policies):
+                exists = self._tree.inode(cgroup) == entry.inode
+                if turned_off or not (exists and keep.keeps(entry, cgroup, on_sandbox=True)):
+                    del retained[cgroup]
+                    self._return_threads(entry, self._tree.threads(cgroup) if exists else (), group_of)
+        wanted.update(*(entry.ours for entry in retained.values()))
+        for name, policies in {e.place: e.policies for e in entries if e.knob != _THREADS}.items():
+            if name not in wanted:
+                with self._reporting(*policies):
+                    self._undo_group(name)
 
     def _make_group(self, policy: str, target: GroupTarget) -> None:
-        if self.resctrl.inode(target.name) is None:
+        if self._resctrl.inode(name := target.name) is None:
             # Until mkdir has returned, the inode is unknown; 0 stands for any.
-            entry = Entry(RESCTRL_SCOPE, target.name, _GROUP, 0, "absent", ("present",), (policy,))
-            write = Write(str(self.resctrl.root / target.name), "absent", "present", policy, target.reason, target.name)
+            entry = Entry(_SCOPE, name, _GROUP, 0, "absent", ("present",), (policy,))
+            write = self._describe(name, "", "absent", "present", policy, target.reason)
             try:
-                self._write(write, entry, partial(self.resctrl.make_group, target.name))
+                self._write(write, partial(self._resctrl.make_group, name), entry)
             except RefusedError:
-                self._settle(entry.forgotten())
+                self._writer.settle([entry.forgotten()])
                 raise
-            self._settle(replace(entry, inode=self.resctrl.inode(target.name) or 0))
+            self._writer.settle([replace(entry, inode=self._resctrl.inode(name) or 0)])
 
     def _undo_group(self, name: str) -> None:
-        made, changed = self._entry(name, _GROUP), self._entry(name, _SCHEMATA)
-        inode = self.resctrl.inode(name)
+        made, changed, inode = self._entry(name, _GROUP), self._entry(name, _SCHEMATA), self._resctrl.inode(name)
         if made and inode and made.inode in (0, inode):
-            write = Write(str(self.resctrl.root / name), "present", "absent", made.policies[0], UNDO, name)
-            self._write(write, None, partial(self.resctrl.remove_group, name))
+            write = self._describe(name, "", "present", "absent", made.policies[0], UNDO)
+            self._write(write, partial(self._resctrl.remove_group, name))
         elif changed and inode:
             self._set_schemata(name, {}, changed.policies[0], UNDO)
-        for entry in filter(None, (made, changed)):
-            self._settle(entry.forgotten())
+        self._writer.settle([entry.forgotten() for entry in (made, changed) if entry])
 
-    def _set_schemata(self, name: str, targeted: Schemata, policy: str, reason: str) -> None:
-        inode = self.resctrl.inode(name) or 0
+    def _set_schemata(self, name: str, wanted: Schemata, policy: str, reason: str) -> None:
+        inode = self._resctrl.inode(name) or 0
         # In a dry run the group may not exist. A new one starts as the root does, with all that there is.
-        current = self.resctrl.schemata(name if inode or not self.dry_run else ROOT_GROUP) or {}
+        current = self._resctrl.schemata(name if inode or not self._writer.dry_run else ROOT_GROUP) or {}
         stored = self._entry(name, _SCHEMATA)
         stored = stored if stored and stored.inode == inode else None
-        ours = stored is not None and current in map(parse_schemata, stored.ours)
-        # A line no longer wished for goes back. Domains come and go with their CPUs: the file says which exist.
-        original = parse_schemata(stored.original) if stored and ours else current
-        lines = {**original, **targeted}
+        drifted = stored is not None and current not in map(parse_schemata, stored.ours)
+        # A line without a target goes back. Domains come and go with their CPUs: the file says which exist.
+        original = parse_schemata(stored.original) if stored and not drifted else current
+        lines = {**original, **wanted}
         schemata: Schemata = {
             line: {d: lines.get(line, {}).get(d, value) for d, value in old.items()} for line, old in current.items()
         }
-        schemata = schemata or dict(targeted)
+        schemata = schemata or dict(wanted)
         old, new = render_schemata(current), render_schemata(schemata)
-        entry = Entry(RESCTRL_SCOPE, name, _SCHEMATA, inode, render_schemata(original), (old, new), (policy,))
+        entry = Entry(_SCOPE, name, _SCHEMATA, inode, render_schemata(original), (old, new), (policy,))
         if schemata != current:
-            path, repair = str(self.resctrl.root / name / "schemata"), stored is not None and not ours
-            write = Write(path, old, new, policy, reason, name, repair=repair)
-            self._write(write, entry, partial(self.resctrl.write_schemata, name, schemata))
-        self._settle(replace(entry, ours=(new,) if schemata != original else ()))
+            write = replace(self._describe(name, "schemata", old, new, policy, reason), repair=drifted)
+            self._write(write, partial(self._resctrl.write_schemata, name, schemata), entry)
+        self._writer.settle([replace(entry, ours=(new,) if schemata != original else ())])
 
     def _move_threads(
-        self, policy: str, target: GroupTarget, homes: Mapping[str, str], group_of: Mapping[int, str]
+        self, policy: str, group: str, members: Sequence[str], keep: Retention, group_of: Mapping[int, str]
     ) -> None:
-        threads_of = {
-            cgroup: self.tree.threads(cgroup) for cgroup in target.members if homes.get(cgroup) == target.name
-        }
+        threads_of = {cgroup: self._tree.threads(cgroup) for cgroup in members}
         if threads_of and not any(map(any, threads_of.values())) and not _sees_host_threads():
-            self.notices.append(_NO_THREADS)
+            self.notices.append(Notice(Reason.UNSUPPORTED_SETTING, _NO_THREADS, None, "resctrlQOS", features=(policy,)))
         for cgroup, threads in threads_of.items():
-            strays = sorted(thread for thread in threads if thread and group_of.get(thread) != target.name)
-            if strays:
-                stored, found = self._entry(cgroup, _THREADS), group_of.get(strays[0], ROOT_GROUP)
+            strays = sorted(thread for thread in threads if thread and group_of.get(thread) != group)
+            stored = self._entry(cgroup, _THREADS)
+            if strays and not (stored and keep.keeps(stored, cgroup, (policy,), on_sandbox=True)):
+                found = group_of.get(strays[0], ROOT_GROUP)
                 original = stored.original if stored and found in (ROOT_GROUP, *stored.ours) else found
-                ours = tuple(dict.fromkeys((*(stored.ours if stored else ()), target.name)))
-                entry = Entry(RESCTRL_SCOPE, cgroup, _THREADS, self.tree.inode(cgroup) or 0, original, ours, (policy,))
-                write = self._thread_write(target.name, strays, policy, f"threads of {cgroup.rpartition('/')[2]}")
-                self._write(write, entry, partial(self.resctrl.move_threads, target.name, strays))
-                self._settle(replace(entry, ours=(target.name,)))
+                ours = tuple(dict.fromkeys((*(stored.ours if stored else ()), group)))
+                entry = Entry(_SCOPE, cgroup, _THREADS, self._tree.inode(cgroup) or 0, original, ours, (policy,))
+                self._write_threads(group, strays, policy, f"threads of {cgroup.rpartition('/')[2]}", entry)
+                self._writer.settle([replace(entry, ours=(group,))])
 
-    def _return_threads(self, entry: Entry, group_of: Mapping[int, str]) -> None:
-        if self.tree.inode(entry.place) == entry.inode:
-            moved = sorted(thread for thread in self.tree.threads(entry.place) if group_of.get(thread) in entry.ours)
-            home = entry.original if self.resctrl.inode(entry.original) else ROOT_GROUP
-            if moved:
-                write = self._thread_write(home, moved, entry.policies[0], UNDO)
-                self._write(write, None, partial(self.resctrl.move_threads, home, moved))
-        self._settle(entry.forgotten())
+    def _return_threads(self, entry: Entry, threads: Sequence[int], group_of: Mapping[int, str]) -> None:
+        if moved := sorted(thread for thread in threads if group_of.get(thread) in entry.ours):
+            home = entry.original if self._resctrl.inode(entry.original) else ROOT_GROUP
+            self._write_threads(home, moved, entry.policies[0], UNDO)
+        self._writer.settle([entry.forgotten()])
 
-    def _thread_write(self, group: str, threads: list[int], policy: str, reason: str) -> Write:
+    def _write_threads(self, group: str, threads: list[int], policy: str, reason: str, *record: Entry) -> None:
         shown = " ".join(map(str, threads[:8])) + (f" and {len(threads) - 8} more" if len(threads) > 8 else "")
-        return Write(str(self.resctrl.root / group / "tasks"), "", shown, policy, reason, group or "resctrl")
+        write = self._describe(group, "tasks", "", shown, policy, reason)
+        self._write(write, partial(self._resctrl.move_threads, group, threads), *record)
+
+    def _describe(self, group: str, file: str, old: str, new: str, policy: str, reason: str) -> Write:
+        owner = Owner(OwnerKind.RESCTRL_GROUP, group or "resctrl")
+        return Write(str(self._resctrl.root / group / file), old, new, policy, reason, owner)
 
     def _entry(self, place: str, knob: str) -> Entry | None:
-        return self.journal.entries(RESCTRL_SCOPE).get((place, knob))
+        return self._journal.entries(_SCOPE).get((place, knob))
 
-    def _write(self, write: Write, announcement: Entry | None, action: Callable[[], None]) -> None:
-        if self.dry_run:
-            self.writes.append(write)
-            return
-        self.journal.record([announcement] if announcement else [])
-        try:
-            action()
-        except RefusedError:
-            self.writes.append(replace(write, result=Result.REFUSED))
-            raise
-        self.writes.append(replace(write, result=Result.DONE))
-
-    def _settle(self, entry: Entry) -> None:
-        if not self.dry_run:
-            self.journal.settle([entry])
+    def _write(self, write: Write, action: Callable[[], None], *record: Entry) -> None:
+        self._writer.record(record)
+        write, refusal = self._writer.write(write, action)
+        self._writes.append(write)
+        if refusal:
+            raise refusal
 
     @contextlib.contextmanager
-    def _reporting(self) -> Iterator[None]:
-        """One group's trouble leaves the others alone."""
+    def _reporting(self, *policies: str) -> Iterator[None]:
+        """Turn a failure into a notice, so that one group's trouble leaves the others alone."""
         try:
             yield
         except RefusedError as error:
-            self.notices.append(
-                Notice(Reason.WRITE_REFUSED, f"resctrl refuses {error.path}, and it will be retried: {error.cause}")
-            )
+            message = f"resctrl refuses {error.path}, and it will be retried: {error.cause}"
+            self.notices.append(Notice(Reason.WRITE_REFUSED, message, features=policies))
         except (GoneError, UnreadableError) as error:
-            self.notices.append(
-                Notice(Reason.FILE_UNREADABLE, f"resctrl: {'no such file: ' * isinstance(error, GoneError)}{error}")
-            )
-        except OSError as error:
-            self.notices.append(unrecorded(error))
+            message = f"resctrl: {'no such file: ' * isinstance(error, GoneError)}{error}"
+            self.notices.append(Notice(Reason.FILE_UNREADABLE, message, features=policies))
+        except UnrecordedError as error:
+            self.notices.append(error.notice)
 
 
 def _sees_host_threads() -> bool:
-    return os.stat("/proc/self/ns/pid").st_ino == _HOST_PID_NAMESPACE
+    return os.path.exists(path := "/proc/self/ns/pid") and os.stat(path).st_ino == _HOST_PID_NAMESPACE

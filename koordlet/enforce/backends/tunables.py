@@ -1,167 +1,174 @@
-"""Keeps the dials as wished: sysctls, disk limits and OOM scores."""
+"""Reconciles tunables: sysctls, block I/O settings and OOM scores."""
 
 import contextlib
 import errno
-import time
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from cgroups.errors import GoneError, RefusedError, UnreadableError
-from cgroups.files import write_file
+from cgroups.errors import GoneError, UnreadableError
 from cgroups.tunable_files import TunableFiles
-from cgroups.tunables import UNSET, Tunable, holds, laid_over, taken_back
+from cgroups.tunables import UNSET, Tunable, cgroup_of, laid_over, reverted, satisfies
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice, Reason
-from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.wording import UNDO, refused, unrecorded
-from koordlet.model.outcome import TunableTarget
-from koordlet.model.writes import FileReview, Result, Write
+from koordlet.enforce.backends.base import FullSyncBackend
+from koordlet.enforce.journal import Entry
+from koordlet.enforce.retention import Retention
+from koordlet.enforce.wording import UNDO, refused
+from koordlet.enforce.writer import UnrecordedError, Writer
+from koordlet.model.outcome import DesiredState, Outcome, TunableTarget
+from koordlet.model.snapshot import PodView
+from koordlet.model.writes import FileReview, Owner, OwnerKind, Result, Write
 
-TUNABLES_SCOPE = "dials"
-TUNABLES = frozenset(Tunable)
-_REMEDIES: Mapping[tuple[Tunable, int | None], str] = {
+TUNABLES_SCOPE = "dials"  # journals keep this name
+_HINTS: Mapping[tuple[Tunable, int | None], str] = {
     (Tunable.IO_WEIGHT, errno.EOPNOTSUPP): "name the disk in cgroupRoot.blkioQOS too",
     (Tunable.OOM_SCORE, errno.EACCES): "the agent needs CAP_SYS_RESOURCE and CAP_DAC_OVERRIDE",
     (Tunable.SYSCTL, errno.EROFS): "mount the host's /proc, and point --proc-root-dir at it",
 }
 
 
-class TunablePass(Struct):
-    """One comparison of the dials with the wishes. It leaves what it did in `writes` and `notices`."""
+class _Request(Struct, frozen=True):
+    target: TunableTarget  # one without a value is an undo
+    policies: tuple[str, ...]  # all that asked for the tunable; the last one wins
 
-    tunable_files: TunableFiles
-    journal: Journal
-    dry_run: bool
-    writes: list[Write] = []
-    notices: list[Notice] = []
+    @property
+    def cgroup(self) -> str:
+        return cgroup_of(self.target.tunable, self.target.place)
 
-    def run(
-        self, targets: Mapping[str, Sequence[TunableTarget]], frozen: Collection[str], silent: frozenset[str]
-    ) -> None:
-        """`wishes` are by policy. What is in a `frozen` cgroup stays as it is."""
-        merged: dict[tuple[str, str], tuple[str, TunableTarget]] = {
-            (target.place, target.tunable): (policy, target) for policy, own in targets.items() for target in own
-        }
-        # In reverse, as one may rest on another: a disk's weight on its cost controller.
-        for key, entry in reversed(list(self.journal.entries(TUNABLES_SCOPE).items())):
-            if key not in merged and entry.knob in TUNABLES and silent.isdisjoint(entry.policies):
-                self._alone(entry.policies[0], TunableTarget(Tunable(entry.knob), entry.place, "", UNDO), frozen)
-        for policy, target in merged.values():
-            self._alone(policy, target, frozen)
+    @property
+    def owner(self) -> Owner:
+        if self.target.pod:
+            return Owner.of_pod(self.target.pod, self.cgroup)
+        return Owner(OwnerKind.CGROUP if self.cgroup else OwnerKind.NODE, self.cgroup.rpartition("/")[2])
 
-    def review(self, policy: str, target: TunableTarget) -> Iterator[FileReview]:
-        stored = self.journal.entries(TUNABLES_SCOPE).get((target.place, target.tunable))
-        cgroup, _, disk = target.place.partition(" ")
-        with contextlib.suppress(UnreadableError):  # the tick names it
-            for present in dict.fromkeys(self.tunable_files.read(target.tunable, target.place).values()):
-                original = taken_back(present, stored.ours, stored.original) if stored else present
-                name, wanted = f"{target.tunable} {disk}".strip(), laid_over(original, target.value)
-                yield FileReview(cgroup, name, original, present, wanted, (policy,), target.reason)
+    def notice(self, reason: Reason, message: str, setting: str = "") -> Notice:
+        return Notice(reason, message, self.target.pod and self.target.pod.subject, setting, features=self.policies)
 
-    def _alone(self, policy: str, target: TunableTarget, frozen: Collection[str]) -> None:
-        """A wish without a value is an undo."""
-        try:
-            if target.binds_paused_pod or target.place.partition(" ")[0] not in frozen:
-                self._turn(policy, target)
-        except UnreadableError as error:
-            self._tell(Reason.FILE_UNREADABLE, f"{target.tunable} of {_owner(target)}: {error}", target)
-        except OSError as error:
-            self.notices.append(unrecorded(error))
 
-    def _turn(self, policy: str, target: TunableTarget) -> None:
-        tunable, place = target.tunable, target.place
-        inode, stored = (
-            self.tunable_files.inode(tunable, place),
-            self.journal.entries(TUNABLES_SCOPE).get((place, tunable)),
-        )
+class TunableBackend(FullSyncBackend[TunableTarget]):
+    knobs = frozenset(tunable.value for tunable in Tunable)
+
+    def __init__(self, files: TunableFiles, writer: Writer) -> None:
+        super().__init__(writer)
+        self._files = files
+
+    def review(self, desired: DesiredState, keep: Retention, pod: PodView | None) -> Iterator[FileReview]:
+        for request in self._requests({policy: outcome.tunables for policy, outcome in desired.outcomes.items()}):
+            target, cgroup, stored = request.target, request.cgroup, self._stored(request.target)
+            if keep.pod_cgroup(cgroup) != (pod.cgroup if pod else ""):
+                continue
+            name = f"{target.tunable} {target.place.removeprefix(cgroup).strip()}".strip()
+            with contextlib.suppress(UnreadableError):  # the tick reports it
+                for present in dict.fromkeys(self._files.read(target.tunable, target.place).values()):
+                    original = reverted(present, stored.ours, stored.original) if stored else present
+                    wanted = laid_over(original, target.value) if target.value else None
+                    policies, reason = (request.policies[-1:], target.reason) if target.value else ((), "")
+                    yield FileReview(cgroup, name, original, present, wanted, policies, reason)
+
+    def _targets(self, outcome: Outcome) -> Sequence[TunableTarget]:
+        return outcome.tunables
+
+    def _sync(self, targets: Mapping[str, Sequence[TunableTarget]], keep: Retention) -> None:
+        for request in self._requests(targets):
+            try:
+                if request.target.binds_paused_pod or request.cgroup not in keep.paused_cgroups:
+                    self._sync_one(request, keep)
+            except UnreadableError as error:
+                message = f"{request.target.tunable} of {request.owner}: {error}"
+                self.notices.append(request.notice(Reason.FILE_UNREADABLE, message))
+            except UnrecordedError as error:
+                self.notices.append(error.notice)
+
+    def _requests(self, targets: Mapping[str, Sequence[TunableTarget]]) -> list[_Request]:
+        """Return an undo for each journalled tunable that has no target, and then the targets."""
+        wanted: dict[tuple[str, str], _Request] = {}
+        for policy, own in targets.items():
+            for target in own:
+                earlier = wanted.get(key := (target.place, target.tunable))
+                wanted[key] = _Request(target, (*earlier.policies, policy) if earlier else (policy,))
+        # Undo in reverse, as one may rest on another: a disk's weight on its cost controller.
+        undos = [
+            _Request(TunableTarget(Tunable(entry.knob), entry.place, "", UNDO), entry.policies)
+            for key, entry in reversed(list(self._journal.entries(TUNABLES_SCOPE).items()))
+            if key not in wanted and entry.knob in self.knobs
+        ]
+        return [*undos, *wanted.values()]
+
+    def _stored(self, target: TunableTarget) -> Entry | None:
+        return self._journal.entries(TUNABLES_SCOPE).get((target.place, target.tunable))
+
+    def _sync_one(self, request: _Request, keep: Retention) -> None:
+        target, tree = request.target, self._files.tree
+        inode, stored = self._files.inode(target.tunable, target.place), self._stored(target)
         if stored and stored.inode != inode:
-            top = place.partition(" ")[0].partition("/")[0]
-            if not (top and self.tunable_files.tree.inode(top)):  # this is another tree, and no cgroup has gone
-                message = f"the journal has values of {tunable} that {self.tunable_files.tree.root} has no place for"
-                self._tell(Reason.FILE_UNREADABLE, f"{message}; is --cgroup-root-dir right?", target)
+            top = request.cgroup.partition("/")[0]
+            if not (top and tree.inode(top)):  # this is another tree, and no cgroup has gone
+                message = f"the journal has values of {target.tunable} that {tree.root} has no place for"
+                self.notices.append(request.notice(Reason.FILE_UNREADABLE, f"{message}; is --cgroup-root-dir right?"))
                 return
-            self._settle(stored.forgotten())
+            self._writer.settle([stored.forgotten()])
             stored = None
-        if inode is None:
+        if inode is None or (stored and keep.keeps(stored, request.cgroup, request.policies if target.value else ())):
             return
-        if not (found := self.tunable_files.read(tunable, place)):
-            self._missing(target, stored)
-            return
-        ours = stored.ours if stored else ()
-        undone = {path: taken_back(old, ours, stored.original) if stored else old for path, old in found.items()}
+        if found := self._files.read(target.tunable, target.place):
+            self._update(request, found, inode, stored)
+        else:
+            self._report_missing(request, stored)
+
+    def _update(self, request: _Request, found: Mapping[str, str], inode: int, stored: Entry | None) -> None:
+        target, ours = request.target, stored.ours if stored else ()
+        undone = {path: reverted(old, ours, stored.original) if stored else old for path, old in found.items()}
         changed = [path for path in found if undone[path] != found[path]]
         original = undone[next(iter(changed or found))]
-        value_wanted = laid_over(original, target.value) if target.value else original
-        stale = {
-            path: found[path] for path in (found if target.value else changed) if not holds(found[path], value_wanted)
-        }
-        announced = tuple(dict.fromkeys((*(ours if changed else ()), value_wanted)))
-        entry = Entry(TUNABLES_SCOPE, place, tunable, inode, original, announced, (policy,))
-        if stale and target.value and not self.dry_run and entry != stored:
-            self.journal.record([entry])
-        repair = bool(stored and target.value) and not any(holds(old, each) for old in found.values() for each in ours)
-        made = self._write(policy, target, stale, value_wanted, repair=repair) if stale else 0
+        wanted = laid_over(original, target.value) if target.value else original
+        stale = {p: found[p] for p in (found if target.value else changed) if not satisfies(found[p], wanted)}
+        announced = tuple(dict.fromkeys((*(ours if changed else ()), wanted)))
+        entry = Entry(TUNABLES_SCOPE, target.place, target.tunable, inode, original, announced, request.policies[-1:])
+        if stale and target.value and entry != stored:
+            self._writer.record([entry])
+        intact = any(satisfies(old, each) for old in found.values() for each in ours)
+        made = self._write(request, stale, wanted, repair=bool(stored and target.value) and not intact) if stale else 0
         if made == len(stale):
-            self._settle(replace(entry, ours=(value_wanted,) if value_wanted != original else ()))
+            self._writer.settle([replace(entry, ours=(wanted,) if wanted != original else ())])
         elif not (made or changed):
-            self._settle(entry.forgotten())
+            self._writer.settle([entry.forgotten()])
 
-    def _write(
-        self, policy: str, target: TunableTarget, stale: Mapping[str, str], value_wanted: str, *, repair: bool
-    ) -> int:
-        """Returns how many files did not refuse. They are reported as one, as a container can have thousands."""
-        (path, old), more = next(iter(stale.items())), len(stale) - 1
-        old, new = (self.tunable_files.spell(target.tunable, target.place, value) for value in (old, value_wanted))
+    def _write(self, request: _Request, stale: Mapping[str, str], wanted: str, *, repair: bool) -> int:
+        """Return how many files did not refuse. They are reported as one write, as a container can have thousands."""
+        target, (path, old), more = request.target, next(iter(stale.items())), len(stale) - 1
+        old, new = (self._files.spell(target.tunable, target.place, value) for value in (old, wanted))
         reason = f"{target.reason}; for this process and {more} more" if more else target.reason
-        write, began_s, refusals = Write(path, old, new, policy, reason, _owner(target)), time.perf_counter(), []
-        if self.dry_run:
-            self.writes.append(replace(write, repair=repair))
-            return len(stale)
-        gone = 0
+        write, attempts = Write(path, old, new, request.policies[-1], reason, request.owner, repair=repair), []
         for path in stale:
-            try:
-                write_file(path, new)
-            except (GoneError, RefusedError) as error:
-                if isinstance(error, RefusedError) and error.errno != errno.ESRCH:
-                    refusals.append(error)
-                else:  # the cgroup, the disk or the process
-                    gone += 1
-        if refusals:
-            cause = "; ".join(filter(None, (refusals[0].cause, _REMEDIES.get((target.tunable, refusals[0].errno)))))
-            self.notices.append(refused(write, cause, target.pod.subject if target.pod else None))
-        if gone < len(stale):
-            result = Result.REFUSED if refusals else Result.DONE
-            self.writes.append(replace(write, result=result, repair=repair, took_s=time.perf_counter() - began_s))
+            with contextlib.suppress(GoneError):  # the cgroup, the disk or the process has gone
+                attempt, refusal = self._writer.write(replace(write, path=path))
+                if refusal is None or refusal.errno != errno.ESRCH:
+                    attempts.append((attempt, refusal))
+        if refusals := [refusal for _, refusal in attempts if refusal]:
+            cause = "; ".join(filter(None, (refusals[0].cause, _HINTS.get((target.tunable, refusals[0].errno)))))
+            self.notices.append(refused(write, cause, target.pod and target.pod.subject, request.policies))
+        if attempts:
+            result = Result.REFUSED if refusals else attempts[0][0].result
+            self._writes.append(replace(write, result=result, took_s=sum(each.took_s for each, _ in attempts)))
         return len(stale) - len(refusals)
 
-    def _settle(self, entry: Entry) -> None:
-        if not self.dry_run:
-            self.journal.settle([entry])
-
-    def _missing(self, target: TunableTarget, stored: Entry | None) -> None:
-        """Outside a cgroup, what is out of the agent's sight may still hold our value."""
+    def _report_missing(self, request: _Request, stored: Entry | None) -> None:
+        """Report a tunable that has no file. Forget it, unless it may hold our value out of the agent's sight."""
+        target = request.target
         if target.tunable is Tunable.OOM_SCORE:
-            hidden = self.tunable_files.tree.populated(target.place)
+            hidden = self._files.tree.populated(target.place)
             cause = "the agent sees none of the container's processes; give it hostPID" if hidden else ""
         else:
-            hidden, path = target.tunable not in UNSET, self.tunable_files.file(target.tunable, target.place)
+            hidden, path = target.tunable not in UNSET, self._files.file(target.tunable, target.place)
             lacking = f"{quoted(target.place)} in {path}" if target.tunable is Tunable.SCHEDULER_FEATURE else path
             cause = f"this kernel has no {lacking}"
         if stored and not hidden:
-            self._settle(stored.forgotten())
+            self._writer.settle([stored.forgotten()])
         if stored and hidden and not target.value:
-            self._tell(
-                Reason.FILE_UNREADABLE, f"{target.tunable} of {_owner(target)} cannot be undone, as {cause}", target
-            )
+            message = f"{target.tunable} of {request.owner} cannot be undone, as {cause}"
+            self.notices.append(request.notice(Reason.FILE_UNREADABLE, message))
         elif cause and target.setting:
-            self._tell(Reason.UNSUPPORTED_SETTING, f"{target.setting} is set, but {cause}", target, target.setting)
-
-    def _tell(self, reason: Reason, message: str, target: TunableTarget, setting: str = "") -> None:
-        self.notices.append(Notice(reason, message, target.pod.subject if target.pod else None, setting))
-
-
-def _owner(target: TunableTarget) -> str:
-    cgroup = target.place.partition(" ")[0] if target.tunable in UNSET or target.tunable is Tunable.OOM_SCORE else ""
-    return target.pod.owners.get(cgroup, target.pod.pod.key) if target.pod else cgroup.rpartition("/")[2] or "the node"
+            message = f"{target.setting} is set, but {cause}"
+            self.notices.append(request.notice(Reason.UNSUPPORTED_SETTING, message, target.setting))

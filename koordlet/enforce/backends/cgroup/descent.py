@@ -1,4 +1,4 @@
-"""Carries a wish for a QoS tier down to the cgroups below it, as the tree really is.
+"""Propagates a target on a QoS tier down to the cgroups below it, as the tree really is.
 
 A pod whose object is yet to arrive, or has gone, is there too, and on v1 its values must lie within the tier's.
 """
@@ -19,7 +19,7 @@ _MAX_LEVELS = 16
 
 
 def descending(targets: Mapping[str, Sequence[Target]], *, v2: bool) -> list[tuple[str, Target]]:
-    """Of a tier's wishes, by policy. v2 accepts a quota above the parent's."""
+    """Return the tiers' targets that descend, with their policies. v2 accepts a quota above the parent's."""
     return [
         (policy, target)
         for policy, own in targets.items()
@@ -29,12 +29,12 @@ def descending(targets: Mapping[str, Sequence[Target]], *, v2: bool) -> list[tup
 
 
 def reach(tree: Hierarchy, scope: str, knob: Knob) -> Iterator[str]:
-    """On v2 what lies below a container follows it without being written."""
+    """Yield the cgroups to write in a pod. On v2 what lies below a container follows it without being written."""
     return islice(tree.subtree(scope, knob.controller, 1 if tree.v2 else _MAX_LEVELS), MAX_CGROUPS_IN_A_POD)
 
 
 def may_meet_cap(tree: Hierarchy, scope: str, cap_us: int) -> bool:
-    """False if every quota in the scope is unlimited, or below a cap of so many µs per 100 ms."""
+    """Return whether a limited quota in the scope may reach a cap of so many µs per 100 ms."""
     try:
         quotas_us = ((cgroup, tree.read(cgroup, CPU_QUOTA_US)) for cgroup in reach(tree, scope, CPU_QUOTA_US))
         return any(

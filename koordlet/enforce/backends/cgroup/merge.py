@@ -1,8 +1,8 @@
-"""Wishes become one value per file.
+"""Merges targets into one value per file.
 
 | Knob   | Rule |
 |--------|------|
-| any    | Start from the original, and apply the wishes in the order of `How`. |
+| any    | Start from the original, and apply the targets in the order of `MergeOp`. |
 | quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised or normalized. |
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
 |        | A pod's is at most the sum of its containers'. |
@@ -41,7 +41,7 @@ _IF_LIMITED = (MergeOp.AT_MOST_IF_LIMITED, MergeOp.CAP_IF_LIMITED)
 
 class Originals(Protocol):
     def original(self, cgroup: str, knob: Knob) -> int | None:
-        """What the file would hold without the agent. None if there is no such file."""
+        """Return what the file would hold without the agent, or None if there is no such file."""
 
     def period_us(self, cgroup: str) -> int: ...
 
@@ -58,7 +58,7 @@ class Decision(Struct, frozen=True, gc=False):
 def merge(
     targets: Mapping[str, Sequence[Target]], pod: str | None, files: Originals, kernel: Kernel
 ) -> dict[File, Decision]:
-    """`wishes` are by policy, and all for one pod, whose cgroup is `pod`, or all for the QoS tiers."""
+    """Merge the policies' targets for one pod, whose cgroup is `pod`, or for the QoS tiers."""
     by_file: dict[File, list[tuple[str, Target]]] = defaultdict(list)
     for policy, own in targets.items():
         for target in own:

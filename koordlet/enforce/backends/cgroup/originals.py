@@ -1,33 +1,16 @@
-"""Tells what each file holds, and what it would hold without the agent."""
+"""Works out what each file holds, and what it would hold without the agent."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cgroups import knobs
 from cgroups.errors import GoneError, UnreadableError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import (
-    CPU_GROUP_IDENTITY,
-    CPU_IDLE,
-    CPU_QUOTA_US,
-    CPU_WEIGHT,
-    CPUS,
-    DEFAULT_PERIOD_US,
-    MEMORY_MAX,
-    MEMORY_MIN,
-    UNLIMITED,
-    Knob,
-    default_weight,
-    quadratic_weight_of,
-    quota_of,
-    quota_step_us,
-    shares_of,
-    weight_of,
-)
+from cgroups.knobs import CPU_IDLE, CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, MEMORY_MIN, UNLIMITED, Knob
 from koordlet.api.accounting import RESIZE_IN_PROGRESS, RESIZE_PENDING, cgroup_limit, has_condition
 from koordlet.api.names import CPU, MEMORY
-from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Resources
 from koordlet.enforce.journal import Entry
 from koordlet.model.snapshot import PodView
@@ -46,7 +29,7 @@ class FileState(Struct, frozen=True, gc=False):
 
 
 class CgroupReader:
-    """One look at the files of one pod, or of the tiers. Each is read once."""
+    """Reads the files of one pod, or of the tiers, each at most once."""
 
     def __init__(self, tree: Hierarchy, entries: Mapping[tuple[str, str], Entry], pod: PodView | None) -> None:
         self._tree = tree
@@ -56,26 +39,33 @@ class CgroupReader:
         self._inodes: dict[tuple[str, str], int | None] = {}
         self._periods_us: dict[str, int] = {}
         self.seen: list[tuple[str, bytes | None]] = []  # while these read the same, so does the plan
-        self.unreadable: dict[tuple[str, Knob], Notice] = {}
+        self.unreadable: dict[tuple[str, Knob], str] = {}  # a message for each
 
     def state(self, cgroup: str, knob: Knob) -> FileState | None:
-        """None if the file is missing or unreadable."""
+        """Return the file's state, or None if it is missing or unreadable."""
         if (cgroup, knob) not in self._states:
             try:
-                self._states[cgroup, knob] = self._look(cgroup, knob)
+                self._states[cgroup, knob] = self._read(cgroup, knob)
             except (UnreadableError, ValueError) as error:
                 self._states[cgroup, knob] = None
                 message = f"{self._tree.file(cgroup, knob)} is left alone, as it cannot be read: {error}"
-                self.unreadable[cgroup, knob] = Notice(Reason.FILE_UNREADABLE, message)
+                self.unreadable[cgroup, knob] = message
         return self._states[cgroup, knob]
+
+    def still_ours(self) -> Iterator[tuple[Entry, Knob, FileState]]:
+        """Yield the journalled files that nobody has overwritten."""
+        for entry in list(self._entries.values()):
+            knob = KNOBS.get(entry.knob)
+            if knob and (state := self.state(entry.place, knob)) and state.entry and not state.overwritten:
+                yield entry, knob, state
 
     def original(self, cgroup: str, knob: Knob) -> int | None:
         state = self.state(cgroup, knob)
         return state.original if state else None
 
     def original_under(self, cgroup: str, knob: Knob, state: FileState, ours: int) -> int:
-        """The original to record. A new cgroup is unlimited until the kubelet writes, unseen if it writes `ours`."""
-        if knob is CPU_GROUP_IDENTITY and self._pod and state.entry is None:
+        """Return the original to record. A new cgroup is unlimited until the kubelet writes, unseen if it is `ours`."""
+        if knob is knobs.CPU_GROUP_IDENTITY and self._pod and state.entry is None:
             return 0  # a new cgroup copies its parent's, which is ours
         fresh = state.entry is None or state.overwritten
         if fresh and knob in _FROM_LIMITS and state.original == UNLIMITED and state.basis:
@@ -83,7 +73,7 @@ class CgroupReader:
         return state.original
 
     def kubelets_own(self, cgroup: str, knob: Knob) -> int | None:
-        """A quota, memory limit or weight as the kubelet and the runtime make it. None where that is unsure."""
+        """Return a quota, memory limit or weight as the kubelet and the runtime set it, or None if that is unsure."""
         pod, basis = self._pod, self._basis(cgroup, knob)[0]
         if pod is None or pod.resizing or pod.pod.spec.resources.limits:
             return None
@@ -92,7 +82,7 @@ class CgroupReader:
         return self._kubelet_value(cgroup, knob, basis) if basis else UNLIMITED
 
     def is_being_resized_to(self, cgroup: str, knob: Knob, value: int) -> bool:
-        """Whether the kubelet has accepted a resize to this value, which it writes before the status shows it."""
+        """Return whether the kubelet has accepted a resize to this value, which it writes before the status says so."""
         pod = self._pod
         if pod is None or not has_condition(pod.pod, RESIZE_IN_PROGRESS) or has_condition(pod.pod, RESIZE_PENDING):
             return False
@@ -109,7 +99,7 @@ class CgroupReader:
             try:
                 self._periods_us[cgroup] = self._tree.period_us(cgroup)
             except (GoneError, UnreadableError):
-                return DEFAULT_PERIOD_US  # the write will find the same fault, and report it
+                return knobs.DEFAULT_PERIOD_US  # the write will find the same fault, and report it
         return self._periods_us[cgroup]
 
     def inode(self, cgroup: str, knob: Knob) -> int | None:
@@ -118,7 +108,7 @@ class CgroupReader:
             self._inodes[key] = self._tree.inode(*key)
         return self._inodes[key]
 
-    def _look(self, cgroup: str, knob: Knob) -> FileState | None:
+    def _read(self, cgroup: str, knob: Knob) -> FileState | None:
         path, inode = self._tree.file(cgroup, knob), self.inode(cgroup, knob)
         content = self._tree.files.read(path) if inode else None
         self.seen.append((path, content))
@@ -129,10 +119,10 @@ class CgroupReader:
         basis, reported = self._basis(cgroup, knob)
         if entry is None or entry.inode != inode:
             if knob is CPUS and not self._tree.v2:
-                return self._newborn_cpus(cgroup, current, inode)
+                return self._new_cpuset(cgroup, current, inode)
             return FileState(current, current, inode, basis)
         if knob is CPU_WEIGHT and (idle := self.state(cgroup, CPU_IDLE)) and idle.entry and idle.current:
-            current = default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
+            current = knobs.default_weight(v2=self._tree.v2)  # what it will hold once the cgroup is no longer idle
         basis = basis if basis and reported else entry.basis  # the spec may hold a resize that is never granted
         original = knob.parse(entry.original)
         if not any(_is_ours(knob, current, knob.parse(text), original) for text in entry.ours):
@@ -148,7 +138,7 @@ class CgroupReader:
         return FileState(current, original, inode, basis, entry)
 
     def _rests_on_the_spec(self, cgroup: str, knob: Knob) -> bool:
-        """No status tells which pod-level resources, or which weight of a pod, the kubelet has applied."""
+        """Return whether no status shows what the kubelet applied, as for pod-level resources and a pod's weight."""
         pod = self._pod
         if pod is None or cgroup != pod.cgroup:
             return False
@@ -156,17 +146,17 @@ class CgroupReader:
         return knob is CPU_WEIGHT or bool(own.requests or own.limits)
 
     def _is_kubelets(self, cgroup: str, knob: Knob, basis: int, value: int) -> bool:
-        """Runtimes differ in how they round a quota under systemd, and in how they make a weight on v2."""
+        """Return whether a runtime could have set this. They differ in rounding under systemd, and in v2's weights."""
         plain = self._kubelet_value(cgroup, knob, basis)
         if knob is CPU_QUOTA_US:
-            step_us = quota_step_us((self._pod and self._pod.cgroup) or "", self.period_us(cgroup))
+            step_us = knobs.quota_step_us((self._pod and self._pod.cgroup) or "", self.period_us(cgroup))
             return value in (plain, plain + -plain % step_us)
         if knob is CPU_WEIGHT and self._tree.v2:
-            return value in (plain, quadratic_weight_of(shares_of(basis)))
+            return value in (plain, knobs.quadratic_weight_of(knobs.shares_of(basis)))
         return knob.same(value, plain)
 
-    def _newborn_cpus(self, cgroup: str, current: int, inode: int) -> FileState | None:
-        """On v1 a new cgroup copies its parent's CPUs. A copy of ours is ours, and has the parent's original."""
+    def _new_cpuset(self, cgroup: str, current: int, inode: int) -> FileState | None:
+        """Return the state of a v1 cpuset, which copies its parent's. A copy of ours has the parent's original."""
         if not current:
             return None  # the runtime is yet to fill it in
         source = self._nearest_cpus_entry(cgroup)
@@ -176,16 +166,16 @@ class CgroupReader:
         return FileState(current, CPUS.parse(entry.original), inode, 0, entry)
 
     def _nearest_cpus_entry(self, cgroup: str) -> Entry | None:
-        """Not only the parent's: with the state folder full, a crash can leave that undone and never recorded."""
+        """Search all ancestors: with the state folder full, a crash can leave the parent undone and never recorded."""
         while cgroup := cgroup.rpartition("/")[0]:
             if (above := self.state(cgroup, CPUS)) and above.entry:
                 return above.entry
         return None
 
     def _basis(self, cgroup: str, knob: Knob) -> tuple[int, bool]:
-        """The native request or limit from which the kubelet makes this file's value, or 0 for none.
+        """Return the native request or limit from which the kubelet makes this file's value, or 0 for none.
 
-        And whether the pod's status vouches for it. If not, it comes from the spec.
+        The second item says whether it comes from the pod's status, and not from its spec.
         """
         pod, resource = self._pod, _FROM_LIMITS.get(knob) or _FROM_REQUESTS.get(knob)
         if pod is None or resource is None:
@@ -202,8 +192,8 @@ class CgroupReader:
 
     def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
         if knob is CPU_QUOTA_US:
-            return quota_of(basis * 100, self.period_us(cgroup))
-        return weight_of(shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis
+            return knobs.quota_of(basis * 100, self.period_us(cgroup))
+        return knobs.weight_of(knobs.shares_of(basis), v2=self._tree.v2) if knob is CPU_WEIGHT else basis
 
 
 def basis_in(resources: Resources, knob: Knob) -> int:
@@ -213,12 +203,12 @@ def basis_in(resources: Resources, knob: Knob) -> int:
 
 
 def _is_ours(knob: Knob, current: int, ours: int, original: int) -> bool:
-    """An undo of a set of CPUs passes through both sets, and goes ahead even if that cannot be recorded."""
+    """Return whether the value is ours. An undo of a cpuset passes through both sets, even if that is not recorded."""
     return knob.same(current, ours) or (knob is CPUS and current == (ours | original) and current != original)
 
 
 def _follows_resize(knob: Knob, original: int, old_basis: int) -> bool:
-    """Not if the kubelet left the file alone the last time, as it does with the feature for it turned off."""
+    """Return whether the kubelet writes the file at a resize. With its feature off, it left the file alone before."""
     if knob is MEMORY_MIN:
         return bool(original and old_basis)
     return original != UNLIMITED or not old_basis

@@ -1,42 +1,33 @@
-"""Compares what is wished for with what the files hold, for one pod or for the QoS tiers."""
+"""Compares the targets with what the files hold, for one pod or for the QoS tiers."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from cgroups import knobs
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, UNLIMITED, Knob, quota_of
 from cgroups.order import Move
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.backends.cgroup.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, reach, with_descended
 from koordlet.enforce.backends.cgroup.merge import Decision, File, merge
 from koordlet.enforce.backends.cgroup.originals import CgroupReader, FileState
 from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.retention import Circumstances, Holds
-from koordlet.enforce.wording import (
-    RESTORE,
-    UNDER_THE_TIER,
-    UNDO,
-    WITHDRAWAL,
-    file_name,
-    not_in_cgroup,
-    not_in_kernel,
-    wrong_root,
-)
+from koordlet.enforce.retention import MEMORY_QOS_KNOBS, Retention
+from koordlet.enforce.wording import RESTORE, UNDER_THE_TIER, UNDO, WITHDRAWAL
 from koordlet.model.outcome import Target
-from koordlet.model.snapshot import PodView
-from koordlet.model.writes import FileReview
+from koordlet.model.snapshot import Kernel, PodView
+from koordlet.model.unnamed_containers import unnamed_containers
+from koordlet.model.writes import FileReview, Owner, OwnerKind
 
 
 class Change(Struct, frozen=True):
     move: Move
     entry: Entry  # as the journal is to stand after the write
-    policy: str
     reason: str
-    owner: str
+    owner: Owner
     subject: Subject | None
     repair: bool
 
@@ -44,7 +35,7 @@ class Change(Struct, frozen=True):
 class Plan(Struct):
     changes: list[Change] = []
     entries: list[Entry] = []  # journal updates that need no write
-    values: dict[File, int] = {}  # what the wished-for files are to hold
+    values: dict[File, int] = {}  # what the files with a target are to hold
     seen: list[tuple[str, bytes | None]] = []
     notices: list[Notice] = []
     unsettled: bool = False  # worth another plan later, even if no file changes
@@ -53,33 +44,38 @@ class Plan(Struct):
 class Planner(Struct):
     tree: Hierarchy
     journal: Journal
-    circumstances: Circumstances
+    keep: Retention
+    kernel: Kernel
     from_tiers: Sequence[tuple[str, Target]] = ()
-    under_way: frozenset[str] = frozenset()  # the paths of writes that are yet to return
+    abandoned: frozenset[File] = frozenset()  # their values need an agent, so nothing retains them
+    in_flight: frozenset[str] = frozenset()  # the paths of writes that are yet to return
 
     def plan(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Plan:
         reader, copies = self._reader(scope, pod)
         decisions = self._decide(scope, targets, reader)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=reader.seen)
-        holds = Holds(self.circumstances, pod, orphaned=bool(scope) and pod is None and self._may_still_run(scope))
-        comparison = _Comparison(self, scope, pod, reader, decisions, holds, plan)
+        comparison = _Comparison(self, scope, pod, reader, decisions, plan)
         for cgroup, knob in dict.fromkeys((*decisions, *self._journalled(scope), *copies)):
             comparison.compare(cgroup, knob)
-        plan.notices += reader.unreadable.values()
-        plan.unsettled |= bool(reader.unreadable)  # they left no bytes to compare, so only a plan tells they are back
-        unmet = (target for own in targets.values() for target in own if (target.cgroup, target.knob) not in decisions)
-        plan.notices += dict.fromkeys(filter(None, (self._lack(target, reader, pod) for target in unmet)))
+        for file, message in reader.unreadable.items():
+            stored = self.journal.entries(scope).get((file[0], file[1].name))
+            asking = (policy for policy, own in targets.items() if any((t.cgroup, t.knob) == file for t in own))
+            features = (*asking, *(stored.policies if stored else ()))
+            plan.notices.append(Notice(Reason.FILE_UNREADABLE, message, features=features))
+            plan.unsettled = True  # it left no bytes to compare, so only a plan shows that it is back
+        unmet = ((policy, t) for policy, own in targets.items() for t in own if (t.cgroup, t.knob) not in decisions)
+        plan.notices += dict.fromkeys(filter(None, (self._missing(*each, reader, pod) for each in unmet)))
         return plan
 
     def review(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Iterator[FileReview]:
-        """The files that are wished for or journalled, and a pod's limits in any case."""
+        """Describe the files that have a target or a journal entry, and a pod's limits in any case."""
         reader = CgroupReader(self.tree, self.journal.entries(scope), pod)
         decisions = self._decide(scope, targets, reader)
         limited = [cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes] if pod else []
         usual = product(limited, (CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX))
         for cgroup, knob in dict.fromkeys((*usual, *decisions, *self._journalled(scope))):
             if state := reader.state(cgroup, knob):
-                name = file_name(knob, v2=self.tree.v2)
+                name = knob.file_name(v2=self.tree.v2)
                 review = FileReview(cgroup, name, knob.render(state.original), knob.render(state.current))
                 if (decision := decisions.get((cgroup, knob))) and not decision.dormant:
                     wanted = knob.render(decision.value)
@@ -87,7 +83,7 @@ class Planner(Struct):
                 yield review
 
     def _reader(self, scope: str, pod: PodView | None) -> tuple[CgroupReader, list[File]]:
-        """And on v1, the sets of CPUs that may be copies of ours, as they lie below one."""
+        """Return the scope's reader and, on v1, the cpusets that may have inherited our value."""
         stored, tier_file = self.journal.entries(scope), (scope.rpartition("/")[0], CPUS.name)
         tier_cpus = self.journal.entries(TIERS_SCOPE).get(tier_file)
         if self.tree.v2 or not (tier_cpus or (scope, CPUS.name) in stored):
@@ -99,37 +95,38 @@ class Planner(Struct):
         self, scope: str, targets: Mapping[str, Sequence[Target]], reader: CgroupReader
     ) -> dict[File, Decision]:
         every_target = with_descended(self.tree, scope, targets, self.from_tiers)
-        return merge(every_target, scope or None, reader, self.circumstances.kernel)
+        return merge(every_target, scope or None, reader, self.kernel)
 
     def _journalled(self, scope: str) -> list[File]:
         return [(place, KNOBS[knob]) for place, knob in self.journal.entries(scope) if knob in KNOBS]
 
-    def _may_still_run(self, pod_cgroup: str) -> bool:
-        """A pod missing from the snapshot keeps its limits while it runs, or while its object may be unreadable."""
-        circumstances = self.circumstances
-        return not circumstances.restoring and (not circumstances.complete or self.tree.populated(pod_cgroup))
-
-    def _lack(self, target: Target, reader: CgroupReader, pod: PodView | None) -> Notice | None:
+    def _missing(self, policy: str, target: Target, reader: CgroupReader, pod: PodView | None) -> Notice | None:
         cgroup, knob, v2 = target.cgroup, target.knob, self.tree.v2
         if reader.state(cgroup, knob) or (cgroup, knob) in reader.unreadable:
             return None
-        if knob not in self.circumstances.kernel.knobs:
-            notice = not_in_kernel(knob, v2=v2)
+        name, subject = knob.file_name(v2=v2), pod.subject if pod else None
+        if knob not in self.kernel.knobs:
+            cause = f"this kernel's cgroups ({'v2' if v2 else 'v1'}) have no such file; it needs {knob.needs}"
+            notice = Notice(Reason.UNSUPPORTED_SETTING, f"{name} is asked for, but {cause}", features=(policy,))
             # What a pod's author has asked for is no fault of the node.
-            return replace(notice, subject=pod.subject, setting="") if pod and _annotated(pod, target) else notice
-        # A cgroup that has just gone, or is still being made, is routine.
-        lacking = self.tree.inode(cgroup, knob.controller) and not self.tree.has(cgroup, knob)
-        return not_in_cgroup(cgroup, knob, pod.subject if pod else None, v2=v2) if lacking else None
+            return replace(notice, subject=subject) if pod and _annotated(pod, knob) else replace(notice, setting=name)
+        if not self.tree.inode(cgroup, knob.controller) or self.tree.has(cgroup, knob):
+            return None  # a cgroup that has just gone, or is still being made, is routine
+        message = f"{name} is asked for, but the cgroup {cgroup} lacks it; is its controller enabled there?"
+        return Notice(Reason.FILE_UNREADABLE, message, subject, features=(policy,))
 
 
-def _annotated(pod: PodView, target: Target) -> bool:
-    annotations, knob = pod.annotations, target.knob
+def _annotated(pod: PodView, knob: Knob) -> bool:
     if knob is CPU_BURST_US:
-        return bool(annotations.cpu_burst)
-    return bool(annotations.memory_qos) and knob.controller == "memory" and knob is not MEMORY_MAX
+        return bool(pod.annotations.cpu_burst)
+    return bool(pod.annotations.memory_qos) and knob.name in MEMORY_QOS_KNOBS
 
 
-class _Comparison(Struct, dict=True):
+def _loosened(knob: Knob, state: FileState) -> bool:
+    return knob is CPU_BURST_US or (knob is CPU_QUOTA_US and state.current > state.original)
+
+
+class _Comparison(Struct):
     """Fills in the plan of one scope, file by file."""
 
     planner: Planner
@@ -137,7 +134,6 @@ class _Comparison(Struct, dict=True):
     pod: PodView | None
     reader: CgroupReader
     decisions: dict[File, Decision]
-    holds: Holds
     plan: Plan
 
     def compare(self, cgroup: str, knob: Knob) -> None:
@@ -145,17 +141,18 @@ class _Comparison(Struct, dict=True):
         stored = self.planner.journal.entries(self.scope).get((cgroup, knob.name))
         if state is None:
             if stored:
-                self._lose(stored, knob)
+                self._forget_if_gone(stored, knob)
             return
-        frozen = self.holds.frozen(knob, state, decision)
-        if frozen or self.holds.stays(cgroup, knob, state, decision):
+        abandoned = state.entry is not None and (cgroup, knob) in self.planner.abandoned
+        frozen = not abandoned and self._is_frozen(knob, state, decision)
+        if frozen or (not abandoned and self._is_retained(cgroup, knob, state, decision)):
             decision = self._tiers_cap(cgroup, state) if knob is CPU_QUOTA_US else None
             if decision is None:
                 self.plan.unsettled |= not frozen
                 self._keep(knob, state, stored, frozen=frozen)
                 return
             self.decisions[cgroup, knob] = decision
-        if self.planner.under_way and self.planner.tree.file(cgroup, knob) in self.planner.under_way:
+        if self.planner.in_flight and self.planner.tree.file(cgroup, knob) in self.planner.in_flight:
             self.plan.unsettled = True
             return
         if decision is None:
@@ -164,28 +161,52 @@ class _Comparison(Struct, dict=True):
             decision = replace(decision, value=state.current)
         entry = self._entry(cgroup, knob, state, decision)
         if not (decision.dormant or knob.same(state.current, decision.value)):
-            move, policy = Move(cgroup, knob, state.current, decision.value), "+".join(decision.policies)
-            owner = self._owners.get(cgroup) or cgroup.rpartition("/")[2]
-            self.plan.changes.append(
-                Change(move, entry, policy, decision.reason, owner, self._subject, state.overwritten)
-            )
+            move, subject = Move(cgroup, knob, state.current, decision.value), self.pod.subject if self.pod else None
+            change = Change(move, entry, decision.reason, self._owner(cgroup), subject, state.overwritten)
+            self.plan.changes.append(change)
         elif entry != stored and (stored or entry.ours):
             self.plan.entries.append(entry)
 
-    @cached_property
-    def _owners(self) -> Mapping[str, str]:
-        return self.pod.owners if self.pod else {}
+    def _is_frozen(self, knob: Knob, state: FileState, decision: Decision | None) -> bool:
+        """Return whether the Node's pause annotation, or the pod's, forbids a write to this file."""
+        mode, pod, entry = self.planner.keep.mode, self.pod, state.entry
+        # Our first write is yet to come, or was announced and then cut off.
+        untouched = entry is None or (len(entry.ours) > 1 and not state.overwritten and state.current == state.original)
+        if mode.paused:
+            return not (untouched and decision and decision.binds_paused_pod)
+        if not (pod and pod.annotations.paused):
+            return False
+        if any(mode.protective.intersection(each.policies) for each in (decision, entry) if each):
+            return False
+        if knob is CPU_WEIGHT and entry and entry.place == pod.cgroup and decision is None:
+            return False  # it would outweigh a service, or come back as a request
+        if untouched:
+            return not (decision and decision.binds_paused_pod)
+        if state.overwritten or not _loosened(knob, state):
+            return True
+        # Left in place, it would make the kernel refuse a downsize.
+        lowered = (decision.value if decision else state.original) < state.current
+        return not (mode.stopping or (lowered and pod.resizing))
 
-    @cached_property
-    def _subject(self) -> Subject | None:
-        return self.pod.subject if self.pod else None
+    def _is_retained(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
+        if decision and state.overwritten and self.pod and cgroup in unnamed_containers(self.pod):
+            return False  # the runtime wrote its own values just after ours
+        return state.entry is not None and self.planner.keep.keeps(
+            state.entry,
+            cgroup,
+            decision.policies if decision else (),
+            pod_cgroup=self.scope,
+            loosens=_loosened(knob, state),
+            on_sandbox=knob in (CPUS, knobs.CPU_GROUP_IDENTITY),
+        )
 
-    @cached_property
-    def _resizing(self) -> bool:
-        return bool(self.pod and self.pod.resizing)
+    def _owner(self, cgroup: str) -> Owner:
+        if self.pod and cgroup in self.pod.cgroups:
+            return Owner.of_pod(self.pod, cgroup)
+        return Owner(OwnerKind.TIER if self.scope == TIERS_SCOPE else OwnerKind.CGROUP, cgroup.rpartition("/")[2])
 
     def _has_unknown_size(self, cgroup: str, knob: Knob, state: FileState) -> bool:
-        """A service's lowered quota is a share of its pod-level limit, so it stays while that is unknown."""
+        """Return whether this is a service's lowered quota, which is a share of a pod-level limit that is unknown."""
         pod = self.pod
         if not (knob is CPU_QUOTA_US and cgroup == self.scope and pod and pod.account.service and pod.size_unknown):
             return False
@@ -196,7 +217,7 @@ class _Comparison(Struct, dict=True):
         )
 
     def _keep(self, knob: Knob, state: FileState, stored: Entry | None, *, frozen: bool) -> None:
-        """The file is left alone, but the journal must still be true of it."""
+        """Keep the journal true of a file that is left alone."""
         if state.entry and state.overwritten and frozen:  # what was ours may be the kubelet's after the next resize
             text = knob.render(state.current)
             self.plan.entries.append(replace(state.entry, original=text, ours=(text,), basis=state.basis))
@@ -204,22 +225,22 @@ class _Comparison(Struct, dict=True):
             self.plan.entries.append(replace(state.entry, scope=self.scope))
 
     def _entry(self, cgroup: str, knob: Knob, state: FileState, decision: Decision) -> Entry:
-        """As the journal is to stand once the file holds the decision's value."""
+        """Return the journal's entry for when the file holds the decision's value."""
         original = self.reader.original_under(cgroup, knob, state, decision.value)
         needed = (
             not knob.same(decision.value, original)
             or decision.binds_paused_pod  # so that a later edit is not taken for a pod without its limits
             or (knob is CPUS and (cgroup, knob) in self.decisions)  # so that it is not taken for a copy of the parent's
             # In mid-resize the entry outlives an undo, so that the original can still move to the kubelet's new value.
-            or (state.entry is not None and self._resizing)
+            or (state.entry is not None and self.pod is not None and self.pod.resizing)
         )
         values = dict.fromkeys((state.current, decision.value)) if decision.dormant else [decision.value] * needed
         ours, policies = tuple(map(knob.render, values)), decision.policies
         return Entry(self.scope, cgroup, knob.name, state.inode, knob.render(original), ours, policies, state.basis)
 
     def _undo(self, cgroup: str, knob: Knob, state: FileState) -> tuple[FileState, Decision]:
-        value, circumstances = state.original, self.planner.circumstances
-        if knob is CPU_BURST_US and value and not state.overwritten and not circumstances.kernel.anolis:
+        value, mode = state.original, self.planner.keep.mode
+        if knob is CPU_BURST_US and value and not state.overwritten and not self.planner.kernel.anolis:
             # Somebody's earlier burst may not fit: for good under the kubelet's quota, and for now under ours.
             state = replace(state, original=min(value, self.reader.original(cgroup, CPU_QUOTA_US) or value))
             ours = self.decisions.get((cgroup, CPU_QUOTA_US))
@@ -227,11 +248,14 @@ class _Comparison(Struct, dict=True):
         elif knob is CPU_QUOTA_US and not self.planner.tree.v2:
             value = self._fitting_quota(cgroup, state)
             state = replace(state, original=value)
-        reason = RESTORE if circumstances.restoring else WITHDRAWAL if circumstances.stopping else UNDO
+        reason = RESTORE if mode.restoring else WITHDRAWAL if mode.stopping else UNDO
         return state, Decision(value, state.entry.policies if state.entry else (), reason)
 
     def _fitting_quota(self, cgroup: str, state: FileState) -> int:
-        """On v1 the kubelet's other quotas may rule the original out. Then it resized, unseen, to a value of ours."""
+        """Return the quota to restore on v1, where the kubelet's other quotas may rule the original out.
+
+        That happens after it has resized, unseen, to a value of ours.
+        """
 
         def theirs_us(other: str) -> int | None:
             found = self.reader.state(other, CPU_QUOTA_US)
@@ -248,7 +272,7 @@ class _Comparison(Struct, dict=True):
         return state.current if max(below_us, default=0) > state.original else state.original
 
     def _tiers_cap(self, cgroup: str, state: FileState) -> Decision | None:
-        """Even a quota that is to stay must give way, or v1 refuses the tier's."""
+        """Lower even a retained or frozen quota to the tier's cap, or v1 refuses the tier's."""
         file = self.scope.rpartition("/")[0], CPU_QUOTA_US
         caps = [
             (target.value, policy) for policy, target in self.planner.from_tiers if (target.cgroup, target.knob) == file
@@ -260,13 +284,14 @@ class _Comparison(Struct, dict=True):
         policies = tuple(dict.fromkeys((*(state.entry.policies if state.entry else ()), policy)))
         return Decision(max_us, policies, UNDER_THE_TIER) if max_us < state.current < UNLIMITED else None
 
-    def _lose(self, entry: Entry, knob: Knob) -> None:
-        """The journal has a file that cannot be read. Forget it only if its cgroup is really gone."""
+    def _forget_if_gone(self, entry: Entry, knob: Knob) -> None:
+        """Forget a journalled file that cannot be read, but only if its cgroup is really gone."""
         top = "" if entry.scope == APPLICATIONS_SCOPE else entry.place.partition("/")[0]
         if (entry.place, knob) in self.reader.unreadable:
             self.plan.unsettled = True
         elif self.reader.inode(top, knob) is None:
             self.plan.unsettled = True
-            self.plan.notices.append(wrong_root(top, self.planner.tree.root))
+            message = f"the journal has values under {top}, which {self.planner.tree.root} lacks"
+            self.plan.notices.append(Notice(Reason.FILE_UNREADABLE, f"{message}; is --cgroup-root-dir right?"))
         else:
             self.plan.entries.append(entry.forgotten())

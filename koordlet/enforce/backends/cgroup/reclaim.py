@@ -18,11 +18,11 @@ _PATIENCE_IN_ALL_S = 0.1
 
 
 class Answer(Struct, frozen=True, gc=False):
-    """How one write went."""
+    """The result of one write."""
 
     scope: str
-    write: Write | None = None  # None if there was no call for it any more
-    refusal: Notice | None = None
+    write: Write | None = None  # None if it was no longer needed
+    notice: Notice | None = None
     made: bool = False  # the file is as the move was to leave it
 
 
@@ -31,33 +31,33 @@ def reclaims(move: Move) -> bool:
 
 
 class Reclaimer:
-    """Makes them on other threads, and leaves them to it if they take long. For the tick's thread."""
+    """Runs such writes on other threads, and waits only briefly for them. Call it from the tick's thread."""
 
     def __init__(self, *, patient: bool) -> None:
         self._patient = patient  # a single pass has no tick to hold up, and must report what was refused
         # One for each kind of file, so that a kill does not queue behind squeezes that wait for a disk.
         self._pools: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(_THREADS, "reclaim"))
-        self._left: dict[str, Future[Answer]] = {}
+        self._pending: dict[str, Future[Answer]] = {}
         self._waited_s = 0.0
 
-    def under_way(self) -> frozenset[str]:
-        """The paths. Call it before each round of writes."""
+    def in_flight(self) -> frozenset[str]:
+        """Return the paths of unfinished writes, and renew the time to wait. Call it before each round of writes."""
         self._waited_s = 0
-        return frozenset(path for path, write in self._left.items() if not write.done())
+        return frozenset(path for path, write in self._pending.items() if not write.done())
 
     def late_answers(self) -> list[Answer]:
-        """Of the writes that have returned since they were left. Each is given once."""
-        return [self._left.pop(path).result() for path, write in list(self._left.items()) if write.done()]
+        """Return the results of the slow writes that have finished, each only once."""
+        return [self._pending.pop(path).result() for path, write in list(self._pending.items()) if write.done()]
 
     def run(self, path: str, write: Callable[[], Answer]) -> Answer | None:
-        """None if it is still under way."""
+        """Start a write, and return its result, or None if it takes too long."""
         future, began_s = self._pools[path.rpartition("/")[2]].submit(write), time.monotonic()
         patience_s = min(_PATIENCE_EACH_S, max(_PATIENCE_IN_ALL_S - self._waited_s, 0))
         done = wait([future], None if self._patient else patience_s).done
         self._waited_s += time.monotonic() - began_s  # many writes that each return in time add up too
         if done:
             return future.result()
-        self._left[path] = future
+        self._pending[path] = future
         return None
 
     def close(self) -> None:

@@ -1,10 +1,9 @@
-"""Keeps the cgroups as wished, and plans again only where something has changed.
+"""Reconciles cgroup files, and plans again only where something has changed.
 
-A scope is the files of one pod, of the QoS tiers, or of the host applications. It is planned when its wishes or its
+A scope is the files of one pod, of the QoS tiers, or of the host applications. It is planned when its targets or its
 pod change, or when a file that its last plan read no longer holds the same bytes.
 """
 
-import logging
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct, field
@@ -12,25 +11,23 @@ from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_QUOTA_US, CPUS, DEFAULT_PERIOD_US, UNLIMITED
+from cgroups.knobs import CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPUS, DEFAULT_PERIOD_US, KNOBS, UNLIMITED
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.cgroup.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending, may_meet_cap
 from koordlet.enforce.backends.cgroup.executor import execute, preview
 from koordlet.enforce.backends.cgroup.merge import File
 from koordlet.enforce.backends.cgroup.planner import Plan, Planner
 from koordlet.enforce.backends.cgroup.reclaim import Reclaimer
-from koordlet.enforce.backends.resctrl import RESCTRL_SCOPE
-from koordlet.enforce.backends.tunables import TUNABLES_SCOPE
-from koordlet.enforce.journal import Journal
-from koordlet.enforce.retention import Circumstances
+from koordlet.enforce.journal import Entry
+from koordlet.enforce.retention import Mode, Retention
+from koordlet.enforce.writer import Writer
+from koordlet.isolation import Isolation
 from koordlet.model.applications import own_cgroups
-from koordlet.model.outcome import Target
-from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.writes import FileReview, Write
+from koordlet.model.outcome import DesiredState, Target
+from koordlet.model.snapshot import Kernel, PodView, Snapshot
+from koordlet.model.writes import FileReview, Result, Write
 
-log = logging.getLogger(__name__)
-
-_LASTING = (TIERS_SCOPE, APPLICATIONS_SCOPE)
+_PERMANENT = (TIERS_SCOPE, APPLICATIONS_SCOPE)
 _NEW_POD_S = 10  # for so long after a pod changes, the kubelet and the runtime may still be writing its files
 
 
@@ -42,19 +39,20 @@ class _Scope(Struct):
     watch_closely_until_s: float = 0
 
 
-class ScopeEnforcer:
-    def __init__(self, tree: Hierarchy, journal: Journal, reclaimer: Reclaimer, *, dry_run: bool) -> None:
-        self._reclaimer = reclaimer
-        self._tree = tree
-        self._journal = journal
-        self._dry_run = dry_run
-        self._scopes = {name: _Scope() for name in _LASTING}
+class CgroupBackend:
+    knobs = frozenset(KNOBS)
+
+    def __init__(self, tree: Hierarchy, writer: Writer, *, single_pass: bool) -> None:
+        self._tree, self._writer, self._journal = tree, writer, writer.journal
+        self._reclaimer, self._isolation = Reclaimer(patient=single_pass), Isolation()
+        self._scopes = {name: _Scope() for name in _PERMANENT}
         self._scope_of: dict[str, str] = {}
         self._revision = -1
         self._targets: dict[str, tuple[Target, ...]] = {}
-        self._circumstances: Circumstances | None = None
+        self._need_agent: set[File] = set()  # the files of every target so far that needs an agent
+        self._planned_under: object = None  # what the last plans assumed of the node
         self._from_tiers: list[tuple[str, Target]] = []
-        self.start_afresh()
+        self.reset()
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -62,96 +60,111 @@ class ScopeEnforcer:
 
     @property
     def planned_writes(self) -> int:
-        return sum(len(scope.plan.changes) for scope in self._scopes.values()) if self._dry_run else 0
+        return sum(len(scope.plan.changes) for scope in self._scopes.values()) if self._writer.dry_run else 0
 
     @property
     def values(self) -> dict[str, Mapping[File, int]]:
-        """By pod cgroup, what the files that are wished for are to hold."""
+        """Return the desired value of each file that has a target, by pod cgroup."""
         return {name: scope.plan.values for name, scope in self._scopes.items()}
 
-    def want(self, snapshot: Snapshot, targets: Mapping[str, tuple[Target, ...]]) -> None:
-        new_cgroups = snapshot.revision != self._revision and self._follow_pods(snapshot)
-        for policy in targets.keys() | self._targets.keys():
-            own = targets.get(policy, ())
-            if (new_cgroups and own) or own != self._targets.get(policy, ()):
-                self._hand_out(policy, own)
-        self._targets = dict(targets)
+    def reconcile(self, desired: DesiredState, keep: Retention, *, resync: bool) -> list[Write]:
+        """Compare every file at a resync, and otherwise only those of the tiers and of pods that changed lately."""
+        if (snapshot := keep.snapshot) is None:
+            return self._restore(keep)
+        self._update_targets(snapshot, desired, keep.mode)
+        return self._sync(keep, snapshot.kernel, snapshot.now_s, resync=resync)
 
-    def review(self, name: str, circumstances: Circumstances) -> list[FileReview]:
-        scope, planner = (
-            self._scopes.get(name, _Scope()),
-            Planner(self._tree, self._journal, circumstances, self._from_tiers),
-        )
-        return list(planner.review(name, scope.targets, scope.pod))
+    def review(self, desired: DesiredState, keep: Retention, pod: PodView | None) -> Iterator[FileReview]:
+        assert keep.snapshot is not None
+        planner = Planner(self._tree, self._journal, keep, keep.snapshot.kernel, self._from_tiers)
+        for name in (pod.cgroup,) if pod and pod.cgroup else _PERMANENT:
+            scope = self._scopes.get(name, _Scope())
+            yield from planner.review(name, scope.targets, scope.pod)
 
-    def reconsider(self, names: Iterable[str]) -> None:
-        for name in names:
-            self._scopes.setdefault(name, _Scope()).stale = True
-
-    def start_afresh(self) -> None:
-        """Forget every plan, and take up whatever the journal has."""
-        self.reconsider(name for name in self._journal.scopes() if name not in (RESCTRL_SCOPE, TUNABLES_SCOPE))
+    def reset(self) -> None:
+        self.invalidate(entry.scope for entry in self._journal if entry.knob in KNOBS)
         for scope in self._scopes.values():
             scope.plan, scope.stale = Plan(), True
 
-    def enforce(self, circumstances: Circumstances, now_s: float, *, sweep: bool) -> list[Write]:
-        """With `sweep`, compare every file. Without, only those of the tiers and of pods that changed lately."""
-        # None until the plans are made, so that a pass that is cut short is made again in full.
-        everything, self._circumstances = circumstances != self._circumstances, None
+    def invalidate(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._scopes.setdefault(name, _Scope()).stale = True
+
+    def close(self) -> None:
+        self._reclaimer.close()
+
+    def _restore(self, keep: Retention) -> list[Write]:
+        anolis = any(self._tree.has(entry.place, CPU_GROUP_IDENTITY) for entry in self._journal)
+        kernel = Kernel(self._tree.v2, frozenset(), (), anolis)
+        writes = self._sync(keep, kernel, 0, resync=True)
+        # On v1 a cgroup that is created meanwhile copies CPUs of ours, and is found by the next pass.
+        before: set[Entry] = set()
+        while not self._writer.dry_run and before != set(self._journal):
+            before = set(self._journal)
+            writes += [write for write in self._sync(keep, kernel, 0, resync=True) if write.result is Result.DONE]
+        return writes
+
+    def _sync(self, keep: Retention, kernel: Kernel, now_s: float, *, resync: bool) -> list[Write]:
+        dry_run, abandoned = self._writer.dry_run, frozenset(self._need_agent if keep.mode.unattended else ())
+        # It is None until the plans are made, so that a pass that is cut short is made again in full.
+        everything, self._planned_under = (keep.mode, kernel, abandoned) != self._planned_under, None
         tiers = self._scopes[TIERS_SCOPE]
-        if everything or tiers.stale or (sweep and tiers.plan.unsettled) or self._drifted(tiers.plan):
+        if everything or tiers.stale or (resync and tiers.plan.unsettled) or self._drifted(tiers.plan):
             tiers.stale = True
             self._descend()
-        from_tiers = () if circumstances.paused else self._from_tiers
-        planner = Planner(self._tree, self._journal, circumstances, from_tiers, self._reclaimer.under_way())
+        from_tiers = () if keep.mode.paused else self._from_tiers
+        planner = Planner(self._tree, self._journal, keep, kernel, from_tiers, abandoned, self._reclaimer.in_flight())
         changes, entries = [], []
         for name, scope in list(self._scopes.items()):
-            due = name != TIERS_SCOPE and (sweep or now_s < scope.watch_closely_until_s)
-            if everything or scope.stale or (sweep and scope.plan.unsettled) or (due and self._drifted(scope.plan)):
+            due = name != TIERS_SCOPE and (resync or now_s < scope.watch_closely_until_s)
+            if everything or scope.stale or (resync and scope.plan.unsettled) or (due and self._drifted(scope.plan)):
                 before, scope.plan = scope.plan.changes, self._plan(planner, name, scope)
-                # A dry run's changes stand for good, and are news only once.
-                changes += [c for c in scope.plan.changes if not (self._dry_run and c in before)]
+                # A dry run finds the same changes every time, and reports each once.
+                changes += [c for c in scope.plan.changes if not (dry_run and c in before)]
                 entries += scope.plan.entries
-                scope.stale = bool(scope.plan.changes) and not self._dry_run  # to read back what is written
-                if not (name in _LASTING or scope.pod or scope.stale or scope.plan.unsettled or scope.plan.values):
+                scope.stale = bool(scope.plan.changes) and not dry_run  # to read back what is written
+                if not (name in _PERMANENT or scope.pod or scope.stale or scope.plan.unsettled or scope.plan.values):
                     del self._scopes[name]
-        self._circumstances = circumstances
-        if self._dry_run:
+        self._planned_under = keep.mode, kernel, abandoned
+        if dry_run:
             return preview(self._tree, changes)
 
-        done = execute(self._tree, self._journal, self._reclaimer, changes, entries)
-        for name, notices in done.problems.items():
-            scope = self._scopes.get(name) or _Scope()  # a slow write may return after its pod went
-            scope.plan.notices += notices
-            scope.stale, scope.plan.unsettled, scope.plan.seen = False, True, []  # try again at the next sweep
-        return done.writes
+        answers = execute(self._tree, self._writer, self._reclaimer, changes, entries)
+        for answer in answers:
+            if answer.notice and (failed := self._scopes.get(answer.scope)):  # a slow write may outlast its pod
+                failed.plan.notices.append(answer.notice)
+                failed.stale, failed.plan.unsettled, failed.plan.seen = False, True, []  # retry at the next resync
+        return [answer.write for answer in answers if answer.write]
 
     def _descend(self) -> None:
-        """Before a tier's file changes, plan all that lies below it, whether or not a pod is known for it."""
+        """Invalidate all that lies below a tier's file before it changes, whether or not a pod is known for it."""
         before, now = self._from_tiers, descending(self._scopes[TIERS_SCOPE].targets, v2=self._tree.v2)
         files = {(target.cgroup, target.knob) for _, target in (*before, *now) if before != now}
-        # On v1, a cgroup that was born under our set of CPUs has a copy of it.
+        # On v1, a cgroup that was created under our set of CPUs has a copy of it.
         files |= {(place, CPUS) for place, knob in self._journal.entries(TIERS_SCOPE) if knob == CPUS.name}
         for tier, knob in files:
             below = [f"{tier}/{child}" for child in self._tree.children(tier, knob.controller)]
-            caps_us = [[w.value for _, w in each if (w.cgroup, w.knob) == (tier, knob)] for each in (before, now)]
+            caps_us = [[t.value for _, t in each if (t.cgroup, t.knob) == (tier, knob)] for each in (before, now)]
             # Suppression moves this most seconds, and seldom near a pod's own quota. A dry run's are not in the files.
-            if knob is CPU_QUOTA_US and all(caps_us) and not self._dry_run:
+            if knob is CPU_QUOTA_US and all(caps_us) and not self._writer.dry_run:
                 below = [name for name in below if may_meet_cap(self._tree, name, min(map(min, caps_us)))]
-            self.reconsider(below)
+            self.invalidate(below)
         self._from_tiers = now
 
     def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
-        try:
-            targets = self._first_limits(scope) if planner.circumstances.paused else scope.targets
-            return planner.plan(name, targets, scope.pod)
-        except Exception as error:  # one pod's files spoil only that pod
-            log.debug("planning failed", exc_info=True)
-            message = f"the files of {name or 'the QoS tiers'} are left as they are: {error!r}"
-            return Plan(notices=[Notice(Reason.FILE_UNREADABLE, message)], unsettled=True)
+        """Plan one scope. A failure leaves its files as they are, and affects no other scope."""
+        shown, features = name or "the QoS tiers", tuple(policy for policy, own in scope.targets.items() if own)
+        with self._isolation.isolate(part := f"planning for {shown}", "its files keep their values", features):
+            try:
+                targets = self._first_limits(scope) if planner.keep.mode.paused else scope.targets
+                return planner.plan(name, targets, scope.pod)
+            except CgroupError as error:
+                message = f"the files of {shown} are left as they are: {error!r}"
+                return Plan(notices=[Notice(Reason.FILE_UNREADABLE, message, features=features)], unsettled=True)
+        return Plan(notices=[self._isolation.failures[part]], unsettled=True)
 
     def _first_limits(self, scope: _Scope) -> dict[str, list[Target]]:
-        """For a paused Node. Its tiers keep their quotas, and v1 refuses a larger one below them."""
+        """Return the targets for a paused Node. Its tiers keep their quotas, and v1 refuses a larger one below them."""
         tier, max_us = scope.pod and scope.pod.tier, UNLIMITED
         if tier and not self._tree.v2 and (quota_us := self._tree.read(tier, CPU_QUOTA_US)):
             max_us = quota_us * DEFAULT_PERIOD_US // self._tree.period_us(tier)
@@ -174,7 +187,20 @@ class ScopeEnforcer:
         except CgroupError:
             return True
 
-    def _follow_pods(self, snapshot: Snapshot) -> bool:
+    def _update_targets(self, snapshot: Snapshot, desired: DesiredState, mode: Mode) -> None:
+        targets = {policy: outcome.targets for policy, outcome in desired.outcomes.items()}
+        for policy, own in targets.items():
+            self._need_agent.update((target.cgroup, target.knob) for target in own if target.needs_agent)
+            if mode.unattended:
+                targets[policy] = tuple(t for t in own if not (t.needs_agent or (t.loosens and mode.stopping)))
+        new_cgroups = snapshot.revision != self._revision and self._update_pods(snapshot)
+        for policy in targets.keys() | self._targets.keys():
+            own = targets.get(policy, ())
+            if (new_cgroups and own) or own != self._targets.get(policy, ()):
+                self._assign(policy, own)
+        self._targets = targets
+
+    def _update_pods(self, snapshot: Snapshot) -> bool:
         pods = {pod.cgroup: pod for pod in snapshot.pods if pod.cgroup}
         changed = self._revision < 0
         for name in pods.keys() | self._scopes.keys():
@@ -183,13 +209,13 @@ class ScopeEnforcer:
                 scope.pod, scope.stale, scope.watch_closely_until_s = pod, True, snapshot.now_s + _NEW_POD_S
                 changed = True
         tiers = dict.fromkeys((snapshot.tiers.root, snapshot.tiers.burstable, snapshot.tiers.best_effort), TIERS_SCOPE)
-        lasting = tiers | dict.fromkeys(own_cgroups(snapshot), APPLICATIONS_SCOPE)
-        if changed or not lasting.keys() <= self._scope_of.keys():
-            self._scope_of = lasting | {cgroup: name for name, pod in pods.items() for cgroup in pod.cgroups}
+        permanent = tiers | dict.fromkeys(own_cgroups(snapshot), APPLICATIONS_SCOPE)
+        if changed or not permanent.keys() <= self._scope_of.keys():
+            self._scope_of = permanent | {cgroup: name for name, pod in pods.items() for cgroup in pod.cgroups}
         self._revision = snapshot.revision
         return changed
 
-    def _hand_out(self, policy: str, targets: tuple[Target, ...]) -> None:
+    def _assign(self, policy: str, targets: tuple[Target, ...]) -> None:
         by_scope: dict[str | None, list[Target]] = {}
         for target in targets:
             by_scope.setdefault(self._scope_of.get(target.cgroup), []).append(target)
