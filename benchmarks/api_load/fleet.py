@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from koordlet.api import kinds
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
@@ -82,7 +83,7 @@ class _LoggedClient(Client):
 class Agent:
     def __init__(self, name: str, credentials: Credentials, log: Log, kubelet: Client) -> None:
         self.client = _LoggedClient(credentials, log)
-        self.source = ApiSource(self.client, name, more=[NodeMetric, NodeResourceTopology])
+        self.source = ApiSource(self.client, name, more=[kinds.NODE_METRIC, kinds.TOPOLOGY])
         self.lost_objects = False
         self.warnings: set[str] = set()
         self._name, self._kubelet, self._max_objects = name, kubelet, 0
@@ -108,7 +109,7 @@ class Agent:
     def _write(self, stop: threading.Event) -> None:
         publisher, recorder = CapacityPublisher(self.client, self._name, "auto"), EventRecorder(self.client, self._name)
         recorder.announce([Notice("InForce", "in force", Subject("NodeSLO", "", self._name, ""), normal=True)])
-        fast_poll_at_s, wait_s = time.monotonic() + random.uniform(0, _HEARTBEAT_EVERY_S), 1
+        heartbeat_at_s, wait_s = time.monotonic() + random.uniform(0, _HEARTBEAT_EVERY_S), 1
         while not stop.wait(wait_s):
             if state := self.source.inputs().state:
                 wait_s = _OFFER_EVERY_S
@@ -116,8 +117,8 @@ class Agent:
                     state.node, ExtendedResources({BATCH_CPU: random.randint(25000, 25500), BATCH_MEMORY: 2**35})
                 )
                 recorder.flush()
-            if time.monotonic() >= fast_poll_at_s:
-                fast_poll_at_s += _HEARTBEAT_EVERY_S
+            if time.monotonic() >= heartbeat_at_s:
+                heartbeat_at_s += _HEARTBEAT_EVERY_S
                 self._heartbeat()
 
     def _heartbeat(self) -> None:

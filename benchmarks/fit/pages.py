@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
-from koordlet.controller.admission.election import LEASE
-from koordlet.kube.paging import PAGE_SIZE
+from koordlet.controller.admission.controller import LEASE
+from koordlet.kube.listing import PAGE_SIZE
 from koordlet.testing import container, node_document, pod_document, pod_set, resource_flavor, workload
 from tests.support.apiserver import ApiServer
 

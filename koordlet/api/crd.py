@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import inspect
 
+from koordlet.api import kinds
 from koordlet.api.nodeslo import Extensions, NodeSloSpec
 from koordlet.api.reports import NodeMetricSpec, NodeMetricStatus, Zone
 
@@ -12,26 +13,27 @@ Schema = dict[str, Any]
 
 def nodeslo_crd() -> Schema:
     fields = {"spec": _schema(inspect.type_info(NodeSloSpec)), "status": {"type": "object"}}
-    return _crd("slo.koordinator.sh", "NodeSLO", "nodeslos", fields)
+    return _crd(kinds.NODE_SLO, fields)
 
 
 def nodemetric_crd() -> Schema:
     fields = {"spec": NodeMetricSpec, "status": NodeMetricStatus}
-    return _crd("slo.koordinator.sh", "NodeMetric", "nodemetrics", _schemas(fields))
+    return _crd(kinds.NODE_METRIC, _schemas(fields))
 
 
 def noderesourcetopology_crd() -> Schema:
     fields = {"topologyPolicies": tuple[str, ...], "zones": tuple[Zone, ...]}
-    crd = _crd("topology.node.k8s.io", "NodeResourceTopology", "noderesourcetopologies", _schemas(fields))
-    # The API server demands this of every CRD in a k8s.io group.
+    crd = _crd(kinds.TOPOLOGY, _schemas(fields))
+    # The API server requires this of every CRD in a k8s.io group.
     crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a subset of the community's v1alpha1"}
     return crd
 
 
-def _crd(group: str, kind: str, plural: str, fields: Schema) -> Schema:
+def _crd(kind: kinds.Kind[Any], fields: Schema) -> Schema:
     header = {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
+    names = {"kind": kind.name, "listKind": f"{kind.name}List", "plural": kind.plural, "singular": kind.name.lower()}
     version = {
-        "name": "v1alpha1",
+        "name": kind.version,
         "served": True,
         "storage": True,
         **({"subresources": {"status": {}}} if "status" in fields else {}),
@@ -40,10 +42,10 @@ def _crd(group: str, kind: str, plural: str, fields: Schema) -> Schema:
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{group}"},
+        "metadata": {"name": kind.resource},
         "spec": {
-            "group": group,
-            "names": {"kind": kind, "listKind": f"{kind}List", "plural": plural, "singular": kind.lower()},
+            "group": kind.group,
+            "names": names,
             "scope": "Cluster",
             "versions": [version],
         },
@@ -55,7 +57,7 @@ def _schemas(types: Schema) -> Schema:
 
 
 def _schema(shape: inspect.Type) -> Schema:
-    """A structural schema. It has no defaults: the API server would fill them in, over the ConfigMap's values."""
+    """Build a structural schema. It has no defaults, as the API server would fill them in over the ConfigMap's."""
     match shape:
         case inspect.StructType(cls=cls, fields=fields):
             return {
@@ -74,8 +76,8 @@ def _schema(shape: inspect.Type) -> Schema:
             return {"type": "object", "additionalProperties": _schema(value)}
         case inspect.LiteralType(values=values):
             return {"type": "string", "enum": sorted(map(str, values))}
-        case inspect.IntType(ge=least, le=most):
-            bounds = {"minimum": least, "maximum": most}
+        case inspect.IntType(ge=minimum, le=maximum):
+            bounds = {"minimum": minimum, "maximum": maximum}
             stated = {name: bound for name, bound in bounds.items() if bound is not None and abs(bound) < 2**62}
             return {"type": "integer", "format": "int64", **stated}
         case inspect.BoolType():

@@ -4,7 +4,7 @@ Two objects are equal when those fields are, so an update that changes nothing e
 """
 
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ _MAX_SHARED_CHARS = 256
 
 
 def object_key(namespace: str, name: str) -> str:
-    """`namespace/name`. As for kubectl, an object that names no namespace is in `default`."""
+    """Return `namespace/name`. As for kubectl, an object that names no namespace is in `default`."""
     return f"{namespace or 'default'}/{name}"
 
 
@@ -35,6 +35,16 @@ _NO_AMOUNTS = Amounts()
 
 class Wire(Struct, frozen=True, rename="camel", gc=False):
     """Base of the types that mirror the API's JSON."""
+
+
+class Present(Wire, frozen=True):
+    """A part of an object of which only the presence matters."""
+
+
+class Named(Wire, frozen=True):
+    """A part of an object of which only the name matters."""
+
+    name: str = ""
 
 
 class OwnerReference(Wire, frozen=True):
@@ -53,6 +63,12 @@ class Metadata(Wire, frozen=True):
     creation_timestamp: datetime | None = None
     deletion_timestamp: datetime | None = None  # when the grace period ends
     deletion_grace_period_seconds: int = 0
+
+
+class PartialObject(Wire, frozen=True):
+    """An object of any kind, of which only the metadata is read."""
+
+    metadata: Metadata
 
 
 class Resources(Wire, frozen=True):
@@ -84,16 +100,12 @@ class PodSpec(Wire, frozen=True):
     resources: Resources = Resources()
 
 
-class Running(Wire, frozen=True):
-    pass
-
-
 class Terminated(Wire, frozen=True):
     exit_code: int = 0
 
 
 class ContainerState(Wire, frozen=True):
-    running: Running | None = None
+    running: Present | None = None
     terminated: Terminated | None = None
 
 
@@ -110,10 +122,6 @@ class PodCondition(Wire, frozen=True):
     reason: str = ""
 
 
-class ReadBack(Wire, frozen=True):
-    """What the kubelet has read from a pod's cgroup. The figures echo our own writes, so only its presence counts."""
-
-
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     qos_class: str = ""
@@ -121,7 +129,8 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
-    resources: ReadBack | None = None
+    # The kubelet reads these from the pod's cgroup. They echo our own writes, so only their presence counts.
+    resources: Present | None = None
 
 
 class Pod(Wire, frozen=True):
@@ -169,8 +178,42 @@ class ConfigMap(Wire, frozen=True):
     binary_data: Mapping[str, Any] = {}  # only to say that a key is in the wrong place
 
 
+class Identity(Wire, frozen=True):
+    """The metadata that can still be read when the rest of an object cannot."""
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class LeaseSpec(Wire, frozen=True):
+    holder_identity: str | None = None
+    lease_duration_seconds: int | None = None
+    acquire_time: datetime | None = None
+    renew_time: datetime | None = None
+    lease_transitions: int = 0
+
+
+class Lease(Wire, frozen=True):
+    metadata: Identity = Identity()
+    spec: LeaseSpec = LeaseSpec()
+
+
+def keep_if_same(old: T | None, new: T) -> T:
+    """Return the old object if the new one equals it, so that readers can compare by identity."""
+    if old is None or old is new or old != new:
+        return new
+    # A NodeSLO's spec is untyped here, and to Python the wrong `1` equals the corrected `true`.
+    return new if isinstance(new, NodeSLO) and repr(old) != repr(new) else old
+
+
+def format_time(time: datetime) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+
+
 def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:
-    """An object as the API server sends it."""
+    """Decode an object as the API server sends it."""
     try:
         return msgspec.json.decode(data, type=kind, dec_hook=decode_amounts)
     except RecursionError as error:
@@ -180,7 +223,7 @@ def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:
 
 
 def convert(document: object, kind: type[T]) -> T:
-    """An object from parsed YAML or JSON that holds no nulls."""
+    """Convert parsed YAML or JSON that holds no nulls to an object."""
     try:
         return msgspec.convert(document, kind, dec_hook=decode_amounts)
     except (msgspec.ValidationError, UnicodeError) as error:
@@ -188,7 +231,7 @@ def convert(document: object, kind: type[T]) -> T:
 
 
 def decode_amounts(_kind: type, document: object) -> Amounts:
-    """msgspec's hook for `Amounts`, the one type here that it does not know."""
+    """Decode `Amounts`, the one type here that msgspec does not know."""
     if not isinstance(document, dict):
         raise InputError(f"expected a map of resource names to quantities, got {quoted(document)}")
     # A container has up to five lists, and a cluster uses the same few over and over, so pods share them.

@@ -15,7 +15,7 @@ CPU_TOPOLOGY = "node.koordinator.sh/cpu-topology"
 
 
 class Reported(Wire, frozen=True, omit_defaults=True):
-    """A field that has its default is left out."""
+    """Base of the types that omit a field while it has its default."""
 
 
 class ResourceMap(Reported, frozen=True):
@@ -119,3 +119,6 @@ class NodeResourceTopology(Wire, frozen=True):
     metadata: Metadata
     topology_policies: tuple[str, ...] = ()
     zones: tuple[Zone, ...] = ()
+
+
+Report = NodeMetricStatus | NodeResourceTopology

@@ -8,31 +8,22 @@ from msgspec.structs import replace
 
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
-from koordlet.api.objects import (
-    Amounts,
-    Container,
-    Metadata,
-    OwnerReference,
-    Pod,
-    PodSpec,
-    Resources,
-    Wire,
-    decode_json,
-)
+from koordlet.api import objects
+from koordlet.api.objects import Amounts, Container, Metadata, Pod, PodSpec, Present, Resources, Wire, decode_json
 from koordlet.api.selectors import LabelSelector
 
-GROUP, VERSION = "scheduling.koordinator.sh", "v1alpha1"
+GROUP = "scheduling.koordinator.sh"
 ALLOCATED = f"{GROUP}/reservation-allocated"  # on a pod that the scheduler has put in a Reservation
 AFFINITY = f"{GROUP}/reservation-affinity"
 POD_SLOTS = "pods"
 
 
-class Reference(OwnerReference, frozen=True):
-    """What it leaves empty matches anything."""
+class Reference(objects.OwnerReference, frozen=True):
+    """A reference to an object, in which an empty field matches anything."""
 
     namespace: str = ""
 
-    def names(self, namespace: str, name: str, uid: str) -> bool:
+    def matches(self, namespace: str, name: str, uid: str) -> bool:
         return self.namespace in ("", namespace) and self.name in ("", name) and self.uid in ("", uid)
 
 
@@ -44,10 +35,10 @@ class Owner(Wire, frozen=True):
     def matches(self, pod: Metadata) -> bool:
         wanted = self.controller
         controlled = wanted is None or any(
-            wanted.kind in ("", each.kind) and wanted.names(pod.namespace, each.name, each.uid)
+            wanted.kind in ("", each.kind) and wanted.matches(pod.namespace, each.name, each.uid)
             for each in pod.owner_references
         )
-        named = self.object.names(pod.namespace, pod.name, pod.uid)
+        named = self.object.matches(pod.namespace, pod.name, pod.uid)
         return controlled and named and self.label_selector.matches(pod.labels)
 
 
@@ -61,17 +52,13 @@ class _Template(Wire, frozen=True):
     spec: PodSpec = PodSpec(())
 
 
-class _Taint(Wire, frozen=True):
-    pass
-
-
 class ReservationSpec(Wire, frozen=True):
     template: _Template = _Template()
     owners: tuple[Owner, ...] = ()
     allocate_once: bool = True
     allocate_policy: str = ""  # under Restricted, an owner cannot top up a reserved resource from the node
     unschedulable: bool = False
-    taints: tuple[_Taint, ...] = ()
+    taints: tuple[Present, ...] = ()
 
 
 class ReservationStatus(Wire, frozen=True):
@@ -87,7 +74,7 @@ class Reservation(Wire, frozen=True):
 
     @property
     def active(self) -> bool:
-        """It occupies its node. A Waiting one has a claim on room that running pods have yet to leave."""
+        """Return whether it occupies its node. A Waiting one claims room that running pods have yet to leave."""
         return bool(self.status.node_name) and self.status.phase in ("Available", "Waiting")
 
     def is_open_to(self, pod: Metadata) -> bool:
@@ -97,7 +84,7 @@ class Reservation(Wire, frozen=True):
 
 
 def reserve_pod(reservation: Reservation) -> Pod:
-    """The pod that a Reservation counts as. No API server ever sees it, so its limits do not stand in for requests."""
+    """Build the pod that a Reservation counts as. No API server sees it, so its requests do not default to limits."""
     own, template = reservation.metadata, reservation.spec.template
     spec = template.spec
     metadata = Metadata(
@@ -115,7 +102,7 @@ def reserve_pod(reservation: Reservation) -> Pod:
 
 
 def unclaimed(reservation: Reservation, owners: Iterable[Mapping[str, int]]) -> Amounts:
-    """What it holds beyond the requests of the pods in it, which count for themselves. The first takes its pod slot."""
+    """Return what a Reservation holds beyond the requests of its pods. The first of them takes its pod slot."""
     left = Amounts(pod_requests(reserve_pod(reservation)) | {POD_SLOTS: 1})
     for requests in owners:
         left = Amounts({name: max(amount - requests.get(name, 0), 0) for name, amount in left.items()} | {POD_SLOTS: 0})
@@ -123,7 +110,10 @@ def unclaimed(reservation: Reservation, owners: Iterable[Mapping[str, int]]) -> 
 
 
 def reservation_uid(pod: Pod) -> str:
-    """Of the Reservation that the pod is in, if any. Its author can write this too: match it only on the pod's node."""
+    """Return the UID of the pod's Reservation, if any.
+
+    The pod's author can forge it: match it only on the pod's node.
+    """
     if text := pod.metadata.annotations.get(ALLOCATED):
         with suppress(InputError):
             return decode_json(text.encode(errors="replace"), Reference).uid

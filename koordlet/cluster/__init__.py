@@ -1,1 +1,1 @@
-"""Objects in, from an API server or a folder; capacity and Events out."""
+"""Reads this node's objects from an API server or a folder, and publishes capacity, evictions and reports."""

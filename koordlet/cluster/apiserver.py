@@ -1,29 +1,29 @@
 """The objects of one node, from the API server."""
 
 import threading
-import time
 from collections.abc import Callable, Collection, Iterator
+from typing import Any
 
 from msgspec.structs import replace
 
-from koordlet.api import reservations
+from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
-from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
+from koordlet.api.objects import Pod, Wire
 from koordlet.cluster.latest import Latest, state_of
-from koordlet.cluster.source import ClusterError
 from koordlet.kube.client import Client
-from koordlet.kube.errors import ForbiddenError, NotFoundError, UnavailableError
-from koordlet.kube.store import Store
-from koordlet.kube.watch import Failure, Resource, Timing, Watcher
+from koordlet.kube.errors import ClusterError, ForbiddenError, NotFoundError, UnavailableError
+from koordlet.kube.informers import Informers
+from koordlet.kube.store import Store, Unreadable
+from koordlet.kube.watch import Failure, ListWatch, Timing, Watcher
 from koordlet.model.cluster import Inputs
 
-CLOSE_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
-_EXTRAS = (NodeMetric, NodeResourceTopology, reservations.Reservation)  # the agent does its work without these
-_EXTRAS_PATIENCE = 10  # most clusters never get their CRDs, so ask that many times less often
 TIMING = Timing(spread_s=5)
+_EXTRAS = (kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.RESERVATION)  # the agent does its work without these
+_EXTRAS_BACKOFF = 10  # most clusters never get their CRDs, so ask that many times less often
+# An annotation is kept if its name holds one of these: ours, a static pod's, and those that mark a gang.
+_KEPT_KEYS = ("koordinator.sh/", "kubernetes.io/config.", "kueue.x-k8s.io/", "yunikorn.apache.org/")
 
 
 class ApiSource:
@@ -32,36 +32,25 @@ class ApiSource:
         client: Client,
         node_name: str,
         timing: Timing = TIMING,
-        more: Collection[type] = (),
+        more: Collection[kinds.Kind[Any] | type] = (),
         installation: Installation = STANDARD,
     ) -> None:
-        """`more` names the optional kinds to follow as well."""
-        named = f"metadata.name={node_name}"
-        resources = (
-            Resource(Node, "nodes", named),
-            Resource(Pod, "pods", f"spec.nodeName={node_name}"),
-            Resource(NodeSLO, "nodeslos", named, "slo.koordinator.sh", "v1alpha1", optional=True),
-            Resource(ConfigMap, "configmaps", f"metadata.name={CONFIG_MAP}", namespace=NAMESPACE),
-            Resource(NodeMetric, "nodemetrics", named, "slo.koordinator.sh", "v1alpha1", optional=True),
-            Resource(
-                NodeResourceTopology, "noderesourcetopologies", named, "topology.node.k8s.io", "v1alpha1", optional=True
-            ),
-            # No field selects a Reservation by its node.
-            Resource(
-                reservations.Reservation, "reservations", "", reservations.GROUP, reservations.VERSION, optional=True
-            ),
-        )
+        """Watch the Node, its pods and its settings, and the optional kinds in `more`."""
+        named, slow = f"metadata.name={node_name}", _slower(timing)
+        self._informers = Informers(client, self._update)
+        for source in (
+            ListWatch(kinds.NODE, named, timing=timing),
+            ListWatch(kinds.POD, f"spec.nodeName={node_name}", timing=timing),
+            ListWatch(kinds.NODE_SLO, named, optional=True, timing=timing),
+            ListWatch(kinds.CONFIG_MAP, f"metadata.name={CONFIG_MAP}", NAMESPACE, timing=timing),
+            ListWatch(kinds.NODE_METRIC, named, optional=True, timing=slow),
+            ListWatch(kinds.TOPOLOGY, named, optional=True, timing=slow),
+            ListWatch(kinds.RESERVATION, optional=True, timing=slow),  # no field selects one by its node
+        ):
+            if source.kind not in _EXTRAS or source.kind in more or source.kind.schema in more:
+                self._informers.add(source, Store(source.kind, _trim, keep_last_good=True))
+        self._watchers = self._informers.watchers
         self._node_name = node_name
-        self._stores = {
-            each.kind: Store(each.kind) for each in resources if each.kind not in _EXTRAS or each.kind in more
-        }
-        patient = _patient(timing)
-        self._watchers = [
-            Watcher(client, each, patient if each.kind in _EXTRAS else timing, self._update, self._stores[each.kind])
-            for each in resources
-            if each.kind in self._stores
-        ]
-        self._threads: list[threading.Thread] = []
         self._latest = Latest(installation)
         self._outage: Notice | None = None
         self._lock = threading.Lock()
@@ -69,10 +58,10 @@ class ApiSource:
     def load(self) -> None:
         for watcher in self._watchers:
             watcher.load()
-            failure = None if watcher.resource.kind in _EXTRAS else watcher.failure
+            failure = None if watcher.kind in _EXTRAS else watcher.failure
             # Go on after a 403, so that every missing permission is named at once.
             if failure and not isinstance(failure.error, ForbiddenError | NotFoundError):
-                raise ClusterError(f"cannot list {watcher.resource.plural}: {failure.error}")
+                raise ClusterError(f"cannot list {watcher.kind.plural}: {failure.error}")
         self._update()
         inputs = self.inputs()
         if inputs.state is None:
@@ -80,85 +69,88 @@ class ApiSource:
 
     def follow(self, on_change: Callable[[], None]) -> None:
         self._latest.on_change = on_change
-        for watcher in self._watchers:
-            thread = threading.Thread(target=watcher.run, name=f"watch-{watcher.resource.plural}", daemon=True)
-            self._threads.append(thread)
-            thread.start()
+        self._informers.start()
 
     def inputs(self) -> Inputs:
         return self._latest.inputs
 
     def close(self) -> None:
         self._latest.on_change = None
-        for watcher in self._watchers:
-            watcher.stop()
-        deadline_s = time.monotonic() + CLOSE_TIMEOUT_S
-        for thread in self._threads:
-            thread.join(max(deadline_s - time.monotonic(), 0))
+        self._informers.stop()
 
     def _update(self) -> None:
         with self._lock:
             # Read first: a list may arrive at any moment, and is marked only once its objects are there.
-            listed = all(store.listed for kind, store in self._stores.items() if kind not in _EXTRAS)
-            served = any(map(self._serves_topology, self._watchers))
-            kinds = {kind: store.entries.values() for kind, store in self._stores.items()}
-            entries = [entry for own in kinds.values() for entry in own]
-            complete = all(entry.good for kind, own in kinds.items() if kind not in _EXTRAS for entry in own)
-            objects = [entry.good for entry in entries if entry.good]
-            state = state_of(objects, complete=complete, topology_served=served) if listed else None
-            self._latest.set(state, [*self._notices(), *(entry.notice for entry in entries if entry.notice)])
+            synced = all(watcher.store.synced for watcher in self._watchers if watcher.kind not in _EXTRAS)
+            served = any(watcher.kind is kinds.TOPOLOGY and _is_served(watcher) for watcher in self._watchers)
+            objects, notices, complete = [], list(self._watch_notices()), True
+            for watcher in self._watchers:
+                values, unreadable = watcher.store.read()
+                objects += values
+                notices += map(_invalid_object, unreadable)
+                complete &= watcher.kind in _EXTRAS or all(each.kept for each in unreadable)
+            self._latest.set(state_of(objects, complete=complete, topology_served=served) if synced else None, notices)
 
-    def _serves_topology(self, watcher: Watcher) -> bool:
-        refused = watcher.failure and isinstance(watcher.failure.error, ForbiddenError | NotFoundError)
-        kind = watcher.resource.kind
-        return kind is NodeResourceTopology and self._stores[kind].listed and not refused
-
-    def _notices(self) -> Iterator[Notice]:
+    def _watch_notices(self) -> Iterator[Notice]:
         outage = None
         for watcher in self._watchers:
             failure = watcher.failure
             if failure and isinstance(failure.error, UnavailableError):
-                # One notice for the whole outage, in the words of its first failure.
+                # One notice stands for the whole outage, in the words of its first failure.
                 message = f"{failure.error}; retrying, and any objects read before stay in force"
                 outage = self._outage or Notice(Reason.API_UNAVAILABLE, message)
-            elif failure and not (watcher.resource.kind in _EXTRAS and isinstance(failure.error, NotFoundError)):
-                yield _explain(watcher.resource, failure)
+            elif failure and not (watcher.kind in _EXTRAS and isinstance(failure.error, NotFoundError)):
+                yield _explain(watcher.source, failure)
         self._outage = outage
         if outage:
             yield outage
-        nodes = self._stores[Node]
-        if nodes.listed and not nodes.entries:
-            yield Notice(
-                Reason.NODE_NOT_FOUND,
-                f"the cluster has no Node named {self._node_name!r}. Set NODE_NAME to this node's name.",
-            )
+        nodes = self._watchers[0].store
+        if nodes.synced and not any(nodes.read()):
+            message = f"the cluster has no Node named {self._node_name!r}"
+            yield Notice(Reason.NODE_NOT_FOUND, message, remedy="Set NODE_NAME to this node's name.")
 
 
-def _patient(timing: Timing) -> Timing:
-    """For the kinds that are in no hurry."""
+def _trim(pod: Wire) -> Wire:
+    """Drop the parts of a pod that nothing reads, so that they take no memory and their changes start no tick."""
+    if not isinstance(pod, Pod):
+        return pod
+    kept = {key: text for key, text in pod.metadata.annotations.items() if any(part in key for part in _KEPT_KEYS)}
+    resizing = tuple(each for each in pod.status.conditions if each.type.startswith("PodResize"))
+    return Pod(replace(pod.metadata, annotations=kept), pod.spec, replace(pod.status, conditions=resizing))
+
+
+def _is_served(watcher: Watcher) -> bool:
+    failure = watcher.failure
+    return watcher.store.synced and not (failure and isinstance(failure.error, ForbiddenError | NotFoundError))
+
+
+def _slower(timing: Timing) -> Timing:
+    """Return the timing for the optional kinds, which are not urgent."""
     min_s, max_s = timing.watch_s
     return replace(
         timing,
         watch_s=(min_s * 2, max_s * 2),
-        refused_retry_s=timing.refused_retry_s * _EXTRAS_PATIENCE,
+        refused_retry_s=timing.refused_retry_s * _EXTRAS_BACKOFF,
         first_missing_s=timing.refused_retry_s * 2,
         spread_s=timing.spread_s * 3,
     )
 
 
-def _explain(resource: Resource, failure: Failure) -> Notice:
-    if isinstance(failure.error, ForbiddenError):
-        name = f"{resource.plural}.{resource.group}".rstrip(".")
-        where = f" in namespace {resource.namespace}" if resource.namespace else ""
-        return Notice(
-            Reason.FORBIDDEN,
-            f"the agent may not {failure.verb} {name}{where}. "
-            f"Grant its service account the verbs list and watch on {name}.",
-        )
-    if isinstance(failure.error, NotFoundError) and resource.optional:
-        return Notice(
-            Reason.MISSING_CRD,
-            f"the CRD {resource.plural}.{resource.group} is not installed, so this node has no NodeSLO. "
-            "To use one, apply config/crd/nodeslo.yaml; no restart is needed.",
-        )
-    return Notice(Reason.API_ERROR, f"cannot read from the cluster: {failure.error}")
+def _invalid_object(unreadable: Unreadable) -> Notice:
+    subject = unreadable.subject
+    outcome = "its last good version stays in force" if unreadable.kept else "it is left alone"
+    message = f"cannot read this {subject.kind}: {unreadable.cause}; {outcome}"
+    return Notice(Reason.INVALID_OBJECT, message, subject if subject.name else None)
+
+
+def _explain(source: ListWatch, failure: Failure) -> Notice:
+    resource, error = source.kind.resource, failure.error
+    if isinstance(error, ForbiddenError):
+        where = f" in namespace {source.namespace}" if source.namespace else ""
+        remedy = f"Grant its service account the verbs list and watch on {resource}."
+        return Notice(Reason.FORBIDDEN, f"the agent may not {failure.verb} {resource}{where}", remedy=remedy)
+    if source.is_missing_crd(error):
+        message = f"the CRD {resource} is not installed, so this node has no NodeSLO"
+        remedy = "To use one, apply config/crd/nodeslo.yaml; no restart is needed."
+        return Notice(Reason.MISSING_CRD, message, severity="warning", remedy=remedy)
+    return Notice(Reason.API_ERROR, f"cannot read from the cluster: {error.message}", remedy=error.remedy)

@@ -9,7 +9,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Literal
-from urllib.parse import quote
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +26,8 @@ from koordlet.api.names import (
 )
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Node
-from koordlet.cluster.lease import manager_is_live
+from koordlet.api import kinds
+from koordlet.kube.election import has_leader
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ForbiddenError
 from koordlet.kube.pacing import Backoff, Retries
@@ -44,14 +44,15 @@ _ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
 _LEASE_FORBIDDEN = Notice(
     Reason.FORBIDDEN,
     f"batch capacity is left as it is: the agent may not get the Lease {NAMESPACE}/{MANAGER_LEASE}, so it cannot "
-    "tell whether koord-manager publishes it. Grant get on that Lease, or set --publish-capacity=always.",
+    "tell whether koord-manager publishes it",
+    remedy="Grant get on that Lease, or set --publish-capacity=always.",
 )
-_HANDS_OFF = {"never": "--publish-capacity is never", "dry-run": "this is a dry run"}
+_READ_ONLY = {"never": "--publish-capacity is never", "dry-run": "this is a dry run"}
 
 log = logging.getLogger(__name__)
 
 
-class _Figures(Struct, frozen=True):
+class _Status(Struct, frozen=True):
     """The part of a Node that the publisher writes. None is absent, which is also how a patch deletes."""
 
     capacity: Mapping[str, int | None]
@@ -68,13 +69,13 @@ class CapacityPublisher:
         clock: Callable[[], float] = time.monotonic,
         pace: float | None = None,
     ) -> None:
-        """`pace` scales the intervals. Each agent draws its own, so that those that start together drift apart."""
+        """Scale the intervals by `pace`. Each agent draws its own, so that those that start together drift apart."""
         self._pace = pace or random.uniform(0.9, 1)
         self.yielding = False
         self.failed = False  # a write is due, and could not be made
         self._manager_live = False
         self._client = client
-        self._path = f"/api/v1/nodes/{quote(node_name, safe='')}/status"
+        self._path = kinds.NODE.path(node_name, "status")
         self._mode = mode
         self._clock = clock
         self._notices: tuple[Notice, ...] = ()
@@ -82,19 +83,19 @@ class CapacityPublisher:
         self._lease_read_at_s = self._written_at_s = -math.inf
         self._held: Mapping[str, int] = {}  # the most that pods have held since the Node was last up to date
         self._origin: Mapping[str, int] = {}  # as last written
-        self._written: _Figures | None = None
+        self._written: _Status | None = None
         self._written_over: Node | None = None
-        self._outdated: deque[_Figures] = deque(maxlen=8)  # what the cache may show until our writes reach it
+        self._outdated: deque[_Status] = deque(maxlen=8)  # what the cache may show until our writes reach it
 
     @property
     def writes(self) -> bool:
-        return self._mode not in _HANDS_OFF and not self.yielding
+        return self._mode not in _READ_ONLY and not self.yielding
 
     def sync(
         self, node: Node, offer: ExtendedResources, held: Mapping[str, int] | None = None, *, at_once: bool = False
     ) -> tuple[Notice, ...]:
-        """No figure goes below what pods have `held`. `at_once` does not sit out the wait after a failure."""
-        cause = _HANDS_OFF.get(self._mode)
+        """Publish the offer if it is due, but never less than pods have `held`. `at_once` skips the backoff."""
+        cause = _READ_ONLY.get(self._mode)
         notices = () if cause else self._sync(node, offer, held or {}, at_once)
         if any(notice.reason == Reason.FORBIDDEN for notice in notices):
             cause = "the agent lacks the rights"
@@ -108,9 +109,9 @@ class CapacityPublisher:
             return ()
         raised = {name: amount for name, amount in held.items() if amount > offer.amounts.get(name, 0)}
         offer = replace(offer, amounts={**offer.amounts, **raised})
-        wanted = _wanted(offer)
+        desired = _desired_status(offer)
         self._held = Counter(self._held) | Counter(held)
-        due = self._is_due(current, wanted, offer, held)
+        due = self._is_due(current, desired, offer, held)
         lease_due = self._mode == "auto" and self._clock() - self._lease_read_at_s >= LEASE_INTERVAL_S * self._pace
         if not due:
             self.failed, self._held = False, held
@@ -121,9 +122,9 @@ class CapacityPublisher:
             return self._notices
         try:
             self._notices = self._read_lease() if self._mode == "auto" else ()
-            due = self._is_due(current, wanted, offer, held)
+            due = self._is_due(current, desired, offer, held)
             if due:
-                self._written = self._disown(current) if self.yielding else self._write(wanted)
+                self._written = self._hand_over(current) if self.yielding else self._write(desired)
                 self._outdated.append(current)
                 self._written_over, self._written_at_s = node, self._clock()
                 self._held, self._origin = held, offer.before_third_parties
@@ -136,9 +137,9 @@ class CapacityPublisher:
             self._notices = (_explain(error, verb),)
         return self._notices
 
-    def _current(self, node: Node) -> _Figures:
-        """What the Node holds, as far as we know: the cache may not show our last write yet."""
-        cached = _Figures(
+    def _current(self, node: Node) -> _Status:
+        """Return what the Node holds, allowing for a cache that does not show our last write yet."""
+        cached = _Status(
             {name: node.status.capacity.get(name) for name in RECLAIMED_RESOURCES},
             {name: node.status.allocatable.get(name) for name in RECLAIMED_RESOURCES},
             {name: node.metadata.annotations.get(name) for name in _ANNOTATIONS},
@@ -149,28 +150,28 @@ class CapacityPublisher:
         self._outdated.clear()
         return cached
 
-    def _is_due(self, current: _Figures, wanted: _Figures, offer: ExtendedResources, held: Mapping[str, int]) -> bool:
+    def _is_due(self, current: _Status, desired: _Status, offer: ExtendedResources, held: Mapping[str, int]) -> bool:
         marked = current.annotations[PUBLISHED_BY_AGENT] is not None
         if self.yielding:
             return marked and self._manager_live
-        if current == wanted:
+        if current == desired:
             return False
         if not (offer.amounts and marked) or self._clock() - self._written_at_s > offer.refresh_after_s * self._pace:
             return True
-        if any(self._cannot_wait(current.allocatable[name], new, name, held) for name, new in wanted.capacity.items()):
+        if any(self._is_urgent(current.allocatable[name], new, name, held) for name, new in desired.capacity.items()):
             return True
-        # While a figure stands at what pods hold, only the annotation shows how much is idle.
+        # While an amount stands at what pods hold, only the annotation shows how much is idle.
         idle = offer.before_third_parties.items()
-        if any(_moved(self._origin.get(name, new), new, offer.diff_threshold, _NOISE[name]) for name, new in idle):
+        if any(_differs(self._origin.get(name, new), new, offer.diff_threshold, _NOISE[name]) for name, new in idle):
             return True
         return any(
-            _moved(amounts.get(name), new, offer.diff_threshold, _NOISE[name])
+            _differs(amounts.get(name), new, offer.diff_threshold, _NOISE[name])
             for amounts in (current.capacity, current.allocatable)
-            for name, new in wanted.capacity.items()
+            for name, new in desired.capacity.items()
         )
 
-    def _cannot_wait(self, old: int | None, new: int | None, name: str, held: Mapping[str, int]) -> bool:
-        """However small the change: pods would not fit, or room that is not there would be filled."""
+    def _is_urgent(self, old: int | None, new: int | None, name: str, held: Mapping[str, int]) -> bool:
+        """Return whether even a small change is due: pods would not fit, or capacity that is gone would be filled."""
         if old is None or new is None:
             return False
         holding = held.get(name, 0)
@@ -179,7 +180,7 @@ class CapacityPublisher:
     def _read_lease(self) -> tuple[Notice, ...]:
         notices: tuple[Notice, ...] = ()
         try:
-            live = manager_is_live(self._client)
+            live = has_leader(self._client, NAMESPACE, MANAGER_LEASE)
             if live and not self.yielding:
                 log.info("koord-manager is running, so batch capacity is left to it")
             self.yielding = self._manager_live = live
@@ -188,16 +189,16 @@ class CapacityPublisher:
         self._lease_read_at_s = self._clock()
         return notices
 
-    def _write(self, figures: _Figures) -> _Figures:
-        amounts = {name: None if n is None else str(n) for name, n in figures.capacity.items()}
+    def _write(self, values: _Status) -> _Status:
+        amounts = {name: None if n is None else str(n) for name, n in values.capacity.items()}
         status = {"capacity": amounts, "allocatable": amounts}
-        self._send({"metadata": {"annotations": figures.annotations}, "status": status})
-        return figures
+        self._send({"metadata": {"annotations": values.annotations}, "status": status})
+        return values
 
-    def _disown(self, figures: _Figures) -> _Figures:
-        """The figures are koord-manager's from here on. With our mark, an uninstall would remove them."""
+    def _hand_over(self, values: _Status) -> _Status:
+        """Leave the amounts to koord-manager. While they have our annotation, an uninstall would remove them."""
         self._send({"metadata": {"annotations": {PUBLISHED_BY_AGENT: None}}})
-        return replace(figures, annotations={**figures.annotations, PUBLISHED_BY_AGENT: None})
+        return replace(values, annotations={**values.annotations, PUBLISHED_BY_AGENT: None})
 
     def _send(self, patch: dict[str, object]) -> None:
         backoff = Backoff(first_s=0.05)
@@ -207,38 +208,39 @@ class CapacityPublisher:
                 return
             except ApiError as error:
                 wait_s = backoff.next_s(MAX_QUICK_WAIT_S, error.retry_after_s)
-                passing = error.status in (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
-                if not (passing and retries_left and wait_s <= MAX_QUICK_WAIT_S):
+                transient = error.status in (HTTPStatus.CONFLICT, HTTPStatus.TOO_MANY_REQUESTS)
+                if not (transient and retries_left and wait_s <= MAX_QUICK_WAIT_S):
                     raise
                 time.sleep(wait_s)
 
 
-def _wanted(offer: ExtendedResources) -> _Figures:
+def _desired_status(offer: ExtendedResources) -> _Status:
     amounts = {name: offer.amounts.get(name) for name in RECLAIMED_RESOURCES}
     if not offer.amounts:
-        return _Figures(amounts, amounts, dict.fromkeys(_ANNOTATIONS))
+        return _Status(amounts, amounts, dict.fromkeys(_ANNOTATIONS))
     resources = {name: str(n) for name, n in (offer.before_third_parties or offer.amounts).items()}
     origin = json.dumps({"resources": resources}, sort_keys=True, separators=(",", ":"))
-    return _Figures(amounts, amounts, {ORIGIN_ALLOCATABLE: origin, PUBLISHED_BY_AGENT: "true"})
+    return _Status(amounts, amounts, {ORIGIN_ALLOCATABLE: origin, PUBLISHED_BY_AGENT: "true"})
 
 
-def _moved(old: int | None, new: int | None, threshold: float, noise: int) -> bool:
+def _differs(old: int | None, new: int | None, threshold: float, noise: int) -> bool:
     if old is None or new is None:
         return old != new
     return abs(new - old) > max(old * threshold, noise)
 
 
 def _explain(error: ApiError, verb: str) -> Notice:
+    message = f"cannot {verb} batch capacity: {error}"
     if isinstance(error, ForbiddenError):
-        return Notice(
-            Reason.FORBIDDEN, f"cannot {verb} batch capacity: {error}. Grant the agent patch on nodes/status."
-        )
-    return Notice(Reason.CAPACITY_NOT_PUBLISHED, f"cannot {verb} batch capacity: {error}; retrying")
+        return Notice(Reason.FORBIDDEN, message, remedy="Grant the agent patch on nodes/status.")
+    return Notice(Reason.CAPACITY_NOT_PUBLISHED, f"{message}; retrying", severity="warning")
 
 
 def _stale(node: Node, cause: str) -> Notice:
-    message = (
-        f"it still offers batch capacity that koordlet published, which is neither updated nor withdrawn, as {cause}. "
-        "To withdraw it, let the agent publish with colocation turned off."
+    return Notice(
+        Reason.CAPACITY_NOT_PUBLISHED,
+        f"it still offers batch capacity that koordlet published, which is neither updated nor withdrawn, as {cause}",
+        Subject.of("Node", node.metadata),
+        severity="warning",
+        remedy="To withdraw it, let the agent publish with colocation turned off.",
     )
-    return Notice(Reason.CAPACITY_NOT_PUBLISHED, message, Subject.of("Node", node.metadata))

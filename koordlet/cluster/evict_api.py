@@ -4,19 +4,21 @@ import logging
 from datetime import UTC, datetime
 from http import HTTPStatus
 
+from koordlet.api.objects import format_time
+from koordlet.api import kinds
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, NotFoundError, UnavailableError
 from koordlet.model.evictions import Eviction, Verdict
 
 log = logging.getLogger(__name__)
 
-_NOT_ASKED = "it has opted out of eviction, or the kernel came first"
+_NOT_REQUESTED = "it has opted out of eviction, or the kernel came first"
 
 
 def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
-    """The verdict, and the cause if the pod stays. Never raises."""
+    """Evict a pod. Return the verdict, and the cause if the pod stays. Never raise."""
     try:
-        verdict, cause = (Verdict.REFUSED, _NOT_ASKED) if eviction.only_mark else _ask(client, eviction)
+        verdict, cause = (Verdict.REFUSED, _NOT_REQUESTED) if eviction.only_mark else _create_eviction(client, eviction)
         if eviction.killed and verdict is Verdict.REFUSED:
             return _mark_disrupted(client, eviction, cause)
         return verdict, cause
@@ -25,7 +27,7 @@ def evict(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
         return Verdict.FAILED, type(error).__name__
 
 
-def _ask(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
+def _create_eviction(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
     pod = eviction.pod
     body = {
         "apiVersion": "policy/v1",
@@ -36,25 +38,25 @@ def _ask(client: Client, eviction: Eviction) -> tuple[Verdict, str]:
         "deleteOptions": {"gracePeriodSeconds": eviction.grace_s, "preconditions": {"uid": pod.uid}},
     }
     try:
-        client.send("create", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/eviction", body=body)
+        client.send("create", kinds.POD.path(pod.name, "eviction", namespace=pod.namespace), body=body)
     except ApiError as error:
-        return _judge(error)
+        return _classify(error)
     return Verdict.EVICTED, ""
 
 
 def _mark_disrupted(client: Client, eviction: Eviction, cause: str) -> tuple[Verdict, str]:
-    """An eviction sets this condition too. By it, a Job's pod failure policy tells a disruption from a failure."""
+    """Set DisruptionTarget as an eviction would, so that a Job's pod failure policy sees a disruption."""
     pod = eviction.pod
     condition = {
         "type": "DisruptionTarget",
         "status": "True",
         "reason": "TerminationByKoordlet",
         "message": eviction.reason,
-        "lastTransitionTime": datetime.fromtimestamp(client.server_time_s(), UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "lastTransitionTime": format_time(datetime.fromtimestamp(client.server_time_s(), UTC)),
     }
     patch = {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
     try:
-        client.send("merge", f"/api/v1/namespaces/{pod.namespace}/pods/{pod.name}/status", body=patch)
+        client.send("merge", kinds.POD.path(pod.name, "status", namespace=pod.namespace), body=patch)
     except ApiError as error:
         if isinstance(error, NotFoundError) and error.body.details.name:
             return Verdict.GONE, ""
@@ -64,11 +66,11 @@ def _mark_disrupted(client: Client, eviction: Eviction, cause: str) -> tuple[Ver
     return Verdict.REFUSED, f"{cause}; it is marked as disrupted"
 
 
-def _judge(error: ApiError) -> tuple[Verdict, str]:
-    """Where the text decides, the server gives no reason or cause that would."""
+def _classify(error: ApiError) -> tuple[Verdict, str]:
+    """Turn an error into a verdict. The server's text is matched only where it gives no reason or cause."""
     body = error.body
     if budget := next((cause for cause in body.details.causes if cause.reason == "DisruptionBudget"), None):
-        # Without its count of healthy pods, which would make each refusal a new Event.
+        # Drop its count of healthy pods, which would make each refusal a new Event.
         return Verdict.REFUSED, f"{error} ({budget.message.partition(' needs ')[0].rstrip('.')})"
     match error.status:
         case HTTPStatus.NOT_FOUND if body.reason == "NotFound" and body.details.name:

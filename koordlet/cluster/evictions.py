@@ -1,4 +1,4 @@
-"""Keeps the evictions that policies ask for, and how each went. Sending them is somebody else's job."""
+"""Queues the evictions that features ask for, and keeps the result of each."""
 
 import threading
 import time
@@ -14,14 +14,14 @@ REMEMBERED_S = 300
 
 
 class Evictions:
-    """Without a sender, they are only reported. `submit` and `attempts` never wait for the API server."""
+    """The eviction queue. Without a sender it only reports. `submit` and `attempts` never wait for the API server."""
 
     def __init__(self, send: Sender | None = None, clock: Callable[[], float] = time.monotonic) -> None:
         self._send, self._clock = send, clock
         self._lock, self._sending = threading.Lock(), threading.Lock()
         self._attempts: dict[Subject, Attempt] = {}
         self._queue: list[Attempt] = []
-        self._news: list[Attempt] = []
+        self._results: list[Attempt] = []
 
     def attempts(self) -> Mapping[Subject, Attempt]:
         with self._lock:
@@ -40,7 +40,7 @@ class Evictions:
                     self._queue.append(self._attempts[eviction.pod])
 
     def flush(self) -> None:
-        """Send what is queued, in the policies' order."""
+        """Send what is queued, in order."""
         with self._sending:
             while self._queue:
                 pending = self._queue.pop(0)
@@ -55,10 +55,10 @@ class Evictions:
                 )
                 with self._lock:
                     self._attempts[attempt.eviction.pod] = attempt
-                    self._news.append(attempt)
+                    self._results.append(attempt)
 
-    def take_news(self) -> list[Attempt]:
-        """The verdicts since the last call."""
+    def take_results(self) -> list[Attempt]:
+        """Return the attempts that have finished since the last call."""
         with self._lock:
-            news, self._news = self._news, []
-        return news
+            results, self._results = self._results, []
+        return results

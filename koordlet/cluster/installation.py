@@ -12,7 +12,7 @@ DEFAULTS_FILE = Path("/etc/koordlet/defaults/defaults.yaml")
 
 
 def read_installation(defaults_file: Path | None) -> Installation:
-    """Only a file that was asked for by name has to exist."""
+    """Read the namespace and the defaults file, which must exist only if it was named."""
     try:
         namespace = NAMESPACE_FILE.read_text().strip()
     except (OSError, UnicodeError):

@@ -1,53 +1,49 @@
-"""What both sources do to keep unchanged things the same Python objects."""
+"""Builds a source's inputs, which stay the same Python object while nothing changes."""
 
 import logging
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
+from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
-from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
-from koordlet.api.reservations import Reservation
+from koordlet.api.objects import T, Wire
 from koordlet.model.cluster import ClusterState, Inputs
-
-Object = Node | Pod | NodeSLO | ConfigMap | NodeMetric | NodeResourceTopology | Reservation
 
 log = logging.getLogger(__name__)
 
 
-def keep_if_same(old: Object | None, new: Object) -> Object:
-    if old is None or old is new or old != new:
-        return new
-    # A NodeSLO's spec is untyped here, and to Python the wrong `1` equals the corrected `true`.
-    return new if isinstance(new, NodeSLO) and repr(old) != repr(new) else old
+def state_of(objects: Iterable[Wire], *, complete: bool, topology_served: bool = False) -> ClusterState | None:
+    by_type: dict[type, list[Any]] = defaultdict(list)
+    for each in objects:
+        by_type[type(each)].append(each)
 
+    def first(kind: kinds.Kind[T]) -> T | None:
+        return next(iter(by_type[kind.schema]), None)
 
-def state_of(objects: Sequence[Object], *, complete: bool, topology_served: bool = False) -> ClusterState | None:
-    node = next((each for each in objects if isinstance(each, Node)), None)
+    node = first(kinds.NODE)
     if node is None:
         return None
+    active = (each for each in by_type[kinds.RESERVATION.schema] if each.active)
     return ClusterState(
         node=node,
-        pods=tuple(sorted((each for each in objects if isinstance(each, Pod)), key=lambda pod: pod.key)),
-        nodeslo=next((each for each in objects if isinstance(each, NodeSLO)), None),
-        config_map=next((each for each in objects if isinstance(each, ConfigMap)), None),
+        pods=tuple(sorted(by_type[kinds.POD.schema], key=lambda pod: pod.key)),
+        nodeslo=first(kinds.NODE_SLO),
+        config_map=first(kinds.CONFIG_MAP),
         complete=complete,
-        node_metric=next((each for each in objects if isinstance(each, NodeMetric)), None),
-        topology=next((each for each in objects if isinstance(each, NodeResourceTopology)), None),
+        node_metric=first(kinds.NODE_METRIC),
+        topology=first(kinds.TOPOLOGY),
         topology_served=topology_served,
-        reservations=tuple(
-            each
-            for each in objects
-            if isinstance(each, Reservation) and each.active and each.status.node_name == node.metadata.name
-        ),
+        reservations=tuple(each for each in active if each.status.node_name == node.metadata.name),
     )
 
 
 class Latest:
-    """A source's latest reading. One thread at a time may set it, and any may read it."""
+    """A source's latest inputs. One thread at a time may set them, and any may read them."""
 
     def __init__(self, installation: Installation = STANDARD) -> None:
         self._installation = installation

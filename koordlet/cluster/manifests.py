@@ -8,11 +8,12 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from koordlet.api.objects import Wire, keep_if_same
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
-from koordlet.cluster.latest import Latest, Object, keep_if_same, state_of
-from koordlet.cluster.source import ClusterError
+from koordlet.cluster.latest import Latest, state_of
+from koordlet.kube.errors import ClusterError
 from koordlet.manifests.folder import Folder
 from koordlet.manifests.manifest_file import MAX_PROBLEMS, Contents, Found, Key
 from koordlet.manifests.parsing import shown
@@ -20,14 +21,14 @@ from koordlet.model.cluster import Inputs
 
 POLL_S = 2  # for what inotify cannot see, such as the target of a symlink
 DELETION_DELAY_S = 1  # an editor may delete a file just before it puts the new one there
-_UNREAD = "unread file"  # the kind of the stand-in for whatever a file that was never readable may hold
+_UNREAD = "unread file"  # the kind of the placeholder for whatever a file that was never readable may hold
 
 log = logging.getLogger(__name__)
 
 
-class _Held(Struct, frozen=True):
+class _Entry(Struct, frozen=True):
     file: str
-    good: Object | None  # the last version that could be read
+    good: Wire | None  # the last version that could be read
     missing_since_s: float | None = None
 
 
@@ -38,7 +39,7 @@ class ManifestSource:
         self._named = bool(node_name)
         self._node_name = node_name
         self._files: Mapping[str, Contents] | None = None
-        self._held: dict[Key, _Held] = {}
+        self._entries: dict[Key, _Entry] = {}
         self._latest = Latest(installation)
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
@@ -78,12 +79,13 @@ class ManifestSource:
                 self._closed.wait(POLL_S)
 
     def _deleting(self) -> bool:
-        return self._files is not None and any(each.missing_since_s for each in self._held.values())
+        return self._files is not None and any(each.missing_since_s for each in self._entries.values())
 
     def _unreadable(self, why: str) -> None:
         self._files = None
-        message = f"cannot read the folder {self._path}: {why}. --manifests takes a folder of YAML or JSON files."
-        self._latest.set(self.inputs().state, [Notice(Reason.INVALID_MANIFEST, message)])
+        message = f"cannot read the folder {self._path}: {why}"
+        remedy = "--manifests takes a folder of YAML or JSON files."
+        self._latest.set(self.inputs().state, [Notice(Reason.INVALID_MANIFEST, message, remedy=remedy)])
 
     def _refresh(self) -> None:
         try:
@@ -98,72 +100,73 @@ class ManifestSource:
         nodes = sorted({each.node_name for _, each in found if each.key.kind == "Node"})
         if not self._named and len(nodes) == 1:
             self._node_name = nodes[0]
-        held: dict[Key, _Held] = {}
-        notices = [*self._take_objects(found, held), *self._keep_absent(files, held)]
-        self._held = held
-        objects = [each.good for each in held.values() if each.good]
-        state = state_of(objects, complete=len(objects) == len(held))
-        self._latest.set(state, [*self._remarks(found, nodes), *notices[:MAX_PROBLEMS]])
+        entries: dict[Key, _Entry] = {}
+        notices = [*self._select_objects(found, entries), *self._keep_absent(files, entries)]
+        self._entries = entries
+        objects = [each.good for each in entries.values() if each.good]
+        state = state_of(objects, complete=len(objects) == len(entries))
+        self._latest.set(state, [*self._missing_objects(found, nodes), *notices[:MAX_PROBLEMS]])
 
-    def _take_objects(self, found: list[tuple[str, Found]], held: dict[Key, _Held]) -> Iterator[Notice]:
-        """Hold this node's objects. Of two alike, the one already in force wins, or else the first."""
+    def _select_objects(self, found: list[tuple[str, Found]], entries: dict[Key, _Entry]) -> Iterator[Notice]:
+        """Select this node's objects. Of two with one name, the one already in force wins, or else the first."""
         versions: dict[Key, list[tuple[str, Found]]] = {}
         for file, each in found:
             if each.node_name in ("", self._node_name):
                 versions.setdefault(each.key, []).append((file, each))
         for key, candidates in versions.items():
-            old = self._held.get(key, _Held("", None))
+            old = self._entries.get(key, _Entry("", None))
             file, chosen = next((pair for pair in candidates if pair[0] == old.file), candidates[0])
-            held[key] = _Held(file, keep_if_same(old.good, chosen.good) if chosen.good else old.good)
+            entries[key] = _Entry(file, keep_if_same(old.good, chosen.good) if chosen.good else old.good)
             if chosen.problem:
                 yield self._invalid(file, f"{key}: {chosen.problem}", kept=old.good is not None)
             if len(candidates) > 1:
                 places = " and ".join(dict.fromkeys(shown(name) for name, _ in candidates))
                 message = f"{key} is defined more than once, in {places}; the first in {shown(file)} is used"
-                yield Notice(Reason.DUPLICATE_OBJECT, message)
+                yield Notice(Reason.DUPLICATE_OBJECT, message, severity="warning")
 
-    def _keep_absent(self, files: Mapping[str, Contents], held: dict[Key, _Held]) -> Iterator[Notice]:
-        """Hold on to what may be in an unreadable part of a file, and for a moment to what has gone."""
+    def _keep_absent(self, files: Mapping[str, Contents], entries: dict[Key, _Entry]) -> Iterator[Notice]:
+        """Keep the objects that may be in an unreadable part of a file and, for a moment, those that have gone."""
         now_s = time.monotonic()
-        for key, old in self._held.items():
+        for key, old in self._entries.items():
             contents = files.get(old.file)
-            if key in held or (key.kind == "Node" and key.name != self._node_name):
+            if key in entries or (key.kind == "Node" and key.name != self._node_name):
                 continue
             if contents and (contents.problems or contents.blank):
-                held[key] = _Held(old.file, old.good)
+                entries[key] = _Entry(old.file, old.good)
             elif not (contents and key.kind == _UNREAD):
                 since_s = old.missing_since_s or now_s
                 if now_s - since_s < DELETION_DELAY_S:
-                    held[key] = structs.replace(old, missing_since_s=since_s)
-        in_force = {each.file for each in held.values() if each.good}
-        readable_before = {each.file for each in self._held.values()}
+                    entries[key] = structs.replace(old, missing_since_s=since_s)
+        in_force = {each.file for each in entries.values() if each.good}
+        readable_before = {each.file for each in self._entries.values()}
         for file, contents in files.items():
             if contents.problems and file not in readable_before:
-                held[Key(_UNREAD, file)] = _Held(file, None)
-            kept = file in in_force and Key(_UNREAD, file) not in held
+                entries[Key(_UNREAD, file)] = _Entry(file, None)
+            kept = file in in_force and Key(_UNREAD, file) not in entries
             for problem in contents.problems:
                 yield self._invalid(file, problem, kept=kept)
             if contents.blank and file in in_force:
                 yield self._invalid(file, "it is empty (delete the file to delete its objects)", kept=True)
 
-    def _remarks(self, found: list[tuple[str, Found]], nodes: list[str]) -> Iterator[Notice]:
+    def _missing_objects(self, found: list[tuple[str, Found]], nodes: list[str]) -> Iterator[Notice]:
         name = self._node_name
-        if Key("Node", name) not in self._held:
+        if Key("Node", name) not in self._entries:
             if nodes:
                 which = f"no Node named {shown(name)}" if name else "several Nodes"
-                advice = f"Set NODE_NAME to one of: {', '.join(map(shown, nodes[:5]))}."
+                remedy = f"Set NODE_NAME to one of: {', '.join(map(shown, nodes[:5]))}."
             else:
-                which, advice = "no Node", "Add one, as `kubectl get node NAME -o yaml` writes it."
-            yield Notice(Reason.NODE_NOT_FOUND, f"{self._path} has {which}. {advice}")
+                which, remedy = "no Node", "Add one, as `kubectl get node NAME -o yaml` writes it."
+            yield Notice(Reason.NODE_NOT_FOUND, f"{self._path} has {which}", remedy=remedy)
             return
         for wanted, reason, why in (
             (Key("NodeSLO", name), Reason.NODE_SLO_NOT_FOR_THIS_NODE, f"this node is named {shown(name)}"),
             (Key("ConfigMap", CONFIG_MAP), Reason.INVALID_MANIFEST, f"only {NAMESPACE}/{CONFIG_MAP} is read"),
         ):
             others = [(file, each.key) for file, each in found if each.key.kind == wanted.kind]
-            if others and wanted not in self._held:
+            if others and wanted not in self._entries:
                 file, key = others[0]
-                yield Notice(reason, f"{self._path / shown(file)}: {key} is ignored, as {why}")
+                message = f"{self._path / shown(file)}: {key} is ignored, as {why}"
+                yield Notice(reason, message, severity="warning" if wanted.kind == "NodeSLO" else "error")
 
     def _invalid(self, file: str, problem: str, *, kept: bool) -> Notice:
         outcome = " (the last good version stays in force)" if kept else ""

@@ -4,7 +4,6 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from urllib.parse import quote
 
 import msgspec
 
@@ -13,18 +12,17 @@ from koordlet.api.errors import InputError
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata, decode_json
-from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology, Report
 from koordlet.cluster.topology_merge import is_foreign, merged
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
 from koordlet.kube.pacing import Retries
-from koordlet.kube.store import Header
+from koordlet.kube.listing import Header
+from koordlet.api.kinds import NODE, NODE_METRIC, TOPOLOGY
 from koordlet.model.cluster import ClusterState
 
 _MAX_REWRITE_S = 600
-_RIVAL_AFTER_WRITES = 4
-_METRICS = "/apis/slo.koordinator.sh/v1alpha1/nodemetrics"
-_TOPOLOGIES = "/apis/topology.node.k8s.io/v1alpha1/noderesourcetopologies"
+_CONTESTED_AFTER_WRITES = 4
 
 # A merge patch replaces lists, but keeps a map's other keys. These take out what an earlier report left.
 _NO_USAGE = {"devices": None, "resources": {CPU: None, MEMORY: None}}
@@ -36,13 +34,13 @@ _BLANK_STATUS = {
 
 _REMEDY = "Stop one of the two; --feature-gates=NodeTopologyReport=false stops this one."
 _FOREIGN = Notice(
-    Reason.REPORT_NOT_SENT, f"the NodeResourceTopology is another exporter's, and is left alone. {_REMEDY}"
+    Reason.REPORT_NOT_SENT, "the NodeResourceTopology is another exporter's, and is left alone", remedy=_REMEDY
 )
-_RIVAL = Notice(Reason.REPORT_NOT_SENT, f"another writer keeps undoing the NodeResourceTopology. {_REMEDY}")
+_CONTESTED = Notice(Reason.REPORT_NOT_SENT, "another writer keeps undoing the NodeResourceTopology", remedy=_REMEDY)
 
 
-class _Delivery:
-    """How the writes of one kind of report are going."""
+class _ReportWriter:
+    """Retries the writes of one kind of report, and keeps the notice about the last failure."""
 
     def __init__(self, resource: str, verbs: str, clock: Callable[[], float]) -> None:
         self.notice: Notice | None = None
@@ -56,13 +54,15 @@ class _Delivery:
             write()
         except (ApiError, InputError) as error:
             self._retries.failed(error.retry_after_s if isinstance(error, ApiError) else 0)
-            if not isinstance(error, ConflictError):  # routine: koord-manager writes to the same object
-                remedy = f". The agent needs {self._verbs} on it" if isinstance(error, ForbiddenError) else "; retrying"
-                self.notice = Notice(Reason.REPORT_NOT_SENT, f"cannot write {self._resource}: {error}{remedy}")
+            message = f"cannot write {self._resource}: {error}"
+            if isinstance(error, ForbiddenError):
+                self.notice = Notice(Reason.REPORT_NOT_SENT, message, remedy=f"The agent needs {self._verbs} on it.")
+            elif not isinstance(error, ConflictError):  # routine, as koord-manager writes to the same object
+                self.notice = Notice(Reason.REPORT_NOT_SENT, f"{message}; retrying")
         else:
-            self.settle()
+            self.reset()
 
-    def settle(self) -> None:
+    def reset(self) -> None:
         self.notice = None
         self._retries.reset()
 
@@ -70,69 +70,68 @@ class _Delivery:
 class Reporter:
     def __init__(self, client: Client, node_name: str, clock: Callable[[], float] = time.monotonic) -> None:
         self._client, self._clock = client, clock
-        self._name = quote(node_name, safe="")
-        self._metric = _Delivery("nodemetrics/status", "patch", clock)
-        self._topology = _Delivery("noderesourcetopologies", "get, create and patch", clock)
+        self._name = node_name
+        self._metric = _ReportWriter(f"{NODE_METRIC.plural}/status", "patch", clock)
+        self._topology = _ReportWriter(TOPOLOGY.plural, "get, create and patch", clock)
         self._sent: NodeMetricStatus | None = None
-        self._agreed: tuple[NodeResourceTopology | None, NodeResourceTopology] | None = None
+        self._in_sync: tuple[NodeResourceTopology | None, NodeResourceTopology] | None = None
         # The topology that was last sent, when, and how many times in a row.
         self._tried: NodeResourceTopology | None = None
         self._tried_s, self._tries = -math.inf, 0
         self._contested = False
 
-    def sync(self, state: ClusterState, reports: Sequence[object]) -> tuple[Notice, ...]:
+    def sync(self, state: ClusterState, reports: Sequence[Report]) -> tuple[Notice, ...]:
         status = next((each for each in reports if isinstance(each, NodeMetricStatus)), None)
         if status is None or status is self._sent:
-            self._metric.settle()
+            self._metric.reset()
         else:
             self._metric.attempt(lambda: self._send_status(status))
-        wanted = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
-        notices = self._metric.notice, self._sync_topology(state, wanted) if wanted else None
+        desired = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
+        notices = self._metric.notice, self._sync_topology(state, desired) if desired else None
         return tuple(notice for notice in notices if notice)
 
     def _send_status(self, status: NodeMetricStatus) -> None:
         with suppress(NotFoundError):  # it has just been deleted
             body = {"status": overlay(_BLANK_STATUS, msgspec.to_builtins(status))}
-            self._client.send("patch", f"{_METRICS}/{self._name}/status", body=body)
+            self._client.send("patch", NODE_METRIC.path(self._name, "status"), body=body)
         self._sent = status
 
-    def _sync_topology(self, state: ClusterState, wanted: NodeResourceTopology) -> Notice | None:
+    def _sync_topology(self, state: ClusterState, desired: NodeResourceTopology) -> Notice | None:
         current, since_s = state.topology, self._clock() - self._tried_s
         if current and is_foreign(current):
             return _FOREIGN
         if since_s > 2 * _MAX_REWRITE_S:
             self._tries, self._contested = 0, False
-        if (current, wanted) == self._agreed or (current and merged(current, wanted) == current):
-            self._agreed = current, wanted
-            self._topology.settle()
+        if (current, desired) == self._in_sync or (current and merged(current, desired) == current):
+            self._in_sync = current, desired
+            self._topology.reset()
         # To write the same again is to undo somebody's write, so that waits twice as long each time.
-        elif since_s >= (min(2**self._tries, _MAX_REWRITE_S) if wanted == self._tried else 2):
-            self._topology.attempt(lambda: self._try_topology(wanted, state.node.metadata.uid))
-        return self._topology.notice or (_RIVAL if self._contested else None)
+        elif since_s >= (min(2**self._tries, _MAX_REWRITE_S) if desired == self._tried else 2):
+            self._topology.attempt(lambda: self._try_topology(desired, state.node.metadata.uid))
+        return self._topology.notice or (_CONTESTED if self._contested else None)
 
-    def _try_topology(self, wanted: NodeResourceTopology, node_uid: str) -> None:
-        wrote = self._send_topology(wanted, node_uid)
-        self._tries = self._tries + 1 if wanted == self._tried else 1
-        self._tried, self._tried_s = wanted, self._clock()
-        self._contested = wrote and self._tries >= _RIVAL_AFTER_WRITES
+    def _try_topology(self, desired: NodeResourceTopology, node_uid: str) -> None:
+        wrote = self._send_topology(desired, node_uid)
+        self._tries = self._tries + 1 if desired == self._tried else 1
+        self._tried, self._tried_s = desired, self._clock()
+        self._contested = wrote and self._tries >= _CONTESTED_AFTER_WRITES
 
-    def _send_topology(self, wanted: NodeResourceTopology, node_uid: str) -> bool:
-        """On a fresh copy, as koord-manager adds resources of its own to the zones. False if that needs no write."""
-        name, path = wanted.metadata.name, f"{_TOPOLOGIES}/{self._name}"
+    def _send_topology(self, desired: NodeResourceTopology, node_uid: str) -> bool:
+        """Merge into a fresh copy, as koord-manager adds resources to the zones. Return whether that took a write."""
+        name, path = desired.metadata.name, TOPOLOGY.path(self._name)
         try:
             fresh = self._client.send("get", path)
         except NotFoundError:
-            owner = {"apiVersion": "v1", "kind": "Node", "name": name, "uid": node_uid, "controller": True}
-            header = {"apiVersion": "topology.node.k8s.io/v1alpha1", "kind": "NodeResourceTopology"}
-            new = merged(NodeResourceTopology(Metadata(name)), wanted)
+            owner = {**NODE.type_meta, "name": name, "uid": node_uid, "controller": True}
+            new = merged(NodeResourceTopology(Metadata(name)), desired)
             body = _body(new, new.metadata, name=name, ownerReferences=[owner])
-            self._client.send("create", _TOPOLOGIES, body=header | body)
+            self._client.send("create", TOPOLOGY.path(), body={**TOPOLOGY.type_meta, **body})
             return True
         current = decode_json(fresh, NodeResourceTopology)
-        if is_foreign(current) or (new := merged(current, wanted)) == current:
+        if is_foreign(current) or (new := merged(current, desired)) == current:
             return False
         version = decode_json(fresh, Header).metadata.resource_version
-        self._client.send("patch", path, body=_body(new, wanted.metadata, resourceVersion=version))
+        self._client.send("patch", path, body=_body(new, desired.metadata, resourceVersion=version))
         return True
 
 

@@ -1,13 +1,9 @@
-"""What the agent asks of a source of objects."""
+"""The interface of a source of objects."""
 
 from collections.abc import Callable
 from typing import Protocol
 
 from koordlet.model.cluster import Inputs
-
-
-class ClusterError(Exception):
-    """The objects cannot be had, or sent. The message says what failed, why and what to do."""
 
 
 class Source(Protocol):
@@ -18,7 +14,7 @@ class Source(Protocol):
         """Start reading in the background and return. Calls `on_change` whenever `inputs()` has changed."""
 
     def inputs(self) -> Inputs:
-        """The latest reading, from memory. The same object is returned until something changes."""
+        """Return the latest inputs, from memory. The same object is returned until something changes."""
 
     def close(self) -> None:
-        """Stop following, promptly."""
+        """Stop reading, promptly."""

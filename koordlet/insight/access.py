@@ -3,34 +3,35 @@
 import contextlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from koordlet.api import reservations
+from koordlet.api import kinds
 from koordlet.api.errors import InputError
 from koordlet.api.names import CONFIG_MAP, MANAGER_LEASE, NAMESPACE
-from koordlet.api.objects import Wire, decode_json
+from koordlet.api.objects import Named, Wire, decode_json
 from koordlet.features import node_metric
 from koordlet.insight.documents import Finding
 from koordlet.insight.examination import Identity
 from koordlet.kube.client import Client, connect
 from koordlet.kube.errors import ApiError, NotFoundError
 
-_SLO, _TOPOLOGY = "slo.koordinator.sh", "topology.node.k8s.io"
-NODESLOS = "nodeslos"
-_CRDS = {NODESLOS: _SLO, "nodemetrics": _SLO, "noderesourcetopologies": _TOPOLOGY}
-_FOLLOW = ("list", "watch")
+NODESLOS = kinds.NODE_SLO.plural
+_CRDS = (kinds.NODE_SLO, kinds.NODE_METRIC, kinds.TOPOLOGY)
+_WATCH = ("list", "watch")
 _EVICTING = ("CPUEviction", "MemoryEviction", "MemoryGuard")
 
 
 class Right(Struct, frozen=True):
     verbs: tuple[str, ...]
-    resource: str
-    loss: str
-    group: str = ""
+    kind: kinds.Kind[Any]
+    loss: str  # what happens without it
+    subresource: str = ""
     name: str = ""
     namespace: str = ""
-    features: tuple[str, ...] = ()  # that need it
+    features: tuple[str, ...] = ()  # those that need it
     vital: bool = False  # something that is configured cannot work without it
 
 
@@ -44,28 +45,23 @@ class _User(Wire, frozen=True):
     username: str = ""
 
 
-class _Verdict(Wire, frozen=True):
+class _ReviewStatus(Wire, frozen=True):
     allowed: bool = False
     user_info: _User = _User()
 
 
 class _Review(Wire, frozen=True):
-    status: _Verdict = _Verdict()
-
-
-class _Served(Wire, frozen=True):
-    name: str
+    status: _ReviewStatus = _ReviewStatus()
 
 
 class _Discovery(Wire, frozen=True):
-    resources: tuple[_Served, ...] = ()
+    resources: tuple[Named, ...] = ()
 
 
 def review_access(identity: Identity, configured: Collection[str]) -> Access:
-    """Raises ClusterError or InputError if there is no telling."""
+    """Check the agent's permissions and CRDs. Raise ClusterError or InputError if the server cannot be asked."""
     client = connect(Path(identity.kubeconfig) if identity.kubeconfig else None, 0, 0)
-    served = {group: _served(client, group) for group in (_SLO, _TOPOLOGY)}
-    crds = tuple(plural for plural, group in _CRDS.items() if plural in served[group])
+    crds = tuple(kind.plural for kind in _CRDS if _is_served(client, kind))
     user = _user(client)
     missing = (
         (right, _finding(right, denied, user))
@@ -76,46 +72,43 @@ def review_access(identity: Identity, configured: Collection[str]) -> Access:
 
 
 def rights(identity: Identity, configured: Collection[str], crds: Collection[str]) -> Iterator[Right]:
-    """Those of the roles in deploy/, as far as the agent's flags make use of them."""
-    node, blind = identity.node_name, "the agent cannot read its inputs"
-    yield Right(_FOLLOW, "nodes", blind, name=node, vital=True)
-    yield Right(_FOLLOW, "pods", blind, vital=True)
-    yield Right(_FOLLOW, NODESLOS, blind, _SLO, node, vital=True)
-    yield Right(_FOLLOW, "configmaps", blind, name=CONFIG_MAP, namespace=NAMESPACE, vital=True)
+    """Yield the permissions of the roles in deploy/ that the agent uses with its flags."""
+    node, writing, blind = identity.node_name, not identity.dry_run, "the agent cannot read its inputs"
+    yield Right(_WATCH, kinds.NODE, blind, name=node, vital=True)
+    yield Right(_WATCH, kinds.POD, blind, vital=True)
+    yield Right(_WATCH, kinds.NODE_SLO, blind, name=node, vital=True)
+    yield Right(_WATCH, kinds.CONFIG_MAP, blind, name=CONFIG_MAP, namespace=NAMESPACE, vital=True)
 
-    def of(verbs: tuple[str, ...], resource: str, loss: str, *features: str, **where: str) -> Right:
-        vital = any(feature in configured for feature in features)
-        return Right(verbs, resource, loss, features=features, vital=vital, **where)
+    def needed_by(right: Right, *features: str) -> Right:
+        return replace(right, features=features, vital=any(feature in configured for feature in features))
 
-    def of_report(verbs: tuple[str, ...], resource: str, feature: str, name: str = node) -> Right:
-        plural = resource.partition("/")[0]
-        return Right(verbs, resource, f"{feature} cannot report", _CRDS[plural], name, "", (feature,), plural in crds)
+    def to_report(verbs: tuple[str, ...], kind: kinds.Kind[Any], gate: str, part: str = "", name: str = node) -> Right:
+        return Right(verbs, kind, f"{gate} cannot report", part, name, features=(gate,), vital=kind.plural in crds)
 
     if identity.count_reservations:
-        yield Right(_FOLLOW, "reservations", "Reservations are not counted", reservations.GROUP, vital=True)
-    writing = not identity.dry_run
+        yield Right(_WATCH, kinds.RESERVATION, "Reservations are not counted", vital=True)
     if node_metric.GATE in identity.gates:
-        yield of_report(_FOLLOW, "nodemetrics", node_metric.GATE)
-        yield from [of_report(("patch",), "nodemetrics/status", node_metric.GATE)] * writing
+        yield to_report(_WATCH, kinds.NODE_METRIC, node_metric.GATE)
+        yield from [to_report(("patch",), kinds.NODE_METRIC, node_metric.GATE, "status")] * writing
     if (gate := "NodeTopologyReport") in identity.gates:
-        yield of_report((*_FOLLOW, "get", "patch") if writing else _FOLLOW, "noderesourcetopologies", gate)
-        yield from [of_report(("create",), "noderesourcetopologies", gate, name="")] * writing
+        yield to_report((*_WATCH, "get", "patch") if writing else _WATCH, kinds.TOPOLOGY, gate)
+        yield from [to_report(("create",), kinds.TOPOLOGY, gate, name="")] * writing
     if not writing:
         return
-    yield Right(("create",), "events", "warnings and evictions do not show as Events")
-    yield of(("create",), "pods/eviction", "no pod can be evicted", *_EVICTING)
-    yield Right(("patch",), "pods/status", "a pod that is killed for memory looks to its Job like a failure of its own")
+    yield Right(("create",), kinds.EVENT, "warnings and evictions do not show as Events")
+    yield needed_by(Right(("create",), kinds.POD, "no pod can be evicted", "eviction"), *_EVICTING)
+    loss = "a pod that is killed for memory looks to its Job like a failure of its own"
+    yield Right(("patch",), kinds.POD, loss, "status")
     if identity.publish_capacity != "never":
-        yield of(("patch",), "nodes/status", "no batch capacity can be published", "BatchCapacity", name=node)
+        loss = "no batch capacity can be published"
+        yield needed_by(Right(("patch",), kinds.NODE, loss, "status", node), "BatchCapacity")
     if identity.publish_capacity == "auto":
         loss = "the agent cannot tell whether koord-manager runs, and publishes no batch capacity"
-        where = {"group": "coordination.k8s.io", "name": MANAGER_LEASE, "namespace": NAMESPACE}
-        yield of(("get",), "leases", loss, "BatchCapacity", **where)
+        yield needed_by(Right(("get",), kinds.LEASE, loss, name=MANAGER_LEASE, namespace=NAMESPACE), "BatchCapacity")
 
 
 def _finding(right: Right, denied: list[str], user: str) -> Finding:
-    plural, slash, subresource = right.resource.partition("/")
-    name = f"{plural}.{right.group}".rstrip(".") + slash + subresource
+    name = f"{right.kind.resource}/{right.subresource}".rstrip("/")
     where = f" in namespace {right.namespace}" if right.namespace else ""
     return Finding(
         "error" if right.vital else "warning",
@@ -125,9 +118,8 @@ def _finding(right: Right, denied: list[str], user: str) -> Finding:
 
 
 def _allowed(client: Client, right: Right, verb: str) -> bool:
-    resource, _, subresource = right.resource.partition("/")
-    attributes = {"verb": verb, "group": right.group, "resource": resource, "subresource": subresource}
-    attributes |= {"name": right.name, "namespace": right.namespace}
+    attributes = {"verb": verb, "group": right.kind.group, "resource": right.kind.plural}
+    attributes |= {"subresource": right.subresource, "name": right.name, "namespace": right.namespace}
     return _review(
         client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", {"resourceAttributes": attributes}
     ).allowed
@@ -139,14 +131,15 @@ def _user(client: Client) -> str:
     return "the agent"
 
 
-def _review(client: Client, version: str, kind: str, spec: object = None) -> _Verdict:
-    """The server stores nothing, and every signed-in user may ask."""
+def _review(client: Client, version: str, kind: str, spec: object = None) -> _ReviewStatus:
+    """Create a review. The server stores nothing, and every authenticated user may ask."""
     body = {"apiVersion": version, "kind": kind, **({"spec": spec} if spec else {})}
     return decode_json(client.send("create", f"/apis/{version}/{kind.lower()}s", body=body), _Review).status
 
 
-def _served(client: Client, group: str) -> set[str]:
+def _is_served(client: Client, kind: kinds.Kind[Any]) -> bool:
     try:
-        return {each.name for each in decode_json(client.send("get", f"/apis/{group}/v1alpha1"), _Discovery).resources}
+        served = decode_json(client.send("get", f"/apis/{kind.api_version}"), _Discovery).resources
     except NotFoundError:
-        return set()
+        return False
+    return any(each.name == kind.plural for each in served)

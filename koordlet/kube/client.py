@@ -20,11 +20,10 @@ import urllib3
 
 from koordlet.api.errors import InputError
 from koordlet.api.objects import T, decode_json
-from koordlet.cluster.source import ClusterError
 from koordlet.kube.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
-from koordlet.kube.errors import ApiError, StatusBody, UnavailableError, error_for
+from koordlet.kube.errors import ApiError, ClusterError, StatusBody, UnavailableError, error_for
 from koordlet.kube.pacing import TokenBucket
-from koordlet.kube.transport import Stream, open_pool
+from koordlet.kube.transport import Stream, open_pool, root_cause
 
 Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
 
@@ -39,7 +38,7 @@ _BODY_TYPES = {"patch": "merge-patch+json", "merge": "strategic-merge-patch+json
 
 
 class Client:
-    """Safe to share between threads. It retries nothing but a 401: callers back off for themselves."""
+    """A thread-safe client. It retries only a 401, so callers do their own backoff."""
 
     def __init__(self, load: Loader, qps: float, burst: int, clock: Callable[[], float]) -> None:
         self.requests: Counter[tuple[str, str]] = Counter()  # by verb and status code; "0" is no answer
@@ -50,13 +49,13 @@ class Client:
         self._authorization = credentials.authorization
         self._token_read_at_s = clock()
         self._pool = open_pool(credentials)
-        self._answered_on = ""
+        self._date_header = ""
         self._streams: WeakSet[Stream] = WeakSet()
         self._bucket = TokenBucket(qps, max(burst, 1), clock()) if qps > 0 else None
         self._lock = threading.Lock()
 
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
-        """The response's body, or an ApiError. `_BODY_TYPES` has the three kinds of patch."""
+        """Send a request and return the response's body, or raise ApiError. `_BODY_TYPES` lists the kinds of patch."""
         response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
         answer = io.BytesIO()
         with self._network_errors():
@@ -76,8 +75,8 @@ class Client:
         return stream
 
     def server_time_s(self) -> float:
-        """The server's clock at its last answer, or else ours."""
-        date = parsedate_tz(self._answered_on)
+        """Return the server's time at its last response, or else ours."""
+        date = parsedate_tz(self._date_header)
         return mktime_tz(date) if date else time.time()
 
     def hang_up(self) -> None:
@@ -102,7 +101,7 @@ class Client:
                     response.drain_conn()
                     response = attempt()
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
-                raise self._refusal(response)
+                raise self._error_from(response)
         return response
 
     def _attempt(
@@ -127,7 +126,7 @@ class Client:
                 timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s),
                 preload_content=False,
             )
-            status, self._answered_on = response.status, response.headers.get("Date", "")
+            status, self._date_header = response.status, response.headers.get("Date", "")
             return response
         finally:
             with self._lock:
@@ -141,18 +140,19 @@ class Client:
             if fresh.host == self.host and fresh.authorization:
                 self._authorization = fresh.authorization
 
-    def _refusal(self, response: urllib3.BaseHTTPResponse) -> ApiError:
-        message, body = f"the API server at {self.host} answered {response.status}", StatusBody()
+    def _error_from(self, response: urllib3.BaseHTTPResponse) -> ApiError:
+        message, remedy, body = f"the API server at {self.host} answered {response.status}", "", StatusBody()
         with suppress(msgspec.DecodeError, ValueError):  # a proxy's answer is no Status
             body = msgspec.json.decode(response.data, type=StatusBody)
         if response.status == HTTPStatus.UNAUTHORIZED:
-            message += ": it does not accept the agent's credentials. Renew the token or certificate"
+            message += ": it does not accept the agent's credentials"
+            remedy = "Renew the token or certificate."
         elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR and body.message:
             message += f": {body.message[:MAX_MESSAGE_CHARS]}"
         response.drain_conn()
-        asked = response.headers.get("Retry-After", "")
-        retry_after_s = min(float(asked), MAX_RETRY_AFTER_S) if asked.isdecimal() else 0
-        error = error_for(response.status, message, retry_after_s)
+        retry_after = response.headers.get("Retry-After", "")
+        retry_after_s = min(float(retry_after), MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
+        error = error_for(response.status, message, retry_after_s, remedy=remedy)
         error.body = body
         return error
 
@@ -163,13 +163,11 @@ class Client:
         except (urllib3.exceptions.HTTPError, OSError) as error:
             if isinstance(error, urllib3.exceptions.ReadTimeoutError):
                 self._pool.clear()  # or each idle connection would take its own timeout to find dead
-            cause: BaseException = error
-            while not isinstance(cause, OSError) and (deeper := cause.__cause__ or cause.__context__):
-                cause = deeper
+            cause = root_cause(error)
             if isinstance(cause, ssl.SSLCertVerificationError):
                 raise ApiError(
-                    f"the certificate of {self.host} is not trusted: {cause.verify_message}. "
-                    "Check the server's address and the certificate authority"
+                    f"the certificate of {self.host} is not trusted: {cause.verify_message}",
+                    remedy="Check the server's address and the certificate authority.",
                 ) from error
             why = getattr(cause, "strerror", None) or type(cause).__name__
             raise UnavailableError(f"cannot reach the API server at {self.host}: {why}") from error
@@ -189,6 +187,7 @@ def connect(
         return Client(load, qps, burst, clock)
     except ClusterError as error:
         raise ClusterError(
-            f"cannot use {origin}: {error}. Name a working kubeconfig with --kubeconfig or KUBECONFIG, "
-            "run in a pod with a service account token, or read objects from a folder with --manifests=DIR."
+            f"cannot use {origin}: {error}",
+            remedy="Name a working kubeconfig with --kubeconfig or KUBECONFIG, "
+            "run in a pod with a service account token, or read objects from a folder with --manifests=DIR.",
         ) from error

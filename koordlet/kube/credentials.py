@@ -1,4 +1,4 @@
-"""Where the API server is, and how to be let in. Only a kubeconfig needs the `kubernetes` package."""
+"""Finds the API server's address and credentials. Only a kubeconfig needs the `kubernetes` package."""
 
 import os
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 
 SERVICE_ACCOUNT_FOLDER = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
@@ -27,16 +27,16 @@ Loader = Callable[[], Credentials]  # reads them afresh, or raises ClusterError
 
 
 def find_credentials(kubeconfig: Path | None, account_folder: Path) -> tuple[str, Loader]:
-    """The first source that is there: its name for a message, and its loader."""
-    usual = os.path.expanduser("~/.kube/config")
+    """Return the first source of credentials that exists: its name for messages, and its loader."""
+    default = os.path.expanduser("~/.kube/config")
     if kubeconfig:
         return f"--kubeconfig={kubeconfig}", partial(_load_kubeconfig, str(kubeconfig))
     if paths := os.environ.get("KUBECONFIG"):
         return f"KUBECONFIG={paths}", partial(_load_kubeconfig, paths)
     if os.environ.get("KUBERNETES_SERVICE_HOST"):
         return f"the service account in {account_folder}", partial(_load_account, account_folder)
-    if os.path.exists(usual):
-        return usual, partial(_load_kubeconfig, usual)
+    if os.path.exists(default):
+        return default, partial(_load_kubeconfig, default)
     return "any API server", _load_nothing
 
 
@@ -96,5 +96,5 @@ def _load_nothing() -> Credentials:
 
 
 def _header(text: str) -> str:
-    """A token file often ends in a newline, which no header may hold."""
+    """Normalize whitespace, as a token file often ends in a newline that no header may hold."""
     return " ".join(text.split())

@@ -4,7 +4,6 @@ from http import HTTPStatus
 
 from msgspec import Struct
 
-from koordlet.cluster.source import ClusterError
 
 
 class Cause(Struct, frozen=True):
@@ -18,25 +17,34 @@ class Details(Struct, frozen=True):
 
 
 class StatusBody(Struct, frozen=True):
-    """The API server's own account of a refusal. Empty if the answer had none, as a proxy's has not."""
+    """The Status object in an error response. It is empty if there was none, as from a proxy."""
 
     reason: str = ""
     message: str = ""
     details: Details = Details()
 
 
+class ClusterError(Exception):
+    """Objects cannot be read or written. `message` says what failed and why, and `remedy` what to do."""
+
+    def __init__(self, message: str, *, remedy: str = "") -> None:
+        super().__init__(f"{message}. {remedy}" if remedy else message)
+        self.message, self.remedy = message, remedy
+
+
 class ApiError(ClusterError):
     """The message holds nothing that changes from one attempt to the next, such as a port or a time."""
 
-    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0) -> None:
-        super().__init__(message)
+    def __init__(self, message: str, status: int = 0, retry_after_s: float = 0, *, remedy: str = "") -> None:
+        super().__init__(message, remedy=remedy.removesuffix("."))  # callers go on with the sentence
         self.status = status  # 0 if there was no answer
         self.retry_after_s = retry_after_s
+        self.remedy = remedy
         self.body = StatusBody()
 
 
 class UnavailableError(ApiError):
-    """No answer, a garbled one, a 5xx or a 429: the same request may work later."""
+    """The request may work later: it got no answer, a garbled one, a 5xx or a 429."""
 
 
 class ForbiddenError(ApiError):
@@ -55,7 +63,7 @@ class ExpiredError(ApiError):
     """The server no longer has the history that was asked for."""
 
 
-def error_for(status: int, message: str, retry_after_s: float = 0) -> ApiError:
+def error_for(status: int, message: str, retry_after_s: float = 0, *, remedy: str = "") -> ApiError:
     kinds: dict[int, type[ApiError]] = {
         HTTPStatus.FORBIDDEN: ForbiddenError,
         HTTPStatus.NOT_FOUND: NotFoundError,
@@ -64,4 +72,4 @@ def error_for(status: int, message: str, retry_after_s: float = 0) -> ApiError:
         HTTPStatus.TOO_MANY_REQUESTS: UnavailableError,
     }
     kind = UnavailableError if status >= HTTPStatus.INTERNAL_SERVER_ERROR else kinds.get(status, ApiError)
-    return kind(message, status, retry_after_s)
+    return kind(message, status, retry_after_s, remedy=remedy)

@@ -1,4 +1,4 @@
-"""Turns notices into Kubernetes Events, sparingly."""
+"""Records notices as Kubernetes Events, within rate limits."""
 
 import logging
 import math
@@ -12,6 +12,8 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from koordlet.api.objects import format_time
+from koordlet.api import kinds
 from koordlet.api.errors import printable
 from koordlet.api.notices import Notice, Subject
 from koordlet.kube.client import Client
@@ -25,11 +27,6 @@ REPEAT_AFTER_S = 3000  # the API server keeps an Event for an hour
 OVERALL_BURST, OVERALL_INTERVAL_S = 25, 10
 OBJECT_BURST, OBJECT_INTERVAL_S = 5, 300
 POD_REPEATS_BURST, POD_REPEATS_INTERVAL_S = 10, 300  # else an idle node's requests would grow with its pods
-
-_API_VERSIONS = {
-    **dict.fromkeys(("NodeSLO", "NodeMetric"), "slo.koordinator.sh/v1alpha1"),
-    "NodeResourceTopology": "topology.node.k8s.io/v1alpha1",
-}
 
 Key = TypeVar("Key")
 Value = TypeVar("Value")
@@ -45,11 +42,11 @@ class _Event(Struct, frozen=True):
 
     @classmethod
     def of(cls, notice: Notice, subject: Subject) -> "_Event":
-        message = printable(notice.message[:MAX_MESSAGE_BYTES]).encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore")
+        message = printable(notice.text[:MAX_MESSAGE_BYTES]).encode()[:MAX_MESSAGE_BYTES].decode(errors="ignore")
         return cls(subject, notice.reason, message, notice.normal)
 
     def new_name(self) -> str:
-        """Names rise with time, as kubectl shows the Events of one second in the order of their names."""
+        """Return a name that rises with time, as kubectl sorts the Events of one second by name."""
         return f"{self.subject.name[:200].rstrip('.-')}.{time.time_ns():x}{secrets.token_hex(2)}"
 
 
@@ -72,7 +69,7 @@ class EventRecorder:
         self._refused_with: int | None = None
 
     def record(self, notice: Notice) -> None:
-        """Never waits. A repeat, or one too many for its object or for the queue, is dropped."""
+        """Queue an Event without blocking. Drop a repeat, or one too many for its object or for the queue."""
         subject = notice.subject
         if subject is None:
             return
@@ -91,7 +88,7 @@ class EventRecorder:
                 self._queue.append((event.new_name(), event))
 
     def announce(self, notices: Iterable[Notice]) -> None:
-        """These go in order and wait behind no queue, and none is dropped as a repeat: the caller does the pacing."""
+        """Queue Events in order, apart from the others and without dropping repeats. The caller limits their rate."""
         events = (_Event.of(notice, notice.subject) for notice in notices if notice.subject)
         self._announced.extend([(event.new_name(), event) for event in events])
 
@@ -100,7 +97,7 @@ class EventRecorder:
         return bool(self._announced)
 
     def flush(self) -> None:
-        """Send what the overall rate allows. For one thread at a time."""
+        """Send what the overall rate allows. Call from one thread at a time."""
         while queue := self._next_queue():
             if self._retries.waiting or not self._overall.take(self._clock()):
                 return
@@ -115,7 +112,7 @@ class EventRecorder:
             self._announced_last = queue is self._announced
 
     def _next_queue(self) -> deque[tuple[str, _Event]]:
-        """They take turns, so that a run of edits does not hold up a warning or an eviction's Event."""
+        """Alternate between the queues, so that a run of edits does not hold up a warning or an eviction's Event."""
         return (self._queue or self._announced) if self._announced_last else (self._announced or self._queue)
 
     def _send(self, name: str, event: _Event) -> bool:
@@ -138,12 +135,11 @@ class EventRecorder:
 
     def _create(self, name: str, event: _Event) -> None:
         subject = event.subject
-        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = format_time(datetime.now(UTC))
         body = {
             "metadata": {"name": name},
             "involvedObject": {
-                "apiVersion": _API_VERSIONS.get(subject.kind, "v1"),
-                "kind": subject.kind,
+                **kinds.BY_NAME[subject.kind].type_meta,
                 "namespace": subject.namespace,
                 "name": subject.name,
                 "uid": subject.uid,
@@ -158,11 +154,11 @@ class EventRecorder:
             "lastTimestamp": now,
             "count": 1,
         }
-        self._client.send("create", f"/api/v1/namespaces/{subject.namespace or 'default'}/events", body=body)
+        self._client.send("create", kinds.EVENT.path(namespace=subject.namespace or "default"), body=body)
 
 
 def _remember(table: dict[Key, Value], key: Key, value: Value) -> None:
-    """When the table is full, the entry that was set longest ago goes."""
+    """Set an entry, and drop the oldest if the table is full."""
     table.pop(key, None)
     table[key] = value
     if len(table) > MAX_REMEMBERED:

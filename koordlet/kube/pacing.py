@@ -1,4 +1,4 @@
-"""How often the agent may ask, and how long it waits after a failure."""
+"""Rate limits and backoff for requests."""
 
 import math
 import random
@@ -12,7 +12,7 @@ class Backoff:
         self._first_s = self._step_s = first_s
 
     def next_s(self, max_s: float, retry_after_s: float = 0) -> float:
-        """The mean delay grows to `most_s`. It is never less than the server asked for."""
+        """Return the next delay. Its mean grows to `max_s`, and it is never less than the server asked for."""
         step_s = min(self._step_s, max_s)
         self._step_s = step_s * 2
         return max(step_s * random.uniform(0.5, 1.5), retry_after_s * random.uniform(1, 1.5))
@@ -22,7 +22,7 @@ class Backoff:
 
 
 class Retries:
-    """For a writer that is called every second: after each failure it sits out for longer."""
+    """The backoff of a writer that is called every second, and skips its turns after a failure."""
 
     FIRST_S, MAX_S = 2, 60
 
@@ -60,7 +60,7 @@ class TokenBucket:
         return True
 
     def reserve_s(self, now_s: float) -> float:
-        """Take the next token, and say how long to wait for it."""
+        """Take the next token, and return how long to wait for it."""
         self._fill(now_s)
         self._tokens -= 1
         return max(-self._tokens / self._per_s, 0)

@@ -1,67 +1,98 @@
-"""The cached objects of one kind, decoded one by one so that a bad one spoils only itself."""
+"""The cached objects of one kind. Each is decoded by itself, so that a bad one affects no other."""
 
-from collections.abc import Iterable
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 from msgspec import Raw, Struct
 
 from koordlet.api.errors import InputError
-from koordlet.api.notices import Notice, Reason, Subject
-from koordlet.api.objects import Pod, Wire, decode_json
-from koordlet.cluster.latest import Object, keep_if_same
-from koordlet.cluster.trimming import trimmed
+from koordlet.api.kinds import Kind
+from koordlet.api.notices import Subject
+from koordlet.api.objects import Identity, decode_json, keep_if_same
+from koordlet.kube.listing import read_identity
+
+V = TypeVar("V")
+_Key = tuple[str, str]  # namespace and name
 
 
-class Identity(Wire, frozen=True):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
+class Unreadable(Struct, frozen=True):
+    subject: Subject
+    cause: str
+    kept: bool  # the store still has its last good version
 
 
-class Header(Wire, frozen=True):
-    metadata: Identity
+class Store(Generic[V]):
+    """Holds what `transform` returns for each object, unless that is None.
 
+    One thread writes, and any may read. A value that has not changed stays the same Python object.
+    `keep_last_good` needs values that have the object's metadata.
+    """
 
-class Entry(Struct, frozen=True):
-    good: Object | None  # the last version that could be read
-    notice: Notice | None = None
+    def __init__(
+        self, kind: Kind[Any], transform: Callable[[Any], V | None] = lambda each: each, *, keep_last_good: bool = False
+    ) -> None:
+        self.synced = False  # set once the first list is in
+        self._kind, self._transform, self._keep_last_good = kind, transform, keep_last_good
+        self._values: dict[_Key, V] = {}
+        self._unreadable: dict[_Key, Unreadable] = {}
+        self._lock = threading.Lock()
 
+    def values(self) -> list[V]:
+        return self.read()[0]
 
-class Store:
-    """Only its watcher changes it. `entries` is replaced, never edited, so others may read it at any time."""
+    def unreadable(self) -> list[Unreadable]:
+        with self._lock:
+            return list(self._unreadable.values())
 
-    def __init__(self, kind: type[Object]) -> None:
-        self._kind = kind
-        self.listed = False
-        self.entries: dict[tuple[str, str], Entry] = {}
+    def read(self) -> tuple[list[V], list[Unreadable]]:
+        """Return the values and the unreadable objects of one moment."""
+        with self._lock:
+            return list(self._values.values()), list(self._unreadable.values())
 
     def replace(self, items: Iterable[Raw]) -> None:
-        self.entries = dict(self._read(item) for item in items)
-        self.listed = True
+        values, unreadable = {}, {}
+        for key, value, failure in map(self._decode, items):
+            if value is not None:
+                values[key] = value
+            if failure:
+                unreadable[key] = failure
+        with self._lock:
+            self._values, self._unreadable = values, unreadable
+        self.synced = True
 
-    def put(self, item: Raw) -> None:
-        key, entry = self._read(item)
-        self.entries = {**self.entries, key: entry}
+    def put(self, item: Raw) -> bool:
+        """Add or update an object, and return whether the store changed."""
+        return self._set(*self._decode(item))
 
-    def remove(self, identity: Identity) -> None:
-        gone = (identity.namespace, identity.name)
-        self.entries = {key: entry for key, entry in self.entries.items() if key != gone}
+    def remove(self, identity: Identity) -> bool:
+        """Delete an object, and return whether the store changed."""
+        return self._set((identity.namespace, identity.name), None, None)
 
-    def _read(self, item: Raw) -> tuple[tuple[str, str], Entry]:
+    def _set(self, key: _Key, value: V | None, failure: Unreadable | None) -> bool:
+        if self._values.get(key) is value and self._unreadable.get(key) == failure:
+            return False
+        with self._lock:
+            _assign(self._values, key, value)
+            _assign(self._unreadable, key, failure)
+        return True
+
+    def _decode(self, item: Raw) -> tuple[_Key, V | None, Unreadable | None]:
         try:
-            identity = decode_json(item, Header).metadata
-        except InputError:
-            identity = Identity()
-        key = (identity.namespace, identity.name)
-        old = self.entries[key].good if key in self.entries else None
-        try:
-            new = decode_json(item, self._kind)
-            return key, Entry(keep_if_same(old, trimmed(new) if isinstance(new, Pod) else new))
-        except (ValueError, RecursionError) as error:
+            decoded = decode_json(item, self._kind.schema)
+            key = (decoded.metadata.namespace, decoded.metadata.name)
+            return key, keep_if_same(self._values.get(key), self._transform(decoded)), None
+        except (InputError, RecursionError) as error:  # an untyped field can be too deep to compare
+            identity = read_identity(item)
+            key = (identity.namespace, identity.name)
+            old: Any = self._values.get(key) if self._keep_last_good else None
             if old and old.metadata.uid != identity.uid:
                 old = None  # an earlier object of the same name
-            kind = self._kind.__name__
-            subject = Subject(kind, *key, identity.uid) if identity.name else None
-            outcome = "its last good version stays in force" if old else "it is left alone"
-            message = f"cannot read this {kind}: {error}; {outcome}"
-            return key, Entry(old, Notice(Reason.INVALID_OBJECT, message, subject))
+            return key, old, Unreadable(Subject(self._kind.name, *key, identity.uid), str(error), old is not None)
+
+
+def _assign(table: dict[_Key, V], key: _Key, value: V | None) -> None:
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value

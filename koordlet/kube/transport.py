@@ -11,7 +11,7 @@ from urllib.request import getproxies
 import urllib3
 from urllib3.connection import HTTPConnection
 
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 from koordlet.kube.credentials import Credentials
 
 _MAX_KEPT_CONNECTIONS = 8  # the watches and the writers
@@ -25,7 +25,7 @@ _KEEP_ALIVE = (
 
 
 def open_pool(credentials: Credentials) -> urllib3.PoolManager:
-    """Makes no connection yet. Each new one reads the certificate files again."""
+    """Create the pool without connecting. Each new connection reads the certificate files again."""
     options: dict[str, Any] = {
         "cert_reqs": "CERT_REQUIRED" if credentials.verify else "CERT_NONE",
         "ca_certs": credentials.ca_file,
@@ -50,12 +50,19 @@ def open_pool(credentials: Credentials) -> urllib3.PoolManager:
 
 
 def _exempts(rule: str, server: urllib3.util.Url) -> bool:
-    """One entry of NO_PROXY. The standard library's reading knows no networks, which is how clusters write it."""
+    """Return whether an entry of NO_PROXY matches. The standard library knows no CIDRs, which clusters use."""
     host = (server.host or "").strip("[]")
     with suppress(ValueError):
         return ip_address(host) in ip_network(rule, strict=False)
     suffix = f".{rule.lstrip('.')}"
     return rule == "*" or (bool(rule) and any(f".{name}".endswith(suffix) for name in (host, server.netloc)))
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """Return the OSError behind one of urllib3's errors, or else the innermost exception."""
+    while not isinstance(error, OSError) and (deeper := error.__cause__ or error.__context__):
+        error = deeper
+    return error
 
 
 class Stream:
@@ -68,7 +75,7 @@ class Stream:
         self._ends_at_s = time.monotonic() + deadline_s
 
     def lines(self) -> Iterator[bytes]:
-        """Until the server ends the watch, the connection breaks or time runs out."""
+        """Yield lines until the server ends the watch, the connection breaks or time runs out."""
         try:
             for line in self._response:
                 yield line
@@ -83,6 +90,6 @@ class Stream:
             self._response.release_conn()
 
     def abort(self) -> None:
-        """From any thread. `close()` would wait for the read."""
+        """End the stream from any thread. `close()` would wait for the read."""
         with suppress(OSError, RuntimeError, ValueError):  # it has ended already
             self._response.shutdown()

@@ -1,22 +1,23 @@
-"""List and watch one kind of object, for as long as the agent runs."""
+"""Lists and watches one kind of object, and recovers from failures."""
 
 import logging
 import math
 import random
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from http import HTTPStatus
-from typing import Any, Protocol
+from typing import Any
 
 from msgspec import Raw, Struct
 
+from koordlet.api.kinds import Kind
 from koordlet.api.objects import Wire
 from koordlet.kube.client import Client, Verb
 from koordlet.kube.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
 from koordlet.kube.pacing import Backoff
-from koordlet.kube.paging import Pages
-from koordlet.kube.store import Header, Identity
+from koordlet.kube.listing import Header, Pages
+from koordlet.kube.store import Store
 from koordlet.kube.transport import Stream
 
 log = logging.getLogger(__name__)
@@ -34,31 +35,18 @@ class Timing(Struct, frozen=True):
     spread_s: float = 0  # up to this is added where every node is likely to have the same trouble at the same moment
 
 
-class Resource(Struct, frozen=True):
-    kind: type[Any]
-    plural: str
-    selector: str
-    group: str = ""
-    version: str = "v1"
+class ListWatch(Struct, frozen=True):
+    """Which objects to list and watch, and how."""
+
+    kind: Kind[Any]
+    selector: str = ""
     namespace: str = ""
-    optional: bool = False  # a custom resource: without its CRD there are simply none
-    paged: bool = False  # too many for one response
+    optional: bool = False  # without the kind's CRD there are simply no objects
+    paged: bool = False  # there may be too many for one response
+    timing: Timing = Timing()
 
-    @property
-    def path(self) -> str:
-        root = f"/apis/{self.group}" if self.group else "/api"
-        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
-        return f"{root}/{self.version}{scope}/{self.plural}"
-
-
-class Sink(Protocol):
-    """Where a watcher keeps the objects."""
-
-    def replace(self, items: Iterable[Raw]) -> None: ...
-
-    def put(self, item: Raw) -> None: ...
-
-    def remove(self, identity: Identity) -> None: ...
+    def is_missing_crd(self, error: ApiError) -> bool:
+        return self.optional and isinstance(error, NotFoundError)
 
 
 class Failure(Struct, frozen=True):
@@ -76,13 +64,12 @@ class _Status(Wire, frozen=True):
 
 
 class Watcher:
-    def __init__(
-        self, client: Client, resource: Resource, timing: Timing, changed: Callable[[], None], store: Sink
-    ) -> None:
-        self.resource = resource
-        self.store = store
+    def __init__(self, client: Client, source: ListWatch, store: Store[Any], changed: Callable[[], None]) -> None:
+        timing = source.timing
+        self.source, self.kind, self.store = source, source.kind, store
         self.failure: Failure | None = None  # stays until a watch is open again
         self._client = client
+        self._path = source.kind.path(namespace=source.namespace)
         self._timing = timing
         self._changed = changed
         self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
@@ -111,12 +98,12 @@ class Watcher:
             try:
                 delay_s = self._list_and_watch()
             except Exception as error:
-                log.exception("failed to follow %s", self.resource.plural)
+                log.exception("failed to watch %s", self.kind.plural)
                 delay_s = self._failed(ApiError(f"unexpected {type(error).__name__}; see the log"))
                 try:
                     self._changed()
                 except Exception:
-                    log.exception("failed to report on %s", self.resource.plural)
+                    log.exception("failed to report on %s", self.kind.plural)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -124,7 +111,7 @@ class Watcher:
             stream.abort()
 
     def _list_and_watch(self) -> float:
-        """One round. Returns how long to wait before the next."""
+        """List if needed, watch once, and return how long to wait before the next round."""
         try:
             if self._must_list:
                 self._list()
@@ -142,7 +129,7 @@ class Watcher:
 
     def _failed(self, error: ApiError) -> float:
         timing = self._timing
-        failure = self._still_standing(error) or Failure("list" if self._must_list else "watch", error)
+        failure = self._earlier_failure(error) or Failure("list" if self._must_list else "watch", error)
         # The first watch of a new CRD is told to come back, as the server only then fills its cache.
         was_busy, self._busy = self._busy, error.status == HTTPStatus.TOO_MANY_REQUESTS
         if was_busy or not self._busy:
@@ -155,8 +142,8 @@ class Watcher:
         max_s = timing.refused_retry_s if isinstance(failure.error, ForbiddenError) else timing.outage_retry_s
         return self._after_failure.next_s(max_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
 
-    def _still_standing(self, error: ApiError) -> Failure | None:
-        """The earlier failure, if this one is only its sequel."""
+    def _earlier_failure(self, error: ApiError) -> Failure | None:
+        """Return the earlier failure, if this one only follows from it."""
         earlier = self.failure
         if not (earlier and isinstance(error, ForbiddenError)):
             self._refused_since_s = math.inf
@@ -168,14 +155,13 @@ class Watcher:
         return earlier if earlier.verb == "watch" and isinstance(earlier.error, ForbiddenError) else None
 
     def _list(self) -> None:
-        resource = self.resource
-        pages = Pages(self._client, resource.path, resource.selector, None if resource.paged else self._version)
+        pages = Pages(self._client, self._path, self.source.selector, None if self.source.paged else self._version)
         try:
             self.store.replace(pages)
         except ApiError as error:
             if error.status == HTTPStatus.GATEWAY_TIMEOUT:  # "too large resource version": etcd was restored
                 self._version = ""
-            if isinstance(error, NotFoundError) and resource.optional:
+            if self.source.is_missing_crd(error):
                 self.store.replace(())
             raise
         self._version, self._must_list = pages.version, False
@@ -183,13 +169,13 @@ class Watcher:
     def _watch(self) -> float:
         term_s = random.randint(*self._timing.watch_s)
         query = {
-            "fieldSelector": self.resource.selector,
+            "fieldSelector": self.source.selector,
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(term_s),
         }
         started_s = time.monotonic()
-        self._stream = self._client.watch(self.resource.path, query, term_s + self._timing.grace_s)
+        self._stream = self._client.watch(self._path, query, term_s + self._timing.grace_s)
         if self._stopped.is_set():
             self._stream.abort()
         self.failure, self._busy = None, False
@@ -215,10 +201,10 @@ class Watcher:
                     self._apply(event)
         except ApiError as error:
             if not isinstance(error, ExpiredError):
-                log.warning("listing %s again: %s", self.resource.plural, error)
+                log.warning("listing %s again: %s", self.kind.plural, error)
             self._must_list = True  # an event may have been lost
         if stream.timed_out:
-            log.warning("the watch of %s has gone silent; connecting again", self.resource.plural)
+            log.warning("the watch of %s has gone silent; connecting again", self.kind.plural)
             self._client.hang_up()
 
     def _apply(self, event: _Event) -> None:
@@ -227,10 +213,6 @@ class Watcher:
             raise error_for(code, f"the watch ended with status {code}")
         identity = self._client.decode(event.object, Header).metadata
         self._version = identity.resource_version or self._version
-        if event.type == "DELETED":
-            self.store.remove(identity)
-        elif event.type in ("ADDED", "MODIFIED"):
-            self.store.put(event.object)
-        else:
-            return  # a bookmark
-        self._changed()
+        deleted = event.type == "DELETED" and self.store.remove(identity)
+        if deleted or (event.type in ("ADDED", "MODIFIED") and self.store.put(event.object)):
+            self._changed()

@@ -12,11 +12,12 @@ from pathlib import Path
 from inotify_simple import INotify, flags
 from msgspec import Struct, structs
 
+from koordlet.manifests.reader import check_size, is_manifest_name
+from koordlet.api.errors import InputError
 from koordlet.manifests.manifest_file import Contents, read_contents
 
-MAX_FILE_BYTES = 16 * 1024 * 1024
 SETTLE_S = 0.01  # lets the steps of one save arrive together
-BLANK_DELAY_S = 1  # a truncation shows in the size before inotify tells of it
+BLANK_DELAY_S = 1  # a truncation shows in the size before inotify reports it
 WRITER_TIMEOUT_S = 5  # a writer that neither writes nor closes is taken to be done
 
 _EVENTS = flags.MODIFY | flags.CLOSE_WRITE | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
@@ -32,7 +33,7 @@ class _File(Struct, frozen=True):
 
 
 class Folder:
-    """For one thread at a time, but for `wake`."""
+    """A watched folder. Use it from one thread at a time, except for `wake`."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -62,7 +63,7 @@ class Folder:
             os.eventfd_write(self._wake_fd, 1)
 
     def wait(self, timeout_s: float) -> None:
-        """Until something may have changed."""
+        """Block until something may have changed."""
         poller = select.poll()
         for source in (self._inotify, self._wake_fd):
             if source is not None:
@@ -71,12 +72,12 @@ class Folder:
             time.sleep(SETTLE_S)
 
     def read(self) -> dict[str, Contents]:
-        """Every file's contents, by name. Raises OSError if the folder cannot be listed."""
+        """Return every file's contents by name. Raise OSError if the folder cannot be listed."""
         self._add_watch()  # every time, as the folder may be new or replaced
         self._take_events()
         touched, self._touched = self._touched, set()
         files = {}
-        for name in sorted(filter(_is_manifest, os.listdir(self._path))):
+        for name in sorted(filter(is_manifest_name, os.listdir(self._path))):
             file = self._files.get(name) if name in self._writing else self._read_file(name, name in touched)
             if file:
                 files[name] = file
@@ -92,15 +93,16 @@ class Folder:
             signature = _signature(status)
             if old and old.signature == signature and not touched:
                 return old
-            if status.st_size > MAX_FILE_BYTES:
-                return _File(Contents(problems=(f"it is larger than {MAX_FILE_BYTES // 1024**2} MiB",)))
+            check_size(status.st_size)
             with open(path, "rb") as file:
                 data = file.read(status.st_size)
-            moved_on = _signature(os.stat(path)) != signature
+            modified = _signature(os.stat(path)) != signature
+        except InputError as error:
+            return _File(Contents(problems=(str(error),)))
         except OSError as error:
             return _File(Contents(problems=(str(error.strerror),))) if os.path.lexists(path) else None
         self._take_events()
-        if moved_on or name in self._writing:  # a writer came while we read
+        if modified or name in self._writing:  # a writer came while we read
             self._touched.add(name)
             return old
         if old and not data and not old.contents.blank:
@@ -125,10 +127,6 @@ class Folder:
             else:
                 self._writing.pop(event.name, None)
         self._writing = {name: at_s for name, at_s in self._writing.items() if now_s - at_s < WRITER_TIMEOUT_S}
-
-
-def _is_manifest(name: str) -> bool:
-    return not name.startswith((".", "#", "~")) and name.lower().endswith((".yaml", ".yml", ".json"))
 
 
 def _signature(status: os.stat_result) -> tuple[int, ...]:

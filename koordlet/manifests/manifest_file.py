@@ -1,22 +1,20 @@
-"""The objects in one manifest file."""
+"""Picks out and decodes the agent's objects in one manifest file."""
 
 import difflib
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import Struct
 
 from koordlet.api.configmap import CONFIG_KEYS
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.objects import ConfigMap, Node, NodeSLO, Pod, convert, object_key
-from koordlet.cluster.latest import Object
+from koordlet.api import kinds
+from koordlet.api.objects import Wire, convert, object_key
+from koordlet.manifests.reader import Item, unwrap
 from koordlet.manifests.parsing import Map, parse, shown, text_of, tidy
 
-_KINDS: dict[str, type[Object]] = {"Node": Node, "Pod": Pod, "NodeSLO": NodeSLO, "ConfigMap": ConfigMap}
-_MAX_LIST_DEPTH = 4
-_SLO_GROUP = "slo.koordinator.sh"
-_BODIES = {"NodeSLO": "spec", "ConfigMap": "data"}  # an object may lack these, so a slip would pass for an empty one
+_KINDS = (kinds.NODE.name, kinds.POD.name, kinds.NODE_SLO.name, kinds.CONFIG_MAP.name)
+_BODIES = {"NodeSLO": "spec", "ConfigMap": "data"}  # an object may lack these, so a typo would pass for an empty one
 _OTHER_FIELDS = frozenset(("apiVersion", "kind", "metadata", "status", "binaryData", "immutable"))
 MAX_PROBLEMS = 50  # that are named, for a file and for the folder
 NO_NODE = "/"  # no node has this name
@@ -33,7 +31,7 @@ class Key(Struct, frozen=True):
 class Found(Struct, frozen=True):
     key: Key
     node_name: str  # whose it is; empty if it is any node's, and NO_NODE if it is misnamed
-    good: Object | None
+    good: Wire | None
     problem: str = ""
 
 
@@ -50,40 +48,39 @@ def read_contents(data: bytes) -> Contents:
         return Contents(problems=(str(error),))
     found: list[Found] = []
     problems: list[str] = []
-    for i, document in enumerate(documents, 1):
-        for part in read_document(document, f"document {i}", "", 0):
+    for item in unwrap(documents, is_agent_list):
+        for part in read_document(item):
             if isinstance(part, Found):
                 found.append(part)
             elif len(problems) < MAX_PROBLEMS:
-                problems.append(part)
+                problems.append(f"{item.place}: {part}")
     return Contents(tuple(found), tuple(problems), blank=not data)
 
 
-def read_document(document: Any, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
-    """Each object of ours in a document, or what is wrong with a part that cannot be identified."""
-    if document is None or document == {}:
-        return
-    if not isinstance(document, Map):
-        yield f"{place}: expected an object with a kind and metadata"
-        return
-    kind = text_of(document.get("kind")) or listed_kind
-    group = text_of(document.get("apiVersion")).rpartition("/")[0]
-    meant = _nearest_kind(kind)
-    if "kind" in document.duplicates:
-        yield f"{place}: duplicate key 'kind'. Is a `---` line missing between two objects?"
-    elif not kind:
-        yield f"{place}: kind is missing"
-    elif not (kind.isascii() and kind.replace("-", "").isalnum()):
-        yield f"{place}: kind is {quoted(kind)}, which is not the name of a kind"
-    elif group and group != _SLO_GROUP and not kind.lower().startswith("nodeslo"):
+def is_agent_list(item: Item) -> bool:
+    """Return whether a List may hold objects that the agent reads."""
+    return item.kind.removesuffix("List") in ("", *_KINDS) and not _foreign_group(item)
+
+
+def read_document(item: Item) -> Iterator[Found | str]:
+    """Yield the object if the agent reads its kind, or the problem if it cannot be identified."""
+    if item.problem:
+        yield item.problem
+    elif not ((kind := item.kind).isascii() and kind.replace("-", "").isalnum()):
+        yield f"kind is {quoted(kind)}, which is not the name of a kind"
+    elif group := _foreign_group(item):
         if kind in _KINDS and "." not in group:  # other projects have a kind Node too, but their groups have a dot
-            yield f"{place}: apiVersion is {quoted(text_of(document['apiVersion']))}, but that of a {kind} is v1"
-    elif kind.endswith("List") and kind.removesuffix("List") in ("", *_KINDS):
-        yield from _read_list(document, place, kind.removesuffix("List"), depth)
-    elif kind == meant:
-        yield from _read_object(document, place, kind)
-    elif meant:
-        yield f"{place}: kind is {quoted(kind)}; did you mean {meant}?"
+            yield f"apiVersion is {quoted(text_of(item.document['apiVersion']))}, but that of a {kind} is v1"
+    elif kind in _KINDS:
+        yield from _read_object(item.document, kind)
+    elif meant := _nearest_kind(kind):
+        yield f"kind is {quoted(kind)}; did you mean {meant}?"
+
+
+def _foreign_group(item: Item) -> str:
+    """Return the item's API group, unless the agent reads from it."""
+    group = text_of(item.document.get("apiVersion")).rpartition("/")[0]
+    return "" if group == kinds.NODE_SLO.group or item.kind.lower().startswith("nodeslo") else group
 
 
 def _nearest_kind(kind: str) -> str | None:
@@ -91,23 +88,10 @@ def _nearest_kind(kind: str) -> str | None:
     return next((names[near] for near in difflib.get_close_matches(kind[:100].lower(), names, 1, 0.85)), None)
 
 
-def _read_list(document: Map, place: str, listed_kind: str, depth: int) -> Iterator[Found | str]:
-    items = document.get("items") or []
-    if document.duplicates:
-        yield f"{place}: duplicate key {quoted(document.duplicates[0])}"
-    elif not isinstance(items, list):
-        yield f"{place}: items: expected a list"
-    elif depth >= _MAX_LIST_DEPTH:
-        yield f"{place}: lists are nested more than {_MAX_LIST_DEPTH} deep"
-    else:
-        for i, item in enumerate(items):
-            yield from read_document(item, f"{place}, items[{i}]", listed_kind, depth + 1)
-
-
-def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
+def _read_object(document: Map, kind: str) -> Iterator[Found | str]:
     name, namespace = (_peek(document, "metadata", field) for field in ("name", "namespace"))
     if not name:
-        yield f"{place}: {kind}: metadata.name is missing"
+        yield f"{kind}: metadata.name is missing"
         return
     if kind == "ConfigMap" and (name != CONFIG_MAP or namespace not in ("", NAMESPACE)):
         data = document.get("data")
@@ -118,13 +102,13 @@ def _read_object(document: Map, place: str, kind: str) -> Iterator[Found | str]:
     node_name = {"Pod": _peek(document, "spec", "nodeName"), "ConfigMap": ""}.get(kind, name)
     try:
         _check_body(document, kind)
-        yield Found(key, node_name, convert(tidy(document), _KINDS[kind]))
+        yield Found(key, node_name, convert(tidy(document), kinds.BY_NAME[kind].schema))
     except InputError as error:
         yield Found(key, node_name, None, str(error))
 
 
 def stray_keys(document: Map, kind: str) -> list[str]:
-    """Those beside a NodeSLO's spec or a ConfigMap's data."""
+    """Return the unknown keys beside a NodeSLO's spec or a ConfigMap's data."""
     return sorted(document.keys() - _OTHER_FIELDS - {_BODIES[kind]}) if kind in _BODIES else []
 
 

@@ -1,7 +1,7 @@
 """YAML and JSON to plain documents, within limits.
 
 It takes two steps. `parse` keeps what a loader would lose: a scalar's spelling (`1.10`) and duplicate keys.
-`tidy` then judges one object, so that a mistake in it spoils no other.
+`tidy` then checks one object, so that a mistake in it affects no other.
 """
 
 import json
@@ -52,7 +52,7 @@ class Map(dict[str, Any]):
 
 
 def parse(data: bytes) -> list[Any]:
-    """The documents in a file, which are safe to walk by recursion."""
+    """Parse a file into documents that are safe to walk by recursion."""
     # The JSON parser cannot be stopped halfway, and each value follows a comma or a bracket.
     if max(data.count(b","), data.count(b"[") + data.count(b"{")) > MAX_VALUES:
         raise InputError(_TOO_MANY)
@@ -63,7 +63,7 @@ def parse(data: bytes) -> list[Any]:
 
 
 def _load(data: bytes) -> list[Any]:
-    """Both libraries work out the encoding for themselves."""
+    """Load JSON, or else YAML. Both libraries detect the encoding."""
     try:
         # JSON first: it is far quicker, and YAML refuses the way it escapes an emoji.
         return [json.loads(data, object_pairs_hook=Map, parse_float=Unquoted)]
@@ -83,7 +83,7 @@ def _load(data: bytes) -> list[Any]:
 
 
 def tidy(value: Any, place: str = "") -> Any:
-    """Plain Python values without nulls, where names, labels and annotations are always text."""
+    """Convert to plain Python values without nulls. Names, labels and annotations are always text."""
     if isinstance(value, list):
         return [tidy(item, f"{place}[{i}]") for i, item in enumerate(value) if item is not None]
     if not isinstance(value, Map):
@@ -106,14 +106,14 @@ def tidy(value: Any, place: str = "") -> Any:
 
 
 def text_of(scalar: object) -> str:
-    """A scalar as if it had been quoted. Anything else is no text at all."""
+    """Return a scalar as if it had been quoted, and "" for anything else."""
     if isinstance(scalar, str):
         return str(scalar)
     return json.dumps(scalar) if isinstance(scalar, int | float) else ""
 
 
 def shown(name: str) -> str:
-    """A name for a message: quoted only if it is odd."""
+    """Format a name for a message, quoting it only if it is odd."""
     return name if name.isprintable() and len(name) <= 253 else quoted(name)
 
 

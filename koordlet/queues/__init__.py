@@ -1,1 +1,1 @@
-"""Batch queues on reclaimed capacity: the cluster-wide commands and the admission check. The agent loads none of it."""
+"""The cluster-wide commands for batch queues on reclaimed capacity. The agent loads none of it."""

@@ -23,7 +23,7 @@ class LimitRangeItem(Wire, frozen=True):
 
     @property
     def stored_defaults(self) -> Resources:
-        """The API server completes a LimitRange when it stores it."""
+        """Return the defaults as the API server completes them when it stores a LimitRange."""
         limits = Amounts(self.max | self.default)
         return Resources(Amounts(self.min | limits | self.default_request), limits)
 
@@ -53,7 +53,7 @@ class RuntimeClass(Wire, frozen=True):
 
 
 class Defaults(Struct, frozen=True):
-    """Where two give a default or share a name, the earlier one wins."""
+    """LimitRanges and RuntimeClasses. Where two give a default or share a name, the earlier one wins."""
 
     limit_ranges: Sequence[LimitRange] = ()
     runtime_classes: Sequence[RuntimeClass] = ()
@@ -67,7 +67,7 @@ class Defaults(Struct, frozen=True):
 
 
 def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -> PlannedPod:
-    """The pod that the API server would store. With `as_batch`, as Koordinator's webhook leaves it."""
+    """Return the pod that the API server would store and, with `as_batch`, as Koordinator's webhook leaves it."""
     limits = defaults.container_limits(pod.metadata.namespace)
     spec = _with_pod_level(pod).spec
     spec = _with_runtime_class(_with_limit_ranges(_each_container(spec, defaulted), limits), defaults)
@@ -79,7 +79,7 @@ def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -
 
 
 def as_queued(workload: Workload, defaults: Defaults) -> Workload:
-    """The Workload as Kueue counts it: a LimitRange's default request comes before the container's own limit."""
+    """Return the Workload as Kueue counts it: a LimitRange's default request comes before the container's limit."""
     limits = defaults.container_limits(workload.metadata.namespace)
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
@@ -103,8 +103,8 @@ def _each_container(spec: TemplateSpec, change: Callable[[Resources], Resources]
 
 def _with_limit_ranges(spec: TemplateSpec, items: Sequence[LimitRangeItem]) -> TemplateSpec:
     def filled(own: Resources) -> Resources:
-        for usual in (item.stored_defaults for item in items):
-            own = Resources(Amounts(usual.requests | own.requests), Amounts(usual.limits | own.limits))
+        for default in (item.stored_defaults for item in items):
+            own = Resources(Amounts(default.requests | own.requests), Amounts(default.limits | own.limits))
         return own
 
     return _each_container(spec, filled)
@@ -123,6 +123,6 @@ def _with_runtime_class(spec: TemplateSpec, defaults: Defaults) -> TemplateSpec:
 
 
 def _renamed(amounts: Amounts) -> Amounts:
-    """`batch-cpu` counts millicores as `cpu` does here. A native amount replaces a batch one beside it."""
+    """Rename cpu and memory to batch resources, in the same units. A native amount replaces a batch one beside it."""
     kept = {name: amount for name, amount in amounts.items() if name not in _BATCH_NAMES}
     return Amounts(kept | {batch: amounts[native] for native, batch in _BATCH_NAMES.items() if native in amounts})

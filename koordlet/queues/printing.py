@@ -1,4 +1,4 @@
-"""The results of `requests` and `fit`, for a person."""
+"""Prints the results of `requests` and `fit` as tables."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -46,8 +46,8 @@ def print_fit(console: Console, fit: "Fit") -> None:
     lines = list(fit.reasons)
     if smaller := fit.smaller:
         line = f"It would fit with {smaller.name} cut to {smaller.count}"
-        if least := smaller.min_count:
-            line += f", which {'is below' if smaller.count < least else 'meets'} its minimum of {least}"
+        if minimum := smaller.min_count:
+            line += f", which {'is below' if smaller.count < minimum else 'meets'} its minimum of {minimum}"
         lines.append(f"{line}.")
     for line in (*lines, f"Not checked: {', '.join(fit.unchecked)}."):
         console.print(Text(printable(line)), soft_wrap=True)

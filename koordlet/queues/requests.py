@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from koordlet.api.accounting import pod_requests
 from koordlet.queues.defaulting import Defaults, as_created, as_queued
-from koordlet.queues.remarks import remarks
-from koordlet.queues.submitted.subjects import Submission
+from koordlet.queues.pod_warnings import pod_warnings
+from koordlet.queues.submitted.submission import Submission
 from koordlet.queues.submitted.task_groups import as_its_scheduler_counts
 
 
@@ -18,22 +18,22 @@ class PodSetRequests(Struct, frozen=True):
 
 
 def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], list[str]]:
-    """The pod sets in the order of the file, and warnings."""
+    """Return the pod sets in the order of the file, and warnings."""
     rows, warnings = [], list(submission.warnings)
-    for subject in submission.subjects:
-        defaults = Defaults() if subject.final else submission.defaults
-        if workload := subject.workload:
-            pods = [pod_set.template.pod(subject.namespace) for pod_set in workload.spec.pod_sets]
+    for obj in submission.objects:
+        defaults = Defaults() if obj.final else submission.defaults
+        if workload := obj.workload:
+            pods = [pod_set.template.pod(obj.namespace) for pod_set in workload.spec.pod_sets]
             counted = [(each.name, each.count, each.requests) for each in as_queued(workload, defaults).usage()]
         else:
-            pods = [demand.pod for demand in subject.demands]
+            pods = [planned.pod for planned in obj.pod_sets]
             counted = [
                 (each.name, each.count, pod_requests(as_its_scheduler_counts(as_created(each.pod, defaults))))
-                for each in subject.demands
+                for each in obj.pod_sets
             ]
         for pod, (pod_set, count, requests) in zip(pods, counted, strict=True):
-            name = submission.name_of(subject, pod_set)
+            name = submission.name_of(obj, pod_set)
             rows.append(PodSetRequests(name, count, dict(sorted(requests.items()))))
-            if not subject.final:
-                warnings += [f"{name}: {remark}" for remark in remarks(as_created(pod, defaults), defaults)]
+            if not obj.final:
+                warnings += [f"{name}: {warning}" for warning in pod_warnings(as_created(pod, defaults), defaults)]
     return rows, warnings

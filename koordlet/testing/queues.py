@@ -3,20 +3,21 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from koordlet.api.kinds import RESERVATION
 from koordlet.api.accounting import pod_requests
 from koordlet.api.names import CPU
 from koordlet.api.objects import Pod, convert
 from koordlet.queues.objects import kueue
 from koordlet.testing.objects import Document, Quantities, amounts, pod_document
 
-_NEWEST = "v1beta2"
+_NEWEST = kueue.VERSIONS[0]
 _LONG_AGO = "2025-01-01T00:00:00Z"
 
 
 def pod_set(
     name: str = "main", *containers: Document, count: int = 1, min_count: int | None = None, **fields: Any
 ) -> Document:
-    """For `workload`. Other keywords are `pod_document`'s."""
+    """Build a pod set for `workload`. Other keywords are `pod_document`'s."""
     partial = {} if min_count is None else {"minCount": min_count}
     return {"name": name, "count": count, "template": _template(pod_document(name, *containers, **fields))} | partial
 
@@ -32,7 +33,7 @@ def workload(
     checks: Mapping[str, str] | None = None,
     version: str = _NEWEST,
 ) -> Document:
-    """It waits, unless it has quota in the ClusterQueue `reserved_in`. It is then admitted if all checks are Ready."""
+    """Build a Workload. It waits unless it has quota in the ClusterQueue `reserved_in` and all its checks are Ready."""
     spec = {"podSets": list(pod_sets or [pod_set()]), "queueName": queue, "priority": priority}
     document = _kueue(version, "Workload", {"name": name, "namespace": namespace}, spec)
     status: Document = {}
@@ -52,7 +53,7 @@ def workload(
 def resource_flavor(
     name: str = "default", *, labels: Mapping[str, str] | None = None, version: str = _NEWEST, **spec: object
 ) -> Document:
-    """For the nodes with these labels. Other keywords are fields of its spec, spelt as in YAML."""
+    """Build a flavor for the nodes with these labels. Other keywords are fields of its spec, spelt as in YAML."""
     return _kueue(version, "ResourceFlavor", {"name": name}, {"nodeLabels": dict(labels or {}), **spec})
 
 
@@ -64,7 +65,10 @@ def cluster_queue(
     checks: Iterable[str] = (),
     version: str = _NEWEST,
 ) -> Document:
-    """Open to all namespaces. `quota` is by flavor, then by resource; flavors with the same resources form a group."""
+    """Build a queue for all namespaces.
+
+    `quota` is by flavor and resource; flavors with the same resources are one group.
+    """
     groups: dict[tuple[str, ...], list[Document]] = {}
     for flavor, quantities in (quota or {}).items():
         nominal = dict(sorted(amounts(**quantities).items()))
@@ -94,14 +98,13 @@ def reservation(
     on: str | None = None,
     **fields: Any,
 ) -> Document:
-    """For the pods with the labels `owners`. It is Pending, or Available on the node `on`."""
+    """Build a Reservation for the pods with the labels `owners`. It is Pending, or Available on the node `on`."""
     pod = pod_document(name, *containers, **fields)
     spec = {"template": _template(pod), "owners": [{"labelSelector": {"matchLabels": dict(owners or {})}}]}
     status: Document = {"phase": "Pending"}
     if on:
         status = {"phase": "Available", "nodeName": on, "allocatable": _quantities(pod_requests(convert(pod, Pod)))}
-    kind = {"apiVersion": "scheduling.koordinator.sh/v1alpha1", "kind": "Reservation"}
-    return kind | {"metadata": {"name": name}, "spec": spec, "status": status}
+    return {**RESERVATION.type_meta, "metadata": {"name": name}, "spec": spec, "status": status}
 
 
 def _kueue(version: str, kind: str, metadata: Document, spec: Document) -> Document:

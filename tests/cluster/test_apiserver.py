@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from koordlet.api import kinds
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 from koordlet.kube.client import connect
 from tests.cluster import kit
 from tests.cluster.kit import QUICK, config_map, node, nodeslo, percent, pod, pod_names, reasons, unique
@@ -183,7 +184,7 @@ def test_missing_report_crds_are_silent_and_asked_for_less_often(server, name, f
 @pytest.mark.parametrize(("status", "reason"), [(403, "Forbidden"), (500, "APIUnavailable")])
 def test_a_report_that_cannot_be_listed_holds_up_nothing(mock, status, reason):
     mock.refuse("list", "noderesourcetopologies", status)
-    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", more=[NodeResourceTopology])
+    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", more=[kinds.TOPOLOGY])
 
     source.load()
 

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from koordlet.api import kinds
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node, convert
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
@@ -63,7 +64,7 @@ def follow(server, monkeypatch):
     """One watcher after the other, each through the same hours."""
     with monkeypatch.context() as patch:
         patch.setattr(watch, "time", type("Time", (), {"monotonic": server.clock}))
-        for watcher in ApiSource(server, "n1", more=[NodeMetric, NodeResourceTopology])._watchers:
+        for watcher in ApiSource(server, "n1", more=[kinds.NODE_METRIC, kinds.TOPOLOGY])._watchers:
             server.clock.now_s = 0
             while server.clock() < END_S:
                 delay_s = watcher._list_and_watch()

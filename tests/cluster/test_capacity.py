@@ -229,7 +229,7 @@ def test_a_refused_patch_is_reported_and_tried_again_later(rig):
 
     [notice] = r.sync(offer())
     assert r.sync(offer(), after_s=0.5) == (notice,)
-    assert ("patch on nodes/status" in notice.message, r.publisher.failed) == (True, True)
+    assert ("patch on nodes/status" in notice.remedy, r.publisher.failed) == (True, True)
     assert r.client.requests.total() == 1
 
     kit.grant(r.server, r.name, ("", "nodes/status", "patch"))

@@ -17,7 +17,7 @@ from koordlet.cluster.apiserver import ApiSource
 from koordlet.kube.client import connect
 from koordlet.testing import node_document
 from tests.cluster import kit
-from tests.cluster.relay import Relay
+from tests.kube.relay import Relay
 from tests.support.apiserver import wait_for
 from tests.support.rig import WEB
 
@@ -148,4 +148,4 @@ def test_nothing_is_undone_the_cause_is_named_once_and_it_catches_up(agent, foll
     if reasons:
         named = {notice for each in readings[settled:] for notice in each.notices}
         assert [notice.reason for notice in named] == reasons, named
-        assert all(cause in notice.message for notice in named)
+        assert all(cause in notice.text for notice in named)

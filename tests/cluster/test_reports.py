@@ -7,6 +7,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from koordlet.api import kinds
 from koordlet.api.reports import NodeMetric, NodeResourceTopology, Predicted, ResourceMap
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.reports import Reporter
@@ -40,7 +41,7 @@ class Agent:
         self.uid = server.apply(node_document(self.name))["metadata"]["uid"]
         self.client = connect(server.kubeconfig, 0, 0)
         self.reporter = Reporter(self.client, self.name, lambda: rig.now_s)
-        self.source = ApiSource(connect(server.kubeconfig, 0, 0), self.name, more=[NodeMetric, NodeResourceTopology])
+        self.source = ApiSource(connect(server.kubeconfig, 0, 0), self.name, more=[kinds.NODE_METRIC, kinds.TOPOLOGY])
         self.topology = named("NodeResourceTopology", self.name)
         self.warnings = ""
 
@@ -248,7 +249,7 @@ def test_a_conflict_is_retried_without_a_word_and_a_failure_with_one(mock, make_
 def test_our_own_report_does_not_start_a_tick(server, agent, follow):
     server.apply(node_metric(agent.name))
     agent.run(30)
-    watching = ApiSource(connect(server.kubeconfig, 0, 0), agent.name, more=[NodeMetric])
+    watching = ApiSource(connect(server.kubeconfig, 0, 0), agent.name, more=[kinds.NODE_METRIC])
     follow(watching)
     before = wait_for(lambda: (state := watching.inputs().state) and state.node_metric)
 

@@ -51,12 +51,12 @@ def annotation(path):
 def api_object(path):
     from msgspec import Raw
 
-    from koordlet.api.objects import Pod
+    from koordlet.api.kinds import POD
     from koordlet.kube.store import Store
 
-    store = Store(Pod)
+    store = Store(POD)
     store.put(Raw(path.read_bytes()))
-    return "\n".join(str(entry.notice or entry.good.spec) for entry in store.entries.values())
+    return "\n".join([*(str(pod.spec) for pod in store.values()), *(each.cause for each in store.unreadable())])
 
 
 def nri(path):

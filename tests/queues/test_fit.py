@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from koordlet.kube import paging
+from koordlet.kube import listing
 from koordlet.testing import cluster_queue, container, local_queue, pod_set, reservation, resource_flavor, workload
 from tests.queues.cluster import BATCH_CPU, CRDS, batch_node, batch_pod, job, limit_range, runtime_class
 from tests.support.apiserver import wait_for
@@ -20,7 +20,7 @@ def where(result):
 
 
 def test_it_packs_node_by_node_and_says_what_is_short(empty_cluster, fit, command, monkeypatch):
-    monkeypatch.setattr(paging, "PAGE_SIZE", 2)
+    monkeypatch.setattr(listing, "PAGE_SIZE", 2)
     empty_cluster.add(
         batch_node("a", 3900),
         batch_node("b", 2800),

@@ -1,4 +1,4 @@
-"""The admission check's loop: win the Lease, mirror the cluster, judge, write."""
+"""The admission check's loop: win the Lease, watch the cluster, evaluate, write."""
 
 import logging
 import secrets
@@ -9,22 +9,25 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from koordlet.api import reservations
-from koordlet.cluster.source import ClusterError
-from koordlet.controller.admission.election import RENEW_S, Election
+from koordlet.api.kinds import RESERVATION
+from koordlet.api.errors import InputError
+from koordlet.kube.election import RETRY_PERIOD_S, Election
 from koordlet.controller.admission.metrics import Metrics
-from koordlet.controller.admission.mirror import LISTING, Mirror
-from koordlet.controller.admission.verdicts import Settings, Verdict, View, judge, our_entries
+from koordlet.controller.admission.cache import NOT_SYNCED, Cache
+from koordlet.controller.admission.verdicts import Settings, Verdict, Inputs, evaluate, our_entries
 from koordlet.controller.admission.writer import Writer, changes_state
 from koordlet.kube.client import Client
-from koordlet.kube.errors import ApiError, ConflictError, NotFoundError, UnavailableError
+from koordlet.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError, UnavailableError
 from koordlet.queues.defaulting import Defaults
-from koordlet.queues.listing import Lister
-from koordlet.queues.room.survey import survey
+from koordlet.kube.listing import Lister
+from koordlet.api.notices import Subject
+from koordlet.queues.objects import kueue
+from koordlet.queues.room.snapshot import build_snapshot
 from koordlet.telemetry.server import Health
 
 log = logging.getLogger(__name__)
 
+LEASE = "koordlet-admission-check"
 POLL_S = 0.1
 MIN_PAUSE_S = 1  # between passes. An entry's time counts whole seconds, and says in which order they passed.
 RECHECK_S = 5  # even if nothing changes, a deadline may come
@@ -34,31 +37,32 @@ STUCK_S = 600
 
 class Controller:
     def __init__(self, client: Client, settings: Settings, namespace: str) -> None:
-        """Raises ClusterError unless the API server answers, and serves a version of Kueue that we know."""
+        """Raise ClusterError unless the API server answers, and serves a version of Kueue that we know."""
         lister = Lister(client)
-        version = lister.kueue_version()
+        version = lister.served_version(kueue.GROUP, kueue.VERSIONS)
         if version is None:
             raise ClusterError(f"Kueue is not installed: the API server at {client.host} does not serve kueue.x-k8s.io")
-        lister.served_version(reservations.GROUP, (reservations.VERSION,))
+        lister.served_version(RESERVATION.group, (RESERVATION.version,))
         self.metrics = Metrics(client.requests)
         self.kueue_version = version
         self._client, self._settings = client, settings
         identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self._election = Election(client, namespace, identity, time.monotonic)
+        self._election = Election(client, namespace, LEASE, identity, time.monotonic)
         self._problems = {"lease": "the Lease has not been read yet", "cluster": ""}
-        self._refusals: dict[str, str] = {}
+        self._write_errors: dict[str, str] = {}
+        self._unreadable: set[Subject] = set()
         self._alive_at_s = time.monotonic()
 
     def health(self) -> Health:
-        """A replica that waits for the Lease is ready."""
+        """Report liveness and readiness. A replica that waits for the Lease is ready."""
         stuck = time.monotonic() - self._alive_at_s > STUCK_S
         unready = self._problems["lease"] or self._problems["cluster"]
         return Health(f"a pass has taken over {STUCK_S} s" if stuck else "", unready)
 
     def run(self, stop: threading.Event) -> None:
         done = threading.Event()
-        campaign = threading.Thread(target=self._campaign, args=(done,), name="election", daemon=True)
-        campaign.start()
+        election = threading.Thread(target=self._run_election, args=(done,), name="election", daemon=True)
+        election.start()
         try:
             while not stop.wait(POLL_S):
                 self._alive_at_s = time.monotonic()
@@ -66,67 +70,67 @@ class Controller:
                     self._lead(lambda: self._election.term == term and not stop.is_set())
         finally:
             done.set()  # only now, so that nothing is written after the Lease is given up
-            campaign.join(RENEW_S * 2)
+            election.join(RETRY_PERIOD_S * 2)
 
-    def _campaign(self, done: threading.Event) -> None:
+    def _run_election(self, done: threading.Event) -> None:
         while True:
             last = done.is_set()
             try:
                 self._election.resign() if last else self._election.step()
-                self._note("lease", "")
-            except (ApiError, ValueError) as error:
-                self._note("lease", f"cannot use the Lease: {error}")
+                self._set_problem("lease", "")
+            except ApiError as error:
+                self._set_problem("lease", f"cannot use the Lease: {error}")
             if last:
                 return
-            done.wait(RENEW_S)
+            done.wait(RETRY_PERIOD_S)
 
     def _lead(self, leading: Callable[[], bool]) -> None:
-        """Each term starts from fresh lists, which hold all that the last leader wrote."""
+        """Reconcile for one term. It starts from fresh lists, which hold all that the last leader wrote."""
         log.info("leading")
-        mirror, writer = Mirror(self._client, self.kueue_version), Writer(self._client, self.kueue_version)
-        mirror.start()
+        cache, writer = Cache(self._client, self.kueue_version), Writer(self._client, self.kueue_version)
+        cache.informers.start()
         self.metrics.leader.set(1)
         earliest_s = latest_s = 0.0
         while leading():
             self._alive_at_s = now_s = time.monotonic()
-            self._note("cluster", stale := mirror.why_stale())
+            self._set_problem("cluster", stale := cache.why_stale())
             self.metrics.stale.set(bool(stale))
-            if not stale and now_s >= (earliest_s if mirror.changed.is_set() else latest_s):
-                mirror.changed.clear()
-                took_s = self._pass(mirror, writer, leading)
+            if not stale and now_s >= (earliest_s if cache.changed.is_set() else latest_s):
+                cache.changed.clear()
+                took_s = self._reconcile(cache, writer, leading)
                 # In a large cluster something always changes, and the watches need the processor too.
                 earliest_s = time.monotonic() + max(MIN_PAUSE_S, 2 * took_s)
                 latest_s = earliest_s + RECHECK_S - MIN_PAUSE_S
             time.sleep(POLL_S)
-        mirror.stop()
-        self._note("cluster", "")
+        cache.informers.stop()
+        self._set_problem("cluster", "")
         for gauge in (self.metrics.leader, self.metrics.stale, self.metrics.unreadable):
             gauge.set(0)
         self.metrics.count(())
         log.info("no longer leading")
 
-    def _pass(self, mirror: Mirror, writer: Writer, leading: Callable[[], bool]) -> float:
-        """Returns how long the judging took."""
+    def _reconcile(self, cache: Cache, writer: Writer, leading: Callable[[], bool]) -> float:
+        """Evaluate the Workloads and write the changes. Return how long the evaluation took."""
         started_s, now = time.monotonic(), datetime.now(UTC).replace(microsecond=0)
-        ours = mirror.checks.values()
+        ours = cache.checks.values()
         checks = {check.metadata.name for check in ours}
         try:
-            verdicts = self._judge(mirror, writer, checks, now)
+            verdicts = self._evaluate(cache, writer, checks, now)
         except Exception:
-            log.exception("failed to judge the Workloads")
+            log.exception("failed to evaluate the Workloads")
             self.metrics.failures.inc()
             return RECHECK_S
         took_s = time.monotonic() - started_s
         self.metrics.passes.observe(took_s)
         self.metrics.count(verdicts)
-        self.metrics.unreadable.set(mirror.unreadable())
+        self._report_unreadable(cache)
 
-        known, self._refusals = self._refusals, {}
-        news = [verdict for verdict in verdicts if writer.is_news(verdict, checks, now)]
+        known, self._write_errors = self._write_errors, {}
+        due = [verdict for verdict in verdicts if writer.needs_update(verdict, checks, now)]
         # Those that were refused go last, so that they cannot use up a pass.
-        news.sort(key=lambda verdict: (verdict.workload.key in known, not changes_state(verdict, checks)))
+        due.sort(key=lambda verdict: (verdict.workload.key in known, not changes_state(verdict, checks)))
         writes = [(check.metadata.name, partial(writer.activate, check, now)) for check in ours]
-        writes += [(each.workload.key, partial(self._write, writer, each, checks, now)) for each in news[:MAX_WRITES]]
+        writes += [(each.workload.key, partial(self._write, writer, each, checks, now)) for each in due[:MAX_WRITES]]
         for name, write in writes:
             if not leading():
                 break
@@ -134,28 +138,28 @@ class Controller:
                 write()
             except (ConflictError, NotFoundError):
                 pass  # it has changed, so another pass follows
-            except (ApiError, ValueError) as error:
+            except (ApiError, InputError) as error:
                 self.metrics.failures.inc()
-                self._refusals[name] = str(error)
+                self._write_errors[name] = str(error)
                 if known.get(name) != str(error):
                     log.warning("cannot write", extra={"fields": {"object": name, "cause": error}})
                 if isinstance(error, UnavailableError):
-                    return RECHECK_S  # it may have been written all the same: give the watch time to tell
+                    return RECHECK_S  # it may have been written all the same: give the watch time to show it
         return took_s
 
-    def _judge(self, mirror: Mirror, writer: Writer, checks: set[str], now: datetime) -> list[Verdict]:
-        workloads = [each for each in writer.newest(mirror.workloads.values()) if our_entries(each, checks)]
+    def _evaluate(self, cache: Cache, writer: Writer, checks: set[str], now: datetime) -> list[Verdict]:
+        workloads = [each for each in writer.newest(cache.workloads.values()) if our_entries(each, checks)]
         if not workloads:
             return []
-        view = View(
-            survey(mirror.nodes.values(), mirror.reservations.values(), mirror.claims.values()),
+        inputs = Inputs(
+            build_snapshot(cache.nodes.values(), cache.reservations.values(), cache.pods.values()),
             workloads,
             checks,
-            {flavor.metadata.name: flavor for flavor in mirror.flavors.values()},
-            Defaults(mirror.limit_ranges.values(), mirror.runtime_classes.values()),
-            set(mirror.strict_queues.values()),
+            {flavor.metadata.name: flavor for flavor in cache.flavors.values()},
+            Defaults(cache.limit_ranges.values(), cache.runtime_classes.values()),
+            set(cache.strict_queues.values()),
         )
-        return judge(view, self._settings, now)
+        return evaluate(inputs, self._settings, now)
 
     def _write(self, writer: Writer, verdict: Verdict, checks: set[str], now: datetime) -> None:
         writer.write(verdict, checks, now)
@@ -165,7 +169,15 @@ class Controller:
         if changed:
             self.metrics.transitions.labels(verdict.state).inc()
 
-    def _note(self, topic: str, problem: str) -> None:
-        if problem not in ("", LISTING, self._problems[topic]):
+    def _report_unreadable(self, cache: Cache) -> None:
+        causes = {each.subject: each.cause for each in cache.unreadable()}
+        for subject in causes.keys() - self._unreadable:
+            fields = {"object": f"{subject.namespace}/{subject.name}".lstrip("/"), "cause": causes[subject]}
+            log.warning("cannot read a %s", subject.kind, extra={"fields": fields})
+        self._unreadable = set(causes)
+        self.metrics.unreadable.set(len(causes))
+
+    def _set_problem(self, topic: str, problem: str) -> None:
+        if problem not in ("", NOT_SYNCED, self._problems[topic]):
             log.warning("%s", problem)
         self._problems[topic] = problem

@@ -33,8 +33,8 @@ class Metrics:
         registry.register(_Requests(api_requests))
         ProcessCollector(registry=registry)
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(f"koordlet_admission_{name}", meaning, labels, registry=registry)
+        def gauge(name: str, description: str, *labels: str) -> Gauge:
+            return Gauge(f"koordlet_admission_{name}", description, labels, registry=registry)
 
         self.leader = gauge("leader", "1 on the replica that decides")
         self.stale = gauge("stale", "1 while the leader cannot see the cluster, and so decides nothing")
@@ -44,7 +44,7 @@ class Metrics:
         self.failures = Counter("koordlet_admission_failures", "Writes and passes that failed", registry=registry)
         self.passes = Histogram(
             "koordlet_admission_pass_duration_seconds",
-            "Time to judge all Workloads",
+            "Time to evaluate all Workloads",
             buckets=_PASS_BUCKETS_S,
             registry=registry,
         )

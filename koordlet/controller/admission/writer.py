@@ -2,17 +2,19 @@
 
 import logging
 from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from koordlet.api.objects import decode_json
+from koordlet.api.objects import decode_json, format_time
+from koordlet.api.kinds import Kind
+from koordlet.queues import kinds
 from koordlet.controller.admission.verdicts import Verdict, our_entries
 from koordlet.kube.client import Client
 from koordlet.queues.objects.kueue import READY, AdmissionCheck, CheckState, VersionedMetadata, Workload, true_condition
-from koordlet.queues.room.survey import POD_SET, pod_set_key
+from koordlet.queues.room.snapshot import POD_SET, pod_set_key
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +35,7 @@ class Writer:
         self._written: dict[str, _Written] = {}
 
     def newest(self, watched: Iterable[Workload]) -> list[Workload]:
-        """With our own writes, which the watch may not have shown yet. Else the same room could be given twice."""
+        """Overlay our writes that the watch has not shown yet, so that the same room is not given twice."""
         by_uid = {workload.metadata.uid: workload for workload in watched}
         self._written = {uid: written for uid, written in self._written.items() if uid in by_uid}
         for uid, written in self._written.items():
@@ -41,7 +43,7 @@ class Writer:
                 by_uid[uid] = written.workload
         return list(by_uid.values())
 
-    def is_news(self, verdict: Verdict, checks: Collection[str], now: datetime) -> bool:
+    def needs_update(self, verdict: Verdict, checks: Collection[str], now: datetime) -> bool:
         entries = our_entries(verdict.workload, checks)
         if changes_state(verdict, checks):
             return True
@@ -51,16 +53,16 @@ class Writer:
         return last is None or abs((now - last.at).total_seconds()) >= MESSAGE_INTERVAL_S
 
     def write(self, verdict: Verdict, checks: Collection[str], now: datetime) -> None:
-        """Raises ConflictError if the Workload has changed since it was judged."""
+        """Apply a verdict. Raise ConflictError if the Workload has changed since it was evaluated."""
         workload, own = verdict.workload, verdict.workload.metadata
         entries = [_entry(verdict, entry, now) for entry in our_entries(workload, checks)]
-        answer = self._apply("Workload", f"namespaces/{own.namespace}/workloads", own, {"admissionChecks": entries})
+        answer = self._apply(kinds.WORKLOAD, own, {"admissionChecks": entries})
         last = self._written.get(own.uid)
         earlier = last.replaced if last and last.workload is workload else frozenset()
         self._written[own.uid] = _Written(decode_json(answer, Workload), earlier | {own.resource_version}, now)
 
     def activate(self, check: AdmissionCheck, now: datetime) -> None:
-        """Until then, Kueue keeps every ClusterQueue that names the check inactive."""
+        """Mark the check Active. Until then, Kueue keeps every ClusterQueue that names it inactive."""
         if true_condition(check.status.conditions, "Active"):
             return
         condition = {
@@ -69,22 +71,23 @@ class Writer:
             "reason": "Active",
             "message": "koordlet checks that Workloads have room",
             "observedGeneration": check.metadata.generation,
-            "lastTransitionTime": _stamp(now),
+            "lastTransitionTime": format_time(now),
         }
-        self._apply("AdmissionCheck", "admissionchecks", check.metadata, {"conditions": [condition]})
+        self._apply(kinds.ADMISSION_CHECK, check.metadata, {"conditions": [condition]})
         log.info("activated", extra={"fields": {"check": check.metadata.name}})
 
-    def _apply(self, kind: str, collection: str, own: VersionedMetadata, status: dict[str, Any]) -> bytes:
+    def _apply(self, kind: Kind[Any], own: VersionedMetadata, status: dict[str, Any]) -> bytes:
         identity = {
             "name": own.name,
             "namespace": own.namespace,
             "uid": own.uid,
             "resourceVersion": own.resource_version,
         }
-        body = {"apiVersion": self._version, "kind": kind, "metadata": identity, "status": status}
+        kind = kind.at(self._version)
+        body = {**kind.type_meta, "metadata": identity, "status": status}
         # Forced, because Kueue applies every entry of the list as its own.
         query = {"fieldManager": FIELD_MANAGER, "force": "true"}
-        return self._client.send("apply", f"/apis/{self._version}/{collection}/{own.name}/status", query, body)
+        return self._client.send("apply", kind.path(own.name, "status", namespace=own.namespace), query, body)
 
 
 def changes_state(verdict: Verdict, checks: Collection[str]) -> bool:
@@ -92,29 +95,25 @@ def changes_state(verdict: Verdict, checks: Collection[str]) -> bool:
 
 
 def _entry(verdict: Verdict, old: CheckState, now: datetime) -> dict[str, Any]:
-    """A Retry asks for no delay: Kueue would let the pods run, and hold the quota, until it had passed."""
+    """Build a check's entry. A Retry asks for no delay, as Kueue would let the pods run and hold quota meanwhile."""
     entry: dict[str, Any] = {
         "name": old.name,
         "state": verdict.state,
         "message": verdict.message[:MAX_MESSAGE_CHARS],
-        "lastTransitionTime": _stamp(old.last_transition_time if old.state == verdict.state else now),
+        "lastTransitionTime": format_time(old.last_transition_time if old.state == verdict.state else now),
     }
     if old.state == verdict.state == READY:  # Kueue refuses any change to them then
         updates = msgspec.to_builtins(old.pod_set_updates)
     else:
-        updates = _marks(verdict.workload) if verdict.state == READY or verdict.lost else []
+        updates = _pod_set_updates(verdict.workload) if verdict.state == READY or verdict.lost else []
     return entry | ({"podSetUpdates": updates} if updates else {})
 
 
-def _marks(workload: Workload) -> list[dict[str, Any]]:
-    """By these its pods are known. One that contradicts the template would make Kueue fail the Workload."""
-    marks = []
+def _pod_set_updates(workload: Workload) -> list[dict[str, Any]]:
+    """Annotate the pods with their pod set, unless that contradicts the template: Kueue would fail the Workload."""
+    updates = []
     for pod_set in workload.spec.pod_sets:
-        _, mark = pod_set_key(workload.metadata, pod_set.name)
-        if pod_set.template.metadata.annotations.get(POD_SET, mark) == mark:
-            marks.append({"name": pod_set.name, "annotations": {POD_SET: mark}})
-    return marks
-
-
-def _stamp(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
+        _, value = pod_set_key(workload.metadata, pod_set.name)
+        if pod_set.template.metadata.annotations.get(POD_SET, value) == value:
+            updates.append({"name": pod_set.name, "annotations": {POD_SET: value}})
+    return updates

@@ -8,8 +8,8 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from koordlet.api.accounting import defaulted, pod_requests
-from koordlet.api.objects import Amounts, Metadata, Wire, object_key
-from koordlet.queues.objects.templates import Present, Taint, Template, Toleration
+from koordlet.api.objects import Amounts, Metadata, Present, Wire, object_key
+from koordlet.queues.objects.templates import Taint, Template, Toleration
 
 GROUP = "kueue.x-k8s.io"
 VERSIONS = ("v1beta2", "v1beta1")  # the preferred one first
@@ -33,6 +33,10 @@ class Condition(Wire, frozen=True):
     reason: str = ""
     message: str = ""
     last_transition_time: Time = _EPOCH
+
+
+def find_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
+    return next((each for each in conditions if each.type == kind), None)
 
 
 def true_condition(conditions: tuple[Condition, ...], kind: str) -> Condition | None:
@@ -118,20 +122,19 @@ class Workload(Wire, frozen=True):
 
     @property
     def of_plain_pods(self) -> bool:
-        """Its templates are then copies of pods that have passed every webhook."""
+        """Return whether pods own it. Its templates are then copies of pods that have passed every webhook."""
         return any(owner.kind == "Pod" for owner in self.metadata.owner_references)
 
-    def condition(self, kind: str) -> Condition | None:
-        """Whatever its status. A False `QuotaReserved` says why the Workload waits."""
-        return next((each for each in self.status.conditions if each.type == kind), None)
-
     def holds(self, kind: str) -> Condition | None:
-        """The condition, such as `QuotaReserved`, `Admitted`, `Evicted` or `Finished`, if it is True."""
+        """Return a condition, such as `QuotaReserved`, `Admitted`, `Evicted` or `Finished`, if it is True."""
         return true_condition(self.status.conditions, kind)
 
     @property
     def queue_order(self) -> tuple[int, datetime, str]:
-        """Sorts the head of the queue first. One that a check or a timeout sent back has lost its place."""
+        """Return a key that sorts the head of the queue first.
+
+        One that a check or a timeout sent back loses its place.
+        """
         evicted = self.holds("Evicted")
         sent_back = evicted if evicted and evicted.reason in ("AdmissionCheck", "PodsReadyTimeout") else None
         since = sent_back.last_transition_time if sent_back else self.metadata.creation_timestamp
@@ -142,7 +145,7 @@ class Workload(Wire, frozen=True):
         return next((each for each in assignments if each.name == pod_set), None)
 
     def usage(self) -> list[PodSetUsage]:
-        """One for each pod set, in order: from the admission if there is one, and else from the template."""
+        """Return each pod set's usage, in order: from the admission if there is one, and else from the template."""
         reclaimable = {each.name: each.count for each in self.status.reclaimable_pods}
         usages = []
         for pod_set in self.spec.pod_sets:

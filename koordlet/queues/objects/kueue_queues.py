@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from koordlet.api.objects import Metadata, Wire, object_key
+from koordlet.api.objects import Metadata, Named, Wire, object_key
 from koordlet.api.quantity import parse_amount
 from koordlet.queues.objects.kueue import Condition
 
@@ -24,12 +24,8 @@ class ResourceGroup(Wire, frozen=True):
     flavors: tuple[FlavorQuotas, ...] = ()
 
 
-class CheckRule(Wire, frozen=True):
-    name: str
-
-
 class CheckStrategy(Wire, frozen=True):
-    admission_checks: tuple[CheckRule, ...] = ()
+    admission_checks: tuple[Named, ...] = ()
 
 
 class ClusterQueueSpec(Wire, frozen=True):
@@ -45,7 +41,7 @@ class ClusterQueueSpec(Wire, frozen=True):
         return (*self.admission_checks, *(rule.name for rule in self.admission_checks_strategy.admission_checks))
 
     def quotas(self) -> Iterator[tuple[str, str, int]]:
-        """Flavor, resource and nominal quota."""
+        """Yield each flavor, resource and nominal quota."""
         for flavor in (flavor for group in self.resource_groups for flavor in group.flavors):
             for quota in flavor.resources:
                 yield flavor.name, quota.name, parse_amount(quota.name, quota.nominal_quota)
@@ -72,7 +68,7 @@ class QueueStatus(Wire, frozen=True):
     flavors_reservation: tuple[FlavorHeld, ...] = ()
 
     def reserved(self) -> dict[tuple[str, str], int]:
-        """By flavor and resource."""
+        """Return the reserved amounts by flavor and resource."""
         return {
             (flavor.name, held.name): parse_amount(held.name, held.total)
             for flavor in self.flavors_reservation
@@ -81,7 +77,7 @@ class QueueStatus(Wire, frozen=True):
 
 
 class ClusterQueue(Wire, frozen=True):
-    """A Cohort is read as one too: it may hold quota of its own, in the same form."""
+    """A ClusterQueue, or a Cohort, which may hold quota of its own in the same form."""
 
     metadata: Metadata
     spec: ClusterQueueSpec = ClusterQueueSpec()

@@ -21,7 +21,7 @@ class _Status(NodeStatus, frozen=True):
 
 
 class NodeWithConditions(ListedNode, frozen=True):
-    """Where taints are not looked at. Else they tell the same, and a watch need not keep the conditions."""
+    """A Node for readers that ignore taints. Taints say the same, so a watch need not keep the conditions."""
 
     status: _Status = field(default_factory=_Status)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import field
 
-from koordlet.api.objects import Container, Metadata, OwnerReference, Pod, PodSpec, Wire
+from koordlet.api.objects import Container, Metadata, Named, OwnerReference, Pod, PodSpec, Present, Wire
 from koordlet.api.selectors import NodeSelector
 
 _JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
@@ -28,10 +28,6 @@ class Toleration(Wire, frozen=True):
             and self.key in ("", taint.key)
             and (self.operator == "Exists" or (self.operator in ("", "Equal") and self.value == taint.value))
         )
-
-
-class Present(Wire, frozen=True):
-    """Something of which only the presence matters."""
 
 
 class NodeAffinity(Wire, frozen=True):
@@ -61,10 +57,6 @@ class Port(Wire, frozen=True):
     host_port: int = 0
 
 
-class Gate(Wire, frozen=True):
-    name: str = ""
-
-
 class TemplateContainer(Container, frozen=True):
     ports: tuple[Port, ...] = ()
 
@@ -77,7 +69,7 @@ class TemplateSpec(PodSpec, frozen=True):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
-    scheduling_gates: tuple[Gate, ...] = ()
+    scheduling_gates: tuple[Named, ...] = ()
     resource_claims: tuple[Present, ...] = ()
     volumes: tuple[Volume, ...] = ()
     host_network: bool = False
@@ -97,7 +89,7 @@ class Template(Wire, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
 
     def pod(self, namespace: str = "", owners: tuple[OwnerReference, ...] = ()) -> PlannedPod:
-        """A pod that has just been made from it."""
+        """Return a new pod from this template."""
         of_job = {label: owner.name for owner in owners if owner.kind == "Job" for label in _JOB_NAME_LABELS}
         labels = {**of_job, **self.metadata.labels}
         return PlannedPod(Metadata("", namespace, "", labels, self.metadata.annotations, owners), self.spec)

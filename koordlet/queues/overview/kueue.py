@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
 from koordlet.api.objects import Wire, object_key
-from koordlet.cluster.source import ClusterError
-from koordlet.queues.listing import Lister
-from koordlet.queues.objects.kueue import GROUP, READY, ResourceFlavor, Workload
+from koordlet.kube.errors import ClusterError
+from koordlet.kube.listing import Lister
+from koordlet.queues import kinds
+from koordlet.queues.objects.kueue import GROUP, READY, VERSIONS, Workload, find_condition
 from koordlet.queues.objects.kueue_queues import ClusterQueue, LocalQueue
 from koordlet.queues.objects.listed import NodeWithConditions
 from koordlet.queues.overview.quota import Capacity, QuotaRow, quota_rows
@@ -53,21 +54,21 @@ class KueueOverview(Wire, frozen=True):
 
 
 def kueue_overview(lister: Lister, now: datetime) -> tuple[KueueOverview, list[str]]:
-    """With its warnings. Raises ClusterError."""
-    version = lister.kueue_version()
+    """Read Kueue's queues, and return the overview and its warnings. Raise ClusterError if they cannot be read."""
+    version = lister.served_version(GROUP, VERSIONS)
     if version is None:
         raise ClusterError(f"Kueue is not installed: the cluster does not serve {GROUP}. For YuniKorn, use --yunikorn")
-    queues = list(lister.each(ClusterQueue, "clusterqueues", version))
-    holders = {"ClusterQueue": queues, "Cohort": list(lister.each(ClusterQueue, "cohorts", version))}
-    nodes = lister.each(NodeWithConditions, "nodes")
-    capacity = Capacity(nodes, lister.each(ResourceFlavor, "resourceflavors", version))
+    queues = list(lister.each(kinds.CLUSTER_QUEUE.at(version)))
+    holders = {"ClusterQueue": queues, "Cohort": list(lister.each(kinds.COHORT.at(version)))}
+    nodes = lister.each(kinds.NODE.read_as(NodeWithConditions))
+    capacity = Capacity(nodes, lister.each(kinds.RESOURCE_FLAVOR.at(version)))
     quotas, warnings = quota_rows(holders, capacity)
 
-    local_queues = {each.key: each for each in lister.each(LocalQueue, "localqueues", version)}
+    local_queues = {each.key: each for each in lister.each(kinds.LOCAL_QUEUE.at(version))}
     names = {queue.metadata.name for queue in queues}
     waiting = [
         (workload.queue_order, _workload(workload, local_queues, names, now))
-        for workload in lister.each(Workload, "workloads", version)
+        for workload in lister.each(kinds.WORKLOAD.at(version))
         if not (workload.holds("Admitted") or workload.holds("Finished"))
     ]
     overview = KueueOverview(
@@ -83,7 +84,7 @@ def kueue_overview(lister: Lister, now: datetime) -> tuple[KueueOverview, list[s
 def _state(queue: ClusterQueue | LocalQueue) -> str:
     if queue.spec.stop_policy not in ("", "None"):
         return queue.spec.stop_policy
-    active = next((each for each in queue.status.conditions if each.type == "Active"), None)
+    active = find_condition(queue.status.conditions, "Active")
     if active is None:
         return "Unknown"
     return "Active" if active.status == "True" else f"Inactive: {active.message or active.reason}"
@@ -127,6 +128,7 @@ def _workload(
 
 
 def _reasons(workload: Workload, local: LocalQueue | None, cluster_queues: Collection[str]) -> Iterator[str]:
+    refused = find_condition(workload.status.conditions, "QuotaReserved")  # when False, it says why
     if not workload.spec.active:
         yield "it is deactivated (spec.active is false)"
     if evicted := workload.holds("Evicted"):
@@ -139,5 +141,5 @@ def _reasons(workload: Workload, local: LocalQueue | None, cluster_queues: Colle
         yield f"there is no LocalQueue {workload.spec.queue_name!r} in its namespace"
     elif local.spec.cluster_queue not in cluster_queues:
         yield f"there is no ClusterQueue {local.spec.cluster_queue!r}"
-    elif (refused := workload.condition("QuotaReserved")) and not (evicted and refused.message == evicted.message):
+    elif refused and not (evicted and refused.message == evicted.message):
         yield refused.message or refused.reason

@@ -47,7 +47,7 @@ class Capacity:
 def quota_rows(
     holders: Mapping[str, Sequence[ClusterQueue]], capacity: Capacity
 ) -> tuple[tuple[QuotaRow, ...], list[str]]:
-    """With their warnings. `holders` is by kind."""
+    """Return the rows and their warnings. `holders` maps a kind to its objects."""
     shares: dict[str, dict[str, list[Share]]] = {}  # by resource, then by flavor
     for kind, queues in holders.items():
         for queue in queues:
@@ -68,7 +68,7 @@ def quota_rows(
 
 
 def _overpromised(resource: str, quotas: Mapping[str, int], capacity: Capacity) -> Iterator[tuple[list[str], int]]:
-    """Flavors whose quota is above what their nodes have, and that amount: alone, or together if they share nodes."""
+    """Yield flavors whose quota exceeds their nodes' capacity, alone or together, with that capacity."""
     nodes = {flavor: capacity.having(flavor, resource) for flavor, quota in quotas.items() if quota}
     exists = {flavor: capacity.total(own, resource) for flavor, own in nodes.items()}
     yield from (([flavor], exists[flavor]) for flavor in nodes if quotas[flavor] > exists[flavor])

@@ -1,4 +1,4 @@
-"""The overview for a person, in tables that fit 80 columns."""
+"""Prints the overview in tables that fit 80 columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
@@ -11,15 +11,8 @@ from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.quantity import show_amount, show_amounts
 from koordlet.queues.overview.kueue import ClusterQueueRow, KueueOverview, LocalQueueRow, WorkloadRow
 from koordlet.queues.overview.quota import QuotaRow
-from koordlet.queues.overview.whole import Overview
-from koordlet.queues.overview.yunikorn import (
-    ApplicationRow,
-    NodeRow,
-    PartitionRow,
-    QueueRow,
-    UsageRow,
-    YuniKornOverview,
-)
+from koordlet.queues.overview.summary import Overview
+from koordlet.queues.overview import yunikorn
 from koordlet.telemetry.tables import print_table
 
 MAX_ITEMS = 50  # in one table
@@ -41,7 +34,7 @@ def print_overview(console: Console, overview: Overview) -> None:
 
 def _print_kueue(console: Console, kueue: KueueOverview) -> None:
     queues, waiting = kueue.cluster_queues, kueue.waiting_workloads
-    _say(console, f"Kueue ({kueue.api_version}). ClusterQueues: {len(queues)}. Waiting Workloads: {len(waiting)}.")
+    _heading(console, f"Kueue ({kueue.api_version}). ClusterQueues: {len(queues)}. Waiting Workloads: {len(waiting)}.")
     headers: tuple[str, ...] = ("Flavor", "Resource", "Queue", "Reserved", "Quota", "Exists")
     _table(console, "Quota", headers, kueue.quotas, _quota_rows)
     headers = ("Name", "Cohort", "Checks", "Pending", "Reserving", "Admitted", "State")
@@ -53,21 +46,15 @@ def _print_kueue(console: Console, kueue: KueueOverview) -> None:
 
 
 def _quota_rows(row: QuotaRow) -> Rows:
-    """The total, and below it each queue's share if there are several."""
+    """Yield the total, and below it each queue's share if there are several."""
 
     def shown(amount: int) -> str:
         return show_amount(row.resource, amount)
 
     names = [share.name if share.kind == "ClusterQueue" else f"cohort {share.name}" for share in row.shares]
     quota, several = f"{shown(row.quota)} {_OVER * row.overpromised}".strip(), len(names) > 1
-    yield (
-        row.flavor,
-        _short(row.resource),
-        "(all)" if several else names[0],
-        shown(row.reserved),
-        quota,
-        shown(row.capacity),
-    )
+    queue = "(all)" if several else names[0]
+    yield row.flavor, _short(row.resource), queue, shown(row.reserved), quota, shown(row.capacity)
     for name, share in zip(names, row.shares, strict=True) if several else ():
         yield "", "", name, shown(share.reserved), shown(share.quota), ""
 
@@ -86,16 +73,16 @@ def _workload_rows(row: WorkloadRow) -> Rows:
     return _with_reasons((row.name, row.cluster_queue, _age(row.waited_seconds)), requests, row.reasons)
 
 
-def _print_yunikorn(console: Console, yunikorn: YuniKornOverview) -> None:
-    health = {True: "is healthy", False: "is not healthy", None: "has no result of a health check"}[yunikorn.healthy]
-    _say(console, f"YuniKorn {health}.")
-    for partition in yunikorn.partitions:
+def _print_yunikorn(console: Console, scheduler: yunikorn.YuniKornOverview) -> None:
+    health = {True: "is healthy", False: "is not healthy", None: "has no result of a health check"}[scheduler.healthy]
+    _heading(console, f"YuniKorn {health}.")
+    for partition in scheduler.partitions:
         _print_partition(console, partition)
-    for kind, rows in (("User", yunikorn.users), ("Group", yunikorn.groups)):
+    for kind, rows in (("User", scheduler.users), ("Group", scheduler.groups)):
         _table(console, f"{kind}s", (kind, "Queue", "Resource", "Used", "Limit"), rows, _usage_rows)
 
 
-def _print_partition(console: Console, partition: PartitionRow) -> None:
+def _print_partition(console: Console, partition: yunikorn.PartitionRow) -> None:
     queues, nodes = partition.queues, partition.nodes
     # A node has many resources that no queue cares for, such as huge pages.
     wanted = {name for queue in queues for name in (*queue.allocated, *queue.pending, *queue.guaranteed)} - {"pods"}
@@ -104,16 +91,16 @@ def _print_partition(console: Console, partition: PartitionRow) -> None:
     resources = sorted(wanted or {CPU, MEMORY})
     exists = show_amounts({name: partition.capacity.get(name, 0) for name in resources})
     schedulable = f"{sum(node.schedulable for node in nodes)} of {len(nodes)} nodes are schedulable"
-    _say(console, f"Partition {partition.name} is {partition.state}. {schedulable}, with {exists}.")
+    _heading(console, f"Partition {partition.name} is {partition.state}. {schedulable}, with {exists}.")
 
-    def queue_rows(row: QueueRow) -> Rows:
+    def queue_rows(row: yunikorn.QueueRow) -> Rows:
         name = "  " * row.name.count(".") + row.name.rpartition(".")[2]
         name += "" if row.state == "Active" else f" ({row.state})"
         columns = (row.allocated, row.pending, row.guaranteed, row.max if row is not queues[0] else {})
         used = [each for each in resources if each in row.overpromised or any(each in column for column in columns)]
         return _by_resource([name], used, columns, row.overpromised)
 
-    def node_rows(row: NodeRow) -> Rows:
+    def node_rows(row: yunikorn.NodeRow) -> Rows:
         name = row.name if row.schedulable else f"{row.name} (unschedulable)"
         return _by_resource([name], resources, (row.capacity, row.allocated, row.occupied, row.available))
 
@@ -123,12 +110,12 @@ def _print_partition(console: Console, partition: PartitionRow) -> None:
     _table(console, "Nodes", ("Node", "Resource", "Capacity", "Allocated", "Occupied", "Available"), nodes, node_rows)
 
 
-def _application_rows(row: ApplicationRow) -> Rows:
+def _application_rows(row: yunikorn.ApplicationRow) -> Rows:
     heading = (row.name, row.queue.removeprefix("root."), row.state)
     return _with_reasons(heading, show_amounts(row.pending), row.reasons)
 
 
-def _usage_rows(row: UsageRow) -> Rows:
+def _usage_rows(row: yunikorn.UsageRow) -> Rows:
     resources = sorted((row.used.keys() - {"pods"}) | row.max.keys())
     return _by_resource([row.name, row.queue], resources, (row.used, row.max))
 
@@ -136,7 +123,7 @@ def _usage_rows(row: UsageRow) -> Rows:
 def _by_resource(
     heading: Sequence[str], resources: Sequence[str], columns: Sequence[Mapping[str, int]], flagged: Sequence[str] = ()
 ) -> Rows:
-    """A line for each resource, with the heading on the first."""
+    """Yield a line for each resource, with the heading on the first."""
     for resource in resources or [""]:
         amounts = (show_amount(resource, column[resource]) if resource in column else "" for column in columns)
         yield *heading, f"{_short(resource)} {_OVER * (resource in flagged)}".strip(), *amounts
@@ -151,7 +138,7 @@ def _table(
     print_table(console, title, headers, (row for item in items[:MAX_ITEMS] for row in rows_of(item)))
 
 
-def _say(console: Console, line: str) -> None:
+def _heading(console: Console, line: str) -> None:
     console.print(Text(printable(line)), end="\n\n")
 
 
@@ -160,7 +147,7 @@ def _short(resource: str) -> str:
 
 
 def _with_reasons(heading: Sequence[str], amounts: str, reasons: Iterable[str]) -> Rows:
-    """The reasons go below the amounts: in a column of their own they would have a few words to the line."""
+    """Put the reasons below the amounts, as a column of their own would have a few words to the line."""
     why = "; ".join(reasons)
     why = why if len(why) <= MAX_REASON_CHARS else f"{why[:MAX_REASON_CHARS]}..."
     yield *heading, amounts or why
@@ -169,6 +156,6 @@ def _with_reasons(heading: Sequence[str], amounts: str, reasons: Iterable[str]) 
 
 
 def _age(seconds: int) -> str:
-    """In the largest unit of which there are two."""
+    """Format an age in the largest unit of which there are two."""
     unit_s, unit = next((each for each in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= 2 * each[0]), (1, "s"))
     return f"{seconds // unit_s}{unit}"

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from koordlet.api.errors import InputError
 from koordlet.api.selectors import NodeSelector
-from koordlet.queues.demands import Demand
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.listed import ListedNode
 from koordlet.queues.objects.templates import Taint, Toleration
 
@@ -30,7 +30,7 @@ class _Rules(Struct, frozen=True):
     affinity: NodeSelector | None
     tolerations: tuple[Toleration, ...]
 
-    def objection(self, name: str, node: ListedNode) -> str:
+    def excluded_by(self, name: str, node: ListedNode) -> str:
         labels = node.metadata.labels
         if self.node_name not in ("", name):
             return "nodeName"
@@ -39,7 +39,7 @@ class _Rules(Struct, frozen=True):
                 return origin
         if self.affinity and not self.affinity.matches(name, labels):
             return "node affinity"
-        # A pod that names its node never meets the scheduler, and the kubelet minds only NoExecute.
+        # A pod that names its node never meets the scheduler, and the kubelet checks only NoExecute.
         effects = ("NoExecute",) if self.node_name else ("NoSchedule", "NoExecute")
         for taint in (_CORDON, *node.spec.taints) if node.spec.unschedulable else node.spec.taints:
             if taint.effect in effects and not any(each.tolerates(taint) for each in self.tolerations):
@@ -48,27 +48,27 @@ class _Rules(Struct, frozen=True):
 
 
 class Eligibility:
-    """Remembers its answers, as the pod sets in a queue mostly share their rules."""
+    """Filters nodes for pod sets. It caches the results, as the pod sets in a queue mostly share their rules."""
 
     def __init__(self, nodes: Mapping[str, ListedNode]) -> None:
         self._nodes = nodes
-        self._known: dict[bytes, Eligible] = {}
+        self._cache: dict[bytes, Eligible] = {}
 
-    def of(self, demand: Demand) -> Eligible:
-        if demand.barred_by:
-            return Eligible((), {demand.barred_by: len(self._nodes)})
-        spec = demand.pod.spec
-        labels = {f"flavor {flavor.metadata.name}": flavor.spec.node_labels for flavor in demand.flavors}
-        tolerations = (*spec.tolerations, *(each for flavor in demand.flavors for each in flavor.spec.tolerations))
+    def of(self, planned: PlannedPodSet) -> Eligible:
+        if planned.excluded_by:
+            return Eligible((), {planned.excluded_by: len(self._nodes)})
+        spec = planned.pod.spec
+        labels = {f"flavor {flavor.metadata.name}": flavor.spec.node_labels for flavor in planned.flavors}
+        tolerations = (*spec.tolerations, *(each for flavor in planned.flavors for each in flavor.spec.tolerations))
         affinity = spec.affinity.node_affinity.required
         rules = _Rules(spec.node_name, {"node selector": spec.node_selector, **labels}, affinity, tolerations)
         key = msgspec.json.encode(rules)
-        if key not in self._known:
-            _check_size(rules, demand.name)
-            objections = {name: rules.objection(name, node) for name, node in self._nodes.items()}
-            names = tuple(name for name, objection in objections.items() if not objection)
-            self._known[key] = Eligible(names, dict(Counter(filter(None, objections.values())).most_common()))
-        return self._known[key]
+        if key not in self._cache:
+            _check_size(rules, planned.name)
+            reasons = {name: rules.excluded_by(name, node) for name, node in self._nodes.items()}
+            names = tuple(name for name, reason in reasons.items() if not reason)
+            self._cache[key] = Eligible(names, dict(Counter(filter(None, reasons.values())).most_common()))
+        return self._cache[key]
 
 
 def _check_size(rules: _Rules, pod_set: str) -> None:

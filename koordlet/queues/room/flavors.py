@@ -6,12 +6,12 @@ from itertools import islice, product
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.queues.demands import Demand
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.kueue import ResourceFlavor
 from koordlet.queues.objects.kueue_queues import ClusterQueue
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import need_of, pack
-from koordlet.queues.room.survey import Rooms
+from koordlet.queues.room.packing import pod_set_info, pack
+from koordlet.queues.room.snapshot import Rooms
 
 MAX_CHOICES = 64
 
@@ -21,18 +21,20 @@ class Queue(Struct, frozen=True):
     flavors: Mapping[str, ResourceFlavor]
 
     def uncovered(self, resources: Collection[str]) -> list[str]:
-        """Those for which it has no quota. Kueue's settings may rename or ignore them."""
+        """Return the resources for which it has no quota. Kueue's settings may rename or ignore them."""
         return sorted(set(resources) - {resource for _flavor, resource, _quota in self.cluster_queue.spec.quotas()})
 
-    def assign(self, demand: Demand, resources: Collection[str], eligibility: Eligibility, rooms: Rooms) -> Demand:
-        """In the queue's order, the first choice with room for the whole set, or else the one with the most."""
-        options = (replace(demand, flavors=choice) for choice in islice(self._choices(demand, resources), MAX_CHOICES))
-        barred = replace(demand, barred_by=f"the flavors of ClusterQueue {self.cluster_queue.metadata.name}")
-        return min(options, key=lambda option: pack([need_of(option, eligibility)], rooms).missing, default=barred)
+    def assign(
+        self, pods: PlannedPodSet, resources: Collection[str], eligibility: Eligibility, rooms: Rooms
+    ) -> PlannedPodSet:
+        """Assign the first flavors, in the queue's order, with room for the whole set, or else those with the most."""
+        options = (replace(pods, flavors=choice) for choice in islice(self._choices(pods, resources), MAX_CHOICES))
+        excluded = replace(pods, excluded_by=f"the flavors of ClusterQueue {self.cluster_queue.metadata.name}")
+        return min(options, key=lambda each: pack([pod_set_info(each, eligibility)], rooms).missing, default=excluded)
 
-    def _choices(self, demand: Demand, resources: Collection[str]) -> Iterator[tuple[ResourceFlavor, ...]]:
-        """One flavor from each group of resources that the pods ask for."""
-        usable = {name: flavor for name, flavor in self.flavors.items() if _tolerates(demand, flavor)}
+    def _choices(self, pods: PlannedPodSet, resources: Collection[str]) -> Iterator[tuple[ResourceFlavor, ...]]:
+        """Yield each choice of one flavor from every group of resources that the pods ask for."""
+        usable = {name: flavor for name, flavor in self.flavors.items() if _tolerates(pods, flavor)}
         groups = [
             [usable[each.name] for each in group.flavors if each.name in usable]
             for group in self.cluster_queue.spec.resource_groups
@@ -41,7 +43,7 @@ class Queue(Struct, frozen=True):
         return product(*groups)
 
 
-def _tolerates(demand: Demand, flavor: ResourceFlavor) -> bool:
-    tolerations = (*demand.pod.spec.tolerations, *flavor.spec.tolerations)
+def _tolerates(pods: PlannedPodSet, flavor: ResourceFlavor) -> bool:
+    tolerations = (*pods.pod.spec.tolerations, *flavor.spec.tolerations)
     taints = (taint for taint in flavor.spec.node_taints if taint.effect != "PreferNoSchedule")
     return all(any(toleration.tolerates(taint) for toleration in tolerations) for taint in taints)

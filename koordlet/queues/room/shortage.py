@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from koordlet.api.quantity import show_amount
 from koordlet.api.reservations import POD_SLOTS
-from koordlet.queues.room.packing import Need, Packing
-from koordlet.queues.room.survey import Rooms
+from koordlet.queues.room.packing import PodSetInfo, Packing
+from koordlet.queues.room.snapshot import Rooms
 
 _MAX_RULES_NAMED = 4
 
@@ -24,36 +24,36 @@ class Shortage(Struct, frozen=True):
 
 
 def shortages(packing: Packing, rooms: Rooms) -> list[list[Shortage]]:
-    """For each pod set, the scarcest resource first. A set that fits has none."""
+    """Return each pod set's shortages, the scarcest resource first. A set that fits has none."""
     return [
-        _shortages(need, missing, rooms | packing.changed) if missing else []
-        for need, missing in zip(packing.needs, packing.missing, strict=True)
+        _shortages(info, missing, rooms | packing.changed) if missing else []
+        for info, missing in zip(packing.infos, packing.missing, strict=True)
     ]
 
 
 def describe(packing: Packing, short: Sequence[Sequence[Shortage]]) -> list[str]:
-    """One sentence for each pod set that does not fit."""
+    """Return one sentence for each pod set that does not fit."""
     sentences = []
-    for need, missing, lacks in zip(packing.needs, packing.missing, short, strict=True):
+    for info, missing, lacking in zip(packing.infos, packing.missing, short, strict=True):
         if missing:
-            causes = [_describe(shortage) for shortage in lacks]
-            rules = list(need.eligible.excluded.items())
+            causes = [_describe(shortage) for shortage in lacking]
+            rules = list(info.eligible.excluded.items())
             if rules:
                 named = ", ".join(f"{count} by {rule}" for rule, count in rules[:_MAX_RULES_NAMED])
                 causes.append(f"nodes ruled out: {named}{', and more' if rules[_MAX_RULES_NAMED:] else ''}")
             why = "; ".join(causes) or "the cluster has no nodes"
-            sentences.append(f"{need.name}: no room for {missing} of {need.count} pods: {why}.")
+            sentences.append(f"{info.name}: no room for {missing} of {info.count} pods: {why}.")
     return sentences
 
 
-def _shortages(need: Need, missing: int, rooms: Rooms) -> list[Shortage]:
-    eligible = [rooms[name] for name in need.eligible.names]
-    holds = [hold for room in eligible for hold in room.holds]
+def _shortages(info: PodSetInfo, missing: int, rooms: Rooms) -> list[Shortage]:
+    eligible = [rooms[name] for name in info.eligible.names]
+    reservations = [each for room in eligible for each in room.reservations]
     found = []
-    for resource, amount in need.requests.items():
+    for resource, amount in info.requests.items():
         free = [left for room in eligible if (left := room.free.get(resource, 0)) > 0]
         if lacking := len(eligible) - sum(left >= amount for left in free):
-            reserved = sum(hold.left.get(resource, 0) for hold in holds)
+            reserved = sum(each.left.get(resource, 0) for each in reservations)
             found.append(Shortage(resource, lacking, amount * missing, sum(free), max(free, default=0), reserved))
     return sorted(found, key=lambda shortage: -shortage.nodes)
 

@@ -1,1 +1,1 @@
-"""From a file of manifests to the pods that it stands for."""
+"""Turns a file of manifests into the pods that it stands for."""

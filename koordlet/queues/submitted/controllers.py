@@ -8,10 +8,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from koordlet.api.errors import InputError, quoted
-from koordlet.api.objects import Metadata, OwnerReference, T, Wire, convert
-from koordlet.queues.demands import Demand
+from koordlet.api.objects import Metadata, OwnerReference, Present, T, Wire, convert
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Present, Template, Volume
+from koordlet.queues.objects.templates import Template, Volume
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _RESOURCE_KEYS = frozenset(("requests", "limits", "claims"))
@@ -33,39 +33,36 @@ class _JobStatus(Wire, frozen=True):
     failed_indexes: str = ""
 
 
-def template_demands(document: Mapping[str, Any], kind: str, metadata: Metadata) -> list[Demand]:
-    owner = OwnerReference(kind, metadata.name, metadata.uid)
+def template_pod_sets(document: Mapping[str, Any], kind: str, metadata: Metadata) -> list[PlannedPodSet]:
+    owners = (OwnerReference(kind, metadata.name, metadata.uid),)
     status = _read(document.get("status", {}), _JobStatus, "status") if kind == "Job" else _JobStatus()
     body = {key: value for key, value in document.items() if key not in ("metadata", "status")}
     found = list(_templates(body, "", "main", status))
-    least = _min_parallelism(metadata) if kind == "Job" else None
-    return [Demand(name, count, template.pod(metadata.namespace, (owner,)), least) for name, count, template in found]
+    minimum = _min_parallelism(metadata) if kind == "Job" else None
+    return [PlannedPodSet(name, count, each.pod(metadata.namespace, owners), minimum) for name, count, each in found]
 
 
 def check_resource_keys(value: object, place: str = "") -> None:
-    """`request:` for `requests:`, or a line indented too little, would otherwise read as asking for nothing."""
+    """Reject `request:` for `requests:`, or a line indented too little, which would read as asking for nothing."""
     if isinstance(value, list):
         for i, item in enumerate(value):
             check_resource_keys(item, f"{place}[{i}]")
     elif isinstance(value, dict):
-        if re.search(r"\.(containers|initContainers)\[\d+\]$", place):
-            resources = value.get("resources")
-            strays = [key for key in value if key in _RESOURCE_KEYS or key == "resource"]
-            strays += (
-                [f"resources.{key}" for key in resources if key not in _RESOURCE_KEYS]
-                if isinstance(resources, dict)
-                else []
-            )
-            if strays:
-                raise InputError(f"{place[1:]}: unknown key {quoted(strays[0])}; check spelling and indentation")
-        if isinstance(main := value.get("containers"), list) and isinstance(
-            init := value.get("initContainers", []), list
-        ):
+        if re.search(r"\.(containers|initContainers)\[\d+\]$", place) and (unknown := _misplaced_keys(value)):
+            raise InputError(f"{place[1:]}: unknown key {quoted(unknown[0])}; check spelling and indentation")
+        main, init = value.get("containers"), value.get("initContainers", [])
+        if isinstance(main, list) and isinstance(init, list):
             names = Counter(str(each["name"]) for each in (*main, *init) if isinstance(each, dict) and "name" in each)
             for name in (name for name, count in names.items() if count > 1):
                 raise InputError(f"{place[1:]}: two containers are named {quoted(name)}")
         for key, item in value.items():
             check_resource_keys(item, f"{place}.{key}")
+
+
+def _misplaced_keys(container: Mapping[str, Any]) -> list[str]:
+    resources = container["resources"] if isinstance(container.get("resources"), dict) else {}
+    inner = [f"resources.{key}" for key in resources if key not in _RESOURCE_KEYS]
+    return [key for key in container if key in _RESOURCE_KEYS or key == "resource"] + inner
 
 
 def _templates(
@@ -95,7 +92,7 @@ def _is_pod_template(value: object) -> bool:
 
 
 def _running(scale: _Scale, status: _JobStatus) -> int:
-    """The pods that a Job still runs at once. As in Kueue, a Job of one pod keeps its room to the end."""
+    """Count the pods that a Job still runs at once. As in Kueue, a Job of one pod keeps its room to the end."""
     completions = scale.parallelism if scale.completions is None else scale.completions
     done = status.succeeded
     if scale.completion_mode == "Indexed":
@@ -104,7 +101,7 @@ def _running(scale: _Scale, status: _JobStatus) -> int:
 
 
 def _count_indexes(text: str) -> int:
-    """`1,3-5` is four."""
+    """Count the indexes in a list such as `1,3-5`."""
     count = 0
     for part in filter(None, text.split(",")):
         span = re.fullmatch(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", part)

@@ -9,15 +9,9 @@ from msgspec.structs import replace
 from koordlet.api.documents import parse_json, read_layer
 from koordlet.api.errors import InputError
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire, convert
-from koordlet.queues.demands import Demand
-from koordlet.queues.objects.templates import (
-    Affinity,
-    PlannedPod,
-    SpreadConstraint,
-    TemplateContainer,
-    TemplateSpec,
-    Toleration,
-)
+from koordlet.queues.pod_sets import PlannedPodSet
+from koordlet.queues.objects import templates
+from koordlet.queues.objects.templates import PlannedPod, TemplateContainer, TemplateSpec
 
 SCHEDULER = "yunikorn"
 TASK_GROUPS = "yunikorn.apache.org/task-groups"
@@ -30,17 +24,17 @@ class _TaskGroup(Wire, frozen=True):
     min_resource: Amounts
     labels: Mapping[str, str] = {}
     node_selector: Mapping[str, str] = {}
-    tolerations: tuple[Toleration, ...] = ()
-    affinity: Affinity = Affinity()
-    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
+    tolerations: tuple[templates.Toleration, ...] = ()
+    affinity: templates.Affinity = templates.Affinity()
+    topology_spread_constraints: tuple[templates.SpreadConstraint, ...] = ()
 
 
 class _Annotation(Wire, frozen=True):
     task_groups: tuple[_TaskGroup, ...] = ()
 
 
-def task_groups(pod: PlannedPod) -> list[Demand]:
-    """A manifest often names no scheduler, and leaves that to YuniKorn's admission controller."""
+def task_groups(pod: PlannedPod) -> list[PlannedPodSet]:
+    """Return a pod set for each task group. A pod may name no scheduler, as YuniKorn's webhook fills that in."""
     text = pod.metadata.annotations.get(TASK_GROUPS, "")
     if not text.strip() or pod.spec.scheduler_name not in ("", SCHEDULER):
         return []
@@ -49,11 +43,11 @@ def task_groups(pod: PlannedPod) -> list[Demand]:
         groups = convert(layer.document, _Annotation).task_groups
     except InputError as error:
         raise InputError(f"annotation {TASK_GROUPS}: {error}") from error
-    return [Demand(group.name, group.min_member, _placeholder(group, pod.metadata.namespace)) for group in groups]
+    return [PlannedPodSet(each.name, each.min_member, _placeholder(each, pod.metadata.namespace)) for each in groups]
 
 
 def as_its_scheduler_counts(pod: PlannedPod) -> PlannedPod:
-    """When a resize is infeasible, YuniKorn counts only what is in force, and not what the kubelet has allocated."""
+    """Drop the allocated resources of an infeasible resize, as YuniKorn then counts only what is in force."""
     if pod.spec.scheduler_name != SCHEDULER or not any(each.reason == "Infeasible" for each in pod.status.conditions):
         return pod
     containers, init_containers = (

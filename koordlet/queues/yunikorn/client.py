@@ -14,16 +14,8 @@ from koordlet.api.objects import T, Wire, decode_json
 from koordlet.api.quantity import show_bytes
 from koordlet.kube.client import MAX_MESSAGE_CHARS
 from koordlet.kube.errors import ApiError, NotFoundError, UnavailableError, error_for
-from koordlet.queues.yunikorn.answers import (
-    Application,
-    Health,
-    Node,
-    Partition,
-    PartitionReading,
-    Queue,
-    Reading,
-    Tracker,
-)
+from koordlet.kube.transport import root_cause
+from koordlet.queues.yunikorn import responses
 
 MAX_RESPONSE_BYTES = 256 * 2**20  # nothing is paged, and the nodes come with all their pods
 MAX_PARTITIONS = 100  # each takes four requests
@@ -32,21 +24,21 @@ _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent
 _GZIP = 16 + zlib.MAX_WBITS
 
 
-class _Refusal(Wire, frozen=True):
+class _ErrorBody(Wire, frozen=True):
     message: str
 
 
 class YuniKorn:
-    """Every failure is an ApiError whose message names the address. `timeout_s` bounds each request as a whole."""
+    """A client whose every failure is an ApiError that names the address. `timeout_s` bounds each whole request."""
 
     def __init__(self, address: str, timeout_s: float, max_bytes: int = MAX_RESPONSE_BYTES) -> None:
         self.url = _base_url(address)
         self._timeout_s, self._max_bytes = timeout_s, max_bytes
         self._pool = urllib3.PoolManager(retries=False, headers=_HEADERS)
 
-    def read(self) -> Reading:
+    def read(self) -> responses.Reading:
         try:
-            partitions = sorted(self._get("/partitions", tuple[Partition, ...]), key=lambda each: each.name)
+            partitions = sorted(self._get("/partitions", tuple[responses.Partition, ...]), key=lambda each: each.name)
         except NotFoundError as error:
             raise ApiError(
                 f"unknown API version: {self.url} does not serve {_ROOT}/partitions. "
@@ -56,29 +48,29 @@ class YuniKorn:
             raise ApiError(f"YuniKorn at {self.url} has {len(partitions)} partitions; the limit is {MAX_PARTITIONS}")
         # Usage is asked of a partition, but every partition answers with that of all.
         users, groups = (
-            self._get(f"{_path(partitions[0])}/usage/{kind}", tuple[Tracker, ...]) if partitions else ()
+            self._get(f"{_path(partitions[0])}/usage/{kind}", tuple[responses.Tracker, ...]) if partitions else ()
             for kind in ("users", "groups")
         )
         health = None
         with suppress(NotFoundError):
-            health = self._get("/scheduler/healthcheck", Health)
-        return Reading(tuple(map(self._read_partition, partitions)), users, groups, health)
+            health = self._get("/scheduler/healthcheck", responses.Health)
+        return responses.Reading(tuple(map(self._read_partition, partitions)), users, groups, health)
 
-    def _read_partition(self, partition: Partition) -> PartitionReading:
+    def _read_partition(self, partition: responses.Partition) -> responses.PartitionReading:
         path = _path(partition)
-        active, rejected = (
-            self._get(f"{path}/applications/{state}", tuple[Application, ...]) for state in ("active", "rejected")
-        )
-        root, nodes = self._get(f"{path}/queues", Queue), self._get(f"{path}/nodes", tuple[Node, ...])
-        return PartitionReading(partition, root, (*active, *rejected), nodes)
+        active = self._get(f"{path}/applications/active", tuple[responses.Application, ...])
+        rejected = self._get(f"{path}/applications/rejected", tuple[responses.Application, ...])
+        root = self._get(f"{path}/queues", responses.Queue)
+        nodes = self._get(f"{path}/nodes", tuple[responses.Node, ...])
+        return responses.PartitionReading(partition, root, (*active, *rejected), nodes)
 
     def _get(self, path: str, kind: type[T]) -> T:
         path = _ROOT + path
-        status, body = self._fetch_in_time(path)
+        status, body = self._fetch_with_deadline(path)
         if status != HTTPStatus.OK:
             message = f"YuniKorn at {self.url} answered {status} to {path}"
             with suppress(InputError):  # a proxy's answer has no such body
-                message += f": {decode_json(body, _Refusal).message[:MAX_MESSAGE_CHARS]}"
+                message += f": {decode_json(body, _ErrorBody).message[:MAX_MESSAGE_CHARS]}"
             if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
                 message += ". Redirects are not followed: name the final address"
             raise error_for(status, message)
@@ -90,8 +82,8 @@ class YuniKorn:
                 "Check the address, and YuniKorn's version"
             ) from error
 
-    def _fetch_in_time(self, path: str) -> tuple[int, bytes]:
-        """On a thread, as a socket's timeout bounds neither a name's look-up nor an answer that trickles."""
+    def _fetch_with_deadline(self, path: str) -> tuple[int, bytes]:
+        """Fetch on a thread, as a socket's timeout bounds neither a DNS lookup nor a response that trickles."""
         answer: Future[tuple[int, bytes]] = Future()
 
         def fetch() -> None:
@@ -130,12 +122,12 @@ class YuniKorn:
             return response.status, bytes(body)
 
 
-def _path(partition: Partition) -> str:
+def _path(partition: responses.Partition) -> str:
     return f"/partition/{quote(partition.name, safe='')}"
 
 
 def _base_url(address: str) -> str:
-    """Takes `host:port` too, a path for a proxy, and an address that was copied with its `/ws/v1`."""
+    """Normalize an address. Accept `host:port`, a proxy's path, and an address that ends in `/ws/v1`."""
     if "@" in address:  # not quoted back, as it may hold a password
         raise InputError("YuniKorn's address must not hold a user or password")
     with suppress(urllib3.exceptions.LocationParseError):
@@ -146,8 +138,5 @@ def _base_url(address: str) -> str:
 
 
 def _cause(error: BaseException) -> str:
-    while not isinstance(error, OSError) and (deeper := error.__cause__ or error.__context__):
-        error = deeper
-    if isinstance(error, OSError):
-        return error.strerror or str(error)
-    return "its answer is not HTTP, or was cut short"
+    cause = root_cause(error)
+    return (cause.strerror or str(cause)) if isinstance(cause, OSError) else "its answer is not HTTP, or was cut short"

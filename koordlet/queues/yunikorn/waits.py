@@ -6,24 +6,24 @@ from functools import cache
 
 from koordlet.api.names import CPU
 from koordlet.api.quantity import show_amount
-from koordlet.queues.yunikorn.answers import Application, Ask, Node, Queue, QueueUsage
+from koordlet.queues.yunikorn.responses import Application, Ask, Node, Queue, QueueUsage
 
 _Shape = tuple[tuple[str, int], ...]  # what one pod asks for
 
 
-class Waits:
-    """`usage` is by user and queue."""
+class WaitReasons:
+    """Explains why applications wait. `usage` is keyed by user and queue."""
 
     def __init__(
         self, queues: Iterable[Queue], nodes: Iterable[Node], usage: Mapping[tuple[str, str], QueueUsage]
     ) -> None:
         self._queues = {queue.path: queue for queue in queues}
         self._room = [node.available for node in nodes if node.schedulable]
-        self._max: Counter[str] = Counter()  # that any one node has free
+        self._max: Counter[str] = Counter()  # the most that any one node has free
         for free in self._room:
             self._max |= Counter(free)
         self._usage = usage
-        self._lack_of_room = cache(self._look_for_room)  # many pods are alike, and a look may take every node
+        self._shortage = cache(self._find_shortage)  # many pods are alike, and a search may visit every node
 
     def reasons(self, app: Application) -> tuple[str, ...]:
         if app.rejected_message:
@@ -32,15 +32,15 @@ class Waits:
             return ()
         causes = [
             *self._too_many_applications(app),
-            *map(_logged, app.requests),
-            *(self._lack_of_room(tuple(sorted(ask.resource.items()))) for ask in app.requests),
+            *map(_logged_cause, app.requests),
+            *(self._shortage(tuple(sorted(ask.resource.items()))) for ask in app.requests),
         ]
         unplaced = Counter(ask.task_group_name for ask in app.requests if ask.placeholder)
         gangs = [f"task group {group} lacks {count} of its placeholders" for group, count in sorted(unplaced.items())]
         return (*gangs, *dict.fromkeys(filter(None, causes))) or ("YuniKorn gives no reason",)
 
     def _too_many_applications(self, app: Application) -> Iterator[str]:
-        """These limits hold back only an application that has not begun to run."""
+        """Yield the limits on running applications that hold this one back. They apply only until it begins to run."""
         path = app.queue_name if app.application_state == "Accepted" else ""
         while path:
             queue, use = self._queues.get(path), self._usage.get((app.user, path))
@@ -56,7 +56,7 @@ class Waits:
                 yield f"user {app.user} is at the limit of running applications in {path} ({use.max_applications})"
             path = path.rpartition(".")[0]
 
-    def _look_for_room(self, shape: _Shape) -> str:
+    def _find_shortage(self, shape: _Shape) -> str:
         if not self._room:
             return "no node is schedulable"
         for name, amount in shape:
@@ -68,7 +68,7 @@ class Waits:
         return "" if fits else "no one node has all that a pod needs"
 
 
-def _logged(ask: Ask) -> str:
-    """The latest entry. Those on preemption follow the cause, and would hide it."""
+def _logged_cause(ask: Ask) -> str:
+    """Return the latest entry in a pod's log. Skip those on preemption, which follow the cause and would hide it."""
     causes = [entry for entry in ask.allocation_log if not entry.message.startswith("Preemption")]
     return max(causes, key=lambda entry: entry.last_occurrence).message if causes else ""

@@ -8,29 +8,29 @@ import pytest
 from koordlet.api.errors import InputError
 from koordlet.api.objects import OwnerReference, convert
 from koordlet.api.reservations import ALLOCATED, Reservation
-from koordlet.queues.demands import Demand
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 from koordlet.queues.objects.templates import PlannedPod, Template
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import largest_count, need_of, pack
-from koordlet.queues.room.survey import claim_of, survey
+from koordlet.queues.room.packing import largest_count, pod_set_info, pack
+from koordlet.queues.room.snapshot import pod_info, build_snapshot
 from koordlet.testing import container, pod_document, reservation
 from tests.queues.cluster import BATCH_CPU, BATCH_MEMORY, batch_node, batch_pod
 
 TEAM = {"team": "a"}
 
 
-def surveyed(nodes, pods=(), reservations=()):
-    return survey(
+def snapshot_of(nodes, pods=(), reservations=()):
+    return build_snapshot(
         [convert(each, ListedNode) for each in nodes],
         [convert(each, Reservation) for each in reservations],
-        [claim_of(convert(each, ListedPod)) for each in pods],
+        [pod_info(convert(each, ListedPod)) for each in pods],
     )
 
 
 def needs(cluster, *counted_pods):
     eligibility = Eligibility(cluster.nodes)
-    return [need_of(Demand("set", count, convert(pod, PlannedPod)), eligibility) for count, pod in counted_pods]
+    return [pod_set_info(PlannedPodSet("set", count, convert(pod, PlannedPod)), eligibility) for count, pod in counted_pods]
 
 
 def room_for(cluster, pod):
@@ -66,7 +66,7 @@ def owner(millicores, on="n", name="owner"):
     ],
 )
 def test_what_a_reservation_leaves_free(document, pods, millicores, slots):
-    free = surveyed([batch_node("n", 8000), batch_node("m", 8000)], pods, [document]).rooms["n"].free
+    free = snapshot_of([batch_node("n", 8000), batch_node("m", 8000)], pods, [document]).rooms["n"].free
 
     assert (free[BATCH_CPU], free["pods"]) == (millicores, slots)
 
@@ -86,7 +86,7 @@ def test_what_a_reservation_leaves_free(document, pods, millicores, slots):
     ],
 )
 def test_owners_may_use_a_reservation(document, pods, count):
-    cluster = surveyed([batch_node("n", 8000)], pods, [document])
+    cluster = snapshot_of([batch_node("n", 8000)], pods, [document])
 
     assert room_for(cluster, batch_pod("p", 1000, labels=TEAM)) == count
     assert room_for(cluster, batch_pod("p", 1000)) == 2
@@ -104,7 +104,7 @@ def test_a_reservation_knows_a_jobs_pods(selector):
 
 
 def test_a_node_whose_capacity_has_fallen_below_its_pods_takes_only_pods_that_ask_for_none():
-    cluster = surveyed([batch_node("n", 1000, slots=3)], [batch_pod("old", 3000, "n")])
+    cluster = snapshot_of([batch_node("n", 1000, slots=3)], [batch_pod("old", 3000, "n")])
 
     assert room_for(cluster, batch_pod("p", 1)) == 0
     assert room_for(cluster, batch_pod("p", 0)) == 2
@@ -112,7 +112,7 @@ def test_a_node_whose_capacity_has_fallen_below_its_pods_takes_only_pods_that_as
 
 def test_a_named_node_skips_the_scheduler_but_not_the_kubelet():
     taints = [{"key": "a", "effect": "NoSchedule"}], [{"key": "a", "effect": "NoExecute"}]
-    cluster = surveyed(
+    cluster = snapshot_of(
         [batch_node("n", 2000, taints=taints[0]), batch_node("m", 2000, taints=taints[1]), batch_node("o", 9000)]
     )
 
@@ -120,7 +120,7 @@ def test_a_named_node_skips_the_scheduler_but_not_the_kubelet():
 
 
 def test_small_pods_leave_the_large_node_to_the_large_one():
-    cluster = surveyed([batch_node("a", 4000), batch_node("b", 2000), batch_node("c", 2000)])
+    cluster = snapshot_of([batch_node("a", 4000), batch_node("b", 2000), batch_node("c", 2000)])
 
     packing = pack(needs(cluster, (4, batch_pod("small", 1000)), (1, batch_pod("large", 4000))), cluster.rooms)
 
@@ -128,7 +128,7 @@ def test_small_pods_leave_the_large_node_to_the_large_one():
 
 
 def test_the_largest_count_leaves_room_for_the_other_sets():
-    cluster = surveyed([batch_node("a", 4000), batch_node("b", 3000)])
+    cluster = snapshot_of([batch_node("a", 4000), batch_node("b", 3000)])
 
     assert (
         largest_count(needs(cluster, (1, batch_pod("lead", 2500)), (50, batch_pod("rest", 1000))), 1, cluster.rooms)
@@ -140,7 +140,7 @@ def test_rules_are_limited():
     pod = batch_pod("p", 1, tolerations=[{"key": f"k{i}"} for i in range(129)])
 
     with pytest.raises(InputError, match="more than 128 tolerations"):
-        room_for(surveyed([]), pod)
+        room_for(snapshot_of([]), pod)
 
 
 def arrangement_exists(capacities, sizes, counts):
@@ -161,7 +161,7 @@ def test_against_an_exhaustive_search(sets):
         capacities = [(rng.randint(2, 12), rng.randint(2, 12)) for _ in range(4)]
         sizes = [(rng.randint(1, 5), rng.randint(1, 5)) for _ in range(sets)]
         counts = [rng.randint(1, 8 // sets + 1) for _ in sizes]
-        cluster = surveyed(batch_node(str(i), *capacity) for i, capacity in enumerate(capacities))
+        cluster = snapshot_of(batch_node(str(i), *capacity) for i, capacity in enumerate(capacities))
         pods = [pod_document("p", container(batch_cpu=cpu, batch_memory=memory)) for cpu, memory in sizes]
 
         packing = pack(needs(cluster, *zip(counts, pods, strict=True)), cluster.rooms)

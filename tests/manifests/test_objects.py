@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from koordlet.cluster.manifests import ManifestSource
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 from tests.cluster.kit import config_map, node, nodeslo, pod
 
 OBJECTS = [node(), pod(annotations={"note": "é😀"}), nodeslo(), config_map()]

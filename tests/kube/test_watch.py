@@ -197,7 +197,7 @@ def test_agents_that_fail_together_come_back_apart(mock):
     assert max(delays_s) - min(delays_s) > 2.5
 
 
-def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_is_no_news(mock, start):
+def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_starts_no_tick(mock, start):
     read = dict.fromkeys(
         (
             *annotation_rules.ANNOTATIONS,

@@ -9,11 +9,11 @@ import sys
 
 import pytest
 
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 from koordlet.kube.client import connect
 from koordlet.kube.errors import ApiError
 from tests.cluster.kit import Clock, enter_pod
-from tests.cluster.relay import Relay
+from tests.kube.relay import Relay
 
 pytestmark = pytest.mark.usefixtures("no_surroundings")
 

@@ -8,11 +8,11 @@ import pytest
 
 from koordlet.api.objects import convert
 from koordlet.api.reservations import Reservation
-from koordlet.controller.admission.verdicts import Settings, Verdict, View, judge
+from koordlet.controller.admission.verdicts import Settings, Verdict, Inputs, evaluate
 from koordlet.controller.admission.writer import Writer
 from koordlet.queues.objects.kueue import ResourceFlavor, Workload
 from koordlet.queues.objects.listed import ListedNode, ListedPod
-from koordlet.queues.room.survey import POD_SET, claim_of, survey
+from koordlet.queues.room.snapshot import POD_SET, pod_info, build_snapshot
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.queues.cluster import batch_node, batch_pod
 
@@ -43,12 +43,12 @@ def verdicts(*documents, strict=(), **settings):
     def all_of(kind, typed):
         return [convert(each, typed) for each in (*documents, resource_flavor()) if each["kind"] == kind]
 
-    cluster = survey(
-        all_of("Node", ListedNode), all_of("Reservation", Reservation), map(claim_of, all_of("Pod", ListedPod))
+    cluster = build_snapshot(
+        all_of("Node", ListedNode), all_of("Reservation", Reservation), map(pod_info, all_of("Pod", ListedPod))
     )
     flavors = {each.metadata.name: each for each in all_of("ResourceFlavor", ResourceFlavor)}
-    view = View(cluster, all_of("Workload", Workload), {"room"}, flavors, strict_queues=strict)
-    return {verdict.workload.metadata.name: verdict for verdict in judge(view, Settings(**settings), NOW)}
+    view = Inputs(cluster, all_of("Workload", Workload), {"room"}, flavors, strict_queues=strict)
+    return {verdict.workload.metadata.name: verdict for verdict in evaluate(view, Settings(**settings), NOW)}
 
 
 def states(*documents, **options):
@@ -238,8 +238,8 @@ def test_the_writer_remembers_what_the_watch_has_not_shown():
     [written] = writer.newest([old])
     assert (written.metadata.resource_version, writer.newest([later])) == ("2", [later])
     figures = Verdict(written, "Ready", "other figures")
-    assert [writer.is_news(figures, {"room"}, NOW + timedelta(seconds=s)) for s in (29, 30)] == [False, True]
-    assert writer.is_news(Verdict(written, "Retry", ""), {"room"}, NOW)
+    assert [writer.needs_update(figures, {"room"}, NOW + timedelta(seconds=s)) for s in (29, 30)] == [False, True]
+    assert writer.needs_update(Verdict(written, "Retry", ""), {"room"}, NOW)
 
 
 @pytest.mark.parametrize(("annotations", "marks"), [({}, MARKS), ({POD_SET: "copied/main"}, None)])

@@ -2,12 +2,12 @@ import socket
 
 import pytest
 
-from koordlet.cluster.source import ClusterError
+from koordlet.kube.errors import ClusterError
 from koordlet.kube import client as client_module
 from koordlet.kube.client import connect
 from koordlet.kube.errors import ApiError, ForbiddenError, UnavailableError
 from tests.cluster.kit import Clock, enter_pod, unique
-from tests.cluster.relay import Relay
+from tests.kube.relay import Relay
 from tests.support.apiserver import wait_for
 
 WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"

@@ -1,4 +1,4 @@
-"""The pods that something would start, as sets of pods that are alike."""
+"""The pods that an object would start, as sets of identical pods."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,19 +14,19 @@ _ADMISSION_GATE = "kueue.x-k8s.io/admission"  # on plain pods, until they are ad
 _REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
-class Demand(Struct, frozen=True):
+class PlannedPodSet(Struct, frozen=True):
     name: str
     count: int
     pod: PlannedPod
     min_count: int | None = None  # Kueue may admit as few as this
     flavors: tuple[ResourceFlavor, ...] = ()
     pinned: bool = False  # Kueue has chosen its topology domains
-    barred_by: str = ""  # what keeps it off every node
+    excluded_by: str = ""  # what keeps it off every node
 
 
-def workload_demands(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[Demand]:
-    """From the templates: the admission's figures are for quota, and may be renamed or left out by Kueue's settings."""
-    demands = []
+def workload_pod_sets(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[PlannedPodSet]:
+    """Build pod sets from the templates, as Kueue's settings may rename or omit the admission's resources."""
+    planned = []
     for pod_set, usage in zip(workload.spec.pod_sets, workload.usage(), strict=True):
         pod = pod_set.template.pod(workload.metadata.namespace, workload.metadata.owner_references)
         for check in workload.status.admission_checks:
@@ -39,22 +39,14 @@ def workload_demands(workload: Workload, flavors: Mapping[str, ResourceFlavor]) 
         if missing := [name for name in names if name not in flavors]:
             raise InputError(f"its ResourceFlavor {quoted(missing[0])} does not exist")
         assigned = workload.assignment(pod_set.name)
-        demands.append(
-            Demand(
-                pod_set.name,
-                usage.count,
-                pod,
-                pod_set.min_count,
-                tuple(flavors[name] for name in names),
-                pinned=bool(assigned and assigned.topology_assignment),
-            )
-        )
-    return demands
+        chosen, pinned = tuple(flavors[name] for name in names), bool(assigned and assigned.topology_assignment)
+        planned.append(PlannedPodSet(pod_set.name, usage.count, pod, pod_set.min_count, chosen, pinned))
+    return planned
 
 
-def unchecked(demand: Demand) -> Iterator[str]:
-    """The constraints of these pods that packing takes no account of."""
-    spec, annotations = demand.pod.spec, demand.pod.metadata.annotations
+def unchecked(planned: PlannedPodSet) -> Iterator[str]:
+    """Yield the scheduling constraints of these pods that packing ignores."""
+    spec, annotations = planned.pod.spec, planned.pod.metadata.annotations
     ports = [port for container in (*spec.init_containers, *spec.containers) for port in container.ports]
     constraints = {
         "pod affinity": spec.affinity.pod_affinity.required,
@@ -64,7 +56,7 @@ def unchecked(demand: Demand) -> Iterator[str]:
         "persistent volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
         "resource claims": spec.resource_claims,
         "scheduling gates": any(gate.name != _ADMISSION_GATE for gate in spec.scheduling_gates),
-        "Kueue's topology": demand.pinned or _REQUIRED_TOPOLOGY in annotations,
+        "Kueue's topology": planned.pinned or _REQUIRED_TOPOLOGY in annotations,
         "reservation affinity": reservations.AFFINITY in annotations,
         "its scheduler's own rules": spec.scheduler_name not in ("", "default-scheduler"),
     }

@@ -73,7 +73,7 @@ class QueueUsage(Wire, frozen=True):
 
 
 class Tracker(Wire, frozen=True):
-    """Of one user, or of one group."""
+    """The usage of one user or one group."""
 
     user_name: str = ""
     group_name: str = ""

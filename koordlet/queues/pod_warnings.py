@@ -9,8 +9,8 @@ from koordlet.queues.defaulting import Defaults
 from koordlet.queues.objects.templates import PlannedPod
 
 
-def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
-    """What its author probably did not mean."""
+def pod_warnings(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """Yield a warning for each thing that the pod's author probably did not mean."""
     runtime = created.spec.runtime_class_name
     if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
         yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
@@ -21,7 +21,7 @@ def remarks(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
 
 
 def _refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
-    """Why the API server would not take a container of this pod."""
+    """Yield the reasons why the API server would reject a container of this pod."""
     items = defaults.container_limits(created.metadata.namespace)
     for container in every_container(created):
         requests, limits = container.resources.requests, container.resources.limits

@@ -20,32 +20,32 @@ def pod_set_key(workload: Metadata, pod_set: str) -> PodSetKey:
     return workload.namespace, f"{workload.name}/{pod_set}"
 
 
-class Claim(Struct, frozen=True, gc=False):
+class PodInfo(Struct, frozen=True, gc=False):
     """All that is kept of an unfinished pod. One that is being deleted holds its room to the end."""
 
     node: str  # empty until it is bound
     requests: Amounts
     reservation: str = ""
     pod_set: PodSetKey | None = None
-    repels: bool = False  # it has a required anti-affinity
+    has_anti_affinity: bool = False  # a required one
 
 
-def claim_of(pod: ListedPod) -> Claim:
+def pod_info(pod: ListedPod) -> PodInfo:
     metadata = pod.metadata
-    # Kueue's own marks come first, as ours could have been copied from another job. Older releases set none.
+    # Kueue's own metadata comes first, as ours could have been copied from another job. Older releases set none.
     workload = metadata.annotations.get("kueue.x-k8s.io/workload")
     pod_set = metadata.labels.get("kueue.x-k8s.io/podset")
-    mark = f"{workload}/{pod_set}" if workload and pod_set else metadata.annotations.get(POD_SET)
-    return Claim(
+    key = f"{workload}/{pod_set}" if workload and pod_set else metadata.annotations.get(POD_SET)
+    return PodInfo(
         pod.spec.node_name,
         pod_requests(pod),
         reservation_uid(pod),
-        (metadata.namespace, mark) if mark and not metadata.deletion_timestamp else None,
+        (metadata.namespace, key) if key and not metadata.deletion_timestamp else None,
         bool(pod.spec.affinity.pod_anti_affinity.required),
     )
 
 
-class Hold(Struct, frozen=True):
+class ReservationRoom(Struct, frozen=True):
     reservation: Reservation
     left: Mapping[str, int]
     used: bool  # by at least one owner
@@ -53,23 +53,23 @@ class Hold(Struct, frozen=True):
 
 class NodeRoom(Struct, frozen=True):
     free: Mapping[str, int]  # pod slots too. Negative where capacity has fallen below what pods hold.
-    holds: tuple[Hold, ...] = ()
+    reservations: tuple[ReservationRoom, ...] = ()
 
 
 Rooms = dict[str, NodeRoom]
 
 
-class Cluster(Struct, frozen=True):
+class Snapshot(Struct, frozen=True):
     nodes: Mapping[str, ListedNode]  # in the order of their names
     rooms: Rooms
     bound: Counter[PodSetKey]
     unbound: Counter[PodSetKey]
     wanted: Counter[str]  # by resource, how many unbound pods ask for it
-    repels: bool
+    has_anti_affinity: bool
 
 
-def survey(nodes: Iterable[ListedNode], reservations: Iterable[Reservation], claims: Iterable[Claim]) -> Cluster:
-    """Goes through the pods once and keeps none, so they can come straight from the API server's pages."""
+def build_snapshot(nodes: Iterable[ListedNode], reservations: Iterable[Reservation], pods: Iterable[PodInfo]) -> Snapshot:
+    """Work out what is free on each node. Pods are read once and not kept, so they can stream from the API server."""
     by_name = {node.metadata.name: node for node in sorted(nodes, key=lambda node: node.metadata.name)}
     free = {name: defaultdict(int, node.status.allocatable) for name, node in by_name.items()}
     active = [each for each in reservations if each.active and each.status.node_name in free]
@@ -77,27 +77,27 @@ def survey(nodes: Iterable[ListedNode], reservations: Iterable[Reservation], cla
     bound: Counter[PodSetKey] = Counter()
     unbound: Counter[PodSetKey] = Counter()
     wanted: Counter[str] = Counter()
-    repels = False
-    for claim in claims:
-        left = free.get(claim.node)
+    has_anti_affinity = False
+    for pod in pods:
+        left = free.get(pod.node)
         if left is not None:
             left[POD_SLOTS] -= 1
-            for resource, amount in claim.requests.items():
+            for resource, amount in pod.requests.items():
                 left[resource] -= amount
-            if claim.reservation:
-                owners[claim.node, claim.reservation].append(claim.requests)
-            repels |= claim.repels
-        elif not claim.node:
-            wanted.update(resource for resource, amount in claim.requests.items() if amount)
-        if claim.pod_set:
-            (unbound if left is None else bound)[claim.pod_set] += 1
+            if pod.reservation:
+                owners[pod.node, pod.reservation].append(pod.requests)
+            has_anti_affinity |= pod.has_anti_affinity
+        elif not pod.node:
+            wanted.update(resource for resource, amount in pod.requests.items() if amount)
+        if pod.pod_set:
+            (unbound if left is None else bound)[pod.pod_set] += 1
 
-    holds: dict[str, list[Hold]] = defaultdict(list)
+    reserved: dict[str, list[ReservationRoom]] = defaultdict(list)
     for reservation in active:
         name = reservation.status.node_name
         inside = owners[name, reservation.metadata.uid]
-        holds[name].append(hold := Hold(reservation, unclaimed(reservation, inside), bool(inside)))
-        for resource, amount in hold.left.items():
+        reserved[name].append(held := ReservationRoom(reservation, unclaimed(reservation, inside), bool(inside)))
+        for resource, amount in held.left.items():
             free[name][resource] -= amount
-    rooms = {name: NodeRoom(left, tuple(holds[name])) for name, left in free.items()}
-    return Cluster(by_name, rooms, bound, unbound, wanted, repels)
+    rooms = {name: NodeRoom(left, tuple(reserved[name])) for name, left in free.items()}
+    return Snapshot(by_name, rooms, bound, unbound, wanted, has_anti_affinity)

@@ -1,0 +1,63 @@
+"""The objects that the admission check watches."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from koordlet.api.kinds import RESERVATION, Kind
+from koordlet.api.objects import PartialObject, T, Wire
+from koordlet.controller.admission.verdicts import holds_quota
+from koordlet.kube.client import Client
+from koordlet.kube.informers import Informers
+from koordlet.kube.store import Store, Unreadable, V
+from koordlet.kube.watch import ListWatch
+from koordlet.queues import kinds
+from koordlet.queues.room.snapshot import pod_info
+
+NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks
+NOT_SYNCED = "the first lists are not in yet"
+
+
+class _Strategy(Wire, frozen=True):
+    queueing_strategy: str = ""
+
+
+class _ClusterQueue(PartialObject, frozen=True):
+    spec: _Strategy = _Strategy()
+
+
+class Cache:
+    def __init__(self, client: Client, version: str) -> None:
+        """Set up the watches, for this API version of Kueue."""
+        self.changed = threading.Event()
+        self.informers = Informers(client, self.changed.set)
+        self.nodes = self._watch(kinds.NODE)
+        self.pods = self._watch_as(kinds.POD, pod_info, kinds.UNFINISHED_PODS)
+        self.limit_ranges = self._watch(kinds.LIMIT_RANGE)
+        self.runtime_classes = self._watch(kinds.RUNTIME_CLASS)
+        self.reservations = self._watch(RESERVATION)
+        self.flavors = self._watch(kinds.RESOURCE_FLAVOR.at(version))
+        self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version).read_as(_ClusterQueue), _name_if_strict)
+        self.checks = self._watch(kinds.ADMISSION_CHECK.at(version), lambda each: each.spec.controller_name == NAME)
+        self.workloads = self._watch(kinds.WORKLOAD.at(version), holds_quota)
+
+    def why_stale(self) -> str:
+        """Return why the cache is out of date, or "" if every kind is current."""
+        for watcher in self.informers.watchers:
+            if (failure := watcher.failure) and not watcher.source.is_missing_crd(failure.error):
+                return f"cannot {failure.verb} {watcher.kind.plural}: {failure.error}"
+        return "" if all(watcher.store.synced for watcher in self.informers.watchers) else NOT_SYNCED
+
+    def unreadable(self) -> list[Unreadable]:
+        return [each for watcher in self.informers.watchers for each in watcher.store.unreadable()]
+
+    def _watch(self, kind: Kind[T], wanted: Callable[[T], bool] = lambda _: True) -> Store[T]:
+        return self._watch_as(kind, lambda each: each if wanted(each) else None)
+
+    def _watch_as(self, kind: Kind[Any], transform: Callable[[Any], V | None], selector: str = "") -> Store[V]:
+        source = ListWatch(kind, selector, optional=kind is RESERVATION, paged=True)
+        return self.informers.add(source, Store(kind, transform))
+
+
+def _name_if_strict(queue: _ClusterQueue) -> str | None:
+    return queue.metadata.name if queue.spec.queueing_strategy == "StrictFIFO" else None

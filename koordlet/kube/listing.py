@@ -1,0 +1,103 @@
+"""Lists objects: page by page, or whole from the server's cache."""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Raw, field
+
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.kinds import Kind
+from koordlet.api.objects import Identity, T, Wire, decode_json
+from koordlet.kube.client import Client
+from koordlet.kube.errors import ClusterError, NotFoundError
+
+PAGE_SIZE = 500
+
+
+class _ListMeta(Wire, frozen=True):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+class _Page(Wire, frozen=True):
+    metadata: _ListMeta
+    items: tuple[Raw, ...] | None
+
+
+class Header(Wire, frozen=True):
+    metadata: Identity
+
+
+class _Version(Wire, frozen=True):
+    version: str
+
+
+class _Group(Wire, frozen=True):
+    versions: tuple[_Version, ...]
+
+
+class Pages:
+    """Every item of one consistent list, with one page in memory at a time."""
+
+    def __init__(self, client: Client, path: str, selector: str = "", not_older_than: str | None = None) -> None:
+        """Ask for a single page if given a resource version, where "0" is any and "" the very latest."""
+        self.version = ""  # where a watch would start; known once the first page is in
+        self._client = client
+        self._path = path
+        # With a version the server answers from its cache, where it finds a node's pods by an index.
+        extent = {"limit": str(PAGE_SIZE)} if not_older_than is None else {"resourceVersion": not_older_than}
+        self._query = {"fieldSelector": selector, **extent}
+
+    def __iter__(self) -> Iterator[Raw]:
+        query = dict(self._query)
+        while True:
+            page = self._client.decode(self._client.send("list", self._path, query), _Page)
+            self.version = page.metadata.resource_version
+            yield from page.items or ()
+            if not page.metadata.next_page:
+                return
+            query["continue"] = page.metadata.next_page
+
+
+class Lister:
+    """Lists typed objects once. One that cannot be read is left out, and named in `problems`."""
+
+    def __init__(self, client: Client) -> None:
+        self.problems: list[str] = []
+        self._client = client
+
+    def each(self, kind: Kind[T], selector: str = "") -> Iterator[T]:
+        """Yield the objects of all namespaces, or none if the kind's CRD is missing."""
+        try:
+            for item in Pages(self._client, kind.path(), selector):
+                try:
+                    yield decode_json(item, kind.schema)
+                except InputError as error:
+                    identity = read_identity(item)
+                    name = f"{identity.namespace}/{identity.name}".removeprefix("/") or "without a name"
+                    self.problems.append(f"{kind.plural} {name} is left out: {error}")
+        except NotFoundError:
+            if not kind.group:
+                raise
+
+    def served_version(self, group: str, known: Sequence[str]) -> str | None:
+        """Return the first known API version that is served, or None if the group is not installed."""
+        try:
+            answer = self._client.send("get", f"/apis/{group}")
+        except NotFoundError:
+            return None
+        served = [each.version for each in self._client.decode(answer, _Group).versions]
+        for version in known:
+            if version in served:
+                return f"{group}/{version}"
+        raise ClusterError(
+            f"unknown API version: the cluster serves {group} as {', '.join(map(quoted, served))}, "
+            f"but this release of koordlet knows only {' and '.join(known)}"
+        )
+
+
+def read_identity(item: Raw) -> Identity:
+    """Return as much as can be told of an object that could not be decoded."""
+    try:
+        return decode_json(item, Header).metadata
+    except InputError:
+        return Identity()

@@ -1,0 +1,22 @@
+"""The kinds that the queue commands and the admission check read. Give Kueue's the served version with `at`."""
+
+from koordlet.api import kinds
+from koordlet.api.kinds import Kind
+from koordlet.queues.defaulting import LimitRange, RuntimeClass
+from koordlet.queues.objects import kueue
+from koordlet.queues.objects.kueue_queues import ClusterQueue, LocalQueue
+from koordlet.queues.objects.listed import ListedNode, ListedPod
+
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+_KUEUE = f"{kueue.GROUP}/{kueue.VERSIONS[0]}"
+
+NODE = kinds.NODE.read_as(ListedNode)
+POD = kinds.POD.read_as(ListedPod)
+LIMIT_RANGE = Kind("LimitRange", LimitRange, "v1", "limitranges", namespaced=True)
+RUNTIME_CLASS = Kind("RuntimeClass", RuntimeClass, "node.k8s.io/v1", "runtimeclasses")
+WORKLOAD = Kind("Workload", kueue.Workload, _KUEUE, "workloads", namespaced=True)
+RESOURCE_FLAVOR = Kind("ResourceFlavor", kueue.ResourceFlavor, _KUEUE, "resourceflavors")
+ADMISSION_CHECK = Kind("AdmissionCheck", kueue.AdmissionCheck, _KUEUE, "admissionchecks")
+CLUSTER_QUEUE = Kind("ClusterQueue", ClusterQueue, _KUEUE, "clusterqueues")
+COHORT = Kind("Cohort", ClusterQueue, _KUEUE, "cohorts")
+LOCAL_QUEUE = Kind("LocalQueue", LocalQueue, _KUEUE, "localqueues", namespaced=True)

@@ -1,0 +1,3 @@
+from tests.cluster.conftest import follow
+
+__all__ = ["follow"]
