@@ -23,7 +23,7 @@ class ResourceMap(Reported, frozen=True):
 
 
 class AggregatedUsage(Reported, frozen=True):
-    """By avg, p50, p90, p95 and p99. Empty until samples span half the duration."""
+    """Usage by avg, p50, p90, p95 and p99. Empty until samples span half the duration."""
 
     duration: str
     usage: Mapping[str, ResourceMap]

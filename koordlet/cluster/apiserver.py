@@ -11,13 +11,12 @@ from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod, Wire
-from koordlet.cluster.latest import Latest, state_of
+from koordlet.cluster.source import Source, state_of
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, ForbiddenError, NotFoundError, UnavailableError
 from koordlet.kube.informers import Informers
 from koordlet.kube.store import Store, Unreadable
 from koordlet.kube.watch import Failure, ListWatch, Timing, Watcher
-from koordlet.model.cluster import Inputs
 
 TIMING = Timing(spread_s=5)
 _EXTRAS = (kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.RESERVATION)  # the agent does its work without these
@@ -26,7 +25,7 @@ _EXTRAS_BACKOFF = 10  # most clusters never get their CRDs, so ask that many tim
 _KEPT_KEYS = ("koordinator.sh/", "kubernetes.io/config.", "kueue.x-k8s.io/", "yunikorn.apache.org/")
 
 
-class ApiSource:
+class ApiSource(Source):
     def __init__(
         self,
         client: Client,
@@ -36,6 +35,7 @@ class ApiSource:
         installation: Installation = STANDARD,
     ) -> None:
         """Watch the Node, its pods and its settings, and the optional kinds in `more`."""
+        super().__init__(installation)
         named, slow = f"metadata.name={node_name}", _slower(timing)
         self._informers = Informers(client, self._update)
         for source in (
@@ -51,7 +51,6 @@ class ApiSource:
                 self._informers.add(source, Store(source.kind, _trim, keep_last_good=True))
         self._watchers = self._informers.watchers
         self._node_name = node_name
-        self._latest = Latest(installation)
         self._outage: Notice | None = None
         self._lock = threading.Lock()
 
@@ -68,14 +67,11 @@ class ApiSource:
             raise ClusterError("\n".join(str(each) for each in inputs.notices if each.reason != Reason.MISSING_CRD))
 
     def follow(self, on_change: Callable[[], None]) -> None:
-        self._latest.on_change = on_change
+        self._on_change = on_change
         self._informers.start()
 
-    def inputs(self) -> Inputs:
-        return self._latest.inputs
-
     def close(self) -> None:
-        self._latest.on_change = None
+        self._on_change = None
         self._informers.stop()
 
     def _update(self) -> None:
@@ -89,7 +85,7 @@ class ApiSource:
                 objects += values
                 notices += map(_invalid_object, unreadable)
                 complete &= watcher.kind in _EXTRAS or all(each.kept for each in unreadable)
-            self._latest.set(state_of(objects, complete=complete, topology_served=served) if synced else None, notices)
+            self._set_inputs(state_of(objects, complete=complete, topology_served=served) if synced else None, notices)
 
     def _watch_notices(self) -> Iterator[Notice]:
         outage = None

@@ -12,12 +12,11 @@ from koordlet.api.objects import Wire, keep_if_same
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
-from koordlet.cluster.latest import Latest, state_of
+from koordlet.cluster.source import Source, state_of
 from koordlet.kube.errors import ClusterError
 from koordlet.manifests.folder import Folder
 from koordlet.manifests.manifest_file import MAX_PROBLEMS, Contents, Found, Key
 from koordlet.manifests.parsing import shown
-from koordlet.model.cluster import Inputs
 
 POLL_S = 2  # for what inotify cannot see, such as the target of a symlink
 DELETION_DELAY_S = 1  # an editor may delete a file just before it puts the new one there
@@ -32,15 +31,15 @@ class _Entry(Struct, frozen=True):
     missing_since_s: float | None = None
 
 
-class ManifestSource:
+class ManifestSource(Source):
     def __init__(self, folder: Path, node_name: str, installation: Installation = STANDARD) -> None:
+        super().__init__(installation)
         self._path = folder
         self._folder = Folder(folder)
         self._named = bool(node_name)
         self._node_name = node_name
         self._files: Mapping[str, Contents] | None = None
         self._entries: dict[Key, _Entry] = {}
-        self._latest = Latest(installation)
         self._closed = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -51,16 +50,13 @@ class ManifestSource:
             raise ClusterError("\n".join(map(str, inputs.notices)))
 
     def follow(self, on_change: Callable[[], None]) -> None:
-        self._latest.on_change = on_change
+        self._on_change = on_change
         self._folder.start_watching()
         self._thread = threading.Thread(target=self._run, name="manifests", daemon=True)
         self._thread.start()
 
-    def inputs(self) -> Inputs:
-        return self._latest.inputs
-
     def close(self) -> None:
-        self._latest.on_change = None
+        self._on_change = None
         self._closed.set()
         self._folder.wake()
         if self._thread:
@@ -85,7 +81,7 @@ class ManifestSource:
         self._files = None
         message = f"cannot read the folder {self._path}: {why}"
         remedy = "--manifests takes a folder of YAML or JSON files."
-        self._latest.set(self.inputs().state, [Notice(Reason.INVALID_MANIFEST, message, remedy=remedy)])
+        self._set_inputs(self.inputs().state, [Notice(Reason.INVALID_MANIFEST, message, remedy=remedy)])
 
     def _refresh(self) -> None:
         try:
@@ -105,7 +101,7 @@ class ManifestSource:
         self._entries = entries
         objects = [each.good for each in entries.values() if each.good]
         state = state_of(objects, complete=len(objects) == len(entries))
-        self._latest.set(state, [*self._missing_objects(found, nodes), *notices[:MAX_PROBLEMS]])
+        self._set_inputs(state, [*self._missing_objects(found, nodes), *notices[:MAX_PROBLEMS]])
 
     def _select_objects(self, found: list[tuple[str, Found]], entries: dict[Key, _Entry]) -> Iterator[Notice]:
         """Select this node's objects. Of two with one name, the one already in force wins, or else the first."""

@@ -1,20 +1,92 @@
-"""The interface of a source of objects."""
+"""The base of the sources of this node's objects."""
 
-from collections.abc import Callable
-from typing import Protocol
+import logging
+import operator
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any
 
-from koordlet.model.cluster import Inputs
+from msgspec.structs import replace
+
+from koordlet.api import kinds
+from koordlet.api.installation import Installation
+from koordlet.api.notices import Notice
+from koordlet.api.objects import T, Wire
+from koordlet.model.cluster import ClusterState, Inputs
+
+log = logging.getLogger(__name__)
 
 
-class Source(Protocol):
+def state_of(objects: Iterable[Wire], *, complete: bool, topology_served: bool = False) -> ClusterState | None:
+    by_type: dict[type, list[Any]] = defaultdict(list)
+    for each in objects:
+        by_type[type(each)].append(each)
+
+    def first(kind: kinds.Kind[T]) -> T | None:
+        return next(iter(by_type[kind.schema]), None)
+
+    node = first(kinds.NODE)
+    if node is None:
+        return None
+    active = (each for each in by_type[kinds.RESERVATION.schema] if each.active)
+    return ClusterState(
+        node=node,
+        pods=tuple(sorted(by_type[kinds.POD.schema], key=lambda pod: pod.key)),
+        nodeslo=first(kinds.NODE_SLO),
+        config_map=first(kinds.CONFIG_MAP),
+        complete=complete,
+        node_metric=first(kinds.NODE_METRIC),
+        topology=first(kinds.TOPOLOGY),
+        topology_served=topology_served,
+        reservations=tuple(each for each in active if each.status.node_name == node.metadata.name),
+    )
+
+
+class Source(ABC):
+    def __init__(self, installation: Installation) -> None:
+        self._installation = installation
+        self._inputs = Inputs(None)
+        self._on_change: Callable[[], None] | None = None
+
+    @abstractmethod
     def load(self) -> None:
-        """Read everything once, for a one-off command. Raises ClusterError unless that yields a state."""
+        """Read everything once, for a one-off command. Raise ClusterError unless that yields a state."""
 
+    @abstractmethod
     def follow(self, on_change: Callable[[], None]) -> None:
-        """Start reading in the background and return. Calls `on_change` whenever `inputs()` has changed."""
+        """Start reading in the background and return. Call `on_change` whenever `inputs()` has changed."""
 
-    def inputs(self) -> Inputs:
-        """Return the latest inputs, from memory. The same object is returned until something changes."""
-
+    @abstractmethod
     def close(self) -> None:
         """Stop reading, promptly."""
+
+    def inputs(self) -> Inputs:
+        """Return the latest inputs, from memory. They stay the same object until something changes."""
+        return self._inputs
+
+    def _set_inputs(self, state: ClusterState | None, notices: Iterable[Notice]) -> None:
+        """Replace the inputs if they differ. Call from one thread at a time."""
+        old, state = self._inputs, state and replace(state, installation=self._installation)
+        new = Inputs(old.state if _same(old.state, state) else state, tuple(dict.fromkeys(notices)))
+        if new.state is old.state and new.notices == old.notices:
+            return
+        self._inputs = new
+        try:
+            if on_change := self._on_change:
+                on_change()
+        except Exception:
+            log.exception("failed to act on a changed object")
+
+
+def _same(old: ClusterState | None, new: ClusterState | None) -> bool:
+    if old is None or new is None:
+        return old is new
+    old_objects, new_objects = (
+        (s.node, s.nodeslo, s.config_map, s.node_metric, s.topology, *s.pods, *s.reservations) for s in (old, new)
+    )
+    return (
+        (old.complete, old.topology_served) == (new.complete, new.topology_served)
+        and len(old_objects) == len(new_objects)
+        and all(map(operator.is_, old_objects, new_objects))
+    )

@@ -96,7 +96,7 @@ class Lister:
 
 
 def read_identity(item: Raw) -> Identity:
-    """Return as much as can be told of an object that could not be decoded."""
+    """Return the name and UID of an object that could not be decoded, if they can be read."""
     try:
         return decode_json(item, Header).metadata
     except InputError:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from koordlet.api.kinds import RESERVATION, Kind
-from koordlet.api.objects import PartialObject, T, Wire
+from koordlet.api.objects import T
+from koordlet.queues.objects.kueue_queues import ClusterQueue
 from koordlet.controller.admission.verdicts import holds_quota
 from koordlet.kube.client import Client
 from koordlet.kube.informers import Informers
@@ -16,14 +17,6 @@ from koordlet.queues.room.snapshot import pod_info
 
 NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks
 NOT_SYNCED = "the first lists are not in yet"
-
-
-class _Strategy(Wire, frozen=True):
-    queueing_strategy: str = ""
-
-
-class _ClusterQueue(PartialObject, frozen=True):
-    spec: _Strategy = _Strategy()
 
 
 class Cache:
@@ -37,7 +30,7 @@ class Cache:
         self.runtime_classes = self._watch(kinds.RUNTIME_CLASS)
         self.reservations = self._watch(RESERVATION)
         self.flavors = self._watch(kinds.RESOURCE_FLAVOR.at(version))
-        self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version).read_as(_ClusterQueue), _name_if_strict)
+        self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version), _name_if_strict)
         self.checks = self._watch(kinds.ADMISSION_CHECK.at(version), lambda each: each.spec.controller_name == NAME)
         self.workloads = self._watch(kinds.WORKLOAD.at(version), holds_quota)
 
@@ -59,5 +52,5 @@ class Cache:
         return self.informers.add(source, Store(kind, transform))
 
 
-def _name_if_strict(queue: _ClusterQueue) -> str | None:
+def _name_if_strict(queue: ClusterQueue) -> str | None:
     return queue.metadata.name if queue.spec.queueing_strategy == "StrictFIFO" else None

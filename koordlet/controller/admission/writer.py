@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 FIELD_MANAGER = "koordlet-admission-check"
 MAX_MESSAGE_CHARS = 2000
-MESSAGE_INTERVAL_S = 30  # the figures in a message move with every pod in the cluster
+MESSAGE_INTERVAL_S = 30  # the numbers in a message move with every pod in the cluster
 
 
 class _Written(Struct, frozen=True):

@@ -7,21 +7,23 @@ from koordlet.api.quantity import parse_amount
 from koordlet.queues.objects.kueue import Condition
 
 
-class Quota(Wire, frozen=True):
-    name: str  # the resource, which gives the quantity its unit
-    nominal_quota: str | int
+class ResourceAmounts(Wire, frozen=True):
+    name: str  # the resource, which gives the quantities their unit
+    nominal_quota: str | int = 0  # in a spec
+    total: str | int = 0  # in a status
 
     def __post_init__(self) -> None:
-        parse_amount(self.name, self.nominal_quota)
+        for quantity in (self.nominal_quota, self.total):
+            parse_amount(self.name, quantity)
 
 
-class FlavorQuotas(Wire, frozen=True):
+class FlavorAmounts(Wire, frozen=True):
     name: str
-    resources: tuple[Quota, ...] = ()
+    resources: tuple[ResourceAmounts, ...] = ()
 
 
 class ResourceGroup(Wire, frozen=True):
-    flavors: tuple[FlavorQuotas, ...] = ()
+    flavors: tuple[FlavorAmounts, ...] = ()
 
 
 class CheckStrategy(Wire, frozen=True):
@@ -35,6 +37,7 @@ class ClusterQueueSpec(Wire, frozen=True):
     admission_checks_strategy: CheckStrategy = CheckStrategy()
     admission_checks: tuple[str, ...] = ()  # v1beta1 has this short form too
     stop_policy: str = "None"
+    queueing_strategy: str = ""
 
     @property
     def checks(self) -> tuple[str, ...]:
@@ -47,32 +50,19 @@ class ClusterQueueSpec(Wire, frozen=True):
                 yield flavor.name, quota.name, parse_amount(quota.name, quota.nominal_quota)
 
 
-class Held(Wire, frozen=True):
-    name: str
-    total: str | int = 0
-
-    def __post_init__(self) -> None:
-        parse_amount(self.name, self.total)
-
-
-class FlavorHeld(Wire, frozen=True):
-    name: str
-    resources: tuple[Held, ...] = ()
-
-
 class QueueStatus(Wire, frozen=True):
     conditions: tuple[Condition, ...] = ()
     pending_workloads: int = 0
     reserving_workloads: int = 0  # the admitted ones too
     admitted_workloads: int = 0
-    flavors_reservation: tuple[FlavorHeld, ...] = ()
+    flavors_reservation: tuple[FlavorAmounts, ...] = ()
 
     def reserved(self) -> dict[tuple[str, str], int]:
         """Return the reserved amounts by flavor and resource."""
         return {
-            (flavor.name, held.name): parse_amount(held.name, held.total)
+            (flavor.name, each.name): parse_amount(each.name, each.total)
             for flavor in self.flavors_reservation
-            for held in flavor.resources
+            for each in flavor.resources
         }
 
 

@@ -1,4 +1,4 @@
-"""Why pods found no room, in figures and in words."""
+"""Why pods found no room, in numbers and in words."""
 
 from collections.abc import Sequence
 
@@ -63,8 +63,8 @@ def _describe(shortage: Shortage) -> str:
         show_amount(shortage.resource, amount)
         for amount in (shortage.needed, shortage.free, shortage.largest, shortage.reserved)
     )
-    figures = [f"{needed} needed", f"{free} free"]
-    figures += [f"at most {largest} on one node"] * (shortage.largest < shortage.free)
-    figures += [f"{reserved} in Reservations"] * (shortage.reserved > 0)
+    amounts = [f"{needed} needed", f"{free} free"]
+    amounts += [f"at most {largest} on one node"] * (shortage.largest < shortage.free)
+    amounts += [f"{reserved} in Reservations"] * (shortage.reserved > 0)
     what = "pod slots" if shortage.resource == POD_SLOTS else shortage.resource.removeprefix("kubernetes.io/")
-    return f"short of {what} on {shortage.nodes} node{'s' * (shortage.nodes != 1)} ({', '.join(figures)})"
+    return f"short of {what} on {shortage.nodes} node{'s' * (shortage.nodes != 1)} ({', '.join(amounts)})"
