@@ -48,11 +48,18 @@ format: $(INSTALLED)
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
-generate: $(INSTALLED)
+generate: $(INSTALLED) koordlet/nri/nri_pb2.py
 	for kind in nodeslo nodemetric noderesourcetopology; do \
 		$(BIN)/python -c 'import sys, yaml, koordlet.api.crd as crd; print("# Written by `make generate`."); yaml.safe_dump(getattr(crd, sys.argv[1] + "_crd")(), sys.stdout, sort_keys=False)' $$kind \
 			>config/crd/$$kind.yaml || exit; \
 	done
+
+# The constraints make pip refuse a protoc whose output the pinned protobuf would not load.
+koordlet/nri/nri_pb2.py: koordlet/nri/nri.proto | $(INSTALLED)
+	$(BIN)/pip install -q -c requirements/dev.txt grpcio-tools==1.85.1
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. $<
+	sed -i '1i # Written by `make generate`.\n# ruff: noqa\n# fmt: off' $@ $@i
+	sed -i '2i # mypy: allow-any-generics' $@i
 
 # Needs uv.
 lock:

@@ -1,4 +1,4 @@
-"""What a pod asks for, by Kubernetes' rules, and which classes that puts it in."""
+"""Computes a pod's effective requests and limits by Kubernetes' rules, and its QoS and priority classes."""
 
 from collections.abc import Callable, Mapping
 from enum import StrEnum
@@ -35,23 +35,23 @@ class Account(Struct, frozen=True, gc=False):
     kube_qos: KubeQos
     priority: Priority
     batch: bool  # labelled BE, or names a batch resource
-    mid: bool  # no batch pod, and names a mid resource
+    mid: bool  # not a batch pod, and names a mid resource
     total: Resources
     containers: Mapping[str, Resources]  # init containers too, with requests defaulted
 
     @property
     def service(self) -> bool:
-        """Whatever its labels and priority, and with or without requests. It is charged, and never gives way."""
+        """Return whether the pod is neither batch nor mid. Its usage is then charged, and it is never suppressed."""
         return not (self.batch or self.mid)
 
     @property
     def settings_class(self) -> Qos:
-        """Whose resourceQOSStrategy it gets. A plain BestEffort pod is reported as BE, but is a service."""
+        """Return its class in resourceQOSStrategy. A plain BestEffort pod is reported as BE, but is a service."""
         return Qos.LS if self.service and self.qos is Qos.BE else self.qos
 
     @property
     def on_reclaimed_resources(self) -> bool:
-        """False for a pod that only its label makes a batch pod."""
+        """Return whether the pod requests batch or mid resources, which a pod labelled BE need not."""
         return not self.total.requests.keys().isdisjoint(RECLAIMED_RESOURCES)
 
 
@@ -68,30 +68,31 @@ def account(pod: Pod) -> Account:
 
 
 def pod_requests(pod: Pod) -> Amounts:
-    """The account's total requests alone, which is what a scheduler counts."""
+    """Return the pod's effective requests, as the scheduler counts them."""
     return _requests(pod, _defaulted_by_container(pod), _statuses_as_written(pod))
 
 
 def granted_requests(pod: Pod) -> dict[str, Amounts]:
-    """By container, what the node has admitted. A resize is in the spec at once, and nothing bounds it there.
+    """Return each container's requests as the node has admitted them.
 
-    The status has no figures for a container that has never started, so in a pending resize that counts for nothing.
+    A resize shows in the spec at once, where nothing bounds it. A container that has never started has no resources in
+    its status, so it counts as 0 while a resize is pending.
     """
-    asked = {name: each.requests for name, each in _defaulted_by_container(pod).items()}
+    desired = {name: each.requests for name, each in _defaulted_by_container(pod).items()}
     actuated = {name: status.resources.requests for name, status in statuses(pod).items() if status.resources}
     pending = _resize_is_pending(pod)
-    return {name: actuated.get(name, Amounts() if pending else requests) for name, requests in asked.items()}
+    return {name: actuated.get(name, Amounts() if pending else requests) for name, requests in desired.items()}
 
 
 def granted_request(pod: Pod, resource: str) -> int:
-    """The same for the whole pod. This is all that it may claim of what it shares with others."""
+    """Return the whole pod's admitted request, which bounds its claim on anything that pods share."""
     granted, own = granted_requests(pod), Resources() if _resize_is_pending(pod) else pod.spec.resources
     total = aggregate(pod, lambda container: granted[container.name].get(resource, 0), 0)
     return (own.requests.get(resource) or total or own.limits.get(resource, 0)) + pod.spec.overhead.get(resource, 0)
 
 
 def pod_level_requests(pod: Pod) -> Amounts:
-    """`spec.resources.requests` as the API server completes it, which it does only beside pod-level limits."""
+    """Return `spec.resources.requests` as the API server defaults it, which it does only beside pod-level limits."""
     if not pod.spec.resources.limits:
         return pod.spec.resources.requests
     requests = {name: resources.requests for name, resources in _defaulted_by_container(pod).items()}
@@ -103,14 +104,14 @@ def every_container(pod: Pod) -> tuple[Container, ...]:
 
 
 def statuses(pod: Pod) -> dict[str, ContainerStatus]:
-    """CRI-O reports what an agent has set through NRI as the container's native resources. That is left out here."""
+    """Return the container statuses, without the NRI adjustments that CRI-O reports as native resources."""
     observed = _statuses_as_written(pod)
     for container in every_container(pod):
         status, spec = observed.get(container.name), defaulted(container.resources)
         if status and status.resources and not spec.requests.keys().isdisjoint(RECLAIMED_RESOURCES):
             resizing = _resize_is_pending(pod) or has_condition(pod, RESIZE_IN_PROGRESS)
-            told = status.resources
-            requests, limits = _only_named(told.requests, spec.requests), _only_named(told.limits, spec.limits)
+            requests = _only_named(status.resources.requests, spec.requests)
+            limits = _only_named(status.resources.limits, spec.limits)
             echoed = not resizing and (_is_echo(requests, spec.requests) or _is_echo(limits, spec.limits))
             observed[container.name] = replace(status, resources=None if echoed else Resources(requests, limits))
     return observed
@@ -125,14 +126,14 @@ def is_sidecar(container: Container) -> bool:
 
 
 def defaulted(resources: Resources) -> Resources:
-    """As the API server does: a limit without a request is the request too."""
+    """Default each missing request to its limit, as the API server does."""
     if resources.limits.keys() <= resources.requests.keys():
         return resources
     return Resources(Amounts(resources.limits | resources.requests), resources.limits)
 
 
 def aggregate(pod: Pod, amount_of: Callable[[Container], Number], zero: Number) -> Number:
-    """The most that runs at once: containers with sidecars, or an init container with the sidecars before it."""
+    """Return the peak total: of containers and sidecars, or of an init container and the sidecars before it."""
     sidecars = peak = zero
     for container in pod.spec.init_containers:
         peak = max(peak, sidecars + amount_of(container))
@@ -142,7 +143,7 @@ def aggregate(pod: Pod, amount_of: Callable[[Container], Number], zero: Number) 
 
 
 def cgroup_limit(pod: Pod, resource: str, resources_of: Callable[[Container], Resources]) -> int | None:
-    """The limit that the kubelet puts on the pod's cgroup: none unless every container has one."""
+    """Return the kubelet's limit on the pod's cgroup, or None unless the pod or every container has one."""
     limit = pod.spec.resources.limits.get(resource)
     if not limit:
         if not all(resources_of(container).limits.get(resource) for container in every_container(pod)):
@@ -152,7 +153,7 @@ def cgroup_limit(pod: Pod, resource: str, resources_of: Callable[[Container], Re
 
 
 def extended(amounts: Mapping[str, int]) -> dict[str, int]:
-    """The resources with a domain in their name: batch, mid and devices."""
+    """Return the resources with a domain in their name: batch, mid and devices."""
     return {name: amount for name, amount in amounts.items() if "/" in name}
 
 
@@ -165,12 +166,12 @@ def _statuses_as_written(pod: Pod) -> dict[str, ContainerStatus]:
 
 
 def _only_named(reported: Amounts, spec: Amounts) -> Amounts:
-    """No resize removes a resource, so a native one that the spec lacks is an echo."""
+    """Drop native resources that the spec lacks. No resize removes a resource, so they echo an NRI adjustment."""
     return Amounts({name: amount for name, amount in reported.items() if name in spec or name not in (CPU, MEMORY)})
 
 
 def _is_echo(reported: Amounts, spec: Amounts) -> bool:
-    """Whether a reclaimed amount stands in a native one's place. Through shares, millicores may be rounded."""
+    """Return whether a reclaimed amount is reported as a native one. Conversion to shares may round millicores."""
     return any(
         native in reported and reported[native] != spec[native] and abs(reported[native] - spec[name]) <= 1
         for native, reclaimed in ((CPU, (BATCH_CPU, MID_CPU)), (MEMORY, (BATCH_MEMORY, MID_MEMORY)))
@@ -183,7 +184,7 @@ def _defaulted_by_container(pod: Pod) -> dict[str, Resources]:
 
 
 def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
-    """`aggregate` for every resource, in one pass: a pod may have thousands of containers and of resources."""
+    """Aggregate every resource in one pass, as a pod may have thousands of containers and of resources."""
     running, peaks = Amounts(), Amounts()
     for container in pod.spec.init_containers:
         for name, amount in by_container[container.name].items():
@@ -200,14 +201,14 @@ def _aggregate_all(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> A
 def _requests(pod: Pod, containers: Mapping[str, Resources], observed: Mapping[str, ContainerStatus]) -> Amounts:
     infeasible = any(c.type == RESIZE_PENDING and c.reason == "Infeasible" for c in pod.status.conditions)
     held: dict[str, Mapping[str, int]] = {name: resources.requests for name, resources in containers.items()}
-    # In mid-resize a container holds the largest of what is wanted, allocated and in force.
+    # During a resize a container holds the largest of its desired, allocated and actuated requests.
     for container in (*filter(is_sidecar, pod.spec.init_containers), *pod.spec.containers):
         status = observed.get(container.name)
         if not (status and status.resources):
             continue
         if not held[container.name] == status.resources.requests == status.allocated_resources:
-            wanted = extended(held[container.name]) if infeasible else held[container.name]
-            lists = (wanted, status.resources.requests, status.allocated_resources)
+            desired = extended(held[container.name]) if infeasible else held[container.name]
+            lists = (desired, status.resources.requests, status.allocated_resources)
             held[container.name] = {name: max(a.get(name, 0) for a in lists) for each in lists for name in each}
     requests = _with_pod_level(pod, held)
     for name, amount in pod.spec.overhead.items():
@@ -216,7 +217,7 @@ def _requests(pod: Pod, containers: Mapping[str, Resources], observed: Mapping[s
 
 
 def _with_pod_level(pod: Pod, by_container: Mapping[str, Mapping[str, int]]) -> Amounts:
-    """A pod-level limit stands in for a request only where no container has one."""
+    """Return the total requests. A pod-level limit stands in for a request only where no container has one."""
     own = pod.spec.resources
     return Amounts(_pod_level(own.limits) | _aggregate_all(pod, by_container) | _pod_level(own.requests))
 
@@ -232,11 +233,11 @@ def _pod_level(amounts: Amounts) -> dict[str, int]:
 
 
 def _kube_qos(pod: Pod, containers: Mapping[str, Resources]) -> KubeQos:
-    judged, own = list(containers.values()), pod.spec.resources
+    considered, own = list(containers.values()), pod.spec.resources
     if own.requests or own.limits:
         requests = _with_pod_level(pod, {name: resources.requests for name, resources in containers.items()})
-        judged = [Resources(requests, own.limits)]
-    pairs = [(each.requests.get(name, 0), each.limits.get(name, 0)) for each in judged for name in (CPU, MEMORY)]
+        considered = [Resources(requests, own.limits)]
+    pairs = [(each.requests.get(name, 0), each.limits.get(name, 0)) for each in considered for name in (CPU, MEMORY)]
     if not any(request or limit for request, limit in pairs):
         return KubeQos.BEST_EFFORT
     return KubeQos.GUARANTEED if all(limit and request == limit for request, limit in pairs) else KubeQos.BURSTABLE

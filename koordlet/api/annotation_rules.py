@@ -18,7 +18,7 @@ _PATTERN = re.compile(r"[a-z0-9*-]{1,63}")
 
 
 class AnnotationRule(Wire, frozen=True):
-    """For the pods of some namespaces. A kind that it does not name follows its default."""
+    """Applies to the pods of some namespaces. A kind that it does not name follows its default."""
 
     namespaces: tuple[str, ...] = ()
     default: Treatment | None = None
@@ -43,11 +43,11 @@ class AnnotationRule(Wire, frozen=True):
         )
 
     def treatment(self, name: str) -> Treatment:
-        """Of a label or an annotation."""
+        """Return how this rule treats a label or an annotation."""
         return cast(Treatment, getattr(self, (LABELS if name in LABELS else ANNOTATIONS)[name]) or self.default)
 
 
-# Each name, and the field that governs it.
+# These map each label and annotation to the field that governs it.
 LABELS: Mapping[str, str] = {
     names.QOS_CLASS: "classes",
     names.PRIORITY_CLASS: "classes",
@@ -67,12 +67,12 @@ ANNOTATIONS: Mapping[str, str] = {
     names.PAUSE: "pause",
 }
 
-# For a namespace that no rule names. It is a little milder than a written `cap`: see `ceilings.Terms`.
+# This applies where no rule names the namespace. It is milder than a written `cap`: see `annotation_limits`.
 DEFAULT_RULE = AnnotationRule(("*",), "cap", resctrl="ignore", blkio_qos="ignore")
 
 
 def check_rules(rules: Sequence[AnnotationRule]) -> None:
-    """Neither field has a default, so that a misspelt one cannot open anything."""
+    """Require `namespaces` and `default` in each rule, so that a misspelt field cannot allow anything."""
     for position, rule in enumerate(rules):
         if not (rule.namespaces and rule.default):
             raise InputError(f"{KEY}[{position}] needs both namespaces and default")

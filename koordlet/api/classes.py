@@ -12,7 +12,7 @@ class Qos(StrEnum):
 
     @property
     def settings_key(self) -> str:
-        """The class's key in resourceQOSStrategy."""
+        """Return the class's key in resourceQOSStrategy."""
         return "lsrClass" if self is Qos.LSE else f"{self.lower()}Class"
 
 
@@ -38,5 +38,5 @@ class Priority(StrEnum):
 
     @property
     def default_value(self) -> int:
-        """What a pod's priority of 0 stands for."""
+        """Return the priority that a pod of this class has if its own is 0."""
         return {Priority.PROD: 9500, Priority.MID: 7500, Priority.BATCH: 5500}.get(self, 3500)

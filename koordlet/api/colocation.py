@@ -47,7 +47,7 @@ class Colocation(Wire, frozen=True):
 
     @property
     def offers_mid(self) -> bool:
-        """Asked for by a setting that is not at its default, as koord-manager writes the defaults out."""
+        """Return whether a setting requests mid capacity. Defaults do not count, as koord-manager writes them out."""
         caps = self.mid_cpu_threshold_percent, self.mid_memory_threshold_percent
         capped = any(0 < percent < 100 for percent in caps)
         return self.mid_reclaim_mode == "static" or self.mid_unallocated_percent > 0 or capped
@@ -63,5 +63,5 @@ class ColocationForNodes(Colocation, frozen=True):
 
 
 class ColocationConfig(Colocation, frozen=True):
-    # Checked one by one, as an entry with an invalid value still matches but contributes nothing.
+    # Entries are checked one by one, as an entry with an invalid value still matches but contributes nothing.
     node_configs: tuple[dict[str, Any], ...] = ()

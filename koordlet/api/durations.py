@@ -7,7 +7,7 @@ from koordlet.api.errors import InputError, quoted
 _UNITS_S = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _PART = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS_S)})")
 _MAX_DURATION_S = 2**63 / 1e9
-_MAX_CHARS = 256  # the pattern keeps a mark for each part
+_MAX_CHARS = 256  # the regex engine keeps backtracking state for each part
 
 
 def parse_duration_s(text: str) -> float:
@@ -21,7 +21,7 @@ def parse_duration_s(text: str) -> float:
 
 
 def render_duration(seconds: int) -> str:
-    """As Go prints it."""
+    """Format a duration as Go does."""
     minutes, seconds = divmod(seconds, 60)
     hours, minutes = divmod(minutes, 60)
     return f"{hours}h" * bool(hours) + f"{minutes}m" * bool(hours or minutes) + f"{seconds}s"

@@ -1,4 +1,4 @@
-"""What a pod says about the gang that it belongs to. Its author writes all of this, so it only ever breaks ties."""
+"""Finds the gang that a pod belongs to. The pod's author controls these fields, so they only ever break ties."""
 
 from msgspec import Struct
 
@@ -34,11 +34,11 @@ def gang_of(pod: Pod) -> Gang | None:
 
 
 def is_placeholder(pod: Pod) -> bool:
-    """A pause pod, with which YuniKorn holds room for a member of a gang. Before 1.6 it had the other two marks."""
+    """Return whether this is a pause pod with which YuniKorn reserves room for a gang member."""
     annotations, labels = pod.metadata.annotations, pod.metadata.labels
     marks = (
         annotations.get(f"internal.{_YUNIKORN}placeholder"),
-        annotations.get(f"{_YUNIKORN}placeholder"),
+        annotations.get(f"{_YUNIKORN}placeholder"),  # YuniKorn before 1.6 uses this and the label
         labels.get("placeholder"),
     )
     return pod.spec.scheduler_name == "yunikorn" and "true" in marks
@@ -65,7 +65,7 @@ def _kueue_workload(metadata: Metadata) -> str | None:
 
 
 def _yunikorn_application(pod: Pod, namespace: str) -> str | None:
-    """An application is a gang only if it has task groups."""
+    """Return the application's ID if it has task groups, which make it a gang."""
     annotations = pod.metadata.annotations
     grouped = annotations.get(f"{_YUNIKORN}task-group-name") or annotations.get(f"{_YUNIKORN}task-groups")
     if pod.spec.scheduler_name != "yunikorn" or not grouped:
@@ -74,7 +74,7 @@ def _yunikorn_application(pod: Pod, namespace: str) -> str | None:
 
 
 def application_id(metadata: Metadata, namespace: str) -> str | None:
-    """YuniKorn's."""
+    """Return the pod's YuniKorn application ID, or None if that was generated."""
     annotations, labels = metadata.annotations, metadata.labels
     name = (
         labels.get(f"{_YUNIKORN}app-id")

@@ -1,4 +1,4 @@
-"""What the agent learns of its own installation at start, and not from any object."""
+"""The agent's namespace and defaults file, which it reads once at start."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""Which use rests on lent capacity. All the rest is charged, whatever a pod's labels and priority."""
+"""Separates usage of reclaimed capacity from the rest, which is charged whatever a pod's labels and priority."""
 
 from koordlet.api.accounting import Account
 from koordlet.api.classes import KubeQos
@@ -6,12 +6,12 @@ from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MID_CPU, MID_MEMORY
 
 
 def is_scavenger(account: Account) -> bool:
-    """A BestEffort pod labelled BE. It asks for nothing at all, and gives way, so its use counts as idle."""
+    """Return whether this is a BestEffort pod labelled BE. It requests nothing, so its usage counts as idle."""
     return account.batch and account.kube_qos is KubeQos.BEST_EFFORT and not account.on_reclaimed_resources
 
 
 def borrowed(account: Account, resource: str, normalization_ratio: float) -> int:
-    """The real millicores or bytes that the pod's batch and mid requests stand for."""
+    """Return the real millicores or bytes that the pod's batch and mid requests stand for."""
     requests = account.total.requests
     if resource == CPU:
         return int(requests.get(BATCH_CPU, 0) / normalization_ratio) + requests.get(MID_CPU, 0)

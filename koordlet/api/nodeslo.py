@@ -217,7 +217,7 @@ class OwnSettings(Wire, frozen=True):
 
     # What mbaPercent 100 stands for on AMD, in the hardware's unit of 1/8 GB/s.
     amd_peak_bandwidth: Annotated[int, Meta(ge=1, le=1_000_000)] = 160
-    # The cap on a victim's own. From 1, as with 0 the API server drops a pod without waiting for its containers.
+    # This caps a victim's own grace period. At 0 the API server would drop a pod without waiting for its containers.
     eviction_grace_period_seconds: Annotated[int, Meta(ge=1, le=3600)] | None = None
     pressure_guard: PressureGuard = PressureGuard()
     capacity_predictor: Literal["none", "histogram", "daily"] = "none"

@@ -1,4 +1,4 @@
-"""Tells the agent's own pod. With nsdelegate, the kernel refuses a container's writes to its own cgroup."""
+"""Recognises the agent's own pod. With nsdelegate, the kernel refuses a container's writes to its own cgroup."""
 
 from koordlet.api.objects import Pod
 
@@ -6,6 +6,6 @@ SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
 
 
 def is_the_agent(pod: Pod) -> bool:
-    """Anyone can write the label, so it takes the priority too."""
+    """Return whether the pod has the agent's label and, as anyone can set that, its priority too."""
     named = pod.metadata.labels.get("app.kubernetes.io/name") == "koordlet"
     return named and pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY

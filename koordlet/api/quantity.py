@@ -10,7 +10,7 @@ from functools import lru_cache
 from koordlet.api.errors import InputError, quoted
 
 MAX_AMOUNT = 2**63 - 1  # Kubernetes caps quantities here too
-_MAX_REMEMBERED_CHARS = 32
+_MAX_CACHED_CHARS = 32
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)"
 _QUANTITY = re.compile(rf"({_NUMBER})(?:[eE]([+-]?)0*(\d{{1,19}})|([KMGTPE]i|[numkMGTPE])?)", flags=re.ASCII)
@@ -27,7 +27,7 @@ _SCALES: dict[str | None, Fraction] = {
 
 
 def parse_quantity(value: object) -> Fraction:
-    """YAML and JSON may hand a quantity over as a number, so numbers are accepted too."""
+    """Parse a quantity. Numbers are accepted too, as YAML and JSON may give one."""
     text = str(value).strip() if isinstance(value, str | int | float) else ""
     if not (match := _QUANTITY.fullmatch(text)):
         raise InputError(f"{quoted(value)} is not a quantity such as 500m, 2 or 4Gi")
@@ -39,9 +39,9 @@ def parse_quantity(value: object) -> Fraction:
 
 
 def parse_amount(resource: str, value: object) -> int:
-    """Millicores for `cpu`, whole units for every other resource, rounded up."""
-    is_short_text = isinstance(value, str) and len(value) <= _MAX_REMEMBERED_CHARS
-    return (_remembered_amount if is_short_text else _amount)(value, 1000 if resource == "cpu" else 1)
+    """Return millicores for `cpu`, and whole units for every other resource, rounded up."""
+    is_short_text = isinstance(value, str) and len(value) <= _MAX_CACHED_CHARS
+    return (_cached_amount if is_short_text else _amount)(value, 1000 if resource == "cpu" else 1)
 
 
 def _amount(value: object, units: int) -> int:
@@ -52,11 +52,11 @@ def _amount(value: object, units: int) -> int:
 
 
 # Exact arithmetic is most of the cost of reading a pod, and a cluster uses the same few quantities over and over.
-_remembered_amount = lru_cache(maxsize=4096)(_amount)
+_cached_amount = lru_cache(maxsize=4096)(_amount)
 
 
 def show_bytes(count: int) -> str:
-    """For people: three or four digits and a binary suffix."""
+    """Format a size with at most four digits and a binary suffix."""
     for power, suffix in ((4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki")):
         if abs(count) >= 1024**power:
             return f"{count / 1024**power:.4g}{suffix}"

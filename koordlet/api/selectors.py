@@ -32,7 +32,7 @@ class LabelSelector(Wire, frozen=True):
         return all(requirement.valid for requirement in self.match_expressions)
 
     def matches(self, labels: Mapping[str, str]) -> bool:
-        """An empty selector matches everything, and an invalid one nothing."""
+        """Return whether the labels match. An empty selector matches everything, and an invalid one nothing."""
         return (
             self.valid
             and all(labels.get(key) == value for key, value in self.match_labels.items())
@@ -41,7 +41,7 @@ class LabelSelector(Wire, frozen=True):
 
 
 class NodeRequirement(Requirement, frozen=True):
-    """A node's labels can be compared as integers too."""
+    """A requirement that can also compare a node's label as an integer."""
 
     def met_by(self, labels: Mapping[str, str]) -> bool:
         if self.operator not in ("Gt", "Lt"):
@@ -58,7 +58,7 @@ class NodeSelectorTerm(Wire, frozen=True):
     match_fields: tuple[NodeRequirement, ...] = ()
 
     def matches(self, name: str, labels: Mapping[str, str]) -> bool:
-        """Unlike an empty label selector, an empty term matches nothing."""
+        """Return whether the node matches. Unlike an empty label selector, an empty term matches nothing."""
         return (
             bool(self.match_expressions or self.match_fields)
             and all(requirement.met_by(labels) for requirement in self.match_expressions)

@@ -4,15 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
-from koordlet.cli.go_values import parse_bool
+from koordlet.cli.go_values import parse_bool, prefix_errors
+from koordlet.cli.options import BOOLEAN_FLAGS
 from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
 _SWITCHES = ("once", "dry-run", "folders", "help", "version")
 _OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check")  # these take none of the agent's flags
-_BOOLEANS = (  # typer takes these as text
-    *("enable-resctrl-collector", "enable-node-metric-report", "enable-nri-runtime-hook", "disable-unset-cpu-quota"),
-    "count-reservations",
-)
 _SHORT_NAMES = {"h": "help", "o": "output"}
 _MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one
 _EMPTY_IS_UNSET = (
@@ -22,16 +19,17 @@ _EMPTY_IS_UNSET = (
 
 
 def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
-    """Go takes one dash or two, `-f=v` or `-f v`, and `-b` or `-b=false`. With no command, the command is `run`.
+    """Return the arguments for typer, and a notice for each unimplemented flag that is turned on.
 
-    Upstream's flags that do nothing here are checked and taken out; the notices name those that were turned on.
+    Go takes one dash or two, `-f=v` or `-f v`, and `-b` or `-b=false`. The default command is `run`.
+    Upstream's flags that have no effect here are checked and removed.
     """
     if argv and argv[0] in _OWN_SYNTAX:
         return list(argv), ()
     words: list[str] = []
     options: list[str] = []
-    switches: dict[str, bool] = {}  # in both of these, the last word on a flag wins
-    idle_set: dict[str, bool] = {}
+    switches: dict[str, bool] = {}  # in both of these, a flag's last occurrence wins
+    ignored: dict[str, bool] = {}
     rest = iter(argv)
     for word in rest:
         if word == "--":
@@ -40,28 +38,24 @@ def normalise(argv: Sequence[str]) -> tuple[list[str], tuple[Notice, ...]]:
             words.append(word)
         else:
             name, given = _name_and_value(word, rest)
-            try:
+            with prefix_errors(f"--{name}"):
                 if name in IDLE_FLAGS:
-                    idle_set[name] = _is_turned_on(IDLE_FLAGS[name], given)
+                    ignored[name] = _is_turned_on(IDLE_FLAGS[name], given)
                 elif given is None:
                     options.append(f"--{name}")  # typer will say that it is unknown, or lacks a value
                 elif name in _SWITCHES:
                     switches[name] = parse_bool(given)
                 elif given or name in _MAY_BE_EMPTY:
                     options.append(f"--{name}={given}")
-                elif name in _EMPTY_IS_UNSET:
-                    pass
-                else:
+                elif name not in _EMPTY_IS_UNSET:
                     raise InputError("it needs a value")
-            except InputError as error:
-                raise InputError(f"--{name}: {error}") from None
     if switches.get("version"):
         return ["--version"], ()
     if switches.get("help"):
         return [*words[:1], "--help"], ()
     notices = tuple(
         Notice(Reason.NOT_IMPLEMENTED, f"--{name} is set, but what it configures is not implemented", setting=name)
-        for name, turned_on in idle_set.items()
+        for name, turned_on in ignored.items()
         if turned_on
     )
     return [*(words or ["run"]), *(f"--{name}" for name, on in switches.items() if on), *options], notices
@@ -72,7 +66,7 @@ def _name_and_value(word: str, rest: Iterator[str]) -> tuple[str, str | None]:
         return "output", word[2:]
     name, equals, value = word.removeprefix("-").removeprefix("-").partition("=")
     name = _SHORT_NAMES.get(name, name)
-    switch = name in _SWITCHES + _BOOLEANS or (name in IDLE_FLAGS and IDLE_FLAGS[name].parse is parse_bool)
+    switch = name in _SWITCHES + BOOLEAN_FLAGS or (name in IDLE_FLAGS and IDLE_FLAGS[name].parse is parse_bool)
     return name, value if equals else "true" if switch else next(rest, None)
 
 

@@ -1,9 +1,9 @@
-"""What several commands share. The daemon imports this, so anything heavy is imported where it is used."""
+"""Helpers that several commands share. Every command imports this, so anything heavy is imported where it is used."""
 
 import json
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,17 +12,31 @@ import msgspec
 import typer
 
 from koordlet.api.errors import InputError
-from koordlet.cluster.source import ClusterError
+from koordlet.cli.go_values import parse_switches, prefix_errors
 
 if TYPE_CHECKING:
+    from koordlet.agent.gates import Gates
     from koordlet.kube.client import Client
 
-Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help="How to print the result.")]
-Kubeconfig = Annotated[str, typer.Option(metavar="FILE", help="Else KUBECONFIG, a service account or ~/.kube/config.")]
+OUTPUT_HELP = "Print the result in this format."
+KUBECONFIG_HELP = "Use this kubeconfig. The default is KUBECONFIG, then the pod's service account, then ~/.kube/config."
+Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help=OUTPUT_HELP)]
+Kubeconfig = Annotated[str, typer.Option(metavar="FILE", help=KUBECONFIG_HELP)]
+
+
+class CommandError(Exception):
+    """A command failed, and exits with 1. The message says why."""
+
+
+def parse_gates(values: Iterable[str]) -> "Gates":
+    from koordlet.agent.gates import resolve_gates
+
+    with prefix_errors("--feature-gates"):
+        return resolve_gates(parse_switches(",".join(values)))
 
 
 def print_json(result: object) -> None:
-    """In ASCII, so that no control character gets through."""
+    """Print JSON in ASCII, so that no control character reaches the terminal."""
     print(json.dumps(msgspec.to_builtins(result), indent=2))
 
 
@@ -33,18 +47,18 @@ def open_client(kubeconfig: str, qps: float = 0, burst: int = 0) -> "Client":
 
 
 def stop_on_signal() -> threading.Event:
-    """Set by SIGTERM and SIGINT."""
+    """Return an event that SIGTERM and SIGINT set."""
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
-        # Not on this thread, which may be interrupted while it holds the event's lock.
+        # Another thread sets it, as this one may be interrupted while it holds the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     return stop
 
 
 @contextmanager
-def blaming(what: str) -> Iterator[None]:
-    """For the queue commands bad input is a failure, with exit status 1, and not bad usage."""
+def input_errors(what: str) -> Iterator[None]:
+    """Report bad input as a failure that names `what`. The queue commands exit with 1 for it, not with 2."""
     try:
         yield
     except (InputError, OSError) as error:
-        raise ClusterError(f"{what}: {getattr(error, 'strerror', None) or error}") from error
+        raise CommandError(f"{what}: {getattr(error, 'strerror', None) or error}") from error

@@ -1,10 +1,20 @@
-"""Values as Go's flag package reads them."""
+"""Parses flag values as Go's flag package does."""
 
 import math
 import re
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from koordlet.api.errors import InputError, quoted
+
+
+@contextmanager
+def prefix_errors(name: str) -> Iterator[None]:
+    """Name the flag or key in any InputError."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
 
 
 def parse_bool(text: str) -> bool:
@@ -33,16 +43,14 @@ def parse_float(text: str) -> float:
 
 
 def parse_switches(text: str) -> list[tuple[str, bool]]:
-    """`A=true,B=false`."""
+    """Parse a list such as `A=true,B=false`."""
     switches = []
     for part in filter(None, map(str.strip, text.split(","))):
         name, equals, value = part.partition("=")
         if not equals:
             raise InputError(f"{quoted(part)} needs =true or =false")
-        try:
+        with prefix_errors(quoted(name)):
             switches.append((name.strip(), parse_bool(value.strip())))
-        except InputError as error:
-            raise InputError(f"{quoted(name)}: {error}") from None
     return switches
 
 

@@ -1,36 +1,38 @@
-"""The `koordlet` command."""
+"""The `koordlet` command. Each subcommand imports what it needs when it runs, so that none pays for another."""
 
 import io
 import os
 import sys
-from importlib.metadata import version
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
-from koordlet.agent import oneshot
-from koordlet.agent.wiring import Config
 from koordlet.api.errors import InputError, printable
-from koordlet.cli import insight_commands, queues_command, validate_command, withdraw_command, workload_commands
 from koordlet.cli.argv import normalise
-from koordlet.cli.common import print_json, stop_on_signal
-from koordlet.cli.options import Options, with_options
+from koordlet.cli.common import CommandError, print_json, stop_on_signal
+from koordlet.cli.insight_commands import answer, doctor, explain, top
+from koordlet.cli.options import node_command
+from koordlet.cli.queues_command import queues
+from koordlet.cli.validate_command import validate
+from koordlet.cli.withdraw_command import withdraw_capacity
+from koordlet.cli.workload_commands import admission_check, fit, requests
 from koordlet.cluster.source import ClusterError
-from koordlet.enforce.journal import StateError
-from koordlet.host.kernel import HostError
-from koordlet.model.status import Status
-from koordlet.telemetry.logs import configure_logging
-from koordlet.telemetry.report import report
+
+if TYPE_CHECKING:
+    from koordlet.agent.wiring import Config
+    from koordlet.model.status import Status
 
 FAILED, BAD_USAGE = 1, 2
 
 app = typer.Typer(pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(requested: bool) -> None:
+    if requested:
+        from importlib.metadata import version
+
         print(f"koordlet {version('koordlet')}")
         raise typer.Exit
 
@@ -39,75 +41,78 @@ def _print_version(asked: bool) -> None:
 def koordlet(
     _version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
-    """A node QoS agent for Kubernetes. With no command, it runs as the daemon.
+    """koordlet is a node QoS agent for Kubernetes. With no command, it runs as the daemon.
 
     NODE_NAME names the node. The flags of Koordinator's Go agent are accepted, in Go's syntax.
     `koordlet run --help` lists those that have an effect.
     """
 
 
-@app.command()
-@with_options
+@node_command
 def run(
-    context: typer.Context,
-    options: Options,
-    once: Annotated[bool, typer.Option("--once", help="Make one pass, and leave its values in place.")] = False,
+    config: "Config",
+    output: str,
+    once: Annotated[bool, typer.Option("--once", help="Reconcile once and exit, leaving the values in place.")] = False,
 ) -> None:
-    """Keep this node's cgroups and capacity as its settings ask."""
-    config = _start(context, options)
+    """Keep this node's cgroups and capacity as configured."""
     if once:
+        from koordlet.agent import oneshot
+
         status, published = oneshot.single_pass(config)
-        _show(status, options)
+        _print_status(status, output)
         if not published:
-            raise ClusterError("batch capacity could not be published; the warnings say why")
+            raise CommandError("batch capacity could not be published; the warnings say why")
         return
     stop = stop_on_signal()
 
     from koordlet.agent.daemon import Daemon
 
-    Daemon(config, insight_commands.answer).run(stop)
-    os._exit(0)  # the kernel is in order; do not wait for a thread whose API call hangs
+    Daemon(config, answer).run(stop)
+    os._exit(0)  # cleanup is done, so do not wait for a thread whose API call hangs
 
 
-@app.command()
-@with_options
-def plan(context: typer.Context, options: Options) -> None:
-    """Show what one pass would do, and write nothing. Works beside a running agent."""
-    status, _ = oneshot.single_pass(replace(_start(context, options), dry_run=True))
-    _show(status, options)
+@node_command
+def plan(config: "Config", output: str) -> None:
+    """Show what one pass would do, and write nothing. This also works beside a running agent."""
+    from koordlet.agent import oneshot
+
+    status, _ = oneshot.single_pass(replace(config, dry_run=True))
+    _print_status(status, output)
 
 
-@app.command()
-@with_options
-def restore(context: typer.Context, options: Options) -> None:
-    """Undo everything in the journal. Needs no API server, but learns of resizes from one."""
-    status, complete = oneshot.restore(_start(context, options))
-    _show(status, options)
+@node_command
+def restore(config: "Config", output: str) -> None:
+    """Undo every write in the journal. An API server is optional, and is used to learn of pod resizes."""
+    from koordlet.agent import oneshot
+
+    status, complete = oneshot.restore(config)
+    _print_status(status, output)
     if not complete:
-        raise StateError("not everything could be undone; the warnings say why")
+        raise CommandError("not everything could be undone; the warnings say why")
 
 
-@app.command()
 def demo(
-    folders: Annotated[bool, typer.Option("--folders", help="Use plain folders, even as root.")] = False,
+    folders: Annotated[bool, typer.Option("--folders", help="Use plain folders as cgroups, even as root.")] = False,
 ) -> None:
-    """Show the agent at work on a small stand-in node. Needs no cluster, and leaves nothing behind."""
+    """Show the agent at work on a small simulated node. It needs no cluster, and leaves nothing behind."""
+    from koordlet.demo.errors import DemoError
     from koordlet.demo.story import run_demo
 
-    run_demo(folders=folders)
+    try:
+        run_demo(folders=folders)
+    except DemoError as error:
+        raise CommandError(str(error)) from error
 
 
-for module in (insight_commands, validate_command, workload_commands, queues_command, withdraw_command):
-    module.add_commands(app)
+for command in (run, plan, restore, demo, explain, doctor, top, validate, requests, fit, admission_check, queues):
+    app.command()(command)
+app.command(hidden=True)(withdraw_capacity)
 
 
-def _start(context: typer.Context, options: Options) -> Config:
-    configure_logging(options.v)
-    return options.config(context.obj)
+def _print_status(status: "Status", output: str) -> None:
+    if output == "json":
+        from koordlet.telemetry.report import report
 
-
-def _show(status: Status, options: Options) -> None:
-    if options.output == "json":
         print_json(report(status))
     else:
         from koordlet.telemetry.tables import open_console, print_status
@@ -117,11 +122,11 @@ def _show(status: Status, options: Options) -> None:
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does: a locale may lack a character
+        sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error, since a locale may lack a character
     try:
         arguments, notices = normalise(sys.argv[1:])
         app(arguments, prog_name="koordlet", obj=notices)
-    except (InputError, CgroupError, ClusterError, HostError, StateError, OSError) as error:
+    except (InputError, CommandError, CgroupError, ClusterError, OSError) as error:
         for line in str(error).split("\n"):
             print(f"koordlet: {printable(line)}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, InputError) else FAILED)

@@ -5,32 +5,27 @@ from typing import Annotated
 
 import typer
 
-from koordlet.cli.common import Kubeconfig, Output, blaming, open_client, print_json
-from koordlet.cluster.source import ClusterError
+from koordlet.cli.common import CommandError, Kubeconfig, Output, input_errors, open_client, print_json
 
-_LONGEST_TIMEOUT_S = 3600
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command()(queues)
+_MAX_TIMEOUT_S = 3600
 
 
 def queues(
     yunikorn: Annotated[
         str | None, typer.Option(metavar="URL", help="Read YuniKorn at this address, in place of Kueue.")
     ] = None,
-    kueue: Annotated[bool, typer.Option("--kueue", help="With --yunikorn, read Kueue too.")] = False,
+    kueue: Annotated[bool, typer.Option("--kueue", help="Read Kueue too, if --yunikorn is given.")] = False,
     kubeconfig: Kubeconfig = "",
-    timeout_seconds: Annotated[float, typer.Option(metavar="N", help="For each request to YuniKorn, in all.")] = 30,
+    timeout_seconds: Annotated[float, typer.Option(metavar="N", help="Allow each YuniKorn request this long.")] = 30,
     output: Output = "table",
 ) -> None:
-    """Show batch queues and what waits in them, beside the capacity that exists."""
+    """Show batch queues, pending work and cluster capacity."""
     from koordlet.queues.overview.whole import read_overview
     from koordlet.queues.yunikorn.client import YuniKorn
 
-    if not 0 < timeout_seconds <= _LONGEST_TIMEOUT_S:
-        raise ClusterError(f"--timeout-seconds: it must be above 0, and at most {_LONGEST_TIMEOUT_S}")
-    with blaming("--yunikorn"):
+    if not 0 < timeout_seconds <= _MAX_TIMEOUT_S:
+        raise CommandError(f"--timeout-seconds: it must be above 0, and at most {_MAX_TIMEOUT_S}")
+    with input_errors("--yunikorn"):
         scheduler = None if yunikorn is None else YuniKorn(yunikorn, timeout_seconds)
     cluster = open_client(kubeconfig) if kueue or kubeconfig or scheduler is None else None
     overview = read_overview(cluster, scheduler, datetime.now(UTC))

@@ -12,7 +12,7 @@ from koordlet.cli.go_values import parse_bool, parse_float, parse_int
 class Flag(Struct, frozen=True):
     parse: Callable[[str], object]
     default: str
-    needless: bool = False  # it configures something that this agent does without, so no value earns a warning
+    needless: bool = False  # it configures something that this agent does without, so no value causes a warning
 
 
 def _flags(parse: Callable[[str], object], text: str, *, needless: bool = False) -> dict[str, Flag]:

@@ -4,35 +4,26 @@ from typing import Annotated
 
 import typer
 
-from koordlet.agent.gates import resolve_gates
-from koordlet.api.errors import InputError
-from koordlet.cli.common import Output, print_json
-from koordlet.cli.go_values import parse_switches
+from koordlet.cli.common import Output, parse_gates, print_json
 
 Files = Annotated[
-    list[str], typer.Argument(metavar="FILE...", help="YAML or JSON, a folder of them, or - for standard input.")
+    list[str],
+    typer.Argument(metavar="FILE...", help="Check these YAML or JSON files or folders. Use - for standard input."),
 ]
-Gates = Annotated[
+FeatureGates = Annotated[
     list[str] | None,
-    typer.Option(metavar="GATES", help="The agent's own flag. With it, a setting whose gate is closed gets a warning."),
+    typer.Option(metavar="GATES", help="Take the agent's feature gates, and warn of settings whose gate is closed."),
 ]
 
 
-def add_commands(app: typer.Typer) -> None:
-    app.command()(validate)
+def validate(files: Files, feature_gates: FeatureGates = None, output: Output = "table") -> None:
+    """Check manifests without a cluster. Exit with 1 if they have an error.
 
-
-def validate(files: Files, feature_gates: Gates = None, output: Output = "table") -> None:
-    """Check NodeSLOs, the ConfigMap, Nodes, pods and pod templates. Needs no cluster. Exits 1 on an error."""
+    This reads NodeSLOs, the ConfigMap, Nodes, pods and pod templates.
+    """
     from koordlet.validation import check, printing
 
-    try:
-        flag = resolve_gates(parse_switches(",".join(feature_gates))) if feature_gates else None
-    except InputError as error:
-        raise InputError(f"--feature-gates: {error}") from None
-    # A threshold that is set opens its gate. MemoryEvict is left out, as open it would need a setting of its own.
-    gates = flag.open | (flag.on_demand - {"MemoryEvict", "CgroupReconcile"}) if flag else None
-    report = check.validate(files, gates)
+    report = check.validate(files, parse_gates(feature_gates).open_if_configured if feature_gates else None)
     if output == "json":
         print_json(report)
     else:

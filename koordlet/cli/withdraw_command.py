@@ -1,13 +1,6 @@
 """`koordlet withdraw-capacity`, which the chart runs after `helm uninstall`."""
 
-import typer
-
-from koordlet.cli.common import Kubeconfig, open_client
-from koordlet.cluster.source import ClusterError
-
-
-def add_commands(app: typer.Typer) -> None:
-    app.command(hidden=True)(withdraw_capacity)
+from koordlet.cli.common import CommandError, Kubeconfig, open_client
 
 
 def withdraw_capacity(kubeconfig: Kubeconfig = "") -> None:
@@ -21,4 +14,4 @@ def withdraw_capacity(kubeconfig: Kubeconfig = "") -> None:
         else:
             print(f"withdrew the capacity of {node}")
     if failures:
-        raise ClusterError("\n".join([*failures, "run deploy/uninstall.sh --force"]))
+        raise CommandError("\n".join([*failures, "run deploy/uninstall.sh --force"]))

@@ -1,4 +1,4 @@
-"""`koordlet requests`, `fit` and `admission-check`. They import what they need, as the node agent needs none of it."""
+"""`koordlet requests`, `fit` and `admission-check`."""
 
 import logging
 import sys
@@ -10,7 +10,7 @@ import typer
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, printable
 from koordlet.api.names import NAMESPACE
-from koordlet.cli.common import Kubeconfig, Output, blaming, open_client, print_json, stop_on_signal
+from koordlet.cli.common import Kubeconfig, Output, input_errors, open_client, print_json, stop_on_signal
 from koordlet.cli.go_values import parse_address
 
 if TYPE_CHECKING:
@@ -20,20 +20,17 @@ log = logging.getLogger(__name__)
 
 _QPS, _BURST = 50, 100
 
-File = Annotated[str, typer.Option("--filename", "-f", metavar="FILE", help="YAML or JSON, or - for standard input.")]
-Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="For objects that name none.")]
+File = Annotated[
+    str, typer.Option("--filename", "-f", metavar="FILE", help="Read this YAML or JSON file. Use - for standard input.")
+]
+Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="Set the default namespace.")]
 AsBatch = Annotated[
     bool, typer.Option("--as-batch", help="Read cpu and memory as batch resources, as Koordinator's webhook would.")
 ]
 
 
-def add_commands(app: typer.Typer) -> None:
-    for command in (requests, fit, admission_check):
-        app.command()(command)
-
-
 def requests(file: File, namespace: Namespace = "default", output: Output = "table") -> None:
-    """Show what the pods in a file would request. Needs no cluster."""
+    """Show what the pods in a file would request. This needs no cluster."""
     from koordlet.queues.requests import effective_requests
 
     pod_sets, warnings = effective_requests(_read(file, namespace))
@@ -54,13 +51,13 @@ def fit(
     kubeconfig: Kubeconfig = "",
     output: Output = "table",
 ) -> None:
-    """Say whether the pods in a file have room on the cluster now, and where. Exits 1 if they have not."""
+    """Check whether the pods in a file fit the cluster now. Show where they fit, or exit with 1."""
     from koordlet.queues.fit import check_fit
     from koordlet.queues.listing import Lister
 
     submission = _read(file, namespace)
     lister = Lister(open_client(kubeconfig))
-    with blaming(_shown(file)):
+    with input_errors(_display_name(file)):
         result = check_fit(submission, lister, as_batch=as_batch)
     if output == "json":
         print_json(result)
@@ -75,29 +72,31 @@ def fit(
 
 def admission_check(
     retry_after: Annotated[
-        str, typer.Option(metavar="DURATION", help="Send back an admitted Workload that has lost its room for so long.")
+        str, typer.Option(metavar="DURATION", help="Requeue an admitted Workload that has not fitted for this long.")
     ] = "2m",
     max_wait: Annotated[
         str,
-        typer.Option(metavar="DURATION", help="Send back one that has held quota so long without room. 0 is never."),
+        typer.Option(
+            metavar="DURATION", help="Requeue a Workload that holds quota this long without a fit. Use 0 for no limit."
+        ),
     ] = "10m",
     as_batch: AsBatch = False,
-    lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Where the leader's Lease is.")] = NAMESPACE,
-    addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Where to serve metrics and health.")] = ":9317",
+    lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Keep the leader's Lease here.")] = NAMESPACE,
+    addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Serve metrics and health here.")] = ":9317",
     kubeconfig: Kubeconfig = "",
 ) -> None:
-    """Run the Kueue AdmissionCheck controller, which lets a Workload start only when all of it has room."""
+    """Run the Kueue AdmissionCheck controller. It lets a Workload start only when all of its pods fit."""
     from koordlet.controller.admission.controller import Controller
     from koordlet.controller.admission.verdicts import Settings
     from koordlet.telemetry.logs import configure_logging
     from koordlet.telemetry.server import serve
 
     settings = Settings(_seconds("--retry-after", retry_after), _seconds("--max-wait", max_wait), as_batch)
-    with blaming("--addr"):
+    with input_errors("--addr"):
         address = parse_address(addr)
     configure_logging(0)
     controller = Controller(open_client(kubeconfig, _QPS, _BURST), settings, lease_namespace)
-    with blaming(f"cannot listen on {addr}"):
+    with input_errors(f"cannot listen on {addr}"):
         server = serve(address, {"/metrics": controller.metrics.registry}, controller.health)
     stop = stop_on_signal()
     fields = {"addr": f"{address[0]}:{server.server_port}", "kueue": controller.kueue_version}
@@ -108,19 +107,19 @@ def admission_check(
 def _read(file: str, namespace: str) -> "Submission":
     from koordlet.queues.submitted.reader import read_submission
 
-    with blaming(_shown(file)):
+    with input_errors(_display_name(file)):
         if file == "-":
             return read_submission(sys.stdin.buffer, namespace)
         with open(file, "rb") as opened:
             return read_submission(opened, namespace)
 
 
-def _shown(file: str) -> str:
+def _display_name(file: str) -> str:
     return "standard input" if file == "-" else file
 
 
 def _seconds(flag: str, text: str) -> float:
-    with blaming(flag):
+    with input_errors(flag):
         if (seconds := parse_duration_s(text)) < 0:
             raise InputError("it cannot be negative")
     return seconds

@@ -1,4 +1,4 @@
-"""The real daemon as a child process, seen as an operator sees it: by its log and its metrics."""
+"""Runs the real daemon as a child process, and observes it through its log and metrics."""
 
 import json
 import os
@@ -45,15 +45,15 @@ class Agent:
             raise DemoError(f"cannot scrape the agent at {self.address}: {error}") from error
 
     def finish_tick(self) -> None:
-        """A tick is counted after its last line is logged."""
+        """Wait until another tick is counted, which happens after its last line is logged."""
         ticks = "koordlet_tick_duration_seconds_count"
         before = total(self.scrape(), ticks)
         self.wait_for("a tick", lambda: total(self.scrape(), ticks) > before)
 
-    def wait_for(self, what: str, look: Callable[[], T]) -> T:
-        """The first true value of `look()`."""
+    def wait_for(self, what: str, condition: Callable[[], T]) -> T:
+        """Poll until `condition()` returns a true value, and return that."""
         deadline_s = time.monotonic() + _TIMEOUT_S
-        while not (found := look()):
+        while not (found := condition()):
             if self.process.poll() is not None or time.monotonic() > deadline_s:
                 state = "timed out" if self.process.returncode is None else f"exited with {self.process.returncode}"
                 raise DemoError("; ".join([f"waiting for {what}, the agent {state}", *self.warnings()[-3:]]))
@@ -63,7 +63,7 @@ class Agent:
 
 @contextmanager
 def running_agent(node: Node, node_name: str, source_flag: str) -> Iterator[Agent]:
-    """With the default gates and memory QoS."""
+    """Run the daemon with the default gates and memory QoS."""
     flags = [source_flag, "--addr=127.0.0.1:0", "--feature-gates=CgroupReconcile=true", *node.flags()]
     command, path = python_module("koordlet", "run", *flags), node.folder / "agent.log"
     with (
@@ -75,7 +75,7 @@ def running_agent(node: Node, node_name: str, source_flag: str) -> Iterator[Agen
 
 
 def restore(node: Node) -> int:
-    """Runs `koordlet restore`, and returns how many writes it made."""
+    """Run `koordlet restore`, and return how many writes it made."""
     command = python_module("koordlet", "restore", "--output=json", *node.flags())
     with child(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         report, errors = process.communicate()
@@ -85,12 +85,12 @@ def restore(node: Node) -> int:
 
 
 def parse_record(line: str) -> Record:
-    if not line.startswith("time="):  # an error on the way out
+    if not line.startswith("time="):  # a fatal error is printed as plain text
         return {"msg": line}
     return {key: json.loads(text) if text.startswith('"') else text for key, text in _FIELD.findall(line)}
 
 
 def total(scrape: str, metric: str) -> float:
-    """The sum of a metric's series."""
+    """Return the sum of a metric's series."""
     lines = (line for line in scrape.splitlines() if line.startswith(f"{metric}{{"))
     return sum(float(line.rpartition(" ")[2]) for line in lines)

@@ -14,13 +14,13 @@ _PERIODS_PER_S = 10
 
 
 def counting(node: Node, every_s: float) -> AbstractContextManager[None]:
-    began_s = time.monotonic()
-    return repeating(lambda: _count(node, time.monotonic() - began_s), every_s)
+    started_s = time.monotonic()
+    return repeating(lambda: _count(node, time.monotonic() - started_s), every_s)
 
 
 @contextmanager
 def repeating(step: Callable[[], None], every_s: float) -> Iterator[None]:
-    """Once now, and then on a thread of its own."""
+    """Call `step` once now, and then periodically on another thread."""
     stop = threading.Event()
 
     def repeat() -> None:
@@ -56,6 +56,6 @@ def _count(node: Node, age_s: float) -> None:
 
 
 def overwrite(path: str, text: str) -> None:
-    """In place and without truncating, so that a reader never finds the file empty. Counters only grow longer."""
+    """Write without truncating, so that a reader never finds the file empty. Counters only grow longer."""
     with open(path, "r+b", buffering=0) as file:
         file.write(text.encode())

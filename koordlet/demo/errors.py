@@ -1,11 +1,9 @@
-"""What can stop the demo."""
-
-from koordlet.host.kernel import HostError
+"""Errors that stop the demo."""
 
 
-class DemoError(HostError):
+class DemoError(Exception):
     """The demo cannot go on. The message says why."""
 
 
 class NoScratchError(DemoError):
-    """This host has no real cgroups to lend. The message says why."""
+    """Scratch cgroups cannot be created on this host. The message says why."""

@@ -1,4 +1,4 @@
-"""Puts real processes in the scratch cgroups, and measures how they fare."""
+"""Runs real processes in the scratch cgroups, and measures their CPU usage and latency."""
 
 import subprocess
 import time
@@ -30,23 +30,23 @@ class Workload:
         node.scratch.adopt(cgroup, self._process.pid)
 
     def used_milli(self, over_s: float) -> float:
-        began_s, before_ns = time.monotonic(), self._used_ns()
+        started_s, before_ns = time.monotonic(), self._used_ns()
         time.sleep(over_s)
-        return self._milli_since(began_s, before_ns)
+        return self._milli_since(started_s, before_ns)
 
     def trial(self) -> Trial:
-        """For a service: a few seconds of load."""
-        began_s, before_ns, throttled = time.monotonic(), self._used_ns(), self._throttled_periods()
+        """Put a service under load for a few seconds, and measure it."""
+        started_s, before_ns, throttled = time.monotonic(), self._used_ns(), self._throttled_periods()
         assert self._process.stdout
         if self._process.poll() is None:
             print(_SPIKES, file=self._process.stdin, flush=True)
         latencies_ms = [float(word) * 1000 for word in self._process.stdout.readline().split()]
         if not latencies_ms:
             raise DemoError("the service's process has ended")
-        return Trial(latencies_ms, self._milli_since(began_s, before_ns), self._throttled_periods() - throttled)
+        return Trial(latencies_ms, self._milli_since(started_s, before_ns), self._throttled_periods() - throttled)
 
-    def _milli_since(self, began_s: float, before_ns: int) -> float:
-        return (self._used_ns() - before_ns) / (time.monotonic() - began_s) / 1e6
+    def _milli_since(self, started_s: float, before_ns: int) -> float:
+        return (self._used_ns() - before_ns) / (time.monotonic() - started_s) / 1e6
 
     def _used_ns(self) -> int:
         return stats.cpu_used_ns(self._tree, self._cgroup) or 0

@@ -40,7 +40,7 @@ def container_cgroup(pod: Pod, name: str) -> str:
 
 
 def cgroups_of(pod: Pod) -> list[Cgroup]:
-    """The pod's, its sandbox's and its containers'. The kubelet leaves a batch pod without limits."""
+    """Return the cgroups of a pod, its sandbox and its containers. The kubelet leaves a batch pod without limits."""
     cgroups = [
         Cgroup(pod_cgroup(pod), pod.containers, {} if pod.batch else _kubelet_values(pod.containers)),
         Cgroup(container_cgroup(pod, "sandbox"), (), threads=1),
@@ -63,19 +63,19 @@ class Node:
         self._build_resctrl()
 
     def build(self, cgroup: Cgroup) -> None:
-        """Its parent must exist."""
-        self._build_memory(cgroup)  # first, as an agent takes the CPU folder for the sign of a new cgroup
+        """Create a cgroup, whose parent must exist."""
+        self._build_memory(cgroup)  # this comes first, as agents detect a new cgroup by its CPU folder
         self._build_cpu(cgroup)
 
     def flags(self) -> list[str]:
-        """Every root of the agent's, so that it sees nothing of the host."""
+        """Return flags that override all of the agent's roots, so that it sees nothing of the host."""
         folders = {"cgroup-root": "cgroup", "proc-root": "proc", "sys-fs-root": "sys-fs", "state": "state"}
         folders |= {"sys-root": "sys", "var-run-root": "run", "var-lib-kubelet": "kubelet"}
         checkpoints = f"--prediction-checkpoint-filepath={self.folder / 'state/prediction-checkpoints'}"
         return [*(f"--{flag}-dir={self.folder / name}" for flag, name in folders.items()), checkpoints]
 
     def contents(self) -> dict[str, str]:
-        """Every file and folder, less the usage counters, which move by themselves."""
+        """Read every file and folder except the usage counters, which change by themselves."""
         found = {}
         for top in ("cgroup", "proc", "sys-fs"):
             for folder, _, names in os.walk(self.folder / top, followlinks=True):
@@ -95,15 +95,15 @@ class Node:
             for hierarchy, top in self.scratch.v1_tops.items():
                 (root / hierarchy).symlink_to(top)
         else:
-            _put(root, {"cgroup.controllers": "cpu memory"})
+            _write_files(root, {"cgroup.controllers": "cpu memory"})
         return Hierarchy(root, max_open_files=0)
 
     def _build_cpu(self, cgroup: Cgroup) -> None:
         folder = Path(self.tree.folder(cgroup.path))
         if self.scratch is None:
             threads = "\n".join(map(str, itertools.islice(self._thread_ids, cgroup.threads)))
-            _put(folder, {"cpu.max": "max 100000", "cpu.max.burst": 0, "cpu.stat": ""})
-            _put(folder, {"cgroup.threads": threads, "cgroup.procs": threads.partition("\n")[0]})
+            _write_files(folder, {"cpu.max": "max 100000", "cpu.max.burst": 0, "cpu.stat": ""})
+            _write_files(folder, {"cgroup.threads": threads, "cgroup.procs": threads.partition("\n")[0]})
         else:
             self.scratch.make(cgroup.path)
             if self.scratch.v2:  # one folder holds both the kernel's CPU files and our memory files
@@ -114,12 +114,12 @@ class Node:
         self._set(cgroup, knobs.CPU_QUOTA_US, cgroup.values.get(knobs.CPU_QUOTA_US, UNLIMITED))
 
     def _build_memory(self, cgroup: Cgroup) -> None:
-        """These have v2's protections under v1 too, as an Anolis kernel does, so that memory QoS has work to do."""
+        """Create the memory files. As on an Anolis kernel, v1 has v2's protections too, so that memory QoS applies."""
         lists = dict.fromkeys(("inactive_anon", "active_anon", "inactive_file", "active_file", "unevictable"), 0)
         lists["active_anon"] = sum(container.used.memory_bytes for container in cgroup.inside)
         stat = "\n".join(f"{'' if self.tree.v2 else 'total_'}{name} {size}" for name, size in lists.items())
         files = {"memory.stat": stat, "memory.min": 0, "memory.low": 0, "memory.high": "max", "memory.oom.group": 0}
-        _put(Path(self.tree.folder(cgroup.path, "memory")), files)
+        _write_files(Path(self.tree.folder(cgroup.path, "memory")), files)
         self._set(cgroup, knobs.MEMORY_MAX, cgroup.values.get(knobs.MEMORY_MAX, UNLIMITED))
 
     def _set(self, cgroup: Cgroup, knob: Knob, value: int) -> None:
@@ -138,19 +138,19 @@ class Node:
             "sys/kernel/random/boot_id": uuid.uuid4(),
             "sys/kernel/osrelease": "6.12.0",
         }
-        _put(self.folder / "proc", files)
+        _write_files(self.folder / "proc", files)
 
     def _build_resctrl(self) -> None:
         resctrl = self.folder / "sys-fs/resctrl"
-        _put(resctrl / "info", {"last_cmd_status": "ok"})
-        _put(resctrl / "info/L3", {"cbm_mask": "3ff", "min_cbm_bits": 1, "num_closids": 16})
-        _put(resctrl / "info/MB", {"min_bandwidth": 10, "bandwidth_gran": 10, "num_closids": 8})
+        _write_files(resctrl / "info", {"last_cmd_status": "ok"})
+        _write_files(resctrl / "info/L3", {"cbm_mask": "3ff", "min_cbm_bits": 1, "num_closids": 16})
+        _write_files(resctrl / "info/MB", {"min_bandwidth": 10, "bandwidth_gran": 10, "num_closids": 8})
         for group in (".", "LS", "BE"):  # made beforehand, as a plain folder does not fill itself on mkdir
-            _put(resctrl / group, {"schemata": "L3:0=3ff\nMB:0=100", "tasks": ""})
+            _write_files(resctrl / group, {"schemata": "L3:0=3ff\nMB:0=100", "tasks": ""})
 
 
 def _cgroups(pods: Sequence[Pod]) -> list[Cgroup]:
-    """Parents first."""
+    """Return all of the node's cgroups, parents first."""
     services = [container for pod in pods if not pod.batch for container in pod.containers]
     batch = [container for pod in pods if pod.batch for container in pod.containers]
     cgroups = [
@@ -171,7 +171,7 @@ def _kubelet_values(containers: Sequence[Container]) -> dict[Knob, int]:
     }
 
 
-def _put(folder: Path, files: Mapping[str, object]) -> None:
+def _write_files(folder: Path, files: Mapping[str, object]) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text("" if text == "" else f"{text}\n")

@@ -11,7 +11,7 @@ from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 Document = dict[str, Any]
 
 MIB, GIB = 2**20, 2**30
-# Long ago, as a young pod is charged its whole request.
+# The pods started long ago, as a young pod is charged its whole request.
 _STARTED = "2020-01-01T00:00:00Z"
 
 
@@ -30,7 +30,7 @@ class Container(Struct, frozen=True):
     request: Size
     limit: Size
     used: Size  # what plain folders report; a real cgroup counts CPU for itself
-    throttled: bool = False  # likewise
+    throttled: bool = False  # this too applies only to plain folders
 
 
 class Pod(Struct, frozen=True):
@@ -83,7 +83,7 @@ def nodeslo_object(name: str, spec: Document) -> Document:
 
 
 def colocation_object() -> Document:
-    """The ConfigMap that turns reclaimed capacity on."""
+    """Return the ConfigMap that turns reclaimed capacity on."""
     return {
         "apiVersion": "v1",
         "kind": "ConfigMap",

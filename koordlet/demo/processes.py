@@ -17,12 +17,12 @@ def python_module(name: str, *arguments: str) -> list[str]:
 
 @contextmanager
 def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[str]"]:
-    """Call from the main thread: the kernel kills the child when the calling thread ends, even by `kill -9`."""
+    """Start a process. Call from the main thread: the kernel kills the child when the calling thread ends."""
     prctl = ctypes.CDLL(None).prctl
     with subprocess.Popen(
         command,
         text=True,
-        process_group=0,  # Ctrl-C is for the parent, which ends things in order
+        process_group=0,  # Ctrl-C is for the parent, which shuts down in order
         preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL)),
         **{"stdin": subprocess.DEVNULL, **options},
     ) as process:
@@ -34,19 +34,19 @@ def child(command: Sequence[str], **options: Any) -> Iterator["subprocess.Popen[
 
 @contextmanager
 def tidy_exit() -> Iterator[ExitStack]:
-    """A stack that is also unwound on Ctrl-C, SIGTERM and SIGHUP. No signal cuts the unwinding short."""
-    leaving = False
+    """Yield a stack that is also unwound on Ctrl-C, SIGTERM and SIGHUP. No signal interrupts the unwinding."""
+    exiting = False
 
-    def leave(number: int, _frame: object) -> None:
-        nonlocal leaving
-        if not leaving:
-            leaving = True
+    def on_signal(number: int, _frame: object) -> None:
+        nonlocal exiting
+        if not exiting:
+            exiting = True
             sys.exit(128 + number)
 
     with ExitStack() as stack:
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            stack.callback(signal.signal, number, signal.signal(number, leave))
+            stack.callback(signal.signal, number, signal.signal(number, on_signal))
         try:
             yield stack
         finally:
-            leaving = True
+            exiting = True

@@ -1,4 +1,4 @@
-"""Scratch cgroups of the running kernel. Memory is never borrowed, and no cgroup of the host's is changed."""
+"""Scratch cgroups of the running kernel. They never use the memory controller, and no host cgroup is changed."""
 
 import errno
 import os
@@ -29,7 +29,7 @@ class Scratch(Struct, frozen=True):
         return sorted({self.cpu, *self.v1_tops.values()})
 
     def make(self, cgroup: str) -> None:
-        """Its parent must exist."""
+        """Create a cgroup, whose parent must exist."""
         for top in self.tops:
             if self.v2:
                 ((top / cgroup).parent / "cgroup.subtree_control").write_text("+cpu")
@@ -42,17 +42,17 @@ class Scratch(Struct, frozen=True):
 
 @contextmanager
 def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup"), also: Sequence[str] = ()) -> Iterator[Scratch]:
-    """On v1, in cpu, cpuacct and those of `also` that the host has. End the processes inside before leaving.
+    """Create scratch cgroups, or raise NoScratchError. End the processes inside before leaving the block.
 
-    Raises NoScratchError.
+    On v1 they are in cpu, cpuacct and those hierarchies of `also` that the host has.
     """
     if os.geteuid() != 0:
         raise NoScratchError("real cgroups need root")
     with ExitStack() as stack:
         try:
-            scratch = _place(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}", also)
+            scratch = _choose_location(Hierarchy(mount), f"koordlet-demo-{uuid.uuid4().hex[:8]}", also)
             for top in scratch.tops:
-                stack.callback(remove_tree, top)  # first, so that a signal cannot come between the two
+                stack.callback(remove_tree, top)  # registered first, so that a signal cannot come between the two
                 _make(top)
             weight_file = CPU_WEIGHT.name if scratch.v2 else CPU_WEIGHT.v1_file
             (scratch.cpu / weight_file).write_text(str(weight_of(_SHARES, v2=scratch.v2)))
@@ -64,19 +64,19 @@ def scratch_cgroups(mount: Path = Path("/sys/fs/cgroup"), also: Sequence[str] = 
 
 
 def v2_parent(mount: Path, own: Path) -> Path:
-    """The nearest cgroup that hands out the CPU controller already, and lies within our memory cgroup."""
+    """Return the nearest cgroup within our memory cgroup that already enables the cpu controller for children."""
     for folder in (mount / each for each in (own, *own.parents)):
         if "cpu" in (folder / "cgroup.subtree_control").read_text().split():
             return folder
         if "memory" in (folder / "cgroup.controllers").read_text().split():
             break
     raise NoScratchError(
-        f"{folder} does not hand out the cpu controller, and the demo neither changes that "
+        f"{folder} does not enable the cpu controller for its children, and the demo neither changes that "
         "nor takes processes out of their memory cgroup"
     )
 
 
-def _place(tree: Hierarchy, name: str, also: Sequence[str]) -> Scratch:
+def _choose_location(tree: Hierarchy, name: str, also: Sequence[str]) -> Scratch:
     if tree.v2:
         own = Path("/proc/self/cgroup").read_text().partition("0::/")[2].strip()
         return Scratch(True, v2_parent(tree.root, Path(own)) / name)

@@ -1,4 +1,4 @@
-"""How the demo's findings are printed."""
+"""Prints the demo's text and tables."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

@@ -52,7 +52,7 @@ def run_demo(*, folders: bool) -> None:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="koordlet-demo-")))
             screen.step("A small node")
             scratch = _choose_cgroups(stack, screen, folders=folders)
-            _Story(stack, screen, Node(folder, _NODE_SIZE, (_WEB, _DB, _TRAIN), scratch)).tell()
+            _Demo(stack, screen, Node(folder, _NODE_SIZE, (_WEB, _DB, _TRAIN), scratch)).run()
     except BrokenPipeError:
         raise  # the reader has gone, as under `| head`
     except OSError as error:
@@ -78,13 +78,13 @@ def _choose_cgroups(stack: ExitStack, screen: Screen, *, folders: bool) -> Scrat
     return scratch
 
 
-class _Story:
+class _Demo:
     def __init__(self, stack: ExitStack, screen: Screen, node: Node) -> None:
         self._stack, self._screen, self._node = stack, screen, node
         self._manifests = node.folder / "manifests"
         self._writes_shown = 0
 
-    def tell(self) -> None:
+    def run(self) -> None:
         node, pods = self._node, (_WEB, _DB, _TRAIN)
         self._screen.say(f"The node has {size(node.size)} (1000m is one CPU), and these pods:")
         self._screen.pods(pods)

@@ -1,11 +1,11 @@
-"""Two ttrpc connections in one socket. Each is a stream of bytes, cut into frames without regard to its messages."""
+"""Multiplexes two ttrpc connections over one socket. Frame boundaries are independent of message boundaries."""
 
 import struct
 from collections.abc import Iterator
 
 from msgspec import Struct
 
-PLUGIN, RUNTIME = 1, 2  # by whose service is called
+PLUGIN, RUNTIME = 1, 2  # each connection is named for the side that serves it
 REQUEST, RESPONSE = 1, 2
 MAX_MESSAGE_BYTES = 4 * 2**20
 _MAX_SENT_BYTES = 4096  # a larger frame overruns the runtime's buffer
@@ -14,7 +14,7 @@ _TTRPC = struct.Struct(">IIBB")
 
 
 class FrameError(Exception):
-    """The bytes are no NRI, so the connection is of no more use."""
+    """The peer broke the protocol or refused the plugin, so the connection must be closed."""
 
 
 class Frame(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Holds one connection to the runtime's NRI socket, and makes it again when it breaks."""
+"""Keeps one connection to the runtime's NRI socket, and reconnects with backoff."""
 
 import contextlib
 import logging
@@ -16,10 +16,10 @@ from koordlet.nri.frames import FrameError
 
 log = logging.getLogger(__name__)
 
-_FIRST_RETRY_S, _LAST_RETRY_S = 0.5, 8
-_HANDSHAKE_S = 30
-_SWITCH_S = 0.0005  # an answer waits this long for a busy tick at each system call; Python's default is 5 ms
-_QUIET_FAILURES = 3  # a runtime that restarts is no news
+_MIN_BACKOFF_S, _MAX_BACKOFF_S = 0.5, 8
+_HANDSHAKE_TIMEOUT_S = 30
+_SWITCH_INTERVAL_S = 0.0005  # a response waits this long for the GIL after each system call; Python's default is 5 ms
+_FAILURES_BEFORE_WARNING = 3  # a runtime restart causes fewer
 
 
 class NriConfig(Struct, frozen=True):
@@ -54,30 +54,34 @@ class Plugin:
                 self._serve()
                 cause = "the runtime closed the connection"
             except FileNotFoundError:
-                cause = ""  # a runtime without NRI: the tick does the job
+                cause = ""  # the runtime has no NRI, so the tick sets the limits
             except (OSError, FrameError) as error:
                 cause = getattr(error, "strerror", None) or str(error)
             if self.connected and not self._stopped.is_set():
                 log.info("NRI is disconnected", extra={"fields": {"cause": cause}})
             failures, self.connected = 0 if self.connected else min(failures + 1, 10), False
             message = f"new containers get their limits from the tick alone, as {self._config.socket} fails: {cause}"
-            self.notices = (Notice(Reason.NRI_UNAVAILABLE, message),) if cause and failures >= _QUIET_FAILURES else ()
-            delay_s = min(_FIRST_RETRY_S * 2**failures, _LAST_RETRY_S)
+            notice = Notice(Reason.NRI_UNAVAILABLE, message, severity="warning")
+            self.notices = (notice,) if cause and failures >= _FAILURES_BEFORE_WARNING else ()
+            delay_s = min(_MIN_BACKOFF_S * 2**failures, _MAX_BACKOFF_S)
 
     def _serve(self) -> None:
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(_HANDSHAKE_S)
+            connection.settimeout(_HANDSHAKE_TIMEOUT_S)
+            # Load protobuf only if there is a socket, and before connecting starts the runtime's timeout.
             self._config.socket.stat()
-            from koordlet.nri.session import Session  # protobuf takes memory, and time that the handshake lacks
+            from koordlet.nri.session import Session
 
             session = Session(self._config.name, self._config.index, self._adjust)
             connection.connect(str(self._config.socket))
             self._socket = connection
-            connection.sendall(session.greeting())
+            connection.sendall(session.registration())
             while not self._stopped.is_set() and (data := connection.recv(65536)):
                 connection.sendall(session.receive(data))
                 if session.synchronized and not self.connected:
                     connection.settimeout(None)
-                    sys.setswitchinterval(_SWITCH_S)
-                    self.connected, self.notices = True, ()
+                    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+                    self.connected = True
                     log.info("NRI is connected", extra={"fields": {"socket": self._config.socket}})
+                if self.connected:
+                    self.notices = tuple(session.isolation.failures.values())

@@ -1,21 +1,21 @@
-"""One connection's conversation with the runtime. It does no I/O."""
+"""The protocol state of one connection to the runtime. It does no I/O."""
 
 import logging
 from collections.abc import Callable
 
-from msgspec.structs import replace
-
+from koordlet.isolation import Isolation
 from koordlet.model.creation import CreateContainerRequest, Limits
-from koordlet.nri import frames, messages
+from koordlet.nri import frames, nri_pb2
 from koordlet.nri.frames import Frame, FrameError
+from koordlet.nri.messages import decode, decode_create_request, encode_adjustment
 
 log = logging.getLogger(__name__)
 
-# The only event asked for. The runtime calls plugins under one lock, so each further one is a chance to stall it.
+# The only event subscribed to. The runtime calls plugins under one lock, so each further one is a chance to stall it.
 _CREATE_CONTAINER = 1 << 3
 _UNIMPLEMENTED = 12  # the runtime then falls back on an older method
-_WITHOUT_EFFECT = ("StateChange", "UpdateContainer", "StopContainer", "UpdatePodSandbox", "Shutdown")
-_REGISTER_NS = 5 * 10**9
+_IGNORED_METHODS = ("StateChange", "UpdateContainer", "StopContainer", "UpdatePodSandbox", "Shutdown")
+_REGISTER_TIMEOUT_NS = 5 * 10**9
 # It records a container's resources before they are adjusted. CRI-O does so afterwards, and another runtime may too.
 _CONTAINERD = ("containerd", "v2")  # some builds of 2.x go by the last part of their Go module's path
 
@@ -23,54 +23,54 @@ _CONTAINERD = ("containerd", "v2")  # some builds of 2.x go by the last part of 
 class Session:
     def __init__(self, name: str, index: str, adjust: Callable[[CreateContainerRequest], Limits]) -> None:
         self.synchronized = False
+        self.isolation = Isolation()
         self._name, self._index, self._adjust = name, index, adjust
         self._decoder = frames.Decoder()
         self._reports_adjustments = False
 
-    def greeting(self) -> bytes:
-        request = messages.dump(
-            "Request",
+    def registration(self) -> bytes:
+        request = nri_pb2.Request(
             service="nri.pkg.api.v1alpha1.Runtime",
             method="RegisterPlugin",
-            payload=messages.dump("Register", name=self._name, index=self._index),
-            timeout_nano=_REGISTER_NS,
+            payload=nri_pb2.RegisterRequest(name=self._name, index=self._index).SerializeToString(),
+            timeout_nano=_REGISTER_TIMEOUT_NS,
         )
-        return frames.encode(Frame(frames.RUNTIME, 1, frames.REQUEST, request))
+        return frames.encode(Frame(frames.RUNTIME, 1, frames.REQUEST, request.SerializeToString()))
 
     def receive(self, data: bytes) -> bytes:
-        """What to send back. Raises FrameError if the connection should end."""
-        answers = []
+        """Return the bytes to send back. Raise FrameError if the connection must be closed."""
+        replies = []
         for frame in self._decoder.feed(data):
             if (frame.connection, frame.kind) == (frames.PLUGIN, frames.REQUEST):
-                request = messages.load("Request", frame.payload)
-                response = self._respond(request.method, request.payload)
-                answers.append(frames.encode(Frame(frames.PLUGIN, frame.stream, frames.RESPONSE, response)))
-            elif frame.kind == frames.RESPONSE and (status := messages.load("Response", frame.payload).status).code:
+                response = self._respond(decode(nri_pb2.Request, frame.payload)).SerializeToString()
+                replies.append(frames.encode(Frame(frames.PLUGIN, frame.stream, frames.RESPONSE, response)))
+            elif frame.kind == frames.RESPONSE and (status := decode(nri_pb2.Response, frame.payload).status).code:
                 raise FrameError(f"the runtime refuses the plugin: {status.message:.200}")
-        return b"".join(answers)
+        return b"".join(replies)
 
-    def _respond(self, method: str, payload: bytes) -> bytes:
-        if method == "CreateContainer":
-            answer = self._create(payload)
-        elif method == "Configure":
-            runtime = messages.load("Configure", payload).runtime_name
+    def _respond(self, request: nri_pb2.Request) -> nri_pb2.Response:
+        response = nri_pb2.Response()
+        if request.method == "CreateContainer":
+            # An error status would fail the container, so even a bug gets an empty response.
+            with self.isolation.isolate("NRI", "a new container gets its limits only at the next tick"):
+                response.payload = self._create_container(request.payload)
+        elif request.method == "Configure":
+            runtime = decode(nri_pb2.ConfigureRequest, request.payload).runtime_name
             self._reports_adjustments = runtime not in _CONTAINERD
-            answer = messages.dump("Configured", events=_CREATE_CONTAINER)
-        elif method == "Synchronize":  # what runs already is the tick's job
-            more = messages.load("Synchronize", payload).more
-            answer, self.synchronized = messages.dump("Synchronized", more=more), not more
-        elif method in _WITHOUT_EFFECT:
-            answer = b""
-        else:
-            return messages.dump("Response", status={"code": _UNIMPLEMENTED, "message": "not implemented"})
-        return messages.dump("Response", payload=answer)
+            response.payload = nri_pb2.ConfigureResponse(events=_CREATE_CONTAINER).SerializeToString()
+        elif request.method == "Synchronize":  # the tick reconciles the containers that already run
+            more = decode(nri_pb2.SynchronizeRequest, request.payload).more
+            self.synchronized = not more
+            response.payload = nri_pb2.SynchronizeResponse(more=more).SerializeToString()
+        elif request.method not in _IGNORED_METHODS:
+            response.status.code, response.status.message = _UNIMPLEMENTED, "not implemented"
+        return response
 
-    def _create(self, payload: bytes) -> bytes:
+    def _create_container(self, payload: bytes) -> bytes:
         try:
-            creation = replace(messages.load_creation(payload), reported=self._reports_adjustments)
-            return messages.dump_adjustment(self._adjust(creation))
-        except Exception as error:  # an error status would fail the container
+            request = decode_create_request(payload, reported=self._reports_adjustments)
+        except (FrameError, ValueError) as error:
             message = "a container starts without its limits, and gets them at the next tick"
-            log.error(message, extra={"fields": {"cause": f"{error!r:.200}"}})
-            log.debug("no adjustment", exc_info=True)
+            log.error(message, extra={"fields": {"cause": f"{error!s:.200}"}})
             return b""
+        return encode_adjustment(self._adjust(request))

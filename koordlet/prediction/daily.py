@@ -1,4 +1,4 @@
-"""Predicts the next hour's peak from the last hour, from how this time of day went before, and from its own misses.
+"""Predicts the next hour's peak from the last hour, from this time of day on earlier days, and from its past errors.
 
 The constants were fitted to the tuning half of the jobs in benchmarks/prediction.
 """
@@ -24,8 +24,8 @@ _Amount = Annotated[float, Meta(ge=0, le=1e40)]
 
 
 class Headroom(Struct, frozen=True):
-    times: float  # the expected peak
-    misses: float  # and this many typical misses on top
+    factor: float  # multiplies the expected peak
+    misses: float  # how many typical underestimates are added
 
 
 CPU_HEADROOM = Headroom(1.07, 1.4)
@@ -59,17 +59,17 @@ class Daily(Struct, gc=False):
         recent[slot % _RING] = max(recent[slot % _RING], self.latest)
 
     def peak(self, wall_s: float, headroom: Headroom) -> int | None:
-        """None without a day of samples in all, and half an hour of them just now."""
+        """Predict the next hour's peak. Return None without a day of samples, half an hour of them recent."""
         fresh = 0 <= wall_s // _SLOT_S - self.slot <= _HOUR // 2 and sum(map(bool, floats(self.recent))) > _HOUR // 2
         if self.slots_seen <= _DAY or not fresh:
             return None
-        return int(self._expectation() * headroom.times + math.sqrt(self.squared_miss) * headroom.misses)
+        return int(self._expectation() * headroom.factor + math.sqrt(self.squared_miss) * headroom.misses)
 
     def _expectation(self) -> float:
         last_hour, profile = max(floats(self.recent)), floats(self.profile)
         usual_before = max(profile[(self.slot - back) % _DAY] for back in range(_RING))
         usual_next = max(profile[(self.slot + ahead) % _DAY] for ahead in range(_RING))
-        # Only what points upward counts: a usual fall may not come, and waiting for it costs little.
+        # Only a usual rise counts. A usual fall may not come, and waiting for it costs little.
         rise = max(usual_next - usual_before, 0) if usual_before else 0
         level = last_hour + (self.latest - last_hour) * _LATEST_SHARE
         return level + rise * _RISE_SHARE + max(usual_next - last_hour, 0) * _USUAL_SHARE
@@ -82,7 +82,7 @@ class Daily(Struct, gc=False):
         expected[self.slot % _RING] = self._expectation()
 
     def _retire(self, slot: int) -> None:
-        """Only now does a slot join the profile, so that the last hour is compared with earlier days alone."""
+        """Merge an hour-old slot into the profile. The delay keeps the last hour from being compared with itself."""
         recent, profile = floats(self.recent), floats(self.profile)
         if peak := recent[slot % _RING]:
             usual = profile[slot % _DAY] or peak

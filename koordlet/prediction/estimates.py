@@ -1,4 +1,4 @@
-"""From the models to what the services will use at their peak, and what they reserve beyond that."""
+"""Estimates the services' peak usage, and how much of their requests can be reclaimed."""
 
 from collections.abc import Mapping
 
@@ -15,14 +15,14 @@ class Estimate(Struct, frozen=True):
 
 
 class Peaks:
-    """One resource's, by the node's capacityPredictor. Reading a model takes a while, so it is done once a round."""
+    """The peaks of one resource, by the node's capacityPredictor. Models are slow to read, so this caches a round."""
 
     def __init__(self, models: Mapping[str, Model], resource: str, config: PredictionConfig, at: Snapshot) -> None:
         self._resource, self._config = resource, config
         self.method = at.settings.own.capacity_predictor
         percentiles = {name: model.percentile(resource) for name, model in models.items()}
         self._peaks = {name: with_margin(percentile, config) for name, percentile in percentiles.items()}
-        # Of the series that have enough history to stand in for the batch formula's mean.
+        # These series have enough history for their peak to replace the batch formula's mean.
         self.proven: dict[str, int] = {}
         for name, model in models.items():
             if self.method == "histogram" and model.history_s >= config.cold_start_s:
@@ -36,7 +36,7 @@ class Peaks:
             self._class_peak = with_margin(percentiles[SYSTEM] + percentiles[PROD], config)
 
     def estimates(self, snapshot: Snapshot, allocatable: int) -> tuple[Estimate, Estimate, Estimate] | None:
-        """By pod, by class, and the more careful of each figure. None until the node itself has a sample."""
+        """Return the estimates by pod, by class, and the safer of both, or None until the node has a sample."""
         if self._class_peak is None:
             return None
         peaks = spare = unpredicted = requested = 0
@@ -44,12 +44,12 @@ class Peaks:
             if not pod.account.service or not pod.cgroup:
                 continue
             request = pod.account.total.requests.get(self._resource, 0)
-            peak, leaving = self._peaks.get(pod.pod.metadata.uid), pod.pod.metadata.deletion_timestamp is not None
-            if peak is not None and not leaving:
+            peak, terminating = self._peaks.get(pod.pod.metadata.uid), pod.pod.metadata.deletion_timestamp is not None
+            if peak is not None and not terminating:
                 requested += request
             if peak is None or self._is_cold(pod, snapshot.wall_s):
                 unpredicted += request
-            elif not leaving:
+            elif not terminating:
                 peaks, spare = peaks + peak, spare + max(request - peak, 0)
         by_pod = Estimate(peaks + unpredicted, max(min(allocatable - peaks, spare), 0))
         by_class = Estimate(self._class_peak, max(min(allocatable, requested) - self._class_peak, 0))

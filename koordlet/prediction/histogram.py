@@ -11,7 +11,7 @@ from koordlet.prediction.floats import FLOAT_BYTES, check_row, floats, zeros
 
 _GROWTH = 1.05  # from one bucket's width to the next
 _MAX_HALF_LIVES = 64  # after which nothing is left of a weight
-_HEAVIEST = 1024.0
+_MAX_WEIGHT = 1024.0
 
 
 class Scale(Struct, frozen=True):
@@ -32,8 +32,8 @@ MEMORY_SCALE = Scale(5 * 2**20, 205, 0.98)  # to 2 TiB
 
 class Histogram(Struct, gc=False):
     weights: bytearray = bytearray()  # up to the highest bucket in use
-    # Old samples are not made lighter one by one: new ones are made heavier.
-    newest_weight: Annotated[float, Meta(ge=1, le=_HEAVIEST)] = 1.0
+    # Giving each new sample more weight has the same effect as decaying all the old ones.
+    newest_weight: Annotated[float, Meta(ge=1, le=_MAX_WEIGHT)] = 1.0
 
     def __post_init__(self) -> None:
         check_row(self.weights, 0, MEMORY_SCALE.buckets)
@@ -44,14 +44,14 @@ class Histogram(Struct, gc=False):
             self.weights = self.weights + zeros(missing)
         weights = floats(self.weights)
         self.newest_weight *= 2 ** min(half_lives_since_last, _MAX_HALF_LIVES)
-        if self.newest_weight > _HEAVIEST:
+        if self.newest_weight > _MAX_WEIGHT:
             for index, weight in enumerate(weights):
                 weights[index] = weight / self.newest_weight
             self.newest_weight = 1.0
         weights[bucket] += self.newest_weight
 
     def percentile(self, scale: Scale) -> int:
-        """The upper edge of its bucket, or the lower edge of the last one, which has no other."""
+        """Return the upper edge of the percentile's bucket. The last bucket has none, so use its lower edge."""
         running = list(accumulate(floats(self.weights)))
         if not running:
             return 0

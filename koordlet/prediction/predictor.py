@@ -35,7 +35,7 @@ class Model(Struct, gc=False):
     daily_memory: Daily = field(default_factory=Daily)
 
     def add(self, use: Use, wall_s: float, config: PredictionConfig) -> None:
-        elapsed_s = max(wall_s - self.updated_s, 0)  # a clock that is set back stands still
+        elapsed_s = max(wall_s - self.updated_s, 0)  # the clock may have been set back
         self.cpu.add(CPU_SCALE, use.cpu_milli, elapsed_s / config.cpu_half_life_s)
         self.memory.add(MEMORY_SCALE, use.memory_bytes, elapsed_s / config.memory_half_life_s)
         self.daily_cpu.add(use.cpu_milli, wall_s)
@@ -56,7 +56,7 @@ def with_margin(percentile: int, config: PredictionConfig) -> int:
 
 
 def train(models: dict[str, Model], uses: Mapping[str, Use], wall_s: float, config: PredictionConfig) -> None:
-    """One round, with a sample for each series that has one."""
+    """Add a round of samples, and drop the models that have had none for too long."""
     for name, use in uses.items():
         if name not in models:
             models[name] = Model(wall_s)
@@ -68,6 +68,6 @@ def train(models: dict[str, Model], uses: Mapping[str, Use], wall_s: float, conf
 
 
 def forget_pods(models: dict[str, Model], but: Container[str]) -> None:
-    """A UID never comes back, so pods that come and go need not pile up until they expire."""
+    """Drop the models of deleted pods at once. A UID is never reused, so they need not wait to expire."""
     for name in [name for name in models if name not in but and name not in (SYSTEM, PROD)]:
         del models[name]

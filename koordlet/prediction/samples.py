@@ -10,7 +10,7 @@ from koordlet.prediction.predictor import PROD, SYSTEM, Use
 
 
 def uses_since(snapshot: Snapshot, since_s: float) -> dict[str, Use]:
-    """Only services get a series. What other pods use beyond what they borrow goes to the system's."""
+    """Return a sample for each series. Only services have one; other pods' charged usage counts as the system's."""
     usage = snapshot.usage
 
     def use_of(history: History, latest_without_cache_bytes: int | None) -> Use | None:

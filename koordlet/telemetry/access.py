@@ -1,4 +1,4 @@
-"""Who may learn the names of pods, and what the others see."""
+"""Decides which HTTP clients may see pod names, and filters the metrics for the others."""
 
 import copy
 import hmac
@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-_SIDECAR = IPv4Address("127.0.0.6")  # Istio's proxy passes on other pods' requests from here
-_NAMING = ("pod", "container", "namespace")  # a label with one of these in its name
+_SIDECAR = IPv4Address("127.0.0.6")  # Istio's proxy forwards other pods' requests from this address
+_PRIVATE_WORDS = ("pod", "container", "namespace")  # a label is private if its name contains one of these
 
 
 def is_trusted(environ: WSGIEnvironment, token_file: Path | None) -> bool:
@@ -30,13 +30,13 @@ def _has_token(authorization: str, token_file: Path | None) -> bool:
     if token_file is None or scheme.lower() != "bearer":
         return False
     try:
-        token = token_file.read_bytes().strip()  # each time, as the kubelet replaces it when the Secret changes
+        token = token_file.read_bytes().strip()  # read it each time, as the kubelet replaces it when the Secret changes
     except OSError:
         return False
     return bool(token) and hmac.compare_digest(token, given.strip().encode("latin-1", "replace"))
 
 
-class _Nameless(Collector):
+class _PublicCollector(Collector):
     def __init__(self, registry: CollectorRegistry) -> None:
         self._registry = registry
 
@@ -46,13 +46,13 @@ class _Nameless(Collector):
             public.samples = [
                 sample
                 for sample in family.samples
-                if not any(word in label for label in sample.labels for word in _NAMING)
+                if not any(word in label for label in sample.labels for word in _PRIVATE_WORDS)
             ]
             yield public
 
 
 def without_names(registry: CollectorRegistry) -> CollectorRegistry:
-    """The series that name no pod, container or namespace."""
+    """Return a view of the registry without the series that name a pod, container or namespace."""
     public = CollectorRegistry()
-    public.register(_Nameless(registry))
+    public.register(_PublicCollector(registry))
     return public

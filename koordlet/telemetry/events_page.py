@@ -1,4 +1,4 @@
-"""`/events`: the audit log over HTTP, as upstream serves it."""
+"""Serves the audit log at `/events`, as upstream does."""
 
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
@@ -13,11 +13,11 @@ _TEXT = ("Content-Type", "text/plain; charset=utf-8")
 
 
 def events_page(audit: AuditLog, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-    query, most = dict(parse_qsl(environ.get("QUERY_STRING", ""))), audit.config.max_per_page
-    size = query.get("size", str(min(_DEFAULT_SIZE, most)))
-    if not (size.isdecimal() and len(size) < 10 and 0 < int(size) <= most):
+    query, max_size = dict(parse_qsl(environ.get("QUERY_STRING", ""))), audit.config.max_per_page
+    size = query.get("size", str(min(_DEFAULT_SIZE, max_size)))
+    if not (size.isdecimal() and len(size) < 10 and 0 < int(size) <= max_size):
         respond("400 Bad Request", [_TEXT])
-        return [f"size must be from 1 to {most}\n".encode()]
+        return [f"size must be from 1 to {max_size}\n".encode()]
     try:
         lines, token = audit.page(int(size), query.get("pageToken", ""))
     except UnknownTokenError:

@@ -1,4 +1,4 @@
-"""The metrics of evictions. Series that name a pod expire, as the pod will not come back."""
+"""Eviction metrics. Series that name a pod expire, as the pod will not come back."""
 
 import threading
 import time
@@ -28,7 +28,7 @@ class EvictionMetrics:
     def collect(self, node: str) -> Iterator[Metric]:
         with self._lock:
             counts, recent = self._counts.copy(), [attempt.eviction for attempt in self._unexpired()]
-        attempts = CounterMetricFamily("koordlet_evictions", "Evictions asked for", labels=("node", "policy", "result"))
+        attempts = CounterMetricFamily("koordlet_evictions", "Evictions requested", labels=("node", "policy", "result"))
         for labels, count in counts.items():
             attempts.add_metric((node, *labels), count)
         yield attempts
@@ -45,7 +45,7 @@ class EvictionMetrics:
             detail.add_metric((node, namespace, name, "evicted"), count)
         yield detail
 
-        meaning = "The figures that led to a recent eviction"
+        meaning = "The measurements that led to a recent eviction"
         figures = GaugeMetricFamily("koordlet_eviction_figure", meaning, labels=(*pod, "policy", "figure"))
         for eviction in {each.pod.key: each for each in recent}.values():
             for name, value in eviction.figures.items():

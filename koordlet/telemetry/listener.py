@@ -17,21 +17,21 @@ from koordlet.telemetry.sockets import receive
 
 log = logging.getLogger(__name__)
 
-_CLIENT_S = 10  # to send its request, and again to take the answer
+_CLIENT_TIMEOUT_S = 10  # for sending the request, and again for reading the response
 _MAX_CLIENTS = 48  # each has a thread
-_MAX_TAKING = 4  # each holds a page in memory
-_SMALL_BYTES = 4096  # fits any socket's buffer, so sending it waits for nobody
+_MAX_WRITING = 4  # each holds a response in memory
+_SMALL_BYTES = 4096  # fits any socket's buffer, so sending it never blocks
 _MAX_REQUEST_BYTES = 32 * 1024
 _CLIENT = "koordlet.client"
 
 
 class _Stage(Enum):
-    ASKING = auto()
-    SERVED = auto()
-    TAKING = auto()
+    READING = auto()
+    HANDLING = auto()
+    WRITING = auto()
 
 
-def _is_whole(request: bytes) -> bool:
+def _is_complete(request: bytes) -> bool:
     return b"\n\r\n" in request or b"\n\n" in request
 
 
@@ -39,10 +39,10 @@ class _Handler(WSGIRequestHandler):
     server: "Listener"
 
     def handle(self) -> None:
-        request = receive(self.connection, _MAX_REQUEST_BYTES, _CLIENT_S, _is_whole)
-        self.connection.settimeout(_CLIENT_S)
-        if _is_whole(request):
-            self.server.advance(self.connection, _Stage.SERVED)
+        request = receive(self.connection, _MAX_REQUEST_BYTES, _CLIENT_TIMEOUT_S, _is_complete)
+        self.connection.settimeout(_CLIENT_TIMEOUT_S)
+        if _is_complete(request):
+            self.server.advance(self.connection, _Stage.HANDLING)
             self.rfile.close()
             self.rfile = io.BytesIO(request)
             super().handle()
@@ -61,7 +61,7 @@ class _Handler(WSGIRequestHandler):
 
 
 class Listener(ThreadingMixIn, WSGIServer):
-    """It serves from the moment that it is made."""
+    """A WSGI server that starts serving, on its own thread, when it is created."""
 
     daemon_threads = True
     block_on_close = False
@@ -73,14 +73,14 @@ class Listener(ThreadingMixIn, WSGIServer):
         self.address_family = socket.AF_INET6 if everywhere or ":" in address[0] else socket.AF_INET
         self._application = application
         self._lock = threading.Lock()
-        self._clients: dict[socket.socket, _Stage] = {}  # first, the one that has been longest in its stage
-        self._threads_left = threading.Semaphore(_MAX_CLIENTS)
+        self._clients: dict[socket.socket, _Stage] = {}  # ordered by when each entered its stage
+        self._thread_slots = threading.Semaphore(_MAX_CLIENTS)
         super().__init__(address, _Handler)
-        self.set_app(self._answer)
+        self.set_app(self._handle)
         threading.Thread(target=self.serve_forever, args=[3600], name="http", daemon=True).start()
 
     def server_bind(self) -> None:
-        """As the base classes do it, but without their DNS look-up, which can hang on a node that has no DNS yet."""
+        """Bind without the base classes' DNS lookup, which can hang on a node that has no DNS yet."""
         if self.address_family == socket.AF_INET6:
             self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         TCPServer.server_bind(self)
@@ -88,36 +88,36 @@ class Listener(ThreadingMixIn, WSGIServer):
         self.setup_environ()
 
     def shutdown(self) -> None:
-        self.socket.shutdown(socket.SHUT_RDWR)  # which wakes the loop, so that it need not poll
+        self.socket.shutdown(socket.SHUT_RDWR)  # this wakes the loop, so that it need not poll
         super().shutdown()
 
     def verify_request(self, request: Any, _address: object) -> bool:
-        """When full, the oldest client that has yet to ask makes room, so that idle ones cannot keep a probe out."""
+        """Admit a client. At the limit, disconnect the oldest idle one, so that idle clients cannot block a probe."""
         with self._lock:
-            if len(self._clients) >= _MAX_CLIENTS and not self._cut_oldest(_Stage.ASKING):
+            if len(self._clients) >= _MAX_CLIENTS and not self._disconnect_oldest(_Stage.READING):
                 return False
-            self._clients[request] = _Stage.ASKING
+            self._clients[request] = _Stage.READING
         return True
 
     def process_request(self, request: Any, client_address: Any) -> None:
-        self._threads_left.acquire()  # a client that was cut off has its thread for a moment longer
+        self._thread_slots.acquire()  # a disconnected client keeps its thread for a moment
         try:
             super().process_request(request, client_address)
         except RuntimeError:  # no thread could be started
-            self._threads_left.release()
+            self._thread_slots.release()
             raise
 
     def process_request_thread(self, request: Any, client_address: Any) -> None:
         try:
             super().process_request_thread(request, client_address)
         finally:
-            self._threads_left.release()
+            self._thread_slots.release()
 
     def advance(self, client: socket.socket, stage: _Stage) -> None:
         with self._lock:
             if self._clients.pop(client, None):
-                if stage is _Stage.TAKING and list(self._clients.values()).count(stage) >= _MAX_TAKING:
-                    self._cut_oldest(stage)
+                if stage is _Stage.WRITING and list(self._clients.values()).count(stage) >= _MAX_WRITING:
+                    self._disconnect_oldest(stage)
                 self._clients[client] = stage
 
     def shutdown_request(self, request: Any) -> None:
@@ -128,18 +128,18 @@ class Listener(ThreadingMixIn, WSGIServer):
     def handle_error(self, *_args: object) -> None:
         log.debug("an HTTP request failed", exc_info=True)
 
-    def _answer(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+    def _handle(self, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         try:
             body = b"".join(self._application(environ, respond))
         except Exception:
-            log.exception("cannot make a page")
+            log.exception("an HTTP handler failed")
             raise
         if len(body) > _SMALL_BYTES:
-            self.advance(environ[_CLIENT], _Stage.TAKING)
+            self.advance(environ[_CLIENT], _Stage.WRITING)
         return [body]
 
-    def _cut_oldest(self, stage: _Stage) -> bool:
-        oldest = next((client for client, its in self._clients.items() if its is stage), None)
+    def _disconnect_oldest(self, stage: _Stage) -> bool:
+        oldest = next((client for client, its_stage in self._clients.items() if its_stage is stage), None)
         if oldest is not None:
             del self._clients[oldest]
             with contextlib.suppress(OSError):

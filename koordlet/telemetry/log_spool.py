@@ -1,70 +1,61 @@
-"""Keeps a log that nobody reads, such as a full pipe, from holding up whoever logs."""
+"""Keeps logging from blocking when nothing reads standard error, as with a full pipe."""
 
-import contextlib
 import logging
 import sys
 import threading
 from collections.abc import Iterator
-from typing import TextIO
+from contextlib import contextmanager, suppress
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 
-MAX_WAITING_CHARACTERS = 4 * 2**20
-_LAST_WORDS_S = 2
+MAX_QUEUED_CHARS = 4 * 2**20
+_FLUSH_TIMEOUT_S = 2
+_DROPPED = {"levelname": "WARNING", "msg": "dropped log lines, because nothing read the log"}
 
 
-class _Spool:
-    """A stream that never blocks. A thread of its own passes the lines on."""
+class _Spool(QueueHandler):
+    """Queues formatted lines. It drops those that do not fit, and logs their count where they would have been."""
 
-    def __init__(self, stream: TextIO, handler: logging.Handler) -> None:
-        self._stream, self._handler = stream, handler
-        self._changed = threading.Condition()
-        self._lines: list[str] = []
-        self._waiting = self._dropped = 0
-        self._closed = False
-        self._thread = threading.Thread(target=self._pass_on, name="log", daemon=True)
-        self._thread.start()
+    def __init__(self) -> None:
+        self.lines: SimpleQueue[str] = SimpleQueue()
+        super().__init__(self.lines)
+        self._counting = threading.RLock()
+        self._queued_chars = self._dropped = 0
 
-    def write(self, line: str) -> None:
-        with self._changed:
-            if self._dropped or self._waiting >= MAX_WAITING_CHARACTERS:
+    def enqueue(self, record: logging.LogRecord) -> None:
+        with self._counting:
+            if self._queued_chars >= MAX_QUEUED_CHARS:
                 self._dropped += 1
             else:
-                self._lines.append(line)
-                self._waiting += len(line)
-            self._changed.notify()
+                self._queued_chars += len(record.message)
+                self.lines.put(f"{record.message}\n")
 
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify()
-        self._thread.join(_LAST_WORDS_S)
-
-    def _pass_on(self) -> None:
-        while lines := self._take():
-            with contextlib.suppress(OSError):  # the reader has gone, and there is nobody to tell
-                self._stream.write("".join(lines))
-                self._stream.flush()
-
-    def _take(self) -> list[str]:
-        with self._changed:
-            self._changed.wait_for(lambda: self._lines or self._closed)
-            lines, dropped = self._lines, self._dropped
-            self._lines, self._waiting, self._dropped = [], 0, 0
-        if dropped:
-            said = {
-                "levelname": "WARNING",
-                "msg": "lines are lost, as the log was not read",
-                "fields": {"lines": dropped},
-            }
-            lines.append(f"{self._handler.format(logging.makeLogRecord(said))}\n")
-        return lines
+    def write_batches(self) -> None:
+        """Write until an empty string is queued. QueueListener would write line by line, and block the exit."""
+        batch: list[str] = []
+        while "" not in batch:
+            batch = [self.lines.get()]
+            with self._counting:
+                batch += [self.lines.get() for _ in range(self.lines.qsize())]
+                dropped, self._dropped, self._queued_chars = self._dropped, 0, 0
+            if dropped:
+                batch.append(f"{self.format(logging.makeLogRecord({**_DROPPED, 'fields': {'lines': dropped}}))}\n")
+            with suppress(OSError):  # the reader has gone, so there is nowhere to report it
+                print("".join(batch), end="", file=sys.stderr, flush=True)
 
 
-@contextlib.contextmanager
+@contextmanager
 def spooled_logs() -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for handler in logging.getLogger().handlers:
-            if isinstance(handler, logging.StreamHandler) and handler.stream is sys.stderr:
-                spool = stack.enter_context(contextlib.closing(_Spool(sys.stderr, handler)))
-                handler.setStream(spool)
-                stack.callback(setattr, handler, "stream", sys.stderr)
+    """Replace the root logger's handler for standard error with a queue and a writer thread."""
+    root, spool = logging.getLogger(), _Spool()
+    direct = next((each for each in root.handlers if getattr(each, "stream", None) is sys.stderr), spool)
+    spool.setFormatter(direct.formatter)
+    writer = threading.Thread(target=spool.write_batches, name="log", daemon=True)
+    writer.start()
+    root.handlers = [spool if each is direct else each for each in root.handlers]
+    try:
         yield
+    finally:
+        root.handlers = [direct if each is spool else each for each in root.handlers]
+        spool.lines.put("")
+        writer.join(_FLUSH_TIMEOUT_S)

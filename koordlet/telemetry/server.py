@@ -13,39 +13,37 @@ from prometheus_client import CollectorRegistry, make_wsgi_app
 from koordlet.telemetry.access import is_trusted, without_names
 from koordlet.telemetry.listener import Listener
 
-_MAX_WAITING = 16  # for a page; fewer than the listener's clients, so that a probe always has room
-_REST_FACTOR = 3  # a page competes with the tick for the interpreter, so pages get a quarter of the time at most
+_MAX_WAITING = 16  # below the listener's client limit, so that a probe is always admitted
+_PAUSE_FACTOR = 3  # rendering competes with the tick for the GIL, so it gets at most a quarter of the time
 _PLAIN = ("Content-Type", "text/plain; charset=utf-8")
-_HOW = "ask on loopback, or send the bearer token of --metrics-token-file"
+_ACCESS_HINT = "ask on loopback, or send the bearer token of --metrics-token-file"
 
 
 class Health(Struct, frozen=True):
-    """The first two are empty if all is well, and otherwise say why not."""
-
-    unhealthy: str
-    unready: str
-    remarks: tuple[str, ...] = ()  # troubles that a restart would not cure
+    unhealthy: str  # why /healthz fails, or empty
+    unready: str  # why /readyz fails, or empty
+    remarks: tuple[str, ...] = ()  # problems that a restart would not fix
 
 
-class _Press:
-    """Makes one page at a time."""
+class _Throttle:
+    """Renders one page at a time, and pauses after each."""
 
     def __init__(self) -> None:
-        self._places, self._turn = threading.BoundedSemaphore(_MAX_WAITING), threading.Lock()
-        self._rest_until_s = 0.0
+        self._waiting_slots, self._lock = threading.BoundedSemaphore(_MAX_WAITING), threading.Lock()
+        self._paused_until_s = 0.0
 
-    def make(self, page: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
-        if not self._places.acquire(blocking=False):
+    def render(self, page: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        if not self._waiting_slots.acquire(blocking=False):
             return _text(respond, "503 Service Unavailable", f"{_MAX_WAITING} other requests are waiting")
         try:
-            with self._turn:
-                time.sleep(max(self._rest_until_s - time.monotonic(), 0))
-                began_s = time.thread_time()
+            with self._lock:
+                time.sleep(max(self._paused_until_s - time.monotonic(), 0))
+                started_s = time.thread_time()
                 body = page(environ, respond)
-                self._rest_until_s = time.monotonic() + (time.thread_time() - began_s) * _REST_FACTOR
+                self._paused_until_s = time.monotonic() + (time.thread_time() - started_s) * _PAUSE_FACTOR
                 return body
         finally:
-            self._places.release()
+            self._waiting_slots.release()
 
 
 def serve(
@@ -55,26 +53,26 @@ def serve(
     events: WSGIApplication | None = None,
     token_file: Path | None = None,
 ) -> WSGIServer:
-    """`registries` are by path. A client that is neither on loopback nor has the token is shown no pod's name."""
+    """Serve each registry at its path. Only a client on loopback, or one with the token, sees pod names."""
     pages = {path: make_wsgi_app(registry) for path, registry in registries.items()}
     public_pages = {path: make_wsgi_app(without_names(registry)) for path, registry in registries.items()}
     if events:
         pages["/events"] = events
-    press = _Press()
+    throttle = _Throttle()
 
     def route(environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         path, trusted = environ["PATH_INFO"], is_trusted(environ, token_file)
         if page := (pages if trusted else public_pages).get(path):
-            return press.make(page, environ, respond)
+            return throttle.render(page, environ, respond)
         if path in pages:
             respond("401 Unauthorized", [_PLAIN, ("WWW-Authenticate", "Bearer")])
-            return [f"{path} names pods; {_HOW}\n".encode()]
+            return [f"{path} names pods; {_ACCESS_HINT}\n".encode()]
         if path not in ("/healthz", "/readyz"):
             return _text(respond, "404 Not Found", f"try {', '.join(pages)}, /healthz or /readyz")
         now = health()
         problem, remarks = (now.unhealthy, now.remarks) if path == "/healthz" else (now.unready, ())
         if not trusted:
-            problem, remarks = problem and f"not ok; for the cause, {_HOW}", ()
+            problem, remarks = problem and f"not ok; for the cause, {_ACCESS_HINT}", ()
         return _text(respond, "503 Service Unavailable" if problem else "200 OK", problem or "ok", *remarks)
 
     return Listener(address, route)

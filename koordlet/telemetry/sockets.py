@@ -1,4 +1,4 @@
-"""Reading from a client that may stall."""
+"""Reads from a client that may stall."""
 
 import socket
 import time
@@ -6,15 +6,15 @@ from collections.abc import Callable
 
 
 def receive(
-    client: socket.socket, max_bytes: int, within_s: float, whole: Callable[[bytes], object] = lambda _: False
+    client: socket.socket, max_bytes: int, timeout_s: float, is_complete: Callable[[bytes], object] = lambda _: False
 ) -> bytes:
-    """Until the client has no more to say, or what came is `whole`, or is `most_bytes` long.
+    """Read until end of file, `max_bytes`, or `is_complete` accepts the data.
 
-    Raises TimeoutError after `within_s` in all. A socket's own timeout starts afresh with each byte.
+    Raise TimeoutError after `timeout_s` in total. A socket's own timeout restarts with each byte.
     """
-    received, by_s = b"", time.monotonic() + within_s
-    while len(received) < max_bytes and not whole(received):
-        if (left_s := by_s - time.monotonic()) <= 0:
+    received, deadline_s = b"", time.monotonic() + timeout_s
+    while len(received) < max_bytes and not is_complete(received):
+        if (left_s := deadline_s - time.monotonic()) <= 0:
             raise TimeoutError
         client.settimeout(left_s)
         if not (chunk := client.recv(max_bytes - len(received))):

@@ -22,10 +22,10 @@ def test_hundreds_of_stalled_scrapers_hold_up_no_tick_and_no_probe(node):
         wait_until(node, "job", "quota", "50000")
         process, (host, port) = psutil.Process(agent.process.pid), agent.address.split(":")
         threads, descriptors, rss = process.num_threads(), process.num_fds(), process.memory_info().rss
-        # Says nothing; never ends its request; never ends a large one; never reads the answer.
-        for said in (b"", b"GET /metr", b"GET / HTTP/1.1\r\nX: " + b"x" * 30_000, SCRAPE) * 60:
+        # These send nothing, never finish a request, never finish a large one, and never read the response.
+        for request in (b"", b"GET /metr", b"GET / HTTP/1.1\r\nX: " + b"x" * 30_000, SCRAPE) * 60:
             with suppress(ConnectionError):
-                clients.enter_context(socket.create_connection((host, port), 30)).sendall(said)
+                clients.enter_context(socket.create_connection((host, port), 30)).sendall(request)
             assert process.num_threads() <= threads + 48 + 8  # and some that have just ended
             assert process.num_fds() <= descriptors + 48 + 8
 
@@ -36,31 +36,31 @@ def test_hundreds_of_stalled_scrapers_hold_up_no_tick_and_no_probe(node):
         assert agent.stop() == 0
 
 
-def test_an_asker_that_drips_its_question_is_cut_off_and_the_next_is_answered(node):
+def test_a_client_that_drips_its_query_is_disconnected_and_the_next_is_answered(node):
     with daemon(node) as agent, socket.socket(socket.AF_UNIX) as dripping:
         wait_until(node, "job", "quota", "50000")
         dripping.connect(query_socket._address(node.root / "state"))
 
-        def cut_off():
+        def disconnected():
             with suppress(BrokenPipeError):
                 dripping.send(b" ")
             return select.select([dripping], [], [], 0.3)[0]
 
-        wait_for(cut_off)
+        wait_for(disconnected)
         done = agent.run("explain", "default/job")
         assert (done.returncode, "BatchResource" in done.stdout) == (0, True), done.stderr
 
 
 def test_a_log_that_nobody_reads_holds_up_nothing_and_its_losses_are_counted(node):
     agent, (reading, writing) = daemon(node), os.pipe()
-    Faults(agent, node.root, {"koordlet.telemetry.log_spool.MOST_WAITING_CHARACTERS": 1000})
+    Faults(agent, node.root, {"koordlet.telemetry.log_spool.MAX_QUEUED_CHARS": 1000})
     os.write(writing, b"\n" * fcntl.fcntl(writing, fcntl.F_SETPIPE_SZ, 4096))
     with subprocess.Popen(agent.command, stderr=writing, env=agent.environment) as process:
         try:
             for _ in range(2):
                 see_a_repair(node)
             log = b""
-            while b"lines are lost" not in log:
+            while b"dropped log lines" not in log:
                 assert select.select([reading], [], [], 30)[0], log
                 log += os.read(reading, 65536)
             assert b"msg=starting" in log

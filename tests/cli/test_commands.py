@@ -102,7 +102,8 @@ def test_a_broken_manifest_is_a_warning_and_no_failure(koordlet, node):
         ("plan --addr=9316", "--addr: '9316' is not an address"),
         ("plan --kube-api-qps=fast", "--kube-api-qps: 'fast' is not a number"),
         ("plan --capacity-interval=5", "--capacity-interval: '5' is not a duration"),
-        ("plan --collect-res-used-interval=1ms", "the least is 50ms"),
+        ("plan --collect-res-used-interval=1ms", "--collect-res-used-interval: the minimum is 50ms"),
+        ("plan --runtime-hooks-nri-plugin-index=7", "--runtime-hooks-nri-plugin-index: '7' is not two digits"),
         ("plan --reconcile-interval-seconds=1s", "--reconcile-interval-seconds: '1s' is not a whole number"),
         ("plan --tsdb-max-bytes=100Mi", "--tsdb-max-bytes: '100Mi' is not a whole number"),
         ("plan --log_dir", "--log_dir: it needs a value"),
@@ -187,6 +188,13 @@ def test_help_and_version(koordlet):
     assert vars(koordlet("-version")) == {"code": 0, "out": f"koordlet {version('koordlet')}\n", "err": ""}
     assert {"run", "plan", "restore", "demo"} <= {row[0] for row in rows(koordlet("-h").out)}
     assert "--once" in koordlet("run", "-h").out
+
+
+def test_the_list_of_commands_cuts_no_sentence_short(koordlet):
+    listed = koordlet("-h").out.partition("Commands:")[2].strip().splitlines()
+
+    assert len(listed) == 12
+    assert [line for line in listed if line.endswith("...") or not line.endswith(".")] == []
 
 
 def command(node, *arguments, **environment):

@@ -13,10 +13,10 @@ from koordlet.demo.scratch import scratch_cgroups, v2_parent
 from koordlet.demo.workloads import percentile
 
 
-def v2_tree(root, handed_out):
-    """`handed_out` has the subtree_control of the root, of `a` and of `a/b`."""
+def v2_tree(root, enabled):
+    """`enabled` has the subtree_control of the root, of `a` and of `a/b`."""
     inherited = "cpu memory"
-    for cgroup, controllers in zip((".", "a", "a/b"), handed_out, strict=True):
+    for cgroup, controllers in zip((".", "a", "a/b"), enabled, strict=True):
         (root / cgroup).mkdir(exist_ok=True)
         (root / cgroup / "cgroup.controllers").write_text(inherited)
         (root / cgroup / "cgroup.subtree_control").write_text(controllers)
@@ -25,27 +25,27 @@ def v2_tree(root, handed_out):
 
 
 @pytest.mark.parametrize(
-    ("handed_out", "own", "parent"),
+    ("enabled", "own", "parent"),
     [
         pytest.param(("cpu memory", "", ""), ".", ".", id="a process in the root"),
         pytest.param(("cpu memory", "cpu", ""), "a/b", "a", id="beside us, in the same memory cgroup"),
         pytest.param(("cpu", "", ""), "a/b", ".", id="no memory cgroups"),
     ],
 )
-def test_where_a_v2_scratch_cgroup_goes(tmp_path, handed_out, own, parent):
-    assert v2_parent(v2_tree(tmp_path, handed_out), Path(own)) == tmp_path / parent
+def test_where_a_v2_scratch_cgroup_goes(tmp_path, enabled, own, parent):
+    assert v2_parent(v2_tree(tmp_path, enabled), Path(own)) == tmp_path / parent
 
 
 @pytest.mark.parametrize(
-    "handed_out",
+    "enabled",
     [
         pytest.param(("cpu memory", "cpu memory", ""), id="it would leave our memory cgroup"),
-        pytest.param(("", "", ""), id="nobody hands out cpu"),
+        pytest.param(("", "", ""), id="no cgroup enables cpu"),
     ],
 )
-def test_no_v2_scratch_cgroup_at_the_hosts_expense(tmp_path, handed_out):
-    with pytest.raises(NoScratchError, match="does not hand out the cpu controller"):
-        v2_parent(v2_tree(tmp_path, handed_out), Path("a/b"))
+def test_no_v2_scratch_cgroup_at_the_hosts_expense(tmp_path, enabled):
+    with pytest.raises(NoScratchError, match="does not enable the cpu controller"):
+        v2_parent(v2_tree(tmp_path, enabled), Path("a/b"))
 
 
 @pytest.mark.parametrize(("user", "cause"), [(1000, "need root"), (0, "no cgroup can be made")])

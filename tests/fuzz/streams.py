@@ -16,6 +16,7 @@ from koordlet.api.reservations import reservation_uid
 from koordlet.manifests.manifest_file import read_contents
 from koordlet.manifests.parsing import parse, tidy
 from koordlet.nri import frames, messages
+from koordlet.nri.nri_pb2 import CreateRequest, Request, Response
 from koordlet.nri.session import Session
 from tests.fuzz.scalars import text_of
 
@@ -72,19 +73,18 @@ def _alike(ours, theirs):
 
 
 def nri_request(method, payload):
-    request = messages.dump("Request", service="nri.pkg.api.v1alpha1.Plugin", method=method, payload=payload)
+    request = Request(service="nri.pkg.api.v1alpha1.Plugin", method=method, payload=payload).SerializeToString()
     return frames.encode(frames.Frame(frames.PLUGIN, 3, frames.REQUEST, request))
 
 
-NRI_CREATION = messages.dump(
-    "Create",
+NRI_CREATION = CreateRequest(
     pod={"linux": {"cgroup_parent": "/kubepods/besteffort/pod1"}},
     container={
         "id": "c0ffee",
         "name": "main",
         "linux": {"resources": {"cpu": {"shares": {"value": 2}, "cpus": "0-3"}}},
     },
-)
+).SerializeToString()
 
 
 def nri_frames(_place, data):
@@ -100,12 +100,15 @@ def nri_message(method, data):
     """Each request gets one answer, and CreateContainer never an error, which would fail the container."""
     [answer] = frames.Decoder().feed(_receive(nri_request(method, data)))
     assert (answer.stream, answer.kind) == (3, frames.RESPONSE)
-    assert not messages.load("Response", answer.payload).status.code
+    assert not messages.decode(Response, answer.payload).status.code
 
 
 def _receive(data):
     logging.disable()  # a garbled container is logged
+    session = Session("koordlet", "00", lambda creation: creation.limits)
     try:
-        return Session("koordlet", "00", lambda creation: creation.limits).receive(data)
+        reply = session.receive(data)
+        assert not session.isolation.failures
+        return reply
     finally:
         logging.disable(logging.NOTSET)

@@ -105,7 +105,7 @@ class TestTheProtocol:
 
         assert [adjustment(connection.response(request)[1]) for request in requests] == [LIMITS, LIMITS]
 
-    def test_what_it_has_no_say_in_gets_an_empty_answer(self, connection):
+    def test_a_request_that_needs_no_adjustment_gets_an_empty_response(self, connection):
         connection.shake_hands()
         failed = {"name": "koordlet_runtime_hook_invoked_duration_milliseconds_count", "status": "failed"}
         before, (pod, _, container_id) = self.daemon.metric(**failed) or 0, job(self.node)
@@ -119,7 +119,7 @@ class TestTheProtocol:
         for method in ("StateChange", "UpdateContainer", "StopContainer", "UpdatePodSandbox", "Shutdown"):
             assert connection.call(method, {1: {1: "x"}}) == b""
 
-    def test_a_garbled_creation_is_logged_and_goes_ahead(self, connection):
+    def test_a_malformed_create_request_is_logged_and_the_container_starts(self, connection):
         connection.shake_hands()
 
         assert connection.call("CreateContainer", b"\xff\xff\xff") == b""
@@ -170,7 +170,7 @@ def test_it_loads_no_rich_nor_protobuf_until_a_runtime_appears_and_follows_its_r
         assert loaded() == {"google.protobuf"}
 
 
-def test_a_standing_refusal_is_named_and_sigterm_hangs_up(tmp_path_factory):
+def test_a_repeated_refusal_is_reported_and_sigterm_disconnects(tmp_path_factory):
     flags = "--runtime-hooks-nri-plugin-name=mine", "--runtime-hooks-nri-plugin-index=42"
     with agent(tmp_path_factory, *flags) as (_, runtime, daemon):
         for _ in range(3):
@@ -187,7 +187,7 @@ def test_a_standing_refusal_is_named_and_sigterm_hangs_up(tmp_path_factory):
 
 
 @pytest.mark.parametrize("flag", ["--dry-run", "--enable-nri-runtime-hook=false"])
-def test_it_stays_away(tmp_path_factory, flag):
+def test_it_does_not_connect(tmp_path_factory, flag):
     with agent(tmp_path_factory, flag) as (_, runtime, daemon):
         await_ticks(daemon, 1)
 

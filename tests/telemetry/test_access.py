@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from koordlet.telemetry.access import is_trusted
 from koordlet.telemetry.server import Health, serve
 
-STRANGER = "127.0.0.6"  # where a mesh's sidecar speaks for other pods from, so it is the one here that is not trusted
+UNTRUSTED = "127.0.0.6"  # a mesh's sidecar forwards from here, so it is the only untrusted loopback address
 PATHS = ["/metrics", "/metrics?name[]=named", "/external-metrics", "/events", "/healthz", "/readyz"]
 
 
@@ -35,7 +35,7 @@ def get(token_file):
     registries = {"/metrics": registry, "/external-metrics": registry}
     server = serve(("127.0.0.1", 0), registries, lambda: health, events, token_file)
 
-    def get(path, source=STRANGER, **headers):
+    def get(path, source=UNTRUSTED, **headers):
         connection = HTTPConnection(*server.server_address, timeout=30, source_address=(source, 0))
         connection.request("GET", path, headers=headers)
         with connection.getresponse() as response:
@@ -55,7 +55,7 @@ def test_names_are_for_loopback_and_the_token(get, path):
     assert "payroll" not in get(path, **{"X-Forwarded-For": "127.0.0.1", "Remote-Addr": "127.0.0.1"})[1]
 
 
-def test_a_stranger_keeps_the_probes_and_the_other_series(get):
+def test_an_untrusted_client_keeps_the_probes_and_the_other_series(get):
     assert [get(path)[0] for path in PATHS] == [200, 200, 200, 401, 200, 503]
     assert 'pods{qos="LS"} 3.0' in get("/metrics")[1]
 

@@ -39,9 +39,9 @@ def connect():
         stack.callback(server.server_close)
         stack.callback(server.shutdown)
 
-        def connect(said):
+        def connect(request):
             client = stack.enter_context(socket.create_connection(server.server_address, 30))
-            client.sendall(said)
+            client.sendall(request)
             return client
 
         yield connect
@@ -52,7 +52,7 @@ def drain(client):
         return reader.read()
 
 
-def test_clients_that_never_take_a_large_page_make_room_for_one_that_does(connect, capfd):
+def test_clients_that_never_read_a_large_page_make_room_for_one_that_does(connect, capfd):
     stalled = []
     for _ in range(60):
         stalled.append(connect(b"GET /events HTTP/1.1\r\n\r\n"))
@@ -64,10 +64,10 @@ def test_clients_that_never_take_a_large_page_make_room_for_one_that_does(connec
     assert capfd.readouterr().err == ""
 
 
-def test_a_request_has_so_much_time_in_all_and_so_many_bytes(connect, monkeypatch):
+def test_a_request_is_limited_in_total_time_and_in_size(connect, monkeypatch):
     assert drain(connect(b"GET / HTTP/1.1\r\nX: ".ljust(32 * 1024, b"x"))).startswith(b"HTTP/1.0 431")
 
-    monkeypatch.setattr("koordlet.telemetry.listener._CLIENT_S", 0.5)
+    monkeypatch.setattr("koordlet.telemetry.listener._CLIENT_TIMEOUT_S", 0.5)
     dripping = connect(b"GET /")
     with pytest.raises(ConnectionError):  # noqa: PT012
         for _ in range(600):
