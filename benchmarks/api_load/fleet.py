@@ -12,7 +12,6 @@ from msgspec import Struct
 from koordlet.api import kinds
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY
 from koordlet.api.notices import Notice, Subject
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
 from koordlet.kube.client import Client, Verb

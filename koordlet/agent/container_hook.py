@@ -2,13 +2,14 @@
 
 from collections import deque
 from collections.abc import Iterable
+from typing import Any
 
 from msgspec.structs import replace
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, Knob
-from koordlet.agent.gates import Feature
 from koordlet.enforce.adjustments import PendingAdjustments
 from koordlet.model.creation import CreateContainerRequest, Limits
+from koordlet.model.feature import Feature
 from koordlet.model.snapshot import ContainerView, PodView, Snapshot
 from koordlet.model.writes import Write
 
@@ -16,7 +17,7 @@ _MAX_UNREPORTED = 4096
 
 
 class ContainerHook:
-    def __init__(self, features: Iterable[Feature], adjustments: PendingAdjustments) -> None:
+    def __init__(self, features: Iterable[Feature[Any]], adjustments: PendingAdjustments) -> None:
         self.snapshot: Snapshot | None = None
         self._policies = {feature.name: feature.on_create for feature in features if feature.on_create}
         self._adjustments = adjustments

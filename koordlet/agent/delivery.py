@@ -21,7 +21,7 @@ def send_capacity(cluster: Cluster, state: ClusterState, offer: ExtendedResource
 def send_evictions(cluster: Cluster, audit: AuditLog | None) -> list[Attempt]:
     """Ask for the evictions that wait, and queue their audit records and Events. Lower the capacity first."""
     cluster.evictions.flush()
-    attempts = cluster.evictions.take_news()
+    attempts = cluster.evictions.take_attempts()
     if audit:
         audit.add_evictions(attempts)
     for attempt in filter(is_new, attempts):

@@ -10,6 +10,7 @@ from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.settings import Settings
 from koordlet.features import FEATURES
+from koordlet.features.memory_qos.memory_qos import GATE as MEMORY_QOS_GATE
 from koordlet.model.feature import Gate
 from koordlet.model.snapshot import Snapshot
 
@@ -28,6 +29,11 @@ class Gates(Struct, frozen=True):
     open: frozenset[str] = BETA_GATES
     notices: tuple[Notice, ...] = ()
     on_demand: frozenset[str] = _ON_DEMAND  # less those that the flag has set, either way
+
+    @property
+    def open_if_configured(self) -> frozenset[str]:
+        """The open gates, and those that a threshold alone would open."""
+        return self.open | {name for name in self.on_demand - {MEMORY_QOS_GATE} if not GATES[name].changes_meaning}
 
     def under(self, settings: Settings) -> frozenset[str]:
         """Return the gates that are open under these settings."""
@@ -48,6 +54,13 @@ def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
     message = "gate {} is turned on, but is not implemented"
     notices = tuple(Notice(Reason.NOT_IMPLEMENTED, message.format(gate), setting=gate) for gate in lacking)
     return Gates(opened, notices, _ON_DEMAND.difference(asked))
+
+
+def users_of(resource: str, gates: Iterable[str] = GATES) -> tuple[str, ...]:
+    """Return the features behind these gates that use a resource of the API server."""
+    return tuple(
+        each.name for each in FEATURES if resource in each.api_resources and each.gate_names.intersection(gates)
+    )
 
 
 def ineffective_settings(snapshot: Snapshot) -> Iterator[Notice]:

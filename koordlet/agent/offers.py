@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from koordlet.agent.runner import decide
-from koordlet.features.capacity.holdings import held_in, standstill, withdrawal
+from koordlet.features.capacity.holdings import frozen_offer, held_in, withdrawal
 from koordlet.isolation import Isolation
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
@@ -46,7 +46,7 @@ def final_offer(
         if feature.name not in offers:
             cause = cause or "pods are being evicted, and what is idle is not known"
     offer = merged(offers.values())
-    return standstill(snapshot.node, held_in(snapshot), cause, offer) if cause else offer
+    return frozen_offer(snapshot.node, held_in(snapshot), cause, offer) if cause else offer
 
 
 def _merge(first: ExtendedResources, second: ExtendedResources) -> ExtendedResources:

@@ -138,7 +138,7 @@ class Pipeline:
     def review(self, pod: PodView | None) -> list[FileReview]:
         return self._enforcer.review(*self._last, pod) if self._last else []
 
-    def also_sample(self, keys: SampleKeys, seconds: float) -> None:
+    def request_samples(self, keys: SampleKeys, seconds: float) -> None:
         """Collect these samples too for `seconds`, for `koordlet top`."""
         self._extra = keys, self._clock.monotonic() + seconds
 
@@ -200,7 +200,7 @@ class Pipeline:
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
             evictions=() if snapshot.settings.paused else desired.evictions,
             gauges=(*(gauge for outcome in outcomes for gauge in outcome.gauges), *self._forecaster.gauges),
-            failed_policies=desired.failed,
+            failed_features=desired.failed,
             planned_writes=self._enforcer.planned_writes,
             values=self._enforcer.values,
             collections=dict(usage.collections),

@@ -9,7 +9,7 @@ from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evicti
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster
 from koordlet.api.notices import Notice, Reason
-from koordlet.features.capacity.holdings import standstill
+from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
 from koordlet.model.evictions import Attempt
@@ -18,7 +18,7 @@ from koordlet.model.status import Status
 from koordlet.model.writes import Write
 from koordlet.telemetry.audit import AuditLog
 from koordlet.telemetry.evictions import EvictionMetrics
-from koordlet.telemetry.logs import NewsLog, log_eviction, log_write
+from koordlet.telemetry.logs import StatusLog, log_eviction, log_write
 
 _RECORD_AGAIN_S = 60
 _RESYNC_S = 5  # even with no change, for the Lease, the capacity's refresh, and queued Events
@@ -33,7 +33,7 @@ class Publisher:
     ) -> None:
         self._cluster, self._audit, self._metrics = cluster, audit, metrics
         self._soon = soon  # runs a job on another thread
-        self._log = NewsLog()
+        self._log = StatusLog()
         self._recorded_s = time.monotonic()
         self._status_events = StatusEvents(node_name, self._recorded_s)
         self._status = Status()
@@ -135,7 +135,7 @@ class Publisher:
             offer = status.offer
             unusable = any(notice.reason == Reason.HOST_UNUSABLE for notice in status.notices)
             if cause := self._halted_by or ("the host is unusable" if unusable else ""):
-                offer = standstill(state.node, self.held(), cause, offer)
+                offer = frozen_offer(state.node, self.held(), cause, offer)
             send_capacity(self._cluster, state, offer, now=at_once)
         finally:
             self._publishing.release()

@@ -4,19 +4,17 @@ import resource
 from collections import Counter
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, field
 
-from koordlet.agent.gates import Gates
+from koordlet.agent.gates import Gates, users_of
 from koordlet.agent.pipeline import Pipeline
+from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
-from koordlet.api.reservations import Reservation
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
-from koordlet.features import node_metric
 from koordlet.host.kernel import Host, Roots
 from koordlet.host.sampler import Submit
 from koordlet.model.forecast import PredictionConfig
@@ -100,7 +98,7 @@ def open_cluster(config: Config) -> Cluster:
 
         return Cluster(ManifestSource(config.manifests, config.node_name, config.installation))
     if not config.node_name:
-        raise ClusterError("NODE_NAME is not set. Set it to this node's name, or read objects from --manifests=DIR.")
+        raise ClusterError("NODE_NAME is not set", "Set it to this node's name, or read objects from --manifests=DIR.")
 
     from koordlet.cluster.apiserver import ApiSource
     from koordlet.cluster.capacity import CapacityPublisher
@@ -110,9 +108,9 @@ def open_cluster(config: Config) -> Cluster:
     from koordlet.kube.events import EventRecorder
 
     client = connect(config.kubeconfig, config.api_qps, config.api_burst)
-    kinds = {node_metric.GATE: NodeMetric, "NodeTopologyReport": NodeResourceTopology}
-    more: list[type] = [kind for gate, kind in kinds.items() if gate in config.gates.open]
-    more += [Reservation] * config.count_reservations
+    reports: tuple[kinds.Kind[Any], ...] = (kinds.NODE_METRIC, kinds.TOPOLOGY)
+    more = [kind for kind in reports if users_of(kind.plural, config.gates.open)]
+    more += [kinds.RESERVATION] * config.count_reservations
     source = ApiSource(client, config.node_name, more=more, installation=config.installation)
     publisher = CapacityPublisher(client, config.node_name, "dry-run" if config.dry_run else config.publish_capacity)
     cluster = Cluster(source, publisher, requests=client.requests)

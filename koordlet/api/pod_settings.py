@@ -48,7 +48,7 @@ class PodAnnotations(Struct, frozen=True):
     restrictions: tuple[Restriction, ...] = ()  # why the above may be less than the pod asks for
 
 
-class MemoryAsk(Struct, frozen=True):
+class MemoryQosRequest(Struct, frozen=True):
     values: MemoryQos
     explicit: frozenset[str]  # the keys that somebody wrote, as opposed to defaults
     with_defaults: bool  # False where the class is off and only the explicit keys apply
@@ -74,7 +74,7 @@ def cpu_burst(settings: Settings, annotations: PodAnnotations) -> CpuBurst:
     return config if limit is None else replace(config, cpu_burst_percent=min(config.cpu_burst_percent, limit))
 
 
-def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryAsk | None:
+def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryQosRequest | None:
     """Return a pod's memory QoS settings, or None if nothing asks for any."""
     policy = annotated.get("policy", "default")
     of_class = settings.asked_of_class(qos, "memoryQOS")
@@ -86,4 +86,4 @@ def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryAsk |
     if policy == "none" or not (keys or with_defaults):
         return None
     defaults = CLASS_DEFAULTS[qos.settings_key]["memoryQOS"] if with_defaults else {}
-    return MemoryAsk(convert(overlay(defaults, explicit), MemoryQos), keys, with_defaults)
+    return MemoryQosRequest(convert(overlay(defaults, explicit), MemoryQos), keys, with_defaults)

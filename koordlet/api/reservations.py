@@ -6,9 +6,9 @@ from contextlib import suppress
 from msgspec import field
 from msgspec.structs import replace
 
+from koordlet.api import objects
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
-from koordlet.api import objects
 from koordlet.api.objects import Amounts, Container, Metadata, Pod, PodSpec, Present, Resources, Wire, decode_json
 from koordlet.api.selectors import LabelSelector
 

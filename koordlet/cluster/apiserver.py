@@ -31,7 +31,7 @@ class ApiSource(Source):
         client: Client,
         node_name: str,
         timing: Timing = TIMING,
-        more: Collection[kinds.Kind[Any] | type] = (),
+        more: Collection[kinds.Kind[Any]] = (),
         installation: Installation = STANDARD,
     ) -> None:
         """Watch the Node, its pods and its settings, and the optional kinds in `more`."""
@@ -47,7 +47,7 @@ class ApiSource(Source):
             ListWatch(kinds.TOPOLOGY, named, optional=True, timing=slow),
             ListWatch(kinds.RESERVATION, optional=True, timing=slow),  # no field selects one by its node
         ):
-            if source.kind not in _EXTRAS or source.kind in more or source.kind.schema in more:
+            if source.kind not in _EXTRAS or source.kind in more:
                 self._informers.add(source, Store(source.kind, _trim, keep_last_good=True))
         self._watchers = self._informers.watchers
         self._node_name = node_name

@@ -13,6 +13,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from koordlet.api import kinds
 from koordlet.api.names import (
     BATCH_CPU,
     BATCH_MEMORY,
@@ -26,9 +27,8 @@ from koordlet.api.names import (
 )
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Node
-from koordlet.api import kinds
-from koordlet.kube.election import has_leader
 from koordlet.kube.client import Client
+from koordlet.kube.election import has_leader
 from koordlet.kube.errors import ApiError, ForbiddenError
 from koordlet.kube.pacing import Backoff, Retries
 from koordlet.model.cluster import ExtendedResources

@@ -4,8 +4,8 @@ import logging
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-from koordlet.api.objects import format_time
 from koordlet.api import kinds
+from koordlet.api.objects import format_time
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, NotFoundError, UnavailableError
 from koordlet.model.evictions import Eviction, Verdict

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from koordlet.api.objects import Wire, keep_if_same
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Wire, keep_if_same
 from koordlet.cluster.source import Source, state_of
 from koordlet.kube.errors import ClusterError
 from koordlet.manifests.folder import Folder

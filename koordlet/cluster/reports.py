@@ -9,6 +9,7 @@ import msgspec
 
 from koordlet.api.documents import overlay
 from koordlet.api.errors import InputError
+from koordlet.api.kinds import NODE, NODE_METRIC, TOPOLOGY
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata, decode_json
@@ -16,9 +17,8 @@ from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology, Report
 from koordlet.cluster.topology_merge import is_foreign, merged
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
-from koordlet.kube.pacing import Retries
 from koordlet.kube.listing import Header
-from koordlet.api.kinds import NODE, NODE_METRIC, TOPOLOGY
+from koordlet.kube.pacing import Retries
 from koordlet.model.cluster import ClusterState
 
 _MAX_REWRITE_S = 600

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+from koordlet.api.kinds import NODE
 from koordlet.api.names import ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT, RECLAIMED_RESOURCES
 from koordlet.api.objects import PartialObject
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ClusterError, NotFoundError
 from koordlet.kube.listing import Lister
-from koordlet.api.kinds import NODE
 
 _WORKERS = 4  # thousands of nodes must fit into Helm's timeout
 _NO_AMOUNTS = dict.fromkeys(RECLAIMED_RESOURCES)

@@ -16,6 +16,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from koordlet.api.errors import OperatorError
 from koordlet.api.notices import Notice, Reason
 
 FORMAT_VERSION = 1
@@ -24,8 +25,8 @@ _SLACK_LINES = 500  # superseded lines that may pile up, beyond one for each liv
 _PROBE_BYTES = 16 * 2**10  # the entries of a few pods
 
 
-class StateError(Exception):
-    """The state folder cannot be used. The message says what failed, why and what to do."""
+class StateError(OperatorError):
+    """The state folder cannot be used."""
 
 
 class Header(Struct, frozen=True, rename="camel"):
@@ -88,13 +89,13 @@ class Journal:
             descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise StateError(
-                f"cannot keep a journal in {folder}: {error.strerror}. Point --state-dir at a writable folder."
+                f"cannot keep a journal in {folder}: {error.strerror}", "Point --state-dir at a writable folder."
             ) from error
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:
             os.close(descriptor)
-            raise StateError(f"another koordlet holds the lock in {folder}. Stop it first.") from error
+            raise StateError(f"another koordlet holds the lock in {folder}", "Stop it first.") from error
         self._lock = descriptor
 
     def open_annex(self) -> "Journal":
@@ -116,12 +117,13 @@ class Journal:
         except FileNotFoundError:
             return
         except OSError as error:
-            raise StateError(f"cannot read {self._path}: {error.strerror}. Run as the agent's user.") from error
+            raise StateError(f"cannot read {self._path}: {error.strerror}", "Run as the agent's user.") from error
         header = _decoded(first, Header)
         if header and header.version > FORMAT_VERSION:
             raise StateError(
                 f"{self._path} has format {header.version}, from a later koordlet; this one reads up to "
-                f"{FORMAT_VERSION}. Run `koordlet restore` with the later one first."
+                f"{FORMAT_VERSION}",
+                "Run `koordlet restore` with the later one first.",
             )
         if header and header.boot_id != self._header.boot_id:
             return

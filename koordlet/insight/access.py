@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from koordlet.agent.gates import users_of
 from koordlet.api import kinds
 from koordlet.api.errors import InputError
 from koordlet.api.names import CONFIG_MAP, MANAGER_LEASE, NAMESPACE
 from koordlet.api.objects import Named, Wire, decode_json
-from koordlet.features import node_metric
 from koordlet.insight.documents import Finding
 from koordlet.insight.examination import Identity
 from koordlet.kube.client import Client, connect
@@ -21,7 +21,6 @@ from koordlet.kube.errors import ApiError, NotFoundError
 NODESLOS = kinds.NODE_SLO.plural
 _CRDS = (kinds.NODE_SLO, kinds.NODE_METRIC, kinds.TOPOLOGY)
 _WATCH = ("list", "watch")
-_EVICTING = ("CPUEviction", "MemoryEviction", "MemoryGuard")
 
 
 class Right(Struct, frozen=True):
@@ -33,6 +32,10 @@ class Right(Struct, frozen=True):
     namespace: str = ""
     features: tuple[str, ...] = ()  # those that need it
     vital: bool = False  # something that is configured cannot work without it
+
+    @property
+    def resource(self) -> str:
+        return f"{self.kind.plural}/{self.subresource}".rstrip("/")
 
 
 class Access(Struct, frozen=True):
@@ -79,7 +82,8 @@ def rights(identity: Identity, configured: Collection[str], crds: Collection[str
     yield Right(_WATCH, kinds.NODE_SLO, blind, name=node, vital=True)
     yield Right(_WATCH, kinds.CONFIG_MAP, blind, name=CONFIG_MAP, namespace=NAMESPACE, vital=True)
 
-    def needed_by(right: Right, *features: str) -> Right:
+    def of_features(right: Right) -> Right:
+        features = users_of(right.resource)
         return replace(right, features=features, vital=any(feature in configured for feature in features))
 
     def to_report(verbs: tuple[str, ...], kind: kinds.Kind[Any], gate: str, part: str = "", name: str = node) -> Right:
@@ -87,24 +91,24 @@ def rights(identity: Identity, configured: Collection[str], crds: Collection[str
 
     if identity.count_reservations:
         yield Right(_WATCH, kinds.RESERVATION, "Reservations are not counted", vital=True)
-    if node_metric.GATE in identity.gates:
-        yield to_report(_WATCH, kinds.NODE_METRIC, node_metric.GATE)
-        yield from [to_report(("patch",), kinds.NODE_METRIC, node_metric.GATE, "status")] * writing
-    if (gate := "NodeTopologyReport") in identity.gates:
+    for gate in users_of(kinds.NODE_METRIC.plural, identity.gates):
+        yield to_report(_WATCH, kinds.NODE_METRIC, gate)
+        yield from [to_report(("patch",), kinds.NODE_METRIC, gate, "status")] * writing
+    for gate in users_of(kinds.TOPOLOGY.plural, identity.gates):
         yield to_report((*_WATCH, "get", "patch") if writing else _WATCH, kinds.TOPOLOGY, gate)
         yield from [to_report(("create",), kinds.TOPOLOGY, gate, name="")] * writing
     if not writing:
         return
     yield Right(("create",), kinds.EVENT, "warnings and evictions do not show as Events")
-    yield needed_by(Right(("create",), kinds.POD, "no pod can be evicted", "eviction"), *_EVICTING)
+    yield of_features(Right(("create",), kinds.POD, "no pod can be evicted", "eviction"))
     loss = "a pod that is killed for memory looks to its Job like a failure of its own"
     yield Right(("patch",), kinds.POD, loss, "status")
     if identity.publish_capacity != "never":
         loss = "no batch capacity can be published"
-        yield needed_by(Right(("patch",), kinds.NODE, loss, "status", node), "BatchCapacity")
+        yield of_features(Right(("patch",), kinds.NODE, loss, "status", node))
     if identity.publish_capacity == "auto":
         loss = "the agent cannot tell whether koord-manager runs, and publishes no batch capacity"
-        yield needed_by(Right(("get",), kinds.LEASE, loss, name=MANAGER_LEASE, namespace=NAMESPACE), "BatchCapacity")
+        yield of_features(Right(("get",), kinds.LEASE, loss, name=MANAGER_LEASE, namespace=NAMESPACE))
 
 
 def _finding(right: Right, denied: list[str], user: str) -> Finding:

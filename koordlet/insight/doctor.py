@@ -75,7 +75,7 @@ def _with_access(checkup: Checkup, identity: Identity) -> Checkup:
         access = review_access(identity, {name for name, feature in features.items() if feature.configured})
     except (ClusterError, InputError) as error:
         for name in (RBAC, CRDS):
-            checks[name] = replace(checks[name], detail=f"the API server was not asked: {str(error).split('. ')[0]}")
+            checks[name] = replace(checks[name], detail=f"the API server was not asked: {error.message}")
         return replace(checkup, checks=tuple(checks.values()))
 
     # The agent's own 403s say less, so they are shown only if the roles are right and something else refuses.

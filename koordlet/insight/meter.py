@@ -13,8 +13,8 @@ from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, MIN_QUOTA_US, UNLIMITED
 from koordlet.api.classes import Qos
-from koordlet.insight.census import Census, Cgroups
 from koordlet.insight.documents import Frame, Row
+from koordlet.insight.top_data import Cgroups, TopData
 
 
 class Meter:
@@ -23,7 +23,7 @@ class Meter:
         self._before: dict[str, tuple[float, int]] = {}  # by cgroup: when it was read, and its throttled periods
         self._now: dict[str, tuple[float, int]] = {}
 
-    def complete(self, census: Census) -> Frame:
+    def complete(self, census: TopData) -> Frame:
         """Return the full frame. Throttling is measured since the last call."""
         self._before, self._now = self._now, {}
         pods, tier_percent = census.frame.pods, None

@@ -5,11 +5,11 @@ from msgspec import Struct
 
 from koordlet.agent.inspection import Inspection
 from koordlet.insight import common
-from koordlet.insight.census import Census, take_census
 from koordlet.insight.documents import Eviction, NodeExplanation, PodExplanation
 from koordlet.insight.examination import Case, Examination, examine
 from koordlet.insight.node import explain_node
 from koordlet.insight.pod import explain_pod
+from koordlet.insight.top_data import TopData, collect_top_data
 
 
 class AboutPod(Struct, frozen=True, tag=True):
@@ -47,7 +47,7 @@ class NotReady(Struct, frozen=True, tag=True):
 
 
 Question = AboutPod | AboutNode | AboutUse | AboutHealth
-Answer = Explained | NoSuchPod | NotReady | Census | Examination
+Answer = Explained | NoSuchPod | NotReady | TopData | Examination
 
 
 def answer_bytes(inspection: Inspection, question: bytes) -> bytes:
@@ -66,7 +66,7 @@ def answer(inspection: Inspection, question: Question) -> Answer:
     if snapshot is None:
         return NotReady(tuple(map(str, inspection.status.notices)))
     if isinstance(question, AboutUse):
-        return take_census(inspection, snapshot)
+        return collect_top_data(inspection, snapshot)
     if isinstance(question, AboutNode):
         return Explained(node=explain_node(inspection, snapshot))
     for pod in snapshot.pods:

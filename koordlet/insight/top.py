@@ -18,10 +18,10 @@ from cgroups.errors import CgroupError
 from koordlet.agent.wiring import Config, open_host
 from koordlet.host.kernel import HostError
 from koordlet.insight.asking import ask_agent, load_cluster, previewing, require_ready
-from koordlet.insight.census import HISTORY_SAMPLES, Census
 from koordlet.insight.documents import Frame
 from koordlet.insight.meter import Meter
 from koordlet.insight.questions import AboutUse, Answer, answer
+from koordlet.insight.top_data import HISTORY_SAMPLES, TopData
 from koordlet.insight.top_screen import ORDERS, View, draw
 
 REFRESH_S = 2
@@ -30,14 +30,14 @@ _MAX_WARM_UP_S = 30
 _ANSWER_S = 3  # keys wait for no longer
 _POLL_S = 0.2  # for a new size
 
-Take = Callable[[], Census]
+Take = Callable[[], TopData]
 
 
 @contextmanager
 def censuses(config: Config) -> Iterator[Take]:
     """Yield a source of data: the running agent, or else a preview. It never switches between the two."""
 
-    def from_agent() -> Census:
+    def from_agent() -> TopData:
         if (found := ask_agent(config.state_dir, AboutUse(), _ANSWER_S)) is None:
             raise HostError("the agent has stopped")
         return _census(found)
@@ -102,9 +102,9 @@ def _offered(view: View, frame: Frame) -> dict[str, tuple[int, ...]]:
     return {c.resource: (*view.offered.get(c.resource, ()), c.offered or 0)[-HISTORY_SAMPLES:] for c in known}
 
 
-def _census(found: Answer) -> Census:
+def _census(found: Answer) -> TopData:
     census = require_ready(found)
-    assert isinstance(census, Census)
+    assert isinstance(census, TopData)
     return census
 
 

@@ -6,9 +6,9 @@ from msgspec import Struct
 from rich.text import Text
 
 from koordlet.api.errors import printable
-from koordlet.insight.census import HISTORY_SAMPLES
 from koordlet.insight.documents import Capacity, Frame, Row
 from koordlet.insight.screen import SOURCES, text
+from koordlet.insight.top_data import HISTORY_SAMPLES
 
 ORDERS: Mapping[str, tuple[str, Callable[[Row], float | None]]] = {
     "c": ("CPU", lambda row: row.cpu_used_milli),

@@ -4,6 +4,7 @@ from http import HTTPStatus
 
 from msgspec import Struct
 
+from koordlet.api.errors import OperatorError
 
 
 class Cause(Struct, frozen=True):
@@ -24,12 +25,8 @@ class StatusBody(Struct, frozen=True):
     details: Details = Details()
 
 
-class ClusterError(Exception):
-    """Objects cannot be read or written. `message` says what failed and why, and `remedy` what to do."""
-
-    def __init__(self, message: str, *, remedy: str = "") -> None:
-        super().__init__(f"{message}. {remedy}" if remedy else message)
-        self.message, self.remedy = message, remedy
+class ClusterError(OperatorError):
+    """Objects cannot be read or written."""
 
 
 class ApiError(ClusterError):

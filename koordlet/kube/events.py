@@ -12,10 +12,10 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from koordlet.api.objects import format_time
 from koordlet.api import kinds
 from koordlet.api.errors import printable
 from koordlet.api.notices import Notice, Subject
+from koordlet.api.objects import format_time
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ConflictError, UnavailableError
 from koordlet.kube.pacing import Retries, TokenBucket

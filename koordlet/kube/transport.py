@@ -11,8 +11,8 @@ from urllib.request import getproxies
 import urllib3
 from urllib3.connection import HTTPConnection
 
-from koordlet.kube.errors import ClusterError
 from koordlet.kube.credentials import Credentials
+from koordlet.kube.errors import ClusterError
 
 _MAX_KEPT_CONNECTIONS = 8  # the watches and the writers
 # As client-go has it. A peer that has vanished is given up after 30 + 9 * 15 s.

@@ -15,8 +15,8 @@ from koordlet.api.kinds import Kind
 from koordlet.api.objects import Wire
 from koordlet.kube.client import Client, Verb
 from koordlet.kube.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
-from koordlet.kube.pacing import Backoff
 from koordlet.kube.listing import Header, Pages
+from koordlet.kube.pacing import Backoff
 from koordlet.kube.store import Store
 from koordlet.kube.transport import Stream
 

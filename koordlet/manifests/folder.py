@@ -12,9 +12,9 @@ from pathlib import Path
 from inotify_simple import INotify, flags
 from msgspec import Struct, structs
 
-from koordlet.manifests.reader import check_size, is_manifest_name
 from koordlet.api.errors import InputError
 from koordlet.manifests.manifest_file import Contents, read_contents
+from koordlet.manifests.reader import check_size, is_manifest_name
 
 SETTLE_S = 0.01  # lets the steps of one save arrive together
 BLANK_DELAY_S = 1  # a truncation shows in the size before inotify reports it

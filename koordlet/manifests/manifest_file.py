@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from koordlet.api import kinds
 from koordlet.api.configmap import CONFIG_KEYS
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api import kinds
 from koordlet.api.objects import Wire, convert, object_key
-from koordlet.manifests.reader import Item, unwrap
 from koordlet.manifests.parsing import Map, parse, shown, text_of, tidy
+from koordlet.manifests.reader import Item, unwrap
 
 _KINDS = (kinds.NODE.name, kinds.POD.name, kinds.NODE_SLO.name, kinds.CONFIG_MAP.name)
 _BODIES = {"NodeSLO": "spec", "ConfigMap": "data"}  # an object may lack these, so a typo would pass for an empty one

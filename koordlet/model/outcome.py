@@ -10,7 +10,7 @@ from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, Knob
 from cgroups.schemata import Schemata
 from cgroups.tunables import Tunable
 from koordlet.api.notices import Notice
-from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
+from koordlet.api.reports import Report
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
 from koordlet.model.snapshot import PodView
@@ -85,7 +85,7 @@ class Outcome(Struct, frozen=True):
     targets: tuple[Target, ...] = ()
     groups: tuple[GroupTarget, ...] = ()
     tunables: tuple[TunableTarget, ...] = ()
-    report: NodeMetricStatus | NodeResourceTopology | None = None
+    report: Report | None = None
     offer: ExtendedResources | None = None  # None leaves the Node as it is
     evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
     notices: tuple[Notice, ...] = ()

@@ -133,8 +133,8 @@ class Intervals(Struct, frozen=True):
     cpu_evict_s: float = 1
     memory_evict_s: float = 1
     # Not intervals, but cooldowns: after an eviction, and for CPU after the daemon's start too.
-    cpu_evict_rest_s: float = 20
-    memory_evict_rest_s: float = 4
+    cpu_evict_cooldown_s: float = 20
+    memory_evict_cooldown_s: float = 4
     single_pass: bool = False
 
 

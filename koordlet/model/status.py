@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from cgroups.knobs import Knob
 from koordlet.api.notices import Notice
-from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology
+from koordlet.api.reports import Report
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
 from koordlet.model.outcome import GaugeSample
@@ -28,10 +28,10 @@ class Status(Struct, frozen=True):
     notices: tuple[Notice, ...] = ()
     writes: tuple[Write, ...] = ()
     offer: ExtendedResources | None = None
-    reports: tuple[NodeMetricStatus | NodeResourceTopology, ...] = ()
+    reports: tuple[Report, ...] = ()
     evictions: tuple[Eviction, ...] = ()
     gauges: tuple[GaugeSample, ...] = ()
-    failed_policies: frozenset[str] = frozenset()
+    failed_features: frozenset[str] = frozenset()
     planned_writes: int = 0
     values: Mapping[str, Mapping[tuple[str, Knob], int]] = {}  # by pod cgroup
     collections: Mapping[tuple[SampleKey[Any], bool], int] = {}

@@ -5,26 +5,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.api.reservations import POD_SLOTS
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
+from koordlet.api.kinds import RESERVATION
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.objects import object_key
-from koordlet.queues.defaulting import Defaults, as_created
-from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
+from koordlet.api.reservations import POD_SLOTS
 from koordlet.kube.listing import Lister
-from koordlet.api.kinds import RESERVATION
 from koordlet.queues import kinds
-from koordlet.queues.objects.kueue import GROUP, VERSIONS
-from koordlet.queues.objects.kueue import ResourceFlavor
+from koordlet.queues.defaulting import Defaults, as_created
+from koordlet.queues.objects.kueue import GROUP, VERSIONS, ResourceFlavor
 from koordlet.queues.objects.kueue_queues import ClusterQueue
+from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
 from koordlet.queues.pod_warnings import pod_warnings
 from koordlet.queues.room.eligibility import Eligibility
 from koordlet.queues.room.flavors import Queue
-from koordlet.queues.room.packing import Packing, largest_count, pod_set_info, pack
+from koordlet.queues.room.packing import Packing, largest_count, pack, pod_set_info
 from koordlet.queues.room.shortage import Shortage, describe, shortages
-from koordlet.queues.room.snapshot import Snapshot, Rooms, pod_info, pod_set_key, build_snapshot
-from koordlet.queues.submitted.submission import SubmittedObject, Submission
+from koordlet.queues.room.snapshot import Rooms, Snapshot, build_snapshot, pod_info, pod_set_key
+from koordlet.queues.submitted.submission import Submission, SubmittedObject
 
 MAX_POD_SETS = 64
 _MAX_SETS_SHRUNK = 3  # each try is a search, with a packing at each step

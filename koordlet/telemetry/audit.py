@@ -18,6 +18,7 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.writes import Owner, OwnerKind, Result, Write
 
+GATE = "AuditEvents"
 FORMAT_VERSION = 1
 FILE_BYTES = 2 * 2**20
 _MAX_UNWRITTEN = 20_000

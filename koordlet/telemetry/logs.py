@@ -64,7 +64,7 @@ def log_eviction(attempt: Attempt) -> None:
         log.info("would evict" if attempt.verdict is Verdict.REPORTED else "evicted", extra={"fields": fields})
 
 
-class NewsLog:
+class StatusLog:
     """Logs what a tick did, and what is different from the tick before."""
 
     def __init__(self) -> None:

@@ -95,7 +95,7 @@ class Gauges:
         settings = {(notice.setting,): 1 for notice in status.notices if notice.setting}
         meaning = "1 for each setting that cannot be honoured"
         yield self.family("unsupported_settings", meaning, ("setting",), settings.items())
-        failed = (((feature,), 1) for feature in status.failed_policies)
+        failed = (((feature,), 1) for feature in status.failed_features)
         yield self.family("policy_failed", "1 for each policy whose last run failed", ("policy",), failed)
         yield self.single("planned_writes", "In a dry run, the writes that would be made", status.planned_writes)
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from koordlet.api.kinds import RESERVATION
 from koordlet.api.accounting import pod_requests
+from koordlet.api.kinds import RESERVATION
 from koordlet.api.names import CPU
 from koordlet.api.objects import Pod, convert
 from koordlet.queues.objects import kueue

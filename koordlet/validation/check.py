@@ -20,8 +20,8 @@ from koordlet.manifests.manifest_file import NO_NODE, Found, read_document, stra
 from koordlet.manifests.parsing import Map, shown, text_of, tidy
 from koordlet.validation import config_map, pods, stand_in
 from koordlet.validation.files import Item, read_files
-from koordlet.validation.findings import Field, Finding, Remark, Report, error, show_field, warning
-from koordlet.validation.meaning import judge_layer, settings_of
+from koordlet.validation.findings import Field, Finding, Issue, Report, error, show_field, warning
+from koordlet.validation.meaning import check_layer, settings_of
 from koordlet.validation.reader import CheckingReader
 from koordlet.validation.rules import restrictions_of
 from koordlet.validation.spelling import OF_NODES, misspelt_metadata
@@ -36,7 +36,7 @@ class _Part(Struct):
 
     file: str
     title: str
-    remarks: list[Remark] = []
+    issues: list[Issue] = []
     counts: bool = False
     settings: Node | NodeSLO | ConfigMap | None = None  # these wait until all files are read
     reader: CheckingReader = field(default_factory=CheckingReader)
@@ -49,16 +49,16 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
     parts, files = [], 0
     for file in read_files(arguments):
         files += 1
-        parts += [_Part(file.name, "", [file.remark])] if file.remark else []
+        parts += [_Part(file.name, "", [file.issue])] if file.issue else []
         parts += (_read(file.name, item, gates) for item in file.items)
     limits = _check_settings([part for part in parts if part.settings], gates)
     for part in parts:
         for place, pod in part.templates if part.namespace else ():
-            part.remarks += (remark.under(place) for remark in restrictions_of(pod, part.namespace, limits))
+            part.issues += (issue.under(place) for issue in restrictions_of(pod, part.namespace, limits))
     findings = tuple(
-        Finding(part.file, part.title, show_field(remark.field), remark.severity, remark.message)
+        Finding(part.file, part.title, show_field(issue.field), issue.severity, issue.message)
         for part in parts
-        for remark in sorted(dict.fromkeys(part.remarks), key=lambda remark: remark.severity)
+        for issue in sorted(dict.fromkeys(part.issues), key=lambda issue: issue.severity)
     )
     errors = sum(finding.severity == "error" for finding in findings)
     return Report(files, sum(part.counts for part in parts), errors, len(findings) - errors, findings)
@@ -72,7 +72,7 @@ def _read(file: str, item: Item, gates: frozenset[str] | None) -> _Part:
     is_pod = kind == "Pod" and "/" not in text_of(document.get("apiVersion")) and not document.duplicates
     for found in () if is_pod else read_document(item.document, item.place, item.listed_kind, 0):
         if isinstance(found, str):
-            part.remarks.append(error((), found.removeprefix(f"{item.place}: ")))
+            part.issues.append(error((), found.removeprefix(f"{item.place}: ")))
         else:
             _take(part, found, document)
     if templates := [((), document)] if is_pod else list(find_templates(document)):
@@ -80,8 +80,8 @@ def _read(file: str, item: Item, gates: frozenset[str] | None) -> _Part:
         for place, found_template in templates:
             template = Template(found_template)
             part.templates.append((place, template.pod))
-            part.remarks += (remark.under(place) for remark in pods.check_pod(template, gates))
-        part.remarks += misplaced(document, [template for _, template in templates])
+            part.issues += (issue.under(place) for issue in pods.check_pod(template, gates))
+        part.issues += misplaced(document, [template for _, template in templates])
     return part
 
 
@@ -99,22 +99,22 @@ def _title(kind: str, document: Map) -> str:
 def _take(part: _Part, found: Found, document: Map) -> None:
     part.counts = True
     if found.problem:
-        part.remarks.append(error((), found.problem))
+        part.issues.append(error((), found.problem))
     elif found.node_name == NO_NODE:
         message = f"it is ignored, as only {names.NAMESPACE}/{names.CONFIG_MAP} is read"
-        part.remarks.append(warning(("metadata",), message))
+        part.issues.append(warning(("metadata",), message))
         try:
             part.settings = convert(tidy(document), ConfigMap)
         except InputError as problem:
-            part.remarks.append(error((), str(problem)))
+            part.issues.append(error((), str(problem)))
     elif isinstance(found.good, Node | NodeSLO | ConfigMap):
         part.settings = found.good
         for key in stray_keys(document, found.key.kind):
-            part.remarks.append(error((), f"unknown key {quoted(key)} at the top; check its indentation"))
+            part.issues.append(error((), f"unknown key {quoted(key)} at the top; check its indentation"))
     version = text_of(document.get("apiVersion"))
     if found.key.kind == "NodeSLO" and version not in ("", _NODESLO_VERSION):
         message = f"it is {quoted(version)}, but that of a NodeSLO is {_NODESLO_VERSION}"
-        part.remarks.append(error(("apiVersion",), message))
+        part.issues.append(error(("apiVersion",), message))
 
 
 def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[AnnotationLimits]:
@@ -148,29 +148,29 @@ def _check_spelling_of_rules(part: _Part) -> bool:
     found, reader = part.settings, LayerReader({})
     nodeslo, config = (found if isinstance(found, NodeSLO) else None), (found if isinstance(found, ConfigMap) else None)
     lost = read_settings(stand_in.NODE, nodeslo, config, reader).rules_lost
-    if not any(remark.severity == "error" for remark in part.remarks):
-        part.remarks += (error((), notice.message) for notice in reader.notices if notice.field == (RULES_KEY,))
+    if not any(issue.severity == "error" for issue in part.issues):
+        part.issues += (error((), notice.message) for notice in reader.notices if notice.field == (RULES_KEY,))
     return lost
 
 
-def _add(part: _Part, semantic: Iterable[Remark]) -> None:
-    kept = [remark for remark in semantic if not part.reader.rests_on_an_error(remark)]
-    part.remarks += (*part.reader.remarks, *kept)
+def _add(part: _Part, semantic: Iterable[Issue]) -> None:
+    kept = [issue for issue in semantic if not part.reader.rests_on_an_error(issue)]
+    part.issues += (*part.reader.issues, *kept)
 
 
 def _check_nodeslo(
     nodeslo: NodeSLO, reader: CheckingReader, node: Node, data: _Data | None, gates: frozenset[str] | None
-) -> Iterator[Remark]:
+) -> Iterator[Issue]:
     spec = read_settings(stand_in.NODE, nodeslo, None, reader).layers["NodeSLO"]
-    for remark in judge_layer(spec, [settings_of(data, spec, node)], settings_of(data, None, node), gates):
-        yield remark.under(("spec",))
+    for issue in check_layer(spec, [settings_of(data, spec, node)], settings_of(data, None, node), gates):
+        yield issue.under(("spec",))
     if names.PAUSE in nodeslo.metadata.annotations:
         yield warning(("metadata", "annotations", names.PAUSE), "has no effect here: it belongs on the Node")
 
 
 def _check_node(
     node: Node, reader: CheckingReader, data: _Data | None, gates: frozenset[str] | None
-) -> Iterator[Remark]:
+) -> Iterator[Issue]:
     yield from misspelt_metadata(node.metadata, OF_NODES)
     layers = read_settings(node, None, None, reader).colocation_layers
     # Alone, a Node is taken to be in a cluster that has colocation on.
@@ -179,5 +179,5 @@ def _check_node(
     override = {names.COLOCATION_STRATEGY: msgspec.json.encode(layers["Node annotation"]).decode()}
     valid = replace(plain, metadata=replace(plain.metadata, annotations=override))
     own = {COLOCATION_KEY: layers["Node annotation"]}
-    for remark in judge_layer(own, [settings_of(data, None, valid)], settings_of(data, None, plain), gates):
-        yield replace(remark, field=("metadata", "annotations", names.COLOCATION_STRATEGY, *remark.field[1:]))
+    for issue in check_layer(own, [settings_of(data, None, valid)], settings_of(data, None, plain), gates):
+        yield replace(issue, field=("metadata", "annotations", names.COLOCATION_STRATEGY, *issue.field[1:]))

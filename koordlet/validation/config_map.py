@@ -8,8 +8,8 @@ from koordlet.api.configmap import COLOCATION_KEY, CONFIG_KEYS, read_config_map
 from koordlet.api.documents import Document
 from koordlet.api.objects import ConfigMap, convert
 from koordlet.api.selectors import LabelSelector
-from koordlet.validation.findings import Field, Remark, error, warning
-from koordlet.validation.meaning import judge_layer, settings_of, written_in
+from koordlet.validation.findings import Field, Issue, error, warning
+from koordlet.validation.meaning import check_layer, settings_of, written_in
 from koordlet.validation.reader import CheckingReader
 
 _CLUSTER, _STRATEGIES, _CONFIGS = "clusterStrategy", "nodeStrategies", "nodeConfigs"
@@ -29,7 +29,7 @@ def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Docume
     return data
 
 
-def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> Iterator[Remark]:
+def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> Iterator[Issue]:
     for_cluster = {key: _without(document, _STRATEGIES, _CONFIGS) for key, document in data.items()}
     everywhere = settings_of(for_cluster)
     for key, document in data.items():
@@ -41,27 +41,27 @@ def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> It
 
         own = written_in(settings_of({key: for_cluster[key]}))
         field, part = ((_CLUSTER,), document[_CLUSTER]) if _CLUSTER in document else ((), for_cluster[key])
-        for remark in judge_layer(own, [everywhere, *uses], settings_of(_without(for_cluster, key)), gates):
-            yield _placed(remark, ("data", key, *field), part)
+        for issue in check_layer(own, [everywhere, *uses], settings_of(_without(for_cluster, key)), gates):
+            yield _placed(issue, ("data", key, *field), part)
         for i, (entry, each, settings) in enumerate(zip(entries, alone, uses, strict=True)):
-            for remark in judge_layer(written_in(settings_of({key: each})), [settings], everywhere, gates):
-                yield _placed(remark, ("data", key, listed, i), entry)
-        yield from (remark.under(("data", key, listed)) for remark in _check_selectors(entries))
+            for issue in check_layer(written_in(settings_of({key: each})), [settings], everywhere, gates):
+                yield _placed(issue, ("data", key, listed, i), entry)
+        yield from (issue.under(("data", key, listed)) for issue in _check_selectors(entries))
 
 
 def _without(document: Document, *keys: str) -> Document:
     return {key: value for key, value in document.items() if key not in keys}
 
 
-def _placed(remark: Remark, parent: Field, part: Document) -> Remark:
+def _placed(issue: Issue, parent: Field, part: Document) -> Issue:
     """Translate a field of a NodeSLO's spec to the ConfigMap, whose keys stand for blocks within the spec."""
-    field = remark.field
+    field = issue.field
     while field and field[0] not in part:
         field = field[1:]
-    return replace(remark, field=(*parent, *field))
+    return replace(issue, field=(*parent, *field))
 
 
-def _check_selectors(entries: list[Document]) -> Iterator[Remark]:
+def _check_selectors(entries: list[Document]) -> Iterator[Issue]:
     earlier: dict[int, frozenset[object]] = {}
     for i, entry in enumerate(entries):
         if _SELECTOR not in entry:

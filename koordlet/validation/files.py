@@ -11,7 +11,7 @@ from koordlet.api.errors import InputError
 from koordlet.manifests.manifest_file import is_agent_list
 from koordlet.manifests.parsing import Map
 from koordlet.manifests.reader import HIDDEN, SUFFIXES, Item, is_manifest_name, read_documents, unwrap
-from koordlet.validation.findings import Remark, error, warning
+from koordlet.validation.findings import Issue, error, warning
 
 STANDARD_INPUT = "-"
 _UNRENDERED = warning((), "a chart's templates are passed over; pipe `helm template` to `koordlet validate -`")
@@ -20,7 +20,7 @@ _UNRENDERED = warning((), "a chart's templates are passed over; pipe `helm templ
 class File(Struct, frozen=True):
     name: str
     items: tuple[Item, ...] = ()
-    remark: Remark | None = None  # why it is not read
+    issue: Issue | None = None  # why it is not read
 
 
 def read_files(arguments: Sequence[str]) -> Iterator[File]:
@@ -37,13 +37,13 @@ def read_files(arguments: Sequence[str]) -> Iterator[File]:
             else:
                 seen.add(real)
                 yield (file := _read_file(path, named=not is_folder))
-                found = found or bool(file.items or file.remark)
+                found = found or bool(file.items or file.issue)
         if not found:
             yield _failed(argument, f"the folder holds no file that ends in {', '.join(SUFFIXES)} and is a manifest")
 
 
 def _failed(path: str, problem: str) -> File:
-    return File(path, remark=error((), problem))
+    return File(path, issue=error((), problem))
 
 
 def _walk(top: str, skipped: list[File]) -> Iterator[str]:
@@ -54,7 +54,7 @@ def _walk(top: str, skipped: list[File]) -> Iterator[str]:
         folders[:] = sorted(name for name in folders if not name.startswith(HIDDEN))
         if "Chart.yaml" in files and "templates" in folders:
             folders.remove("templates")
-            skipped.append(File(os.path.join(folder, "templates"), remark=_UNRENDERED))
+            skipped.append(File(os.path.join(folder, "templates"), issue=_UNRENDERED))
         for name in sorted(files):
             path = os.path.join(folder, name)
             # A pipe would never end. A dangling link is worth an error.

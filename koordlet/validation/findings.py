@@ -10,14 +10,14 @@ from koordlet.manifests.parsing import shown
 Severity = Literal["error", "warning"]
 
 
-class Remark(Struct, frozen=True):
+class Issue(Struct, frozen=True):
     severity: Severity
     field: Field
     message: str
     keys: frozenset[str | int] = frozenset()  # the keys in its block that it depends on
 
-    def under(self, parent: Field) -> "Remark":
-        return Remark(self.severity, (*parent, *self.field), self.message, self.keys)
+    def under(self, parent: Field) -> "Issue":
+        return Issue(self.severity, (*parent, *self.field), self.message, self.keys)
 
 
 class Finding(Struct, frozen=True):
@@ -38,12 +38,12 @@ class Report(Struct, frozen=True):
     findings: tuple[Finding, ...]
 
 
-def error(field: Field, message: str) -> Remark:
-    return Remark("error", field, message)
+def error(field: Field, message: str) -> Issue:
+    return Issue("error", field, message)
 
 
-def warning(field: Field, message: str) -> Remark:
-    return Remark("warning", field, message)
+def warning(field: Field, message: str) -> Issue:
+    return Issue("warning", field, message)
 
 
 def show_field(field: Field) -> str:

@@ -14,7 +14,7 @@ from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata
 from koordlet.api.settings import Settings, read_settings
 from koordlet.features import FEATURES
 from koordlet.validation import stand_in
-from koordlet.validation.findings import Field, Remark, warning
+from koordlet.validation.findings import Field, Issue, warning
 from koordlet.validation.rules import unused_rules
 
 _METADATA = SpecMetadata("stand-in")
@@ -30,31 +30,31 @@ def settings_of(
 
 
 def written_in(settings: Settings) -> Document:
-    """Return the only layer of these settings, in the shape that `judge_layer` takes."""
+    """Return the only layer of these settings, in the shape that `check_layer` takes."""
     colocation = {k: v for k, v in overlay(*settings.colocation_layers.values()).items() if k != "nodeConfigs"}
     return {**settings.asked, COLOCATION_KEY: colocation}
 
 
-def judge_layer(
+def check_layer(
     layer: Document, uses: Sequence[Settings], beneath: Settings, gates: frozenset[str] | None
-) -> Iterator[Remark]:
+) -> Iterator[Issue]:
     """Check a layer in each of its `uses`: the first has nothing above it, and the others have more.
 
     A setting is ineffective only if it is so in every use. What is wrong `beneath` the layer is not its fault.
     """
     known = _notices_of([beneath], gates)
-    yield from (remark_of(notice, layer) for notice in _notices_of(uses, gates) if notice not in known)
+    yield from (issue_of(notice, layer) for notice in _notices_of(uses, gates) if notice not in known)
     lints = [dict.fromkeys(_lints(layer, settings)) for settings in uses]
-    yield from (remark for remark in lints[0] if all(remark in each for each in lints))
+    yield from (issue for issue in lints[0] if all(issue in each for each in lints))
 
 
-def remark_of(notice: Notice, document: Document) -> Remark:
+def issue_of(notice: Notice, document: Document) -> Issue:
     """Place a feature's notice at its field or a related one, as far as the document has that."""
     fields = (notice.field, *((*notice.field[:-1], key) for key in notice.related))
     field = max((_written_part(each, document) for each in fields), key=len)
     message = notice.text.removeprefix(f"{COLOCATION_KEY}: ")  # the field says so
     keys = frozenset((*notice.field[-1:], *notice.related))
-    return Remark("error" if _is_error(notice) else "warning", field, message, keys)
+    return Issue("error" if _is_error(notice) else "warning", field, message, keys)
 
 
 def _is_error(notice: Notice) -> bool:
@@ -90,15 +90,15 @@ def _all_enabled(settings: Settings) -> Settings:
     return replace(settings_of(spec=spec), colocation=replace(settings.colocation, enable=True))
 
 
-def _lints(layer: Document, settings: Settings) -> Iterator[Remark]:
+def _lints(layer: Document, settings: Settings) -> Iterator[Issue]:
     """Yield what `layer` itself writes that is valid, but does nothing or works against another setting."""
     colocation = msgspec.to_builtins(settings.colocation, enc_hook=dict)
     yield from _not_enabled(layer, msgspec.to_builtins(settings.spec) | {COLOCATION_KEY: colocation}, ())
-    yield from (remark_of(notice, layer) for feature in FEATURES for notice in feature.lint(layer, settings))
+    yield from (issue_of(notice, layer) for feature in FEATURES for notice in feature.lint(layer, settings))
     yield from unused_rules(layer)
 
 
-def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Remark]:
+def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Issue]:
     if in_force.get("enable") is not False:
         for key, value in written.items():
             if isinstance(value, dict) and isinstance(in_force.get(key), dict):
@@ -109,4 +109,4 @@ def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterato
     elif "enable" not in written and field != _ALWAYS_ON:
         for key in written:
             if not key.startswith(_SAMPLING_PREFIX):
-                yield Remark("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))
+                yield Issue("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))

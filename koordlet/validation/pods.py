@@ -13,8 +13,8 @@ from koordlet.api.pod_settings import read_annotations
 from koordlet.features import FEATURES
 from koordlet.model.snapshot import PodView
 from koordlet.validation import stand_in
-from koordlet.validation.findings import Field, Remark, error, warning
-from koordlet.validation.meaning import remark_of, settings_of
+from koordlet.validation.findings import Field, Issue, error, warning
+from koordlet.validation.meaning import issue_of, settings_of
 from koordlet.validation.reader import CheckingReader
 from koordlet.validation.spelling import OF_PODS, meant_resource, misspelt_metadata
 from koordlet.validation.templates import Template
@@ -27,7 +27,7 @@ _LABEL_VALUES = {
 _MIN_MEMORY_BYTES = 2**20
 
 
-def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Remark]:
+def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Issue]:
     pod, fields = template.pod, template.resources_at
     yield from template.errors
     yield from misspelt_metadata(pod.metadata, OF_PODS)
@@ -37,37 +37,37 @@ def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Rema
 
     reader = CheckingReader()
     view = stand_in.view_of(pod, read_annotations(pod, reader))
-    yield from reader.remarks
+    yield from reader.issues
     # Without all its containers, as in a patch, its class is unknown.
     whole = bool(pod.spec.containers) and not template.errors
     found = (*_check_features(view, fields, reader, gates, whole=whole), *(_check_class(view) if whole else ()))
-    yield from (remark for remark in found if not reader.rests_on_an_error(remark))
+    yield from (issue for issue in found if not reader.rests_on_an_error(issue))
     for container in every_container(pod):
-        yield from (remark.under(fields[container.name]) for remark in _check_resources(container.resources))
+        yield from (issue.under(fields[container.name]) for issue in _check_resources(container.resources))
 
 
 def _check_features(
     view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: frozenset[str] | None, *, whole: bool
-) -> Iterator[Remark]:
+) -> Iterator[Issue]:
     snapshot = replace(stand_in.snapshot_of(settings_of(), view, gates=gates), complete=whole)
     layers = {field[-1]: layer for field, layer in reader.layers.items()}
     document = {"metadata": {"annotations": {**view.pod.metadata.annotations, **layers}}, "spec": {"containers": []}}
     containers = {field: name for name, field in fields.items()}
     lints = (notice for feature in FEATURES for notice in feature.lint_pod(snapshot, view))
     for notice in (*stand_in.notices_on(snapshot, gates), *lints):
-        remark = remark_of(notice, document)
+        issue = issue_of(notice, document)
         if name := containers.get(notice.field):  # the field says which
-            remark = replace(remark, field=notice.field, message=remark.message.removeprefix(f"container {name}: "))
-        yield remark if remark.field else replace(remark, field=("metadata", "annotations"))
+            issue = replace(issue, field=notice.field, message=issue.message.removeprefix(f"container {name}: "))
+        yield issue if issue.field else replace(issue, field=("metadata", "annotations"))
 
 
-def _check_class(view: PodView) -> Iterator[Remark]:
+def _check_class(view: PodView) -> Iterator[Issue]:
     if view.account.labelled_qos not in (None, view.account.qos):
         message = f"has no effect: the pod names a batch resource, so its class is {view.account.qos}"
         yield warning(("metadata", "labels", names.QOS_CLASS), message)
 
 
-def _check_resources(resources: Resources) -> Iterator[Remark]:
+def _check_resources(resources: Resources) -> Iterator[Issue]:
     for kind, amounts in (("requests", resources.requests), ("limits", resources.limits)):
         for name, amount in amounts.items():
             if meant := meant_resource(name):

@@ -18,7 +18,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.node_metadata import NodeReservation
 from koordlet.api.nodeslo import Extensions, HostApplication
 from koordlet.api.notices import Subject
-from koordlet.validation.findings import Field, Remark, error, show_field
+from koordlet.validation.findings import Field, Issue, error, show_field
 
 MAX_ERRORS = 200  # in one object
 
@@ -38,12 +38,12 @@ class CheckingReader(LayerReader):
 
     def __init__(self) -> None:
         super().__init__({})
-        self._errors: list[Remark] = []
+        self._errors: list[Issue] = []
         self._left_out: list[Field] = []
         self.layers: dict[Field, Document] = {}  # without what is wrong in them
 
     @property
-    def remarks(self) -> Iterator[Remark]:
+    def issues(self) -> Iterator[Issue]:
         yield from self._errors[:MAX_ERRORS]
         if len(self._errors) >= MAX_ERRORS:
             yield error((), f"the check of its keys and values stops at {MAX_ERRORS} errors")
@@ -72,16 +72,16 @@ class CheckingReader(LayerReader):
             self._errors.append(error(field, str(problem)))
         return self.layers.get(field, {})
 
-    def rests_on_an_error(self, remark: Remark) -> bool:
+    def rests_on_an_error(self, issue: Issue) -> bool:
         """Return whether a key that the finding depends on was left out, such as a misspelt threshold."""
-        return any(path[-1] in remark.keys and remark.field[: len(path) - 1] == path[:-1] for path in self._left_out)
+        return any(path[-1] in issue.keys and issue.field[: len(path) - 1] == path[:-1] for path in self._left_out)
 
 
 class _Walk(Struct):
     top: inspect.StructType
     top_field: Field
     any_case: bool
-    errors: list[Remark]
+    errors: list[Issue]
     left_out: list[Field]
 
     def valid_part(self, document: Document, shape: inspect.StructType, field: Field) -> Document:

@@ -10,12 +10,12 @@ from koordlet.api.annotation_rules import KEY, LABELS, AnnotationRule
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Pod, convert
-from koordlet.validation.findings import Remark, warning
+from koordlet.validation.findings import Issue, warning
 
 _MAX_PATTERNS_COMPARED = 500
 
 
-def unused_rules(layer: Document) -> Iterator[Remark]:
+def unused_rules(layer: Document) -> Iterator[Issue]:
     """Yield the patterns that an earlier rule shadows. Each is matched as a name, so only a `*` covers a `*`."""
     rules = convert(layer.get("extensions", {}).get("koordlet", {}).get(KEY, []), tuple[AnnotationRule, ...])
     places = ((position, i) for position, rule in enumerate(rules) for i in range(len(rule.namespaces)))
@@ -26,7 +26,7 @@ def unused_rules(layer: Document) -> Iterator[Remark]:
             yield warning(field, f"it is never used: rule {first} takes these namespaces first")
 
 
-def restrictions_of(pod: Pod, namespace: str, rule_sets: Iterable[AnnotationLimits]) -> Iterator[Remark]:
+def restrictions_of(pod: Pod, namespace: str, rule_sets: Iterable[AnnotationLimits]) -> Iterator[Issue]:
     pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
     for limits in rule_sets:
         for each in read_pod(pod, limits, LayerReader({}))[1].restrictions:

@@ -10,7 +10,7 @@ from koordlet.api import names
 from koordlet.api.annotation_rules import ANNOTATIONS, LABELS
 from koordlet.api.node_metadata import RATIO_LABELS
 from koordlet.api.objects import Metadata
-from koordlet.validation.findings import Remark, error
+from koordlet.validation.findings import Issue, error
 
 _CUTOFF = 0.8
 _MAX_NAME_CHARS = 317  # of a qualified name
@@ -31,7 +31,7 @@ _NODE_ANNOTATIONS = (
 OF_NODES = Names(frozenset((*RATIO_LABELS, names.NUMA_RESERVATION)), frozenset(_NODE_ANNOTATIONS))
 
 
-def misspelt_metadata(metadata: Metadata, known: Names) -> Iterator[Remark]:
+def misspelt_metadata(metadata: Metadata, known: Names) -> Iterator[Issue]:
     every = known.labels | known.annotations
     for place, written in (("labels", metadata.labels), ("annotations", metadata.annotations)):
         right = known.labels if place == "labels" else known.annotations

@@ -6,7 +6,7 @@ from koordlet.api.errors import InputError
 from koordlet.api.objects import Amounts, Container, Metadata, Pod, PodSpec, Resources
 from koordlet.api.quantity import parse_amount
 from koordlet.manifests.parsing import MAX_DEPTH, Map, text_of, tidy
-from koordlet.validation.findings import Field, Remark, error, warning
+from koordlet.validation.findings import Field, Issue, error, warning
 from koordlet.validation.spelling import OF_PODS
 
 
@@ -24,7 +24,7 @@ def find_templates(value: object, field: Field = ()) -> Iterator[tuple[Field, Ma
     yield from inner
 
 
-def misplaced(owner: Map, templates: list[Map]) -> Iterator[Remark]:
+def misplaced(owner: Map, templates: list[Map]) -> Iterator[Issue]:
     """Warn of labels and annotations that are on a Deployment, say, and not on its pods."""
     for place, ours in (("labels", OF_PODS.labels), ("annotations", OF_PODS.annotations)):
         for name in sorted(ours.intersection(_peek(owner, "metadata", place))):
@@ -36,7 +36,7 @@ class Template:
     """A pod template, reduced to the fields that the agent reads."""
 
     def __init__(self, document: Map) -> None:
-        self.errors: list[Remark] = []
+        self.errors: list[Issue] = []
         self.resources_at: dict[str, Field] = {}  # by container
         metadata, spec = (self._map(document.get(key), (key,)) for key in ("metadata", "spec"))
         labels, annotations = (self._texts(metadata.get(key), ("metadata", key)) for key in ("labels", "annotations"))

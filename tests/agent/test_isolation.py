@@ -26,7 +26,7 @@ def test_a_feature_that_raises_keeps_its_files_even_after_a_restart(make_rig):
 
     rig.edit(nodeslo=PROTECT).start().tick(5)
 
-    assert rig.status.failed_policies == {"BatchResource"}
+    assert rig.status.failed_features == {"BatchResource"}
     assert "BatchResource failed" in rig.warnings
     assert (rig["job", "quota"], rig["web", "burst"], rig["web", "memory.min"]) == (50_000, 0, 2**29)
 
@@ -155,7 +155,7 @@ def test_resctrl_that_cannot_be_probed_is_not_off(make_rig, restart):
 
     assert (rig.start() if restart else rig).tick(2) == []
     assert "resctrl: reading" in rig.warnings
-    assert rig.status.failed_policies == ({"RdtResctrl"} if restart else set())
+    assert rig.status.failed_features == ({"RdtResctrl"} if restart else set())
 
 
 def test_a_bad_pressure_file_spoils_only_its_own_sample(make_rig):

@@ -9,8 +9,8 @@ import yaml
 from koordlet.api import kinds
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
-from koordlet.kube.errors import ClusterError
 from koordlet.kube.client import connect
+from koordlet.kube.errors import ClusterError
 from tests.cluster import kit
 from tests.cluster.kit import QUICK, config_map, node, nodeslo, percent, pod, pod_names, reasons, unique
 from tests.support.apiserver import wait_for

@@ -9,7 +9,6 @@ import pytest
 from koordlet.api import kinds
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node, convert
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
 from koordlet.kube import watch

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from koordlet.api import kinds
-from koordlet.api.reports import NodeMetric, NodeResourceTopology, Predicted, ResourceMap
+from koordlet.api.reports import Predicted, ResourceMap
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.reports import Reporter
 from koordlet.kube.client import connect

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from koordlet.kube.election import Election
 from koordlet.kube.client import connect
+from koordlet.kube.election import Election
 from koordlet.queues.room.snapshot import POD_SET
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.deploy.tools import DEPLOY, NAMESPACE, kustomize, program
@@ -193,7 +193,9 @@ def test_it_decides_nothing_while_it_cannot_see_the_pods(empty_cluster, start):
 
 def test_a_dead_leaders_lease_is_taken_only_after_its_term(kubeconfig):
     now_s = 0
-    one, other = (Election(connect(kubeconfig, 0, 0), NAMESPACE, NAME, name, lambda: now_s) for name in ("one", "other"))
+    one, other = (
+        Election(connect(kubeconfig, 0, 0), NAMESPACE, NAME, name, lambda: now_s) for name in ("one", "other")
+    )
 
     def leaders(at_s, *steppers):
         nonlocal now_s

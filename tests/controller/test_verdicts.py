@@ -8,11 +8,11 @@ import pytest
 
 from koordlet.api.objects import convert
 from koordlet.api.reservations import Reservation
-from koordlet.controller.admission.verdicts import Settings, Verdict, Inputs, evaluate
+from koordlet.controller.admission.verdicts import Inputs, Settings, Verdict, evaluate
 from koordlet.controller.admission.writer import Writer
 from koordlet.queues.objects.kueue import ResourceFlavor, Workload
 from koordlet.queues.objects.listed import ListedNode, ListedPod
-from koordlet.queues.room.snapshot import POD_SET, pod_info, build_snapshot
+from koordlet.queues.room.snapshot import POD_SET, build_snapshot, pod_info
 from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
 from tests.queues.cluster import batch_node, batch_pod
 

@@ -359,7 +359,7 @@ def test_a_failed_policy_keeps_its_values(bench):
     bench.rig.features = [replace(feature, decide=lambda *_: 1 / 0) for feature in FEATURES]
 
     assert (bench.rig.start().tick(5), bench.text) == ([], bench.held)
-    assert bench.case.policy in bench.rig.status.failed_policies
+    assert bench.case.policy in bench.rig.status.failed_features
     assert bench.restored()
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cgroups.knobs import MEMORY_MAX
-from koordlet.agent.gates import Feature
+from koordlet.model.feature import Feature, Gate
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import Intervals
 from tests.support.rig import GIB, JOB, PAUSED, Rig
@@ -21,7 +21,12 @@ def rig(tmp_path):
         other = Target(snapshot.tiers.best_effort, MEMORY_MAX, 8 * GIB, "a limit", MergeOp.AT_MOST)
         return Outcome(undecided=True) if mood == "undecided" else Outcome((line, other))
 
-    made = Rig(tmp_path / "node", {"job": JOB}, gates=["Line"], features=[Feature("Line", lambda _: 1, decide)])
+    made = Rig(
+        tmp_path / "node",
+        {"job": JOB},
+        gates=["Line"],
+        features=[Feature(name="Line", gates=(Gate("Line"),), decide=decide)],
+    )
     yield made
     made.close()
 

@@ -272,7 +272,9 @@ def test_a_bug_in_planning_one_pod_is_reported_as_ours_with_one_traceback(make_r
     rig, plan = make_rig({"job": JOB, "other": JOB}), Planner.plan
     with monkeypatch.context() as patch:
         broken = rig.node.dirs["job"]
-        patch.setattr(Planner, "plan", lambda self, scope, *more: 1 / 0 if scope == broken else plan(self, scope, *more))
+        patch.setattr(
+            Planner, "plan", lambda self, scope, *more: 1 / 0 if scope == broken else plan(self, scope, *more)
+        )
         rig.tick(9)
 
     assert [(notice.reason, notice.features) for notice in rig.status.notices] == [("PolicyFailed", ("BatchResource",))]
@@ -288,7 +290,9 @@ def test_garbage_in_one_file_spoils_only_that_file(make_rig):
 
     rig.tick()
 
-    assert [("memory.max is left alone" in n.text, n.features) for n in rig.status.notices] == [(True, ("BatchResource",))]
+    assert [("memory.max is left alone" in n.text, n.features) for n in rig.status.notices] == [
+        (True, ("BatchResource",))
+    ]
     assert (rig["job/main", "quota"], rig["job", "memory.max"]) == (50_000, 2 * GIB)
 
 

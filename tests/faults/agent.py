@@ -11,7 +11,7 @@ from koordlet.enforce.enforcer import Enforcer
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.cluster import ClusterState
 from koordlet.model.snapshot import Intervals
-from koordlet.telemetry.logs import NewsLog
+from koordlet.telemetry.logs import StatusLog
 from tests.faults.syscalls import Crash
 
 
@@ -36,7 +36,7 @@ class Agent:
 
     def start(self, gates):
         self._promises.started(gates)
-        self._news, self.notices = NewsLog(), ()
+        self._news, self.notices = StatusLog(), ()
         with self._mortal():
             self.pipeline = self._open(dry_run=False)
 

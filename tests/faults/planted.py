@@ -15,7 +15,12 @@ CGROUP = "enforce/backends/cgroup"
 FAULTS = (
     ("the Node's pause is ignored", "enforce/enforcer.py", "paused = snapshot.settings.paused", "paused = False"),
     ("a pod's pause is ignored", f"{CGROUP}/planner.py", "not (pod and pod.annotations.paused)", "True"),
-    ("what is off is not undone", "enforce/retention.py", "if not pod_cgroup or named or (pod and loosens)", "if False"),
+    (
+        "what is off is not undone",
+        "enforce/retention.py",
+        "if not pod_cgroup or named or (pod and loosens)",
+        "if False",
+    ),
     ("the journal comes after the write", "enforce/writer.py", "() if self.dry_run else entries", "()"),
     ("a torn record counts as damage", "enforce/journal.py", "in lines[:-1]]", "in lines if line]"),
     ("a cgroup's inode is ignored", f"{CGROUP}/originals.py", " or entry.inode != inode:", ":"),
@@ -33,14 +38,24 @@ FAULTS = (
     ),
     ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps:", "for _, move in steps[::-1]:"),
     ("an undo has no reason", "enforce/wording.py", 'f"no longer asked for: {RESTORE}"', '""'),
-    ("a slow write is not reported", f"{CGROUP}/executor.py", "= reclaimer.late_answers()", "= reclaimer.late_answers()[:0]"),
+    (
+        "a slow write is not reported",
+        f"{CGROUP}/executor.py",
+        "= reclaimer.late_answers()",
+        "= reclaimer.late_answers()[:0]",
+    ),
     (
         "a plan leaves a write out",
         f"{CGROUP}/executor.py",
         "write for move in moves if",
         "write for move in moves[1:] if",
     ),
-    ("a tier is made idle", "features/pressure_guard/cpu_guard.py", "Target(pod.cgroup, CPU_IDLE", "Target(pod.tier, CPU_IDLE"),
+    (
+        "a tier is made idle",
+        "features/pressure_guard/cpu_guard.py",
+        "Target(pod.cgroup, CPU_IDLE",
+        "Target(pod.tier, CPU_IDLE",
+    ),
     (
         "a burst ignores a downsize",
         "features/cpu_burst/cpu_burst.py",

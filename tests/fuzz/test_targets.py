@@ -45,4 +45,4 @@ def test_a_cache_whose_least_mask_is_wider_than_itself_fails_no_policy(make_node
     rig = make_node(PODS)
     (rig.roots.sys_fs / "resctrl/info/L3/min_cbm_bits").write_text("8192")
 
-    assert not rig.step().failed_policies
+    assert not rig.step().failed_features

@@ -15,7 +15,7 @@ import pytest
 from prometheus_client import generate_latest
 
 from koordlet.telemetry.audit import AuditConfig, AuditLog
-from koordlet.telemetry.logs import NewsLog
+from koordlet.telemetry.logs import StatusLog
 from koordlet.telemetry.metrics import Metrics
 
 _PAIR = r'([a-z_]+)=([\w./:+-]+|"(?:[ !#-\[\]-~]|\\.)*")'
@@ -73,7 +73,7 @@ class Telemetry:
     """What the daemon does with a tick's status."""
 
     def __init__(self, rig):
-        self.news, self.metrics = NewsLog(), Metrics("node-1", Counter(), dry_run=False)
+        self.news, self.metrics = StatusLog(), Metrics("node-1", Counter(), dry_run=False)
         self.audit = AuditLog(AuditConfig(rig.state_dir / "audit"))
 
     def take(self, status, now_s):

@@ -252,7 +252,7 @@ def test_the_order_is_the_one_in_which_pods_then_go(crowded):
 def test_an_eviction_is_explained_after_the_pod_has_gone(crowded):
     answering(crowded)
     crowded.edit(nodeslo=thresholds()).tick(2)
-    evictions = tuple(crowded.evictions.take_news())
+    evictions = tuple(crowded.evictions.take_attempts())
     crowded.edit(nodeslo={}, pods={"large": None}).tick(30)
 
     [eviction] = kit.node(crowded, evictions=evictions).evictions

@@ -2,10 +2,9 @@ import socket
 
 import pytest
 
-from koordlet.kube.errors import ClusterError
 from koordlet.kube import client as client_module
 from koordlet.kube.client import connect
-from koordlet.kube.errors import ApiError, ForbiddenError, UnavailableError
+from koordlet.kube.errors import ApiError, ClusterError, ForbiddenError, UnavailableError
 from tests.cluster.kit import Clock, enter_pod, unique
 from tests.kube.relay import Relay
 from tests.support.apiserver import wait_for

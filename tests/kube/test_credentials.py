@@ -9,9 +9,8 @@ import sys
 
 import pytest
 
-from koordlet.kube.errors import ClusterError
 from koordlet.kube.client import connect
-from koordlet.kube.errors import ApiError
+from koordlet.kube.errors import ApiError, ClusterError
 from tests.cluster.kit import Clock, enter_pod
 from tests.kube.relay import Relay
 

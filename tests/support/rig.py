@@ -3,13 +3,14 @@
 import copy
 
 from koordlet.agent import oneshot
-from koordlet.agent.gates import FEATURES, Gates
+from koordlet.agent.gates import Gates
 from koordlet.agent.pipeline import Clock, Pipeline
 from koordlet.agent.wiring import Config
 from koordlet.api.installation import STANDARD
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.manifests import ManifestSource
 from koordlet.enforce.writer import Writer
+from koordlet.features import FEATURES
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.snapshot import Intervals
 from tests.conformance.node import KNOBS, NODE_NAME, Node

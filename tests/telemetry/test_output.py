@@ -6,7 +6,7 @@ from rich.console import Console
 
 from koordlet.api.notices import Notice, Subject
 from koordlet.model.status import Status
-from koordlet.telemetry.logs import NewsLog, configure_logging
+from koordlet.telemetry.logs import StatusLog, configure_logging
 from koordlet.telemetry.report import report
 from koordlet.telemetry.tables import print_status
 from tests.support.rig import BURST, JOB, WEB
@@ -22,7 +22,7 @@ def log_lines(capsys):
 
 def test_a_warning_is_logged_once_while_it_stands_and_again_after_a_long_absence(log_lines):
     configure_logging(0)
-    news, warned = NewsLog(), Status(notices=(Notice("InvalidSetting", "bad"),))
+    news, warned = StatusLog(), Status(notices=(Notice("InvalidSetting", "bad"),))
 
     for status, now_s in ((warned, 0), (warned, 200), (warned, 400), (Status(), 401), (warned, 402)):
         news.report(status, now_s)
@@ -34,14 +34,14 @@ def test_a_warning_is_logged_once_while_it_stands_and_again_after_a_long_absence
 
 
 def test_a_warning_is_not_new_when_it_comes_to_affect_another_feature():
-    news, notices = NewsLog(), [Notice("WriteRefused", "no", features=names) for names in (("A",), ("A", "B"))]
+    news, notices = StatusLog(), [Notice("WriteRefused", "no", features=names) for names in (("A",), ("A", "B"))]
 
     assert [news.report(Status(notices=(notice,)), 0) for notice in notices] == [notices[:1], []]
 
 
 def test_one_pod_gets_ten_warnings_in_five_minutes_and_crowds_out_no_other(log_lines):
     configure_logging(0)
-    news, (loud, quiet) = NewsLog(), (Subject("Pod", "a", name, name) for name in ("loud", "quiet"))
+    news, (loud, quiet) = StatusLog(), (Subject("Pod", "a", name, name) for name in ("loud", "quiet"))
 
     for second in range(250):
         news.report(Status(notices=(Notice("InvalidSetting", f"edit {second}", loud),)), second)
@@ -59,7 +59,7 @@ def test_a_pod_authors_text_stays_text_in_logs_and_on_a_terminal(make_rig, log_l
     rig.tick()
     screen = Console(file=io.StringIO(), width=300, force_terminal=True, color_system=None)
 
-    NewsLog().report(rig.status, 0)
+    StatusLog().report(rig.status, 0)
     print_status(screen, rig.status)
 
     lines = log_lines()

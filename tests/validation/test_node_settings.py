@@ -272,5 +272,5 @@ def test_it_finds_an_error_exactly_when_the_agent_warns_and_keeps_what_the_agent
         each.read(subject, "spec", NodeSloSpec, lambda: spec, ("spec",), any_case=any_case) for each in (agent, checker)
     )
 
-    assert bool(agent.notices) == bool(list(checker.remarks))
+    assert bool(agent.notices) == bool(list(checker.issues))
     assert checked == kept or not agent.good

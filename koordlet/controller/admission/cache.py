@@ -6,13 +6,13 @@ from typing import Any
 
 from koordlet.api.kinds import RESERVATION, Kind
 from koordlet.api.objects import T
-from koordlet.queues.objects.kueue_queues import ClusterQueue
 from koordlet.controller.admission.verdicts import holds_quota
 from koordlet.kube.client import Client
 from koordlet.kube.informers import Informers
 from koordlet.kube.store import Store, Unreadable, V
 from koordlet.kube.watch import ListWatch
 from koordlet.queues import kinds
+from koordlet.queues.objects.kueue_queues import ClusterQueue
 from koordlet.queues.room.snapshot import pod_info
 
 NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks

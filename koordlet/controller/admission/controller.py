@@ -9,18 +9,18 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
-from koordlet.api.kinds import RESERVATION
 from koordlet.api.errors import InputError
-from koordlet.kube.election import RETRY_PERIOD_S, Election
-from koordlet.controller.admission.metrics import Metrics
+from koordlet.api.kinds import RESERVATION
+from koordlet.api.notices import Subject
 from koordlet.controller.admission.cache import NOT_SYNCED, Cache
-from koordlet.controller.admission.verdicts import Settings, Verdict, Inputs, evaluate, our_entries
+from koordlet.controller.admission.metrics import Metrics
+from koordlet.controller.admission.verdicts import Inputs, Settings, Verdict, evaluate, our_entries
 from koordlet.controller.admission.writer import Writer, changes_state
 from koordlet.kube.client import Client
+from koordlet.kube.election import RETRY_PERIOD_S, Election
 from koordlet.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError, UnavailableError
-from koordlet.queues.defaulting import Defaults
 from koordlet.kube.listing import Lister
-from koordlet.api.notices import Subject
+from koordlet.queues.defaulting import Defaults
 from koordlet.queues.objects import kueue
 from koordlet.queues.room.snapshot import build_snapshot
 from koordlet.telemetry.server import Health

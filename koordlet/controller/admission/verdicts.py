@@ -11,15 +11,15 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.api.objects import format_time
 from koordlet.api.errors import InputError
+from koordlet.api.objects import format_time
 from koordlet.queues.defaulting import Defaults, as_created
-from koordlet.queues.pod_sets import unchecked, workload_pod_sets
 from koordlet.queues.objects.kueue import PENDING, READY, REJECTED, RETRY, CheckState, ResourceFlavor, Workload
+from koordlet.queues.pod_sets import unchecked, workload_pod_sets
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import PodSetInfo, Packing, pod_set_info, pack
+from koordlet.queues.room.packing import Packing, PodSetInfo, pack, pod_set_info
 from koordlet.queues.room.shortage import describe, shortages
-from koordlet.queues.room.snapshot import Snapshot, Rooms, pod_set_key
+from koordlet.queues.room.snapshot import Rooms, Snapshot, pod_set_key
 
 
 class Settings(Struct, frozen=True):
@@ -169,7 +169,9 @@ def _without_room(
     return Verdict(candidate.workload, PENDING, message, lost=True)
 
 
-def _admit(waiting: list[_Candidate], rooms: Rooms, inputs: Inputs, settings: Settings, now: datetime) -> Iterator[Verdict]:
+def _admit(
+    waiting: list[_Candidate], rooms: Rooms, inputs: Inputs, settings: Settings, now: datetime
+) -> Iterator[Verdict]:
     blocked: set[str] = set()
     for candidate in waiting:
         workload = candidate.workload

@@ -8,11 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from koordlet.api.objects import decode_json, format_time
 from koordlet.api.kinds import Kind
-from koordlet.queues import kinds
+from koordlet.api.objects import decode_json, format_time
 from koordlet.controller.admission.verdicts import Verdict, our_entries
 from koordlet.kube.client import Client
+from koordlet.queues import kinds
 from koordlet.queues.objects.kueue import READY, AdmissionCheck, CheckState, VersionedMetadata, Workload, true_condition
 from koordlet.queues.room.snapshot import POD_SET, pod_set_key
 

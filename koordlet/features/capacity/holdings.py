@@ -24,7 +24,7 @@ def held_in(snapshot: Snapshot) -> Counter[str]:
     return _held(((pod.pod, pod.account.total.requests) for pod in snapshot.pods), snapshot.attempts)
 
 
-def standstill(
+def frozen_offer(
     node: Node, held: Mapping[str, int], cause: str, last: ExtendedResources | None = None
 ) -> ExtendedResources | None:
     """Return an offer with no room for one more pod, or None if there is no last offer and the Node's is not ours."""

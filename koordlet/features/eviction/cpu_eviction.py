@@ -54,7 +54,7 @@ def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
         return Outcome(state=rested_from_s)
     upper, lower = config.cpu_allocatable_evict_threshold_percent, config.cpu_allocatable_evict_lower_percent
     by_requests = allocatable_needs(snapshot, CPU, upper, lower)
-    evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_rest_s)
+    evicting = Round(snapshot, resting=snapshot.now_s - rested_from_s < every.cpu_evict_cooldown_s)
     evicting.cover_all((*_satisfaction(snapshot, config), *by_requests, *_usage(snapshot, config)))
     if every.single_pass and needed_samples(snapshot) and _window_s(snapshot) // 3 > every.collect_s:
         evicting.notices.append(_WINDOW_TOO_LONG)

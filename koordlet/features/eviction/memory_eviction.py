@@ -68,7 +68,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     band = usage_band("memory eviction", MEMORY, upper, lower)
     upper, lower = config.memory_allocatable_evict_threshold_percent, config.memory_allocatable_evict_lower_percent
     by_usage = partial(_usage, snapshot, config, band, memory.used_bytes, capacity)
-    evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_rest_s)
+    evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_cooldown_s)
     found = (*by_usage("BEMemoryEvict"), *allocatable_needs(snapshot, MEMORY, upper, lower), *by_usage("MemoryEvict"))
     killing, shortages = LastResort(), [need for need in found if isinstance(need, Need) and need.shortage]
     if not (snapshot.guarded and GUARD in snapshot.gates):  # which has the last resort then

@@ -13,7 +13,7 @@ from koordlet.api.names import BATCH_MEMORY, MEMORY, MEMORY_QOS
 from koordlet.api.nodeslo import MemoryQos
 from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.objects import Amounts, convert
-from koordlet.api.pod_settings import MemoryAsk, memory_qos
+from koordlet.api.pod_settings import MemoryQosRequest, memory_qos
 from koordlet.api.quantity import show_bytes
 from koordlet.features.common import origins, requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
@@ -45,7 +45,7 @@ _OLD_KERNEL = Notice(
 )
 
 _Flag = tuple[Knob, int, str]  # a setting that goes to its file as it is, and the reason
-_Asked = tuple[MemoryAsk, list[_Flag]]
+_Asked = tuple[MemoryQosRequest, list[_Flag]]
 _Notices = dict[Notice, None]  # an ordered set
 
 
@@ -79,13 +79,13 @@ def _runs_for_annotations(snapshot: Snapshot) -> bool:
     return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
 
 
-def _own_protection(pod: PodView) -> MemoryAsk | None:
+def _own_protection(pod: PodView) -> MemoryQosRequest | None:
     """Return the protection that the pod's annotation asks for. It needs no setting, as the request bounds it."""
     annotated = pod.annotations.memory_qos
     asked = {key: annotated[key] for key in PROTECTIONS if annotated.get(key)}
     if not asked or annotated.get("policy") == "none":
         return None
-    return MemoryAsk(convert(asked, MemoryQos), frozenset(asked), with_defaults=False)
+    return MemoryQosRequest(convert(asked, MemoryQos), frozenset(asked), with_defaults=False)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -129,7 +129,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     return Outcome(tuple(targets), notices=tuple(notices), state=State(found, given))
 
 
-def _does_nothing(ask: MemoryAsk, flags: list[_Flag]) -> bool:
+def _does_nothing(ask: MemoryQosRequest, flags: list[_Flag]) -> bool:
     """Return whether only upstream's defaults are set, which are all for files that only Anolis has."""
     values = ask.values
     percents = values.min_limit_percent or values.low_limit_percent or values.throttling_percent
@@ -177,7 +177,9 @@ def _pod_result(snapshot: Snapshot, pod: PodView, of_class: _Asked | None) -> _P
     return _PodResult(targets, tuple(notices), protects)
 
 
-def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: _Notices) -> Iterator[_Flag]:
+def _flags(
+    ask: MemoryQosRequest, snapshot: Snapshot, qos: Qos, pod: PodView | None, notices: _Notices
+) -> Iterator[_Flag]:
     """Yield defaults only where their file exists, and explicit values anyway, so that a missing file is named."""
     values = ask.values
     for key, knob, value, most in (
@@ -197,7 +199,9 @@ def _flags(ask: MemoryAsk, snapshot: Snapshot, qos: Qos, pod: PodView | None, no
             yield knob, value, f"memoryQOS.{key} {value}"
 
 
-def _for_pod(pod: PodView, pod_cgroup: str, ask: MemoryAsk, flags: list[_Flag], snapshot: Snapshot) -> Iterator[Target]:
+def _for_pod(
+    pod: PodView, pod_cgroup: str, ask: MemoryQosRequest, flags: list[_Flag], snapshot: Snapshot
+) -> Iterator[Target]:
     def memory(in_spec: Amounts, actuated: Amounts) -> int:
         """Prefer actuated native memory: the spec may hold a resize that is never granted."""
         return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or actuated.get(MEMORY, 0)

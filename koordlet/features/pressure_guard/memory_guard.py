@@ -109,7 +109,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     standing = standing_limits(snapshot, victims, room, state.standing)
     state = replace(state, last_resort=killing if state.shortage else killing.released(), standing=standing)
 
-    evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_rest_s)
+    evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_cooldown_s)
     evicting.killed = killing.freeing(snapshot)
     shortage = state.shortage
     if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):

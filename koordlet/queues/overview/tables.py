@@ -9,10 +9,10 @@ from rich.text import Text
 from koordlet.api.errors import printable
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.quantity import show_amount, show_amounts
+from koordlet.queues.overview import yunikorn
 from koordlet.queues.overview.kueue import ClusterQueueRow, KueueOverview, LocalQueueRow, WorkloadRow
 from koordlet.queues.overview.quota import QuotaRow
 from koordlet.queues.overview.summary import Overview
-from koordlet.queues.overview import yunikorn
 from koordlet.telemetry.tables import print_table
 
 MAX_ITEMS = 50  # in one table

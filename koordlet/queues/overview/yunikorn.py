@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
-from koordlet.queues.yunikorn.responses import Tracker
 from koordlet.api.names import CPU
 from koordlet.api.objects import Wire
 from koordlet.api.quantity import show_amount
 from koordlet.queues.yunikorn import responses
+from koordlet.queues.yunikorn.responses import Tracker
 from koordlet.queues.yunikorn.waits import WaitReasons
 
 Resources = Mapping[str, int]

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from koordlet.api.errors import InputError
 from koordlet.api.selectors import NodeSelector
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.listed import ListedNode
 from koordlet.queues.objects.templates import Taint, Toleration
+from koordlet.queues.pod_sets import PlannedPodSet
 
 # Each is tried on every node, and a pod's author chooses how many there are.
 MAX_RULES = 128

@@ -6,11 +6,11 @@ from itertools import islice, product
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.kueue import ResourceFlavor
 from koordlet.queues.objects.kueue_queues import ClusterQueue
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import pod_set_info, pack
+from koordlet.queues.room.packing import pack, pod_set_info
 from koordlet.queues.room.snapshot import Rooms
 
 MAX_CHOICES = 64

@@ -11,7 +11,7 @@ from koordlet.api.objects import Metadata
 from koordlet.api.reservations import POD_SLOTS
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.room.eligibility import Eligibility, Eligible
-from koordlet.queues.room.snapshot import ReservationRoom, NodeRoom, Rooms
+from koordlet.queues.room.snapshot import NodeRoom, ReservationRoom, Rooms
 
 
 class PodSetInfo(Struct, frozen=True):

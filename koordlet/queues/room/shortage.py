@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from koordlet.api.quantity import show_amount
 from koordlet.api.reservations import POD_SLOTS
-from koordlet.queues.room.packing import PodSetInfo, Packing
+from koordlet.queues.room.packing import Packing, PodSetInfo
 from koordlet.queues.room.snapshot import Rooms
 
 _MAX_RULES_NAMED = 4

@@ -68,7 +68,9 @@ class Snapshot(Struct, frozen=True):
     has_anti_affinity: bool
 
 
-def build_snapshot(nodes: Iterable[ListedNode], reservations: Iterable[Reservation], pods: Iterable[PodInfo]) -> Snapshot:
+def build_snapshot(
+    nodes: Iterable[ListedNode], reservations: Iterable[Reservation], pods: Iterable[PodInfo]
+) -> Snapshot:
     """Work out what is free on each node. Pods are read once and not kept, so they can stream from the API server."""
     by_name = {node.metadata.name: node for node in sorted(nodes, key=lambda node: node.metadata.name)}
     free = {name: defaultdict(int, node.status.allocatable) for name, node in by_name.items()}

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.objects import Metadata, OwnerReference, Present, T, Wire, convert
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.kueue import Count
 from koordlet.queues.objects.templates import Template, Volume
+from koordlet.queues.pod_sets import PlannedPodSet
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _RESOURCE_KEYS = frozenset(("requests", "limits", "claims"))

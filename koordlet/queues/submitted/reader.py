@@ -5,20 +5,20 @@ from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
-from koordlet.manifests.reader import read_documents, unwrap
-from koordlet.api.kinds import RESERVATION
-from koordlet.queues import kinds
 from koordlet.api import reservations
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.gangs import application_id
+from koordlet.api.kinds import RESERVATION
 from koordlet.api.objects import Amounts, PartialObject, Resources, convert
 from koordlet.manifests.parsing import MAX_DEPTH, Map, shown, text_of, tidy
+from koordlet.manifests.reader import read_documents, unwrap
+from koordlet.queues import kinds
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.templates import PlannedPod, TemplateContainer
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.submitted.controllers import check_resource_keys, template_pod_sets
-from koordlet.queues.submitted.submission import SubmittedObject, Submission
+from koordlet.queues.submitted.submission import Submission, SubmittedObject
 from koordlet.queues.submitted.task_groups import GROUP_NAME, task_groups
 
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"

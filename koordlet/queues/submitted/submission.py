@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects import kueue
+from koordlet.queues.pod_sets import PlannedPodSet
 
 
 class SubmittedObject(Struct, frozen=True):

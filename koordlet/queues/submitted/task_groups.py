@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from koordlet.api.documents import parse_json, read_layer
 from koordlet.api.errors import InputError
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire, convert
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects import templates
 from koordlet.queues.objects.templates import PlannedPod, TemplateContainer, TemplateSpec
+from koordlet.queues.pod_sets import PlannedPodSet
 
 SCHEDULER = "yunikorn"
 TASK_GROUPS = "yunikorn.apache.org/task-groups"

@@ -11,8 +11,8 @@ from datetime import UTC, datetime
 import pytest
 from rich.console import Console
 
-from koordlet.queues.overview.tables import print_overview
 from koordlet.queues.overview.summary import read_overview
+from koordlet.queues.overview.tables import print_overview
 from koordlet.queues.yunikorn.client import YuniKorn
 from tests.queues.overview.kit import queues, recorded, report, serving
 

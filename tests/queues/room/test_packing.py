@@ -8,12 +8,12 @@ import pytest
 from koordlet.api.errors import InputError
 from koordlet.api.objects import OwnerReference, convert
 from koordlet.api.reservations import ALLOCATED, Reservation
-from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 from koordlet.queues.objects.templates import PlannedPod, Template
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import largest_count, pod_set_info, pack
-from koordlet.queues.room.snapshot import pod_info, build_snapshot
+from koordlet.queues.room.packing import largest_count, pack, pod_set_info
+from koordlet.queues.room.snapshot import build_snapshot, pod_info
 from koordlet.testing import container, pod_document, reservation
 from tests.queues.cluster import BATCH_CPU, BATCH_MEMORY, batch_node, batch_pod
 
@@ -30,7 +30,9 @@ def snapshot_of(nodes, pods=(), reservations=()):
 
 def needs(cluster, *counted_pods):
     eligibility = Eligibility(cluster.nodes)
-    return [pod_set_info(PlannedPodSet("set", count, convert(pod, PlannedPod)), eligibility) for count, pod in counted_pods]
+    return [
+        pod_set_info(PlannedPodSet("set", count, convert(pod, PlannedPod)), eligibility) for count, pod in counted_pods
+    ]
 
 
 def room_for(cluster, pod):

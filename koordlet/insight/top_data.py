@@ -25,7 +25,7 @@ class Cgroups(Struct, frozen=True):
     limits_milli: Mapping[str, int | None]  # by each container's cgroup, its CPU limit in the spec
 
 
-class Census(Struct, frozen=True, tag=True):
+class TopData(Struct, frozen=True, tag=True):
     frame: Frame  # without classes, throttling, pressure and burst
     cgroup_root: str
     best_effort: str
@@ -33,10 +33,10 @@ class Census(Struct, frozen=True, tag=True):
     warm: bool  # all the samples that will come have come
 
 
-def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
+def collect_top_data(inspection: Inspection, snapshot: Snapshot) -> TopData:
     collect_s = snapshot.intervals.collect_s
     if collect_s > 0:
-        inspection.pipeline.also_sample(USAGE, _SAMPLE_FOR_S + collect_s)
+        inspection.pipeline.request_samples(USAGE, _SAMPLE_FOR_S + collect_s)
     pods = tuple(_pod(snapshot, pod) for pod in snapshot.pods)
     total = Row(
         "node",
@@ -61,7 +61,7 @@ def take_census(inspection: Inspection, snapshot: Snapshot) -> Census:
         if pod.cgroup and not pod.cgroup_mismatch
     }
     warm = collect_s <= 0 or snapshot.usage.tried(*USAGE)
-    return Census(frame, str(inspection.config.roots.cgroup.absolute()), snapshot.tiers.best_effort, cgroups, warm)
+    return TopData(frame, str(inspection.config.roots.cgroup.absolute()), snapshot.tiers.best_effort, cgroups, warm)
 
 
 def _pod(snapshot: Snapshot, pod: PodView) -> Row:
