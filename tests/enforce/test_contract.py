@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from cgroups.errors import RefusedError
 from cgroups.files import write_file
-from koordlet.agent.gates import FEATURES
+from koordlet.features import FEATURES
 from koordlet.model.outcome import DesiredState
 from koordlet.model.writes import Result
 from tests.conformance.node import put

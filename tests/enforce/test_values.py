@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from cgroups.knobs import CPU_BURST_US
-from koordlet.agent.gates import Feature
 from koordlet.enforce.backends.cgroup.planner import Planner
+from koordlet.model.feature import Feature, Gate
 from koordlet.model.outcome import Outcome, Target
 from tests.conformance.play import overlay
 from tests.support.rig import AUTO, BURST, GIB, HOT, JOB, PAUSED, PROTECT, WEB, intercept_writes, resized
@@ -259,7 +259,7 @@ def test_a_missing_file_that_two_policies_ask_for_in_different_pods_is_one_notic
         def decide(snapshot, _state):
             return Outcome((Target(snapshot.pods[position].cgroup, CPU_BURST_US, 1000, "why"),))
 
-        return Feature(name, lambda _: 1, decide)
+        return Feature(name=name, gates=(Gate(name),), decide=decide)
 
     features = [asking("Zed", 0), asking("Abe", 1)]
     rig = make_rig({"web": WEB, "other": WEB}, host={"lacks": ["burst"]}, gates=["Zed", "Abe"], features=features)

@@ -5,6 +5,7 @@ import json
 import pytest
 from msgspec.structs import replace
 
+from koordlet.api.kinds import RESERVATION
 from koordlet.api.objects import convert
 from koordlet.api.reservations import ALLOCATED, GROUP, Reservation
 from koordlet.cli.argv import normalise
@@ -73,12 +74,12 @@ def test_only_active_ones_on_this_node_are_seen(apiserver):
         assert [each for each in source.inputs().notices if each.reason != "MissingCRD"] == []
         return [each.metadata.name for each in source.inputs().state.reservations]
 
-    assert seen(more=[Reservation]) == []
+    assert seen(more=[RESERVATION]) == []
     apiserver.apply(crd)
     try:
         for each in (reservation("here", on=name), reservation("far", on="other"), reservation("pending")):
             apiserver.apply(each)
-        assert wait_for(lambda: seen(more=[Reservation])) == ["here"]
+        assert wait_for(lambda: seen(more=[RESERVATION])) == ["here"]
         assert seen() == []
     finally:
         apiserver.delete(crd)
