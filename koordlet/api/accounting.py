@@ -8,19 +8,9 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from koordlet.api import names
 from koordlet.api.classes import KubeQos, Priority, Qos
-from koordlet.api.names import (
-    BATCH_CPU,
-    BATCH_MEMORY,
-    BATCH_RESOURCES,
-    CPU,
-    MEMORY,
-    MID_CPU,
-    MID_MEMORY,
-    PRIORITY_CLASS,
-    QOS_CLASS,
-    RECLAIMED_RESOURCES,
-)
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.objects import Amounts, Container, ContainerStatus, Pod, Resources
 
 RESIZE_PENDING, RESIZE_IN_PROGRESS = "PodResizePending", "PodResizeInProgress"
@@ -58,8 +48,8 @@ class Account(Struct, frozen=True, gc=False):
 def account(pod: Pod) -> Account:
     containers = _defaulted_by_container(pod)
     named = [pod.spec.overhead, *(resources.requests for resources in containers.values())]
-    labelled = _member(Qos, pod.metadata.labels.get(QOS_CLASS))
-    batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in BATCH_RESOURCES)
+    labelled = _member(Qos, pod.metadata.labels.get(names.QOS_CLASS))
+    batch = labelled is Qos.BE or any(name in amounts for amounts in named for name in names.BATCH_RESOURCES)
     kube_qos = _member(KubeQos, pod.status.qos_class) or _kube_qos(pod, containers)
     qos = Qos.BE if batch else labelled or kube_qos.default_qos
     mid = not batch and any(name in amounts for amounts in named for name in (MID_CPU, MID_MEMORY))
@@ -80,13 +70,13 @@ def granted_requests(pod: Pod) -> dict[str, Amounts]:
     """
     desired = {name: each.requests for name, each in _defaulted_by_container(pod).items()}
     actuated = {name: status.resources.requests for name, status in statuses(pod).items() if status.resources}
-    pending = _resize_is_pending(pod)
+    pending = has_condition(pod, RESIZE_PENDING)
     return {name: actuated.get(name, Amounts() if pending else requests) for name, requests in desired.items()}
 
 
 def granted_request(pod: Pod, resource: str) -> int:
     """Return the whole pod's admitted request, which bounds its claim on anything that pods share."""
-    granted, own = granted_requests(pod), Resources() if _resize_is_pending(pod) else pod.spec.resources
+    granted, own = granted_requests(pod), Resources() if has_condition(pod, RESIZE_PENDING) else pod.spec.resources
     total = aggregate(pod, lambda container: granted[container.name].get(resource, 0), 0)
     return (own.requests.get(resource) or total or own.limits.get(resource, 0)) + pod.spec.overhead.get(resource, 0)
 
@@ -109,7 +99,7 @@ def statuses(pod: Pod) -> dict[str, ContainerStatus]:
     for container in every_container(pod):
         status, spec = observed.get(container.name), defaulted(container.resources)
         if status and status.resources and not spec.requests.keys().isdisjoint(RECLAIMED_RESOURCES):
-            resizing = _resize_is_pending(pod) or has_condition(pod, RESIZE_IN_PROGRESS)
+            resizing = has_condition(pod, RESIZE_PENDING) or has_condition(pod, RESIZE_IN_PROGRESS)
             requests = _only_named(status.resources.requests, spec.requests)
             limits = _only_named(status.resources.limits, spec.limits)
             echoed = not resizing and (_is_echo(requests, spec.requests) or _is_echo(limits, spec.limits))
@@ -155,10 +145,6 @@ def cgroup_limit(pod: Pod, resource: str, resources_of: Callable[[Container], Re
 def extended(amounts: Mapping[str, int]) -> dict[str, int]:
     """Return the resources with a domain in their name: batch, mid and devices."""
     return {name: amount for name, amount in amounts.items() if "/" in name}
-
-
-def _resize_is_pending(pod: Pod) -> bool:
-    return has_condition(pod, RESIZE_PENDING)
 
 
 def _statuses_as_written(pod: Pod) -> dict[str, ContainerStatus]:
@@ -244,7 +230,7 @@ def _kube_qos(pod: Pod, containers: Mapping[str, Resources]) -> KubeQos:
 
 
 def _priority(pod: Pod, qos: Qos, *, mid: bool) -> Priority:
-    label = pod.metadata.labels.get(PRIORITY_CLASS)
+    label = pod.metadata.labels.get(names.PRIORITY_CLASS)
     named = Priority.of_value(pod.spec.priority) if label is None else _member(Priority, label)
     return named or (Priority.MID if mid else Priority.BATCH if qos is Qos.BE else Priority.PROD)
 

@@ -16,7 +16,6 @@ from koordlet.api.own_pod import is_the_agent
 from koordlet.api.pod_settings import PodAnnotations, Restriction, read_annotations
 from koordlet.api.settings import Settings
 
-RESTRICTED = Reason.ANNOTATION_RESTRICTED
 _UNNAMED = f"the default for namespaces without {KEY}"
 _MISSPELT = f"the fallback for misspelt {KEY}"
 _TRUSTING = AnnotationRule(("*",), "allow")
@@ -109,7 +108,7 @@ def restriction_notices(pod: Pod, annotations: PodAnnotations) -> Iterator[Notic
         for rule, treated in affected.items()
     ]
     if parts:
-        yield Notice(RESTRICTED, "; ".join(parts), Subject.of("Pod", pod.metadata))
+        yield Notice(Reason.ANNOTATION_RESTRICTED, "; ".join(parts), Subject.of("Pod", pod.metadata))
 
 
 def _ignored_names(pod: Pod, rule: Terms) -> Iterator[str]:

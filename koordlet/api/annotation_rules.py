@@ -1,7 +1,7 @@
 """The setting annotationRules: by namespace, how far a pod's own annotations and labels count."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import Literal, cast
 
@@ -48,12 +48,8 @@ class AnnotationRule(Wire, frozen=True):
 
 
 # These map each label and annotation to the field that governs it.
-LABELS: Mapping[str, str] = {
-    names.QOS_CLASS: "classes",
-    names.PRIORITY_CLASS: "classes",
-    names.SUB_PRIORITY: "eviction",
-}
-ANNOTATIONS: Mapping[str, str] = {
+LABELS = {names.QOS_CLASS: "classes", names.PRIORITY_CLASS: "classes", names.SUB_PRIORITY: "eviction"}
+ANNOTATIONS = {
     names.CPU_BURST: "cpu_burst",
     names.MEMORY_QOS: "memory_qos",
     names.CPU_QOS: "cpu_qos",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from operator import attrgetter
 
 from koordlet.api import names
 from koordlet.api.accounting import Account, statuses
@@ -20,6 +21,9 @@ _PROTECTIONS = frozenset(("minLimitPercent", "lowLimitPercent"))
 _HIGHEST_FIRST = (Priority.PROD, Priority.MID, Priority.BATCH, Priority.FREE)
 _PAGE_CACHE = ("pageCacheEnable", "pageCacheReclaimSync", "pageCacheLimitPercent", "pageCacheLimitSize")
 _GUARANTEED_SCORE, _BEST_EFFORT_SCORE = -997, 1000
+_page_cache = attrgetter(
+    "page_cache_enable", "page_cache_reclaim_sync", "page_cache_limit_percent", "page_cache_limit_size"
+)
 
 
 def class_is_a_gain(labelled: Account) -> bool:
@@ -132,12 +136,3 @@ def _memory_gains(own: MemoryQos, cap: MemoryQos) -> Iterator[str]:
             yield key
     if _page_cache(cap) != _page_cache(MemoryQos()) and _page_cache(own) != _page_cache(cap):
         yield from _PAGE_CACHE
-
-
-def _page_cache(values: MemoryQos) -> tuple[object, ...]:
-    return (
-        values.page_cache_enable,
-        values.page_cache_reclaim_sync,
-        values.page_cache_limit_percent,
-        values.page_cache_limit_size,
-    )

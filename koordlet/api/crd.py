@@ -12,18 +12,15 @@ Schema = dict[str, Any]
 
 
 def nodeslo_crd() -> Schema:
-    fields = {"spec": _schema(inspect.type_info(NodeSloSpec)), "status": {"type": "object"}}
-    return _crd(kinds.NODE_SLO, fields)
+    return _crd(kinds.NODE_SLO, _schemas(spec=NodeSloSpec) | {"status": {"type": "object"}})
 
 
 def nodemetric_crd() -> Schema:
-    fields = {"spec": NodeMetricSpec, "status": NodeMetricStatus}
-    return _crd(kinds.NODE_METRIC, _schemas(fields))
+    return _crd(kinds.NODE_METRIC, _schemas(spec=NodeMetricSpec, status=NodeMetricStatus))
 
 
 def noderesourcetopology_crd() -> Schema:
-    fields = {"topologyPolicies": tuple[str, ...], "zones": tuple[Zone, ...]}
-    crd = _crd(kinds.TOPOLOGY, _schemas(fields))
+    crd = _crd(kinds.TOPOLOGY, _schemas(topologyPolicies=tuple[str, ...], zones=tuple[Zone, ...]))
     # The API server requires this of every CRD in a k8s.io group.
     crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a subset of the community's v1alpha1"}
     return crd
@@ -43,16 +40,11 @@ def _crd(kind: kinds.Kind[Any], fields: Schema) -> Schema:
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": kind.resource},
-        "spec": {
-            "group": kind.group,
-            "names": names,
-            "scope": "Cluster",
-            "versions": [version],
-        },
+        "spec": {"group": kind.group, "names": names, "scope": "Cluster", "versions": [version]},
     }
 
 
-def _schemas(types: Schema) -> Schema:
+def _schemas(**types: Any) -> Schema:
     return {name: _schema(inspect.type_info(kind)) for name, kind in types.items()}
 
 

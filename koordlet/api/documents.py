@@ -9,6 +9,7 @@ from typing import Any, cast
 import msgspec
 from msgspec import Struct, inspect
 
+from cgroups.cpulist import parse_cpu_list
 from koordlet.api.errors import InputError, explain, none_of, quoted
 from koordlet.api.nodeslo import Extensions
 from koordlet.api.objects import convert
@@ -53,6 +54,13 @@ def read_layer(document: object, kind: type, *, any_case: bool) -> Layer:
     tidied = _Tidier(any_case, ignored).tidy({} if document is None else document, shape_of(kind), "", 0)
     convert(tidied, kind)
     return Layer(tidied, tuple(ignored[:MAX_UNKNOWN_KEYS_NAMED]))
+
+
+def check_cpu_list(name: str, text: str) -> None:
+    try:
+        parse_cpu_list(text)
+    except ValueError as error:
+        raise InputError(f"{name}: {error}") from error
 
 
 def overlay(*documents: Document) -> Document:

@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
-from koordlet.api.documents import Document, read_layer
-from koordlet.api.errors import Field, InputError
-from koordlet.api.notices import Notice, Reason, Subject
+from koordlet.api import names
+from koordlet.api.documents import Document, parse_json, read_layer
+from koordlet.api.errors import Field, InputError, quoted
+from koordlet.api.notices import Notice, Reason, Subject, annotation_field
+from koordlet.api.objects import Metadata
+
+MAX_ANNOTATION_BYTES = 16 * 1024
 
 
 class LayerReader:
@@ -50,3 +55,18 @@ class LayerReader:
 
     def warn(self, subject: Subject, message: str, field: Field = ()) -> None:
         self.notices.append(Notice(Reason.INVALID_SETTING, message, subject, field=field))
+
+
+def read_annotation(reader: LayerReader, subject: Subject, metadata: Metadata, name: str, kind: type) -> Document:
+    if name not in metadata.annotations:
+        return {}
+    parse = partial(parse_json, metadata.annotations[name], MAX_ANNOTATION_BYTES)
+    return reader.read(subject, f"annotation {name}", kind, parse, annotation_field(name))
+
+
+def read_pause(reader: LayerReader, subject: Subject, metadata: Metadata) -> bool:
+    text = metadata.annotations.get(names.PAUSE, "false")
+    if text.strip().lower() not in ("true", "false"):
+        message = f'annotation {names.PAUSE} is {quoted(text)} and is ignored: only "true" pauses'
+        reader.warn(subject, message, annotation_field(names.PAUSE))
+    return text.strip().lower() == "true"

@@ -8,11 +8,10 @@ from msgspec import Meta, field
 
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
-from koordlet.api.annotations import check_cpu_list, read_annotation
 from koordlet.api.classes import Priority
-from koordlet.api.documents import Document
+from koordlet.api.documents import Document, check_cpu_list
 from koordlet.api.errors import InputError, quoted
-from koordlet.api.layers import LayerReader
+from koordlet.api.layers import LayerReader, read_annotation
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Amounts, Node, Wire, convert
 

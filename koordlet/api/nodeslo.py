@@ -2,7 +2,7 @@
 
 Every field has a default, so one type checks a partial layer and holds the merged result. The ranges are
 those of upstream's CRD, so that whatever it admits is accepted here, but for a misspelt policy or base.
-Defaults that differ by class are in `defaults.py`.
+Defaults that differ by class are in `settings.py`.
 """
 
 from collections.abc import Mapping

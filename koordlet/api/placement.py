@@ -10,10 +10,9 @@ from msgspec.structs import replace
 from cgroups.cpulist import parse_cpu_list
 from koordlet.api import names
 from koordlet.api.accounting import every_container, granted_request
-from koordlet.api.annotations import MAX_ANNOTATION_BYTES, check_cpu_list, read_annotation
-from koordlet.api.documents import parse_json
+from koordlet.api.documents import check_cpu_list, parse_json
 from koordlet.api.errors import InputError, quoted
-from koordlet.api.layers import LayerReader
+from koordlet.api.layers import MAX_ANNOTATION_BYTES, LayerReader, read_annotation
 from koordlet.api.nodeslo import Block, Percent, ResctrlQos
 from koordlet.api.notices import Subject, annotation_field
 from koordlet.api.objects import Amounts, Pod, Wire, convert

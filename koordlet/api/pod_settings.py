@@ -1,5 +1,7 @@
 """A pod's settings in force: its annotations, laid over its node's settings."""
 
+import re
+from collections.abc import Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -7,17 +9,28 @@ from msgspec.structs import replace
 
 from koordlet.api import names
 from koordlet.api.annotation_rules import Treatment
-from koordlet.api.annotations import read_annotation, read_pause
 from koordlet.api.classes import Qos
-from koordlet.api.defaults import CLASS_DEFAULTS
-from koordlet.api.documents import Document, overlay
-from koordlet.api.eviction_terms import EvictionTerms, read_eviction_terms
-from koordlet.api.layers import LayerReader
+from koordlet.api.documents import Document, overlay, parse_json
+from koordlet.api.errors import InputError, quoted
+from koordlet.api.layers import LayerReader, read_annotation, read_pause
 from koordlet.api.nodeslo import CpuBurst, MemoryQos, Percent
-from koordlet.api.notices import Subject
-from koordlet.api.objects import Pod, convert
+from koordlet.api.notices import Subject, annotation_field
+from koordlet.api.objects import Metadata, Pod, convert
 from koordlet.api.placement import UNPLACED, Placement, read_placement
-from koordlet.api.settings import Settings
+from koordlet.api.settings import CLASS_DEFAULTS, Settings
+
+_MAX_POLICY_BYTES = 4096
+_INTEGER = re.compile(r"[+-]?\d{1,10}", flags=re.ASCII)
+
+
+class EvictionTerms(Struct, frozen=True):
+    enabled: bool = False  # admits the pod to the modes that go by priority
+    gates: frozenset[str] | None = None  # those that may evict it; None for all
+    rank: int = 0  # the lowest goes first
+    sub_priority: int | None = None
+
+    def allows(self, gate: str) -> bool:
+        return self.gates is None or gate in self.gates
 
 
 class PodMemoryQos(MemoryQos, frozen=True):
@@ -62,7 +75,7 @@ def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
         memory_qos=read_annotation(reader, subject, pod.metadata, names.MEMORY_QOS, PodMemoryQos),
         paused=read_pause(reader, subject, pod.metadata),
         placement=read_placement(pod, reader, subject),
-        eviction=read_eviction_terms(pod.metadata, reader, subject),
+        eviction=_read_eviction_terms(pod.metadata, reader, subject),
     )
 
 
@@ -87,3 +100,34 @@ def memory_qos(settings: Settings, qos: Qos, annotated: Document) -> MemoryQosRe
         return None
     defaults = CLASS_DEFAULTS[qos.settings_key]["memoryQOS"] if with_defaults else {}
     return MemoryQosRequest(convert(overlay(defaults, explicit), MemoryQos), keys, with_defaults)
+
+
+def _read_eviction_terms(metadata: Metadata, reader: LayerReader, subject: Subject) -> EvictionTerms:
+    def integer(what: str, texts: Mapping[str, str], name: str) -> int | None:
+        if name not in texts:
+            return None
+        if _INTEGER.fullmatch(text := texts[name].strip()) and -(2**31) <= int(text) < 2**31:
+            return int(text)
+        message = f"{what} {name} is ignored: {quoted(texts[name])} is not a 32-bit integer"
+        reader.warn(subject, message, ("metadata", f"{what}s", name))
+        return None
+
+    return EvictionTerms(
+        enabled=metadata.labels.get(names.EVICTION_ENABLED) == "true",
+        gates=_read_gates(metadata, reader, subject),
+        rank=integer("annotation", metadata.annotations, names.EVICTION_PRIORITY) or 0,
+        sub_priority=integer("label", metadata.labels, names.SUB_PRIORITY),
+    )
+
+
+def _read_gates(metadata: Metadata, reader: LayerReader, subject: Subject) -> frozenset[str] | None:
+    """Read the gates that may evict the pod. A broken list allows none, as an eviction cannot be undone."""
+    text = metadata.annotations.get(names.EVICTION_POLICY)
+    if text is None:
+        return None
+    try:
+        return convert(parse_json(text.strip() or "[]", _MAX_POLICY_BYTES), frozenset[str])
+    except InputError as error:
+        message = f"annotation {names.EVICTION_POLICY} is broken, so nothing evicts this pod: {error}"
+        reader.warn(subject, message, annotation_field(names.EVICTION_POLICY))
+        return frozenset()

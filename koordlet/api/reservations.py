@@ -110,10 +110,7 @@ def unclaimed(reservation: Reservation, owners: Iterable[Mapping[str, int]]) -> 
 
 
 def reservation_uid(pod: Pod) -> str:
-    """Return the UID of the pod's Reservation, if any.
-
-    The pod's author can forge it: match it only on the pod's node.
-    """
+    """Return the UID of the pod's Reservation, if any. Its author can forge it: match it only on the pod's node."""
     if text := pod.metadata.annotations.get(ALLOCATED):
         with suppress(InputError):
             return decode_json(text.encode(errors="replace"), Reference).uid

@@ -7,32 +7,37 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list
-from koordlet.api import names
+from koordlet.api import names, node_metadata
 from koordlet.api.annotation_rules import KEY
-from koordlet.api.annotations import read_annotation, read_pause
 from koordlet.api.classes import Qos
 from koordlet.api.colocation import MAX_WINDOW_S, AggregatePolicy, Colocation
 from koordlet.api.configmap import DEFAULTS_FILE, NodeConfig, read_config_map, read_defaults_file
-from koordlet.api.defaults import CLASS_DEFAULTS
 from koordlet.api.documents import Document, overlay
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.installation import STANDARD, Installation
-from koordlet.api.layers import LayerReader
+from koordlet.api.layers import LayerReader, read_annotation, read_pause
 from koordlet.api.lost_rules import rules_are_lost
-from koordlet.api.node_metadata import (
-    NodeReservation,
-    SystemCpus,
-    read_labelled_ratios,
-    read_normalization_ratio,
-    read_third_party,
-)
+from koordlet.api.node_metadata import NodeReservation, SystemCpus
 from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
 from koordlet.api.reports import CollectPolicy, NodeMetric
 
 _MAX_DURATIONS, _MAX_DURATION_S = 10, 12 * 3600  # samples are kept in memory
+
+# The defaults that differ by QoS class. They hold in a block that is enabled; all others are on the types.
+_SERVICE: Document = {
+    "cpuQOS": {"groupIdentity": 2, "coreExpeller": True},
+    "memoryQOS": {"wmarkRatio": 95, "wmarkScalePermill": 20, "wmarkMinAdj": -25},
+    "resctrlQOS": {},
+}
+_BATCH: Document = {
+    "cpuQOS": {"groupIdentity": -1},
+    "memoryQOS": {"wmarkRatio": 95, "wmarkScalePermill": 20, "wmarkMinAdj": 50},
+    "resctrlQOS": {"catRangeEndPercent": 30},
+}
+CLASS_DEFAULTS: Document = {"lsrClass": _SERVICE, "lsClass": _SERVICE, "beClass": _BATCH}
 
 
 class Settings(Struct, frozen=True):
@@ -115,14 +120,15 @@ def read_settings(
 
     subject = Subject.of("Node", node.metadata)
     annotation = partial(read_annotation, reader, subject, node.metadata)
-    third_party, ratio = read_third_party(node, reader), read_normalization_ratio(node, reader)
+    third_party = node_metadata.read_third_party(node, reader)
+    ratio = node_metadata.read_normalization_ratio(node, reader)
     colocation_layers = {
         DEFAULTS_FILE: file.colocation,
         f"{DEFAULTS_FILE}, nodeConfigs": file.colocation_entry,
         "ConfigMap": config.colocation,
         "ConfigMap, nodeConfigs": config.colocation_entry,
         "Node annotation": annotation(names.COLOCATION_STRATEGY, Colocation),
-        "Node label": read_labelled_ratios(node, reader),
+        "Node label": node_metadata.read_labelled_ratios(node, reader),
     }
     merged = overlay(*colocation_layers.values())
     # The file may turn a pool on. An entry of the ConfigMap, and the Node itself, can opt out, but never in.

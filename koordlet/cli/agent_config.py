@@ -11,17 +11,14 @@ from koordlet.api.notices import Notice
 from koordlet.cli.common import parse_gates
 from koordlet.cli.options import Options
 from koordlet.cluster.installation import read_installation
-from koordlet.enforce.journal import StateError
 from koordlet.features import node_metric
 from koordlet.features.cpuset import cpu_sets
 from koordlet.features.resctrl import resctrl_use
-from koordlet.host.kernel import HostError, Roots
+from koordlet.host.kernel import Roots
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.nri.plugin import NriConfig
 from koordlet.telemetry import audit
-
-NODE_ERRORS = (HostError, StateError)
 
 
 def build_config(flags: Options, notices: tuple[Notice, ...]) -> Config:

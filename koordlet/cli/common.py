@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
-from koordlet.api.errors import InputError
+from koordlet.api.errors import InputError, OperatorError
 from koordlet.cli.go_values import parse_switches, prefix_errors
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help
 Kubeconfig = Annotated[str, typer.Option(metavar="FILE", help=KUBECONFIG_HELP)]
 
 
-class CommandError(Exception):
+class CommandError(OperatorError):
     """A command failed, and exits with 1. The message says why."""
 
 

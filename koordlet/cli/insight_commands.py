@@ -1,4 +1,4 @@
-"""`koordlet explain`, `doctor` and `top`."""
+"""The commands that diagnose: `koordlet explain`, `doctor`, `top` and `validate`."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -7,7 +7,7 @@ import typer
 
 from koordlet.api.errors import InputError, printable, quoted
 from koordlet.api.objects import object_key
-from koordlet.cli.common import print_json
+from koordlet.cli.common import Output, parse_gates, print_json
 from koordlet.cli.options import node_command
 
 if TYPE_CHECKING:
@@ -17,10 +17,18 @@ if TYPE_CHECKING:
 _MAX_KEY_CHARS = 63 + 1 + 253  # a namespace, a slash and a name
 
 Subject = Annotated[str, typer.Argument(metavar="NAMESPACE/POD|node", help="Explain this pod, or the node.")]
+Files = Annotated[
+    list[str],
+    typer.Argument(metavar="FILE...", help="Check these YAML or JSON files or folders. Use - for standard input."),
+]
+FeatureGates = Annotated[
+    list[str] | None,
+    typer.Option(metavar="GATES", help="Take the agent's feature gates, and warn of settings whose gate is closed."),
+]
 
 
 def answer(inspection: "Inspection", question: bytes) -> bytes:
-    """Answer one of these commands inside the daemon, which loads their code at the first query."""
+    """Answer `explain`, `doctor` or `top` inside the daemon, which loads their code at the first query."""
     from koordlet.insight.questions import answer_bytes
 
     return answer_bytes(inspection, question)
@@ -83,6 +91,21 @@ def top(config: "Config", output: str) -> None:
             watch(console, take)
         else:
             print_frame(console, one_frame(take))
+
+
+def validate(files: Files, feature_gates: FeatureGates = None, output: Output = "table") -> None:
+    """Check manifests without a cluster. Exit with 1 if they have an error.
+
+    This reads NodeSLOs, the ConfigMap, Nodes, pods and pod templates.
+    """
+    from koordlet.validation import check, printing
+
+    report = check.validate(files, parse_gates(feature_gates).open_if_configured if feature_gates else None)
+    if output == "json":
+        print_json(report)
+    else:
+        printing.print_report(report)
+    raise typer.Exit(1 if report.errors else 0)
 
 
 def _pod_key(what: str) -> str:

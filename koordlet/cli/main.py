@@ -9,16 +9,12 @@ import typer
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
-from koordlet.api.errors import InputError, printable
+from koordlet.api.errors import InputError, OperatorError, printable
 from koordlet.cli.argv import normalise
-from koordlet.cli.common import CommandError, print_json, stop_on_signal
-from koordlet.cli.insight_commands import answer, doctor, explain, top
+from koordlet.cli.common import CommandError, Kubeconfig, open_client, print_json, stop_on_signal
+from koordlet.cli.insight_commands import answer, doctor, explain, top, validate
 from koordlet.cli.options import node_command
-from koordlet.cli.queues_command import queues
-from koordlet.cli.validate_command import validate
-from koordlet.cli.withdraw_command import withdraw_capacity
-from koordlet.cli.workload_commands import admission_check, fit, requests
-from koordlet.cluster.source import ClusterError
+from koordlet.cli.workload_commands import admission_check, fit, queues, requests
 
 if TYPE_CHECKING:
     from koordlet.agent.wiring import Config
@@ -95,18 +91,28 @@ def demo(
     folders: Annotated[bool, typer.Option("--folders", help="Use plain folders as cgroups, even as root.")] = False,
 ) -> None:
     """Show the agent at work on a small simulated node. It needs no cluster, and leaves nothing behind."""
-    from koordlet.demo.errors import DemoError
     from koordlet.demo.story import run_demo
 
-    try:
-        run_demo(folders=folders)
-    except DemoError as error:
-        raise CommandError(str(error)) from error
+    run_demo(folders=folders)
+
+
+def withdraw_capacity(kubeconfig: Kubeconfig = "") -> None:
+    """Remove the batch and mid capacity that agents published from every Node. A live agent publishes it again."""
+    from koordlet.cluster.withdrawal import withdraw_everywhere
+
+    failures = []
+    for node, error in withdraw_everywhere(open_client(kubeconfig)):
+        if error:
+            failures.append(f"{node} still offers capacity: {error}")
+        else:
+            print(f"withdrew the capacity of {node}")
+    if failures:
+        raise CommandError("\n".join([*failures, "run deploy/uninstall.sh --force"]))
 
 
 for command in (run, plan, restore, demo, explain, doctor, top, validate, requests, fit, admission_check, queues):
     app.command()(command)
-app.command(hidden=True)(withdraw_capacity)
+app.command(hidden=True)(withdraw_capacity)  # the chart runs it after `helm uninstall`
 
 
 def _print_status(status: "Status", output: str) -> None:
@@ -126,7 +132,7 @@ def main() -> None:
     try:
         arguments, notices = normalise(sys.argv[1:])
         app(arguments, prog_name="koordlet", obj=notices)
-    except (InputError, CommandError, CgroupError, ClusterError, OSError) as error:
+    except (OperatorError, CgroupError, OSError) as error:
         for line in str(error).split("\n"):
             print(f"koordlet: {printable(line)}", file=sys.stderr)
         sys.exit(BAD_USAGE if isinstance(error, InputError) else FAILED)

@@ -14,7 +14,7 @@ import typer
 
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, quoted
-from koordlet.cli.common import KUBECONFIG_HELP, OUTPUT_HELP, CommandError
+from koordlet.cli.common import KUBECONFIG_HELP, OUTPUT_HELP
 from koordlet.cli.go_values import parse_address, parse_bool, parse_float, parse_int, prefix_errors
 from koordlet.cluster.installation import DEFAULTS_FILE
 
@@ -124,15 +124,12 @@ def node_command(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def wrapper(context: typer.Context, **arguments: Any) -> None:
-        from koordlet.cli.agent_config import NODE_ERRORS, build_config
+        from koordlet.cli.agent_config import build_config
         from koordlet.telemetry.logs import configure_logging
 
         options = Options(**{field.name: _parse(field, arguments.pop(field.name)) for field in _FIELDS})
         configure_logging(options.v)
-        try:
-            command(build_config(options, context.obj), options.output, **arguments)
-        except NODE_ERRORS as error:
-            raise CommandError(str(error)) from error
+        command(build_config(options, context.obj), options.output, **arguments)
 
     context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
     _config, _output, *own = inspect.signature(command).parameters.values()
@@ -143,7 +140,8 @@ def node_command(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    annotation = Annotated[str if field.metadata["parse"] else field.type, field.metadata["option"]]
+    kind: Any = str if field.metadata["parse"] else field.type
+    annotation: Any = Annotated[kind, field.metadata["option"]]
     return inspect.Parameter(field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=annotation)
 
 

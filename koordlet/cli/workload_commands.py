@@ -1,8 +1,9 @@
-"""`koordlet requests`, `fit` and `admission-check`."""
+"""`koordlet queues`, `requests`, `fit` and `admission-check`."""
 
 import logging
 import sys
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,15 +11,16 @@ import typer
 from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, printable
 from koordlet.api.names import NAMESPACE
-from koordlet.cli.common import Kubeconfig, Output, input_errors, open_client, print_json, stop_on_signal
+from koordlet.cli.common import CommandError, Kubeconfig, Output, input_errors, open_client, print_json, stop_on_signal
 from koordlet.cli.go_values import parse_address
 
 if TYPE_CHECKING:
-    from koordlet.queues.submitted.subjects import Submission
+    from koordlet.queues.submitted.submission import Submission
 
 log = logging.getLogger(__name__)
 
 _QPS, _BURST = 50, 100
+_MAX_TIMEOUT_S = 3600
 
 File = Annotated[
     str, typer.Option("--filename", "-f", metavar="FILE", help="Read this YAML or JSON file. Use - for standard input.")
@@ -27,6 +29,34 @@ Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", hel
 AsBatch = Annotated[
     bool, typer.Option("--as-batch", help="Read cpu and memory as batch resources, as Koordinator's webhook would.")
 ]
+
+
+def queues(
+    yunikorn: Annotated[
+        str | None, typer.Option(metavar="URL", help="Read YuniKorn at this address, in place of Kueue.")
+    ] = None,
+    kueue: Annotated[bool, typer.Option("--kueue", help="Read Kueue too, if --yunikorn is given.")] = False,
+    kubeconfig: Kubeconfig = "",
+    timeout_seconds: Annotated[float, typer.Option(metavar="N", help="Allow each YuniKorn request this long.")] = 30,
+    output: Output = "table",
+) -> None:
+    """Show batch queues, pending work and cluster capacity."""
+    from koordlet.queues.overview.summary import read_overview
+    from koordlet.queues.yunikorn.client import YuniKorn
+
+    if not 0 < timeout_seconds <= _MAX_TIMEOUT_S:
+        raise CommandError(f"--timeout-seconds: it must be above 0, and at most {_MAX_TIMEOUT_S}")
+    with input_errors("--yunikorn"):
+        scheduler = None if yunikorn is None else YuniKorn(yunikorn, timeout_seconds)
+    cluster = open_client(kubeconfig) if kueue or kubeconfig or scheduler is None else None
+    overview = read_overview(cluster, scheduler, datetime.now(UTC))
+    if output == "json":
+        print_json(overview)
+    else:
+        from koordlet.queues.overview.tables import print_overview
+        from koordlet.telemetry.tables import open_console
+
+        print_overview(open_console(), overview)
 
 
 def requests(file: File, namespace: Namespace = "default", output: Output = "table") -> None:
@@ -52,8 +82,8 @@ def fit(
     output: Output = "table",
 ) -> None:
     """Check whether the pods in a file fit the cluster now. Show where they fit, or exit with 1."""
+    from koordlet.kube.listing import Lister
     from koordlet.queues.fit import check_fit
-    from koordlet.queues.listing import Lister
 
     submission = _read(file, namespace)
     lister = Lister(open_client(kubeconfig))

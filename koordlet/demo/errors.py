@@ -1,7 +1,9 @@
 """Errors that stop the demo."""
 
+from koordlet.api.errors import OperatorError
 
-class DemoError(Exception):
+
+class DemoError(OperatorError):
     """The demo cannot go on. The message says why."""
 
 

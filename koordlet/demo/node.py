@@ -153,14 +153,12 @@ def _cgroups(pods: Sequence[Pod]) -> list[Cgroup]:
     """Return all of the node's cgroups, parents first."""
     services = [container for pod in pods if not pod.batch for container in pod.containers]
     batch = [container for pod in pods if pod.batch for container in pod.containers]
-    cgroups = [
+    return [
         Cgroup(ROOT, services + batch, {knobs.CPU_WEIGHT: 1024}),
         Cgroup(f"{ROOT}/burstable", services, {knobs.CPU_WEIGHT: _kubelet_values(services)[knobs.CPU_WEIGHT]}),
         Cgroup(f"{ROOT}/besteffort", batch),
+        *(cgroup for pod in pods for cgroup in cgroups_of(pod)),
     ]
-    for pod in pods:
-        cgroups += cgroups_of(pod)
-    return cgroups
 
 
 def _kubelet_values(containers: Sequence[Container]) -> dict[Knob, int]:

@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CONFIG_MAP, CPU, MEMORY, NAMESPACE
 
 Document = dict[str, Any]
 
 MIB, GIB = 2**20, 2**30
+_KUBELET = "v1.34.3"
 # The pods started long ago, as a young pod is charged its whole request.
 _STARTED = "2020-01-01T00:00:00Z"
 
@@ -55,26 +56,15 @@ def pod_object(pod: Pod, node_name: str) -> Document:
         container_id = f"containerd://{pod.container_id(container.name)}"
         observed.append(common | {"containerID": container_id, "state": {"running": {"startedAt": _STARTED}}})
     labels = {"koordinator.sh/qosClass": "BE" if pod.batch else "LS"}
-    return {
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {"name": pod.name, "namespace": "default", "uid": pod.uid, "labels": labels},
-        "spec": {"nodeName": node_name, "containers": declared},
-        "status": {
-            "phase": "Running",
-            "qosClass": "BestEffort" if pod.batch else "Burstable",
-            "startTime": _STARTED,
-            "containerStatuses": observed,
-        },
-    }
+    metadata = {"name": pod.name, "namespace": "default", "uid": pod.uid, "labels": labels}
+    spec = {"nodeName": node_name, "containers": declared}
+    qos_class = "BestEffort" if pod.batch else "Burstable"
+    status = {"phase": "Running", "qosClass": qos_class, "startTime": _STARTED, "containerStatuses": observed}
+    return {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec, "status": status}
 
 
 def node_object(name: str, size: Size) -> Document:
-    status = {
-        "capacity": size.quantities(),
-        "allocatable": size.quantities(),
-        "nodeInfo": {"kubeletVersion": "v1.34.3"},
-    }
+    status = {"capacity": size.quantities(), "allocatable": size.quantities(), "nodeInfo": {"kubeletVersion": _KUBELET}}
     return {"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}, "status": status}
 
 
@@ -84,9 +74,5 @@ def nodeslo_object(name: str, spec: Document) -> Document:
 
 def colocation_object() -> Document:
     """Return the ConfigMap that turns reclaimed capacity on."""
-    return {
-        "apiVersion": "v1",
-        "kind": "ConfigMap",
-        "metadata": {"name": "slo-controller-config", "namespace": "koordinator-system"},
-        "data": {"colocation-config": '{"enable": true}'},
-    }
+    metadata, data = {"name": CONFIG_MAP, "namespace": NAMESPACE}, {"colocation-config": '{"enable": true}'}
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

@@ -5,24 +5,13 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from koordlet.demo import workloads
+from koordlet.demo import objects, workloads
 from koordlet.demo.agent import Agent, restore, running_agent
 from koordlet.demo.counters import counting
 from koordlet.demo.errors import DemoError, NoScratchError
 from koordlet.demo.load import Workload
 from koordlet.demo.node import Node, container_cgroup
-from koordlet.demo.objects import (
-    GIB,
-    MIB,
-    Container,
-    Document,
-    Pod,
-    Size,
-    colocation_object,
-    node_object,
-    nodeslo_object,
-    pod_object,
-)
+from koordlet.demo.objects import GIB, MIB, Container, Document, Pod, Size
 from koordlet.demo.processes import tidy_exit
 from koordlet.demo.scratch import Scratch, scratch_cgroups
 from koordlet.demo.screen import Screen, size
@@ -89,8 +78,9 @@ class _Demo:
         self._screen.say(f"The node has {size(node.size)} (1000m is one CPU), and these pods:")
         self._screen.pods(pods)
         self._manifests.mkdir()
-        objects = [node_object(_NODE_NAME, node.size), colocation_object(), *(pod_object(p, _NODE_NAME) for p in pods)]
-        (self._manifests / "node.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+        items = [objects.node_object(_NODE_NAME, node.size), objects.colocation_object()]
+        items += (objects.pod_object(pod, _NODE_NAME) for pod in pods)
+        (self._manifests / "node.json").write_text(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}))
         self._stack.enter_context(counting(node, every_s=0.02))
         service, job = self._workload(_WEB, "service"), self._workload(_TRAIN, "batch")
         originals = node.contents()
@@ -170,12 +160,9 @@ class _Demo:
         writes = restore(self._node)
         left = self._differences(originals)
         self._screen.say(f"Comparing all {len(originals)} files and folders, less usage counters, with the start:")
-        self._screen.quote(
-            [
-                f"after kill -9 of the agent: {len(changed)} differ",
-                f"after `koordlet restore`:   {len(left)} differ ({writes} writes from its journal)",
-            ]
-        )
+        killed = f"after kill -9 of the agent: {len(changed)} differ"
+        restored = f"after `koordlet restore`:   {len(left)} differ ({writes} writes from its journal)"
+        self._screen.quote([killed, restored])
         if left:
             raise DemoError(f"restore left changes in {', '.join(left)}")
         self._screen.say("Nothing is left.")
@@ -184,7 +171,7 @@ class _Demo:
         return sorted({path for path, _ in originals.items() ^ self._node.contents().items()})
 
     def _write_nodeslo(self, spec: Document) -> None:
-        replace_file(self._manifests / "nodeslo.json", json.dumps(nodeslo_object(_NODE_NAME, spec)).encode())
+        replace_file(self._manifests / "nodeslo.json", json.dumps(objects.nodeslo_object(_NODE_NAME, spec)).encode())
 
     def _show_writes(self, agent: Agent, policy: str) -> None:
         agent.wait_for(f"{policy}'s writes", lambda: any(each["policy"] == policy for each in agent.logged("wrote")))

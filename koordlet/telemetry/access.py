@@ -2,6 +2,7 @@
 
 import copy
 import hmac
+import re
 from collections.abc import Iterator
 from ipaddress import IPv4Address, ip_address
 from pathlib import Path
@@ -12,7 +13,7 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 _SIDECAR = IPv4Address("127.0.0.6")  # Istio's proxy forwards other pods' requests from this address
-_PRIVATE_WORDS = ("pod", "container", "namespace")  # a label is private if its name contains one of these
+_PRIVATE = re.compile("pod|container|namespace")  # a label is private if its name contains one of these
 
 
 def is_trusted(environ: WSGIEnvironment, token_file: Path | None) -> bool:
@@ -43,11 +44,7 @@ class _PublicCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         for family in self._registry.collect():
             public = copy.copy(family)
-            public.samples = [
-                sample
-                for sample in family.samples
-                if not any(word in label for label in sample.labels for word in _PRIVATE_WORDS)
-            ]
+            public.samples = [sample for sample in family.samples if not _PRIVATE.search(" ".join(sample.labels))]
             yield public
 
 

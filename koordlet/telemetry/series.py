@@ -37,7 +37,8 @@ class Gauges:
 
     def external(self, status: Status, snapshot: Snapshot) -> Iterator[GaugeMetricFamily]:
         allocatable = snapshot.node.status.allocatable
-        rows: Iterable[Row] = (((name, _unit(name)), allocatable.get(name)) for name in RECLAIMED_RESOURCES)
+        units = {name: "byte" if name.endswith(MEMORY) else "integer" for name in RECLAIMED_RESOURCES}
+        rows: Iterable[Row] = (((name, unit), allocatable.get(name)) for name, unit in units.items())
         meaning = "Batch and mid resources on the Node"
         yield self.family("node_resource_allocatable", meaning, ("resource", "unit"), rows)
         # Upstream's unit labels depend on the metric, not on the resource.
@@ -103,10 +104,6 @@ class Gauges:
 def _named(pod: PodView) -> tuple[str, str, str]:
     metadata = pod.pod.metadata
     return metadata.namespace or "default", metadata.name, metadata.uid
-
-
-def _unit(resource: str) -> str:
-    return "byte" if resource.endswith(MEMORY) else "integer"
 
 
 def _cores(millicores: float | None) -> float | None:

@@ -65,10 +65,7 @@ def cluster_queue(
     checks: Iterable[str] = (),
     version: str = _NEWEST,
 ) -> Document:
-    """Build a queue for all namespaces.
-
-    `quota` is by flavor and resource; flavors with the same resources are one group.
-    """
+    """Build a queue for all namespaces, with `quota` by flavor. Flavors with the same resources are one group."""
     groups: dict[tuple[str, ...], list[Document]] = {}
     for flavor, quantities in (quota or {}).items():
         nominal = dict(sorted(amounts(**quantities).items()))
