@@ -6,6 +6,7 @@ from koordlet.features import (
     batch_resource,
     block_io,
     class_use,
+    cpu_suppress,
     group_identity,
     node_metric,
     normalization,
@@ -17,7 +18,6 @@ from koordlet.features import (
 )
 from koordlet.features.capacity import batch_capacity
 from koordlet.features.cpu_burst.cpu_burst import FEATURE as CPU_BURST
-from koordlet.features.cpu_suppress.cpu_suppress import FEATURE as CPU_SUPPRESS
 from koordlet.features.cpuset import cpu_sets
 from koordlet.features.eviction import cpu_eviction, memory_eviction
 from koordlet.features.memory_qos.memory_qos import FEATURE as MEMORY_QOS
@@ -40,7 +40,7 @@ FEATURES: tuple[Feature[Any], ...] = (
     MEMORY_QOS,
     RESCTRL,
     pod_resctrl.FEATURE,
-    CPU_SUPPRESS,
+    cpu_suppress.FEATURE,
     cpu_eviction.FEATURE,
     memory_eviction.FEATURE,
     cpu_guard.FEATURE,

@@ -17,14 +17,7 @@ from koordlet.features import normalization
 from koordlet.features.common import requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.features.common.pod_rank import read_back, service_in_tier
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    PodInaction,
-    Request,
-    Setting,
-)
+from koordlet.model.feature import Feature, Gate, Loss, PodInaction, Request, Setting
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.unnamed_containers import unnamed_containers
@@ -44,10 +37,6 @@ def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
         pods = {pod.cgroup for pod in snapshot.pods}
         targets = tuple(target for target in targets if not (target.knob is CPU_WEIGHT and target.cgroup in pods))
     return Outcome(targets, notices=tuple(notice for _, own in found for notice in own), state=found)
-
-
-def on_create(snapshot: Snapshot, pod: PodView) -> tuple[Target, ...]:
-    return _for_pod(snapshot, pod)[0]
 
 
 def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
@@ -148,14 +137,10 @@ def _unnamed_container_limit(pod: PodView, divisors: _Divisors, native: str) -> 
 
 def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
     if pod.tier not in (None, snapshot.tiers.best_effort):
-        yield Notice(
-            Reason.BATCH_POD_OUTSIDE_BEST_EFFORT,
-            f"it names {'batch' if pod.account.batch else 'mid'} resources, but its native cpu or memory puts it "
-            "outside the besteffort tier: it is limited, but competes with services by the kubelet's weight",
-            pod.subject,
-            severity="warning",
-            field=("spec", "containers"),
-        )
+        message = f"it names {'batch' if pod.account.batch else 'mid'} resources, but its native cpu or memory puts it "
+        message += "outside the besteffort tier: it is limited, but competes with services by the kubelet's weight"
+        field: Field = ("spec", "containers")
+        yield Notice(Reason.BATCH_POD_OUTSIDE_BEST_EFFORT, message, pod.subject, severity="warning", field=field)
     for name, resources in pod.account.containers.items():
         for resource in _CPU_NAMES:
             most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
@@ -195,7 +180,7 @@ FEATURE = Feature(
     gates=(Gate(GATE, "beta"),),
     decide=decide,
     interval_s=lambda every: every.hooks_s,
-    on_create=on_create,
+    on_create=lambda snapshot, pod: _for_pod(snapshot, pod)[0],
     needed_to_lend=True,
     requests=_requests,
     requires=(requirements.cpu_quota(lambda _: Loss.PART), requirements.memory_controller(lambda _: Loss.PART)),

@@ -14,15 +14,8 @@ from koordlet.api.nodeslo import Block, IoConfig
 from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.features.common import origins
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    PodInaction,
-    Privilege,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, PodInaction, Privilege, Request
 from koordlet.model.outcome import Outcome, TunableTarget
-from koordlet.model.samples import NOTHING, SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Disks
 
@@ -42,8 +35,8 @@ class _Source(Struct, frozen=True):
     pod: PodView | None = None
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return {samples.DISKS} if any(source.blocks for source in _sources(snapshot)) else NOTHING
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    return {samples.DISKS} if any(source.blocks for source in _sources(snapshot)) else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -208,7 +201,7 @@ def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
     return origins.by_annotation(BLKIO_QOS, present=bool(pod.annotations.placement.blocks))
 
 
-def _every_disk(snapshot: Snapshot) -> dict[SampleKey[Any], Disks]:
+def _every_disk(snapshot: Snapshot) -> dict[samples.SampleKey[Any], Disks]:
     named = {block.name: ("8:0",) for source in _sources(snapshot) for block in source.blocks if block.name}
     volumes = {(pod.cgroup or "", name): disks for pod in snapshot.pods for name, disks in named.items()}
     return {samples.DISKS: Disks(named, named, volumes)}

@@ -4,9 +4,7 @@ from collections import Counter
 
 from koordlet.api.names import CPU, MEMORY
 from koordlet.features.capacity import batch_capacity
-from koordlet.model.feature import (
-    Feature,
-)
+from koordlet.model.feature import Feature
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 

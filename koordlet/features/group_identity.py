@@ -13,18 +13,13 @@ from koordlet.api.own_pod import is_the_agent
 from koordlet.features.common import origins
 from koordlet.features.common.pod_rank import service_in_tier
 from koordlet.model.applications import own_cgroups
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    PodInaction,
-    Privilege,
-    Request,
-    Requirement,
-)
+from koordlet.model.feature import Feature, Gate, PodInaction, Privilege, Request, Requirement
 from koordlet.model.outcome import Outcome, Target, TunableTarget
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "GroupIdentity"
+_NEEDS_ANOLIS = "it needs an Anolis kernel"
+_WITHOUT_ANOLIS = "Remove cpuQOS. On other kernels, the pressure guard has the same aim."
 _SWITCH = (
     TunableTarget(Tunable.SYSCTL, "kernel/sched_core", "0", "core scheduling and group identity exclude each other"),
     TunableTarget(Tunable.SYSCTL, "kernel/sched_group_identity_enabled", "1", "a class has cpuQOS enabled"),
@@ -95,7 +90,7 @@ def cpu_qos_requests(snapshot: Snapshot, gate: str, cpu_policy: str) -> Iterator
 
 
 def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
-    reason = "it needs an Anolis kernel, and the cpuPolicy groupIdentity"
+    reason = f"{_NEEDS_ANOLIS}, and the cpuPolicy groupIdentity"
     return replace(origins.by_class(snapshot.settings, pod.account.qos, "cpuQOS", reason), requested=False)
 
 
@@ -112,13 +107,7 @@ FEATURE = Feature[None](
     decide=decide,
     interval_s=lambda every: every.hooks_s,
     requests=lambda snapshot: cpu_qos_requests(snapshot, GATE, "groupIdentity"),
-    requires=(
-        Requirement(
-            lambda kernel: "" if kernel.anolis else "it needs an Anolis kernel",
-            "Remove cpuQOS. On other kernels, the pressure guard has the same aim.",
-            names=("cpuQOS",),
-        ),
-    ),
+    requires=(Requirement(lambda kernel: "" if kernel.anolis else _NEEDS_ANOLIS, _WITHOUT_ANOLIS, names=("cpuQOS",)),),
     privileges=(Privilege(CPU_QOS, "raise its group identity", lambda snapshot: snapshot.kernel.anolis),),
     explain_pod=_explain,
     lint_pod=_lint_pod,

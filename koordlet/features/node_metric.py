@@ -11,14 +11,8 @@ from koordlet.api.durations import render_duration
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.reports import AggregatedUsage, NodeMetricStatus, NodeUsage, NumaUsage, PodUsage, ResourceMap
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, Request
 from koordlet.model.outcome import GaugeSample, Outcome
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, NumaHistories, Series
 
@@ -32,8 +26,8 @@ class State(Struct, frozen=True):
     gauges: tuple[GaugeSample, ...] = ()
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return samples.USAGE | {samples.NUMA} if snapshot.reporting else NOTHING
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    return samples.USAGE | {samples.NUMA} if snapshot.reporting else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:

@@ -10,13 +10,7 @@ from koordlet.api.classes import Qos
 from koordlet.api.names import CPU
 from koordlet.api.own_pod import is_the_agent
 from koordlet.features.common import requirements
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    PodInaction,
-    Request,
-    Setting,
-)
+from koordlet.model.feature import Feature, Gate, PodInaction, Request, Setting
 from koordlet.model.outcome import MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 

@@ -7,16 +7,13 @@ from koordlet.api.annotation_rules import KEY
 from koordlet.api.names import OOM_SCORE, OOM_SCORES
 from koordlet.api.notices import annotation_field
 from koordlet.features.common import origins
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Privilege,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Privilege, Request
 from koordlet.model.outcome import GaugeSample, Outcome, TunableTarget
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "OOMScoreAdj"
+_PRIVILEGE = "set its OOM score to -1000, so that the OOM killer takes only its neighbours"
+_TO_CAP = f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example."
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -51,13 +48,7 @@ FEATURE = Feature[None](
     decide=decide,
     interval_s=lambda every: every.hooks_s,
     requests=_requests,
-    privileges=(
-        Privilege(
-            OOM_SCORE,
-            "set its OOM score to -1000, so that the OOM killer takes only its neighbours",
-            remedy=f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/security.md has an example.",
-        ),
-    ),
+    privileges=(Privilege(OOM_SCORE, _PRIVILEGE, remedy=_TO_CAP),),
     foreseeable=False,
     explain_pod=lambda _, pod: origins.by_annotation(OOM_SCORE, present=_is_annotated(pod)),
 )

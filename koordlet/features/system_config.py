@@ -6,11 +6,7 @@ from cgroups.tunables import Tunable
 from koordlet.api.names import MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.common import origins
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Request
 from koordlet.model.outcome import Outcome, TunableTarget
 from koordlet.model.snapshot import Snapshot
 

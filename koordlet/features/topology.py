@@ -11,14 +11,8 @@ from koordlet.api.objects import Metadata
 from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
 from koordlet.features.cpuset.cpu_pools import calculate_pools, first_cpus, held_by_kubelet, reserved_cpus
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, Request
 from koordlet.model.outcome import Outcome
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors
 
@@ -33,8 +27,8 @@ _NO_KUBELET_CONFIG = Notice(
 Basis = tuple[int, Inventory, Processors]
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return {samples.PROCESSORS, samples.INVENTORY} if snapshot.topology_served else NOTHING
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    return {samples.PROCESSORS, samples.INVENTORY} if snapshot.topology_served else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: tuple[Basis, NodeResourceTopology] | None) -> Outcome:

@@ -124,9 +124,8 @@ def _finding(right: Right, denied: list[str], user: str) -> Finding:
 def _allowed(client: Client, right: Right, verb: str) -> bool:
     attributes = {"verb": verb, "group": right.kind.group, "resource": right.kind.plural}
     attributes |= {"subresource": right.subresource, "name": right.name, "namespace": right.namespace}
-    return _review(
-        client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", {"resourceAttributes": attributes}
-    ).allowed
+    spec = {"resourceAttributes": attributes}
+    return _review(client, "authorization.k8s.io/v1", "SelfSubjectAccessReview", spec).allowed
 
 
 def _user(client: Client) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from koordlet.agent.inspection import Inspection
 from koordlet.api.names import RECLAIMED_RESOURCES
-from koordlet.insight.documents import Capacity, Eviction, File, Source, Term
+from koordlet.api.notices import Notice
+from koordlet.insight.documents import Capacity, Eviction, File, Source
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.feature import Feature
@@ -26,6 +27,11 @@ def why_not_running(inspection: Inspection, feature: Feature[Any]) -> str:
     return "its interval is not positive" if feature.gate_names & inspection.config.gates.open else "its gate is closed"
 
 
+def warnings(notices: Iterable[Notice]) -> tuple[str, ...]:
+    """Return each text once. Notices that read the same may still differ in their field or features."""
+    return tuple(dict.fromkeys(map(str, notices)))
+
+
 def files(reviews: Iterable[FileReview], snapshot: Snapshot, owners: Mapping[str, str]) -> tuple[File, ...]:
     tiers = snapshot.tiers
     names = {tiers.root: "all pods", tiers.burstable: "burstable tier", tiers.best_effort: "besteffort tier", **owners}
@@ -39,17 +45,11 @@ def capacity(snapshot: Snapshot, offer: ExtendedResources | None) -> tuple[Capac
     offer, allocatable = offer or ExtendedResources(), snapshot.node.status.allocatable
     requests = [pod.account.total.requests for pod in snapshot.pods]
     taken = {name: sum(each.get(name, 0) for each in requests) for name in RECLAIMED_RESOURCES}
+    amounts, reasons, terms = offer.amounts, offer.reasons, offer.terms
     return tuple(
-        Capacity(
-            name,
-            offer.amounts.get(name),
-            allocatable.get(name),
-            taken[name],
-            offer.reasons.get(name, ""),
-            tuple(Term(t.label, t.amount, t.pod) for t in offer.terms.get(name, ())),
-        )
-        for name in RECLAIMED_RESOURCES
-        if name in offer.amounts or name in allocatable or taken[name]
+        Capacity(name, amounts.get(name), allocatable.get(name), used, reasons.get(name, ""), terms.get(name, ()))
+        for name, used in taken.items()
+        if name in amounts or name in allocatable or used
     )
 
 

@@ -6,7 +6,6 @@ from cgroups.errors import CgroupError
 from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
-from koordlet.cluster.source import ClusterError
 from koordlet.enforce.journal import StateError
 from koordlet.features import FEATURES
 from koordlet.host.kernel import HostError
@@ -16,6 +15,7 @@ from koordlet.insight.examination import Case, Examination, Identity, examine
 from koordlet.insight.findings import CRDS, MOUNTS, RBAC, checked
 from koordlet.insight.host_checks import unusable
 from koordlet.insight.questions import AboutHealth
+from koordlet.kube.errors import ClusterError
 from koordlet.model.feature import Loss
 
 _HOST_ERRORS = (HostError, CgroupError, StateError, OSError)

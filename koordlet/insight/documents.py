@@ -5,6 +5,7 @@ from typing import Literal
 
 from koordlet.api.notices import Severity as Severity
 from koordlet.api.objects import Wire
+from koordlet.model.cluster import Term
 from koordlet.model.feature import Setting as Setting
 
 Source = Literal["agent", "dry-run agent", "preview"]
@@ -69,12 +70,6 @@ class PodExplanation(Wire, frozen=True):
     evictions: tuple[Eviction, ...]
     warnings: tuple[str, ...]
     restrictions: tuple[Restriction, ...] = ()
-
-
-class Term(Wire, frozen=True):
-    label: str
-    amount: int
-    pod: str
 
 
 class Capacity(Wire, frozen=True):

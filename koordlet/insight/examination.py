@@ -10,6 +10,9 @@ from msgspec import Struct
 from cgroups.errors import CgroupError
 from koordlet.agent.inspection import Inspection
 from koordlet.agent.wiring import Config
+from koordlet.api import names
+from koordlet.api.annotation_limits import restriction_notices
+from koordlet.api.annotation_rules import DEFAULT_RULE, KEY
 from koordlet.api.documents import parse_json, read_layer
 from koordlet.api.errors import InputError
 from koordlet.api.layers import LayerReader
@@ -17,6 +20,7 @@ from koordlet.api.nodeslo import NodeSloSpec
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import NodeSLO
 from koordlet.api.settings import read_settings
+from koordlet.features import FEATURES
 from koordlet.host.kernel import Host, HostError
 from koordlet.host.layout import find_tiers
 from koordlet.insight import findings, host_checks
@@ -25,11 +29,13 @@ from koordlet.insight.documents import Check, Checkup, Finding
 from koordlet.insight.feature_checks import check_features
 from koordlet.insight.findings import check_of, checked, finding_of
 from koordlet.insight.rivals import check_rivals
-from koordlet.insight.rule_check import check_rules
 from koordlet.model.cluster import ClusterState
+from koordlet.model.feature import Privilege
 from koordlet.model.snapshot import Kernel, Snapshot, Tiers
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_TO_TRUST = f"If you trust its authors, allow its namespace in {KEY}: docs/migration.md has an example."
+_CLASS, _PAUSE = Privilege(names.QOS_CLASS, "choose its class"), Privilege(names.PAUSE, "freeze its files")
 _ORDER = (
     *(findings.MOUNTS, findings.CGROUPS, findings.RUNTIME, findings.KERNEL, findings.NRI, findings.RBAC),
     *(findings.CRDS, findings.OBJECTS, findings.SETTINGS, findings.ANNOTATIONS, findings.PODS),
@@ -68,10 +74,8 @@ def examine(case: Case) -> Examination:
     snapshot = inspection.status.snapshot if inspection else None
     notices, features = list(case.notices), list[Check]()
     live, connected = (inspection.live, inspection.nri_connected) if inspection else (False, False)
-    checks = [
-        host_checks.check_mounts(config, case.host),
-        host_checks.check_nri(config, live=live, connected=connected),
-    ]
+    nri = host_checks.check_nri(config, live=live, connected=connected)
+    checks = [host_checks.check_mounts(config, case.host), nri]
     if case.host and (found := _kernel(case.host, snapshot, notices)):
         checks += (host_checks.check_cgroups(case.host, found[0]), host_checks.check_kernel(found[1]))
     if state := case.state:
@@ -88,9 +92,8 @@ def examine(case: Case) -> Examination:
         checks += [] if named else [checked(findings.OBJECTS, "", [waiting])]
     if inspection and snapshot:
         features, accounted = check_features(inspection, snapshot)
-        notices = [notice for notice in notices if notice not in accounted]
-        rules, listed = check_rules(snapshot)
-        notices = [notice for notice in notices if notice not in listed]
+        rules, listed = _check_rules(snapshot)
+        notices = [notice for notice in notices if notice not in accounted and notice not in listed]
         batch = sum(pod.account.batch for pod in snapshot.pods)
         checks += (
             rules,
@@ -125,6 +128,30 @@ def _objects(config: Config, state: ClusterState) -> Iterator[Check]:
     if config.manifests:
         for name in (findings.RBAC, findings.CRDS):
             yield Check(name, "works", "not needed with --manifests", configured=False)
+
+
+def _check_rules(snapshot: Snapshot) -> tuple[Check, list[Notice]]:
+    """Check what a pod's author can take from its neighbours. Also return the notices that this accounts for.
+
+    What a rule allows in the namespaces that it lists is the operator's choice, so only a catch-all is reported.
+    """
+    rules = snapshot.settings.own.annotation_rules
+    last = next((position for position, rule in enumerate(rules) if rule.matches_all), None)
+    rule = DEFAULT_RULE if last is None or snapshot.settings.rules_lost else rules[last]
+    anyone = "any pod" if last == 0 else "a pod in a namespace that no rule lists"
+    declared = (each for feature in FEATURES if feature.gate_names & snapshot.gates for each in feature.privileges)
+    allowed = [p for p in (_CLASS, *declared, _PAUSE) if rule.treatment(p.annotation) == "allow" and p.works(snapshot)]
+    capped = [pod for pod in snapshot.pods if any(each.by_default for each in pod.annotations.restrictions)]
+    notices = [notice for pod in capped for notice in restriction_notices(pod.pod, pod.annotations)]
+
+    restricted = sum(bool(pod.annotations.restrictions) for pod in snapshot.pods)
+    detail = f"{restricted} of {len(snapshot.pods)} pods are restricted"
+    detail += f", {len(notices)} of them by the default cap" if notices else ""
+    if harmless := dict.fromkeys(each.gives for each in allowed if not each.remedy):
+        detail += f"; {anyone} can {', '.join(harmless)}"
+    found = [Finding("warning", str(notice), _TO_TRUST) for notice in notices]
+    found += (Finding("warning", f"{anyone} can {each.gives}", each.remedy) for each in allowed if each.remedy)
+    return checked(findings.ANNOTATIONS, detail, found), notices
 
 
 def _pruned_keys(nodeslo: NodeSLO) -> list[Notice]:

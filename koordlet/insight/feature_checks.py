@@ -14,7 +14,7 @@ from koordlet.insight.documents import Check, Finding, State
 from koordlet.insight.findings import PODS, check_of, finding_of
 from koordlet.model.feature import Feature, Loss
 from koordlet.model.outcome import DesiredState
-from koordlet.model.samples import CPU_WAITS
+from koordlet.model.samples import CPU_WAITS, USAGE
 from koordlet.model.snapshot import Snapshot
 
 _OPEN_GATE = "Start the agent with --feature-gates={}=true (the chart's featureGates), or remove the setting."
@@ -39,7 +39,7 @@ def _check(
     # With no gate open, no other feature can be what a setting is meant for.
     requests = list(feature.requests(replace(snapshot, gates=frozenset()))) + list(feature.requests(snapshot))
     configured = bool(notices) or (bool(requests) and not stopped)
-    findings = list(_findings(feature, snapshot, notices, closed))
+    findings = list(dict.fromkeys(_findings(feature, snapshot, notices, closed)))
     flawed = any(finding.severity != "note" for finding in findings)
     if not configured:
         findings = [replace(finding, severity="note") for finding in findings]
@@ -68,10 +68,10 @@ def _findings(
 
 
 def _sole_samplers(snapshot: Snapshot, desired: DesiredState, features: list[Feature[Any]]) -> dict[str, str | None]:
-    """Return the feature that alone takes each sample. A shared sample's failure belongs to the node."""
+    """Return the feature that alone takes each sample. The failure of a shared one, or of usage, is the node's."""
     found: dict[str, str | None] = {}
     for feature in features:
         if feature.name in desired.outcomes and feature.name not in desired.failed:
-            for key in {*feature.samples(snapshot), *[CPU_WAITS] * bool(desired.outcomes[feature.name].watch)}:
+            for key in {*feature.samples(snapshot), *[CPU_WAITS] * bool(desired.outcomes[feature.name].watch)} - USAGE:
                 found[key.name] = None if key.name in found else feature.name
     return found

@@ -14,7 +14,7 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, MIN_QUOTA_US, UNLIMITED
 from koordlet.api.classes import Qos
 from koordlet.insight.documents import Frame, Row
-from koordlet.insight.top_data import Cgroups, TopData
+from koordlet.insight.top_data import Cgroups, TopData, with_history
 
 
 class Meter:
@@ -84,22 +84,19 @@ def _burst_milli(tree: Hierarchy, cgroup: str, limit_milli: int | None) -> tuple
 
 def _class(qos: Qos, pods: Sequence[Row], tier_percent: float | None) -> Row:
     cpu, memory = _summed(pod.cpu_history_milli for pod in pods), _summed(pod.memory_history_bytes for pod in pods)
-    return Row(
+    row = Row(
         qos.value,
         qos.value,
         len(pods),
         cpu_request_milli=sum(pod.cpu_request_milli for pod in pods),
-        cpu_used_milli=cpu[-1] if cpu else None,
         memory_request_bytes=sum(pod.memory_request_bytes for pod in pods),
-        memory_used_bytes=memory[-1] if memory else None,
         throttled_percent=_worst((tier_percent, *(pod.throttled_percent for pod in pods))),
         cpu_pressure_percent=_worst(pod.cpu_pressure_percent for pod in pods),
         memory_pressure_percent=_worst(pod.memory_pressure_percent for pod in pods),
         burst_milli=sum(pod.burst_milli for pod in pods),
         raised_milli=sum(pod.raised_milli for pod in pods),
-        cpu_history_milli=cpu,
-        memory_history_bytes=memory,
     )
+    return with_history(row, cpu, memory)
 
 
 def _summed(histories: Iterable[Sequence[int]]) -> tuple[int, ...]:

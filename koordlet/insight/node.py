@@ -28,7 +28,7 @@ def explain_node(inspection: Inspection, snapshot: Snapshot) -> NodeExplanation:
         files=common.files(inspection.pipeline.review(None), snapshot, applications),
         eviction_order=tuple(_orders(snapshot)),
         evictions=common.evictions(inspection, snapshot),
-        warnings=tuple(map(str, inspection.status.notices)),
+        warnings=common.warnings(inspection.status.notices),
     )
 
 

@@ -64,7 +64,7 @@ def answer(inspection: Inspection, question: Question) -> Answer:
     if isinstance(question, AboutHealth):
         return examine(Case(inspection.config, inspection.status.notices, inspection.host, state, inspection))
     if snapshot is None:
-        return NotReady(tuple(map(str, inspection.status.notices)))
+        return NotReady(common.warnings(inspection.status.notices))
     if isinstance(question, AboutUse):
         return collect_top_data(inspection, snapshot)
     if isinstance(question, AboutNode):

@@ -22,6 +22,10 @@ from koordlet.model.writes import Write
 
 FIGHT_REPAIRS, FIGHT_S = 3, 300
 _MAX_PODS_CHECKED = 5
+_STATIC = "the kubelet's CPU manager is static, and sets cpuset.cpus whenever its shared pool changes"
+_IF_STATIC = (
+    "The agent leaves pinned pods alone and repairs the rest. To share no file, use cpuSuppressPolicy cfsQuota."
+)
 _REMOVE_UPSTREAM = "Remove Koordinator's koordlet DaemonSet from this node."
 
 
@@ -37,10 +41,11 @@ def check_rivals(inspection: Inspection, snapshot: Snapshot, configured: Collect
     thresholds = settings.spec.thresholds
     sets_cpus = CPUS in knobs or (thresholds.enable and thresholds.cpu_suppress_policy == "cpuset")
     sets_memory = MEMORY_MIN in knobs or any(settings.of_class(qos).memory.enable for qos in Qos)
+    static = Finding("warning" if sets_cpus else "note", _STATIC, _IF_STATIC)
     found = {
         "Koordinator's agent": list(_upstream(inspection, snapshot)),
         "the kubelet's MemoryQoS": list(_memory_qos(inspection, snapshot, sets_memory)),
-        "the kubelet's static CPU manager": [_static(bool(sets_cpus))] if pinning else [],
+        "the kubelet's static CPU manager": [static] if pinning else [],
         "an unknown writer": list(_fights(inspection, snapshot)),
     }
     detail = ", ".join(name for name, findings in found.items() if findings) or "none found"
@@ -104,14 +109,6 @@ def _original(inspection: Inspection, pod: PodView | None, cgroup: str, knob: Kn
     with contextlib.suppress(CgroupError):
         return inspection.host.tree.read(cgroup, knob)
     return None
-
-
-def _static(contested: bool) -> Finding:
-    cause = "the kubelet's CPU manager is static, and sets cpuset.cpus whenever its shared pool changes"
-    remedy = (
-        "The agent leaves pinned pods alone and repairs the rest. To share no file, use cpuSuppressPolicy cfsQuota."
-    )
-    return Finding("warning" if contested else "note", cause, remedy)
 
 
 def _fights(inspection: Inspection, snapshot: Snapshot) -> Iterator[Finding]:

@@ -8,7 +8,7 @@ import termios
 import time
 import tty
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 from rich.console import Console
@@ -47,9 +47,7 @@ def censuses(config: Config) -> Iterator[Take]:
         yield from_agent
         return
     host, cluster = open_host(config), load_cluster(config)
-    with ExitStack() as stack:
-        inspect = stack.enter_context(previewing(config, host, cluster))
-        stack.callback(cluster.source.close)
+    with previewing(config, host, cluster) as inspect, closing(cluster.source):
         cluster.source.follow(lambda: None)
         yield lambda: _census(answer(inspect(), AboutUse()))
 

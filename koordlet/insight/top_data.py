@@ -53,7 +53,7 @@ def collect_top_data(inspection: Inspection, snapshot: Snapshot) -> TopData:
         capacity=tuple(replace(each, terms=()) for each in common.capacity(snapshot, inspection.status.offer)),
         classes=(),
         pods=pods,
-        warnings=tuple(map(str, inspection.status.notices)),
+        warnings=common.warnings(inspection.status.notices),
     )
     cgroups = {
         pod.pod.key: Cgroups(pod.cgroup, {c.cgroups[0]: c.actuated.limits.get(names.CPU) for c in pod.containers})
@@ -85,10 +85,9 @@ def _with_use(row: Row, history: History, snapshot: Snapshot) -> Row:
         return tuple(map(round, series.since(since_s)[-HISTORY_SAMPLES:]))
 
     cpu, memory = recent(history.cpu_milli), recent(history.memory_bytes)
-    return replace(
-        row,
-        cpu_used_milli=cpu[-1] if cpu else None,
-        memory_used_bytes=memory[-1] if memory else None,
-        cpu_history_milli=cpu,
-        memory_history_bytes=memory,
-    )
+    return with_history(row, cpu, memory)
+
+
+def with_history(row: Row, cpu: tuple[int, ...], memory: tuple[int, ...]) -> Row:
+    row = replace(row, cpu_history_milli=cpu, memory_history_bytes=memory)
+    return replace(row, cpu_used_milli=cpu[-1] if cpu else None, memory_used_bytes=memory[-1] if memory else None)

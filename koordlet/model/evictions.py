@@ -41,9 +41,6 @@ class Attempt(Struct, frozen=True):
         """The notice for the pod's Event, under upstream's reasons."""
         eviction = self.eviction
         if self.cause:
-            return Notice(
-                Reason.EVICT_POD_FAIL,
-                f"{eviction.policy} cannot evict it: {self.cause}. {eviction.reason}",
-                eviction.pod,
-            )
+            message = f"{eviction.policy} cannot evict it: {self.cause}. {eviction.reason}"
+            return Notice(Reason.EVICT_POD_FAIL, message, eviction.pod)
         return Notice(Reason.EVICT_POD_SUCCESS, f"evicted by {eviction.policy}: {eviction.reason}", eviction.pod)

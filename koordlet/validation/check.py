@@ -18,13 +18,14 @@ from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, Pod, conver
 from koordlet.api.settings import read_settings
 from koordlet.manifests.manifest_file import NO_NODE, Found, read_document, stray_keys
 from koordlet.manifests.parsing import Map, shown, text_of, tidy
+from koordlet.manifests.reader import Item
 from koordlet.validation import config_map, pods, stand_in
-from koordlet.validation.files import Item, read_files
+from koordlet.validation.files import read_files
 from koordlet.validation.findings import Field, Finding, Issue, Report, error, show_field, warning
 from koordlet.validation.meaning import check_layer, settings_of
 from koordlet.validation.reader import CheckingReader
-from koordlet.validation.rules import restrictions_of
 from koordlet.validation.spelling import OF_NODES, misspelt_metadata
+from koordlet.validation.stand_in import OpenGates
 from koordlet.validation.templates import Template, find_templates, misplaced
 
 _NODESLO_VERSION = "slo.koordinator.sh/v1alpha1"
@@ -44,7 +45,7 @@ class _Part(Struct):
     templates: list[tuple[Field, Pod]] = []  # so do these, for the rules
 
 
-def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> Report:
+def validate(arguments: Sequence[str], gates: OpenGates = None) -> Report:
     """Check the files. Without `gates`, every gate that a setting needs counts as open."""
     parts, files = [], 0
     for file in read_files(arguments):
@@ -54,7 +55,7 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
     limits = _check_settings([part for part in parts if part.settings], gates)
     for part in parts:
         for place, pod in part.templates if part.namespace else ():
-            part.issues += (issue.under(place) for issue in restrictions_of(pod, part.namespace, limits))
+            part.issues += (issue.under(place) for issue in pods.restrictions_of(pod, part.namespace, limits))
     findings = tuple(
         Finding(part.file, part.title, show_field(issue.field), issue.severity, issue.message)
         for part in parts
@@ -64,7 +65,7 @@ def validate(arguments: Sequence[str], gates: frozenset[str] | None = None) -> R
     return Report(files, sum(part.counts for part in parts), errors, len(findings) - errors, findings)
 
 
-def _read(file: str, item: Item, gates: frozenset[str] | None) -> _Part:
+def _read(file: str, item: Item, gates: OpenGates) -> _Part:
     document = item.document if isinstance(item.document, Map) else Map(())
     kind = text_of(document.get("kind")) or item.listed_kind
     part = _Part(file, _title(kind, document) or item.place)
@@ -117,7 +118,7 @@ def _take(part: _Part, found: Found, document: Map) -> None:
         part.issues.append(error(("apiVersion",), message))
 
 
-def _check_settings(parts: list[_Part], gates: frozenset[str] | None) -> list[AnnotationLimits]:
+def _check_settings(parts: list[_Part], gates: OpenGates) -> list[AnnotationLimits]:
     """Check the settings, and return each set of annotationRules in force: the cluster's and each NodeSLO's."""
     configs: dict[str, _Data] = {}
     for part in parts:
@@ -159,7 +160,7 @@ def _add(part: _Part, semantic: Iterable[Issue]) -> None:
 
 
 def _check_nodeslo(
-    nodeslo: NodeSLO, reader: CheckingReader, node: Node, data: _Data | None, gates: frozenset[str] | None
+    nodeslo: NodeSLO, reader: CheckingReader, node: Node, data: _Data | None, gates: OpenGates
 ) -> Iterator[Issue]:
     spec = read_settings(stand_in.NODE, nodeslo, None, reader).layers["NodeSLO"]
     for issue in check_layer(spec, [settings_of(data, spec, node)], settings_of(data, None, node), gates):
@@ -168,9 +169,7 @@ def _check_nodeslo(
         yield warning(("metadata", "annotations", names.PAUSE), "has no effect here: it belongs on the Node")
 
 
-def _check_node(
-    node: Node, reader: CheckingReader, data: _Data | None, gates: frozenset[str] | None
-) -> Iterator[Issue]:
+def _check_node(node: Node, reader: CheckingReader, data: _Data | None, gates: OpenGates) -> Iterator[Issue]:
     yield from misspelt_metadata(node.metadata, OF_NODES)
     layers = read_settings(node, None, None, reader).colocation_layers
     # Alone, a Node is taken to be in a cluster that has colocation on.

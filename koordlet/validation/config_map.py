@@ -11,6 +11,7 @@ from koordlet.api.selectors import LabelSelector
 from koordlet.validation.findings import Field, Issue, error, warning
 from koordlet.validation.meaning import check_layer, settings_of, written_in
 from koordlet.validation.reader import CheckingReader
+from koordlet.validation.stand_in import OpenGates
 
 _CLUSTER, _STRATEGIES, _CONFIGS = "clusterStrategy", "nodeStrategies", "nodeConfigs"
 _SELECTOR = "nodeSelector"
@@ -29,7 +30,7 @@ def read_data(config_map: ConfigMap, reader: CheckingReader) -> dict[str, Docume
     return data
 
 
-def check_data(data: Mapping[str, Document], gates: frozenset[str] | None) -> Iterator[Issue]:
+def check_data(data: Mapping[str, Document], gates: OpenGates) -> Iterator[Issue]:
     for_cluster = {key: _without(document, _STRATEGIES, _CONFIGS) for key, document in data.items()}
     everywhere = settings_of(for_cluster)
     for key, document in data.items():

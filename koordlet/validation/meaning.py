@@ -1,23 +1,26 @@
 """Checks what one layer of a node's settings means among the others."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from koordlet.api.annotation_rules import KEY, AnnotationRule
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document, overlay
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Reason
-from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata
+from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata, convert
 from koordlet.api.settings import Settings, read_settings
 from koordlet.features import FEATURES
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Issue, warning
-from koordlet.validation.rules import unused_rules
+from koordlet.validation.stand_in import OpenGates
 
 _METADATA = SpecMetadata("stand-in")
+_MAX_PATTERNS_COMPARED = 500
 _ALWAYS_ON = ("resourceQOSStrategy", "systemClass", "memoryQOS")
 _SAMPLING_PREFIX = "metric"  # these keys say how the node is sampled, which holds for its NodeMetric too
 
@@ -35,9 +38,7 @@ def written_in(settings: Settings) -> Document:
     return {**settings.asked, COLOCATION_KEY: colocation}
 
 
-def check_layer(
-    layer: Document, uses: Sequence[Settings], beneath: Settings, gates: frozenset[str] | None
-) -> Iterator[Issue]:
+def check_layer(layer: Document, uses: Sequence[Settings], beneath: Settings, gates: OpenGates) -> Iterator[Issue]:
     """Check a layer in each of its `uses`: the first has nothing above it, and the others have more.
 
     A setting is ineffective only if it is so in every use. What is wrong `beneath` the layer is not its fault.
@@ -70,7 +71,7 @@ def _written_part(field: Field, value: Any) -> Field:
     return field
 
 
-def _notices_of(uses: Sequence[Settings], gates: frozenset[str] | None) -> dict[Notice, None]:
+def _notices_of(uses: Sequence[Settings], gates: OpenGates) -> dict[Notice, None]:
     """Return the features' notices, with the errors that would show once a block is enabled and no layer fixes."""
 
     def notices(settings: Settings) -> dict[Notice, None]:
@@ -95,7 +96,7 @@ def _lints(layer: Document, settings: Settings) -> Iterator[Issue]:
     colocation = msgspec.to_builtins(settings.colocation, enc_hook=dict)
     yield from _not_enabled(layer, msgspec.to_builtins(settings.spec) | {COLOCATION_KEY: colocation}, ())
     yield from (issue_of(notice, layer) for feature in FEATURES for notice in feature.lint(layer, settings))
-    yield from unused_rules(layer)
+    yield from _unused_rules(layer)
 
 
 def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Issue]:
@@ -110,3 +111,14 @@ def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterato
         for key in written:
             if not key.startswith(_SAMPLING_PREFIX):
                 yield Issue("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))
+
+
+def _unused_rules(layer: Document) -> Iterator[Issue]:
+    """Yield the patterns that an earlier rule shadows. Each is matched as a name, so only a `*` covers a `*`."""
+    rules = convert(layer.get("extensions", {}).get("koordlet", {}).get(KEY, []), tuple[AnnotationRule, ...])
+    places = ((position, i) for position, rule in enumerate(rules) for i in range(len(rule.namespaces)))
+    for position, i in islice(places, _MAX_PATTERNS_COMPARED):
+        pattern = rules[position].namespaces[i]
+        if (first := next((j for j in range(position) if rules[j].matches(pattern)), None)) is not None:
+            field = ("extensions", "koordlet", KEY, position, "namespaces", i)
+            yield warning(field, f"it is never used: rule {first} takes these namespaces first")

@@ -1,14 +1,17 @@
 """Checks a pod, or a template for pods."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
 from koordlet.api import names
 from koordlet.api.accounting import every_container
+from koordlet.api.annotation_limits import AnnotationLimits, read_pod
+from koordlet.api.annotation_rules import LABELS
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import none_of
-from koordlet.api.objects import Resources
+from koordlet.api.layers import LayerReader
+from koordlet.api.objects import Pod, Resources
 from koordlet.api.pod_settings import read_annotations
 from koordlet.features import FEATURES
 from koordlet.model.snapshot import PodView
@@ -17,6 +20,7 @@ from koordlet.validation.findings import Field, Issue, error, warning
 from koordlet.validation.meaning import issue_of, settings_of
 from koordlet.validation.reader import CheckingReader
 from koordlet.validation.spelling import OF_PODS, meant_resource, misspelt_metadata
+from koordlet.validation.stand_in import OpenGates
 from koordlet.validation.templates import Template
 
 _LABEL_VALUES = {
@@ -27,7 +31,7 @@ _LABEL_VALUES = {
 _MIN_MEMORY_BYTES = 2**20
 
 
-def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Issue]:
+def check_pod(template: Template, gates: OpenGates) -> Iterator[Issue]:
     pod, fields = template.pod, template.resources_at
     yield from template.errors
     yield from misspelt_metadata(pod.metadata, OF_PODS)
@@ -47,7 +51,7 @@ def check_pod(template: Template, gates: frozenset[str] | None) -> Iterator[Issu
 
 
 def _check_features(
-    view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: frozenset[str] | None, *, whole: bool
+    view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: OpenGates, *, whole: bool
 ) -> Iterator[Issue]:
     snapshot = replace(stand_in.snapshot_of(settings_of(), view, gates=gates), complete=whole)
     layers = {field[-1]: layer for field, layer in reader.layers.items()}
@@ -74,3 +78,11 @@ def _check_resources(resources: Resources) -> Iterator[Issue]:
                 yield error((kind, name), f"no node offers this resource; did you mean {meant}?")
             elif name in (names.BATCH_MEMORY, names.MID_MEMORY) and 0 < amount < _MIN_MEMORY_BYTES:
                 yield warning((kind, name), f"it counts bytes, and comes to {amount}; write a suffix such as Mi or Gi")
+
+
+def restrictions_of(pod: Pod, namespace: str, rule_sets: Iterable[AnnotationLimits]) -> Iterator[Issue]:
+    pod = replace(pod, metadata=replace(pod.metadata, namespace=namespace))
+    for limits in rule_sets:
+        for each in read_pod(pod, limits, LayerReader({}))[1].restrictions:
+            field = ("metadata", "labels" if each.name in LABELS else "annotations", each.name)
+            yield warning(field, f"{each.rule} {each.treatment}s it in namespace {namespace}")

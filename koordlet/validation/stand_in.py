@@ -18,6 +18,8 @@ from koordlet.model.samples import EVERY_ROUND
 from koordlet.model.snapshot import ContainerView, Kernel, PodView, Snapshot, Tiers
 from koordlet.model.usage import History, NodeMemory, Usage
 
+OpenGates = frozenset[str] | None  # None counts every gate that a setting needs as open
+
 _SIZE = Amounts({CPU: 16_000, MEMORY: 64 * 2**30})
 NODE = Node(Metadata("stand-in"), NodeStatus(_SIZE, _SIZE))
 _TIERS = Tiers("kubepods", "kubepods/burstable", "kubepods/besteffort")
@@ -40,7 +42,7 @@ def view_of(pod: Pod, annotations: PodAnnotations) -> PodView:
     return PodView(pod, totals, annotations, f"{tier}/pod", containers)
 
 
-def snapshot_of(settings: Settings, *pods: PodView, gates: frozenset[str] | None = None) -> Snapshot:
+def snapshot_of(settings: Settings, *pods: PodView, gates: OpenGates = None) -> Snapshot:
     """Build a snapshot in which a setting is checked whether or not its gate is open."""
     idle = History()
     for series in (idle.cpu_milli, idle.memory_bytes):
@@ -53,8 +55,8 @@ def snapshot_of(settings: Settings, *pods: PodView, gates: frozenset[str] | None
     return snapshot
 
 
-def notices_on(snapshot: Snapshot, gates: frozenset[str] | None) -> dict[Notice, None]:
-    """Return what the features say of the settings. Without `gates`, every gate that one needs counts as open."""
+def notices_on(snapshot: Snapshot, gates: OpenGates) -> dict[Notice, None]:
+    """Return what the features say of the settings."""
     notices = [notice for outcome in decide_once(snapshot).outcomes.values() for notice in outcome.notices]
     notices += ineffective_settings(replace(snapshot, gates=IMPLEMENTED if gates is None else gates & IMPLEMENTED))
     return dict.fromkeys(notice for notice in notices if notice.reason in _REPORTED)

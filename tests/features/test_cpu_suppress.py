@@ -5,8 +5,7 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS
-from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
-from koordlet.features.cpu_suppress.cpu_suppress import calculate_budget, decide, needed_samples
+from koordlet.features.cpu_suppress import calculate_budget, decide, needed_samples, pick_cpus
 from koordlet.model import samples
 from koordlet.model.outcome import MergeOp
 from koordlet.model.snapshot import Intervals

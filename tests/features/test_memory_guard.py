@@ -321,6 +321,12 @@ def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(
     assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == expected
 
 
+def test_without_a_safe_kill_small_pods_count_together_and_go_by_priority():
+    pods = [job("a", 2, priority=1), job("b", 2), job("web", 40, qos="LS", asks={"memory": "80G"})]
+
+    assert graces(Guard().run(available_gb=10, pods=pods, kernel=NEW_V1)) == {"b": 10}
+
+
 def test_stalls_with_memory_to_spare_do_not_stop_a_pods_growth():
     guard = Guard()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT
-from koordlet.features.cpu_suppress.cpu_suppress import calculate_budget, decide
+from koordlet.features.cpu_suppress import calculate_budget, decide
 from koordlet.model.usage import Wait
 from koordlet.testing import container, pod
 from tests.support.builders import NOW_S, cgroup_of, targeted

@@ -109,6 +109,15 @@ def test_a_closed_gate_comes_with_the_flag_that_opens_it(make_rig):
     assert "--feature-gates=CgroupReconcile=true" in finding.remedy
 
 
+def test_one_text_is_one_warning(make_rig):
+    block = {"memoryQOS": {"enable": True, "minLimitPercent": 50, "priority": 13}}
+    rig = make_rig(PODS, nodeslo={"resourceQOSStrategy": {"lsClass": block, "beClass": block}})
+
+    texts = kit.node(rig).warnings, [each.cause for each in kit.checks(rig)["CgroupReconcile"].findings]
+
+    assert [sum("priority 13 is outside" in text for text in each) for each in texts] == [1, 1]
+
+
 def test_a_pods_author_fails_no_node_and_writes_no_remedy(make_rig):
     advice = {"koordinator.sh/cpuBurst": {"x. Run this as root": 1}, "koordinator.sh/memoryQOS": "{"}
     rig = make_rig({"web": WEB | {"annotations": advice, "labels": {"koord-app": "koordlet"}}})
@@ -300,7 +309,7 @@ def test_a_write_that_the_kernel_refuses_counts_against_its_feature(make_rig, mo
     def refuse(path, text):
         raise RefusedError(path, text, errno.EINVAL, "Invalid argument")
 
-    monkeypatch.setattr("koordlet.enforce.backends.cgroup.executor.write_file", refuse)
+    monkeypatch.setattr("koordlet.enforce.writer.write_file", refuse)
 
     found = kit.checks(make_rig({"web": WEB}, nodeslo=BURST))["CPUBurst"]
 

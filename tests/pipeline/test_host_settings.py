@@ -6,7 +6,6 @@ from contextlib import ExitStack
 import pytest
 
 from cgroups.files import write_file
-from koordlet.enforce.backends import tunables
 from tests.conformance.node import put
 from tests.support.rig import JOB, PAUSED, WEB
 
@@ -45,7 +44,7 @@ def test_scheduler_features_take_one_write_for_each_difference(make_rig, monkeyp
         words = file.read_text().split()
         write_file(path, " ".join(text if w.removeprefix("NO_") == text.removeprefix("NO_") else w for w in words))
 
-    monkeypatch.setattr(tunables, "write_file", kernel)
+    monkeypatch.setattr("koordlet.enforce.writer.write_file", kernel)
 
     assert sorted(write.new for write in rig.tick(5)) == ["NO_ON", "OFF"]
     assert file.read_text() == "NO_ON OFF SAME NO_OTHER\n"

@@ -184,7 +184,7 @@ def test_a_set_that_cannot_be_emptied_gets_every_cpu(start, monkeypatch):
     rig = start("cpuset")
     put(rig.roots.cgroup / "cpuset.cpus.effective", "0-7")
     rig.tick(2)
-    monkeypatch.setattr("koordlet.enforce.backends.cgroup.executor.write_file", populated)
+    monkeypatch.setattr("koordlet.enforce.writer.write_file", populated)
 
     assert (rig.restore()[1], rig.changed()) == (True, narrowed("0-7"))
 

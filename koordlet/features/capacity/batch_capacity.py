@@ -11,30 +11,23 @@ from koordlet.api.lending import charged_use
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.quantity import MAX_AMOUNT
-from koordlet.features.capacity import explanation, mid_capacity
+from koordlet.features.capacity import explanation
 from koordlet.features.capacity.holdings import held_in, withdrawal
 from koordlet.features.capacity.reclaimed import RESOURCES, Resource, Sum
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH
 from koordlet.model import samples
 from koordlet.model.cluster import ExtendedResources, Term
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    NodeActivity,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, Request
 from koordlet.model.outcome import Outcome
 from koordlet.model.published import lendable
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import CAPACITY_GATE, PodView, Snapshot
 
 _HELD = "raised to what pods hold"
 _POLICIES = {CPU: ("usage", "maxUsageRequest"), MEMORY: ("usage", "maxUsageRequest", "request")}
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return samples.USAGE if snapshot.settings.colocation.enable else NOTHING
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    return samples.USAGE if snapshot.settings.colocation.enable else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, unsampled_since_s: float | None) -> Outcome:
@@ -110,7 +103,39 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
     idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
     left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
     why = f"but only {resource.show(left)} is idle and not lent as batch"
-    return mid_capacity.calculate(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+    return _mid_formula(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+
+
+def _mid_formula(snapshot: Snapshot, resource: Resource) -> Sum:
+    """Return what services reserve, but are not expected to use even at their peak."""
+    config, capacity = snapshot.settings.colocation, snapshot.node.status.capacity[resource.native]
+    static_percent, cap_percent = (
+        (config.mid_static_cpu_reserved_percent, config.mid_cpu_threshold_percent)
+        if resource.native == CPU
+        else (config.mid_static_memory_reserved_percent, config.mid_memory_threshold_percent)
+    )
+    if config.mid_reclaim_mode == "static":
+        reason = f"a static {static_percent}% of capacity {resource.show(capacity)}"
+        total = Sum((Term(reason, capacity * static_percent // 100),), reason)
+    else:
+        total = _mid_by_prediction(snapshot, resource, capacity)
+    return total.at_most(capacity * cap_percent // 100, f"capped at {cap_percent}%")
+
+
+def _mid_by_prediction(snapshot: Snapshot, resource: Resource, capacity: int) -> Sum:
+    show, reclaimable = resource.show, snapshot.forecast.prod_reclaimable.get(resource.native)
+    label = "prod requests beyond their predicted peak"
+    reason = "nothing is predicted yet" if reclaimable is None else f"{label} {show(reclaimable)}"
+    used = resource.used(snapshot.usage.node, snapshot)
+    unused = 0 if used is None else max(capacity - used, 0)
+    total = Sum((Term(label, reclaimable or 0),), reason).at_most(unused, f"but only {show(unused)} is unused")
+
+    requested = sum(pod.account.total.requests.get(resource.native, 0) for pod in snapshot.pods)
+    requested -= sum(held.amount for held in resource.reservations(snapshot))
+    system = resource.system(snapshot)
+    unallocated, percent = max(capacity - system - requested, 0), snapshot.settings.colocation.mid_unallocated_percent
+    more = unallocated * percent // 100
+    return total.changed_to(total.amount + more, f"plus {percent}% of the unallocated {show(unallocated)}")
 
 
 def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int) -> Sum:

@@ -22,27 +22,18 @@ from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.features.cpu_burst import quota_burst
 from koordlet.features.cpu_burst.quota_burst import Candidate, Scaling
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    PodInaction,
-    Privilege,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, PodInaction, Privilege, Request
 from koordlet.model.outcome import Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE, _BLOCK = "CPUBurst", "cpuBurstStrategy"
+_WITHOUT_BURST = "Upgrade the kernel, or use the policy cfsQuotaBurstOnly, which does without it."
 _STATIC = ("cpuBurstOnly", "auto")
 _SCALING = ("cfsQuotaBurstOnly", "auto")
 _POLICIES_BY_KEY = {
     "cpuBurstPercent": _STATIC,
     **dict.fromkeys(("cfsQuotaBurstPercent", "cfsQuotaBurstPeriodSeconds", "sharePoolThresholdPercent"), _SCALING),
 }
-
-
 _Found = tuple[tuple[Target, ...], tuple[Candidate, ...]]
 
 
@@ -55,13 +46,14 @@ class State(Struct, frozen=True):
     stepped_s: float | None = None
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     configs = (cpu_burst(snapshot.settings, pod.annotations) for pod in snapshot.pods if _burstable(pod))
     scaling = [config for config in configs if config.policy in _SCALING]
     if not scaling:
         return {samples.NODE}
     limited = any(config.cfs_quota_burst_period_seconds >= 0 for config in scaling)
-    return {samples.NODE, samples.POD_CPU, samples.THROTTLING} | ({samples.CONTAINER_CPU} if limited else NOTHING)
+    needed = {samples.NODE, samples.POD_CPU, samples.THROTTLING}
+    return needed | {samples.CONTAINER_CPU} if limited else needed
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -74,10 +66,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
     # A run that a changed object brought forward is no step: steps come one to an interval, on fresh samples.
     sampled_s, interval_s = snapshot.usage.sampled_s, snapshot.intervals.reconcile_s
-    ready = snapshot.usage.tried(samples.THROTTLING)
-    step = ready and (
-        state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - snapshot.intervals.collect_s / 2
-    )
+    ready, slack_s = snapshot.usage.tried(samples.THROTTLING), snapshot.intervals.collect_s / 2
+    step = ready and (state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - slack_s)
     # One that is at its limit and has no limiter stays there until it is throttled.
     moving = state.candidates.keys() if changed else {*state.scalings, *snapshot.usage.throttled}
     due = [state.candidates[cgroup] for cgroup in moving if cgroup in state.candidates]
@@ -192,11 +182,7 @@ FEATURE = Feature(
     samples=needed_samples,
     requests=_requests,
     requires=(
-        requirements.cgroup_file(
-            CPU_BURST_US,
-            "Upgrade the kernel, or use the policy cfsQuotaBurstOnly, which does without it.",
-            _loss_without_kernel_burst,
-        ),
+        requirements.cgroup_file(CPU_BURST_US, _WITHOUT_BURST, _loss_without_kernel_burst),
         requirements.cpu_quota(),
     ),
     privileges=(Privilege(CPU_BURST, "pass its CPU limit"),),

@@ -16,20 +16,15 @@ from koordlet.features.common import origins, requirements
 from koordlet.features.cpuset.cpu_pools import Pools, calculate_pools, given_by_kubelet, pin_conflict
 from koordlet.model import samples
 from koordlet.model.applications import cgroup_of, own_cgroups
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    PodInaction,
-    Privilege,
-)
+from koordlet.model.feature import Feature, Gate, PodInaction, Privilege
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Processors
 
 GATE = "CPUSetAllocator"
 BATCH_POOLS_GATE = "BECPUManager"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
+_UNPINNED = "it has no CPUs of its own, and none need be kept from it"
 _PINS_UNKNOWN = Notice(
     Reason.UNSUPPORTED_SETTING,
     f"no pod is pinned by its annotation {RESOURCE_STATUS}, as the kubelet's own pins are unknown",
@@ -38,8 +33,8 @@ _PINS_UNKNOWN = Notice(
 )
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
-    return {samples.PROCESSORS} if snapshot.topology_served or _anything_placed(snapshot) else NOTHING
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    return {samples.PROCESSORS} if snapshot.topology_served or _anything_placed(snapshot) else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -82,9 +77,8 @@ def on_create(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
 def _anything_placed(snapshot: Snapshot) -> bool:
     settings = snapshot.settings
     services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
-    if settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services:
-        return True
-    return any(map(_is_annotated, snapshot.pods))
+    by_operator = settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services
+    return bool(by_operator) or any(map(_is_annotated, snapshot.pods))
 
 
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Target | Notice]:
@@ -161,10 +155,6 @@ def _is_annotated(pod: PodView) -> bool:
     return bool(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes)
 
 
-def _explain(_snapshot: Snapshot, pod: PodView) -> PodInaction:
-    return PodInaction((), "it has no CPUs of its own, and none need be kept from it", requested=_is_annotated(pod))
-
-
 FEATURE = Feature[None](
     name=GATE,
     purpose="holds pods to their CPUs",
@@ -177,5 +167,5 @@ FEATURE = Feature[None](
     requests=origins.annotation_requests(GATE, RESOURCE_STATUS, _is_annotated),
     requires=(requirements.cpuset_controller(),),
     privileges=(Privilege(RESOURCE_STATUS, "take CPUs out of the shared pool"),),
-    explain_pod=_explain,
+    explain_pod=lambda _, pod: PodInaction((), _UNPINNED, requested=_is_annotated(pod)),
 )

@@ -11,20 +11,11 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.features.eviction import modes
 from koordlet.features.eviction.candidates import by_cpu_use, by_satisfaction
 from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
-from koordlet.features.eviction.thresholds import (
-    CPU_GATES,
-    threshold_requests,
-)
+from koordlet.features.eviction.thresholds import CPU_GATES, threshold_requests
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    Privilege,
-)
+from koordlet.model.feature import Feature, Gate, Loss, Privilege
 from koordlet.model.outcome import Outcome
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Series
 
@@ -36,13 +27,13 @@ _WINDOW_TOO_LONG = Notice(
 )
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     config = snapshot.settings.spec.thresholds
     by_satisfaction = "BECPUEvict" in snapshot.gates and config.satisfaction_lower_percent is not None
     by_others = (config.cpu_evict_threshold_percent, config.cpu_allocatable_evict_threshold_percent) != (None, None)
     if not (config.enable and (by_satisfaction or by_others)):
-        return NOTHING
-    return {samples.NODE, samples.POD_CPU} | ({samples.BEST_EFFORT} if by_satisfaction else NOTHING)
+        return samples.NOTHING
+    return {samples.NODE, samples.POD_CPU} | ({samples.BEST_EFFORT} if by_satisfaction else samples.NOTHING)
 
 
 def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:

@@ -13,30 +13,15 @@ from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.quantity import show_bytes
 from koordlet.api.settings import Settings
 from koordlet.features.common import origins, requirements
-from koordlet.features.eviction import modes
+from koordlet.features.eviction import modes, thresholds
 from koordlet.features.eviction.candidates import GUARD, by_memory_use
-from koordlet.features.eviction.memory_fallback import lowered_limits
-from koordlet.features.eviction.memory_last_resort import LastResort, last_resort
+from koordlet.features.eviction.memory_last_resort import LastResort, last_resort, lowered_limits
 from koordlet.features.eviction.modes import Band, allocatable_needs, usage_band
-from koordlet.features.eviction.thresholds import (
-    EVERY_GATE,
-    MEMORY_GATES,
-    MEMORY_THRESHOLD,
-    missing_enable,
-    requested_keys,
-    threshold_requests,
-)
+from koordlet.features.eviction.thresholds import EVERY_GATE, MEMORY_GATES, MEMORY_THRESHOLD, threshold_requests
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    Privilege,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, Privilege, Request
 from koordlet.model.outcome import Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 
@@ -50,9 +35,9 @@ class State(Struct, frozen=True):
         return (*self.limits.values(), *self.last_resort.limits)
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     enabled = snapshot.settings.spec.thresholds.enable
-    return {samples.NODE, samples.POD_MEMORY, samples.BATCH_MEMORY} if enabled else NOTHING
+    return {samples.NODE, samples.POD_MEMORY, samples.BATCH_MEMORY} if enabled else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -108,7 +93,8 @@ def _usage(
 
 
 def _opens(settings: Settings, opened: frozenset[str], on_demand: frozenset[str]) -> frozenset[str]:
-    keys, gates = requested_keys(settings), {each.gate for each in threshold_requests(settings, MEMORY_GATES)}
+    keys = thresholds.requested_keys(settings)
+    gates = {each.gate for each in threshold_requests(settings, MEMORY_GATES)}
     # One who has named a mode for memory use has chosen, and gets no mode that takes more pods.
     if MEMORY_THRESHOLD in keys and "BEMemoryEvict" in on_demand and "MemoryEvict" not in opened:
         gates |= {"BEMemoryEvict", "MemoryEvict"} if "evictEnabledPriorityThreshold" in keys else {"BEMemoryEvict"}
@@ -117,7 +103,7 @@ def _opens(settings: Settings, opened: frozenset[str], on_demand: frozenset[str]
 
 def _requests(snapshot: Snapshot) -> Iterator[Request]:
     yield from threshold_requests(snapshot.settings, MEMORY_GATES)
-    if MEMORY_THRESHOLD in requested_keys(snapshot.settings) and "MemoryEvict" not in snapshot.gates:
+    if MEMORY_THRESHOLD in thresholds.requested_keys(snapshot.settings) and "MemoryEvict" not in snapshot.gates:
         yield Request("BEMemoryEvict", MEMORY_THRESHOLD, (origins.THRESHOLDS, MEMORY_THRESHOLD))
     if snapshot.settings.spec.thresholds.enable:
         yield Request("BEMemoryEvict")
@@ -138,7 +124,7 @@ FEATURE = Feature(
     opens=_opens,
     protective=True,
     requests=_requests,
-    warnings=missing_enable,
+    warnings=thresholds.missing_enable,
     requires=(requirements.memory_controller(),),
     api_resources={"pods/eviction": Loss.ALL},
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),

@@ -1,6 +1,7 @@
-"""When the node is about to run out of memory, victims are killed at once, whatever the kubelet and the API server do.
+"""Memory limits that protect services whatever the kubelet and the API server do.
 
-The kill is a memory limit that the pod cannot fit in. The pod is evicted too, so that a Job sees a disruption.
+A batch pod that cannot be evicted is held at its size, so that the OOM killer takes it and not a service. When memory
+is about to run out, a limit that it cannot fit in kills it. It is evicted too, so that a Job sees a disruption.
 """
 
 from collections.abc import Collection, Iterator, Mapping
@@ -12,7 +13,6 @@ from cgroups.knobs import MEMORY_MAX
 from koordlet.api.notices import Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import EvictionCandidates
-from koordlet.features.eviction.memory_fallback import MIN_LIMIT_BYTES
 from koordlet.features.eviction.victims import FUTILE_SHARE, Round, sampled_a_departed_pod
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes
 from koordlet.model.evictions import Eviction, Verdict
@@ -23,6 +23,8 @@ from koordlet.model.snapshot import PodView, Snapshot
 FREEING_S = 10
 DYING_S = 3  # from the OOM killer's choice until its victim is seen to shrink
 _LEFT_OF_A_VICTIM = 0.9
+MIN_LIMIT_BYTES = 16 * 2**20  # the sandbox must still fit
+_SLACK = 1.02  # so that a pod that merely holds its memory lives on
 
 
 class Kill(Struct, frozen=True):
@@ -58,6 +60,20 @@ class LastResort(Struct, frozen=True):
         """Return the state for when the shortage is over."""
         unanswered = ((pod, kill) for pod, kill in self.kills.items() if not kill.answered)
         return replace(self, kills={pod: replace(kill, limit=None, may_regrow=True) for pod, kill in unanswered})
+
+
+def lowered_limits(
+    snapshot: Snapshot, unevictable: Mapping[str, PodView], earlier: Mapping[str, Target]
+) -> dict[str, Target]:
+    """Return limits by pod cgroup. Each pod is held at the size that it had when its limit was first needed."""
+    alive = {pod.cgroup for pod in snapshot.pods}
+    limits = {cgroup: target for cgroup, target in earlier.items() if cgroup in alive}
+    for cgroup in unevictable.keys() - limits.keys():
+        if charged := snapshot.usage.charged_bytes.get(cgroup):
+            reason = f"memory is short and the pod cannot be evicted, so it is held at its {show_bytes(charged)}"
+            limit_bytes = max(int(charged * _SLACK), MIN_LIMIT_BYTES)
+            limits[cgroup] = Target(cgroup, MEMORY_MAX, limit_bytes, reason, MergeOp.CAP)
+    return limits
 
 
 def last_resort(
@@ -132,12 +148,10 @@ def _kill_enough(
             f"{turn.rule and '; '}{turn.rule}"
         )
         figures = {"available_bytes": available_bytes, "need_bytes": need, "freed_bytes": frees}
-        opted_out = not pod.annotations.eviction.allows(candidates.gate)
+        killed, opted_out = not pod.account.service, not pod.annotations.eviction.allows(candidates.gate)
         # With a grace period of 0, the API server would drop the pod without waiting for its containers.
-        eviction = Eviction(
-            pod.subject, candidates.gate, reason, 1, figures, turn.breaks, not pod.account.service, opted_out
-        )
+        eviction = Eviction(pod.subject, candidates.gate, reason, 1, figures, turn.breaks, killed, opted_out)
         # v1 refuses a limit that reclaim cannot reach.
-        killable = snapshot.kernel.v2 and not pod.account.service
+        killable = snapshot.kernel.v2 and killed
         limit = Target(pod.cgroup or "", MEMORY_MAX, MIN_LIMIT_BYTES, reason, MergeOp.CAP) if killable else None
         yield pod.subject, Kill(eviction, snapshot.now_s, limit)

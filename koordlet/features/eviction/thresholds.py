@@ -13,6 +13,7 @@ CPU_GATES = ("BECPUEvict", "CPUAllocatableEvict", "CPUEvict")
 MEMORY_GATES = ("BEMemoryEvict", "MemoryAllocatableEvict", "MemoryEvict")
 EVERY_GATE = (*MEMORY_GATES, *CPU_GATES, GUARD)
 MEMORY_THRESHOLD = "memoryEvictThresholdPercent"  # it has two gates to choose from
+_MANAGERS_DEFAULTS = {MEMORY_THRESHOLD: 70}
 _KEYS = {
     "BECPUEvict": "cpuEvictBESatisfactionLowerPercent",
     "CPUAllocatableEvict": "cpuAllocatableEvictThresholdPercent",
@@ -21,12 +22,8 @@ _KEYS = {
 }
 
 
-def _written_keys(settings: Settings) -> set[str]:
-    return operator_keys(settings, THRESHOLDS, {MEMORY_THRESHOLD: 70})
-
-
 def requested_keys(settings: Settings) -> set[str]:
-    keys = _written_keys(settings) if settings.spec.thresholds.enable else set()
+    keys = operator_keys(settings, THRESHOLDS, _MANAGERS_DEFAULTS) if settings.spec.thresholds.enable else set()
     # Whoever says how far to evict has accepted where it starts.
     return keys | {MEMORY_THRESHOLD} if "memoryEvictLowerPercent" in keys else keys
 
@@ -37,12 +34,8 @@ def threshold_requests(settings: Settings, gates: Iterable[str]) -> list[Request
 
 
 def missing_enable(snapshot: Snapshot) -> Iterator[Notice]:
-    keys = _written_keys(snapshot.settings)
+    keys = operator_keys(snapshot.settings, THRESHOLDS, _MANAGERS_DEFAULTS)
     if "enable" not in keys and (idle := sorted(keys & {MEMORY_THRESHOLD, *_KEYS.values()})):
-        yield Notice(
-            Reason.UNSUPPORTED_SETTING,
-            f"{', '.join(idle)} has no effect without {THRESHOLDS}.enable",
-            setting=f"{THRESHOLDS}.enable",
-            field=(THRESHOLDS, idle[0]),
-            related=("enable",),
-        )
+        switch, field = f"{THRESHOLDS}.enable", (THRESHOLDS, idle[0])
+        message = f"{', '.join(idle)} has no effect without {switch}"
+        yield Notice(Reason.UNSUPPORTED_SETTING, message, setting=switch, field=field, related=("enable",))

@@ -19,15 +19,8 @@ from koordlet.features.common import origins, requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
 from koordlet.features.memory_qos import explanation
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    Privilege,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Loss, Privilege, Request
 from koordlet.model.outcome import MergeOp, Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = "CgroupReconcile"
@@ -50,8 +43,6 @@ _Notices = dict[Notice, None]  # an ordered set
 
 
 class _PodResult(Struct, frozen=True):
-    """The result for one pod."""
-
     targets: tuple[Target, ...]
     notices: tuple[Notice, ...]
     protects: tuple[tuple[tuple[str, Knob], int], ...]  # what it adds to the files of the tiers above it
@@ -62,21 +53,17 @@ class State(Struct, frozen=True):
     tiers: Mapping[tuple[str, Knob], int] = {}  # the protections that they were given
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if not _would_leak(snapshot):
-        return NOTHING
+        return samples.NOTHING
     classes = [] if ANNOTATIONS_ONLY in snapshot.gates else [snapshot.settings.of_class(qos).memory for qos in Qos]
     by_class = any(each.min_limit_percent or each.low_limit_percent for each in classes)
-    return {samples.POD_MEMORY} if by_class or any(map(_own_protection, snapshot.pods)) else NOTHING
+    return {samples.POD_MEMORY} if by_class or any(map(_own_protection, snapshot.pods)) else samples.NOTHING
 
 
 def _would_leak(snapshot: Snapshot) -> bool:
     """Return whether memory_recursiveprot would pass what children leave of a protection down to batch pods."""
     return snapshot.kernel.recursive_protection and not all(pod.account.service for pod in snapshot.pods)
-
-
-def _runs_for_annotations(snapshot: Snapshot) -> bool:
-    return ANNOTATIONS_ONLY in snapshot.gates and any(_own_protection(pod) for pod in snapshot.pods)
 
 
 def _own_protection(pod: PodView) -> MemoryQosRequest | None:
@@ -137,13 +124,10 @@ def _does_nothing(ask: MemoryQosRequest, flags: list[_Flag]) -> bool:
 
 
 def _no_effect(qos: Qos) -> Notice:
-    return Notice(
-        Reason.UNSUPPORTED_SETTING,
-        f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel",
-        setting="memoryQOS",
-        remedy="Set minLimitPercent, lowLimitPercent or throttlingPercent.",
-        field=(origins.CLASSES, qos.settings_key, "memoryQOS"),
-    )
+    message = f"{qos.settings_key}.memoryQOS is enabled, but its defaults need an Anolis kernel"
+    remedy = "Set minLimitPercent, lowLimitPercent or throttlingPercent."
+    field = origins.CLASSES, qos.settings_key, "memoryQOS"
+    return Notice(Reason.UNSUPPORTED_SETTING, message, setting="memoryQOS", remedy=remedy, field=field)
 
 
 def _track_use(used_bytes: int, held_bytes: int | None) -> int:
@@ -281,7 +265,7 @@ FEATURE = Feature(
     decide=decide,
     samples=needed_samples,
     opens=lambda _, opened, on_demand: [ANNOTATIONS_ONLY] if GATE in on_demand - opened else [],
-    runs_anyway=_runs_for_annotations,
+    runs_anyway=lambda snapshot: ANNOTATIONS_ONLY in snapshot.gates and any(map(_own_protection, snapshot.pods)),
     requests=_requests,
     requires=(requirements.cgroup_file(MEMORY_MIN, _NEEDS_V2, lambda _: Loss.ALL, "memory.low", "memory.high"),),
     privileges=(Privilege(MEMORY_QOS, "protect its memory"),),

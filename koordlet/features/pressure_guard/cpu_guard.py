@@ -14,15 +14,8 @@ from koordlet.features.common import non_batch_pods, pod_rank, requirements
 from koordlet.features.pressure_guard import settings as guard
 from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Loss,
-    NodeActivity,
-    PodInaction,
-    Setting,
-)
+from koordlet.model.feature import Feature, Loss, NodeActivity, PodInaction, Setting
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 MAX_WATCHED = 32  # services, which bounds the cost of a fast poll
@@ -30,6 +23,7 @@ _BUSIEST_OVER_S = 60
 _ACTIVE_MILLI = 20  # below this for `_ACTIVE_FOR_S`, batch work is in nobody's way, and fast polls stop
 _ACTIVE_FOR_S = 60
 _MIN_FLOOR_MILLI = 20
+_WITHOUT_IDLE = "Upgrade the kernel, or set idleBatchPods to false."
 _WITHOUT_PSI = "Until then the guard needs the chart's hostPID, to read schedstat."
 _IDLE = "a waking service takes a batch pod's CPU for an idle one"
 
@@ -48,8 +42,6 @@ class Workloads(Struct, frozen=True):
 
 
 class Priorities(Struct, frozen=True):
-    """Batch work's low priority."""
-
     basis: tuple[int, bool] | None = None  # the revision, and whether containers may be idle
     targets: tuple[Target, ...] = ()
 
@@ -62,11 +54,11 @@ class State(Struct, frozen=True):
     priorities: Priorities = Priorities()
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if not (snapshot.guarded and any(pod.account.batch for pod in snapshot.pods)):
-        return NOTHING
-    cuts = {samples.POD_CPU} if snapshot.settings.own.pressure_guard.enable else NOTHING
-    return cuts | ({samples.PROCESSORS} if _may_idle(snapshot) and not _may_idle_pods(snapshot) else NOTHING)
+        return samples.NOTHING
+    cuts = {samples.POD_CPU} if snapshot.settings.own.pressure_guard.enable else samples.NOTHING
+    return cuts | ({samples.PROCESSORS} if _may_idle(snapshot) and not _may_idle_pods(snapshot) else samples.NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -254,9 +246,7 @@ FEATURE = Feature(
     requests=guard.requests,
     requires=(
         requirements.cpu_quota(guard.if_written(Loss.ALL)),
-        requirements.cgroup_file(
-            CPU_IDLE, "Upgrade the kernel, or set idleBatchPods to false.", _loss_without_idle, "idleBatchPods"
-        ),
+        requirements.cgroup_file(CPU_IDLE, _WITHOUT_IDLE, _loss_without_idle, "idleBatchPods"),
         requirements.psi(_WITHOUT_PSI, guard.if_written(Loss.LITTLE)),
     ),
     blocked=lambda _, notices: any(notice.sample == samples.CPU_WAITS.name for notice in notices),

@@ -29,14 +29,17 @@ def growth_bytes(snapshot: Snapshot) -> int:
 
 
 def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
+    if snapshot.kernel.v2:
+        return None
     reserve, no_kill = reserve_bytes(snapshot), lacks_a_safe_kill(snapshot.kernel)
 
-    def slow_bytes(pod: PodView) -> int:
-        """Return what only the kubelet can free, if that is much."""
-        size = (used_bytes(snapshot, pod) or 0) if no_kill else detail(snapshot, pod).shared_bytes
+    def large_tmpfs(pod: PodView) -> int:
+        size = detail(snapshot, pod).shared_bytes
         return size if size >= reserve / 2 else 0
 
-    if snapshot.kernel.v2 or not any(map(slow_bytes, victims)):
+    # Without a kill, many small pods are as slow to free as one large one, so all go in the usual order.
+    slow = sum((used_bytes(snapshot, pod) or 0) if no_kill else large_tmpfs(pod) for pod in victims)
+    if not slow or slow < reserve / 2:
         return None
     growth, free = growth_bytes(snapshot), available + (0 if no_kill else killable_bytes(snapshot, victims))
     if (lacking := growth + reserve - free) <= 0:
@@ -46,6 +49,7 @@ def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | N
         f"services may take {show_bytes(growth)} more within their requests, but {cause} only "
         f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
     )
-    candidates = replace(by_lent_memory(snapshot), frees=slow_bytes, size=slow_bytes)
+    lent = by_lent_memory(snapshot)
+    candidates = lent if no_kill else replace(lent, frees=large_tmpfs, size=large_tmpfs)
     figures = {"available_bytes": available, "unused_request_bytes" if no_kill else TMPFS_GROWTH: growth}
     return Need(candidates, lacking, reason, figures, shortage=False, unkillable=lambda _: True)

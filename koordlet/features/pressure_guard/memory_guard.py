@@ -12,8 +12,7 @@ from koordlet.api.names import EVICTION_POLICY
 from koordlet.api.quantity import show_bytes
 from koordlet.features.common import requirements
 from koordlet.features.eviction.candidates import GUARD, by_lent_memory
-from koordlet.features.eviction.memory_fallback import lowered_limits
-from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, last_resort
+from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, last_resort, lowered_limits
 from koordlet.features.eviction.modes import describe_caps
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.features.pressure_guard import early_eviction, memory_reserve
@@ -21,14 +20,8 @@ from koordlet.features.pressure_guard import settings as guard
 from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, killable_bytes, standing_limits
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes, used_bytes
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Loss,
-    NodeActivity,
-    Privilege,
-)
+from koordlet.model.feature import Feature, Loss, NodeActivity, Privilege
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = GUARD
@@ -39,6 +32,7 @@ REST_S = 300  # after giving up
 _KEPT_CACHE_BYTES = 16 * 2**20  # with less, a pod would read its own code from disk again and again
 _ROOM_TO_GROW_BYTES = 256 * 2**20  # in a round, while services stall with memory to spare
 _WORTH_A_WRITE = 0.95
+_CALM = "memory is not short, and no service stalls on it"
 _WITHOUT_PSI = "Until then the guard goes by available memory alone."
 _THROTTLED_FROM = 1.01  # times memory.high; below this the kernel makes no task sleep
 
@@ -73,9 +67,9 @@ def is_on(snapshot: Snapshot) -> bool:
     return snapshot.guarded or (unset and any(pod.account.on_reclaimed_resources for pod in leaving))
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if not is_on(snapshot) or all(pod.account.service for pod in snapshot.pods):
-        return NOTHING
+        return samples.NOTHING
     return {samples.NODE, samples.POD_MEMORY, samples.BATCH_MEMORY, samples.MEMORY_STALLS}
 
 
@@ -207,8 +201,6 @@ FEATURE = Feature(
     ),
     api_resources={"pods/eviction": Loss.PART},  # it still squeezes
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction", lambda snapshot: snapshot.guarded),),
-    explain_pod=lambda snapshot, pod: guard.inaction(
-        guard.trace(snapshot, "memory"), pod, "memory is not short, and no service stalls on it"
-    ),
+    explain_pod=lambda snapshot, pod: guard.inaction(guard.trace(snapshot, "memory"), pod, _CALM),
     explain_node=NodeActivity(lambda snapshot: guard.trace(snapshot, "memory"), _describe),
 )

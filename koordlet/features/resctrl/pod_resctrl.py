@@ -10,11 +10,7 @@ from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.placement import PodResctrl, Shares
 from koordlet.features.common import origins
 from koordlet.features.resctrl import resctrl
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Privilege,
-)
+from koordlet.model.feature import Feature, Gate, Privilege
 from koordlet.model.outcome import GroupTarget, Outcome
 from koordlet.model.snapshot import PodView, Snapshot
 

@@ -4,17 +4,12 @@ from collections.abc import Mapping
 
 from cgroups.schemata import BANDWIDTH, Bandwidth, Cache, Hardware
 from koordlet.api.classes import Qos
-from koordlet.api.errors import Field
 from koordlet.api.names import POD_RESCTRL
 from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.common import origins
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Requirement,
-)
+from koordlet.model.feature import Feature, Gate, Requirement
 from koordlet.model.outcome import GroupTarget, Outcome
 from koordlet.model.snapshot import PodView, Snapshot
 
@@ -84,9 +79,8 @@ def cache_mask(cache: Cache, start_percent: int, end_percent: int) -> int:
 def _cache_lines(qos: Qos, config: ResctrlQos, hardware: Hardware, notices: list[Notice]) -> _Lines:
     start, end = config.cat_range_start_percent, config.cat_range_end_percent
     if start >= end:
-        message = f"{qos.settings_key}.resctrlQOS: catRangeStartPercent {start} is not below catRangeEndPercent {end}"
-        message, field = f"{message}, so the class's cache is left alone", _field(qos, "catRangeStartPercent")
-        notices.append(Notice(Reason.INVALID_SETTING, message, field=field, related=("catRangeEndPercent",)))
+        why = f"catRangeStartPercent {start} is not below catRangeEndPercent {end}, so the class's cache is left alone"
+        notices.append(_invalid(qos, why, "catRangeStartPercent", "catRangeEndPercent"))
         return {}
     if not hardware.caches and (start, end) != (0, 100):
         notices.append(_unsupported("catRangeEndPercent", "a cache range is set, but resctrl offers no L3 allocation"))
@@ -97,8 +91,7 @@ def _cache_lines(qos: Qos, config: ResctrlQos, hardware: Hardware, notices: list
 def _bandwidth_line(qos: Qos, config: ResctrlQos, hardware: Hardware, amd_peak: int, notices: list[Notice]) -> _Lines:
     percent, limits = config.mba_percent, hardware.bandwidth
     if percent == 0:
-        message = f"{qos.settings_key}.resctrlQOS: mbaPercent 0 is outside 1 to 100"
-        notices.append(Notice(Reason.INVALID_SETTING, message, field=_field(qos, "mbaPercent")))
+        notices.append(_invalid(qos, "mbaPercent 0 is outside 1 to 100", "mbaPercent"))
         return {}
     if limits is None or limits.in_mibps:
         cause = "resctrl is mounted with mba_MBps, where MB is no percentage" if limits else "resctrl offers no MB"
@@ -126,8 +119,9 @@ def _ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
 
 
-def _field(qos: Qos, key: str) -> Field:
-    return origins.CLASSES, qos.settings_key, "resctrlQOS", key
+def _invalid(qos: Qos, problem: str, key: str, *related: str) -> Notice:
+    message, field = f"{qos.settings_key}.resctrlQOS: {problem}", (origins.CLASSES, qos.settings_key, "resctrlQOS", key)
+    return Notice(Reason.INVALID_SETTING, message, field=field, related=related)
 
 
 FEATURE = Feature[None](

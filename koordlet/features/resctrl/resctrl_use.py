@@ -2,11 +2,7 @@
 
 from koordlet.features.resctrl import resctrl
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Request,
-)
+from koordlet.model.feature import Feature, Gate, Request
 from koordlet.model.outcome import GaugeSample, Outcome
 from koordlet.model.snapshot import Snapshot
 

@@ -1,7 +1,9 @@
 """BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
 
 import math
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -15,22 +17,13 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.api.settings import Settings
 from koordlet.features.common import non_batch_pods, origins, requirements
 from koordlet.features.common.origins import THRESHOLDS
-from koordlet.features.cpu_suppress.cpu_pick import pick_cpus
 from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
 from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
 from koordlet.model import samples
-from koordlet.model.feature import (
-    Feature,
-    Gate,
-    Loss,
-    NodeActivity,
-    PodInaction,
-    Request,
-    Setting,
-)
+from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Request, Setting
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
-from koordlet.model.samples import NOTHING, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.usage import Cpu
 
 GATE = "BECPUSuppress"
 _POLICY = "cpuSuppressPolicy"
@@ -56,11 +49,11 @@ class State(Struct, frozen=True):
     room_milli: int = 0  # for the tier's non-batch pods, in whole steps
 
 
-def needed_samples(snapshot: Snapshot) -> SampleKeys:
+def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     config = snapshot.settings.spec.thresholds
     if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
-        return NOTHING
-    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if _by_cpus(snapshot) else NOTHING)
+        return samples.NOTHING
+    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if _by_cpus(snapshot) else samples.NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -168,6 +161,36 @@ def _cpus(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise: 
     cpus = pick_cpus(eligible, held[Qos.LSR], count)
     reason = f"{cpus.bit_count()} of {len(eligible)} eligible CPUs, for {reason}"
     return Target(snapshot.tiers.best_effort, CPUS, cpus, reason, descends=True)
+
+
+def pick_cpus(eligible: Sequence[Cpu], held_by_services: int, count: int) -> int:
+    """Return a mask of `count` CPUs. Those that LSR pods hold give their share of the count, and no more."""
+    held = [cpu for cpu in eligible if held_by_services >> cpu.id & 1]
+    others = [cpu for cpu in eligible if not held_by_services >> cpu.id & 1]
+    count = min(count, len(eligible))
+    from_held = count * len(held) // len(eligible)
+    return sum(1 << cpu.id for cpu in (*_spread(held, from_held), *_spread(others, count - from_held)))
+
+
+def _spread(pool: Sequence[Cpu], count: int) -> list[Cpu]:
+    """Pick whole cores first, which share no caches with a service, from each NUMA node and socket in turn."""
+    by_place: dict[tuple[int, int], list[Cpu]] = {}
+    for cpu in sorted(pool, key=lambda cpu: (cpu.core, cpu.id)):
+        by_place.setdefault((cpu.numa_node, cpu.socket), []).append(cpu)
+    turns = deque(sorted(by_place.values(), key=lambda free: (-len(free), free[0].id)))
+    picked: list[Cpu] = []
+    for at_once in (2, 1):
+        misses = 0
+        while count - len(picked) >= at_once and misses < len(turns):
+            free = turns[0]
+            siblings = next(([one, other] for one, other in pairwise(free) if one.core == other.core), [])
+            taken = siblings if at_once == 2 else free[:1]
+            for cpu in taken:
+                free.remove(cpu)
+            picked += taken
+            misses = 0 if taken else misses + 1
+            turns.rotate(-1)
+    return picked
 
 
 def _targets(snapshot: Snapshot, bound: Target) -> Iterator[Target]:

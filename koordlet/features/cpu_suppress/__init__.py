@@ -1,1 +1,0 @@
-"""Holds batch CPU use under a threshold."""
