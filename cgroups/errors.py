@@ -21,6 +21,3 @@ class RefusedError(CgroupError):
     def __init__(self, path: str, text: str, errno: int | None, cause: str | None) -> None:
         super().__init__(f"writing {text!r} to {path}: {cause}")
         self.path, self.text, self.errno, self.cause = path, text, errno, cause
-
-    def because(self, detail: str) -> "RefusedError":
-        return RefusedError(self.path, self.text, self.errno, f"{self.cause} ({detail})" if detail else self.cause)

@@ -11,7 +11,6 @@ from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob
 
 T = TypeVar("T")
 
-CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory")
 UNIFIED = "unified"  # on a v1 host, the v2 tree beside the controllers: it has the pressure files
 
 
@@ -20,7 +19,7 @@ class Hierarchy:
         self.root = root
         self.v2 = (root / "cgroup.controllers").exists()
         self.files = OpenFiles(max_open_files)
-        names = (*CONTROLLERS, "blkio", "pids", UNIFIED)
+        names = ("cpu", "cpuacct", "cpuset", "memory", "blkio", "pids", UNIFIED)
         self._mounts = {name: str(root if self.v2 else _v1_mount(root, name)) for name in names}
         if not os.path.isdir(self._mounts["cpu"]):
             raise NotMountedError(f"{root} has neither cgroup.controllers (v2) nor a cpu folder (v1)")

@@ -79,10 +79,9 @@ class Resctrl:
             (self.root / group).rmdir()
 
     def write_schemata(self, group: str, schemata: Schemata) -> None:
-        try:
-            write_file(str(self.root / group / "schemata"), render_schemata(schemata))
-        except RefusedError as error:
-            raise error.because(self._last_status()) from error
+        path, text = self.root / group / "schemata", render_schemata(schemata)
+        with self._refusals(path, text):
+            write_file(str(path), text)
 
     def move_threads(self, group: str, threads: Iterable[int]) -> None:
         path = self.root / group / "tasks"
@@ -99,19 +98,18 @@ class Resctrl:
     def _info(self, resource: str, name: str, base: int = 10) -> int:
         return int((self.root / "info" / resource / name).read_text(), base)
 
-    def _last_status(self) -> str:
-        with contextlib.suppress(OSError):
-            return (self.root / "info/last_cmd_status").read_text(errors="replace").strip().removeprefix("ok")
-        return ""
-
     @contextlib.contextmanager
     def _refusals(self, path: Path, text: str) -> Iterator[None]:
         try:
             yield
         except FileNotFoundError as error:
             raise GoneError(str(path)) from error
-        except OSError as error:
-            raise RefusedError(str(path), text, error.errno, error.strerror).because(self._last_status()) from error
+        except (OSError, RefusedError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error.cause
+            with contextlib.suppress(OSError):
+                status = (self.root / "info/last_cmd_status").read_text(errors="replace").strip().removeprefix("ok")
+                cause = f"{cause} ({status})" if status else cause
+            raise RefusedError(str(path), text, error.errno, cause) from error
 
 
 @contextlib.contextmanager

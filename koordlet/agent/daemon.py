@@ -1,7 +1,9 @@
 """The long-running agent: start-up, the tick, and shutdown."""
 
+import ctypes
 import gc
 import logging
+import os
 import threading
 import time
 from collections import deque
@@ -24,7 +26,6 @@ from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, o
 from koordlet.api.notices import Notice, Reason
 from koordlet.host.cgroup_watcher import CgroupWatcher
 from koordlet.host.kernel import HostError
-from koordlet.host.resident import lock_own_pages
 from koordlet.model.creation import CreateContainerRequest, Limits
 from koordlet.model.snapshot import Tiers
 from koordlet.model.status import Status
@@ -44,6 +45,8 @@ _QUIET_S = 1  # with no batch pod bound for so long, none is likely to be on its
 _MAX_SETTLING_S = 3
 _SETTLE_STEP_S = 0.1
 _MAX_REPAIRS_KEPT = 200
+# Only what is mapped now, and only once it is touched: no later allocation can fail on the limit of locked memory.
+_MCL_CURRENT, _MCL_ONFAULT = 1, 4
 _NO_AUDIT_LOG = Notice(
     Reason.INVALID_SETTING,
     "gate AuditEventsHTTPHandler does nothing without gate AuditEvents: there is no audit log for /events to show",
@@ -66,9 +69,8 @@ class Daemon:
         self._ticks = TickThread(self._tick, self._fast_poll)
         tick_s = min(config.intervals.collect_s, _TICK_S) if config.intervals.collect_s > 0 else _TICK_S
         self._schedule: Schedule = Schedule(tick_s, self._ticks.tick_is_due)
-        self._publisher = Publisher(
-            config.node_name, self._cluster, self._audit, self._metrics.evictions, self._schedule.soon
-        )
+        evictions, soon = self._metrics.evictions, self._schedule.soon
+        self._publisher = Publisher(config.node_name, self._cluster, self._audit, evictions, soon)
         self._status = Status()
         self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MAX_REPAIRS_KEPT)
         self._ticked_s = time.monotonic()
@@ -117,7 +119,7 @@ class Daemon:
         except OSError as error:
             cause = f"inotify: {error.strerror}; raise fs.inotify.max_user_instances and restart the agent"
             log.warning("new pods are found by the tick alone", extra={"fields": {"cause": cause}})
-        self._mlock_notices = () if self._config.dry_run else lock_own_pages()
+        self._mlock_notices = () if self._config.dry_run else _lock_own_pages()
         gc.freeze()  # what start-up allocated lives for good, so spare the collector from walking it
         parts.enter_context(closing(self._schedule)).start()
         parts.enter_context(closing(self._cluster.source)).follow(self._ticks.wake)
@@ -245,3 +247,14 @@ class Daemon:
     def _health(self) -> Health:
         waiting = "; ".join(map(str, self._status.notices)) or "the first list of objects has not arrived"
         return Health(self._stall(), "" if self._status.snapshot else waiting, tuple(map(str, self._hangs.notices)))
+
+
+def _lock_own_pages() -> tuple[Notice, ...]:
+    """Keep the agent's pages in memory, or it would wait for the disk when the node runs out. Return any refusal."""
+    if ctypes.CDLL(None, use_errno=True).mlockall(_MCL_CURRENT | _MCL_ONFAULT) == 0:
+        return ()
+    message = (
+        f"the agent cannot lock its pages in memory ({os.strerror(ctypes.get_errno())}), so it may be slow to act "
+        "when the node runs short. Give its container the capability IPC_LOCK."
+    )
+    return (Notice(Reason.MEMORY_NOT_LOCKED, message, severity="warning"),)

@@ -24,8 +24,7 @@ class GoodLayers(Struct, frozen=True):
 
 class LayerStore:
     def __init__(self, folder: Path, *, writable: bool) -> None:
-        self._path = folder / "layers.json"
-        self._writable = writable
+        self._path, self._writable = folder / "layers.json", writable
         self.stored = GoodLayers()
         # These are only a fallback: without them, a broken layer is an empty one.
         with contextlib.suppress(OSError, ValueError, RecursionError):

@@ -48,24 +48,14 @@ class Observer:
         self._state = state
         parts = (state.node, settings, kernel, tiers, pods, state.complete)
         same = last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete))
-        reporting = state.node_metric is not None
-        facts = reporting, state.topology_served, state.reservations
-        if last and same and facts == (last.reporting, last.topology_served, last.reservations):
-            self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)
-            return self._snapshot
-        good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
-        self._store.save(GoodLayers(node=self._reader.good, pods=good))
-        self._snapshot = Snapshot(
-            *parts,
-            last.revision + 1 if last else 0,
-            self._intervals,
-            self._usage,
-            reporting=reporting,
-            topology_served=state.topology_served,
-            reservations=state.reservations,
-            now_s=now_s,
-            wall_s=wall_s,
-        )
+        reporting, served = state.node_metric is not None, state.topology_served
+        facts = reporting, served, state.reservations
+        if not (last and same and facts == (last.reporting, last.topology_served, last.reservations)):
+            good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
+            self._store.save(GoodLayers(node=self._reader.good, pods=good))
+            fresh = Snapshot(*parts, last.revision + 1 if last else 0, self._intervals, self._usage)
+            last = replace(fresh, reporting=reporting, topology_served=served, reservations=state.reservations)
+        self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)
         return self._snapshot
 
     def _probe(self, state: ClusterState, now_s: float) -> tuple[Tiers, Kernel]:
@@ -86,15 +76,8 @@ class Observer:
         if self._state and last and _same(_settings_inputs(state), _settings_inputs(self._state)):
             return last.settings
         reader = LayerReader(self._reader.good)
-        settings = read_settings(
-            state.node,
-            state.nodeslo,
-            state.config_map,
-            reader,
-            complete=state.complete,
-            node_metric=state.node_metric,
-            installation=state.installation,
-        )
+        layers, metric = (state.node, state.nodeslo, state.config_map, reader), state.node_metric
+        settings = read_settings(*layers, complete=state.complete, node_metric=metric, installation=state.installation)
         self._reader = reader
         return last.settings if last and settings == last.settings else settings  # a report of ours changes nothing
 

@@ -6,17 +6,24 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from koordlet.agent.delivery import send_capacity, send_evictions
+from cgroups.errors import CgroupError
+from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.hangs import HangWatch
+from koordlet.agent.observer import Observer
 from koordlet.agent.pipeline import open_journal
-from koordlet.agent.resizes import follow_resizes
 from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
-from koordlet.api.notices import Notice
+from koordlet.api.errors import InputError
+from koordlet.api.notices import Notice, Reason
+from koordlet.cluster.source import ClusterError
+from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
+from koordlet.enforce.writer import Writer
+from koordlet.host.kernel import Host, HostError
 from koordlet.model.evictions import Verdict
 from koordlet.model.status import Status
+from koordlet.model.usage import Usage
 from koordlet.model.writes import Write
 from koordlet.telemetry.audit import AuditLog
 
@@ -37,12 +44,12 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     # Beside a running agent, a plan has no cause to call the Node's capacity stale.
     offer, audit = None if config.dry_run else status.offer, open_audit(config)
     cluster.evictions.submit(status.evictions)
-    send_capacity(cluster, inputs.state, offer)
+    cluster.send_capacity(inputs.state, offer)
     if audit:
         audit.add_writes(status.writes)
-    attempts = send_evictions(cluster, audit)
+    attempts = cluster.send_evictions(audit)
     if refusals := tuple(attempt.notice for attempt in attempts if attempt.cause):
-        send_capacity(cluster, inputs.state, offer)  # these pods count again
+        cluster.send_capacity(inputs.state, offer)  # these pods count again
     notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *_flush(audit))
     if cluster.recorder:
         for notice in notices:
@@ -70,8 +77,8 @@ def restore(config: Config) -> tuple[Status, bool]:
     ):
 
         def undo() -> tuple[list[Write], list[Notice]]:
-            unread = follow_resizes(config, host, journal)
-            enforcer = Enforcer(host.tunable_files, host.resctrl, journal, dry_run=config.dry_run, single_pass=True)
+            unread, writer = _follow_resizes(config, host, journal), Writer(journal, config.dry_run)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, frozenset(), single_pass=True)
             enforcers.callback(enforcer.close)
             return enforcer.restore(), [*unread, *enforcer.notices]
 
@@ -81,7 +88,29 @@ def restore(config: Config) -> tuple[Status, bool]:
             audit.add_writes(writes)
         notices += (*hangs.notices, *_flush(audit))
         status = Status(notices=tuple(dict.fromkeys(notices)), writes=tuple(writes))
-        return status, config.dry_run or not (journal.scopes() or journal.notices)
+        return status, config.dry_run or not (any(journal) or journal.notices)
+
+
+def _follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice, ...]:
+    """Update the originals from the pods' status. No file shows a resize to the very value that we held."""
+    if not (config.manifests or config.node_name) or not any(entry.basis for entry in journal):
+        return ()
+    try:
+        source = open_cluster(replace(config, dry_run=True)).source
+        source.load()
+        objects = source.inputs().state
+        assert objects is not None
+        observer = Observer(host, LayerStore(config.state_dir, writable=False), config.intervals, Usage())
+        pods = observer.observe(objects, 0, 0).pods
+    except (CgroupError, ClusterError, HostError, InputError, OSError) as error:
+        cause = str(error).split("\n")[0]
+        return (Notice(Reason.CLUSTER_UNUSABLE, f"only the journal is followed, as the pods cannot be read: {cause}"),)
+    for pod in pods:
+        reader = CgroupReader(host.tree, dict(journal.entries(pod.cgroup)) if pod.cgroup else {}, pod)
+        for entry, knob, state in reader.still_ours():
+            original = state.current if reader.is_being_resized_to(entry.place, knob, state.current) else state.original
+            journal.settle([replace(entry, original=knob.render(original), basis=state.basis)])
+    return ()
 
 
 def _flush(audit: AuditLog | None) -> tuple[Notice, ...]:

@@ -21,6 +21,7 @@ from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.takeover import follows_upstream
+from koordlet.enforce.writer import Writer
 from koordlet.features import FEATURES
 from koordlet.host.kernel import Host
 from koordlet.host.sampler import Sampler, Submit
@@ -88,9 +89,8 @@ class Pipeline:
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
         self._runner = FeatureRunner(features, gates, intervals)
         protective = frozenset(feature.name for feature in features if feature.protective)
-        self._enforcer = Enforcer(
-            host.tunable_files, host.resctrl, self._journal, protective, dry_run=dry_run, single_pass=single_pass
-        )
+        writer = Writer(self._journal, dry_run)
+        self._enforcer = Enforcer(host.tunable_files, host.resctrl, writer, protective, single_pass=single_pass)
         self.container_hook = ContainerHook(features, self._enforcer.adjustments)
         self._last: tuple[Snapshot, DesiredState] | None = None
         self._ineffective: tuple[Notice, ...] = ()

@@ -5,9 +5,8 @@ import threading
 import time
 from collections import Counter, deque
 
-from koordlet.agent.delivery import held_now, is_new, send_capacity, send_evictions
 from koordlet.agent.status_events import StatusEvents
-from koordlet.agent.wiring import Cluster
+from koordlet.agent.wiring import Cluster, is_new
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
@@ -75,7 +74,7 @@ class Publisher:
         return bool(publisher and publisher.writes and state and is_ours(state.node))
 
     def held(self) -> Counter[str]:
-        return held_now(self._cluster, self._cluster.source.inputs().state)
+        return self._cluster.held(self._cluster.source.inputs().state)
 
     def halt(self, cause: str) -> None:
         """Offer nothing more, whatever the ticks say, until this is called with no cause. It needs no tick."""
@@ -136,7 +135,7 @@ class Publisher:
             unusable = any(notice.reason == Reason.HOST_UNUSABLE for notice in status.notices)
             if cause := self._halted_by or ("the host is unusable" if unusable else ""):
                 offer = frozen_offer(state.node, self.held(), cause, offer)
-            send_capacity(self._cluster, state, offer, now=at_once)
+            self._cluster.send_capacity(state, offer, at_once=at_once)
         finally:
             self._publishing.release()
 
@@ -158,7 +157,7 @@ class Publisher:
 
     def _evict(self) -> None:
         self._publish_at_once()  # first, or the scheduler would refill the victim's place
-        for attempt in send_evictions(self._cluster, self._audit):
+        for attempt in self._cluster.send_evictions(self._audit):
             self._metrics.count(attempt)
             if is_new(attempt):
                 log_eviction(attempt)

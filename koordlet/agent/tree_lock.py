@@ -27,7 +27,7 @@ def sole_writer(tree: Hierarchy, *, dry_run: bool) -> Iterator[None]:
         yield
         return
     try:
-        if not _lock(descriptor) and _has_a_writer(descriptor):
+        if not _take_lock(descriptor):
             message = f"another koordlet, with another --state-dir, holds the lock on {tree.root}"
             raise HostError(message, "Stop it first.")
         yield
@@ -43,15 +43,10 @@ def _open(tree: Hierarchy) -> int | None:
     return None
 
 
-def _lock(descriptor: int) -> bool:
-    try:
+def _take_lock(descriptor: int) -> bool:
+    """Lock the file, and fail only for a writer. Any reader can hold a read lock, which must not keep us out."""
+    with suppress(BlockingIOError):
         fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _has_a_writer(descriptor: int) -> bool:
-    """Return whether the lock held is a write lock. Any reader can hold a read lock, which must not keep us out."""
+        return True
     rival = fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, _FLOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0))
-    return bool(_FLOCK.unpack(rival)[0] != fcntl.F_UNLCK)
+    return bool(_FLOCK.unpack(rival)[0] == fcntl.F_UNLCK)

@@ -15,8 +15,11 @@ from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
 from koordlet.cluster.evictions import Evictions
 from koordlet.cluster.source import ClusterError, Source
+from koordlet.features.capacity.holdings import held_by
 from koordlet.host.kernel import Host, Roots
 from koordlet.host.sampler import Submit
+from koordlet.model.cluster import ClusterState, ExtendedResources
+from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.snapshot import Intervals
 from koordlet.nri.plugin import NriConfig
@@ -65,6 +68,28 @@ class Cluster(Struct):
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
     notices: tuple[Notice, ...] = ()
 
+    def held(self, state: ClusterState | None) -> Counter[str]:
+        return held_by(state.pods if state else (), self.evictions.attempts())
+
+    def send_capacity(self, state: ClusterState, offer: ExtendedResources | None, *, at_once: bool = False) -> None:
+        if self.publisher and offer is not None:
+            self.notices = self.publisher.sync(state.node, offer, self.held(state), at_once=at_once)
+
+    def send_evictions(self, audit: AuditLog | None) -> list[Attempt]:
+        """Ask for the evictions that wait, and queue their audit records and Events. Lower the capacity first."""
+        self.evictions.flush()
+        attempts = self.evictions.take_attempts()
+        if audit:
+            audit.add_evictions(attempts)
+        for attempt in filter(is_new, attempts):
+            if self.recorder:
+                self.recorder.record(attempt.notice)
+        return attempts
+
+
+def is_new(attempt: Attempt) -> bool:
+    return not attempt.repeated and attempt.verdict is not Verdict.GONE
+
 
 def open_host(config: Config) -> Host:
     """Open the host with the limit on descriptors raised, as a few cgroup files stay open for each container."""
@@ -75,16 +100,8 @@ def open_host(config: Config) -> Host:
 
 
 def open_pipeline(host: Host, config: Config, intervals: Intervals, submit: Submit | None = None) -> Pipeline:
-    return Pipeline(
-        host,
-        config.state_dir,
-        config.gates,
-        intervals,
-        dry_run=config.dry_run,
-        prediction=config.prediction,
-        checkpoint_dir=config.checkpoint_dir,
-        submit=submit,
-    )
+    make = partial(Pipeline, prediction=config.prediction, checkpoint_dir=config.checkpoint_dir, submit=submit)
+    return make(host, config.state_dir, config.gates, intervals, dry_run=config.dry_run)
 
 
 def open_audit(config: Config) -> AuditLog | None:

@@ -61,9 +61,7 @@ class PendingAdjustments:
         [place] = container.cgroups
         scope, owner = place.rpartition("/")[0], Owner.of_pod(pod, place)
         decided = _decide(scope, targets, files, kernel)
-        shares = max(
-            (target.value for own in targets.values() for target in own if target.knob is CPU_WEIGHT), default=0
-        )
+        shares = max((each.value for own in targets.values() for each in own if each.knob is CPU_WEIGHT), default=0)
         entries, writes = [], []
         for knob, decision in decided.items():
             old, new = knob.render(files.original(place, knob) or 0), knob.render(decision.value)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from cgroups.resctrl import Resctrl
 from cgroups.tunable_files import TunableFiles
-from koordlet.api.notices import Notice
+from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.adjustments import PendingAdjustments
 from koordlet.enforce.backends.base import Backend
 from koordlet.enforce.backends.cgroup.merge import File
@@ -14,10 +14,8 @@ from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.backends.cgroup.scopes import CgroupBackend
 from koordlet.enforce.backends.resctrl import ResctrlBackend
 from koordlet.enforce.backends.tunables import TunableBackend
-from koordlet.enforce.journal import Journal
 from koordlet.enforce.retention import Mode, Retention
 from koordlet.enforce.takeover import take_over
-from koordlet.enforce.wording import unknown_knob
 from koordlet.enforce.writer import Writer
 from koordlet.model.outcome import DesiredState
 from koordlet.model.snapshot import PodView, Snapshot
@@ -28,28 +26,18 @@ RESYNC_S = 3.5  # with a tick each second, drift is found within 4 s
 
 class Enforcer:
     def __init__(
-        self,
-        tunable_files: TunableFiles,
-        resctrl: Resctrl,
-        journal: Journal,
-        protective: frozenset[str] = frozenset(),
-        *,
-        dry_run: bool,
-        single_pass: bool,
+        self, files: TunableFiles, resctrl: Resctrl, writer: Writer, protective: frozenset[str], *, single_pass: bool
     ) -> None:
         """Set up the backends. `protective` names the policies that a pod's pause does not stop."""
-        tree, writer = tunable_files.tree, Writer(journal, dry_run)
+        tree, journal, dry_run = files.tree, writer.journal, writer.dry_run
         self.adjustments = PendingAdjustments(journal)
         self._tree, self._journal, self._protective, self._dry_run = tree, journal, protective, dry_run
         self._cgroups = CgroupBackend(tree, writer, single_pass=single_pass)
+        tunables, groups = TunableBackend(files, writer), ResctrlBackend(resctrl, tree, writer)
         # Tunables come first, as a sysctl can be what makes the kernel accept a cgroup's value.
-        self._backends: Sequence[Backend] = (
-            TunableBackend(tunable_files, writer),
-            self._cgroups,
-            ResctrlBackend(resctrl, tree, writer),
-        )
+        self._backends: Sequence[Backend] = (tunables, self._cgroups, groups)
         unknown = {entry.knob for entry in journal}.difference(*(backend.knobs for backend in self._backends))
-        self._unknown_knobs = [unknown_knob(name) for name in sorted(unknown)]
+        self._unknown_knobs = [_unknown_knob(name) for name in sorted(unknown)]
         self._leaves_at_once = single_pass and not dry_run
         self._taken_over = self._unfinished = False
         self._resynced_s: float | None = None
@@ -134,3 +122,9 @@ class Enforcer:
             stopping=stopping,
         )
         return Retention(self._tree, mode, snapshot)
+
+
+def _unknown_knob(name: str) -> Notice:
+    message = f"the journal has values of {name}, which this koordlet does not know, so they stay"
+    remedy = "To undo them, run `koordlet restore` with the release that wrote them."
+    return Notice(Reason.FILE_UNREADABLE, message, remedy=remedy)

@@ -137,9 +137,6 @@ class Journal:
         """Return a scope's entries, by place and knob."""
         return self._scopes.get(scope, {})
 
-    def scopes(self) -> list[str]:
-        return list(self._scopes)
-
     def __iter__(self) -> Iterator[Entry]:
         return (entry for entries in self._scopes.values() for entry in entries.values())
 

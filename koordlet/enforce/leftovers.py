@@ -77,9 +77,7 @@ class Upstream(Struct, dict=True):
     @cached_property
     def _pods(self) -> dict[str | None, _Pod]:
         views = (view for view in self.snapshot.pods if view.cgroup)
-        return {
-            view.cgroup: _Pod(view, account(view.pod), read_annotations(view.pod, LayerReader({}))) for view in views
-        }
+        return {v.cgroup: _Pod(v, account(v.pod), read_annotations(v.pod, LayerReader({}))) for v in views}
 
     def _on_a_tier(self, tier: str, knob: Knob, value: int) -> bool:
         tiers, settings = self.snapshot.tiers, self.snapshot.settings
@@ -138,11 +136,8 @@ class Upstream(Struct, dict=True):
 
     def _is_placed(self, pod: _Pod, cgroup: str, cpus: int) -> bool:
         """Return whether these are the pod's own CPUs, or a pool: its NUMA nodes' CPUs less those set aside."""
-        settings, processors, placement = (
-            self.snapshot.settings,
-            self.snapshot.usage.processors,
-            pod.annotations.placement,
-        )
+        settings, processors = self.snapshot.settings, self.snapshot.usage.processors
+        placement = pod.annotations.placement
         if cgroup == pod.view.cgroup or processors is None:
             return False
         if placement.cpus:

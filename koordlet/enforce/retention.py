@@ -10,6 +10,10 @@ from cgroups.knobs import KNOBS, MEMORY_MAX, MEMORY_SWAP
 from koordlet.enforce.journal import Entry
 from koordlet.model.snapshot import PodView, Snapshot
 
+RESTORE = "the original goes back"
+UNDO = f"no longer asked for: {RESTORE}"
+WITHDRAWAL = f"the agent is stopping: {RESTORE}"
+
 # A pod's annotation can set these with no gate open, so a closed gate does not show that their policy is off.
 MEMORY_QOS_KNOBS = {name for name in KNOBS if KNOBS[name].controller == "memory"} - {MEMORY_MAX.name, MEMORY_SWAP.name}
 

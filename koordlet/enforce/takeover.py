@@ -43,18 +43,15 @@ def follows_upstream(state_dir: Path) -> bool:
 
 def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, desired: DesiredState) -> None:
     folder, thorough = journal.folder, follows_upstream(journal.folder)
-    targeted = {
-        (target.cgroup, target.knob): target for outcome in desired.outcomes.values() for target in outcome.targets
-    }
+    targeted = {(each.cgroup, each.knob): each for outcome in desired.outcomes.values() for each in outcome.targets}
     upstream = Upstream(snapshot, tree.usable_cpus(snapshot.tiers.best_effort)) if thorough else None
     every_cpu = tree.usable_cpus("") if thorough and tree.v2 else None
     entries: list[Entry] = []
     for pod in (None, *(pod for pod in snapshot.pods if pod.cgroup)):
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
-        search = _Search(
-            snapshot, scope, pod, CgroupReader(tree, journal.entries(scope), pod), targeted, upstream, every_cpu
-        )
-        entries += search.leftovers(_limits(pod, search.reader)) if pod else ()
+        reader = CgroupReader(tree, journal.entries(scope), pod)
+        search = _Search(snapshot, scope, pod, reader, targeted, upstream, every_cpu)
+        entries += search.leftovers(_limits(pod, reader)) if pod else ()
         entries += search.leftovers(_qos_files(tree, snapshot, pod)) if thorough else ()
     if journal.settle(entries) and thorough and journal.locked:
         with contextlib.suppress(OSError):
@@ -93,9 +90,8 @@ class _Search(Struct, frozen=True):
             return state.entry is None or state.overwritten
         if state.current == UNLIMITED or knob not in _LIMITS or not (target := self.targeted.get((cgroup, knob))):
             return False  # a kubelet may be set to write no quotas
-        return state.entry is None and knob.same(
-            state.current, in_file_units(target, self.reader, self.snapshot.kernel)
-        )
+        kernel = self.snapshot.kernel
+        return state.entry is None and knob.same(state.current, in_file_units(target, self.reader, kernel))
 
     def _tied_to(self, cgroup: str, knob: Knob, original: int, state: FileState) -> Iterator[Entry]:
         v2 = self.snapshot.kernel.v2

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from cgroups.errors import RefusedError
 from cgroups.files import write_file
-from koordlet.api.notices import Notice, Reason
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.enforce.journal import Entry, Journal
 from koordlet.model.writes import Result, Write
 
@@ -58,3 +58,8 @@ class Writer(Struct, frozen=True):
     def call_kernel(self, _write: Write, action: Callable[[], None]) -> None:
         """Make the system calls. Tests replace this method to inject faults into any backend."""
         action()
+
+
+def refused(write: Write, cause: str | None, subject: Subject | None, features: tuple[str, ...]) -> Notice:
+    message = f"the kernel refuses {write.file} of {write.owner}, and it will be retried: {cause}"
+    return Notice(Reason.WRITE_REFUSED, message, subject, features=features)

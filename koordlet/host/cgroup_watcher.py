@@ -16,8 +16,7 @@ _STOP_CHECK_MS = 5000
 
 class CgroupWatcher:
     def __init__(self, tree: Hierarchy, on_created: Callable[[], None]) -> None:
-        self._tree = tree
-        self._on_created = on_created
+        self._tree, self._on_created = tree, on_created
         self._inotify = INotify()
         self._closed = False
         self._pods: tuple[PodView, ...] = ()

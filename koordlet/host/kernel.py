@@ -33,8 +33,7 @@ class Roots(Struct, frozen=True):
 
 class Host:
     def __init__(self, roots: Roots, max_open_files: int = 512) -> None:
-        self.roots = roots
-        self.proc = roots.proc
+        self.roots, self.proc = roots, roots.proc
         self.resctrl = Resctrl(roots.sys_fs / "resctrl")
         try:
             self.tree = Hierarchy(roots.cgroup, max_open_files)

@@ -52,8 +52,7 @@ class Tracked(Struct):
 
 class PodTracker:
     def __init__(self, tree: Hierarchy, good_layers: Mapping[str, Mapping[str, Document]]) -> None:
-        self._tree = tree
-        self._inherited_layers = good_layers
+        self._tree, self._inherited_layers = tree, good_layers
         self._first = True
         self._isolation = Isolation()
         self._annotation_limits: AnnotationLimits | None = None
@@ -108,16 +107,13 @@ class PodTracker:
         view = PodView(pod, account, known.view.annotations if known else empty)
         return view, [replace(self._isolation.failures[part], subject=view.subject)]
 
-    def _list(self, tracked: Tracked) -> None:
+    def _locate(self, tracked: Tracked, now_s: float) -> None:
         try:
             tracked.found = find_containers(self._tree, tracked.folder.cgroup) if tracked.folder else {}
             tracked.unlisted = None
         except UnreadableError as error:
             message = f"its containers cannot be listed, so a new one gets no settings: {error}"
             tracked.unlisted = Notice(Reason.FILE_UNREADABLE, message, tracked.view.subject)
-
-    def _locate(self, tracked: Tracked, now_s: float) -> None:
-        self._list(tracked)
         view, folder, found = tracked.view, tracked.folder, dict(tracked.found)
         unlisted = tracked.unlisted is not None
         observed = statuses(view.pod)

@@ -1,13 +1,11 @@
 """The node's totals, through psutil."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
 from cgroups.errors import UnreadableError
-
-T = TypeVar("T")
 
 
 def cpu_times() -> Any:
@@ -18,7 +16,7 @@ def virtual_memory() -> Any:
     return _parsed(psutil.virtual_memory, "meminfo")
 
 
-def _parsed(read: Callable[[], T], file: str) -> T:
+def _parsed(read: Callable[[], object], file: str) -> object:
     try:
         return read()
     except (LookupError, TypeError, ValueError) as error:  # psutil has no error of its own for a malformed file

@@ -11,10 +11,10 @@ from cgroups.errors import CgroupError
 from koordlet.api.notices import Notice, Reason
 from koordlet.host.collector import HARDWARE_S, Collector
 from koordlet.host.collectors import COLLECTORS
-from koordlet.host.fast_poll import FastPollSampler
 from koordlet.host.kernel import Host
 from koordlet.host.processors import read_processors, read_topology
 from koordlet.host.rounds import Rounds
+from koordlet.host.waits import FastPollSampler
 from koordlet.isolation import Isolation
 from koordlet.model.samples import CPU_WAITS, PROCESSORS, SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
@@ -39,7 +39,7 @@ class Sampler:
         self._round_key: Key = PROCESSORS
         self._rounds = Rounds(host, self.usage, clock, lambda problem: self._fail(self._round_key, problem))
         self._fast_polls = FastPollSampler(host, clock, partial(self._fail, CPU_WAITS))
-        self._collectors = [kind(host, clock, partial(self._fail, kind.key)) for kind in COLLECTORS]
+        self._collectors: list[Collector[Any]] = [c(host, clock, partial(self._fail, c.key)) for c in COLLECTORS]
         self._collected: dict[Key, tuple[float, int]] = {}  # when, and at which revision
         self._topology: tuple[Cpu, ...] = ()
         self._topology_read_s = 0.0

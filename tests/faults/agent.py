@@ -8,6 +8,7 @@ from koordlet.agent.gates import Gates
 from koordlet.agent.pipeline import Clock, Pipeline, open_journal
 from koordlet.agent.wiring import Config
 from koordlet.enforce.enforcer import Enforcer
+from koordlet.enforce.writer import Writer
 from koordlet.host.kernel import Host, Roots
 from koordlet.model.cluster import ClusterState
 from koordlet.model.snapshot import Intervals
@@ -118,11 +119,12 @@ class Agent:
         if stored:
             (self._copy / path.name).write_bytes(stored)
         with contextlib.closing(open_journal(host, self._copy, dry_run=False)) as journal:
-            enforcer = Enforcer(host.tunable_files, host.resctrl, journal, dry_run=False, single_pass=True)
+            writer = Writer(journal, dry_run=False)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, frozenset(), single_pass=True)
             enforcer.restore()
             enforcer.close()
         self._promises.all_is_undone()
-        assert (journal.scopes(), enforcer.notices) == ([], []), f"promise 2: restore fails: {enforcer.notices}"
+        assert (list(journal), enforcer.notices) == ([], []), f"promise 2: restore fails: {enforcer.notices}"
         kernel.roll_back(before)
         syscalls.rehearsing = False
         syscalls.tally["rehearsed restores"] += 1

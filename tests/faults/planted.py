@@ -37,7 +37,7 @@ FAULTS = (
         "if False:",
     ),
     ("the order of writes is reversed", "../cgroups/order.py", "for _, move in steps:", "for _, move in steps[::-1]:"),
-    ("an undo has no reason", "enforce/wording.py", 'f"no longer asked for: {RESTORE}"', '""'),
+    ("an undo has no reason", "enforce/retention.py", 'f"no longer asked for: {RESTORE}"', '""'),
     (
         "a slow write is not reported",
         f"{CGROUP}/executor.py",
@@ -67,7 +67,7 @@ FAULTS = (
     ("an idle pod is read back", "features/pressure_guard/cpu_guard.py", "not pod_rank.read_back(snapshot) and ", ""),
     ("a pod outweighs a service", "features/batch_resource.py", " or service_in_tier(snapshot)", ""),
     ("a refusal is not named", f"{CGROUP}/scopes.py", "failed.plan.notices.append(answer.notice)", "pass"),
-    ("a notice's figures move", "enforce/wording.py", "retried: {cause}", "retried at {__import__('time').time_ns()}"),
+    ("a notice's figures move", "enforce/writer.py", "retried: {cause}", "retried at {__import__('time').time_ns()}"),
     ("drift is not repaired", f"{CGROUP}/scopes.py", "if not plan.seen:", "if True:"),
 )
 

@@ -105,7 +105,7 @@ def test_a_departed_pod_leaves_no_descriptor_history_or_journal_entry(make_rig):
 
     assert kept_open() == []
     assert rig.status.snapshot.usage.pods.keys() == {rig.node.dirs["job"]}
-    assert rig.pipeline._journal.scopes() == [rig.node.dirs["job"]]
+    assert {entry.scope for entry in rig.pipeline._journal} == {rig.node.dirs["job"]}
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """What the enforcer needs of a backend. A new one subclasses `FullSyncBackend`, and is listed in the enforcer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, Protocol, TypeVar
 
 from koordlet.api.notices import Notice
@@ -37,14 +37,11 @@ class Backend(Protocol):
 class FullSyncBackend(ABC, Generic[T]):
     """Compares all its files at once: at each resync, and when its targets, the objects or the mode change."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, targets_in: Callable[[Outcome], Sequence[T]]) -> None:
         self.notices: list[Notice] = []
-        self._writer, self._journal = writer, writer.journal
+        self._writer, self._journal, self._targets_in = writer, writer.journal, targets_in
         self._writes: list[Write] = []
         self._synced: object = None  # the inputs of the last sync
-
-    @abstractmethod
-    def _targets(self, outcome: Outcome) -> Sequence[T]: ...
 
     @abstractmethod
     def _sync(self, targets: Mapping[str, Sequence[T]], keep: Retention) -> None:
@@ -55,7 +52,7 @@ class FullSyncBackend(ABC, Generic[T]):
         return len(self._writes) if self._writer.dry_run else 0
 
     def reconcile(self, desired: DesiredState, keep: Retention, *, resync: bool) -> list[Write]:
-        targets = {policy: own for policy, outcome in desired.outcomes.items() if (own := self._targets(outcome))}
+        targets = {policy: own for policy, outcome in desired.outcomes.items() if (own := self._targets_in(outcome))}
         inputs = targets, keep.mode, keep.snapshot and keep.snapshot.revision
         if keep.mode.paused or keep.mode.stopping or (inputs == self._synced and not resync):
             return []

@@ -14,10 +14,9 @@ from cgroups.schemata import Schemata, parse_schemata, render_schemata
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.base import FullSyncBackend
 from koordlet.enforce.journal import Entry
-from koordlet.enforce.retention import Retention
-from koordlet.enforce.wording import UNDO
+from koordlet.enforce.retention import UNDO, Retention
 from koordlet.enforce.writer import UnrecordedError, Writer
-from koordlet.model.outcome import GroupTarget, Outcome
+from koordlet.model.outcome import GroupTarget
 from koordlet.model.writes import Owner, OwnerKind, Write
 
 _SCOPE, _GROUP, _SCHEMATA, _THREADS = "resctrl", "resctrl.group", "resctrl.schemata", "resctrl.tasks"
@@ -30,11 +29,8 @@ class ResctrlBackend(FullSyncBackend[GroupTarget]):
     knobs = frozenset((_GROUP, _SCHEMATA, _THREADS))
 
     def __init__(self, resctrl: Resctrl, tree: Hierarchy, writer: Writer) -> None:
-        super().__init__(writer)
+        super().__init__(writer, lambda outcome: outcome.groups)
         self._resctrl, self._tree = resctrl, tree
-
-    def _targets(self, outcome: Outcome) -> Sequence[GroupTarget]:
-        return outcome.groups
 
     def _sync(self, targets: Mapping[str, Sequence[GroupTarget]], keep: Retention) -> None:
         groups = {target.name: (policy, target) for policy, own in targets.items() for target in own}

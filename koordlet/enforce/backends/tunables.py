@@ -14,10 +14,9 @@ from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.base import FullSyncBackend
 from koordlet.enforce.journal import Entry
-from koordlet.enforce.retention import Retention
-from koordlet.enforce.wording import UNDO, refused
-from koordlet.enforce.writer import UnrecordedError, Writer
-from koordlet.model.outcome import DesiredState, Outcome, TunableTarget
+from koordlet.enforce.retention import UNDO, Retention
+from koordlet.enforce.writer import UnrecordedError, Writer, refused
+from koordlet.model.outcome import DesiredState, TunableTarget
 from koordlet.model.snapshot import PodView
 from koordlet.model.writes import FileReview, Owner, OwnerKind, Result, Write
 
@@ -44,14 +43,15 @@ class _Request(Struct, frozen=True):
         return Owner(OwnerKind.CGROUP if self.cgroup else OwnerKind.NODE, self.cgroup.rpartition("/")[2])
 
     def notice(self, reason: Reason, message: str, setting: str = "") -> Notice:
-        return Notice(reason, message, self.target.pod and self.target.pod.subject, setting, features=self.policies)
+        pod = self.target.pod
+        return Notice(reason, message, pod.subject if pod else None, setting, features=self.policies)
 
 
 class TunableBackend(FullSyncBackend[TunableTarget]):
     knobs = frozenset(tunable.value for tunable in Tunable)
 
     def __init__(self, files: TunableFiles, writer: Writer) -> None:
-        super().__init__(writer)
+        super().__init__(writer, lambda outcome: outcome.tunables)
         self._files = files
 
     def review(self, desired: DesiredState, keep: Retention, pod: PodView | None) -> Iterator[FileReview]:
@@ -66,9 +66,6 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
                     wanted = laid_over(original, target.value) if target.value else None
                     policies, reason = (request.policies[-1:], target.reason) if target.value else ((), "")
                     yield FileReview(cgroup, name, original, present, wanted, policies, reason)
-
-    def _targets(self, outcome: Outcome) -> Sequence[TunableTarget]:
-        return outcome.tunables
 
     def _sync(self, targets: Mapping[str, Sequence[TunableTarget]], keep: Retention) -> None:
         for request in self._requests(targets):
@@ -148,7 +145,7 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
                     attempts.append((attempt, refusal))
         if refusals := [refusal for _, refusal in attempts if refusal]:
             cause = "; ".join(filter(None, (refusals[0].cause, _HINTS.get((target.tunable, refusals[0].errno)))))
-            self.notices.append(refused(write, cause, target.pod and target.pod.subject, request.policies))
+            self.notices.append(refused(write, cause, target.pod.subject if target.pod else None, request.policies))
         if attempts:
             result = Result.REFUSED if refusals else attempts[0][0].result
             self._writes.append(replace(write, result=result, took_s=sum(each.took_s for each, _ in attempts)))

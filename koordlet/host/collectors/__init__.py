@@ -1,18 +1,9 @@
 """The collectors that keep their own time. The samples of every round are in `host.rounds`."""
 
-from typing import Any
-
-from koordlet.host.collector import Collector
 from koordlet.host.collectors.disks import DiskCollector
 from koordlet.host.collectors.inventory import InventoryCollector
 from koordlet.host.collectors.numa import NumaCollector
 from koordlet.host.collectors.pressure import PressureCollector
 from koordlet.host.collectors.resctrl import ResctrlCollector
 
-COLLECTORS: tuple[type[Collector[Any]], ...] = (
-    PressureCollector,
-    ResctrlCollector,
-    NumaCollector,
-    InventoryCollector,
-    DiskCollector,
-)
+COLLECTORS = (PressureCollector, ResctrlCollector, NumaCollector, InventoryCollector, DiskCollector)

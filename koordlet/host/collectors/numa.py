@@ -3,12 +3,11 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Mapping
 from pathlib import Path
 
 from cgroups import stats
 from koordlet.host.collector import Collector
-from koordlet.host.kernel import Host
 from koordlet.host.processors import read_topology
 from koordlet.model import samples
 from koordlet.model.snapshot import Intervals, Snapshot
@@ -30,12 +29,9 @@ def read_meminfo(sys_root: Path) -> dict[int, Counter[str]]:
 
 class NumaCollector(Collector[NumaHistories]):
     key = samples.NUMA
-
-    def __init__(self, host: Host, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
-        super().__init__(host, clock, fail)
-        self._at_s = 0.0
-        self._ticks: dict[int, int] = {}  # by CPU
-        self._nodes: dict[int, int] = {}
+    _at_s = 0.0
+    _ticks: Mapping[int, int] = {}  # by CPU
+    _nodes: Mapping[int, int] = {}
 
     def interval_s(self, intervals: Intervals) -> float:
         return 10

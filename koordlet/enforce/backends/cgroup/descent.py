@@ -9,23 +9,18 @@ from itertools import islice
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob, quota_of
-from koordlet.enforce.wording import UNDER_THE_TIER
 from koordlet.model.outcome import MergeOp, Target
 
 TIERS_SCOPE = ""
 APPLICATIONS_SCOPE = "host applications"
+UNDER_THE_TIER = "cgroup v1 allows no quota above the tier's"
 MAX_CGROUPS_IN_A_POD = 1000  # a privileged container can make its own
 _MAX_LEVELS = 16
 
 
 def descending(targets: Mapping[str, Sequence[Target]], *, v2: bool) -> list[tuple[str, Target]]:
     """Return the tiers' targets that descend, with their policies. v2 accepts a quota above the parent's."""
-    return [
-        (policy, target)
-        for policy, own in targets.items()
-        for target in own
-        if target.descends and (target.knob is CPUS or not v2)
-    ]
+    return [(policy, t) for policy, own in targets.items() for t in own if t.descends and (t.knob is CPUS or not v2)]
 
 
 def reach(tree: Hierarchy, scope: str, knob: Knob) -> Iterator[str]:
@@ -55,8 +50,6 @@ def with_descended(
             quota = target.knob is CPU_QUOTA_US
             op = MergeOp.CAP_IF_LIMITED if quota else target.op
             reason = UNDER_THE_TIER if quota else "as its tier"
-            below = [
-                Target(cgroup, target.knob, target.value, reason, op) for cgroup in reach(tree, scope, target.knob)
-            ]
+            below = [Target(each, target.knob, target.value, reason, op) for each in reach(tree, scope, target.knob)]
             combined[policy] = [*combined.get(policy, ()), *below]
     return combined

@@ -15,8 +15,7 @@ from koordlet.enforce.backends.cgroup.merge import File
 from koordlet.enforce.backends.cgroup.planner import Change
 from koordlet.enforce.backends.cgroup.reclaim import Answer, Reclaimer, reclaims
 from koordlet.enforce.journal import Entry
-from koordlet.enforce.wording import refused
-from koordlet.enforce.writer import UnrecordedError, Writer
+from koordlet.enforce.writer import UnrecordedError, Writer, refused
 from koordlet.model.writes import Write
 
 _Reader = Callable[[str], bytes | None]
@@ -57,11 +56,8 @@ def _write_all(
     answers: list[Answer] = []
     settled: dict[File, Entry] = {}
     halted: set[File] = set()
-    readers = {
-        (c, CPU_WEIGHT): _weight_reader(tree, by_file[c, k].move)
-        for c, k in by_file
-        if k is CPU_WEIGHT and (c, CPU_IDLE) in by_file
-    }
+    weights = [(cgroup, knob) for cgroup, knob in by_file if knob is CPU_WEIGHT and (cgroup, CPU_IDLE) in by_file]
+    readers = {file: _weight_reader(tree, by_file[file].move) for file in weights}
     for move in moves:
         change = by_file[file := (move.cgroup, move.knob)]
         if file in halted:
@@ -146,9 +142,8 @@ def _undo_of(change: Change) -> Change | None:
         return change
     if move.knob in (CPU_BURST_US, CPU_QUOTA_US) and max(original, move.new) < move.old:
         reason = "a lower value cannot be journalled: the original goes back"
-        return replace(
-            change, move=replace(move, new=original), entry=replace(entry, ours=(entry.original,)), reason=reason
-        )
+        undone = replace(entry, ours=(entry.original,))
+        return replace(change, move=replace(move, new=original), entry=undone, reason=reason)
     return None
 
 

@@ -17,20 +17,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
-from cgroups.knobs import (
-    CPU_BURST_US,
-    CPU_IDLE,
-    CPU_QUOTA_US,
-    CPU_WEIGHT,
-    CPUS,
-    DEFAULT_PERIOD_US,
-    MAX_QUOTA_US,
-    UNLIMITED,
-    Knob,
-    default_weight,
-    quota_of,
-    weight_of,
-)
+from cgroups import knobs
+from cgroups.knobs import CPU_BURST_US, CPU_IDLE, CPU_QUOTA_US, CPU_WEIGHT, CPUS, MAX_QUOTA_US, UNLIMITED, Knob
 from koordlet.model.outcome import MergeOp, Target
 from koordlet.model.snapshot import Kernel
 
@@ -83,7 +71,8 @@ def merge(
             del decisions[cgroup, CPU_WEIGHT]
     for (cgroup, knob), idle in list(decisions.items()):
         if knob is CPU_IDLE and idle.value and files.original(cgroup, CPU_IDLE) == 0:
-            decisions[cgroup, CPU_WEIGHT] = Decision(default_weight(v2=kernel.v2), idle.policies, "", dormant=True)
+            weight = knobs.default_weight(v2=kernel.v2)
+            decisions[cgroup, CPU_WEIGHT] = Decision(weight, idle.policies, "", dormant=True)
     return decisions
 
 
@@ -100,13 +89,8 @@ def _combine(original: int, asking: list[tuple[str, Target]], files: Originals, 
             raised = max(raised + value - before, 0)
         if target.op < MergeOp.CAP or value != before:  # a cap that does not bite has no part in the value
             counted.append((policy, target))
-    return Decision(
-        value,
-        tuple({policy: None for policy, _ in counted}),
-        "; ".join([target.reason for _, target in counted]),
-        any(target.binds_paused_pod for _, target in counted),
-        raised,
-    )
+    policies, reasons = tuple({policy: None for policy, _ in counted}), [target.reason for _, target in counted]
+    return Decision(value, policies, "; ".join(reasons), any(target.binds_paused_pod for _, target in counted), raised)
 
 
 def _applied(target: Target, wanted: int, value: int) -> int:
@@ -121,11 +105,11 @@ def _applied(target: Target, wanted: int, value: int) -> int:
 
 def in_file_units(target: Target, files: Originals, kernel: Kernel) -> int:
     if target.knob is CPU_QUOTA_US:
-        return UNLIMITED if target.value == UNLIMITED else quota_of(target.value, files.period_us(target.cgroup))
+        return UNLIMITED if target.value == UNLIMITED else knobs.quota_of(target.value, files.period_us(target.cgroup))
     if target.knob is CPU_BURST_US:
-        return min(target.value * files.period_us(target.cgroup) // DEFAULT_PERIOD_US, MAX_QUOTA_US)
+        return min(target.value * files.period_us(target.cgroup) // knobs.DEFAULT_PERIOD_US, MAX_QUOTA_US)
     if target.knob is CPU_WEIGHT:
-        return weight_of(target.value, v2=kernel.v2)
+        return knobs.weight_of(target.value, v2=kernel.v2)
     # As the file will read: the kernel takes a huge number of bytes for no limit.
     return target.knob.parse(target.knob.render(min(target.value, UNLIMITED))) if target.knob.step > 1 else target.value
 

@@ -32,9 +32,7 @@ class CgroupReader:
     """Reads the files of one pod, or of the tiers, each at most once."""
 
     def __init__(self, tree: Hierarchy, entries: Mapping[tuple[str, str], Entry], pod: PodView | None) -> None:
-        self._tree = tree
-        self._entries = entries
-        self._pod = pod
+        self._tree, self._entries, self._pod = tree, entries, pod
         self._states: dict[tuple[str, Knob], FileState | None] = {}
         self._inodes: dict[tuple[str, str], int | None] = {}
         self._periods_us: dict[str, int] = {}
@@ -185,9 +183,8 @@ class CgroupReader:
                 return basis_in(container.actuated, knob), pod.reported.get(container.name) is not None
         if cgroup != pod.cgroup:
             return 0, False
-        basis = (
-            cgroup_limit(pod.pod, resource, pod.actuated) if knob in _FROM_LIMITS else pod.actuated_request(resource)
-        )
+        is_limit = knob in _FROM_LIMITS
+        basis = cgroup_limit(pod.pod, resource, pod.actuated) if is_limit else pod.actuated_request(resource)
         return basis or 0, None not in pod.reported.values() and not pod.size_unknown
 
     def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:

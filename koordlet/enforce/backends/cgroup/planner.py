@@ -11,12 +11,11 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_BURST_US, CPU_QUOTA_US, CPU_WEIGHT, CPUS, KNOBS, MEMORY_MAX, UNLIMITED, Knob, quota_of
 from cgroups.order import Move
 from koordlet.api.notices import Notice, Reason, Subject
-from koordlet.enforce.backends.cgroup.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, reach, with_descended
+from koordlet.enforce.backends.cgroup import descent
 from koordlet.enforce.backends.cgroup.merge import Decision, File, merge
 from koordlet.enforce.backends.cgroup.originals import CgroupReader, FileState
 from koordlet.enforce.journal import Entry, Journal
-from koordlet.enforce.retention import MEMORY_QOS_KNOBS, Retention
-from koordlet.enforce.wording import RESTORE, UNDER_THE_TIER, UNDO, WITHDRAWAL
+from koordlet.enforce.retention import MEMORY_QOS_KNOBS, RESTORE, UNDO, WITHDRAWAL, Retention
 from koordlet.model.outcome import Target
 from koordlet.model.snapshot import Kernel, PodView
 from koordlet.model.unnamed_containers import unnamed_containers
@@ -52,14 +51,15 @@ class Planner(Struct):
 
     def plan(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Plan:
         reader, copies = self._reader(scope, pod)
-        decisions = self._decide(scope, targets, reader)
+        every_target = descent.with_descended(self.tree, scope, targets, self.from_tiers)
+        decisions = merge(every_target, scope or None, reader, self.kernel)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=reader.seen)
         comparison = _Comparison(self, scope, pod, reader, decisions, plan)
         for cgroup, knob in dict.fromkeys((*decisions, *self._journalled(scope), *copies)):
             comparison.compare(cgroup, knob)
         for file, message in reader.unreadable.items():
             stored = self.journal.entries(scope).get((file[0], file[1].name))
-            asking = (policy for policy, own in targets.items() if any((t.cgroup, t.knob) == file for t in own))
+            asking = (policy for policy, own in every_target.items() if any((t.cgroup, t.knob) == file for t in own))
             features = (*asking, *(stored.policies if stored else ()))
             plan.notices.append(Notice(Reason.FILE_UNREADABLE, message, features=features))
             plan.unsettled = True  # it left no bytes to compare, so only a plan shows that it is back
@@ -70,7 +70,8 @@ class Planner(Struct):
     def review(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Iterator[FileReview]:
         """Describe the files that have a target or a journal entry, and a pod's limits in any case."""
         reader = CgroupReader(self.tree, self.journal.entries(scope), pod)
-        decisions = self._decide(scope, targets, reader)
+        every_target = descent.with_descended(self.tree, scope, targets, self.from_tiers)
+        decisions = merge(every_target, scope or None, reader, self.kernel)
         limited = [cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes] if pod else []
         usual = product(limited, (CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX))
         for cgroup, knob in dict.fromkeys((*usual, *decisions, *self._journalled(scope))):
@@ -85,17 +86,11 @@ class Planner(Struct):
     def _reader(self, scope: str, pod: PodView | None) -> tuple[CgroupReader, list[File]]:
         """Return the scope's reader and, on v1, the cpusets that may have inherited our value."""
         stored, tier_file = self.journal.entries(scope), (scope.rpartition("/")[0], CPUS.name)
-        tier_cpus = self.journal.entries(TIERS_SCOPE).get(tier_file)
+        tier_cpus = self.journal.entries(descent.TIERS_SCOPE).get(tier_file)
         if self.tree.v2 or not (tier_cpus or (scope, CPUS.name) in stored):
             return CgroupReader(self.tree, stored, pod), []
         reader = CgroupReader(self.tree, {**stored, tier_file: tier_cpus} if tier_cpus else stored, pod)
-        return reader, [(cgroup, CPUS) for cgroup in reach(self.tree, scope, CPUS)]
-
-    def _decide(
-        self, scope: str, targets: Mapping[str, Sequence[Target]], reader: CgroupReader
-    ) -> dict[File, Decision]:
-        every_target = with_descended(self.tree, scope, targets, self.from_tiers)
-        return merge(every_target, scope or None, reader, self.kernel)
+        return reader, [(cgroup, CPUS) for cgroup in descent.reach(self.tree, scope, CPUS)]
 
     def _journalled(self, scope: str) -> list[File]:
         return [(place, KNOBS[knob]) for place, knob in self.journal.entries(scope) if knob in KNOBS]
@@ -191,30 +186,25 @@ class _Comparison(Struct):
     def _is_retained(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
         if decision and state.overwritten and self.pod and cgroup in unnamed_containers(self.pod):
             return False  # the runtime wrote its own values just after ours
-        return state.entry is not None and self.planner.keep.keeps(
-            state.entry,
-            cgroup,
-            decision.policies if decision else (),
-            pod_cgroup=self.scope,
-            loosens=_loosened(knob, state),
-            on_sandbox=knob in (CPUS, knobs.CPU_GROUP_IDENTITY),
-        )
+        if (entry := state.entry) is None:
+            return False
+        keep, asked_by = self.planner.keep, decision.policies if decision else ()
+        loosens, on_sandbox = _loosened(knob, state), knob in (CPUS, knobs.CPU_GROUP_IDENTITY)
+        return keep.keeps(entry, cgroup, asked_by, pod_cgroup=self.scope, loosens=loosens, on_sandbox=on_sandbox)
 
     def _owner(self, cgroup: str) -> Owner:
         if self.pod and cgroup in self.pod.cgroups:
             return Owner.of_pod(self.pod, cgroup)
-        return Owner(OwnerKind.TIER if self.scope == TIERS_SCOPE else OwnerKind.CGROUP, cgroup.rpartition("/")[2])
+        return Owner(
+            OwnerKind.TIER if self.scope == descent.TIERS_SCOPE else OwnerKind.CGROUP, cgroup.rpartition("/")[2]
+        )
 
     def _has_unknown_size(self, cgroup: str, knob: Knob, state: FileState) -> bool:
         """Return whether this is a service's lowered quota, which is a share of a pod-level limit that is unknown."""
         pod = self.pod
         if not (knob is CPU_QUOTA_US and cgroup == self.scope and pod and pod.account.service and pod.size_unknown):
             return False
-        return (
-            self.planner.tree.v2
-            and state.current <= state.original
-            and self.decisions[cgroup, knob].value <= state.original
-        )
+        return self.planner.tree.v2 and max(state.current, self.decisions[cgroup, knob].value) <= state.original
 
     def _keep(self, knob: Knob, state: FileState, stored: Entry | None, *, frozen: bool) -> None:
         """Keep the journal true of a file that is left alone."""
@@ -263,7 +253,7 @@ class _Comparison(Struct):
                 return None
             return found.current * self.reader.period_us(cgroup) // self.reader.period_us(other)
 
-        if self.scope == TIERS_SCOPE or state.original in (UNLIMITED, state.current):
+        if self.scope == descent.TIERS_SCOPE or state.original in (UNLIMITED, state.current):
             return state.original
         if state.original > state.current:
             parents_us = theirs_us(cgroup.rpartition("/")[0]) if cgroup != self.scope else None
@@ -274,24 +264,22 @@ class _Comparison(Struct):
     def _tiers_cap(self, cgroup: str, state: FileState) -> Decision | None:
         """Lower even a retained or frozen quota to the tier's cap, or v1 refuses the tier's."""
         file = self.scope.rpartition("/")[0], CPU_QUOTA_US
-        caps = [
-            (target.value, policy) for policy, target in self.planner.from_tiers if (target.cgroup, target.knob) == file
-        ]
+        caps = [(each.value, policy) for policy, each in self.planner.from_tiers if (each.cgroup, each.knob) == file]
         if not caps:
             return None
         cap_us, policy = min(caps)
         max_us = quota_of(cap_us, self.reader.period_us(cgroup))
         policies = tuple(dict.fromkeys((*(state.entry.policies if state.entry else ()), policy)))
-        return Decision(max_us, policies, UNDER_THE_TIER) if max_us < state.current < UNLIMITED else None
+        return Decision(max_us, policies, descent.UNDER_THE_TIER) if max_us < state.current < UNLIMITED else None
 
     def _forget_if_gone(self, entry: Entry, knob: Knob) -> None:
         """Forget a journalled file that cannot be read, but only if its cgroup is really gone."""
-        top = "" if entry.scope == APPLICATIONS_SCOPE else entry.place.partition("/")[0]
+        top = "" if entry.scope == descent.APPLICATIONS_SCOPE else entry.place.partition("/")[0]
         if (entry.place, knob) in self.reader.unreadable:
             self.plan.unsettled = True
         elif self.reader.inode(top, knob) is None:
-            self.plan.unsettled = True
-            message = f"the journal has values under {top}, which {self.planner.tree.root} lacks"
-            self.plan.notices.append(Notice(Reason.FILE_UNREADABLE, f"{message}; is --cgroup-root-dir right?"))
+            self.plan.unsettled, root = True, self.planner.tree.root
+            message = f"the journal has values under {top}, which {root} lacks; is --cgroup-root-dir right?"
+            self.plan.notices.append(Notice(Reason.FILE_UNREADABLE, message, features=entry.policies))
         else:
             self.plan.entries.append(entry.forgotten())
