@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from koordlet.api import kinds
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY
-from koordlet.api.notices import Notice, Subject
+from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
 from koordlet.kube.client import Client, Verb
@@ -107,7 +107,7 @@ class Agent:
 
     def _write(self, stop: threading.Event) -> None:
         publisher, recorder = CapacityPublisher(self.client, self._name, "auto"), EventRecorder(self.client, self._name)
-        recorder.announce([Notice("InForce", "in force", Subject("NodeSLO", "", self._name, ""), normal=True)])
+        recorder.announce([Notice(Reason.IN_FORCE, "in force", Subject("NodeSLO", "", self._name, ""), normal=True)])
         heartbeat_at_s, wait_s = time.monotonic() + random.uniform(0, _HEARTBEAT_EVERY_S), 1
         while not stop.wait(wait_s):
             if state := self.source.inputs().state:

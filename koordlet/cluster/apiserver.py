@@ -14,9 +14,8 @@ from koordlet.api.objects import Pod, Wire
 from koordlet.cluster.source import Source, state_of
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, ForbiddenError, NotFoundError, UnavailableError
-from koordlet.kube.informers import Informers
 from koordlet.kube.store import Store, Unreadable
-from koordlet.kube.watch import Failure, ListWatch, Timing, Watcher
+from koordlet.kube.watch import Failure, Informers, ListWatch, Timing, Watcher
 
 TIMING = Timing(spread_s=5)
 _EXTRAS = (kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.RESERVATION)  # the agent does its work without these
@@ -60,10 +59,9 @@ class ApiSource(Source):
             failure = None if watcher.kind in _EXTRAS else watcher.failure
             # Go on after a 403, so that every missing permission is named at once.
             if failure and not isinstance(failure.error, ForbiddenError | NotFoundError):
-                raise ClusterError(f"cannot list {watcher.kind.plural}: {failure.error}")
+                raise ClusterError(f"cannot list {watcher.kind.plural}: {failure.error.message}", failure.error.remedy)
         self._update()
-        inputs = self.inputs()
-        if inputs.state is None:
+        if (inputs := self.inputs()).state is None:
             raise ClusterError("\n".join(str(each) for each in inputs.notices if each.reason != Reason.MISSING_CRD))
 
     def follow(self, on_change: Callable[[], None]) -> None:

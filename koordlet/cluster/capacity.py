@@ -13,18 +13,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.api import kinds
-from koordlet.api.names import (
-    BATCH_CPU,
-    BATCH_MEMORY,
-    MANAGER_LEASE,
-    MID_CPU,
-    MID_MEMORY,
-    NAMESPACE,
-    ORIGIN_ALLOCATABLE,
-    PUBLISHED_BY_AGENT,
-    RECLAIMED_RESOURCES,
-)
+from koordlet.api import kinds, names
+from koordlet.api.names import MANAGER_LEASE, NAMESPACE, ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT, RECLAIMED_RESOURCES
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import Node
 from koordlet.kube.client import Client
@@ -38,7 +28,7 @@ CACHE_LAG_S = 10
 QUICK_RETRIES = 3  # within one sync, as `run --once` has no second
 MAX_QUICK_WAIT_S = 3
 # Near zero, noise alone would pass any relative threshold every few seconds.
-_NOISE = {BATCH_CPU: 50, MID_CPU: 50, BATCH_MEMORY: 50 * 2**20, MID_MEMORY: 50 * 2**20}
+_NOISE = {names.BATCH_CPU: 50, names.MID_CPU: 50, names.BATCH_MEMORY: 50 * 2**20, names.MID_MEMORY: 50 * 2**20}
 
 _ANNOTATIONS = (ORIGIN_ALLOCATABLE, PUBLISHED_BY_AGENT)
 _LEASE_FORBIDDEN = Notice(

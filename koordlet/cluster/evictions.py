@@ -34,10 +34,9 @@ class Evictions:
             for eviction in evictions:
                 last = self._attempts.get(eviction.pod)
                 if last is None or last.verdict is not Verdict.PENDING:
-                    self._attempts[eviction.pod] = Attempt(
-                        eviction, Verdict.PENDING, self._clock(), last.cause if last else ""
-                    )
-                    self._queue.append(self._attempts[eviction.pod])
+                    pending = Attempt(eviction, Verdict.PENDING, self._clock(), last.cause if last else "")
+                    self._attempts[eviction.pod] = pending
+                    self._queue.append(pending)
 
     def flush(self) -> None:
         """Send what is queued, in order."""
@@ -50,14 +49,13 @@ class Evictions:
                     verdict, cause = Verdict.FAILED, "the API server has not answered an earlier eviction in time"
                 else:
                     verdict, cause = self._send(pending.eviction)
-                attempt = Attempt(
-                    pending.eviction, verdict, self._clock(), cause, repeated=bool(cause) and cause == pending.cause
-                )
+                repeated = bool(cause) and cause == pending.cause
+                attempt = Attempt(pending.eviction, verdict, self._clock(), cause, repeated)
                 with self._lock:
                     self._attempts[attempt.eviction.pod] = attempt
                     self._results.append(attempt)
 
-    def take_results(self) -> list[Attempt]:
+    def take_attempts(self) -> list[Attempt]:
         """Return the attempts that have finished since the last call."""
         with self._lock:
             results, self._results = self._results, []

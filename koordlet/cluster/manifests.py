@@ -45,8 +45,7 @@ class ManifestSource(Source):
 
     def load(self) -> None:
         self._refresh()
-        inputs = self.inputs()
-        if inputs.state is None:
+        if (inputs := self.inputs()).state is None:
             raise ClusterError("\n".join(map(str, inputs.notices)))
 
     def follow(self, on_change: Callable[[], None]) -> None:

@@ -1,20 +1,23 @@
-"""Sends the NodeMetric and the NodeResourceTopology."""
+"""Sends the NodeMetric, and the NodeResourceTopology, which has other writers too."""
 
 import math
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
-import msgspec
+from msgspec import to_builtins
+from msgspec.structs import replace
 
+from koordlet.api import reports
 from koordlet.api.documents import overlay
 from koordlet.api.errors import InputError
 from koordlet.api.kinds import NODE, NODE_METRIC, TOPOLOGY
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata, decode_json
-from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology, Report
-from koordlet.cluster.topology_merge import is_foreign, merged
+from koordlet.api.quantity import parse_amount
+from koordlet.api.reports import NodeMetricStatus, NodeResourceTopology, Report, Zone, ZoneResource
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ApiError, ConflictError, ForbiddenError, NotFoundError
 from koordlet.kube.listing import Header
@@ -80,29 +83,29 @@ class Reporter:
         self._tried_s, self._tries = -math.inf, 0
         self._contested = False
 
-    def sync(self, state: ClusterState, reports: Sequence[Report]) -> tuple[Notice, ...]:
-        status = next((each for each in reports if isinstance(each, NodeMetricStatus)), None)
+    def sync(self, state: ClusterState, latest: Sequence[Report]) -> tuple[Notice, ...]:
+        status = next((each for each in latest if isinstance(each, NodeMetricStatus)), None)
         if status is None or status is self._sent:
             self._metric.reset()
         else:
             self._metric.attempt(lambda: self._send_status(status))
-        desired = next((each for each in reports if isinstance(each, NodeResourceTopology)), None)
+        desired = next((each for each in latest if isinstance(each, NodeResourceTopology)), None)
         notices = self._metric.notice, self._sync_topology(state, desired) if desired else None
         return tuple(notice for notice in notices if notice)
 
     def _send_status(self, status: NodeMetricStatus) -> None:
         with suppress(NotFoundError):  # it has just been deleted
-            body = {"status": overlay(_BLANK_STATUS, msgspec.to_builtins(status))}
+            body = {"status": overlay(_BLANK_STATUS, to_builtins(status))}
             self._client.send("patch", NODE_METRIC.path(self._name, "status"), body=body)
         self._sent = status
 
     def _sync_topology(self, state: ClusterState, desired: NodeResourceTopology) -> Notice | None:
         current, since_s = state.topology, self._clock() - self._tried_s
-        if current and is_foreign(current):
+        if current and _is_foreign(current):
             return _FOREIGN
         if since_s > 2 * _MAX_REWRITE_S:
             self._tries, self._contested = 0, False
-        if (current, desired) == self._in_sync or (current and merged(current, desired) == current):
+        if (current, desired) == self._in_sync or (current and _merged(current, desired) == current):
             self._in_sync = current, desired
             self._topology.reset()
         # To write the same again is to undo somebody's write, so that waits twice as long each time.
@@ -123,12 +126,12 @@ class Reporter:
             fresh = self._client.send("get", path)
         except NotFoundError:
             owner = {**NODE.type_meta, "name": name, "uid": node_uid, "controller": True}
-            new = merged(NodeResourceTopology(Metadata(name)), desired)
+            new = _merged(NodeResourceTopology(Metadata(name)), desired)
             body = _body(new, new.metadata, name=name, ownerReferences=[owner])
             self._client.send("create", TOPOLOGY.path(), body={**TOPOLOGY.type_meta, **body})
             return True
         current = decode_json(fresh, NodeResourceTopology)
-        if is_foreign(current) or (new := merged(current, desired)) == current:
+        if _is_foreign(current) or (new := _merged(current, desired)) == current:
             return False
         version = decode_json(fresh, Header).metadata.resource_version
         self._client.send("patch", path, body=_body(new, desired.metadata, resourceVersion=version))
@@ -138,8 +141,45 @@ class Reporter:
 def _body(topology: NodeResourceTopology, texts: Metadata, **metadata: object) -> dict[str, object]:
     for name, entries in (("labels", texts.labels), ("annotations", texts.annotations)):
         metadata[name] = {key: text or None for key, text in entries.items()}
-    return {
-        "metadata": metadata,
-        "topologyPolicies": topology.topology_policies,
-        "zones": msgspec.to_builtins(topology.zones),
-    }
+    return {"metadata": metadata, "topologyPolicies": topology.topology_policies, "zones": to_builtins(topology.zones)}
+
+
+def _is_foreign(topology: NodeResourceTopology) -> bool:
+    """Return whether another exporter, such as Node Feature Discovery, owns it. We would overwrite its free amounts."""
+    metadata = topology.metadata
+    return not (reports.MANAGED_BY.items() <= metadata.labels.items() or reports.CPU_TOPOLOGY in metadata.annotations)
+
+
+def _merged(current: NodeResourceTopology, desired: NodeResourceTopology) -> NodeResourceTopology:
+    """Merge, keeping what others have added, in its order. Drop the zone of a NUMA node that has gone."""
+    metadata = replace(
+        current.metadata,
+        labels=_merged_texts(current.metadata.labels, desired.metadata.labels),
+        annotations=_merged_texts(current.metadata.annotations, desired.metadata.annotations),
+    )
+    ours = {zone.name: zone for zone in desired.zones}
+    zones = {zone.name: zone for zone in current.zones if zone.name in ours or not re.fullmatch(r"node-\d+", zone.name)}
+    for name, zone in ours.items():
+        zones[name] = _merged_zone(zones.get(name, zone), zone)
+    policies = desired.topology_policies or current.topology_policies or ("None",)
+    return NodeResourceTopology(metadata, policies, tuple(zones.values()))
+
+
+def _merged_texts(current: Mapping[str, str], desired: Mapping[str, str]) -> dict[str, str]:
+    """Merge labels or annotations. An empty value in `desired` removes its key."""
+    return {key: text for key, text in {**current, **desired}.items() if text or key not in desired}
+
+
+def _merged_zone(current: Zone, desired: Zone) -> Zone:
+    resources = {resource.name: resource for resource in current.resources}
+    for resource in desired.resources:
+        # Another writer may have spelt the same amounts in its own way.
+        if resource.name not in resources or _amounts(resources[resource.name]) != _amounts(resource):
+            resources[resource.name] = resource
+    return replace(current, type=desired.type, resources=tuple(resources.values()))
+
+
+def _amounts(resource: ZoneResource) -> list[int] | None:
+    with suppress(InputError):
+        return [parse_amount(resource.name, n) for n in (resource.capacity, resource.allocatable, resource.available)]
+    return None

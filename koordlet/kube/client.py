@@ -8,7 +8,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
-from functools import partial
 from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
@@ -56,7 +55,7 @@ class Client:
 
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
         """Send a request and return the response's body, or raise ApiError. `_BODY_TYPES` lists the kinds of patch."""
-        response = self._open(verb, path, query or {}, body, READ_TIMEOUT_S)
+        response = self._open(verb, self._url(path, query or {}), body, READ_TIMEOUT_S)
         answer = io.BytesIO()
         with self._network_errors():
             answer.writelines(response.stream())  # `response.data` would hold a long list twice
@@ -69,7 +68,7 @@ class Client:
             raise UnavailableError(f"the API server at {self.host} sent a garbled answer") from error
 
     def watch(self, path: str, query: Mapping[str, str], deadline_s: float) -> Stream:
-        stream = Stream(self._open("watch", path, {**query, "watch": "true"}, None, deadline_s), deadline_s)
+        stream = Stream(self._open("watch", self._url(path, {**query, "watch": "true"}), None, deadline_s), deadline_s)
         with self._lock:
             self._streams.add(stream)
         return stream
@@ -86,27 +85,25 @@ class Client:
             for stream in self._streams:
                 stream.abort()
 
-    def _open(
-        self, verb: Verb, path: str, query: Mapping[str, str], body: object, silence_s: float
-    ) -> urllib3.BaseHTTPResponse:
+    def _url(self, path: str, query: Mapping[str, str]) -> str:
+        return f"{self.host}{path}?{urlencode(query)}".removesuffix("?")
+
+    def _open(self, verb: Verb, url: str, body: object, silence_s: float) -> urllib3.BaseHTTPResponse:
         if self._clock() - self._token_read_at_s >= TOKEN_MAX_AGE_S:
             self._reread_token()
         token = self._authorization
-        attempt = partial(self._attempt, verb, path, query, body, silence_s)
         with self._network_errors():
-            response = attempt()
+            response = self._attempt(verb, url, body, silence_s)
             if response.status == HTTPStatus.UNAUTHORIZED:
                 self._reread_token()
                 if self._authorization != token:
                     response.drain_conn()
-                    response = attempt()
+                    response = self._attempt(verb, url, body, silence_s)
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise self._error_from(response)
         return response
 
-    def _attempt(
-        self, verb: Verb, path: str, query: Mapping[str, str], body: object, silence_s: float
-    ) -> urllib3.BaseHTTPResponse:
+    def _attempt(self, verb: Verb, url: str, body: object, silence_s: float) -> urllib3.BaseHTTPResponse:
         with self._lock:
             wait_s = self._bucket.reserve_s(self._clock()) if self._bucket else 0
         if wait_s:
@@ -116,16 +113,11 @@ class Client:
             headers["Authorization"] = self._authorization
         if body is not None:
             headers["Content-Type"] = f"application/{_BODY_TYPES.get(verb, 'json')}"
+        method, data = _METHODS.get(verb, "GET"), None if body is None else msgspec.json.encode(body)
+        limit = urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s)
         status = 0
         try:
-            response = self._pool.request(
-                _METHODS.get(verb, "GET"),
-                f"{self.host}{path}?{urlencode(query)}".removesuffix("?"),
-                body=None if body is None else msgspec.json.encode(body),
-                headers=headers,
-                timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s),
-                preload_content=False,
-            )
+            response = self._pool.request(method, url, body=data, headers=headers, timeout=limit, preload_content=False)
             status, self._date_header = response.status, response.headers.get("Date", "")
             return response
         finally:
@@ -165,10 +157,8 @@ class Client:
                 self._pool.clear()  # or each idle connection would take its own timeout to find dead
             cause = root_cause(error)
             if isinstance(cause, ssl.SSLCertVerificationError):
-                raise ApiError(
-                    f"the certificate of {self.host} is not trusted: {cause.verify_message}",
-                    remedy="Check the server's address and the certificate authority.",
-                ) from error
+                message = f"the certificate of {self.host} is not trusted: {cause.verify_message}"
+                raise ApiError(message, remedy="Check the server's address and the certificate authority.") from error
             why = getattr(cause, "strerror", None) or type(cause).__name__
             raise UnavailableError(f"cannot reach the API server at {self.host}: {why}") from error
 

@@ -68,10 +68,7 @@ class Election:
             self._write(lease, "")
 
     def _write(self, old: Lease, holder: str) -> bool:
-        """Update the Lease, and return False if another was first.
-
-        An update also creates it, and RBAC can limit that to one name.
-        """
+        """Update the Lease, and return False if another was first."""
         now = datetime.now(UTC)
         taken = holder not in ("", old.spec.holder_identity)
         spec = {
@@ -83,7 +80,7 @@ class Election:
         }
         metadata = {"name": self._name, "resourceVersion": old.metadata.resource_version}
         body = {**LEASE.type_meta, "metadata": metadata, "spec": spec}
-        try:
+        try:  # an update also creates the Lease, and RBAC can limit that to one name
             self._client.send("update", LEASE.path(self._name, namespace=self._namespace), body=body)
         except ConflictError:
             return False

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from koordlet.api import kinds
 from koordlet.api.errors import printable
@@ -70,8 +71,7 @@ class EventRecorder:
 
     def record(self, notice: Notice) -> None:
         """Queue an Event without blocking. Drop a repeat, or one too many for its object or for the queue."""
-        subject = notice.subject
-        if subject is None:
+        if (subject := notice.subject) is None:
             return
         event = _Event.of(notice, subject)
         with self._lock:
@@ -98,7 +98,8 @@ class EventRecorder:
 
     def flush(self) -> None:
         """Send what the overall rate allows. Call from one thread at a time."""
-        while queue := self._next_queue():
+        # The queues alternate, so that a run of edits does not hold up a warning or an eviction's Event.
+        while queue := (self._queue or self._announced) if self._announced_last else (self._announced or self._queue):
             if self._retries.waiting or not self._overall.take(self._clock()):
                 return
             try:
@@ -110,10 +111,6 @@ class EventRecorder:
                 self.lost_announcements += 1
             queue.popleft()
             self._announced_last = queue is self._announced
-
-    def _next_queue(self) -> deque[tuple[str, _Event]]:
-        """Alternate between the queues, so that a run of edits does not hold up a warning or an eviction's Event."""
-        return (self._queue or self._announced) if self._announced_last else (self._announced or self._queue)
 
     def _send(self, name: str, event: _Event) -> bool:
         try:
@@ -138,12 +135,7 @@ class EventRecorder:
         now = format_time(datetime.now(UTC))
         body = {
             "metadata": {"name": name},
-            "involvedObject": {
-                **kinds.BY_NAME[subject.kind].type_meta,
-                "namespace": subject.namespace,
-                "name": subject.name,
-                "uid": subject.uid,
-            },
+            "involvedObject": kinds.BY_NAME[subject.kind].type_meta | asdict(subject),
             "type": "Normal" if event.normal else "Warning",
             "reason": event.reason,
             "message": event.message,

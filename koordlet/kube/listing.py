@@ -41,8 +41,7 @@ class Pages:
     def __init__(self, client: Client, path: str, selector: str = "", not_older_than: str | None = None) -> None:
         """Ask for a single page if given a resource version, where "0" is any and "" the very latest."""
         self.version = ""  # where a watch would start; known once the first page is in
-        self._client = client
-        self._path = path
+        self._client, self._path = client, path
         # With a version the server answers from its cache, where it finds a node's pods by an index.
         extent = {"limit": str(PAGE_SIZE)} if not_older_than is None else {"resourceVersion": not_older_than}
         self._query = {"fieldSelector": selector, **extent}
@@ -86,9 +85,8 @@ class Lister:
         except NotFoundError:
             return None
         served = [each.version for each in self._client.decode(answer, _Group).versions]
-        for version in known:
-            if version in served:
-                return f"{group}/{version}"
+        if version := next((each for each in known if each in served), None):
+            return f"{group}/{version}"
         raise ClusterError(
             f"unknown API version: the cluster serves {group} as {', '.join(map(quoted, served))}, "
             f"but this release of koordlet knows only {' and '.join(known)}"

@@ -1,4 +1,4 @@
-"""Lists and watches one kind of object, and recovers from failures."""
+"""Keeps stores current: lists and watches each kind of object, and recovers from failures."""
 
 import logging
 import math
@@ -17,8 +17,10 @@ from koordlet.kube.client import Client, Verb
 from koordlet.kube.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
 from koordlet.kube.listing import Header, Pages
 from koordlet.kube.pacing import Backoff
-from koordlet.kube.store import Store
+from koordlet.kube.store import Store, V
 from koordlet.kube.transport import Stream
+
+STOP_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
 
 log = logging.getLogger(__name__)
 
@@ -65,12 +67,11 @@ class _Status(Wire, frozen=True):
 
 class Watcher:
     def __init__(self, client: Client, source: ListWatch, store: Store[Any], changed: Callable[[], None]) -> None:
-        timing = source.timing
+        self._timing = timing = source.timing
         self.source, self.kind, self.store = source, source.kind, store
         self.failure: Failure | None = None  # stays until a watch is open again
         self._client = client
         self._path = source.kind.path(namespace=source.namespace)
-        self._timing = timing
         self._changed = changed
         self._version = "0"  # the newest seen. To a list, "0" is any, and "" is the very latest.
         self._must_list = True
@@ -216,3 +217,29 @@ class Watcher:
         deleted = event.type == "DELETED" and self.store.remove(identity)
         if deleted or (event.type in ("ADDED", "MODIFIED") and self.store.put(event.object)):
             self._changed()
+
+
+class Informers:
+    """Runs a thread for each watch, which calls `on_change` whenever its store or its state may have changed."""
+
+    def __init__(self, client: Client, on_change: Callable[[], None]) -> None:
+        self.watchers: list[Watcher] = []
+        self._client, self._on_change = client, on_change
+        self._threads: list[threading.Thread] = []
+
+    def add(self, source: ListWatch, store: Store[V]) -> Store[V]:
+        self.watchers.append(Watcher(self._client, source, store, self._on_change))
+        return store
+
+    def start(self) -> None:
+        for watcher in self.watchers:
+            thread = threading.Thread(target=watcher.run, name=f"watch-{watcher.kind.plural}", daemon=True)
+            self._threads.append(thread)
+            thread.start()
+
+    def stop(self) -> None:
+        for watcher in self.watchers:
+            watcher.stop()
+        deadline_s = time.monotonic() + STOP_TIMEOUT_S
+        for thread in self._threads:
+            thread.join(max(deadline_s - time.monotonic(), 0))

@@ -1,6 +1,7 @@
 """`koordlet fit`: whether everything in a file has room on the cluster now, all at once."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import islice, product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -14,18 +15,17 @@ from koordlet.api.reservations import POD_SLOTS
 from koordlet.kube.listing import Lister
 from koordlet.queues import kinds
 from koordlet.queues.defaulting import Defaults, as_created
-from koordlet.queues.objects.kueue import GROUP, VERSIONS, ResourceFlavor
-from koordlet.queues.objects.kueue_queues import ClusterQueue
+from koordlet.queues.objects.kueue import GROUP, VERSIONS, ClusterQueue, ResourceFlavor
 from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
 from koordlet.queues.pod_warnings import pod_warnings
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.flavors import Queue
 from koordlet.queues.room.packing import Packing, largest_count, pack, pod_set_info
 from koordlet.queues.room.shortage import Shortage, describe, shortages
 from koordlet.queues.room.snapshot import Rooms, Snapshot, build_snapshot, pod_info, pod_set_key
 from koordlet.queues.submitted.submission import Submission, SubmittedObject
 
 MAX_POD_SETS = 64
+_MAX_CHOICES = 64  # of flavors, for one pod set
 _MAX_SETS_SHRUNK = 3  # each try is a search, with a packing at each step
 
 
@@ -62,6 +62,41 @@ class _Kueue(Struct, frozen=True):
     queues: Mapping[str, ClusterQueue]  # by the key of each LocalQueue that leads to it
 
 
+class _Queue(Struct, frozen=True):
+    """The flavors that a queue could give to a pod set that has none yet. Quota plays no part here."""
+
+    cluster_queue: ClusterQueue
+    flavors: Mapping[str, ResourceFlavor]
+
+    def uncovered(self, resources: Collection[str]) -> list[str]:
+        """Return the resources for which it has no quota. Kueue's settings may rename or ignore them."""
+        return sorted(set(resources) - {resource for _flavor, resource, _quota in self.cluster_queue.spec.quotas()})
+
+    def assign(
+        self, pods: PlannedPodSet, resources: Collection[str], eligibility: Eligibility, rooms: Rooms
+    ) -> PlannedPodSet:
+        """Assign the first flavors, in the queue's order, with room for the whole set, or else those with the most."""
+        options = (replace(pods, flavors=choice) for choice in islice(self._choices(pods, resources), _MAX_CHOICES))
+        excluded = replace(pods, excluded_by=f"the flavors of ClusterQueue {self.cluster_queue.metadata.name}")
+        return min(options, key=lambda each: pack([pod_set_info(each, eligibility)], rooms).missing, default=excluded)
+
+    def _choices(self, pods: PlannedPodSet, resources: Collection[str]) -> Iterator[tuple[ResourceFlavor, ...]]:
+        """Yield each choice of one flavor from every group of resources that the pods ask for."""
+        usable = {name: flavor for name, flavor in self.flavors.items() if _tolerates(pods, flavor)}
+        groups = [
+            [usable[each.name] for each in group.flavors if each.name in usable]
+            for group in self.cluster_queue.spec.resource_groups
+            if any(quota.name in resources for each in group.flavors for quota in each.resources)
+        ]
+        return product(*groups)
+
+
+def _tolerates(pods: PlannedPodSet, flavor: ResourceFlavor) -> bool:
+    tolerations = (*pods.pod.spec.tolerations, *flavor.spec.tolerations)
+    taints = (taint for taint in flavor.spec.node_taints if taint.effect != "PreferNoSchedule")
+    return all(any(toleration.tolerates(taint) for toleration in tolerations) for taint in taints)
+
+
 def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
     """Place the file's pods. Its own LimitRanges, RuntimeClasses and flavors come before the cluster's."""
     count = sum(len(each.workload.spec.pod_sets if each.workload else each.pod_sets) for each in submission.objects)
@@ -72,7 +107,9 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
         [*submission.runtime_classes, *lister.each(kinds.RUNTIME_CLASS)],
     )
     kueue = _read_kueue(submission, lister)
-    cluster = _read_cluster(lister)
+    served = lister.served_version(RESERVATION.group, (RESERVATION.version,))
+    pods = lister.each(kinds.POD, kinds.UNFINISHED_PODS)
+    cluster = build_snapshot(lister.each(kinds.NODE), lister.each(RESERVATION) if served else (), map(pod_info, pods))
     eligibility = Eligibility(cluster.nodes)
 
     pod_sets, warnings = [], [*submission.warnings, *lister.problems]
@@ -95,12 +132,6 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
             warnings += [f"{planned.name}: {note}" for note in notes]
     packing = pack([pod_set_info(planned, eligibility) for planned in pod_sets], cluster.rooms)
     return _report(pod_sets, packing, cluster, warnings)
-
-
-def _read_cluster(lister: Lister) -> Snapshot:
-    served = lister.served_version(RESERVATION.group, (RESERVATION.version,))
-    pods = lister.each(kinds.POD, kinds.UNFINISHED_PODS)
-    return build_snapshot(lister.each(kinds.NODE), lister.each(RESERVATION) if served else (), map(pod_info, pods))
 
 
 def _read_kueue(submission: Submission, lister: Lister) -> _Kueue:
@@ -133,12 +164,12 @@ def _unbound(obj: SubmittedObject, kueue: _Kueue, cluster: Snapshot, warnings: l
         yield replace(planned, count=max(planned.count - bound, 0))
 
 
-def _queue_to_join(obj: SubmittedObject, kueue: _Kueue, warnings: list[str]) -> Queue | None:
+def _queue_to_join(obj: SubmittedObject, kueue: _Kueue, warnings: list[str]) -> _Queue | None:
     if not obj.queue or (obj.workload and obj.workload.status.admission):
         return None
     key = object_key(obj.namespace, obj.queue)
     if key in kueue.queues:
-        return Queue(kueue.queues[key], kueue.flavors)
+        return _Queue(kueue.queues[key], kueue.flavors)
     warnings.append(f"{obj.title}: LocalQueue {key} or its ClusterQueue was not found, so no flavor applies")
     return None
 

@@ -4,7 +4,6 @@ from koordlet.api import kinds
 from koordlet.api.kinds import Kind
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.objects import kueue
-from koordlet.queues.objects.kueue_queues import ClusterQueue, LocalQueue
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 
 UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
@@ -17,6 +16,6 @@ RUNTIME_CLASS = Kind("RuntimeClass", RuntimeClass, "node.k8s.io/v1", "runtimecla
 WORKLOAD = Kind("Workload", kueue.Workload, _KUEUE, "workloads", namespaced=True)
 RESOURCE_FLAVOR = Kind("ResourceFlavor", kueue.ResourceFlavor, _KUEUE, "resourceflavors")
 ADMISSION_CHECK = Kind("AdmissionCheck", kueue.AdmissionCheck, _KUEUE, "admissionchecks")
-CLUSTER_QUEUE = Kind("ClusterQueue", ClusterQueue, _KUEUE, "clusterqueues")
-COHORT = Kind("Cohort", ClusterQueue, _KUEUE, "cohorts")
-LOCAL_QUEUE = Kind("LocalQueue", LocalQueue, _KUEUE, "localqueues", namespaced=True)
+CLUSTER_QUEUE = Kind("ClusterQueue", kueue.ClusterQueue, _KUEUE, "clusterqueues")
+COHORT = Kind("Cohort", kueue.ClusterQueue, _KUEUE, "cohorts")
+LOCAL_QUEUE = Kind("LocalQueue", kueue.LocalQueue, _KUEUE, "localqueues", namespaced=True)

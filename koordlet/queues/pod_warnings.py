@@ -31,7 +31,5 @@ def _refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
         for what, amounts, breach, bound in bounds:
             for name in sorted(amounts.keys() & bound.keys()):
                 if amounts[name] > bound[name] if breach.startswith("above") else amounts[name] < bound[name]:
-                    yield (
-                        f"container {container.name}: the {name} {what} {show_amount(name, amounts[name])} "
-                        f"is {breach} {show_amount(name, bound[name])}"
-                    )
+                    found, allowed = show_amount(name, amounts[name]), show_amount(name, bound[name])
+                    yield f"container {container.name}: the {name} {what} {found} is {breach} {allowed}"

@@ -32,14 +32,8 @@ def print_requests(console: Console, pod_sets: Sequence[PodSetRequests]) -> None
 
 def print_fit(console: Console, fit: "Fit") -> None:
     rows = [
-        (
-            each.name,
-            f"{each.placed} of {each.count}",
-            show_amounts(each.requests),
-            ", ".join(each.flavors),
-            _where(each.nodes),
-        )
-        for each in fit.pod_sets
+        (s.name, f"{s.placed} of {s.count}", show_amounts(s.requests), ", ".join(s.flavors), _where(s.nodes))
+        for s in fit.pod_sets
     ]
     title = "It fits" if fit.fits else "It does not fit"
     print_table(console, title, ("Pod set", "Placed", "Each", "Flavors", "Where"), rows)

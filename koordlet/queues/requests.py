@@ -21,7 +21,7 @@ def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], li
     """Return the pod sets in the order of the file, and warnings."""
     rows, warnings = [], list(submission.warnings)
     for obj in submission.objects:
-        defaults = Defaults() if obj.final else submission.defaults
+        defaults = Defaults() if obj.final else Defaults(submission.limit_ranges, submission.runtime_classes)
         if workload := obj.workload:
             pods = [pod_set.template.pod(obj.namespace) for pod_set in workload.spec.pod_sets]
             counted = [(each.name, each.count, each.requests) for each in as_queued(workload, defaults).usage()]

@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from koordlet.api import kinds
-from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.kube.client import connect
 from koordlet.kube.errors import ClusterError
@@ -160,7 +159,7 @@ def test_lists_again_when_history_is_compacted(server, name, follow):
 def test_missing_report_crds_are_silent_and_asked_for_less_often(server, name, follow):
     client = connect(server.kubeconfig, 0, 0)
     source = ApiSource(
-        client, name, kit.quick(first_retry_s=1, refused_retry_s=0.1), [NodeMetric, NodeResourceTopology]
+        client, name, kit.quick(first_retry_s=1, refused_retry_s=0.1), [kinds.NODE_METRIC, kinds.TOPOLOGY]
     )
     source.load()
     state, began_s = source.inputs().state, time.monotonic()

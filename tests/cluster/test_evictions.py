@@ -22,7 +22,7 @@ def test_each_is_sent_once_in_order_and_later_forgotten():
     assert (sent, verdicts(evictions)) == ([], {"a": Verdict.PENDING, "b": Verdict.PENDING})
     evictions.flush()
     assert (sent, verdicts(evictions)) == ([B, A], {"a": Verdict.EVICTED, "b": Verdict.EVICTED})
-    assert [len(evictions.take_results()) for _ in range(2)] == [2, 0]
+    assert [len(evictions.take_attempts()) for _ in range(2)] == [2, 0]
     clock.now_s += 301
     assert verdicts(evictions) == {}
 
@@ -49,7 +49,7 @@ def test_only_the_same_cause_is_a_repeat():
         evictions.submit([A])
         evictions.flush()
 
-    assert [attempt.repeated for attempt in evictions.take_results()] == [False, True, False]
+    assert [attempt.repeated for attempt in evictions.take_attempts()] == [False, True, False]
 
 
 def test_series_that_name_a_pod_expire():

@@ -194,7 +194,8 @@ def test_an_unreachable_server(command, tmp_path, arguments):
 
 def test_an_unknown_version_of_a_crd(empty_cluster, command, monkeypatch):
     server, group = empty_cluster.server, "future.example.com"
-    monkeypatch.setattr("koordlet.queues.objects.kueue.GROUP", group)
+    for module in ("fit", "objects.kueue"):  # its importer first, or that would keep the stand-in
+        monkeypatch.setattr(f"koordlet.queues.{module}.GROUP", group)
     version = {"name": "v9", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     spec = {
         "group": group,

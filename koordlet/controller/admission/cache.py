@@ -8,11 +8,10 @@ from koordlet.api.kinds import RESERVATION, Kind
 from koordlet.api.objects import T
 from koordlet.controller.admission.verdicts import holds_quota
 from koordlet.kube.client import Client
-from koordlet.kube.informers import Informers
-from koordlet.kube.store import Store, Unreadable, V
-from koordlet.kube.watch import ListWatch
+from koordlet.kube.store import Store, V
+from koordlet.kube.watch import Informers, ListWatch
 from koordlet.queues import kinds
-from koordlet.queues.objects.kueue_queues import ClusterQueue
+from koordlet.queues.objects.kueue import ClusterQueue
 from koordlet.queues.room.snapshot import pod_info
 
 NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks
@@ -40,9 +39,6 @@ class Cache:
             if (failure := watcher.failure) and not watcher.source.is_missing_crd(failure.error):
                 return f"cannot {failure.verb} {watcher.kind.plural}: {failure.error}"
         return "" if all(watcher.store.synced for watcher in self.informers.watchers) else NOT_SYNCED
-
-    def unreadable(self) -> list[Unreadable]:
-        return [each for watcher in self.informers.watchers for each in watcher.store.unreadable()]
 
     def _watch(self, kind: Kind[T], wanted: Callable[[T], bool] = lambda _: True) -> Store[T]:
         return self._watch_as(kind, lambda each: each if wanted(each) else None)

@@ -170,7 +170,7 @@ class Controller:
             self.metrics.transitions.labels(verdict.state).inc()
 
     def _report_unreadable(self, cache: Cache) -> None:
-        causes = {each.subject: each.cause for each in cache.unreadable()}
+        causes = {bad.subject: bad.cause for watch in cache.informers.watchers for bad in watch.store.unreadable()}
         for subject in causes.keys() - self._unreadable:
             fields = {"object": f"{subject.namespace}/{subject.name}".lstrip("/"), "cause": causes[subject]}
             log.warning("cannot read a %s", subject.kind, extra={"fields": fields})

@@ -75,10 +75,7 @@ def our_entries(workload: Workload, checks: Collection[str]) -> list[CheckState]
 
 
 def evaluate(inputs: Inputs, settings: Settings, now: datetime) -> list[Verdict]:
-    """Decide each Workload's state.
-
-    Those that have passed keep their room, and the others get the rest in queue order.
-    """
+    """Decide each Workload's state. Those that have passed keep their room; others get the rest in queue order."""
     verdicts, passed, waiting = [], [], []
     eligibility = Eligibility(inputs.cluster.nodes)
     for workload in sorted(filter(holds_quota, inputs.workloads), key=lambda workload: workload.queue_order):

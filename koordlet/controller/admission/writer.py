@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from koordlet.api.kinds import Kind
-from koordlet.api.objects import decode_json, format_time
+from koordlet.api.objects import Identity, decode_json, format_time
 from koordlet.controller.admission.verdicts import Verdict, our_entries
 from koordlet.kube.client import Client
 from koordlet.queues import kinds
@@ -44,10 +44,9 @@ class Writer:
         return list(by_uid.values())
 
     def needs_update(self, verdict: Verdict, checks: Collection[str], now: datetime) -> bool:
-        entries = our_entries(verdict.workload, checks)
         if changes_state(verdict, checks):
             return True
-        if all(entry.message == verdict.message[:MAX_MESSAGE_CHARS] for entry in entries):
+        if all(entry.message == verdict.message[:MAX_MESSAGE_CHARS] for entry in our_entries(verdict.workload, checks)):
             return False
         last = self._written.get(verdict.workload.metadata.uid)
         return last is None or abs((now - last.at).total_seconds()) >= MESSAGE_INTERVAL_S
@@ -77,14 +76,9 @@ class Writer:
         log.info("activated", extra={"fields": {"check": check.metadata.name}})
 
     def _apply(self, kind: Kind[Any], own: VersionedMetadata, status: dict[str, Any]) -> bytes:
-        identity = {
-            "name": own.name,
-            "namespace": own.namespace,
-            "uid": own.uid,
-            "resourceVersion": own.resource_version,
-        }
+        identity = Identity(own.name, own.namespace, own.uid, own.resource_version)
         kind = kind.at(self._version)
-        body = {**kind.type_meta, "metadata": identity, "status": status}
+        body = {**kind.type_meta, "metadata": msgspec.to_builtins(identity), "status": status}
         # Forced, because Kueue applies every entry of the list as its own.
         query = {"fieldManager": FIELD_MANAGER, "force": "true"}
         return self._client.send("apply", kind.path(own.name, "status", namespace=own.namespace), query, body)

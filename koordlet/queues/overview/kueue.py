@@ -1,17 +1,34 @@
-"""Kueue's queues and waiting Workloads. These Structs are the JSON that `koordlet queues` prints."""
+"""Kueue's queues beside the capacity that exists. These Structs are the JSON that `koordlet queues` prints."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from koordlet.api.objects import Wire, object_key
+from koordlet.api.quantity import show_amount
 from koordlet.kube.errors import ClusterError
 from koordlet.kube.listing import Lister
 from koordlet.queues import kinds
-from koordlet.queues.objects.kueue import GROUP, READY, VERSIONS, Workload, find_condition
-from koordlet.queues.objects.kueue_queues import ClusterQueue, LocalQueue
+from koordlet.queues.objects import kueue
+from koordlet.queues.objects.kueue import ClusterQueue, LocalQueue, ResourceFlavor, Workload, find_condition
 from koordlet.queues.objects.listed import NodeWithConditions
-from koordlet.queues.overview.quota import Capacity, QuotaRow, quota_rows
+
+
+class Share(Wire, frozen=True):
+    kind: str  # ClusterQueue or Cohort
+    name: str
+    quota: int
+    reserved: int
+
+
+class QuotaRow(Wire, frozen=True):
+    flavor: str
+    resource: str
+    quota: int
+    reserved: int
+    capacity: int
+    overpromised: bool
+    shares: tuple[Share, ...]
 
 
 class ClusterQueueRow(Wire, frozen=True):
@@ -55,9 +72,10 @@ class KueueOverview(Wire, frozen=True):
 
 def kueue_overview(lister: Lister, now: datetime) -> tuple[KueueOverview, list[str]]:
     """Read Kueue's queues, and return the overview and its warnings. Raise ClusterError if they cannot be read."""
-    version = lister.served_version(GROUP, VERSIONS)
+    version = lister.served_version(kueue.GROUP, kueue.VERSIONS)
     if version is None:
-        raise ClusterError(f"Kueue is not installed: the cluster does not serve {GROUP}. For YuniKorn, use --yunikorn")
+        message = f"Kueue is not installed: the cluster does not serve {kueue.GROUP}"
+        raise ClusterError(message, "For YuniKorn, use --yunikorn.")
     queues = list(lister.each(kinds.CLUSTER_QUEUE.at(version)))
     holders = {"ClusterQueue": queues, "Cohort": list(lister.each(kinds.COHORT.at(version)))}
     nodes = lister.each(kinds.NODE.read_as(NodeWithConditions))
@@ -95,10 +113,8 @@ def _counts(queue: ClusterQueue | LocalQueue) -> tuple[int, int, int]:
 
 
 def _cluster_queue(queue: ClusterQueue) -> ClusterQueueRow:
-    spec = queue.spec
-    return ClusterQueueRow(
-        queue.metadata.name, spec.cohort_name or spec.cohort, spec.checks, _state(queue), *_counts(queue)
-    )
+    cohort = queue.spec.cohort_name or queue.spec.cohort
+    return ClusterQueueRow(queue.metadata.name, cohort, queue.spec.checks, _state(queue), *_counts(queue))
 
 
 def _local_queue(queue: LocalQueue) -> LocalQueueRow:
@@ -135,7 +151,7 @@ def _reasons(workload: Workload, local: LocalQueue | None, cluster_queues: Colle
         yield f"it was evicted: {evicted.message or evicted.reason}"
     if workload.holds("QuotaReserved"):
         for check in workload.status.admission_checks:
-            if check.state != READY:
+            if check.state != kueue.READY:
                 yield f"it has quota, but check {check.name} is {check.state}: {check.message}".removesuffix(": ")
     elif local is None:
         yield f"there is no LocalQueue {workload.spec.queue_name!r} in its namespace"
@@ -143,3 +159,67 @@ def _reasons(workload: Workload, local: LocalQueue | None, cluster_queues: Colle
         yield f"there is no ClusterQueue {local.spec.cluster_queue!r}"
     elif refused and not (evicted and refused.message == evicted.message):
         yield refused.message or refused.reason
+
+
+class Capacity:
+    """What the schedulable nodes have allocatable, by flavor."""
+
+    def __init__(self, nodes: Iterable[NodeWithConditions], flavors: Iterable[ResourceFlavor]) -> None:
+        self._nodes = [node for node in nodes if node.schedulable]
+        self.nodes_of = {flavor.metadata.name: self._labelled(flavor.spec.node_labels) for flavor in flavors}
+
+    def total(self, nodes: Iterable[int], resource: str) -> int:
+        return sum(self._nodes[node].status.allocatable.get(resource, 0) for node in nodes)
+
+    def having(self, flavor: str, resource: str) -> frozenset[int]:
+        nodes = self.nodes_of.get(flavor, ())
+        return frozenset(node for node in nodes if self._nodes[node].status.allocatable.get(resource))
+
+    def _labelled(self, labels: Mapping[str, str]) -> list[int]:
+        return [place for place, node in enumerate(self._nodes) if labels.items() <= node.metadata.labels.items()]
+
+
+def quota_rows(
+    holders: Mapping[str, Sequence[ClusterQueue]], capacity: Capacity
+) -> tuple[tuple[QuotaRow, ...], list[str]]:
+    """Return the rows and their warnings. `holders` maps a kind to its objects."""
+    shares: dict[str, dict[str, list[Share]]] = {}  # by resource, then by flavor
+    for kind, queues in holders.items():
+        for queue in queues:
+            reserved = queue.status.reserved()
+            for flavor, resource, quota in queue.spec.quotas():
+                share = Share(kind, queue.metadata.name, quota, reserved.get((flavor, resource), 0))
+                shares.setdefault(resource, {}).setdefault(flavor, []).append(share)
+    rows, warnings = [], []
+    for resource, by_flavor in sorted(shares.items()):
+        quotas = {flavor: sum(share.quota for share in each) for flavor, each in sorted(by_flavor.items())}
+        excess = list(_overpromised(resource, quotas, capacity))
+        warnings += [_warning(resource, flavors, quotas, exists, capacity) for flavors, exists in excess]
+        for flavor, quota in quotas.items():
+            exists = capacity.total(capacity.having(flavor, resource), resource)
+            held, flagged = sum(share.reserved for share in by_flavor[flavor]), any(flavor in f for f, _ in excess)
+            rows.append(QuotaRow(flavor, resource, quota, held, exists, flagged, tuple(by_flavor[flavor])))
+    return tuple(sorted(rows, key=lambda row: (row.flavor, row.resource))), list(dict.fromkeys(warnings))
+
+
+def _overpromised(resource: str, quotas: Mapping[str, int], capacity: Capacity) -> Iterator[tuple[list[str], int]]:
+    """Yield flavors whose quota exceeds their nodes' capacity, alone or together, with that capacity."""
+    nodes = {flavor: capacity.having(flavor, resource) for flavor, quota in quotas.items() if quota}
+    exists = {flavor: capacity.total(own, resource) for flavor, own in nodes.items()}
+    yield from (([flavor], exists[flavor]) for flavor in nodes if quotas[flavor] > exists[flavor])
+    reported: set[str] = set()
+    for pool in sorted(dict.fromkeys([*nodes.values(), frozenset[int]().union(*nodes.values())]), key=len):
+        inside = [flavor for flavor, own in nodes.items() if own and own <= pool]
+        # What is above a flavor's own nodes has been reported, and must not put blame on its neighbours.
+        claimed, pooled = sum(min(quotas[flavor], exists[flavor]) for flavor in inside), capacity.total(pool, resource)
+        if claimed > pooled and reported.isdisjoint(inside):
+            reported.update(inside)
+            yield inside, pooled
+
+
+def _warning(resource: str, flavors: list[str], quotas: Mapping[str, int], exists: int, capacity: Capacity) -> str:
+    if flavors[0] not in capacity.nodes_of:
+        return f"Kueue has quota in flavor {flavors[0]}, but there is no such ResourceFlavor"
+    where = f"flavor {flavors[0]}" if len(flavors) == 1 else f"flavors {', '.join(flavors)}, which share nodes"
+    promised, found = show_amount(resource, sum(quotas[flavor] for flavor in flavors)), show_amount(resource, exists)
+    return f"Kueue promises {promised} of {resource} in {where}, but the schedulable nodes have {found}"

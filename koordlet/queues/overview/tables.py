@@ -1,17 +1,17 @@
 """Prints the overview in tables that fit 80 columns."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from functools import partial
 
 from rich.console import Console
 from rich.text import Text
 
 from koordlet.api.errors import printable
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
+from koordlet.api.objects import T
 from koordlet.api.quantity import show_amount, show_amounts
 from koordlet.queues.overview import yunikorn
-from koordlet.queues.overview.kueue import ClusterQueueRow, KueueOverview, LocalQueueRow, WorkloadRow
-from koordlet.queues.overview.quota import QuotaRow
+from koordlet.queues.overview.kueue import ClusterQueueRow, KueueOverview, LocalQueueRow, QuotaRow, WorkloadRow
 from koordlet.queues.overview.summary import Overview
 from koordlet.telemetry.tables import print_table
 
@@ -19,7 +19,6 @@ MAX_ITEMS = 50  # in one table
 MAX_REASON_CHARS = 300
 _OVER = "!"
 
-Item = TypeVar("Item")
 Rows = Iterator[Sequence[str]]
 
 
@@ -47,10 +46,7 @@ def _print_kueue(console: Console, kueue: KueueOverview) -> None:
 
 def _quota_rows(row: QuotaRow) -> Rows:
     """Yield the total, and below it each queue's share if there are several."""
-
-    def shown(amount: int) -> str:
-        return show_amount(row.resource, amount)
-
+    shown = partial(show_amount, row.resource)
     names = [share.name if share.kind == "ClusterQueue" else f"cohort {share.name}" for share in row.shares]
     quota, several = f"{shown(row.quota)} {_OVER * row.overpromised}".strip(), len(names) > 1
     queue = "(all)" if several else names[0]
@@ -111,8 +107,7 @@ def _print_partition(console: Console, partition: yunikorn.PartitionRow) -> None
 
 
 def _application_rows(row: yunikorn.ApplicationRow) -> Rows:
-    heading = (row.name, row.queue.removeprefix("root."), row.state)
-    return _with_reasons(heading, show_amounts(row.pending), row.reasons)
+    return _with_reasons((row.name, row.queue.removeprefix("root."), row.state), show_amounts(row.pending), row.reasons)
 
 
 def _usage_rows(row: yunikorn.UsageRow) -> Rows:
@@ -131,7 +126,7 @@ def _by_resource(
 
 
 def _table(
-    console: Console, title: str, headers: Sequence[str], items: Sequence[Item], rows_of: Callable[[Item], Rows]
+    console: Console, title: str, headers: Sequence[str], items: Sequence[T], rows_of: Callable[[T], Rows]
 ) -> None:
     if len(items) > MAX_ITEMS:
         title += f" (the first {MAX_ITEMS} of {len(items)}; -o json has all)"

@@ -128,8 +128,7 @@ def _times_within(info: PodSetInfo, held: ReservationRoom, free: Mapping[str, in
         return 0
     available = {resource: held.left.get(resource, 0) + free.get(resource, 0) for resource in info.requests}
     if spec.allocate_policy == "Restricted":
-        available |= {
-            name: min(available[name], held.left[name]) for name in available.keys() & held.left.keys() - {POD_SLOTS}
-        }
+        for name in available.keys() & held.left.keys() - {POD_SLOTS}:
+            available[name] = min(available[name], held.left[name])
     count = _times(info.requests, available)
     return min(count, 1) if spec.allocate_once else count

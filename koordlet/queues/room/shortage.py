@@ -1,6 +1,7 @@
 """Why pods found no room, in numbers and in words."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 
@@ -37,8 +38,7 @@ def describe(packing: Packing, short: Sequence[Sequence[Shortage]]) -> list[str]
     for info, missing, lacking in zip(packing.infos, packing.missing, short, strict=True):
         if missing:
             causes = [_describe(shortage) for shortage in lacking]
-            rules = list(info.eligible.excluded.items())
-            if rules:
+            if rules := list(info.eligible.excluded.items()):
                 named = ", ".join(f"{count} by {rule}" for rule, count in rules[:_MAX_RULES_NAMED])
                 causes.append(f"nodes ruled out: {named}{', and more' if rules[_MAX_RULES_NAMED:] else ''}")
             why = "; ".join(causes) or "the cluster has no nodes"
@@ -59,12 +59,9 @@ def _shortages(info: PodSetInfo, missing: int, rooms: Rooms) -> list[Shortage]:
 
 
 def _describe(shortage: Shortage) -> str:
-    needed, free, largest, reserved = (
-        show_amount(shortage.resource, amount)
-        for amount in (shortage.needed, shortage.free, shortage.largest, shortage.reserved)
-    )
-    amounts = [f"{needed} needed", f"{free} free"]
-    amounts += [f"at most {largest} on one node"] * (shortage.largest < shortage.free)
-    amounts += [f"{reserved} in Reservations"] * (shortage.reserved > 0)
+    shown = partial(show_amount, shortage.resource)
+    amounts = [f"{shown(shortage.needed)} needed", f"{shown(shortage.free)} free"]
+    amounts += [f"at most {shown(shortage.largest)} on one node"] * (shortage.largest < shortage.free)
+    amounts += [f"{shown(shortage.reserved)} in Reservations"] * (shortage.reserved > 0)
     what = "pod slots" if shortage.resource == POD_SLOTS else shortage.resource.removeprefix("kubernetes.io/")
     return f"short of {what} on {shortage.nodes} node{'s' * (shortage.nodes != 1)} ({', '.join(amounts)})"

@@ -65,26 +65,24 @@ def _misplaced_keys(container: Mapping[str, Any]) -> list[str]:
     return [key for key in container if key in _RESOURCE_KEYS or key == "resource"] + inner
 
 
-def _templates(
-    part: Mapping[str, Any], place: str, name: str, status: _JobStatus
-) -> Iterator[tuple[str, int, Template]]:
+def _templates(part: Mapping[str, Any], place: str, name: str, job: _JobStatus) -> Iterator[tuple[str, int, Template]]:
     for key, value in part.items():
         inner = f"{place}.{key}".lstrip(".")
         if key == "template" and _is_pod_template(value):
             scale, template = _read(part, _Scale, place), _read(value, Template, inner)
             if part.get("volumeClaimTemplates"):
                 template = replace(template, spec=replace(template.spec, volumes=(Volume(Present()),)))
-            yield name, scale.replicas * scale.num_of_hosts * _running(scale, status), template
+            yield name, scale.replicas * scale.num_of_hosts * _running(scale, job), template
         elif isinstance(value, dict):
             named = name if key in ("spec", "template", "jobTemplate") else key.removesuffix("GroupSpec").lower()
-            for found, count, template in _templates(value, inner, named, status):
+            for found, count, template in _templates(value, inner, named, job):
                 # A JobSet's `template` is a Job's, and its `replicas` count Jobs.
                 yield found, count * (_read(part, _Scale, place).replicas if key == "template" else 1), template
         elif isinstance(value, list):
             for i, item in enumerate(value):
                 if isinstance(item, dict):
                     named = str(item.get("name") or item.get("groupName") or f"{key}-{i}")
-                    yield from _templates(item, f"{inner}[{i}]", named, status)
+                    yield from _templates(item, f"{inner}[{i}]", named, job)
 
 
 def _is_pod_template(value: object) -> bool:

@@ -124,10 +124,8 @@ def _read_object(kind: str, known: str, document: Mapping[str, Any], warnings: l
 def _reserved(planned: PlannedPodSet, document: Mapping[str, Any]) -> PlannedPodSet:
     """Give a Reservation's pod set the requests of its reserve pod, keeping the template's constraints."""
     [whole] = reservations.reserve_pod(convert(document, reservations.Reservation)).spec.containers
-    containers = (TemplateContainer(whole.name, whole.resources),)
-    spec = replace(
-        planned.pod.spec, containers=containers, init_containers=(), overhead=Amounts(), resources=Resources()
-    )
+    only = (TemplateContainer(whole.name, whole.resources),)
+    spec = replace(planned.pod.spec, containers=only, init_containers=(), overhead=Amounts(), resources=Resources())
     return replace(planned, pod=replace(planned.pod, spec=spec))
 
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass
+from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.objects import kueue
 from koordlet.queues.pod_sets import PlannedPodSet
 
@@ -27,10 +27,6 @@ class Submission(Struct):
     runtime_classes: list[RuntimeClass] = []
     flavors: dict[str, kueue.ResourceFlavor] = {}
     warnings: list[str] = []
-
-    @property
-    def defaults(self) -> Defaults:
-        return Defaults(self.limit_ranges, self.runtime_classes)
 
     def name_of(self, obj: SubmittedObject, pod_set: str) -> str:
         """Name a pod set. Most are called `main`, so among several objects each has its object in front."""

@@ -40,10 +40,8 @@ class YuniKorn:
         try:
             partitions = sorted(self._get("/partitions", tuple[responses.Partition, ...]), key=lambda each: each.name)
         except NotFoundError as error:
-            raise ApiError(
-                f"unknown API version: {self.url} does not serve {_ROOT}/partitions. "
-                "Name the REST service of YuniKorn 1.x, usually on port 9080"
-            ) from error
+            message = f"unknown API version: {self.url} does not serve {_ROOT}/partitions"
+            raise ApiError(message, remedy="Name the REST service of YuniKorn 1.x, usually on port 9080.") from error
         if len(partitions) > MAX_PARTITIONS:
             raise ApiError(f"YuniKorn at {self.url} has {len(partitions)} partitions; the limit is {MAX_PARTITIONS}")
         # Usage is asked of a partition, but every partition answers with that of all.
@@ -71,16 +69,13 @@ class YuniKorn:
             message = f"YuniKorn at {self.url} answered {status} to {path}"
             with suppress(InputError):  # a proxy's answer has no such body
                 message += f": {decode_json(body, _ErrorBody).message[:MAX_MESSAGE_CHARS]}"
-            if HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST:
-                message += ". Redirects are not followed: name the final address"
-            raise error_for(status, message)
+            redirect = HTTPStatus.MULTIPLE_CHOICES <= status < HTTPStatus.BAD_REQUEST
+            raise error_for(status, message, remedy="Redirects are not followed: name the final address." * redirect)
         try:
             return decode_json(body, kind)
         except InputError as error:
-            raise ApiError(
-                f"{self.url}{path} is not what YuniKorn's API v1 answers ({str(error)[:MAX_MESSAGE_CHARS]}). "
-                "Check the address, and YuniKorn's version"
-            ) from error
+            message = f"{self.url}{path} is not what YuniKorn's API v1 answers ({str(error)[:MAX_MESSAGE_CHARS]})"
+            raise ApiError(message, remedy="Check the address, and YuniKorn's version.") from error
 
     def _fetch_with_deadline(self, path: str) -> tuple[int, bytes]:
         """Fetch on a thread, as a socket's timeout bounds neither a DNS lookup nor a response that trickles."""
@@ -96,9 +91,8 @@ class YuniKorn:
         try:
             return answer.result(self._timeout_s)
         except (TimeoutError, urllib3.exceptions.ReadTimeoutError) as error:
-            raise UnavailableError(
-                f"YuniKorn at {self.url} did not answer {path} in full within {self._timeout_s:g} s"
-            ) from error
+            message = f"YuniKorn at {self.url} did not answer {path} in full within {self._timeout_s:g} s"
+            raise UnavailableError(message) from error
         except zlib.error as error:
             raise UnavailableError(f"YuniKorn at {self.url} sent broken gzip for {path}") from error
         except (urllib3.exceptions.HTTPError, OSError) as error:
@@ -106,9 +100,8 @@ class YuniKorn:
 
     def _fetch(self, path: str) -> tuple[int, bytes]:
         # The socket's own timeout only lets the thread end, a little after it has been given up.
-        with self._pool.urlopen(
-            "GET", self.url + path, redirect=False, timeout=self._timeout_s + 1, preload_content=False
-        ) as response:
+        url, timeout_s = self.url + path, self._timeout_s + 1
+        with self._pool.urlopen("GET", url, redirect=False, timeout=timeout_s, preload_content=False) as response:
             gzip = zlib.decompressobj(_GZIP) if response.headers.get("Content-Encoding") == "gzip" else None
             body, received_bytes = bytearray(), 0
             for chunk in response.stream(decode_content=False):

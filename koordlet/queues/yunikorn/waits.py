@@ -9,14 +9,11 @@ from koordlet.api.quantity import show_amount
 from koordlet.queues.yunikorn.responses import Application, Ask, Node, Queue, QueueUsage
 
 _Shape = tuple[tuple[str, int], ...]  # what one pod asks for
+_Usage = Mapping[tuple[str, str], QueueUsage]  # by user and queue
 
 
 class WaitReasons:
-    """Explains why applications wait. `usage` is keyed by user and queue."""
-
-    def __init__(
-        self, queues: Iterable[Queue], nodes: Iterable[Node], usage: Mapping[tuple[str, str], QueueUsage]
-    ) -> None:
+    def __init__(self, queues: Iterable[Queue], nodes: Iterable[Node], usage: _Usage) -> None:
         self._queues = {queue.path: queue for queue in queues}
         self._room = [node.available for node in nodes if node.schedulable]
         self._max: Counter[str] = Counter()  # the most that any one node has free
@@ -48,11 +45,7 @@ class WaitReasons:
                 running = queue.running_apps + len(queue.allocating_accepted_apps)
                 if 0 < queue.max_running_apps <= running:
                     yield f"queue {path} is at its limit of running applications ({queue.max_running_apps})"
-            if (
-                use
-                and app.id not in use.running_applications
-                and 0 < use.max_applications <= len(use.running_applications)
-            ):
+            if use and app.id not in (own := use.running_applications) and 0 < use.max_applications <= len(own):
                 yield f"user {app.user} is at the limit of running applications in {path} ({use.max_applications})"
             path = path.rpartition(".")[0]
 

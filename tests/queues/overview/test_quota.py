@@ -3,10 +3,9 @@
 import pytest
 
 from koordlet.api.objects import convert
-from koordlet.queues.objects.kueue import ResourceFlavor
-from koordlet.queues.objects.kueue_queues import ClusterQueue
+from koordlet.queues.objects.kueue import ClusterQueue, ResourceFlavor
 from koordlet.queues.objects.listed import NodeWithConditions
-from koordlet.queues.overview.quota import Capacity, quota_rows
+from koordlet.queues.overview.kueue import Capacity, quota_rows
 from koordlet.testing import cluster_queue, node_document, resource_flavor
 
 NODES = [
