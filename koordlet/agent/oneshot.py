@@ -15,12 +15,12 @@ from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
-from koordlet.cluster.source import ClusterError
 from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.enforcer import Enforcer
 from koordlet.enforce.journal import Journal
 from koordlet.enforce.writer import Writer
 from koordlet.host.kernel import Host, HostError
+from koordlet.kube.errors import ClusterError
 from koordlet.model.evictions import Verdict
 from koordlet.model.status import Status
 from koordlet.model.usage import Usage

@@ -14,10 +14,11 @@ from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
 from koordlet.cluster.evictions import Evictions
-from koordlet.cluster.source import ClusterError, Source
+from koordlet.cluster.source import Source
 from koordlet.features.capacity.holdings import held_by
 from koordlet.host.kernel import Host, Roots
 from koordlet.host.sampler import Submit
+from koordlet.kube.errors import ClusterError
 from koordlet.model.cluster import ClusterState, ExtendedResources
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.forecast import PredictionConfig
