@@ -1,11 +1,11 @@
 """The feature gates: which there are, and which are open."""
 
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from koordlet.api.documents import did_you_mean
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.settings import Settings
@@ -43,10 +43,9 @@ class Gates(Struct, frozen=True):
 def resolve_gates(switches: Iterable[tuple[str, bool]]) -> Gates:
     """Apply --feature-gates. AllAlpha and AllBeta set every gate of their stage that is not named itself."""
     named = dict(switches)
-    known = {gate.lower(): gate for gate in (*_STAGES, *BETA_GATES, *ALPHA_GATES)}
-    for name in named.keys() - known.values():
-        near = "".join(f"; did you mean {known[gate]}?" for gate in get_close_matches(name.lower(), known, 1, 0.75))
-        raise InputError(f"unknown feature gate {quoted(name)}{near}")
+    known = {*_STAGES, *BETA_GATES, *ALPHA_GATES}
+    for name in named.keys() - known:
+        raise InputError(f"unknown feature gate {quoted(name)}{did_you_mean(name, known, 0.75)}")
     asked = {gate: named[stage] for stage, gates in _STAGES.items() if stage in named for gate in gates}
     asked |= {gate: value for gate, value in named.items() if gate not in _STAGES}
     lacking = sorted(gate for gate, value in asked.items() if value and gate not in IMPLEMENTED)

@@ -1,7 +1,8 @@
-"""What `run --once`, `plan` and `restore` do."""
+"""What `run --once`, `plan` and `restore` do, and the passes of a preview."""
 
 import time
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ from msgspec.structs import replace
 from cgroups.errors import CgroupError
 from koordlet.agent.good_layers import LayerStore
 from koordlet.agent.hangs import HangWatch
+from koordlet.agent.inspection import Inspection
 from koordlet.agent.observer import Observer
 from koordlet.agent.pipeline import open_journal
 from koordlet.agent.tree_lock import sole_writer
-from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
+from koordlet.agent.wiring import Cluster, Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.cgroup.originals import CgroupReader
@@ -28,29 +30,50 @@ from koordlet.model.writes import Write
 from koordlet.telemetry.audit import AuditLog
 
 
+def load_cluster(config: Config) -> Cluster:
+    cluster = open_cluster(replace(config, dry_run=True))
+    cluster.source.load()
+    return cluster
+
+
+@contextmanager
+def passes(config: Config, host: Host, cluster: Cluster, *, dry_run: bool) -> Iterator[Callable[[], Inspection]]:
+    """Take the first samples, and yield a function that runs one tick at each call. `cluster` must be loaded."""
+    intervals, hangs = replace(config.intervals, single_pass=True), HangWatch(host.tree.files)
+    pipeline = open_pipeline(host, replace(config, dry_run=dry_run), intervals)
+
+    def one_pass() -> Inspection:
+        inputs = cluster.source.inputs()
+        status = hangs.run(partial(pipeline.tick, inputs.state, {})) if inputs.state else Status()
+        notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices)
+        return Inspection(config, host, cluster, pipeline, replace(status, notices=notices))
+
+    with closing(pipeline), sole_writer(host.tree, dry_run=dry_run):
+        state = cluster.source.inputs().state
+        assert state is not None
+        if hangs.run(partial(pipeline.take_baseline, state)):
+            time.sleep(max(intervals.collect_s, 0))
+        yield one_pass
+
+
 def single_pass(config: Config) -> tuple[Status, bool]:
     """Run one tick. Return what was done, and whether any capacity that was due has been published."""
     host, cluster = open_host(config), open_cluster(config)
     cluster.source.load()
-    inputs = cluster.source.inputs()
-    assert inputs.state is not None
-    intervals = replace(config.intervals, single_pass=True)
-    hangs = HangWatch(host.tree.files)
-    with closing(open_pipeline(host, config, intervals)) as pipeline, sole_writer(host.tree, dry_run=config.dry_run):
-        if hangs.run(partial(pipeline.take_baseline, inputs.state)):
-            time.sleep(max(config.intervals.collect_s, 0))
-        status = hangs.run(partial(pipeline.tick, inputs.state, {}))
+    with passes(config, host, cluster, dry_run=config.dry_run) as one_pass:
+        status, state = one_pass().status, cluster.source.inputs().state
+    assert state is not None
 
     # Beside a running agent, a plan has no cause to call the Node's capacity stale.
     offer, audit = None if config.dry_run else status.offer, open_audit(config)
     cluster.evictions.submit(status.evictions)
-    cluster.send_capacity(inputs.state, offer)
+    cluster.send_capacity(state, offer)
     if audit:
         audit.add_writes(status.writes)
     attempts = cluster.send_evictions(audit)
     if refusals := tuple(attempt.notice for attempt in attempts if attempt.cause):
-        cluster.send_capacity(inputs.state, offer)  # these pods count again
-    notices = (*config.notices, *inputs.notices, *status.notices, *hangs.notices, *cluster.notices, *_flush(audit))
+        cluster.send_capacity(state, offer)  # these pods count again
+    notices = (*status.notices, *cluster.notices, *_flush(audit))
     if cluster.recorder:
         for notice in notices:
             cluster.recorder.record(notice)
@@ -96,9 +119,7 @@ def _follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notic
     if not (config.manifests or config.node_name) or not any(entry.basis for entry in journal):
         return ()
     try:
-        source = open_cluster(replace(config, dry_run=True)).source
-        source.load()
-        objects = source.inputs().state
+        objects = load_cluster(config).source.inputs().state
         assert objects is not None
         observer = Observer(host, LayerStore(config.state_dir, writable=False), config.intervals, Usage())
         pods = observer.observe(objects, 0, 0).pods

@@ -1,7 +1,6 @@
 """The ConfigMap slo-controller-config: each key holds JSON for the cluster, and entries for groups of nodes."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from difflib import get_close_matches
 from functools import partial
 from itertools import islice
 
@@ -9,7 +8,7 @@ from msgspec import Struct, defstruct
 from msgspec.structs import replace
 
 from koordlet.api.colocation import ColocationConfig, ColocationForNodes
-from koordlet.api.documents import Document, overlay, parse_json, read_layer
+from koordlet.api.documents import Document, did_you_mean, overlay, parse_json, read_layer
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.installation import DefaultsFile
 from koordlet.api.layers import LayerReader
@@ -78,7 +77,7 @@ def read_config_map(
     subject = Subject("ConfigMap", NAMESPACE, CONFIG_MAP, config_map.metadata.uid if config_map else "")
     # Only near misses are reported, as koord-manager and its plugins keep keys of their own here.
     for key in _foreign_keys(config_map.data if config_map else ()):
-        if hint := _hint(key, cutoff=0.85):
+        if hint := did_you_mean(key, _TYPES, 0.85):
             message = f"unknown key {quoted(key)} is ignored{hint}"
             reader.notices.append(Notice(Reason.UNKNOWN_SETTING, message, subject, field=("data",)))
     return _read_keys(config_map, subject, labels, reader, complete=complete)
@@ -96,7 +95,7 @@ def read_defaults_file(file: DefaultsFile, node: Metadata, reader: LayerReader) 
         if rules_are_lost(file.text or "unreadable", reader.good.get(f"{DEFAULTS_FILE} {OWN_KEY}", {})):
             config = replace(config, lost_rules=(OWN_KEY,))
     for key in _foreign_keys(file.data):
-        message = f"unknown key {quoted(key)} is ignored{_hint(key, cutoff=0.6)}"
+        message = f"unknown key {quoted(key)} is ignored{did_you_mean(key, _TYPES)}"
         reader.notices.append(Notice(Reason.UNKNOWN_SETTING, message, subject))
     of_node = Subject.of("Node", node)
     reader.notices[known:] = [replace(each, message=str(each), subject=of_node) for each in reader.notices[known:]]
@@ -168,10 +167,6 @@ def _colocation_entry(entry: Document, position: int, subject: Subject, reader: 
 
 def _foreign_keys(keys: Iterable[str]) -> Iterator[str]:
     return islice((key for key in keys if key not in _TYPES), _MAX_FOREIGN_KEYS_CHECKED)
-
-
-def _hint(key: str, cutoff: float) -> str:
-    return "".join(f"; did you mean {near}?" for near in get_close_matches(key[:100].lower(), _TYPES, 1, cutoff))
 
 
 def _parse(config_map: ConfigMap, key: str) -> object:

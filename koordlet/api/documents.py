@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any, cast
 
@@ -119,12 +119,16 @@ def deeper_than(value: object, levels: int) -> bool:
     return levels <= 0 or any(deeper_than(item, levels - 1) for item in items)
 
 
-def nearest_key(key: str, shape: inspect.StructType, cutoff: float = 0.6) -> str | None:
-    """Return the key that a misspelt one may stand for."""
-    names = {field.encode_name.lower(): field.encode_name for field in shape.fields}
-    return next((names[near] for near in difflib.get_close_matches(key[:100].lower(), names, 1, cutoff)), None)
+def nearest(word: str, known: Iterable[str], cutoff: float) -> str | None:
+    """Return the name that a misspelt one may stand for."""
+    names = {name.lower(): name for name in known}
+    return next((names[near] for near in difflib.get_close_matches(word[:100].lower(), names, 1, cutoff)), None)
+
+
+def did_you_mean(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    return f"; did you mean {near}?" if (near := nearest(word, known, cutoff)) else ""
 
 
 def _unknown(key: str, shape: inspect.StructType, place: str) -> str:
-    hint = f"; did you mean {near}?" if (near := nearest_key(key, shape)) else ""
+    hint = did_you_mean(key, (field.encode_name for field in shape.fields))
     return f"unknown key {quoted(key)}{f' in {place}' if place else ''} is ignored{hint}"

@@ -11,6 +11,7 @@ from koordlet.api.notices import Notice, Reason, Subject, annotation_field
 from koordlet.api.objects import Metadata
 
 MAX_ANNOTATION_BYTES = 16 * 1024
+Parse = Callable[[], object]  # returns a layer, or raises InputError
 
 
 class LayerReader:
@@ -22,14 +23,7 @@ class LayerReader:
         self.notices: list[Notice] = []
 
     def read(
-        self,
-        subject: Subject,
-        name: str,
-        kind: type,
-        parse: Callable[[], object],
-        field: Field,
-        *,
-        any_case: bool = True,
+        self, subject: Subject, name: str, kind: type, parse: Parse, field: Field, *, any_case: bool = True
     ) -> Document:
         """Read the layer at `field`. Its `name`, such as "annotation a.b/c", is in messages and in `layers.json`."""
         key = f"{subject.kind} {name}"

@@ -3,11 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from difflib import get_close_matches
 from itertools import islice
 
 from koordlet.api.annotation_rules import KEY
-from koordlet.api.documents import MAX_DEPTH, Document, deeper_than, parse_json
+from koordlet.api.documents import MAX_DEPTH, Document, deeper_than, nearest, parse_json
 from koordlet.api.errors import InputError
 
 _WORD = re.compile(r"[\w-]{12,20}")  # about as long as the key
@@ -35,7 +34,7 @@ def _is_mentioned(text: str) -> bool:
 
 
 def _is_the_key(word: str) -> bool:
-    return bool(_WORD.fullmatch(word) and get_close_matches(word.lower(), [KEY.lower()], n=1, cutoff=0.85))
+    return bool(_WORD.fullmatch(word) and nearest(word, [KEY], 0.85))
 
 
 def _rules_in(value: object) -> Iterator[object]:

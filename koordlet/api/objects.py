@@ -70,6 +70,10 @@ class PartialObject(Wire, frozen=True):
 
     metadata: Metadata
 
+    @property
+    def key(self) -> str:
+        return object_key(self.metadata.namespace, self.metadata.name)
+
 
 class Resources(Wire, frozen=True):
     requests: Amounts = _NO_AMOUNTS
@@ -133,14 +137,9 @@ class PodStatus(Wire, frozen=True):
     resources: Present | None = None
 
 
-class Pod(Wire, frozen=True):
-    metadata: Metadata
+class Pod(PartialObject, frozen=True):
     spec: PodSpec
     status: PodStatus = PodStatus()
-
-    @property
-    def key(self) -> str:
-        return object_key(self.metadata.namespace, self.metadata.name)
 
     @property
     def active(self) -> bool:

@@ -69,5 +69,9 @@ def show_amount(resource: str, amount: int) -> str:
     return show_bytes(amount) if resource.endswith(("memory", "storage")) or "hugepages" in resource else str(amount)
 
 
+def short_name(resource: str) -> str:
+    return resource.removeprefix("kubernetes.io/")
+
+
 def show_amounts(amounts: Mapping[str, int]) -> str:
-    return ", ".join(f"{name.removeprefix('kubernetes.io/')} {show_amount(name, n)}" for name, n in amounts.items())
+    return ", ".join(f"{short_name(name)} {show_amount(name, n)}" for name, n in amounts.items())

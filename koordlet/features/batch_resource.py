@@ -12,7 +12,7 @@ from koordlet.api.errors import Field
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Amounts
-from koordlet.api.quantity import show_amount, show_bytes
+from koordlet.api.quantity import short_name, show_amount, show_bytes
 from koordlet.features import normalization
 from koordlet.features.common import requirements
 from koordlet.features.common.per_pod import PerPod, for_each_pod
@@ -54,10 +54,6 @@ def _target(cgroup: str, knob: Knob, value: int, reason: str) -> Target:
     return Target(cgroup, knob, value, reason, op, binds_paused_pod=True)
 
 
-def _short(resource: str) -> str:
-    return resource.removeprefix("kubernetes.io/")
-
-
 def _weights(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Target]:
     requests = [(cgroup, c.resources.requests) for c in pod.containers for cgroup in c.cgroups]
     # Anywhere else, a pod's weight is set against the services', and the scheduler has not charged it for that.
@@ -65,7 +61,7 @@ def _weights(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Targ
         requests.append((pod_cgroup, pod.account.total.requests))
     for cgroup, amounts in requests:
         if asked := {name: amounts[name] for name in _CPU_NAMES if amounts.get(name)}:
-            reason = " and ".join(f"{_short(name)} request {millicores}m" for name, millicores in asked.items())
+            reason = " and ".join(f"{short_name(name)} request {millicores}m" for name, millicores in asked.items())
             yield _target(cgroup, CPU_WEIGHT, shares_of(sum(asked.values())), reason)
 
 
@@ -76,7 +72,8 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Targe
     for container in pod.containers:
         millicores, name = _tightest(container.resources.limits, divisors)
         if millicores:
-            reason = f"{_short(name)} limit {container.resources.limits[name]}m{scaled if name == BATCH_CPU else ''}"
+            note = scaled if name == BATCH_CPU else ""
+            reason = f"{short_name(name)} limit {container.resources.limits[name]}m{note}"
             for cgroup in container.cgroups:
                 yield _target(cgroup, CPU_QUOTA_US, math.ceil(millicores * 100), reason)
 
@@ -98,7 +95,7 @@ def _memory_limits(pod: PodView, pod_cgroup: str) -> Iterator[Target]:
     for container in pod.containers:
         limit, name = _tightest(container.resources.limits, divisors)
         for cgroup in container.cgroups if limit else ():
-            yield _target(cgroup, MEMORY_MAX, int(limit), f"{_short(name)} limit {show_bytes(int(limit))}")
+            yield _target(cgroup, MEMORY_MAX, int(limit), f"{short_name(name)} limit {show_bytes(int(limit))}")
     if (total := _pod_limit(pod, divisors, MEMORY)) is not None:
         reason = f"its containers' memory limits come to {show_bytes(int(total))}"
         yield _target(pod_cgroup, MEMORY_MAX, int(total), reason)
@@ -145,7 +142,7 @@ def _warnings(pod: PodView, snapshot: Snapshot) -> Iterator[Notice]:
         for resource in _CPU_NAMES:
             most = max(resources.requests.get(resource, 0), resources.limits.get(resource, 0))
             if 0 < most <= names.PROBABLY_CORES:
-                message = f"{_short(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
+                message = f"{short_name(resource)} counts millicores, so {most} is {most / 1000:g} of a core"
                 advice = f"for {most} cores write {most * 1000}, and never a suffix m: for 500m write 500"
                 message, field = f"container {name}: {message}; {advice}", _resources_field(pod, name)
                 yield Notice(Reason.BATCH_CPU_TOO_SMALL, message, pod.subject, severity="warning", field=field)
@@ -164,7 +161,7 @@ def _requests(snapshot: Snapshot) -> Iterator[Request]:
 
 def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
     settings = tuple(
-        Setting(f"container {container}", f"{kind}.{_short(name)}", show_amount(name, amount), "pod spec")
+        Setting(f"container {container}", f"{kind}.{short_name(name)}", show_amount(name, amount), "pod spec")
         for container, resources in pod.account.containers.items()
         for kind, amounts in (("requests", resources.requests), ("limits", resources.limits))
         for name, amount in amounts.items()

@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
+from koordlet.agent.oneshot import passes
 from koordlet.agent.wiring import Config, open_cluster, open_host
 from koordlet.api.errors import InputError
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.journal import StateError
 from koordlet.features import FEATURES
 from koordlet.host.kernel import HostError
-from koordlet.insight.asking import ask_agent, previewing
+from koordlet.insight.asking import ask_agent
 from koordlet.insight.documents import Check, Checkup, Finding
 from koordlet.insight.examination import Case, Examination, Identity, examine
 from koordlet.insight.findings import CRDS, MOUNTS, RBAC, checked
@@ -59,7 +60,7 @@ def _examine_alone(config: Config) -> Examination:
         notices += (replace(failure, message=line) for line in failure.message.split("\n") if line not in reported)
     if host and cluster and state:
         try:
-            with previewing(config, host, cluster) as inspect:
+            with passes(config, host, cluster, dry_run=True) as inspect:
                 inspection = inspect()
                 return examine(Case(config, inspection.status.notices, host, state, inspection))
         except _HOST_ERRORS as error:

@@ -8,7 +8,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.text import Text
 
-from koordlet.api.quantity import show_amount, show_amounts, show_bytes
+from koordlet.api.quantity import short_name, show_amount, show_amounts, show_bytes
 from koordlet.insight.documents import Capacity, Eviction, File, NodeExplanation, PodExplanation, Policy, Setting
 from koordlet.insight.screen import Cell, Page, grid, text
 
@@ -107,7 +107,7 @@ def _capacity(page: Page, capacity: Capacity) -> None:
     def amount(count: int | None) -> str:
         return "nothing" if count is None else show_amount(capacity.resource, count)
 
-    page.heading(capacity.resource.removeprefix("kubernetes.io/"))
+    page.heading(short_name(capacity.resource))
     if capacity.offered == 0 and not (capacity.published or capacity.taken or any(t.amount for t in capacity.terms)):
         page.add(f"none: {capacity.reason}")
         return

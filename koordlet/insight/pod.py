@@ -8,7 +8,7 @@ from koordlet.api import names
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice, Reason
-from koordlet.api.quantity import show_amount
+from koordlet.api.quantity import short_name, show_amount
 from koordlet.features import FEATURES
 from koordlet.features.eviction.ranking import rank_for_eviction
 from koordlet.insight import common
@@ -123,7 +123,7 @@ def _actions(outcome: Outcome, pod: PodView) -> Iterator[str]:
         for term in terms:
             if term.pod == pod.pod.key:
                 amount = show_amount(resource, -term.amount)
-                yield f"it takes {amount} off the node's {resource.removeprefix('kubernetes.io/')}, by {term.label}"
+                yield f"it takes {amount} off the node's {short_name(resource)}, by {term.label}"
 
 
 def _causes(

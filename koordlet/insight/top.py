@@ -15,9 +15,10 @@ from rich.console import Console
 from rich.text import Text
 
 from cgroups.errors import CgroupError
+from koordlet.agent.oneshot import load_cluster, passes
 from koordlet.agent.wiring import Config, open_host
 from koordlet.host.kernel import HostError
-from koordlet.insight.asking import ask_agent, load_cluster, previewing, require_ready
+from koordlet.insight.asking import ask_agent, require_ready
 from koordlet.insight.documents import Frame
 from koordlet.insight.meter import Meter
 from koordlet.insight.questions import AboutUse, Answer, answer
@@ -47,7 +48,7 @@ def censuses(config: Config) -> Iterator[Take]:
         yield from_agent
         return
     host, cluster = open_host(config), load_cluster(config)
-    with previewing(config, host, cluster) as inspect, closing(cluster.source):
+    with passes(config, host, cluster, dry_run=True) as inspect, closing(cluster.source):
         cluster.source.follow(lambda: None)
         yield lambda: _census(answer(inspect(), AboutUse()))
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 from rich.text import Text
 
 from koordlet.api.errors import printable
+from koordlet.api.quantity import short_name
 from koordlet.insight.documents import Capacity, Frame, Row
 from koordlet.insight.screen import SOURCES, text
 from koordlet.insight.top_data import HISTORY_SAMPLES
@@ -88,7 +89,7 @@ def _summary(frame: Frame, view: View) -> list[Text]:
     for each in offers:
         whole = frame.cpu_capacity_milli if each.resource.endswith("cpu") else frame.memory_capacity_bytes
         graph = _graph(view.offered.get(each.resource, ()), whole, width, view)
-        name = each.resource.removeprefix("kubernetes.io/")
+        name = short_name(each.resource)
         lines.append(Text.assemble(f"{name:<13}{_offer(each):<48} ", (graph, "cyan")))
     if not offers:
         lines.append(Text("No batch capacity is offered.", "dim"))

@@ -1,12 +1,12 @@
 """Picks out and decodes the agent's objects in one manifest file."""
 
-import difflib
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from koordlet.api import kinds
 from koordlet.api.configmap import CONFIG_KEYS
+from koordlet.api.documents import did_you_mean
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.objects import Wire, convert, object_key
@@ -73,8 +73,8 @@ def read_document(item: Item) -> Iterator[Found | str]:
             yield f"apiVersion is {quoted(text_of(item.document['apiVersion']))}, but that of a {kind} is v1"
     elif kind in _KINDS:
         yield from _read_object(item.document, kind)
-    elif meant := _nearest_kind(kind):
-        yield f"kind is {quoted(kind)}; did you mean {meant}?"
+    elif hint := did_you_mean(kind, _KINDS, 0.85):
+        yield f"kind is {quoted(kind)}{hint}"
 
 
 def _foreign_group(item: Item) -> str:
@@ -83,23 +83,17 @@ def _foreign_group(item: Item) -> str:
     return "" if group == kinds.NODE_SLO.group or item.kind.lower().startswith("nodeslo") else group
 
 
-def _nearest_kind(kind: str) -> str | None:
-    names = {name.lower(): name for name in _KINDS}
-    return next((names[near] for near in difflib.get_close_matches(kind[:100].lower(), names, 1, 0.85)), None)
-
-
 def _read_object(document: Map, kind: str) -> Iterator[Found | str]:
-    name, namespace = (_peek(document, "metadata", field) for field in ("name", "namespace"))
+    name, namespace = (text_of(document.part("metadata").get(field)) for field in ("name", "namespace"))
     if not name:
         yield f"{kind}: metadata.name is missing"
         return
     if kind == "ConfigMap" and (name != CONFIG_MAP or namespace not in ("", NAMESPACE)):
-        data = document.get("data")
-        if name == CONFIG_MAP or (isinstance(data, Map) and not CONFIG_KEYS.isdisjoint(data)):
+        if name == CONFIG_MAP or not CONFIG_KEYS.isdisjoint(document.part("data")):
             yield Found(Key(kind, f"{namespace}/{name}".removeprefix("/")), NO_NODE, None)
         return
     key = Key(kind, object_key(namespace, name) if kind == "Pod" else name)
-    node_name = {"Pod": _peek(document, "spec", "nodeName"), "ConfigMap": ""}.get(kind, name)
+    node_name = {"Pod": text_of(document.part("spec").get("nodeName")), "ConfigMap": ""}.get(kind, name)
     try:
         _check_body(document, kind)
         yield Found(key, node_name, convert(tidy(document), kinds.BY_NAME[kind].schema))
@@ -116,8 +110,3 @@ def _check_body(document: Map, kind: str) -> None:
     body = _BODIES.get(kind)
     if body and not document.get(body) and (strays := stray_keys(document, kind)):
         raise InputError(f"it has no {body}, but an unknown key {quoted(strays[0])}; check spelling and indentation")
-
-
-def _peek(document: Map, part: str, field: str) -> str:
-    inner = document.get(part)
-    return text_of(inner.get(field)) if isinstance(inner, Map) else ""

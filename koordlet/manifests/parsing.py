@@ -50,6 +50,13 @@ class Map(dict[str, Any]):
                 self.duplicates += (key,)
             self[key] = value
 
+    def part(self, *keys: str) -> "Map":
+        """Return the map at this path, or an empty one if there is none."""
+        found: object = self
+        for key in keys:
+            found = found.get(key) if isinstance(found, Map) else None
+        return found if isinstance(found, Map) else Map(())
+
 
 def parse(data: bytes) -> list[Any]:
     """Parse a file into documents that are safe to walk by recursion."""

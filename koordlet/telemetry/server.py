@@ -15,7 +15,7 @@ from koordlet.telemetry.listener import Listener
 
 _MAX_WAITING = 16  # below the listener's client limit, so that a probe is always admitted
 _PAUSE_FACTOR = 3  # rendering competes with the tick for the GIL, so it gets at most a quarter of the time
-_PLAIN = ("Content-Type", "text/plain; charset=utf-8")
+PLAIN_TEXT = ("Content-Type", "text/plain; charset=utf-8")
 _ACCESS_HINT = "ask on loopback, or send the bearer token of --metrics-token-file"
 
 
@@ -34,7 +34,7 @@ class _Throttle:
 
     def render(self, page: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
         if not self._waiting_slots.acquire(blocking=False):
-            return _text(respond, "503 Service Unavailable", f"{_MAX_WAITING} other requests are waiting")
+            return respond_text(respond, "503 Service Unavailable", f"{_MAX_WAITING} other requests are waiting")
         try:
             with self._lock:
                 time.sleep(max(self._paused_until_s - time.monotonic(), 0))
@@ -65,19 +65,19 @@ def serve(
         if page := (pages if trusted else public_pages).get(path):
             return throttle.render(page, environ, respond)
         if path in pages:
-            respond("401 Unauthorized", [_PLAIN, ("WWW-Authenticate", "Bearer")])
+            respond("401 Unauthorized", [PLAIN_TEXT, ("WWW-Authenticate", "Bearer")])
             return [f"{path} names pods; {_ACCESS_HINT}\n".encode()]
         if path not in ("/healthz", "/readyz"):
-            return _text(respond, "404 Not Found", f"try {', '.join(pages)}, /healthz or /readyz")
+            return respond_text(respond, "404 Not Found", f"try {', '.join(pages)}, /healthz or /readyz")
         now = health()
         problem, remarks = (now.unhealthy, now.remarks) if path == "/healthz" else (now.unready, ())
         if not trusted:
             problem, remarks = problem and f"not ok; for the cause, {_ACCESS_HINT}", ()
-        return _text(respond, "503 Service Unavailable" if problem else "200 OK", problem or "ok", *remarks)
+        return respond_text(respond, "503 Service Unavailable" if problem else "200 OK", problem or "ok", *remarks)
 
     return Listener(address, route)
 
 
-def _text(respond: StartResponse, status: str, *lines: str) -> list[bytes]:
-    respond(status, [_PLAIN])
+def respond_text(respond: StartResponse, status: str, *lines: str) -> list[bytes]:
+    respond(status, [PLAIN_TEXT])
     return ["".join(f"{line}\n" for line in lines).encode(errors="replace")]

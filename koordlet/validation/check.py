@@ -71,13 +71,13 @@ def _read(file: str, item: Item, gates: OpenGates) -> _Part:
     part = _Part(file, _title(kind, document) or item.place)
     # The agent knows pods only once they have their names, and stops at a pod's first mistake.
     is_pod = kind == "Pod" and "/" not in text_of(document.get("apiVersion")) and not document.duplicates
-    for found in () if is_pod else read_document(item.document, item.place, item.listed_kind, 0):
+    for found in () if is_pod else read_document(item):
         if isinstance(found, str):
-            part.issues.append(error((), found.removeprefix(f"{item.place}: ")))
+            part.issues.append(error((), found))
         else:
             _take(part, found, document)
     if templates := [((), document)] if is_pod else list(find_templates(document)):
-        part.counts, part.namespace = True, shown(text_of(_metadata(document).get("namespace")))
+        part.counts, part.namespace = True, shown(text_of(document.part("metadata").get("namespace")))
         for place, found_template in templates:
             template = Template(found_template)
             part.templates.append((place, template.pod))
@@ -86,12 +86,8 @@ def _read(file: str, item: Item, gates: OpenGates) -> _Part:
     return part
 
 
-def _metadata(document: Map) -> Mapping[str, object]:
-    return document["metadata"] if isinstance(document.get("metadata"), Map) else {}
-
-
 def _title(kind: str, document: Map) -> str:
-    metadata = _metadata(document)
+    metadata = document.part("metadata")
     name = text_of(metadata.get("name")) or text_of(metadata.get("generateName"))
     namespace = text_of(metadata.get("namespace"))
     return shown(f"{kind} {namespace}/{name}" if namespace else f"{kind} {name}") if kind and name else ""

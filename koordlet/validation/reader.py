@@ -4,7 +4,7 @@ The agent gives up on a layer at its first bad value. Here each key goes through
 the verdicts and messages stay the agent's. What is left of the layer is then fit for the semantic checks.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct, inspect
@@ -12,9 +12,9 @@ from msgspec import Struct, inspect
 from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.classes import Priority, Qos
 from koordlet.api.colocation import Colocation
-from koordlet.api.documents import Document, nearest_key, read_layer, shape_of
+from koordlet.api.documents import Document, nearest, read_layer, shape_of
 from koordlet.api.errors import InputError, none_of, quoted
-from koordlet.api.layers import LayerReader
+from koordlet.api.layers import LayerReader, Parse
 from koordlet.api.node_metadata import NodeReservation
 from koordlet.api.nodeslo import Extensions, HostApplication
 from koordlet.api.notices import Subject
@@ -51,14 +51,7 @@ class CheckingReader(LayerReader):
         yield from (error(notice.field, notice.text) for notice in self.notices if notice.field != (RULES_KEY,))
 
     def read(
-        self,
-        subject: Subject,
-        name: str,
-        kind: type,
-        parse: Callable[[], object],
-        field: Field,
-        *,
-        any_case: bool = True,
+        self, subject: Subject, name: str, kind: type, parse: Parse, field: Field, *, any_case: bool = True
     ) -> Document:
         shape = shape_of(kind)
         try:
@@ -123,9 +116,10 @@ class _Walk(Struct):
 
     def _unknown(self, key: str, shape: inspect.StructType, field: Field) -> None:
         free_form = shape.cls is Extensions  # so only a near miss is a mistake
-        meant, places = nearest_key(key, shape, 0.8 if free_form else 0.6), self._places(key, shape, field)
+        meant = nearest(key, (each.encode_name for each in shape.fields), 0.8 if free_form else 0.6)
         if free_form and not meant:
             return
+        places = self._places(key, shape, field)
         hint = f"; it belongs in a place such as {places[0]}" if places else ""
         if 0 < len(places) <= _MAX_PLACES_NAMED:
             hint = f"; it belongs in {' or '.join(places)}"

@@ -14,7 +14,7 @@ def find_templates(value: object, field: Field = ()) -> Iterator[tuple[Field, Ma
     """Yield whatever has containers. In a patch, a template may have only its metadata."""
     if len(field) > MAX_DEPTH or not isinstance(value, Map | list):
         return
-    if isinstance(value, Map) and isinstance(_peek(value, "spec").get("containers"), list):
+    if isinstance(value, Map) and isinstance(value.part("spec").get("containers"), list):
         yield field, value
         return
     items = value.items() if isinstance(value, Map) else enumerate(value)
@@ -27,8 +27,8 @@ def find_templates(value: object, field: Field = ()) -> Iterator[tuple[Field, Ma
 def misplaced(owner: Map, templates: list[Map]) -> Iterator[Issue]:
     """Warn of labels and annotations that are on a Deployment, say, and not on its pods."""
     for place, ours in (("labels", OF_PODS.labels), ("annotations", OF_PODS.annotations)):
-        for name in sorted(ours.intersection(_peek(owner, "metadata", place))):
-            if not any(name in _peek(template, "metadata", place) for template in templates):
+        for name in sorted(ours.intersection(owner.part("metadata", place))):
+            if not any(name in template.part("metadata", place) for template in templates):
                 yield warning(("metadata", place, name), "has no effect here: it belongs on the pod template")
 
 
@@ -83,9 +83,3 @@ class Template:
                 except InputError as problem:
                     self.errors.append(error((*field, kind, name), str(problem)))
         return Resources(read["requests"], read["limits"])
-
-
-def _peek(document: object, *keys: str) -> Map:
-    for key in keys:
-        document = document.get(key) if isinstance(document, Map) else None
-    return document if isinstance(document, Map) else Map(())

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from koordlet.api.accounting import defaulted, pod_requests
-from koordlet.api.objects import Amounts, Metadata, Named, Present, Wire, object_key
+from koordlet.api.objects import Amounts, Metadata, Named, PartialObject, Present, Wire
 from koordlet.api.quantity import parse_amount
 from koordlet.queues.objects.templates import Taint, Template, Toleration
 
@@ -112,14 +112,10 @@ class PodSetUsage(Struct, frozen=True):
         return {resource: amount * self.count for resource, amount in self.requests.items()}
 
 
-class Workload(Wire, frozen=True):
+class Workload(PartialObject, frozen=True):
     metadata: VersionedMetadata
     spec: WorkloadSpec
     status: WorkloadStatus = WorkloadStatus()
-
-    @property
-    def key(self) -> str:
-        return object_key(self.metadata.namespace, self.metadata.name)
 
     @property
     def of_plain_pods(self) -> bool:
@@ -256,11 +252,6 @@ class LocalQueueSpec(Wire, frozen=True):
     stop_policy: str = "None"
 
 
-class LocalQueue(Wire, frozen=True):
-    metadata: Metadata
+class LocalQueue(PartialObject, frozen=True):
     spec: LocalQueueSpec = LocalQueueSpec()
     status: QueueStatus = QueueStatus()
-
-    @property
-    def key(self) -> str:
-        return object_key(self.metadata.namespace, self.metadata.name)

@@ -9,7 +9,7 @@ from rich.text import Text
 from koordlet.api.errors import printable
 from koordlet.api.names import CPU, MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.objects import T
-from koordlet.api.quantity import show_amount, show_amounts
+from koordlet.api.quantity import short_name, show_amount, show_amounts
 from koordlet.queues.overview import yunikorn
 from koordlet.queues.overview.kueue import ClusterQueueRow, KueueOverview, LocalQueueRow, QuotaRow, WorkloadRow
 from koordlet.queues.overview.summary import Overview
@@ -50,7 +50,7 @@ def _quota_rows(row: QuotaRow) -> Rows:
     names = [share.name if share.kind == "ClusterQueue" else f"cohort {share.name}" for share in row.shares]
     quota, several = f"{shown(row.quota)} {_OVER * row.overpromised}".strip(), len(names) > 1
     queue = "(all)" if several else names[0]
-    yield row.flavor, _short(row.resource), queue, shown(row.reserved), quota, shown(row.capacity)
+    yield row.flavor, short_name(row.resource), queue, shown(row.reserved), quota, shown(row.capacity)
     for name, share in zip(names, row.shares, strict=True) if several else ():
         yield "", "", name, shown(share.reserved), shown(share.quota), ""
 
@@ -121,7 +121,7 @@ def _by_resource(
     """Yield a line for each resource, with the heading on the first."""
     for resource in resources or [""]:
         amounts = (show_amount(resource, column[resource]) if resource in column else "" for column in columns)
-        yield *heading, f"{_short(resource)} {_OVER * (resource in flagged)}".strip(), *amounts
+        yield *heading, f"{short_name(resource)} {_OVER * (resource in flagged)}".strip(), *amounts
         heading = [""] * len(heading)
 
 
@@ -135,10 +135,6 @@ def _table(
 
 def _heading(console: Console, line: str) -> None:
     console.print(Text(printable(line)), end="\n\n")
-
-
-def _short(resource: str) -> str:
-    return resource.removeprefix("kubernetes.io/")
 
 
 def _with_reasons(heading: Sequence[str], amounts: str, reasons: Iterable[str]) -> Rows:

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from koordlet.api.quantity import show_amount
+from koordlet.api.quantity import short_name, show_amount
 from koordlet.api.reservations import POD_SLOTS
 from koordlet.queues.room.packing import Packing, PodSetInfo
 from koordlet.queues.room.snapshot import Rooms
@@ -63,5 +63,5 @@ def _describe(shortage: Shortage) -> str:
     amounts = [f"{shown(shortage.needed)} needed", f"{shown(shortage.free)} free"]
     amounts += [f"at most {shown(shortage.largest)} on one node"] * (shortage.largest < shortage.free)
     amounts += [f"{shown(shortage.reserved)} in Reservations"] * (shortage.reserved > 0)
-    what = "pod slots" if shortage.resource == POD_SLOTS else shortage.resource.removeprefix("kubernetes.io/")
+    what = "pod slots" if shortage.resource == POD_SLOTS else short_name(shortage.resource)
     return f"short of {what} on {shortage.nodes} node{'s' * (shortage.nodes != 1)} ({', '.join(amounts)})"

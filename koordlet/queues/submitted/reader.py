@@ -10,7 +10,7 @@ from koordlet.api.errors import InputError, quoted
 from koordlet.api.gangs import application_id
 from koordlet.api.kinds import RESERVATION
 from koordlet.api.objects import Amounts, PartialObject, Resources, convert
-from koordlet.manifests.parsing import MAX_DEPTH, Map, shown, text_of, tidy
+from koordlet.manifests.parsing import MAX_DEPTH, shown, text_of, tidy
 from koordlet.manifests.reader import read_documents, unwrap
 from koordlet.queues import kinds
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
@@ -42,8 +42,7 @@ def read_submission(file: BinaryIO, namespace: str) -> Submission:
         try:
             _add(submission, item.kind, tidy(item.document), namespace)
         except InputError as error:
-            metadata = item.document.get("metadata")
-            name = text_of(metadata.get("name")) if isinstance(metadata, Map) else ""
+            name = text_of(item.document.part("metadata").get("name"))
             raise InputError(f"{item.place}, {shown(f'{item.kind} {name}'.strip())}: {error}") from error
     if not submission.objects:
         raise InputError("it holds no Pod, Workload, Reservation or object with a pod template")

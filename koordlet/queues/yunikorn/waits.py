@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
 from koordlet.api.names import CPU
-from koordlet.api.quantity import show_amount
+from koordlet.api.quantity import short_name, show_amount
 from koordlet.queues.yunikorn.responses import Application, Ask, Node, Queue, QueueUsage
 
 _Shape = tuple[tuple[str, int], ...]  # what one pod asks for
@@ -54,7 +54,7 @@ class WaitReasons:
             return "no node is schedulable"
         for name, amount in shape:
             if amount > (most := self._max[name]):
-                resource = CPU if name == "vcore" else name.removeprefix("kubernetes.io/")
+                resource = CPU if name == "vcore" else short_name(name)
                 needed, found = show_amount(resource, amount), show_amount(resource, most)
                 return f"a pod needs {needed} of {resource}, and no node has more than {found} free"
         fits = any(all(free.get(name, 0) >= amount for name, amount in shape if amount > 0) for free in self._room)
