@@ -194,7 +194,7 @@ class Pipeline:
 
         return Status(
             snapshot=snapshot,
-            notices=tuple(dict.fromkeys(notices)),
+            notices=tuple({replace(each, field=()): each for each in notices}.values()),  # one for each text
             writes=tuple(writes),
             offer=offer,
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),
