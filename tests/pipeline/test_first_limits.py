@@ -119,6 +119,25 @@ def test_a_paused_node_limits_a_new_batch_pod_and_changes_nothing_else(make_rig)
     assert rig.start().tick(10) == []
 
 
+@pytest.mark.parametrize("paused", [{"node": PAUSED}, {"pods": {"job": PAUSED}}], ids=["the Node", "the pod"])
+@pytest.mark.parametrize(
+    ("layout", "written", "quota"),
+    [
+        pytest.param("v2-systemd", "max", 50_000, id="systemd's reset"),
+        pytest.param("v2-systemd", 900_000, 900_000, id="an edit by hand"),
+        pytest.param("v2-cgroupfs", "max", "max", id="an edit by hand, as there is no systemd"),
+    ],
+)
+def test_under_a_pause_only_systemds_reset_of_a_pods_limit_is_repaired(make_rig, paused, layout, written, quota):
+    rig = make_rig({"job": JOB}, layout=layout)
+    rig.edit(**paused).tick()
+    rig["job", "quota"] = written
+
+    rig.tick(5)
+
+    assert rig["job", "quota"] == quota
+
+
 def test_on_v1_a_first_limit_fits_under_the_quota_that_the_paused_tier_keeps(make_rig):
     thresholds = {"enable": True, "cpuSuppressPolicy": "cfsQuota", "cpuSuppressThresholdPercent": 10}
     options = {"gates": ("BatchResource", "BECPUSuppress"), "nodeslo": {"resourceUsedThresholdWithBE": thresholds}}

@@ -167,6 +167,9 @@ class _Comparison(Struct):
         mode, pod, entry = self.planner.keep.mode, self.pod, state.entry
         # Our first write is yet to come, or was announced and then cut off.
         untouched = entry is None or (len(entry.ours) > 1 and not state.overwritten and state.current == state.original)
+        if entry and state.overwritten and entry.place == self.scope and self.scope.endswith(".slice"):
+            # systemd puts the kubelet's values back on a pod whenever a container starts or ends. That is no edit.
+            untouched = knob.render(state.current) == entry.original
         if mode.paused:
             return not (untouched and decision and decision.binds_paused_pod)
         if not (pod and pod.annotations.paused):
