@@ -78,8 +78,8 @@ spec:
                     type: array
                     items:
                       type: object
-                      description: By avg, p50, p90, p95 and p99. Empty until samples
-                        span half the duration.
+                      description: Usage by avg, p50, p90, p95 and p99. Empty until
+                        samples span half the duration.
                       properties:
                         duration:
                           type: string
@@ -96,8 +96,8 @@ spec:
                     type: array
                     items:
                       type: object
-                      description: By avg, p50, p90, p95 and p99. Empty until samples
-                        span half the duration.
+                      description: Usage by avg, p50, p90, p95 and p99. Empty until
+                        samples span half the duration.
                       properties:
                         duration:
                           type: string

@@ -194,7 +194,8 @@ class Pipeline:
 
         return Status(
             snapshot=snapshot,
-            notices=tuple({replace(each, field=()): each for each in notices}.values()),  # one for each text
+            # A warning is the same one whichever layer or class has the field at fault.
+            notices=tuple(dict.fromkeys(replace(notice, field=()) for notice in notices)),
             writes=tuple(writes),
             offer=offer,
             reports=tuple(outcome.report for outcome in outcomes if outcome.report),

@@ -3,12 +3,13 @@
 import collections
 import time
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
 from prometheus_client.core import CounterMetricFamily, Metric, UnknownMetricFamily
 from prometheus_client.registry import Collector
 
-from koordlet.model.samples import DISKS, INVENTORY
+from koordlet.model.samples import DISKS, INVENTORY, SampleKey
 from koordlet.model.status import Status
 from koordlet.model.writes import Result, Write
 from koordlet.telemetry.evictions import EvictionMetrics
@@ -16,7 +17,7 @@ from koordlet.telemetry.series import Gauges
 
 _TICK_BUCKETS_S = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5)
 _UPDATE_BUCKETS_MS = tuple(0.01 * 4**power for power in range(8))
-_COLLECTIONS = {"cpu": INVENTORY, "numa": INVENTORY, "local_storage": DISKS}
+_COLLECTIONS: dict[str, SampleKey[Any]] = {"cpu": INVENTORY, "numa": INVENTORY, "local_storage": DISKS}
 
 
 class _Computed(Collector):

@@ -54,7 +54,7 @@ def _check_features(
     view: PodView, fields: dict[str, Field], reader: CheckingReader, gates: OpenGates, *, whole: bool
 ) -> Iterator[Issue]:
     snapshot = replace(stand_in.snapshot_of(settings_of(), view, gates=gates), complete=whole)
-    layers = {field[-1]: layer for field, layer in reader.layers.items()}
+    layers = {str(field[-1]): layer for field, layer in reader.layers.items()}
     document = {"metadata": {"annotations": {**view.pod.metadata.annotations, **layers}}, "spec": {"containers": []}}
     containers = {field: name for name, field in fields.items()}
     lints = (notice for feature in FEATURES for notice in feature.lint_pod(snapshot, view))

@@ -28,7 +28,7 @@ def test_places_on_a_node_that_is_short_of_nothing():
 @pytest.mark.parametrize("gate", EVERY_GATE)
 def test_the_places_are_the_order_in_which_the_policy_evicts(gate):
     snapshot = starved_node(gate)
-    policy = next((each for each in (cpu_eviction, memory_eviction) if gate in each.EVERY_GATE), memory_guard)
+    policy = next((each for each in (cpu_eviction, memory_eviction) if gate in each.FEATURE.gate_names), memory_guard)
 
     places = {pod.name: by_gate[gate].place for pod, by_gate in rank_for_eviction(snapshot).items()}
 

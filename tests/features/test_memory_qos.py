@@ -149,11 +149,11 @@ def test_page_cache_limit_is_on_the_pod_only(limits, fields, enable_size_sync):
     assert [targeted(found, knob) for knob in files] == [{} if n is None else {"p": n} for n in enable_size_sync]
 
 
-def test_a_value_out_of_range_is_skipped_with_one_warning():
+def test_a_value_out_of_range_is_skipped_with_a_warning():
     found = outcome(classes(priority=13), kernel=ANOLIS)
 
     assert targeted(found, MEMORY_PRIORITY) == {}
-    assert ["priority 13" in notice.message for notice in found.notices] == [True]
+    assert {notice.message for notice in found.notices} == {"memoryQOS.priority 13 is outside 0 to 12, and is skipped"}
 
 
 @pytest.mark.parametrize(

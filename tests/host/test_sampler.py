@@ -38,6 +38,7 @@ def test_usage_of_the_node_a_pod_and_the_rest(make_rig, layout):
 )
 def test_only_what_is_needed_is_read(make_rig, monkeypatch, options, expected):
     rig, read, real_read = make_rig({"web": HOT, "job": JOB}, **options), set(), OpenFiles.read
+    rig.tick()  # the first one probes what the kernel can do
     monkeypatch.setattr(
         OpenFiles, "read", lambda self, path: read.add(path.rpartition("/")[2]) or real_read(self, path)
     )

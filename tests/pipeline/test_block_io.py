@@ -191,7 +191,7 @@ def test_a_block_that_cannot_be_honoured_is_named_and_spoils_only_itself(make_no
 
     [write] = rig.edit(pods=asking(block(writeBPS=9))).tick()
 
-    assert (write.owner, [said in notice.message for notice in rig.status.notices]) == ("default/job", [True])
+    assert (str(write.owner), [said in notice.message for notice in rig.status.notices]) == ("default/job", [True])
 
 
 def test_a_limit_on_the_root_is_named(make_node):

@@ -110,7 +110,7 @@ def test_a_paused_node_limits_a_new_batch_pod_and_changes_nothing_else(make_rig)
 
     writes = rig.edit(pods={"late": JOB}).tick(10)
 
-    assert {(write.owner, write.policy) for write in writes} == {
+    assert {(str(write.owner), write.policy) for write in writes} == {
         ("default/late", "BatchResource"),
         ("default/late/main", "BatchResource"),
     }
@@ -128,12 +128,16 @@ def test_a_paused_node_limits_a_new_batch_pod_and_changes_nothing_else(make_rig)
         pytest.param("v2-cgroupfs", "max", "max", id="an edit by hand, as there is no systemd"),
     ],
 )
-def test_under_a_pause_only_systemds_reset_of_a_pods_limit_is_repaired(make_rig, paused, layout, written, quota):
+def test_under_a_pause_only_systemds_reset_of_a_starting_pod_is_repaired(make_rig, paused, layout, written, quota):
     rig = make_rig({"job": JOB}, layout=layout)
-    rig.edit(**paused).tick()
+    containers.remove(rig.node, MAIN)
+    rig.edit(**paused).load(containers.write_unnamed(rig.node, rig.case, MAIN))
+    rig.tick()
+    assert rig["job", "quota"] == 50_000
+    containers.start(rig.node, MAIN)
     rig["job", "quota"] = written
 
-    rig.tick(5)
+    rig.edit().tick(5)
 
     assert rig["job", "quota"] == quota
 

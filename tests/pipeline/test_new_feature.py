@@ -56,7 +56,7 @@ def test_explain_has_it_for_pods_and_for_the_node(rig):
     job, web = (example(ask(rig, "explain", f"default/{name}")["policies"]) for name in ("job", "web"))
 
     assert (job["applies"], web["applies"], web["reasons"]) == (True, False, ["it is no batch pod"])
-    assert "the load is 2.5" in example(ask(rig, "explain")["policies"])["reasons"]
+    assert "the load is 2.5" in example(ask(rig, "explain", "node")["policies"])["reasons"]
 
 
 def test_doctor_checks_it_and_blames_it_for_its_collector(rig):

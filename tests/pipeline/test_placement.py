@@ -160,7 +160,7 @@ def test_a_host_application_stays_off_the_kubelets_pinned_cpus(make_rig):
     put(rig.roots.kubelet / "cpu_manager_state", json.dumps(state))
     put(rig.roots.cgroup / NGINX / "cpuset.cpus", "")
 
-    assert [(write.owner, write.new) for write in tick(rig)] == [("nginx", "0-5")]
+    assert [(str(write.owner), write.new) for write in tick(rig)] == [("nginx", "0-5")]
 
 
 def test_dots_in_a_host_applications_path_stay_inside_its_base(make_node):
@@ -169,7 +169,7 @@ def test_dots_in_a_host_applications_path_stay_inside_its_base(make_node):
     for folder in (inside, rig.roots.cgroup / "out", rig.node.root / "out"):
         put(folder / "cpuset.cpus", "")
 
-    assert [write.path for write in tick(rig) if write.owner == "out"] == [str(inside / "cpuset.cpus")]
+    assert [write.path for write in tick(rig) if str(write.owner) == "out"] == [str(inside / "cpuset.cpus")]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +187,7 @@ def test_a_host_application_without_a_cgroup_of_its_own_is_named(make_node, path
 
     writes = rig.edit(config={"colocation-config": {"enable": True}}).tick(2)
 
-    assert {write.owner.partition("/")[0] for write in writes} == {"default"}
+    assert {str(write.owner).partition("/")[0] for write in writes} == {"default"}
     assert [notice.message.partition(":")[0] for notice in rig.status.notices] == [
         "host application 'nginx' is not held to CPUs"
     ]

@@ -96,7 +96,7 @@ def test_the_weight_is_the_very_next_write_after_leaving_idle(make_rig):
     rig = make_rig({"a": JOB, "b": JOB}, gates=GATES, host=OLD, node=LENDING)
     rig.tick(2)
 
-    writes = [(write.owner, write.file) for write in upgraded(rig).tick()]
+    writes = [(str(write.owner), write.file) for write in upgraded(rig).tick()]
 
     for pod in ("default/a", "default/b"):
         assert writes[writes.index((pod, "cpu.idle")) + 1] == (pod, "cpu.weight")

@@ -214,7 +214,7 @@ def test_a_dry_run_follows_a_moving_cap_down_to_a_batch_limit_that_was_never_wri
     rig.edit(nodeslo=suppress("cfsQuota", 75))
     rig.state = replace(rig.state, pods=tuple(view.pod for view in rig.status.snapshot.pods))
 
-    assert {write.owner: write.new for write in rig.tick(2)}.get("default/big/main") == "200000"
+    assert {str(write.owner): write.new for write in rig.tick(2)}.get("default/big/main") == "200000"
 
 
 def test_a_restarted_agent_raises_the_quota_that_it_finds_by_steps(make_rig):

@@ -1223,8 +1223,8 @@ spec:
                         type: array
                         items:
                           type: object
-                          description: For the pods of some namespaces. A kind that
-                            it does not name follows its default.
+                          description: Applies to the pods of some namespaces. A kind
+                            that it does not name follows its default.
                           properties:
                             namespaces:
                               type: array

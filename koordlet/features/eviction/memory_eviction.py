@@ -51,10 +51,10 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
     upper, lower = config.memory_evict_threshold_percent, config.memory_evict_lower_percent
     band = usage_band("memory eviction", MEMORY, upper, lower)
-    upper, lower = config.memory_allocatable_evict_threshold_percent, config.memory_allocatable_evict_lower_percent
+    bounds = config.memory_allocatable_evict_threshold_percent, config.memory_allocatable_evict_lower_percent
     by_usage = partial(_usage, snapshot, config, band, memory.used_bytes, capacity)
     evicting = Round(snapshot, resting=snapshot.now_s - evicted_s < snapshot.intervals.memory_evict_cooldown_s)
-    found = (*by_usage("BEMemoryEvict"), *allocatable_needs(snapshot, MEMORY, upper, lower), *by_usage("MemoryEvict"))
+    found = (*by_usage("BEMemoryEvict"), *allocatable_needs(snapshot, MEMORY, *bounds), *by_usage("MemoryEvict"))
     killing, shortages = LastResort(), [need for need in found if isinstance(need, Need) and need.shortage]
     if not (snapshot.guarded and GUARD in snapshot.gates):  # which has the last resort then
         candidates = shortages[0].candidates if shortages else by_memory_use(snapshot, "BEMemoryEvict")

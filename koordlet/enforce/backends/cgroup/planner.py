@@ -167,8 +167,8 @@ class _Comparison(Struct):
         mode, pod, entry = self.planner.keep.mode, self.pod, state.entry
         # Our first write is yet to come, or was announced and then cut off.
         untouched = entry is None or (len(entry.ours) > 1 and not state.overwritten and state.current == state.original)
-        if entry and state.overwritten and entry.place == self.scope and self.scope.endswith(".slice"):
-            # systemd puts the kubelet's values back on a pod whenever a container starts or ends. That is no edit.
+        if entry and state.overwritten and entry.place == self.scope and self._is_starting_under_systemd():
+            # systemd puts the kubelet's values back on a pod whenever a container starts. That is no edit.
             untouched = knob.render(state.current) == entry.original
         if mode.paused:
             return not (untouched and decision and decision.binds_paused_pod)
@@ -185,6 +185,12 @@ class _Comparison(Struct):
         # Left in place, it would make the kernel refuse a downsize.
         lowered = (decision.value if decision else state.original) < state.current
         return not (mode.stopping or (lowered and pod.resizing))
+
+    def _is_starting_under_systemd(self) -> bool:
+        if not (self.pod and self.scope.endswith(".slice")):
+            return False
+        limited = {place for place, _ in self.planner.journal.entries(self.scope)}
+        return self.pod.pod.status.phase == "Pending" or any(c.cgroups[0] not in limited for c in self.pod.containers)
 
     def _is_retained(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
         if decision and state.overwritten and self.pod and cgroup in unnamed_containers(self.pod):
