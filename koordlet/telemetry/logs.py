@@ -111,7 +111,7 @@ class StatusLog:
         ):
             self._capacity = offer.amounts
             for name, amount in offer.amounts.items():
-                fields = {"resource": name, "amount": amount, "reason": offer.reasons[name]}
+                fields = {"resource": name, "amount": amount, "reason": offer.reasons.get(name, "")}
                 log.info("capacity", extra={"fields": fields})
             if not offer.amounts:
                 log.info("no capacity is offered")

@@ -41,7 +41,9 @@ def print_status(console: Console, status: Status) -> None:
     evictions = [(eviction.pod.key, eviction.policy, eviction.reason) for eviction in status.evictions]
     print_table(console, "Evictions", ("Pod", "Policy", "Reason"), evictions)
     if offer := status.offer:
-        rows = [(name, show_amount(name, amount), offer.reasons[name]) for name, amount in offer.amounts.items()]
+        rows = [
+            (name, show_amount(name, amount), offer.reasons.get(name, "")) for name, amount in offer.amounts.items()
+        ]
         print_table(console, "Reclaimed capacity", ("Resource", "Amount", "Reason"), rows)
     for notice in status.notices:
         console.print(Text.assemble(("warning: ", "yellow"), printable(str(notice))), soft_wrap=True)

@@ -38,14 +38,12 @@ def test_usage_of_the_node_a_pod_and_the_rest(make_rig, layout):
 )
 def test_only_what_is_needed_is_read(make_rig, monkeypatch, options, expected):
     rig, read, real_read = make_rig({"web": HOT, "job": JOB}, **options), set(), OpenFiles.read
-    rig.tick()  # the first one probes what the kernel can do
-    monkeypatch.setattr(
-        OpenFiles, "read", lambda self, path: read.add(path.rpartition("/")[2]) or real_read(self, path)
-    )
+    monkeypatch.setattr(OpenFiles, "read", lambda self, path: read.add(path) or real_read(self, path))
 
     rig.tick(3)
 
-    assert {name for name in read if name.endswith((".stat", ".pressure"))} == expected
+    read.remove(str(rig.node.root / "cgroup/kubepods.slice/cpu.pressure"))  # the probe of what the kernel can do
+    assert {path.rpartition("/")[2] for path in read if path.endswith((".stat", ".pressure"))} == expected
 
 
 def test_a_counter_that_falls_gives_no_sample(make_rig):

@@ -59,13 +59,15 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
             target, cgroup, stored = request.target, request.cgroup, self._stored(request.target)
             if keep.pod_cgroup(cgroup) != (pod.cgroup if pod else ""):
                 continue
-            name = f"{target.tunable} {target.place.removeprefix(cgroup).strip()}".strip()
+            place, _, disk = target.place.partition(" ")
             with contextlib.suppress(UnreadableError):  # the tick reports it
                 for present in dict.fromkeys(self._files.read(target.tunable, target.place).values()):
                     original = reverted(present, stored.ours, stored.original) if stored else present
                     wanted = laid_over(original, target.value) if target.value else None
                     policies, reason = (request.policies[-1:], target.reason) if target.value else ((), "")
-                    yield FileReview(cgroup, name, original, present, wanted, policies, reason)
+                    yield FileReview(
+                        place, f"{target.tunable} {disk}".strip(), original, present, wanted, policies, reason
+                    )
 
     def _sync(self, targets: Mapping[str, Sequence[TunableTarget]], keep: Retention) -> None:
         for request in self._requests(targets):

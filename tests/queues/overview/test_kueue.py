@@ -62,7 +62,7 @@ def scene(version):
     checked["status"]["admissionChecks"][0]["message"] = "short of [bold]batch-cpu\x1b[2J"
     off["spec"]["active"] = False
     on_hold = local_queue("held", "gone", version=version)
-    on_hold["spec"]["stopPolicy"] = "ReservationRoom"
+    on_hold["spec"]["stopPolicy"] = "Hold"
     requeued = condition("Requeued", "True", ago=timedelta(hours=3))
     return [
         node_document("a", allocatable={"batch_cpu": 9000}, labels=SPOT),
@@ -163,7 +163,7 @@ def test_the_queues(cluster, found):
     assert spare["state"] == "Inactive: a check is missing"
     assert spare["admissionChecks"] == ["short-form"] * (cluster.version == "v1beta1")
     assert local == {"name": "default/batch", "clusterQueue": "batch", "reserved": {BATCH_CPU: 6000}, **counts}
-    assert held["state"] == "ReservationRoom"
+    assert held["state"] == "Hold"
 
 
 def test_who_waits_in_which_order_and_why(found):
