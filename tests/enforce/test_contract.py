@@ -409,7 +409,8 @@ def test_a_review_shows_a_tunable_under_its_cgroup(bench):
     bench.on().tick()
     [pod], file = bench.rig.status.snapshot.pods, bench.case.file
     target = "job/main" if bench.case.policy == "OOMScoreAdj" else "" if isinstance(file, str) else file[0]
-    cgroup = bench.rig.node.dirs.get(target, "")
+    # A sysctl has no cgroup, and shows its path there.
+    cgroup = bench.rig.node.dirs.get(target, "") if not isinstance(file, str) else file.partition("sys/")[2]
 
     reviews = bench.rig.pipeline.review(pod if target.startswith("job") else None)
 
