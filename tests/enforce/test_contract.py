@@ -410,7 +410,7 @@ def test_a_review_shows_a_tunable_under_its_cgroup(bench):
     [pod], file = bench.rig.status.snapshot.pods, bench.case.file
     target = "job/main" if bench.case.policy == "OOMScoreAdj" else "" if isinstance(file, str) else file[0]
     # A sysctl has no cgroup, and shows its path there.
-    cgroup = bench.rig.node.dirs.get(target, "") if not isinstance(file, str) else file.partition("sys/")[2]
+    cgroup = file.partition("sys/")[2] if isinstance(file, str) and not target else bench.rig.node.dirs.get(target, "")
 
     reviews = bench.rig.pipeline.review(pod if target.startswith("job") else None)
 
