@@ -36,7 +36,6 @@ class Gates(Struct, frozen=True):
         return self.open | {name for name in self.on_demand - {MEMORY_QOS_GATE} if not GATES[name].changes_meaning}
 
     def under(self, settings: Settings) -> frozenset[str]:
-        """Return the gates that are open under these settings."""
         return self.open.union(*(feature.opens(settings, self.open, self.on_demand) for feature in FEATURES))
 
 

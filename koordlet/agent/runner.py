@@ -69,7 +69,6 @@ class FeatureRunner:
         return [pod for slot in self._slots for pod in slot.outcome.watch]
 
     def samples(self, snapshot: Snapshot) -> SampleKeys:
-        """Return the samples that the running features need."""
         self._select(snapshot)
         for slot in self._slots:
             if slot.samples_revision != snapshot.revision:

@@ -43,7 +43,6 @@ class AnnotationRule(Wire, frozen=True):
         )
 
     def treatment(self, name: str) -> Treatment:
-        """Return how this rule treats a label or an annotation."""
         return cast(Treatment, getattr(self, (LABELS if name in LABELS else ANNOTATIONS)[name]) or self.default)
 
 

@@ -73,6 +73,5 @@ def nodeslo_object(name: str, spec: Document) -> Document:
 
 
 def colocation_object() -> Document:
-    """Return the ConfigMap that turns reclaimed capacity on."""
     metadata, data = {"name": CONFIG_MAP, "namespace": NAMESPACE}, {"colocation-config": '{"enable": true}'}
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}

@@ -24,8 +24,6 @@ _STOLEN_WEIGHT = 2  # what queued up meanwhile waits too
 
 
 class _Reading(Struct):
-    """A pod's counters."""
-
     at_s: float
     throttled_us: int
     throttled_s: float | None  # when that last rose
@@ -36,8 +34,6 @@ class _Reading(Struct):
 
 
 class _Watched:
-    """The files of some pods."""
-
     def __init__(self, tree: Hierarchy, pods: Sequence[PodView]) -> None:
         self.pods = pods
         self.limited = {pod.cgroup: _with_quota(pod, pod.cgroup) for pod in pods if pod.cgroup}

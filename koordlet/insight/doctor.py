@@ -91,7 +91,6 @@ def _with_access(checkup: Checkup, identity: Identity) -> Checkup:
 
 
 def _without(feature: Check, resource: str, finding: Finding) -> Check:
-    """Return a feature's check with a missing permission added."""
     loss = next(each.api_resources.get(resource) for each in FEATURES if each.name == feature.name)
     state = "partly" if loss is Loss.PART and feature.state != "no" else "no"
     return replace(feature, state=state, findings=(*feature.findings, finding))

@@ -52,7 +52,6 @@ class TokenBucket:
         self._filled_at_s = now_s
 
     def take(self, now_s: float) -> bool:
-        """Take a token if there is one."""
         self._fill(now_s)
         if self._tokens < 1:
             return False

@@ -66,8 +66,6 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 class Stream:
-    """The open response to a watch."""
-
     def __init__(self, response: urllib3.BaseHTTPResponse, deadline_s: float) -> None:
         self.silence_s = deadline_s  # the longest wait for a line. The reader may shorten it as it goes.
         self.timed_out = False

@@ -38,8 +38,6 @@ class Timing(Struct, frozen=True):
 
 
 class ListWatch(Struct, frozen=True):
-    """Which objects to list and watch, and how."""
-
     kind: Kind[Any]
     selector: str = ""
     namespace: str = ""

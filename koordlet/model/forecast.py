@@ -6,8 +6,6 @@ from msgspec import Struct
 
 
 class PredictionConfig(Struct, frozen=True):
-    """The predictor's command-line settings."""
-
     cold_start_s: float = 24 * 3600
     margin_percent: int = 10
     cpu_half_life_s: float = 12 * 3600

@@ -70,8 +70,6 @@ class GroupTarget(Struct, frozen=True):
 
 
 class GaugeSample(Struct, frozen=True):
-    """A gauge that a feature shows in the metrics."""
-
     name: str
     meaning: str
     value: float
@@ -97,8 +95,6 @@ class Outcome(Struct, frozen=True):
 
 
 class DesiredState(Struct, frozen=True):
-    """The latest outcomes of all features, by name."""
-
     outcomes: Mapping[str, Outcome] = {}
     failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays
     evictions: tuple[Eviction, ...] = ()  # of the features that have just run

@@ -55,8 +55,6 @@ class History(Struct):
 
 
 class NumaHistories(Struct, frozen=True):
-    """Usage by NUMA node."""
-
     total: Mapping[int, History] = {}
     system: Mapping[int, History] = {}
 
@@ -67,8 +65,6 @@ class NodeMemory(Struct, frozen=True):
 
 
 class KubepodsMemory(Struct, frozen=True):
-    """The memory of the cgroup above all pods."""
-
     used_bytes: int  # what reclaim cannot take
     charged_bytes: int
     limit_bytes: int
@@ -108,8 +104,6 @@ class KubeletConfig(Struct, frozen=True, rename="camel"):
 
 
 class Inventory(Struct, frozen=True):
-    """What the machine is."""
-
     cpus: tuple[Cpu, ...]  # all that are online
     numa_nodes: tuple[NumaNode, ...]
     cpu_model: str
@@ -127,8 +121,6 @@ class Disks(Struct, frozen=True):
 
 
 class BestEffort(Struct):
-    """The kubelet's besteffort tier."""
-
     used_milli: Series = field(default_factory=Series)
     allowed_milli: Series = field(default_factory=Series)  # by its quota, and by its batch containers' sets of CPUs
     offered_milli: Series = field(default_factory=Series)  # the Node's allocatable batch-cpu
@@ -144,8 +136,6 @@ class Wait(Struct, frozen=True, gc=False):
 
 
 class FastPoll(Struct, frozen=True):
-    """The latest of the fast polls between two ticks."""
-
     at_s: float = 0
     waits: dict[str, Wait] = {}
     best_effort_milli: float | None = None

@@ -22,8 +22,6 @@ class OwnerKind(Enum):
 
 
 class Owner(Struct, frozen=True, gc=False):
-    """What a written file belongs to."""
-
     kind: OwnerKind
     name: str = ""
     namespace: str = ""

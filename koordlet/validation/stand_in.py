@@ -56,7 +56,6 @@ def snapshot_of(settings: Settings, *pods: PodView, gates: OpenGates = None) -> 
 
 
 def notices_on(snapshot: Snapshot, gates: OpenGates) -> dict[Notice, None]:
-    """Return what the features say of the settings."""
     notices = [notice for outcome in decide_once(snapshot).outcomes.values() for notice in outcome.notices]
     notices += ineffective_settings(replace(snapshot, gates=IMPLEMENTED if gates is None else gates & IMPLEMENTED))
     return dict.fromkeys(notice for notice in notices if notice.reason in _REPORTED)

@@ -89,7 +89,6 @@ class Template(Wire, frozen=True):
     metadata: TemplateMetadata = TemplateMetadata()
 
     def pod(self, namespace: str = "", owners: tuple[OwnerReference, ...] = ()) -> PlannedPod:
-        """Return a new pod from this template."""
         of_job = {label: owner.name for owner in owners if owner.kind == "Job" for label in _JOB_NAME_LABELS}
         labels = {**of_job, **self.metadata.labels}
         return PlannedPod(Metadata("", namespace, "", labels, self.metadata.annotations, owners), self.spec)

@@ -70,7 +70,6 @@ class YuniKornOverview(Wire, frozen=True):
 
 
 def yunikorn_overview(reading: responses.Reading) -> tuple[YuniKornOverview, list[str]]:
-    """Return the overview and its warnings."""
     warnings: list[str] = []
     checks = reading.health.health_checks if reading.health else ()
     failed = {check.name: check.diagnosis_message for check in checks if not check.succeeded}

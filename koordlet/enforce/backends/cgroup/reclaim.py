@@ -18,8 +18,6 @@ _PATIENCE_IN_ALL_S = 0.1
 
 
 class Answer(Struct, frozen=True, gc=False):
-    """The result of one write."""
-
     scope: str
     write: Write | None = None  # None if it was no longer needed
     notice: Notice | None = None
