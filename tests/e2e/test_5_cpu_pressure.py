@@ -21,12 +21,14 @@ ANSWER_S = 5
 @pytest.fixture(scope="module")
 def _gone_afterwards(node):
     yield
-    workloads.delete("spinner", "proxy")
+    workloads.delete("spinner")
 
 
 @pytest.fixture(autouse=True)
 def _spinning(agent, _gone_afterwards):
     workloads.start(PROXY, SPINNER)
+    yield
+    workloads.delete("proxy")  # beside it no batch pod is idle on v1, which the fixture `agent` expects
 
 
 def idle_part(node):
