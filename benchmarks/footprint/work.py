@@ -62,6 +62,8 @@ class Work:
         """Of a batch pod or container. Not its quota, which the Go koordlet lifts while it suppresses by quota."""
         shares = sum(each.request.cpu_milli for each in inside) * 1024 // 1000
         wanted = self._near(cgroup, knobs.CPU_WEIGHT, knobs.weight_of(shares, v2=self._tree.v2))
+        if len(inside) > 1:  # the guard makes a batch pod idle, and a real kernel then shows no weight of ours
+            wanted = {}
         return wanted | self._near(cgroup, knobs.MEMORY_MAX, sum(each.limit.memory_bytes for each in inside))
 
     def bursts(self, pods: Sequence[Pod], percent: int) -> dict[str, range]:
