@@ -5,7 +5,6 @@ import json
 import logging
 
 import yaml
-from koordlet.nri.nri_pb2 import CreateRequest, Request, Response
 
 from koordlet.api.accounting import account
 from koordlet.api.errors import InputError
@@ -17,6 +16,7 @@ from koordlet.api.reservations import reservation_uid
 from koordlet.manifests.manifest_file import read_contents
 from koordlet.manifests.parsing import parse, tidy
 from koordlet.nri import frames, messages
+from koordlet.nri.nri_pb2 import CreateRequest, Request, Response
 from koordlet.nri.session import Session
 from tests.fuzz.scalars import text_of
 
