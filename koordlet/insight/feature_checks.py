@@ -24,11 +24,8 @@ def check_features(inspection: Inspection, snapshot: Snapshot) -> tuple[list[Che
     """Return a check for each feature, and the notices that these checks account for."""
     listed = [feature for feature in FEATURES if feature.purpose]
     samplers = _sole_samplers(snapshot, inspection.pipeline.desired, listed)
-    closed, checks, accounted = (
-        {replace(each, field=()): gate for each, gate in closed_gates(snapshot).items()},
-        list[Check](),
-        set[Notice](),
-    )
+    closed = {replace(each, field=()): gate for each, gate in closed_gates(snapshot).items()}
+    checks, accounted = list[Check](), set[Notice]()
     of_node = [notice for notice in inspection.status.notices if check_of(notice) != PODS]
     for feature in listed:
         notices = [n for n in of_node if feature.name in (*n.features, samplers.get(n.sample))]
