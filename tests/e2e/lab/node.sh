@@ -71,8 +71,22 @@ version = 2
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
   runtime_type = "io.containerd.runc.v2"
   options.SystemdCgroup = $systemd
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.crun]
+  runtime_type = "io.containerd.runc.v2"
+  options.BinaryName = "/usr/bin/crun"
+  options.SystemdCgroup = $systemd
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
+  runtime_type = "io.containerd.runsc.v1"
+  options.TypeUrl = "io.containerd.runsc.v1.options"
+  options.ConfigPath = "/etc/containerd/runsc.toml"
 [plugins."io.containerd.nri.v1.nri"]
   disable = false
+END
+  # Of gVisor's platforms, KVM is missing here, and systrap spins while it waits, which two emulated CPUs cannot spare.
+  cat >"$etc/containerd/runsc.toml" <<END
+[runsc_config]
+  platform = "ptrace"
+  systemd-cgroup = "$systemd"
 END
   tar -C "$etc" -c kubernetes containerd | in_guest sh -c 'tar -C /etc -xm && systemctl start containerd'
   rm -r "$etc"
