@@ -161,9 +161,15 @@ class Node(Wire, frozen=True):
     status: NodeStatus = NodeStatus()
 
 
+class ManagedFields(Wire, frozen=True):
+    manager: str = ""
+    fields_v1: Any = None
+
+
 class SpecMetadata(Metadata, frozen=True):
     # Only where all of the spec matters: a pod's generation rises with fields that the agent does not read.
     generation: int = 0
+    managed_fields: tuple[ManagedFields, ...] = ()
 
 
 class NodeSLO(Wire, frozen=True):
