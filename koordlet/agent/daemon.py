@@ -24,6 +24,7 @@ from koordlet.agent.tick_thread import TickThread
 from koordlet.agent.tree_lock import sole_writer
 from koordlet.agent.wiring import Config, open_audit, open_cluster, open_host, open_pipeline
 from koordlet.api.notices import Notice, Reason
+from koordlet.enforce.killer import Killer
 from koordlet.host.cgroup_watcher import CgroupWatcher
 from koordlet.host.kernel import HostError
 from koordlet.model.creation import CreateContainerRequest, Limits
@@ -71,6 +72,7 @@ class Daemon:
         self._schedule: Schedule = Schedule(tick_s, self._ticks.tick_is_due)
         evictions, soon = self._metrics.evictions, self._schedule.soon
         self._publisher = Publisher(config.node_name, self._cluster, self._audit, evictions, soon)
+        self._killer = Killer(self._host.tree, lambda eviction: self._publisher.evict([eviction]))
         self._status = Status()
         self._repairs: deque[tuple[float, Write]] = deque(maxlen=_MAX_REPAIRS_KEPT)
         self._ticked_s = time.monotonic()
@@ -180,6 +182,7 @@ class Daemon:
     def _withdraw(self, done: threading.Event) -> None:
         try:
             self._publisher.post_last(self._pipeline.withdraw())
+            self._killer.close()
             self._pipeline.close()
         except Exception:
             log.exception("cannot withdraw bursts and raised quotas")
@@ -195,7 +198,9 @@ class Daemon:
         except (HostError, CgroupError) as error:
             status = Status(notices=(Notice.of_error(Reason.HOST_UNUSABLE, error),))
         notices = (*self._flag_notices, *inputs.notices, *status.notices, *self._hangs.notices)
-        notices += self._publisher.notices
+        if not self._config.dry_run:
+            self._killer.follow(self._pipeline.desired.kill_order if status.snapshot else None)
+        notices += self._publisher.notices + self._killer.notices
         notices += self._mlock_notices if status.snapshot and status.snapshot.guarded else ()
         notices += self._nri.notices if self._nri else ()
         self._status = status = replace(status, notices=notices)

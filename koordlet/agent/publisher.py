@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections import Counter, deque
+from collections.abc import Iterable
 
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster, is_new
@@ -11,7 +12,7 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
-from koordlet.model.evictions import Attempt
+from koordlet.model.evictions import Attempt, Eviction
 from koordlet.model.published import is_ours
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
@@ -56,8 +57,7 @@ class Publisher:
         """Log a tick's results and queue its API calls. Call from the tick's thread."""
         self._status = status
         if status.evictions:
-            self._cluster.evictions.submit(status.evictions)
-            self._soon(self._evict)
+            self.evict(status.evictions)
         if self._audit:
             self._audit.add_writes(status.writes)
             if self._audit.waiting:
@@ -66,6 +66,10 @@ class Publisher:
         if self._cluster.publisher and (self._sync_is_due(state, now_s) or recorded):
             self._synced_s = now_s
             self._soon(self._sync)
+
+    def evict(self, evictions: Iterable[Eviction]) -> None:
+        self._cluster.evictions.submit(evictions)
+        self._soon(self._evict)
 
     @property
     def lending(self) -> bool:

@@ -38,6 +38,7 @@ class Reason(StrEnum):
     INVALID_SETTING = "InvalidSetting"
     JOURNAL_DAMAGED = "JournalDamaged"
     JOURNAL_UNWRITABLE = "JournalUnwritable"
+    KILLER_NOT_RUNNING = "KillerNotRunning"
     MEMORY_NOT_LOCKED = "MemoryNotLocked"
     MISSING_CRD = "MissingCRD"
     NO_CAPACITY = "NoCapacity"

@@ -13,7 +13,7 @@ from koordlet.api.notices import Notice
 from koordlet.api.reports import Report
 from koordlet.model.cluster import ExtendedResources
 from koordlet.model.evictions import Eviction
-from koordlet.model.snapshot import PodView
+from koordlet.model.snapshot import PodView, Tiers
 
 
 class MergeOp(IntEnum):
@@ -69,6 +69,17 @@ class GroupTarget(Struct, frozen=True):
     reason: str
 
 
+class KillOrder(Struct, frozen=True):
+    """The pods to kill if memory runs out between two ticks."""
+
+    tiers: Tiers
+    victims: Mapping[str, Eviction]  # by cgroup, in the order of killing
+    doomed: int  # the first so many are evicted already, and on v1 are killed at once
+    # On v1 only: what all pods may use, and what those outside the besteffort tier can reach within their requests.
+    threshold_bytes: int
+    requested_bytes: int
+
+
 class GaugeSample(Struct, frozen=True):
     name: str
     meaning: str
@@ -86,6 +97,7 @@ class Outcome(Struct, frozen=True):
     report: Report | None = None
     offer: ExtendedResources | None = None  # None leaves the Node as it is
     evictions: tuple[Eviction, ...] = ()  # asked for once, unlike all the rest
+    kill_order: KillOrder | None = None
     notices: tuple[Notice, ...] = ()
     gauges: tuple[GaugeSample, ...] = ()
     state: Any = None  # handed back at the feature's next run
@@ -98,6 +110,11 @@ class DesiredState(Struct, frozen=True):
     outcomes: Mapping[str, Outcome] = {}
     failed: frozenset[str] = frozenset()  # a failure is not "off": what these have written stays
     evictions: tuple[Eviction, ...] = ()  # of the features that have just run
+
+    @property
+    def kill_order(self) -> KillOrder | None:
+        sound = (outcome for name, outcome in self.outcomes.items() if name not in self.failed)
+        return next((outcome.kill_order for outcome in sound if outcome.kill_order), None)
 
     @property
     def silent(self) -> frozenset[str]:

@@ -30,6 +30,7 @@ CASES = [
     ("mid", "heap", None),
     ("batch", "heap", "budget"),
     ("batch", "heap", "outage"),
+    ("batch", "heap", "stall"),
     ("batch", "dirty", None),
     ("batch", "tmpfs", None),
 ]
@@ -108,6 +109,18 @@ def outage():
 
 
 @contextmanager
+def stalled_agent(node):
+    """As under the limit on kubepods, but for certain. Only the killer process is left."""
+    time.sleep(3)  # for the order to name the victim, and to count the service's request
+    agent = node.sh("ps -o ppid= -p $(pgrep -of '[k]iller_process.py')").strip()
+    node.sh(f"kill -STOP {agent}")
+    try:
+        yield
+    finally:
+        node.sh(f"kill -CONT {agent}")
+
+
+@contextmanager
 def slow_disk(node, victim):
     """Or the cache would be clean long before anybody needed it. v1 cannot throttle writeback."""
     if node.cgroup == "v2":
@@ -154,8 +167,6 @@ def job_saw_a_disruption(victim):
 
 
 def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
-    if node.cgroup == "v1":
-        pytest.skip("the agent cannot end a grace period on v1, so it grants only a short one")
     victim = start_victim(node, "batch", "heap")
     used, total = node.memory()
 
@@ -173,10 +184,10 @@ def test_a_victim_has_its_own_grace_period_while_memory_allows(node, stock):
 @pytest.mark.parametrize("mb_per_s", [100, 1000])
 @pytest.mark.parametrize(("resource", "kind", "obstacle"), CASES)
 def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per_s):
+    if mb_per_s == 100 and obstacle == "stall":
+        pytest.skip("the liveness probe would restart an agent that is stopped for so long")
     if mb_per_s == 100 and node.mode != "v2-systemd" and (resource, kind, obstacle) != CASES[0]:
         pytest.skip("one mode is enough for the slower rate")
-    if node.cgroup == "v1" and obstacle:
-        pytest.skip("a known limit: only the OOM killer is left, and from Linux 6.1 it may take a service too")
     if resource == "mid":
         set_config({"colocation-config": MID})
     victim = start_victim(node, resource, kind)
@@ -187,12 +198,13 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     used, total = node.memory()
     growth_mib = (total - used) // MIB - 200 if kind == "dirty" else GROWTH_MIB
     grower = start_grower(growth_mib, mb_per_s)
-    if node.cgroup == "v1" and kind != "dirty":  # there it goes as soon as the service's request is known
+    if node.cgroup == "v1" and kind == "tmpfs":  # there it goes as soon as the service's request is known
         job_saw_a_disruption(victim)
 
     with (
         slow_disk(node, victim) if kind == "dirty" else nullcontext() as dirty_mib,
         outage() if obstacle == "outage" else nullcontext(),
+        stalled_agent(node) if obstacle == "stall" else nullcontext(),
     ):
         times = grow(node, grower)
 
@@ -205,5 +217,6 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     )
     if kind == "dirty":  # without its cache it fits under any limit, so it may live on
         end_victim(node)
-    job_saw_a_disruption(victim)
+    if obstacle != "stall":  # a stopped agent cannot tell the API server before the kubelet does
+        job_saw_a_disruption(victim)
     assert workloads.main_status("grower")["state"].keys() == {"running"}

@@ -10,15 +10,13 @@ from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.usage import KubepodsMemory
 from koordlet.testing import node
-from tests.support import builders
-from tests.support.builders import GI, MI, NOW_S, G, snapshot, targeted
+from tests.support.builders import GI, MI, NOW_S, V1, G, snapshot, targeted
 from tests.support.evicting import amounts_needed, job, loaded_node, terminating, tried, victims
 
 A, B, WEB = job("a", 10), job("b", 2, priority=1), job("web", 40, qos="LS")
 SQUEEZED = {"a": 10 * G, "b": 2 * G}
 ROOM_TO_GROW = {name: size + 256 * MI for name, size in SQUEEZED.items()}
 KILLED = 16 * MI
-V1, NEW_V1 = (replace(builders.V1, release=release) for release in ((6, 0), (6, 1)))
 
 
 class Guard:
@@ -302,29 +300,49 @@ def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb
     assert victims(Guard().run(available_gb=available_gb, pods=pods, kernel=V1)) == expected
 
 
+def order_of(outcome):
+    return [each.pod.name for each in outcome.kill_order.victims.values()], outcome.kill_order.doomed
+
+
+def test_near_the_reserve_the_killer_process_has_its_order():
+    pods = [OPTED_OUT, LATER, B, job("web", 40, qos="LS", asks={"memory": "42G"})]
+
+    outcome = Guard().run(available_gb=10, kernel=V1, pods=pods, kubepods=kubepods(62))
+
+    assert order_of(outcome) == (["b", "later", "a"], 0)
+    # It is to leave three fifths of the reserve, and the service may still take 2G.
+    assert (outcome.kill_order.threshold_bytes, outcome.kill_order.requested_bytes) == (68_400_000_000, 42 * G)
+    assert [(each.killed, each.only_mark) for each in outcome.kill_order.victims.values()][1:] == [
+        (True, False),
+        (True, True),
+    ]
+
+
+def test_a_pod_that_the_tick_kills_heads_the_order():
+    assert order_of(Guard().run(available_gb=3, kernel=V1, pods=[LATER, A], kubepods=kubepods(52))) == (
+        ["a", "later"],
+        1,
+    )
+
+
 @pytest.mark.parametrize(
-    ("kernel", "size_gb", "request_gb", "available_gb", "expected"),
+    "fields",
     [
-        pytest.param(NEW_V1, 10, 80, 10, {"a": 10}, id="less than the reserve of 6G and 4Gi to grow"),
-        pytest.param(NEW_V1, 10, 80, 11, {}, id="room for both"),
-        pytest.param(NEW_V1, 10, 43, 9.1, {}, id="room for all that the service may take"),
-        pytest.param(NEW_V1, 2, 80, 10, {}, id="too small to matter"),
-        pytest.param(V1, 10, 80, 10, {}, id="the OOM killer still waits for its victim"),
-        pytest.param(builders.V2, 10, 80, 10, {}, id="the agent can kill"),
+        pytest.param({"available_gb": 13}, id="far from the reserve"),
+        pytest.param({"available_gb": 10, "pods": [job("a", 0.1), WEB]}, id="no victim is worth it"),
+        pytest.param({"available_gb": 10, "pods": [job("a", 10, tmpfs_gb=10), WEB]}, id="a kill frees no tmpfs"),
     ],
 )
-def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(
-    kernel, size_gb, request_gb, available_gb, expected
-):
-    pods = [job("a", size_gb), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
-
-    assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == expected
+def test_no_killer_process_is_needed(fields):
+    assert Guard().run(kubepods=kubepods(52), **fields).kill_order is None
 
 
-def test_without_a_safe_kill_small_pods_count_together_and_go_by_priority():
-    pods = [job("a", 2, priority=1), job("b", 2), job("web", 40, qos="LS", asks={"memory": "80G"})]
+def test_the_eviction_of_the_killer_process_victim_is_retried():
+    guard = Guard()
+    [eviction] = guard.run(available_gb=10, pods=[A], kubepods=kubepods(52)).kill_order.victims.values()
+    failed = {eviction.pod: Attempt(eviction, Verdict.FAILED, NOW_S, "no answer")}
 
-    assert graces(Guard().run(available_gb=10, pods=pods, kernel=NEW_V1)) == {"b": 10}
+    assert guard.run(30, available_gb=20, pods=[job("a")], attempts=failed).evictions == (eviction,)
 
 
 def test_stalls_with_memory_to_spare_do_not_stop_a_pods_growth():
@@ -372,8 +390,8 @@ def test_a_pod_that_asks_for_nothing_goes_before_one_that_was_lent_its_memory():
 @pytest.mark.parametrize(
     ("pod", "fields", "grace_s"),
     [
-        pytest.param(A, {"kubepods": kubepods(52)}, 30, id="the kernel can kill it"),
-        pytest.param(A, {}, 10, id="there is no limit on kubepods"),
+        pytest.param(A, {"kubepods": kubepods(52)}, 30, id="the killer process can kill it"),
+        pytest.param(A, {}, 10, id="kubepods cannot be read"),
         pytest.param(job("a", 20, tmpfs_gb=11), {"kubepods": kubepods(52)}, 10, id="a kill would free little"),
     ],
 )

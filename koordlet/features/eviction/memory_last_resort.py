@@ -4,7 +4,7 @@ A batch pod that cannot be evicted is held at its size, so that the OOM killer t
 is about to run out, a limit that it cannot fit in kills it. It is evicted too, so that a Job sees a disruption.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from cgroups.knobs import MEMORY_MAX
 from koordlet.api.notices import Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import EvictionCandidates
+from koordlet.features.eviction.least_work import Turn
 from koordlet.features.eviction.victims import FUTILE_SHARE, Round, sampled_a_departed_pod
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes
 from koordlet.model.evictions import Eviction, Verdict
@@ -90,8 +91,14 @@ def last_resort(
         frees = {pod.subject: candidates.frees(pod) or 0 for pod in pods}
         state = LastResort(state.kills, snapshot.usage.sampled_s, frees, state.frees)
     # During an outage, the kubelet removes a dead pod's cgroup long before the API server can be reached.
-    present = {pod.subject for pod in snapshot.pods} if state.kills else set()
+    present = {pod.subject for pod in snapshot.pods} if state.kills or snapshot.attempts else set()
     kills = {pod: _answered(snapshot, kill) for pod, kill in state.kills.items() if pod in present}
+
+    for subject, attempt in snapshot.attempts.items():  # the killer process asks for its victims' evictions itself
+        unsettled = attempt.verdict is Verdict.FAILED or snapshot.now_s - attempt.at_s < DYING_S
+        ours = attempt.eviction.killed and attempt.eviction.policy == candidates.gate
+        if ours and unsettled and subject in present and subject not in kills:
+            kills[subject] = _answered(snapshot, Kill(attempt.eviction, attempt.at_s, may_regrow=True))
 
     for pod in pods if snapshot.now_s - snapshot.usage.oom_killed_s < DYING_S else ():
         before, now = state.freed_before.get(pod.subject, 0), candidates.frees(pod)
@@ -128,30 +135,39 @@ def _kill_enough(
         kill = state.kills.get(pod.subject)
         return bool(candidates.frees(pod)) and pod.subject not in freeing and (kill is None or kill.may_regrow)
 
-    def reluctance(pod: PodView) -> tuple[bool, bool, bool]:
-        attempt = snapshot.attempts.get(pod.subject)
-        verdict = attempt.verdict if attempt else None
-        leaving = pod.pod.metadata.deletion_timestamp or verdict in (Verdict.EVICTED, Verdict.PENDING)
-        return not leaving, not pod.annotations.eviction.allows(candidates.gate), verdict is Verdict.REFUSED
-
-    turns = list(Round(snapshot, resting=True).turns(candidates, filter(may_go, pods)))
+    turns = killing_order(snapshot, candidates, filter(may_go, pods))
     if sum(candidates.frees(turn.pod) or 0 for turn in turns) < need * FUTILE_SHARE:
         return
-    for turn in sorted(turns, key=lambda turn: reluctance(turn.pod)):
+    cause = f"only {show_bytes(available_bytes)} of memory is available (reserve {show_bytes(reserve)})"
+    for turn in turns:
         if lacking <= 0:
             return
-        pod, frees = turn.pod, candidates.frees(turn.pod) or 0
-        lacking -= frees
-        reason = (
-            f"only {show_bytes(available_bytes)} of memory is available (reserve {show_bytes(reserve)}), so there is "
-            f"no time for a grace period; this pod, of priority {pod.pod.spec.priority}, frees {show_bytes(frees)}"
-            f"{turn.rule and '; '}{turn.rule}"
-        )
-        figures = {"available_bytes": available_bytes, "need_bytes": need, "freed_bytes": frees}
-        killed, opted_out = not pod.account.service, not pod.annotations.eviction.allows(candidates.gate)
-        # With a grace period of 0, the API server would drop the pod without waiting for its containers.
-        eviction = Eviction(pod.subject, candidates.gate, reason, 1, figures, turn.breaks, killed, opted_out)
+        pod = turn.pod
+        lacking -= candidates.frees(pod) or 0
+        eviction = kill_eviction(candidates, turn, cause, {"available_bytes": available_bytes, "need_bytes": need})
         # v1 refuses a limit that reclaim cannot reach.
-        killable = snapshot.kernel.v2 and killed
-        limit = Target(pod.cgroup or "", MEMORY_MAX, MIN_LIMIT_BYTES, reason, MergeOp.CAP) if killable else None
-        yield pod.subject, Kill(eviction, snapshot.now_s, limit)
+        killable = snapshot.kernel.v2 and eviction.killed
+        limit = Target(pod.cgroup or "", MEMORY_MAX, MIN_LIMIT_BYTES, eviction.reason, MergeOp.CAP)
+        yield pod.subject, Kill(eviction, snapshot.now_s, limit if killable else None)
+
+
+def killing_order(snapshot: Snapshot, candidates: EvictionCandidates, pods: Iterable[PodView]) -> list[Turn]:
+    def reluctance(turn: Turn) -> tuple[bool, bool, bool]:
+        attempt = snapshot.attempts.get(turn.pod.subject)
+        verdict = attempt.verdict if attempt else None
+        leaving = turn.pod.pod.metadata.deletion_timestamp or verdict in (Verdict.EVICTED, Verdict.PENDING)
+        return not leaving, not turn.pod.annotations.eviction.allows(candidates.gate), verdict is Verdict.REFUSED
+
+    return sorted(Round(snapshot, resting=True).turns(candidates, pods), key=reluctance)
+
+
+def kill_eviction(candidates: EvictionCandidates, turn: Turn, cause: str, figures: Mapping[str, float]) -> Eviction:
+    pod, frees = turn.pod, candidates.frees(turn.pod) or 0
+    reason = (
+        f"{cause}, so there is no time for a grace period; this pod, of priority {pod.pod.spec.priority}, "
+        f"frees {show_bytes(frees)}{turn.rule and '; '}{turn.rule}"
+    )
+    killed, opted_out = not pod.account.service, not pod.annotations.eviction.allows(candidates.gate)
+    figures = {**figures, "freed_bytes": frees}
+    # With a grace period of 0, the API server would drop the pod without waiting for its containers.
+    return Eviction(pod.subject, candidates.gate, reason, 1, figures, turn.breaks, killed, opted_out)

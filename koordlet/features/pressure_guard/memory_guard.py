@@ -17,11 +17,12 @@ from koordlet.features.eviction.modes import describe_caps
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.features.pressure_guard import early_eviction, memory_reserve
 from koordlet.features.pressure_guard import settings as guard
-from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, killable_bytes, standing_limits
+from koordlet.features.pressure_guard.kill_order import kill_order
+from koordlet.features.pressure_guard.memory_limits import MIN_HIGH_BYTES, is_near, killable_bytes, standing_limits
 from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, HOLD_ALL_SHARE, reserve_bytes, used_bytes
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Loss, NodeActivity, Privilege
-from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
+from koordlet.model.outcome import GaugeSample, KillOrder, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 
 GATE = GUARD
@@ -53,6 +54,7 @@ class State(Struct, frozen=True):
     standing: Mapping[str, Target] = {}
     throttled_since_s: float = math.inf  # all pods, by our limit on kubepods
     last_resort: LastResort = LastResort()
+    kill_order: KillOrder | None = None
 
     @property
     def targets(self) -> tuple[Target, ...]:
@@ -81,7 +83,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     after_a_crash = earlier is None and not snapshot.intervals.single_pass  # for all that this agent knows
     limited_on_v1 = not snapshot.kernel.v2 and (snapshot.tiers.root in state.standing or after_a_crash)
     if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
-        return Outcome(state.targets, state=earlier and state, waiting=True)
+        return Outcome(state.targets, kill_order=state.kill_order, state=earlier and state, waiting=True)
 
     throttled_since_s = min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
     state = replace(state, throttled_since_s=throttled_since_s)
@@ -100,8 +102,11 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     victims = [pod for pod in snapshot.pods if not candidates.immunity(pod)]
     killing = last_resort(snapshot, state.last_resort, candidates, available, _at_our_limit(snapshot, state, victims))
     state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
-    standing = standing_limits(snapshot, victims, room, state.standing)
-    state = replace(state, last_resort=killing if state.shortage else killing.released(), standing=standing)
+    near = is_near(snapshot, room, was_near=bool(state.standing or state.kill_order))
+    standing = standing_limits(snapshot, victims, room, state.standing) if near else {}
+    order = kill_order(snapshot, victims, candidates, killing, room) if near else None
+    state = replace(state, last_resort=killing if state.shortage else killing.released())
+    state = replace(state, standing=standing, kill_order=order)
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_cooldown_s)
     evicting.killed = killing.freeing(snapshot)
@@ -120,7 +125,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         GaugeSample("guard_squeezed_pods", "Batch pods whose memory the guard holds down", squeezed),
     )
     evictions = (*evicting.evictions, *state.last_resort.evictions(snapshot))
-    return Outcome(state.targets, evictions=evictions, notices=tuple(evicting.notices), gauges=gauges, state=state)
+    notices = tuple(evicting.notices)
+    return Outcome(state.targets, evictions=evictions, kill_order=order, notices=notices, gauges=gauges, state=state)
 
 
 def _throttled(snapshot: Snapshot, state: State) -> bool:
@@ -129,10 +135,9 @@ def _throttled(snapshot: Snapshot, state: State) -> bool:
 
 
 def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
-    """Return whether a pod outlasts a kill. On v1 only the OOM killer at our limit kills, and it frees no tmpfs."""
+    """Return whether a pod outlasts a kill. That frees no tmpfs, and v1 cannot make services wait meanwhile."""
     mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (used_bytes(snapshot, pod) or 0)
-    by_oom_killer = snapshot.tiers.root in state.standing and mostly_heap
-    return early_eviction.lacks_a_safe_kill(snapshot.kernel) or not (snapshot.kernel.v2 or by_oom_killer)
+    return not (snapshot.kernel.v2 or (state.kill_order and mostly_heap))
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:

@@ -17,15 +17,18 @@ NEAR_BYTES = 4 * 2**30  # what pods can be expected to take in a few ticks
 _WORTH_A_WRITE_SHARE = 1 / 16  # of the reserve
 
 
+def is_near(snapshot: Snapshot, room_bytes: int, *, was_near: bool) -> bool:
+    """Return whether pods could take the reserve within a few ticks."""
+    reserve = reserve_bytes(snapshot)
+    near_bytes = reserve + max(NEAR_BYTES, reserve) * (1.25 if was_near else 1)
+    return bool(reserve) and room_bytes < near_bytes and not snapshot.settings.paused
+
+
 def standing_limits(
     snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int, earlier: Mapping[str, Target]
 ) -> dict[str, Target]:
     """Return the limits by cgroup. `victims` are the pods that the guard could evict or kill."""
-    reserve = reserve_bytes(snapshot)
-    near_bytes = reserve + max(NEAR_BYTES, reserve) * (1.25 if earlier else 1)
-    if snapshot.settings.paused or not reserve or room_bytes >= near_bytes:
-        return {}
-    limits = {}
+    reserve, limits = reserve_bytes(snapshot), dict[str, Target]()
     for target in (*_on_pods(snapshot, victims, room_bytes), *_on_kubepods(snapshot, victims, room_bytes)):
         last = earlier.get(target.cgroup)
         close = last and abs(last.value - target.value) < reserve * _WORTH_A_WRITE_SHARE

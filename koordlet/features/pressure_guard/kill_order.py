@@ -1,0 +1,39 @@
+"""Whom the killer process takes if memory runs out between two ticks, or while the agent is stalled."""
+
+from collections.abc import Sequence
+
+from koordlet.api.quantity import show_bytes
+from koordlet.features.eviction.candidates import EvictionCandidates
+from koordlet.features.eviction.memory_last_resort import LastResort, kill_eviction, killing_order
+from koordlet.features.eviction.victims import FUTILE_SHARE
+from koordlet.features.pressure_guard.early_eviction import growth_bytes
+from koordlet.features.pressure_guard.memory_limits import killable_bytes
+from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes, used_bytes
+from koordlet.model.outcome import KillOrder
+from koordlet.model.snapshot import PodView, Snapshot
+
+_MAX_VICTIMS = 32  # each tick renews the list
+
+
+def kill_order(
+    snapshot: Snapshot, victims: Sequence[PodView], candidates: EvictionCandidates, last: LastResort, room_bytes: int
+) -> KillOrder | None:
+    reserve, tiers = reserve_bytes(snapshot), snapshot.tiers
+    if not (pods := snapshot.usage.kubepods_memory):
+        return None
+    freeing = last.freeing(snapshot)
+    doomed = {pod.cgroup: last.kills[pod.subject].eviction for pod in victims if pod.cgroup and pod.subject in freeing}
+    others = [pod for pod in victims if pod.cgroup and pod.subject not in freeing and killable_bytes(snapshot, [pod])]
+    if killable_bytes(snapshot, others) < reserve * FUTILE_SHARE:
+        others = []
+    cause = "pods stalled at the limit on kubepods" if snapshot.kernel.v2 else "pods grew too fast for an eviction"
+    cause = f"{cause}, with {show_bytes(room_bytes)} available at the last tick (reserve {show_bytes(reserve)})"
+    turns = killing_order(snapshot, candidates, others)
+    following = {turn.pod.cgroup or "": kill_eviction(candidates, turn, cause, {}) for turn in turns[:_MAX_VICTIMS]}
+    doomed = dict(list(doomed.items())[: 4 * _MAX_VICTIMS])
+    if not doomed and not following:
+        return None
+    best_effort = sum(used_bytes(snapshot, pod) or 0 for pod in snapshot.pods if pod.tier == tiers.best_effort)
+    threshold_bytes = pods.used_bytes + room_bytes - int(reserve * CRITICAL_SHARE)
+    requested_bytes = pods.used_bytes - best_effort + growth_bytes(snapshot)
+    return KillOrder(tiers, doomed | following, len(doomed), threshold_bytes, requested_bytes)
