@@ -3,7 +3,7 @@
 import random
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,11 +14,11 @@ from koordlet.api.names import BATCH_CPU, BATCH_MEMORY
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
+from koordlet.kube.answers import Stream
 from koordlet.kube.client import Client, Verb
 from koordlet.kube.credentials import Credentials
 from koordlet.kube.errors import ApiError
 from koordlet.kube.events import EventRecorder
-from koordlet.kube.transport import Stream
 from koordlet.model.cluster import ExtendedResources
 
 WATCHES = 4  # in the chart's install; the two reports have no CRD
@@ -46,8 +46,14 @@ class _LoggedClient(Client):
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
         with self._logged(verb):
             answer = super().send(verb, path, query, body)
-        self._log.received.append((time.monotonic(), "lists" if verb == "list" else "answers to writes", len(answer)))
+        self._log.received.append((time.monotonic(), "answers to writes", len(answer)))
         return answer
+
+    def list_chunks(self, path: str, query: Mapping[str, str]) -> Generator[bytes, None, None]:
+        with self._logged("list"):
+            for chunk in super().list_chunks(path, query):
+                self._log.received.append((time.monotonic(), "lists", len(chunk)))
+                yield chunk
 
     def watch(self, path: str, query: Mapping[str, str], deadline_s: float) -> Stream:
         with self._logged("watch"):

@@ -12,6 +12,7 @@ import msgspec
 from msgspec import Struct, field
 
 from koordlet.api.errors import InputError, explain, quoted
+from koordlet.api.nesting import shallow
 from koordlet.api.quantity import parse_amount
 
 T = TypeVar("T")
@@ -220,9 +221,10 @@ def format_time(time: datetime) -> str:
 def decode_json(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     """Decode an object as the API server sends it."""
     try:
-        return msgspec.json.decode(data, type=kind, dec_hook=decode_amounts)
-    except RecursionError as error:
-        raise InputError("it is nested too deep") from error
+        try:
+            return msgspec.json.decode(data, type=kind, dec_hook=decode_amounts)
+        except RecursionError:
+            return msgspec.json.decode(shallow(bytes(data)), type=kind, dec_hook=decode_amounts)
     except (msgspec.DecodeError, UnicodeError) as error:
         raise InputError(explain(error)) from error
 

@@ -1,11 +1,10 @@
 """Requests to the API server."""
 
-import io
 import ssl
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from email.utils import mktime_tz, parsedate_tz
 from http import HTTPStatus
@@ -19,10 +18,11 @@ import urllib3
 
 from koordlet.api.errors import InputError
 from koordlet.api.objects import T, decode_json
+from koordlet.kube.answers import MAX_ERROR_BYTES, MAX_LIST_BYTES, MAX_OBJECT_BYTES, Stream, chunks_of
 from koordlet.kube.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
 from koordlet.kube.errors import ApiError, ClusterError, StatusBody, UnavailableError, error_for
 from koordlet.kube.pacing import TokenBucket
-from koordlet.kube.transport import Stream, open_pool, root_cause
+from koordlet.kube.transport import open_pool, root_cause
 
 Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
 
@@ -56,14 +56,24 @@ class Client:
     def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
         """Send a request and return the response's body, or raise ApiError. `_BODY_TYPES` lists the kinds of patch."""
         response = self._open(verb, self._url(path, query or {}), body, READ_TIMEOUT_S)
-        answer = io.BytesIO()
         with self._network_errors():
-            answer.writelines(response.stream())  # `response.data` would hold a long list twice
-        return answer.getvalue()
+            return b"".join(chunks_of(response, MAX_OBJECT_BYTES))
+
+    def list_chunks(self, path: str, query: Mapping[str, str]) -> Generator[bytes, None, None]:
+        """Yield a list's body as it arrives, or raise ApiError."""
+        response = self._open("list", self._url(path, query), None, READ_TIMEOUT_S)
+        with self._network_errors():
+            yield from chunks_of(response, MAX_LIST_BYTES)
 
     def decode(self, answer: bytes | msgspec.Raw, kind: type[T]) -> T:
-        try:
+        with self.reading():
             return decode_json(answer, kind)
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Blame the server for input that cannot be read."""
+        try:
+            yield
         except InputError as error:
             raise UnavailableError(f"the API server at {self.host} sent a garbled answer") from error
 
@@ -97,7 +107,7 @@ class Client:
             if response.status == HTTPStatus.UNAUTHORIZED:
                 self._reread_token()
                 if self._authorization != token:
-                    response.drain_conn()
+                    _status_of(response)  # frees the connection
                     response = self._attempt(verb, url, body, silence_s)
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise self._error_from(response)
@@ -133,15 +143,12 @@ class Client:
                 self._authorization = fresh.authorization
 
     def _error_from(self, response: urllib3.BaseHTTPResponse) -> ApiError:
-        message, remedy, body = f"the API server at {self.host} answered {response.status}", "", StatusBody()
-        with suppress(msgspec.DecodeError, ValueError):  # a proxy's answer is no Status
-            body = msgspec.json.decode(response.data, type=StatusBody)
+        message, remedy, body = f"the API server at {self.host} answered {response.status}", "", _status_of(response)
         if response.status == HTTPStatus.UNAUTHORIZED:
             message += ": it does not accept the agent's credentials"
             remedy = "Renew the token or certificate."
         elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR and body.message:
             message += f": {body.message[:MAX_MESSAGE_CHARS]}"
-        response.drain_conn()
         retry_after = response.headers.get("Retry-After", "")
         retry_after_s = min(float(retry_after), MAX_RETRY_AFTER_S) if retry_after.isdecimal() else 0
         error = error_for(response.status, message, retry_after_s, remedy=remedy)
@@ -161,6 +168,12 @@ class Client:
                 raise ApiError(message, remedy="Check the server's address and the certificate authority.") from error
             why = getattr(cause, "strerror", None) or type(cause).__name__
             raise UnavailableError(f"cannot reach the API server at {self.host}: {why}") from error
+
+
+def _status_of(response: urllib3.BaseHTTPResponse) -> StatusBody:
+    with suppress(InputError, ApiError):  # a proxy's answer is no Status, and the code says enough of a huge one
+        return decode_json(b"".join(chunks_of(response, MAX_ERROR_BYTES)), StatusBody)
+    return StatusBody()
 
 
 def connect(

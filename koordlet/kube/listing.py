@@ -1,6 +1,7 @@
 """Lists objects: page by page, or whole from the server's cache."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 
 from msgspec import Raw, field
 
@@ -9,6 +10,7 @@ from koordlet.api.kinds import Kind
 from koordlet.api.objects import Identity, T, Wire, decode_json
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, NotFoundError
+from koordlet.kube.json_list import JsonList
 
 PAGE_SIZE = 500
 
@@ -16,11 +18,6 @@ PAGE_SIZE = 500
 class _ListMeta(Wire, frozen=True):
     resource_version: str = ""
     next_page: str = field(default="", name="continue")
-
-
-class _Page(Wire, frozen=True):
-    metadata: _ListMeta
-    items: tuple[Raw, ...] | None
 
 
 class Header(Wire, frozen=True):
@@ -36,11 +33,11 @@ class _Group(Wire, frozen=True):
 
 
 class Pages:
-    """Every item of one consistent list, with one page in memory at a time."""
+    """Every item of one consistent list, with one item in memory at a time."""
 
     def __init__(self, client: Client, path: str, selector: str = "", not_older_than: str | None = None) -> None:
         """Ask for a single page if given a resource version, where "0" is any and "" the very latest."""
-        self.version = ""  # where a watch would start; known once the first page is in
+        self.version = ""  # where a watch would start; known once the first page has ended
         self._client, self._path = client, path
         # With a version the server answers from its cache, where it finds a node's pods by an index.
         extent = {"limit": str(PAGE_SIZE)} if not_older_than is None else {"resourceVersion": not_older_than}
@@ -49,12 +46,13 @@ class Pages:
     def __iter__(self) -> Iterator[Raw]:
         query = dict(self._query)
         while True:
-            page = self._client.decode(self._client.send("list", self._path, query), _Page)
-            self.version = page.metadata.resource_version
-            yield from page.items or ()
-            if not page.metadata.next_page:
+            with closing(self._client.list_chunks(self._path, query)) as chunks, self._client.reading():
+                yield from (page := JsonList(chunks))
+                metadata = decode_json(page.metadata, _ListMeta)
+            self.version = metadata.resource_version
+            if not metadata.next_page:
                 return
-            query["continue"] = page.metadata.next_page
+            query["continue"] = metadata.next_page
 
 
 class Lister:

@@ -1,8 +1,6 @@
-"""Connections to the API server: TLS, proxies, keep-alive, and reading a watch."""
+"""Connections to the API server: TLS, proxies and keep-alive."""
 
 import socket
-import time
-from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 from typing import Any
@@ -63,31 +61,3 @@ def root_cause(error: BaseException) -> BaseException:
     while not isinstance(error, OSError) and (deeper := error.__cause__ or error.__context__):
         error = deeper
     return error
-
-
-class Stream:
-    def __init__(self, response: urllib3.BaseHTTPResponse, deadline_s: float) -> None:
-        self.silence_s = deadline_s  # the longest wait for a line. The reader may shorten it as it goes.
-        self.timed_out = False
-        self._response = response
-        self._ends_at_s = time.monotonic() + deadline_s
-
-    def lines(self) -> Iterator[bytes]:
-        """Yield lines until the server ends the watch, the connection breaks or time runs out."""
-        try:
-            for line in self._response:
-                yield line
-                if (left_s := self._ends_at_s - time.monotonic()) <= 0:
-                    return
-                if isinstance(connection := self._response.connection, HTTPConnection) and connection.sock:
-                    connection.sock.settimeout(min(left_s, self.silence_s))
-        except (urllib3.exceptions.HTTPError, OSError) as error:
-            self.timed_out = isinstance(error, urllib3.exceptions.ReadTimeoutError)
-        finally:
-            self._response.close()
-            self._response.release_conn()
-
-    def abort(self) -> None:
-        """End the stream from any thread. `close()` would wait for the read."""
-        with suppress(OSError, RuntimeError, ValueError):  # it has ended already
-            self._response.shutdown()

@@ -13,12 +13,12 @@ from msgspec import Raw, Struct
 
 from koordlet.api.kinds import Kind
 from koordlet.api.objects import Wire
+from koordlet.kube.answers import Stream
 from koordlet.kube.client import Client, Verb
 from koordlet.kube.errors import ApiError, ExpiredError, ForbiddenError, NotFoundError, UnavailableError, error_for
 from koordlet.kube.listing import Header, Pages
 from koordlet.kube.pacing import Backoff
 from koordlet.kube.store import Store, V
-from koordlet.kube.transport import Stream
 
 STOP_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
 

@@ -41,6 +41,9 @@ class Quiet(Client):
             self.node = convert(body | {"metadata": body["metadata"] | {"name": "n1"}, "status": _set(body)}, Node)
         return json.dumps({"metadata": {}, "items": []}).encode()
 
+    def list_chunks(self, path, query):
+        yield self.send("list", path, query)
+
     def watch(self, path, query, _deadline_s):
         self.seen.append((self.clock(), "watch"))
         self.selectors[path] = query["fieldSelector"]

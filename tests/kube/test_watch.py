@@ -142,7 +142,7 @@ def test_threads_outlive_unexpected_exceptions_and_end_on_close(mock, monkeypatc
     others = set(threading.enumerate())
     source = ApiSource(client, "n1", QUICK)
     with monkeypatch.context() as patch:
-        patch.setattr(client, "send", lambda *_: 1 / 0)
+        patch.setattr(client, "list_chunks", lambda *_: 1 / 0)
         source.follow(lambda: calls.append(time.monotonic()) or 1 / 0)
         wait_for(lambda: reasons(source) == ["APIError"])
     wait_for(lambda: source.inputs().state and reasons(source) == [])
