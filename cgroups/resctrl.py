@@ -11,6 +11,7 @@ from cgroups.schemata import BANDWIDTH, CACHES, Bandwidth, Cache, Hardware, Sche
 
 ROOT_GROUP = ""
 _NOT_GROUPS = ("info", "mon_groups", "mon_data")
+_AMD_VENDORS = (b"AuthenticAMD", b"HygonGenuine")  # Hygon's CPUs derive from Zen, and the kernel gives them its units
 
 
 class Resctrl:
@@ -23,7 +24,8 @@ class Resctrl:
         if not root:
             return None
         with _reading(self.root / "info"):
-            amd = b"AuthenticAMD" in (proc / "cpuinfo").read_bytes()
+            cpuinfo = (proc / "cpuinfo").read_bytes()
+            amd = any(vendor in cpuinfo for vendor in _AMD_VENDORS)
             caches = {
                 name: Cache(self._info(name, "cbm_mask", 16).bit_length(), self._info(name, "min_cbm_bits"))
                 for name in CACHES

@@ -23,6 +23,13 @@
   pods: *pods
   expect: {resctrl/BE: {schemata: "L3:0=1f;1=1f\nMB:0=128;1=128"}}
 
+- name: resctrl-hygon-has-amds-units
+  gates: [RdtResctrl]
+  host: {vendor: HygonGenuine, resctrl: {cbm_mask: ffff, schemata: "L3:0=ffff\nMB:0=2048"}}
+  nodeslo: {resourceQOSStrategy: {beClass: {resctrlQOS: {enable: true, mbaPercent: 50}}}}
+  pods: *pods
+  expect: {resctrl/BE: {schemata: "L3:0=1f\nMB:0=80"}}
+
 - name: resctrl-cache-only-cpu-widens-to-the-minimum
   gates: [RdtResctrl]
   host: {resctrl: {cbm_mask: fffff, min_cbm_bits: 2, schemata: "L3:0=fffff"}}
