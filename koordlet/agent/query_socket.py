@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from koordlet.host.kernel import HostError
-from koordlet.telemetry.sockets import receive
+from koordlet.telemetry.sockets import is_closed, receive
 
 MAX_QUESTION_BYTES = 4096
 TIMEOUT_S = 30
@@ -27,9 +27,10 @@ def listen(state_dir: Path, answer: Callable[[bytes], bytes]) -> socketserver.Un
         def handle(self) -> None:
             if _is_trusted(self.request):
                 with contextlib.suppress(OSError):
-                    reply = answer(receive(self.request, MAX_QUESTION_BYTES, _CLIENT_TIMEOUT_S))
-                    self.request.settimeout(_CLIENT_TIMEOUT_S)
-                    self.request.sendall(reply)
+                    question = receive(self.request, MAX_QUESTION_BYTES, _CLIENT_TIMEOUT_S)
+                    if not is_closed(self.request):  # an answer takes the tick's time
+                        self.request.settimeout(_CLIENT_TIMEOUT_S)
+                        self.request.sendall(answer(question))
 
     server = socketserver.UnixStreamServer(_address(state_dir), Handler)
     # Never shut down: it ends with the process, and so need not wake to ask whether it should.

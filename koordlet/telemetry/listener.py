@@ -13,7 +13,7 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from koordlet.telemetry.sockets import receive
+from koordlet.telemetry.sockets import has_stopped_sending, is_closed, receive
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,8 @@ _MAX_CLIENTS = 48  # each has a thread
 _MAX_WRITING = 4  # each holds a response in memory
 _SMALL_BYTES = 4096  # fits any socket's buffer, so sending it never blocks
 _MAX_REQUEST_BYTES = 32 * 1024
-_CLIENT = "koordlet.client"
+_RESET_WAIT_MS = 100  # for a round trip to the client
+_CLIENT, _RESPONSE = "koordlet.client", "koordlet.response"
 
 
 class _Stage(Enum):
@@ -35,6 +36,32 @@ def _is_complete(request: bytes) -> bool:
     return b"\n\r\n" in request or b"\n\n" in request
 
 
+class _Response(io.BufferedIOBase):
+    """The stream to a client, which can also tell whether the client is still there to read it."""
+
+    def __init__(self, client: socket.socket) -> None:
+        self._client, self._sent_early = client, b""
+
+    def write(self, data: Any) -> int:
+        self._client.sendall(memoryview(data)[len(self._sent_early) :])
+        self._sent_early = b""
+        return len(data)
+
+    def has_hung_up(self) -> bool:
+        if self._sent_early or not has_stopped_sending(self._client):
+            return is_closed(self._client)
+        # One that has closed only its own half, as nc does, looks the same. The other answers any data with a reset.
+        self._sent_early = b"H"  # of HTTP, with which every response begins
+        with contextlib.suppress(OSError):
+            self._client.sendall(self._sent_early)
+        return is_closed(self._client, _RESET_WAIT_MS)
+
+
+def has_hung_up(environ: WSGIEnvironment) -> bool:
+    response: _Response = environ[_RESPONSE]
+    return response.has_hung_up()
+
+
 class _Handler(WSGIRequestHandler):
     server: "Listener"
 
@@ -44,14 +71,14 @@ class _Handler(WSGIRequestHandler):
         if _is_complete(request):
             self.server.advance(self.connection, _Stage.HANDLING)
             self.rfile.close()
-            self.rfile = io.BytesIO(request)
+            self.rfile, self.wfile = io.BytesIO(request), _Response(self.connection)
             super().handle()
         elif len(request) == _MAX_REQUEST_BYTES:
             self.requestline = self.request_version = self.command = ""
             self.send_error(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
 
     def get_environ(self) -> WSGIEnvironment:
-        return super().get_environ() | {_CLIENT: self.connection}
+        return super().get_environ() | {_CLIENT: self.connection, _RESPONSE: self.wfile}
 
     def get_stderr(self) -> io.StringIO:
         return io.StringIO()  # or the base class would print a traceback for each client that times out

@@ -11,10 +11,11 @@ from msgspec import Struct
 from prometheus_client import CollectorRegistry, make_wsgi_app
 
 from koordlet.telemetry.access import is_trusted, without_names
-from koordlet.telemetry.listener import Listener
+from koordlet.telemetry.listener import Listener, has_hung_up
 
 _MAX_WAITING = 16  # below the listener's client limit, so that a probe is always admitted
 _PAUSE_FACTOR = 3  # rendering competes with the tick for the GIL, so it gets at most a quarter of the time
+_HANG_UP_CHECK_S = 0.25
 PLAIN_TEXT = ("Content-Type", "text/plain; charset=utf-8")
 _ACCESS_HINT = "ask on loopback, or send the bearer token of --metrics-token-file"
 
@@ -26,7 +27,7 @@ class Health(Struct, frozen=True):
 
 
 class _Throttle:
-    """Renders one page at a time, and pauses after each."""
+    """Renders one page at a time, and pauses after each. A client that hangs up while it waits gets none."""
 
     def __init__(self) -> None:
         self._waiting_slots, self._lock = threading.BoundedSemaphore(_MAX_WAITING), threading.Lock()
@@ -36,14 +37,23 @@ class _Throttle:
         if not self._waiting_slots.acquire(blocking=False):
             return respond_text(respond, "503 Service Unavailable", f"{_MAX_WAITING} other requests are waiting")
         try:
-            with self._lock:
-                time.sleep(max(self._paused_until_s - time.monotonic(), 0))
-                started_s = time.thread_time()
-                body = page(environ, respond)
-                self._paused_until_s = time.monotonic() + (time.thread_time() - started_s) * _PAUSE_FACTOR
-                return body
+            while not has_hung_up(environ):
+                if self._lock.acquire(timeout=_HANG_UP_CHECK_S):
+                    try:
+                        time.sleep(max(self._paused_until_s - time.monotonic(), 0))
+                        if not has_hung_up(environ):
+                            return self._timed(page, environ, respond)
+                    finally:
+                        self._lock.release()
+            return respond_text(respond, "499 Client Closed Request")
         finally:
             self._waiting_slots.release()
+
+    def _timed(self, page: WSGIApplication, environ: WSGIEnvironment, respond: StartResponse) -> Iterable[bytes]:
+        started_s = time.thread_time()
+        body = page(environ, respond)
+        self._paused_until_s = time.monotonic() + (time.thread_time() - started_s) * _PAUSE_FACTOR
+        return body
 
 
 def serve(

@@ -1,5 +1,6 @@
-"""Reads from a client that may stall."""
+"""Talks to a client that may stall or hang up."""
 
+import select
 import socket
 import time
 from collections.abc import Callable
@@ -21,3 +22,18 @@ def receive(
             break
         received += chunk
     return received
+
+
+def is_closed(client: socket.socket, wait_ms: int = 0) -> bool:
+    """Return whether the client is known to have hung up. Over TCP that shows only after something was sent."""
+    return _has_event(client, select.POLLHUP, wait_ms)
+
+
+def has_stopped_sending(client: socket.socket) -> bool:
+    return _has_event(client, select.POLLRDHUP, 0)
+
+
+def _has_event(client: socket.socket, event: int, wait_ms: int) -> bool:
+    poll = select.poll()
+    poll.register(client, event)
+    return bool(poll.poll(wait_ms))

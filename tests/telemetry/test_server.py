@@ -1,4 +1,5 @@
 import socket
+import threading
 import time
 from collections import Counter
 from contextlib import ExitStack, closing
@@ -9,6 +10,7 @@ from prometheus_client import CollectorRegistry
 
 from koordlet.telemetry.metrics import Metrics
 from koordlet.telemetry.server import Health, serve
+from tests.support.apiserver import wait_for
 
 
 def test_idle_clients_make_room_for_a_probe():
@@ -73,3 +75,49 @@ def test_a_request_is_limited_in_total_time_and_in_size(connect, monkeypatch):
         for _ in range(600):
             dripping.send(b"x")
             time.sleep(0.05)
+
+
+def test_a_client_that_closes_only_its_own_half_gets_the_whole_page(connect):
+    for _ in range(3):  # the later ones wait out a pause
+        client = connect(b"GET /events HTTP/1.1\r\n\r\n")
+        client.shutdown(socket.SHUT_WR)
+
+        response = drain(client)
+
+        assert response.startswith(b"HTTP/1.0 200 OK\r\n")
+        assert response.endswith(b"\r\n\r\n" + PAGE)
+
+
+def test_clients_that_hang_up_while_they_wait_get_no_page_and_keep_no_place():
+    built, begun, may_end = [], threading.Event(), threading.Event()
+
+    def page(environ, respond):
+        built.append(environ["QUERY_STRING"])
+        begun.set()
+        may_end.wait(30)
+        respond("200 OK", [])
+        return [b"page"]
+
+    with ExitStack() as stack:
+        server = serve(("127.0.0.1", 0), {}, lambda: Health("", ""), page)
+        stack.callback(server.server_close)
+        stack.callback(server.shutdown)
+        stack.callback(may_end.set)
+
+        def ask(name):
+            client = stack.enter_context(socket.create_connection(server.server_address, 30))
+            client.sendall(f"GET /events?{name} HTTP/1.1\r\n\r\n".encode())
+            return client
+
+        first = ask("first")
+        assert begun.wait(30)
+        impatient = [ask("impatient") for _ in range(15)]
+        wait_for(lambda: len(server._clients) == 16)
+        for client in impatient:
+            client.close()
+        wait_for(lambda: len(server._clients) == 1)
+        last = ask("last")
+        may_end.set()
+
+        assert [drain(first)[-4:], drain(last)[-4:]] == [b"page", b"page"]
+        assert built == ["first", "last"]
