@@ -25,7 +25,7 @@ class OpenFiles:
         self.under_way: list[str] = []
         self.set_aside: set[str] = set()
 
-    def read(self, path: str) -> bytes | None:
+    def read(self, path: str, *, keep_open: bool = True) -> bytes | None:
         """Return the file's content, or None if there is no such file."""
         descriptor = self._descriptors.get(path)
         if descriptor is not None:
@@ -44,7 +44,7 @@ class OpenFiles:
             if error.errno in _GONE:
                 return None
             raise UnreadableError(f"reading {path}: {error.strerror}") from error
-        if len(self._descriptors) > self._max_kept:
+        if not keep_open or len(self._descriptors) > self._max_kept:
             os.close(self._descriptors.popitem()[1])
         return content
 

@@ -1,7 +1,9 @@
 """A mounted cgroup tree, v1 or v2. A cgroup is named by its path below the root, such as `a/b`."""
 
+import errno
 import os
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,6 +14,8 @@ from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob
 T = TypeVar("T")
 
 UNIFIED = "unified"  # on a v1 host, the v2 tree beside the controllers: it has the pressure files
+# A privileged container can make cgroups of its own, so a walk is bounded.
+MAX_SUBTREE_CGROUPS, MAX_LEVELS = 1000, 16
 
 
 class Hierarchy:
@@ -43,11 +47,20 @@ class Hierarchy:
         except OSError as error:
             raise UnreadableError(f"listing {error.filename}: {error.strerror}") from error
 
-    def subtree(self, cgroup: str, controller: str, levels: int) -> Iterator[str]:
-        """Yield the cgroup and those up to `levels` below it, parents first."""
-        yield cgroup
-        for child in self.children(cgroup, controller) if levels else ():
-            yield from self.subtree(f"{cgroup}/{child}", controller, levels - 1)
+    def subtree(self, cgroup: str, controller: str = "cpu", levels: int = MAX_LEVELS) -> Iterator[str]:
+        """Yield the cgroup and those up to `levels` below it, level by level."""
+        found = [(cgroup, levels)]
+        for parent, levels_left in islice(found, MAX_SUBTREE_CGROUPS):  # the list grows as it is walked
+            yield parent
+            if levels_left and len(found) < MAX_SUBTREE_CGROUPS and not self._is_leaf(parent, controller):
+                found += ((f"{parent}/{child}", levels_left - 1) for child in self.children(parent, controller))
+
+    def _is_leaf(self, cgroup: str, controller: str) -> bool:
+        """Each child adds a link to the folder's own two. Counting those is much cheaper than listing its files."""
+        try:
+            return os.stat(self.folder(cgroup, controller)).st_nlink == 2
+        except OSError:
+            return False  # the listing meets the same fault
 
     def inode(self, cgroup: str, controller: str = "cpu") -> int | None:
         """Return the inode, which tells a cgroup from a later one at the same path, or None if it is gone."""
@@ -67,22 +80,29 @@ class Hierarchy:
         tasks: int | None = None if self.v2 else self.parse(f"{self.folder(cgroup, 'pids')}/pids.current", int)
         if tasks:
             return True
-        listed = self.files.read(f"{self.folder(cgroup)}/cgroup.procs") or b""
-        return bool(listed.strip()) or any(self.populated(f"{cgroup}/{child}") for child in self.children(cgroup))
+        return any(self._ids(each, "cgroup.procs") for each in self.subtree(cgroup))
 
     def threads(self, cgroup: str) -> list[int]:
-        """Return the thread ids. v2 shows 0 for a thread outside the reader's PID namespace; v1 leaves it out."""
-        path = f"{self.folder(cgroup)}/{'cgroup.threads' if self.v2 else 'tasks'}"
-        return self.parse(path, lambda content: list(map(int, content.split()))) or []
+        """Return the threads in the cgroup or below. One outside the reader's PID namespace is 0, or on v1 absent."""
+        file = "cgroup.threads" if self.v2 else "tasks"
+        return [thread for each in self.subtree(cgroup) for thread in self._ids(each, file)]
 
     def processes(self, cgroup: str) -> list[int]:
-        """Return the ids of the processes in the reader's PID namespace."""
-        path = f"{self.folder(cgroup)}/cgroup.procs"
-        return [pid for pid in self.parse(path, lambda content: list(map(int, content.split()))) or () if pid]
+        """Return the processes in the cgroup or below that are in the reader's PID namespace."""
+        return [pid for each in self.subtree(cgroup) for pid in self._ids(each, "cgroup.procs") if pid]
 
-    def parse(self, path: str, parser: Callable[[bytes], T]) -> T | None:
+    def _ids(self, cgroup: str, file: str) -> list[int]:
+        try:
+            # Through a kept descriptor, v1 repeats its first list until a second passes without a read.
+            return self.parse(f"{self.folder(cgroup)}/{file}", _parse_ids, keep_open=False) or []
+        except UnreadableError as error:
+            if isinstance(error.__cause__, OSError) and error.__cause__.errno == errno.EOPNOTSUPP:
+                return []  # the processes of a threaded cgroup are listed by the domain above it
+            raise
+
+    def parse(self, path: str, parser: Callable[[bytes], T], *, keep_open: bool = True) -> T | None:
         """Return a file's content as `parser` reads it, or None if there is no such file."""
-        content = self.files.read(path)
+        content = self.files.read(path, keep_open=keep_open)
         try:
             return None if content is None else parser(content)
         except (ValueError, LookupError) as error:
@@ -115,6 +135,10 @@ class Hierarchy:
         """Drop the descriptors that were kept for any other cgroup."""
         mounts = set(self._mounts.values())
         self.files.close_except({f"{mount}/{cgroup}" for cgroup in cgroups for mount in mounts})
+
+
+def _parse_ids(content: bytes) -> list[int]:
+    return list(map(int, content.split()))
 
 
 def _v1_mount(root: Path, controller: str) -> Path:

@@ -38,7 +38,7 @@ def test_usage_of_the_node_a_pod_and_the_rest(make_rig, layout):
 )
 def test_only_what_is_needed_is_read(make_rig, monkeypatch, options, expected):
     rig, read, real_read = make_rig({"web": HOT, "job": JOB}, **options), set(), OpenFiles.read
-    monkeypatch.setattr(OpenFiles, "read", lambda self, path: read.add(path) or real_read(self, path))
+    monkeypatch.setattr(OpenFiles, "read", lambda self, path, **how: read.add(path) or real_read(self, path, **how))
 
     rig.tick(3)
 

@@ -4,18 +4,15 @@ A pod whose object is yet to arrive, or has gone, is there too, and on v1 its va
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
 
 from cgroups.errors import CgroupError
-from cgroups.hierarchy import Hierarchy
+from cgroups.hierarchy import MAX_LEVELS, Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED, Knob, quota_of
 from koordlet.model.outcome import MergeOp, Target
 
 TIERS_SCOPE = ""
 APPLICATIONS_SCOPE = "host applications"
 UNDER_THE_TIER = "cgroup v1 allows no quota above the tier's"
-MAX_CGROUPS_IN_A_POD = 1000  # a privileged container can make its own
-_MAX_LEVELS = 16
 
 
 def descending(targets: Mapping[str, Sequence[Target]], *, v2: bool) -> list[tuple[str, Target]]:
@@ -25,7 +22,7 @@ def descending(targets: Mapping[str, Sequence[Target]], *, v2: bool) -> list[tup
 
 def reach(tree: Hierarchy, scope: str, knob: Knob) -> Iterator[str]:
     """Yield the cgroups to write in a pod. On v2 what lies below a container follows it without being written."""
-    return islice(tree.subtree(scope, knob.controller, 1 if tree.v2 else _MAX_LEVELS), MAX_CGROUPS_IN_A_POD)
+    return tree.subtree(scope, knob.controller, 1 if tree.v2 else MAX_LEVELS)
 
 
 def may_meet_cap(tree: Hierarchy, scope: str, cap_us: int) -> bool:
