@@ -31,8 +31,8 @@ class Layer(Struct, frozen=True):
 
 
 def parse_json(text: str, max_bytes: int = MAX_LAYER_BYTES) -> object:
-    if (size_bytes := len(text.encode(errors="replace"))) > max_bytes:
-        raise InputError(f"it is {size_bytes} bytes long; the limit is {max_bytes}")
+    if len(text.encode(errors="replace")) > max_bytes:
+        raise InputError(f"it is too long; the limit is {max_bytes} bytes")
     text = text.lstrip("\ufeff")
     try:
         return msgspec.json.decode(text if text.strip() else "{}")

@@ -10,6 +10,18 @@ _POD_GROUP = "pod-group.scheduling.sigs.k8s.io"
 _MAX_NAME_CHARS = 253  # of an object's name; an annotation may be a thousand times as long
 _MAX_LABEL_CHARS = 63
 
+# All that is read below. The agent keeps no others of a pod for this module.
+LABELS = (
+    *(f"{_KUEUE}{name}" for name in ("pod-group-name", "managed", "podset", "local-queue-name")),
+    *(f"{_YUNIKORN}app-id", "applicationId", "placeholder", "spark-role", "spark-app-selector"),
+    *(_POD_GROUP, f"{_POD_GROUP}/name"),
+)
+ANNOTATIONS = (
+    *(f"{_KUEUE}{name}" for name in ("pod-group-name", "pod-group-total-count", "workload")),
+    *(f"{_YUNIKORN}{name}" for name in ("app-id", "placeholder", "task-group-name", "task-groups")),
+    *(f"internal.{_YUNIKORN}placeholder", "gang.scheduling.koordinator.sh/name"),
+)
+
 
 class Gang(Struct, frozen=True):
     """Pods that are of use only together. A name means nothing in another namespace, or to another scheduler."""

@@ -13,6 +13,8 @@ from koordlet.api.reservations import Reservation
 
 U = TypeVar("U")
 
+UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"  # a field selector
+
 
 class Kind(Struct, Generic[T], frozen=True):
     name: str

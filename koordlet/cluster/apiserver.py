@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Collection, Iterator
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod, Wire
+from koordlet.api.reservations import Reservation
+from koordlet.api.trimming import trimmed
 from koordlet.cluster.source import Source, state_of
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, ForbiddenError, NotFoundError, UnavailableError
@@ -20,8 +23,6 @@ from koordlet.kube.watch import Failure, Informers, ListWatch, Timing, Watcher
 TIMING = Timing(spread_s=5)
 _EXTRAS = (kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.RESERVATION)  # the agent does its work without these
 _EXTRAS_BACKOFF = 10  # most clusters never get their CRDs, so ask that many times less often
-# An annotation is kept if its name holds one of these: ours, a static pod's, and those that mark a gang.
-_KEPT_KEYS = ("koordinator.sh/", "kubernetes.io/config.", "kueue.x-k8s.io/", "yunikorn.apache.org/")
 
 
 class ApiSource(Source):
@@ -39,7 +40,8 @@ class ApiSource(Source):
         self._informers = Informers(client, self._update)
         for source in (
             ListWatch(kinds.NODE, named, timing=timing),
-            ListWatch(kinds.POD, f"spec.nodeName={node_name}", timing=timing),
+            # A pod that ends is as one that is deleted: it keeps its values for as long as it has processes.
+            ListWatch(kinds.POD, f"spec.nodeName={node_name},{kinds.UNFINISHED_PODS}", timing=timing),
             ListWatch(kinds.NODE_SLO, named, optional=True, timing=timing),
             ListWatch(kinds.CONFIG_MAP, f"metadata.name={CONFIG_MAP}", NAMESPACE, timing=timing),
             ListWatch(kinds.NODE_METRIC, named, optional=True, timing=slow),
@@ -47,7 +49,7 @@ class ApiSource(Source):
             ListWatch(kinds.RESERVATION, optional=True, timing=slow),  # no field selects one by its node
         ):
             if source.kind not in _EXTRAS or source.kind in more:
-                self._informers.add(source, Store(source.kind, _trim, keep_last_good=True))
+                self._informers.add(source, Store(source.kind, partial(_kept, node_name), keep_last_good=True))
         self._watchers = self._informers.watchers
         self._node_name = node_name
         self._outage: Notice | None = None
@@ -104,13 +106,10 @@ class ApiSource(Source):
             yield Notice(Reason.NODE_NOT_FOUND, message, remedy="Set NODE_NAME to this node's name.")
 
 
-def _trim(pod: Wire) -> Wire:
-    """Drop the parts of a pod that nothing reads, so that they take no memory and their changes start no tick."""
-    if not isinstance(pod, Pod):
-        return pod
-    kept = {key: text for key, text in pod.metadata.annotations.items() if any(part in key for part in _KEPT_KEYS)}
-    resizing = tuple(each for each in pod.status.conditions if each.type.startswith("PodResize"))
-    return Pod(replace(pod.metadata, annotations=kept), pod.spec, replace(pod.status, conditions=resizing))
+def _kept(node_name: str, whole: Wire) -> Wire | None:
+    if isinstance(whole, Reservation) and not (whole.active and whole.status.node_name == node_name):
+        return None
+    return None if isinstance(whole, Pod) and not whole.active else trimmed(whole)
 
 
 def _is_served(watcher: Watcher) -> bool:

@@ -99,7 +99,7 @@ class ManifestSource(Source):
         notices = [*self._select_objects(found, entries), *self._keep_absent(files, entries)]
         self._entries = entries
         objects = [each.good for each in entries.values() if each.good]
-        state = state_of(objects, complete=len(objects) == len(entries))
+        state = state_of(objects, complete=len(objects) == len(entries), with_ended=True)
         self._set_inputs(state, [*self._missing_objects(found, nodes), *notices[:MAX_PROBLEMS]])
 
     def _select_objects(self, found: list[tuple[str, Found]], entries: dict[Key, _Entry]) -> Iterator[Notice]:

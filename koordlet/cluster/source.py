@@ -18,7 +18,9 @@ from koordlet.model.cluster import ClusterState, Inputs
 log = logging.getLogger(__name__)
 
 
-def state_of(objects: Iterable[Wire], *, complete: bool, topology_served: bool = False) -> ClusterState | None:
+def state_of(
+    objects: Iterable[Wire], *, complete: bool, topology_served: bool = False, with_ended: bool = False
+) -> ClusterState | None:
     by_type: dict[type, list[Any]] = defaultdict(list)
     for each in objects:
         by_type[type(each)].append(each)
@@ -29,17 +31,18 @@ def state_of(objects: Iterable[Wire], *, complete: bool, topology_served: bool =
     node = first(kinds.NODE)
     if node is None:
         return None
-    active = (each for each in by_type[kinds.RESERVATION.schema] if each.active)
+    pods = by_type[kinds.POD.schema]
     return ClusterState(
         node=node,
-        pods=tuple(sorted(by_type[kinds.POD.schema], key=lambda pod: pod.key)),
+        pods=tuple(sorted((pod for pod in pods if pod.active), key=lambda pod: pod.key)),
+        ended={pod.key: pod.status.phase for pod in pods if not pod.active} if with_ended else None,
         nodeslo=first(kinds.NODE_SLO),
         config_map=first(kinds.CONFIG_MAP),
         complete=complete,
         node_metric=first(kinds.NODE_METRIC),
         topology=first(kinds.TOPOLOGY),
         topology_served=topology_served,
-        reservations=tuple(each for each in active if each.status.node_name == node.metadata.name),
+        reservations=tuple(by_type[kinds.RESERVATION.schema]),
     )
 
 
@@ -86,7 +89,7 @@ def _same(old: ClusterState | None, new: ClusterState | None) -> bool:
         (s.node, s.nodeslo, s.config_map, s.node_metric, s.topology, *s.pods, *s.reservations) for s in (old, new)
     )
     return (
-        (old.complete, old.topology_served) == (new.complete, new.topology_served)
+        (old.complete, old.topology_served, old.ended) == (new.complete, new.topology_served, new.ended)
         and len(old_objects) == len(new_objects)
         and all(map(operator.is_, old_objects, new_objects))
     )

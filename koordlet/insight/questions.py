@@ -38,7 +38,7 @@ class NoSuchPod(Struct, frozen=True, tag=True):
 
     node: str
     running: tuple[str, ...]
-    phase: str  # if it is on the node, but has ended
+    phase: str | None  # if it is on the node, but has ended. None if the agent is not told of such pods.
     evictions: tuple[Eviction, ...]
 
 
@@ -72,10 +72,10 @@ def answer(inspection: Inspection, question: Question) -> Answer:
     for pod in snapshot.pods:
         if pod.pod.key == question.key:
             return Explained(pod=explain_pod(inspection, snapshot, pod))
-    ended = (pod for pod in (state.pods if state else ()) if pod.key == question.key and not pod.active)
+    ended = state.ended if state else None
     return NoSuchPod(
         snapshot.node.metadata.name,
         tuple(pod.pod.key for pod in snapshot.pods),
-        next((pod.status.phase for pod in ended), ""),
+        None if ended is None else ended.get(question.key, ""),
         tuple(each for each in common.evictions(inspection, snapshot) if each.pod == question.key),
     )

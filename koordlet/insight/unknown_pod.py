@@ -13,7 +13,8 @@ def describe_absence(key: str, absent: NoSuchPod) -> list[str]:
     if absent.phase:
         lines = [f"the pod {key} has ended ({absent.phase}), so nothing applies to it"]
     else:
-        lines = [f"there is no pod {key} on the node {absent.node}"]
+        or_ended = ", or it has ended" if absent.phase is None else ""
+        lines = [f"there is no pod {key} on the node {absent.node}{or_ended}"]
     lines += (f"{describe_eviction(each)}: {each.reason}" for each in absent.evictions[:1])
     if near := _near(key, absent.running):
         lines.append(f"did you mean {', '.join(near)}?")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from koordlet.api import kinds
 from koordlet.api.configmap import CONFIG_KEYS
@@ -10,6 +11,7 @@ from koordlet.api.documents import did_you_mean
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.api.objects import Wire, convert, object_key
+from koordlet.api.trimming import trimmed
 from koordlet.manifests.parsing import Map, parse, shown, text_of, tidy
 from koordlet.manifests.reader import Item, unwrap
 
@@ -51,7 +53,7 @@ def read_contents(data: bytes) -> Contents:
     for item in unwrap(documents, is_agent_list):
         for part in read_document(item):
             if isinstance(part, Found):
-                found.append(part)
+                found.append(replace(part, good=part.good and trimmed(part.good)))
             elif len(problems) < MAX_PROBLEMS:
                 problems.append(f"{item.place}: {part}")
     return Contents(tuple(found), tuple(problems), blank=not data)

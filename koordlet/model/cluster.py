@@ -15,7 +15,7 @@ class ClusterState(Struct, frozen=True):
     """The objects of one node. An object that has not changed stays the same Python object."""
 
     node: Node
-    pods: tuple[Pod, ...] = ()
+    pods: tuple[Pod, ...] = ()  # those that have not ended
     nodeslo: NodeSLO | None = None
     config_map: ConfigMap | None = None
     # False while a file or object is unreadable and has no last good version: absent may then not mean deleted.
@@ -25,6 +25,7 @@ class ClusterState(Struct, frozen=True):
     topology_served: bool = False  # its CRD is there, so one can be made
     reservations: tuple[Reservation, ...] = ()  # those that occupy this node, if they are counted
     installation: Installation = STANDARD
+    ended: Mapping[str, str] | None = None  # each ended pod's phase, by key. The API server is not asked for them.
 
 
 class Term(Struct, frozen=True, gc=False):

@@ -6,7 +6,7 @@ from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 
-UNFINISHED_PODS = "status.phase!=Succeeded,status.phase!=Failed"
+UNFINISHED_PODS = kinds.UNFINISHED_PODS
 _KUEUE = f"{kueue.GROUP}/{kueue.VERSIONS[0]}"
 
 NODE = kinds.NODE.read_as(ListedNode)

@@ -135,7 +135,7 @@ def test_every_watch_names_one_object_or_one_node(monkeypatch):
 
     assert Counter(server.selectors.values()) == {
         "metadata.name=n1": 4,
-        "spec.nodeName=n1": 1,
+        "spec.nodeName=n1,status.phase!=Succeeded,status.phase!=Failed": 1,
         "metadata.name=slo-controller-config": 1,
     }
 

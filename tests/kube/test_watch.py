@@ -33,7 +33,7 @@ def test_a_silent_watch_is_replaced_from_its_last_bookmark(mock, start):
     wait_for(lambda: mock.requests("watch", "pods")[-1]["query"]["resourceVersion"] == "77")
     assert mock.requests("watch", "pods")[0]["query"] == {
         "watch": "true",
-        "fieldSelector": "spec.nodeName=n1",
+        "fieldSelector": "spec.nodeName=n1,status.phase!=Succeeded,status.phase!=Failed",
         "resourceVersion": "10",
         "allowWatchBookmarks": "true",
         "timeoutSeconds": "1",

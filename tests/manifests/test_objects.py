@@ -8,11 +8,12 @@ import sys
 import pytest
 import yaml
 
+from koordlet.api.names import PAUSE, SUB_PRIORITY
 from koordlet.cluster.manifests import ManifestSource
 from koordlet.kube.errors import ClusterError
 from tests.cluster.kit import config_map, node, nodeslo, pod
 
-OBJECTS = [node(), pod(annotations={"note": "é😀"}), nodeslo(), config_map()]
+OBJECTS = [node(), pod(annotations={"koordinator.sh/cpuBurst": "é😀"}), nodeslo(), config_map()]
 CLEAN = yaml.safe_dump_all(OBJECTS, allow_unicode=True)
 AS_LIST = {"apiVersion": "v1", "kind": "List", "items": OBJECTS, "metadata": {"resourceVersion": ""}}
 NODE = yaml.safe_dump(node())
@@ -70,7 +71,7 @@ def test_reads_as_a_clean_file_would(tmp_path, files):
 
     [web] = inputs.state.pods
     assert (inputs.notices, inputs.state.complete, inputs.state.node.metadata.name) == ((), True, "n1")
-    assert (web.key, web.metadata.annotations) == ("default/web", {"note": "é😀"})
+    assert (web.key, web.metadata.annotations) == ("default/web", {"koordinator.sh/cpuBurst": "é😀"})
     assert web.spec.containers[0].resources.limits == {"cpu": 1000}
     assert inputs.state.nodeslo.spec == {"cpuBurstStrategy": {"cpuBurstPercent": 100}}
     assert inputs.state.config_map.data == {"cpu-burst-config": "{}"}
@@ -86,17 +87,17 @@ def test_items_of_a_pod_list_need_no_kind_and_no_node_name(tmp_path):
 
 @pytest.mark.parametrize("text", ["true", "1.2", "1.10", "010", "no", "8:16", "2026-01-01", "1e3"])
 def test_unquoted_labels_and_annotations_keep_their_spelling(tmp_path, text):
-    metadata = f"  labels: {{a: {text}}}\n  annotations:\n    b: {text}\n"
+    metadata = f"  labels: {{{SUB_PRIORITY}: {text}}}\n  annotations:\n    {PAUSE}: {text}\n"
 
     [web] = load(tmp_path, {"n.yaml": NODE, "p.yaml": POD + metadata}).state.pods
 
-    assert (web.metadata.labels, web.metadata.annotations) == ({"a": text}, {"b": text})
+    assert (web.metadata.labels, web.metadata.annotations) == ({SUB_PRIORITY: text}, {PAUSE: text})
 
 
-def test_unquoted_json_annotations_keep_their_spelling(tmp_path):
-    text = '{"kind": "Node", "metadata": {"name": "n1", "annotations": {"a": true, "b": 1.10, "c": 2}}}'
+def test_unquoted_json_labels_keep_their_spelling(tmp_path):
+    text = '{"kind": "Node", "metadata": {"name": "n1", "labels": {"a": true, "b": 1.10, "c": 2}}}'
 
-    assert load(tmp_path, {"n.json": text}).state.node.metadata.annotations == {
+    assert load(tmp_path, {"n.json": text}).state.node.metadata.labels == {
         "a": "true",
         "b": "1.10",
         "c": "2",
