@@ -6,6 +6,12 @@ from msgspec import Struct
 class Memory(Struct, frozen=True, gc=False):
     anonymous_bytes: int  # with what is locked in memory
     cache_bytes: int
+    kernel_bytes: int = 0  # what reclaim cannot take: socket buffers, pipes, page tables, stacks and the like
+
+    @property
+    def used_bytes(self) -> int:
+        """What only the end of its processes gives back. Huge pages are not in it, as they return to their pool."""
+        return self.anonymous_bytes + self.kernel_bytes
 
 
 class MemoryDetail(Struct, frozen=True, gc=False):

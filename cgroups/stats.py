@@ -58,19 +58,36 @@ class Column(Generic[T]):
         return found
 
 
-def _field(name: str, times: int = 1, per: int = 1) -> Callable[[bytes], int]:
+def _field(name: str, times: int = 1, per: int = 1, absent: int | None = None) -> Callable[[bytes], int]:
     """Return a parser for one value of a `name value` file. Searching is several times cheaper than splitting."""
     search = re.compile(rf"{name} (?<![^\n]{name} )(\d+)$".encode(), re.MULTILINE).search
 
     def parse(lines: bytes) -> int:
         if match := search(lines):
             return int(match[1]) * times // per
-        raise LookupError(name)
+        if absent is None:
+            raise LookupError(name)
+        return absent
 
     return parse
 
 
-def _memory_stat(prefix: str) -> Source[Memory]:
+def _kernel_memory() -> Callable[[bytes], int]:
+    """Return a parser for what v2 charges of the kernel's own memory, less the slab caches that it can drop."""
+    sockets, reclaimable = _field("sock", absent=0), _field("slab_reclaimable", absent=0)
+    total = _field("kernel", absent=-1)  # from Linux 5.18. It leaves out the sockets.
+    names = ("kernel_stack", "pagetables", "percpu", "vmalloc", "slab_unreclaimable")
+    parts = [_field(name, absent=0) for name in names]
+
+    def parse(stat: bytes) -> int:
+        if (size := total(stat)) < 0:
+            return sockets(stat) + sum(part(stat) for part in parts)
+        return sockets(stat) + max(size - reclaimable(stat), 0)
+
+    return parse
+
+
+def _memory_stat(prefix: str, kernel: Callable[[bytes], int] | None = None) -> Source[Memory]:
     names = [prefix + name for name in ("inactive_anon", "active_anon", "inactive_file", "active_file", "unevictable")]
     fields, first = [_field(name) for name in names], f"\n{names[0]} ".encode()
     in_a_row = re.compile("".join(rf"\n{name} (\d+)" for name in names).encode() + b"\n").match
@@ -81,7 +98,7 @@ def _memory_stat(prefix: str) -> Source[Memory]:
             cold_anon, hot_anon, cold_file, hot_file, locked = map(int, row.groups())
         else:
             cold_anon, hot_anon, cold_file, hot_file, locked = (field(stat) for field in fields)
-        return Memory(cold_anon + hot_anon + locked, cold_file + hot_file)
+        return Memory(cold_anon + hot_anon + locked, cold_file + hot_file, kernel(stat) if kernel else 0)
 
     return Source("memory", "memory.stat", parse)
 
@@ -125,7 +142,14 @@ throttled_periods = Statistic(_cpu_stat("nr_throttled"), _cpu_stat("nr_throttled
 # By its own quota, summed over the CPUs. The kernel adds a throttling only when it ends.
 throttled_us = Statistic(_cpu_stat("throttled_time", per=1000), _cpu_stat("throttled_usec"))
 # On v1 the plain names leave out the cgroups below.
-memory = Statistic(_memory_stat("total_"), _memory_stat(""))
+memory = Statistic(_memory_stat("total_"), _memory_stat("", _kernel_memory()))
+# v1 has these in files of their own, and does not say how much of the former can be reclaimed.
+kernel_bytes = Statistic(
+    Source("memory", "memory.kmem.usage_in_bytes", int), Source("memory", "memory.stat", _field("kernel"))
+)
+socket_bytes = Statistic(
+    Source("memory", "memory.kmem.tcp.usage_in_bytes", int), Source("memory", "memory.stat", _field("sock"))
+)
 memory_detail = Statistic(
     _memory_detail("total_dirty", "total_writeback", "total_shmem"),
     _memory_detail("file_dirty", "file_writeback", "shmem"),

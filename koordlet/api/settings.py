@@ -19,6 +19,7 @@ from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.layers import LayerReader, read_annotation, read_pause
 from koordlet.api.lost_rules import rules_are_lost
 from koordlet.api.node_metadata import NodeReservation, SystemCpus
+from koordlet.api.node_resources import kubelet_reserved
 from koordlet.api.nodeslo import ClassQos, NodeSloSpec, OwnSettings
 from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, convert
@@ -78,8 +79,7 @@ class Settings(Struct, frozen=True):
 
     def reserved(self, node: Node, resource: str) -> int:
         """Return what the kubelet or the Node's annotation sets aside for the system."""
-        capacity = node.status.capacity.get(resource, 0)
-        return max(capacity - node.status.allocatable.get(resource, capacity), self.reservation.amount(resource), 0)
+        return max(kubelet_reserved(node, resource), self.reservation.amount(resource))
 
     def of_class(self, qos: Qos) -> ClassQos:
         classes = self.spec.qos

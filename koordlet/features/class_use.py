@@ -21,11 +21,11 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
         if history := snapshot.usage.pods.get(pod.cgroup or ""):
             millicores[pod.account.qos.value] += int(history.cpu_milli.mean(snapshot.now_s - _MEAN_OVER_S) or 0)
             used_bytes[pod.account.qos.value] += int(history.memory_bytes.last(snapshot.fresh_s) or 0)
-    capacity = snapshot.node.status.capacity
+    capacity = {CPU: snapshot.node.status.capacity.get(CPU, 0), MEMORY: snapshot.memory_capacity_bytes}
     gauges = (
         *(GaugeSample("class_used_cpu_cores", _USE, n / 1000, {"qos": qos}) for qos, n in millicores.items()),
         *(GaugeSample("class_used_memory_bytes", _USE, n, {"qos": qos}) for qos, n in used_bytes.items()),
-        *(GaugeSample("node_capacity", _SIZE, capacity[r], {"resource": r}) for r in (CPU, MEMORY) if r in capacity),
+        *(GaugeSample("node_capacity", _SIZE, n, {"resource": resource}) for resource, n in capacity.items() if n),
     )
     return Outcome(gauges=gauges)
 

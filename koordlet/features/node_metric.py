@@ -9,6 +9,7 @@ from msgspec import Struct
 from koordlet.api import reports
 from koordlet.api.durations import render_duration
 from koordlet.api.names import CPU, MEMORY
+from koordlet.api.node_resources import huge_page_bytes
 from koordlet.api.reports import AggregatedUsage, NodeMetricStatus, NodeUsage, NumaUsage, PodUsage, ResourceMap
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Loss, Request
@@ -50,14 +51,17 @@ def percentile(ordered: Sequence[float], share: float) -> float:
 def _report(snapshot: Snapshot) -> NodeMetricStatus:
     usage, settings = snapshot.usage, snapshot.settings
 
-    def mean(history: History | None) -> ResourceMap:
-        return _resources(_means(snapshot, history))
+    unlisted = _unlisted_bytes(snapshot)
+
+    def mean(history: History | None, more_bytes: int = 0) -> ResourceMap:
+        return _resources(_means(snapshot, history), more_bytes)
 
     def aggregated(history: History) -> tuple[AggregatedUsage, ...]:
-        return tuple(_aggregate(history, seconds, snapshot.now_s) for seconds in settings.aggregate_durations_s)
+        return tuple(_aggregate(history, s, snapshot.now_s, unlisted) for s in settings.aggregate_durations_s)
 
     by_node = usage.get(samples.NUMA) or NumaHistories()
-    numa = (NumaUsage(node, mean(each), mean(by_node.system.get(node))) for node, each in sorted(by_node.total.items()))
+    node, system = mean(usage.node, unlisted), mean(usage.system, unlisted)
+    numa = (NumaUsage(n, mean(each), mean(by_node.system.get(n))) for n, each in sorted(by_node.total.items()))
     pods = (
         PodUsage(pod.pod.metadata.namespace, pod.pod.metadata.name, pod.account.priority, pod.account.qos, used)
         for pod in sorted(snapshot.pods, key=lambda pod: (pod.pod.metadata.namespace, pod.pod.metadata.name))
@@ -71,12 +75,21 @@ def _report(snapshot: Snapshot) -> NodeMetricStatus:
     )
     return NodeMetricStatus(
         datetime.fromtimestamp(snapshot.wall_s, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
-        NodeUsage(mean(usage.node), mean(usage.system), aggregated(usage.node), aggregated(usage.system), tuple(numa)),
+        NodeUsage(node, system, aggregated(usage.node), aggregated(usage.system), tuple(numa)),
         tuple(pods),
         tuple(applications),
         reports.Predicted(_resources(snapshot.forecast.prod_reclaimable)),
         reports.Predicted(_resources(snapshot.forecast.prod_peak)),
     )
+
+
+def _unlisted_bytes(snapshot: Snapshot) -> int:
+    """Return what the Node calls allocatable but no pod can be given, such as a pool made after the kubelet's start.
+
+    The NodeMetric's readers go by the Node, and would hand that memory out unless it is reported as used.
+    """
+    memory = snapshot.usage.node_memory
+    return max(memory.withheld_bytes - huge_page_bytes(snapshot.node), 0) if memory else 0
 
 
 def _series(history: History) -> Mapping[str, Series]:
@@ -89,21 +102,21 @@ def _means(snapshot: Snapshot, history: History | None) -> dict[str, float]:
     return {resource: mean for resource, series in every if (mean := series.mean(since_s)) is not None}
 
 
-def _aggregate(history: History, duration_s: int, now_s: float) -> AggregatedUsage:
+def _aggregate(history: History, duration_s: int, now_s: float, more_bytes: int) -> AggregatedUsage:
     """Return the mean and percentiles, which are empty until the older half of the duration has a sample."""
     windows = {
         resource: ordered
         for resource, series in _series(history).items()
         if len(ordered := sorted(series.since(now_s - duration_s))) > series.count(now_s - duration_s / 2)
     }
-    usage = {"avg": _resources({resource: sum(ordered) / len(ordered) for resource, ordered in windows.items()})}
+    usage = {"avg": {resource: sum(ordered) / len(ordered) for resource, ordered in windows.items()}}
     for name, share in _PERCENTILES.items():
-        usage[name] = _resources({resource: percentile(ordered, share) for resource, ordered in windows.items()})
-    return AggregatedUsage(render_duration(duration_s), usage)
+        usage[name] = {resource: percentile(ordered, share) for resource, ordered in windows.items()}
+    return AggregatedUsage(render_duration(duration_s), {k: _resources(each, more_bytes) for k, each in usage.items()})
 
 
-def _resources(amounts: Mapping[str, float]) -> ResourceMap:
-    return ResourceMap({name: f"{int(amount)}{'m' if name == CPU else ''}" for name, amount in amounts.items()})
+def _resources(amounts: Mapping[str, float], more_bytes: int = 0) -> ResourceMap:
+    return ResourceMap({name: f"{int(n)}m" if name == CPU else str(int(n) + more_bytes) for name, n in amounts.items()})
 
 
 def _gauges(snapshot: Snapshot) -> Iterator[GaugeSample]:
@@ -113,8 +126,9 @@ def _gauges(snapshot: Snapshot) -> Iterator[GaugeSample]:
     for name, histories in (("numa_node", by_node.total), ("numa_system", by_node.system)):
         shown += ((name, {"numa_node_id": str(node)}, history) for node, history in histories.items())
     for name, labels, history in shown:
+        more_bytes = 0 if labels else _unlisted_bytes(snapshot)
         for resource, mean in _means(snapshot, history).items():
-            value, unit = (int(mean) / 1000, "core") if resource == CPU else (int(mean), "byte")
+            value, unit = (int(mean) / 1000, "core") if resource == CPU else (int(mean) + more_bytes, "byte")
             named = {**labels, "resource": resource, "unit": unit}
             yield GaugeSample(f"node_metric_{name}_usage", "As last reported in the NodeMetric", value, named)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cgroups.cpulist import render_cpu_list
 from koordlet.api import names
+from koordlet.api.node_resources import kubelet_reserved
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata
 from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
@@ -17,6 +18,7 @@ from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode, Processors
 
 GATE = "NodeTopologyReport"
+_HUGE_PAGES_KIB = {"hugepages-1Gi": 1024 * 1024, "hugepages-2Mi": 2048}
 _POLICIES = {"single-numa-node": "SingleNUMANode", "restricted": "Restricted", "best-effort": "BestEffort"}
 _NO_KUBELET_CONFIG = Notice(
     Reason.COLLECTOR_FAILED,
@@ -65,13 +67,13 @@ def _topology_policy(kubelet: KubeletConfig) -> str:
 
 def _zone(snapshot: Snapshot, inventory: Inventory, node: NumaNode) -> Zone:
     shown = "HugePageReport" in snapshot.gates
-    huge = {f"hugepages-{size}": node.huge_page_bytes.get(size, 0) * shown for size in ("1Gi", "2Mi")}
+    huge = {name: node.huge_page_bytes.get(page_kib, 0) * shown for name, page_kib in _HUGE_PAGES_KIB.items()}
     cpus = sum(cpu.numa_node == node.id for cpu in inventory.cpus)
-    status, resources = snapshot.node.status, []
-    for name, amount in {names.CPU: cpus * 1000, **huge, names.MEMORY: node.memory_bytes - sum(huge.values())}.items():
+    memory_bytes, resources = node.memory_bytes - sum(node.huge_page_bytes.values()), []
+    for name, amount in {names.CPU: cpus * 1000, **huge, names.MEMORY: memory_bytes}.items():
         free = amount
         if snapshot.node.metadata.labels.get(names.NUMA_RESERVATION) == "true":
-            kept = max(status.capacity.get(name, 0) - status.allocatable.get(name, 0), 0)
+            kept = kubelet_reserved(snapshot.node, name)
             free = max(amount - math.ceil(kept / len(inventory.numa_nodes)), 0)
         resources.append(ZoneResource(name, *(_quantity(name, each) for each in (amount, free, free))))
     return Zone(f"node-{node.id}", "Node", tuple(resources))

@@ -4,21 +4,24 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
+from msgspec.structs import replace
+
 from cgroups import stats
 from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPUS, MEMORY_HIGH, MEMORY_MAX, UNLIMITED
 from cgroups.memory import Memory, MemoryDetail
 from cgroups.stats import Column, cpu_used_ns
-from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.host.kernel import Host
-from koordlet.host.proc import cpu_times, virtual_memory
+from koordlet.host.memory import read_node_memory
+from koordlet.host.proc import cpu_times
 from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
 from koordlet.model import samples
 from koordlet.model.applications import cgroup_of
 from koordlet.model.published import lendable
 from koordlet.model.samples import SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import History, KubepodsMemory, NodeMemory, Usage
+from koordlet.model.usage import History, KubepodsMemory, Usage
 
 Counters = tuple[float, Mapping[str, int]]  # when they were read, and their values
 
@@ -39,6 +42,10 @@ class SampledCgroups:
     @cached_property
     def pod_memory(self) -> Column[Memory]:
         return Column(self._tree, stats.memory, self._pods_and_applications)
+
+    @cached_property
+    def pod_kernel_memory(self) -> tuple[Column[int], Column[int]]:
+        return Column(self._tree, stats.kernel_bytes, self.pods), Column(self._tree, stats.socket_bytes, self.pods)
 
     @cached_property
     def limited(self) -> Mapping[str, str]:
@@ -88,7 +95,7 @@ class Rounds:
         self._before: dict[SampleKey[Any], Counters] = {}
         self._now: dict[SampleKey[Any], Counters] = {}
         self._wait_meter = CpuWaitMeter(host, fail)
-        self._vmstat = str(host.proc / "vmstat")
+        self._proc, self._vmstat = host.proc, str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[SampleKey[Any], Callable[[Snapshot], None]] = {
             samples.NODE: self._node,
@@ -150,10 +157,11 @@ class Rounds:
         busy_s = times.user + times.nice + times.system + times.irq + times.softirq
         for millicores in self._millicores(samples.NODE, {"node": round(busy_s * 1e9)}).values():
             usage.node.cpu_milli.add(usage.sampled_s, millicores, keep_s)
-        memory = virtual_memory()
-        unused = memory.free if snapshot.settings.colocation.counts_page_cache else memory.available
-        usage.node.memory_bytes.add(usage.sampled_s, memory.total - unused, keep_s)
-        usage.node_memory = NodeMemory(memory.total - memory.available, memory.available)
+        usage.node_memory = memory = read_node_memory(
+            self._proc, snapshot.node.status.capacity.get(MEMORY, 0), self._fail
+        )
+        cache = memory.available_bytes - memory.free_bytes if snapshot.settings.colocation.counts_page_cache else 0
+        usage.node.memory_bytes.add(usage.sampled_s, memory.used_bytes + cache, keep_s)
 
     def _pod_cpu(self, snapshot: Snapshot) -> None:
         usage, sampled = self._usage, self._listed(snapshot)
@@ -170,13 +178,29 @@ class Rounds:
         at_s, keep_s, with_cache = usage.sampled_s, colocation.window_s, colocation.counts_page_cache
         histories, total = self._history_of(sampled), 0
         usage.pod_memory = sampled.pod_memory.read(self._fail)
+        if not self._tree.v2:
+            self._add_kernel_memory_on_v1(sampled, snapshot.tiers.root)
         for cgroup, memory in usage.pod_memory.items():
-            used_bytes = memory.anonymous_bytes + memory.cache_bytes if with_cache else memory.anonymous_bytes
-            histories[cgroup].memory_bytes.add(at_s, used_bytes, keep_s)
-            total += memory.anonymous_bytes
+            used = memory.used_bytes
+            histories[cgroup].memory_bytes.add(at_s, used + memory.cache_bytes if with_cache else used, keep_s)
+            total += used
         if node := usage.node_memory:
             # Whatever the collect policy, the system's share leaves the page cache out.
             usage.system.memory_bytes.add(at_s, max(node.used_bytes - total, 0), snapshot.settings.history_s)
+
+    def _add_kernel_memory_on_v1(self, sampled: SampledCgroups, root: str) -> None:
+        """Add the socket buffers, and the kernel memory beyond what could be reclaimable slab.
+
+        On most nodes kubepods has neither, and then no pod's files are read.
+        """
+        usage = self._usage
+        slab = usage.node_memory.reclaimable_slab_bytes if usage.node_memory else UNLIMITED
+        kernel, sockets = sampled.pod_kernel_memory
+        for statistic, column, unsure in ((stats.kernel_bytes, kernel, slab), (stats.socket_bytes, sockets, 0)):
+            if Column(self._tree, statistic, [root]).read(self._fail).get(root, 0) > unsure:
+                for cgroup, size in column.read(self._fail).items():
+                    if size > unsure and (memory := usage.pod_memory.get(cgroup)):
+                        usage.pod_memory[cgroup] = replace(memory, kernel_bytes=memory.kernel_bytes + size - unsure)
 
     def _container_cpu(self, snapshot: Snapshot) -> None:
         used_ns = self._listed(snapshot).container_cpu.read(self._fail)
@@ -240,8 +264,11 @@ class Rounds:
         if tree.v2:
             used = max(charged - memory.cache_bytes - detail.reclaimable_slab_bytes, memory.anonymous_bytes)
             return KubepodsMemory(used, charged, limit, tree.read(root, MEMORY_HIGH) or UNLIMITED)
-        unsure = max(charged - memory.cache_bytes - memory.anonymous_bytes, 0)
-        return KubepodsMemory(memory.anonymous_bytes, charged, limit, unsure_bytes=unsure)
+        kernel, node = max(charged - memory.cache_bytes - memory.anonymous_bytes, 0), self._usage.node_memory
+        # Not all of that difference is the kernel's: memory.stat lags behind the charge.
+        surely_kernel = min(kernel, stats.kernel_bytes(tree, root) or 0)
+        held = max(surely_kernel - node.reclaimable_slab_bytes, 0) if node else 0
+        return KubepodsMemory(memory.anonymous_bytes + held, charged, limit, unsure_bytes=kernel - held)
 
     def _record_kills(self, root: str) -> None:
         """Record OOM kills and, on v1, hits of kubepods' limit.

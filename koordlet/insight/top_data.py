@@ -48,7 +48,7 @@ def collect_top_data(inspection: Inspection, snapshot: Snapshot) -> TopData:
         source=common.source_of(inspection),
         node=snapshot.node.metadata.name,
         cpu_capacity_milli=snapshot.node.status.capacity.get(names.CPU, 0),
-        memory_capacity_bytes=snapshot.node.status.capacity.get(names.MEMORY, 0),
+        memory_capacity_bytes=snapshot.memory_capacity_bytes,
         total=_with_use(total, snapshot.usage.node, snapshot),
         capacity=tuple(replace(each, terms=()) for each in common.capacity(snapshot, inspection.status.offer)),
         classes=(),

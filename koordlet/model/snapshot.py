@@ -8,7 +8,8 @@ from msgspec import Struct, field
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
 from koordlet.api.accounting import RESIZE_PENDING, Account, aggregate, has_condition, is_sidecar, statuses
-from koordlet.api.names import RECLAIMED_RESOURCES
+from koordlet.api.names import MEMORY, RECLAIMED_RESOURCES
+from koordlet.api.node_resources import huge_page_bytes
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
@@ -182,6 +183,13 @@ class Snapshot(Struct, frozen=True):
     @property
     def last_node_memory(self) -> NodeMemory | None:
         return self.usage.node_memory if self.usage.sampled_s >= self.fresh_s else None
+
+    @property
+    def memory_capacity_bytes(self) -> int:
+        """The Node's capacity, less what no pod can be given as memory, such as the pools of huge pages."""
+        memory = self.usage.node_memory
+        withheld = memory.withheld_bytes if memory else huge_page_bytes(self.node)
+        return max(self.node.status.capacity.get(MEMORY, 0) - withheld, 0)
 
     def last_cpu_milli(self, pod: PodView) -> float | None:
         history = self.usage.pods.get(pod.cgroup or "")

@@ -60,8 +60,14 @@ class NumaHistories(Struct, frozen=True):
 
 
 class NodeMemory(Struct, frozen=True):
-    used_bytes: int  # page cache that can be dropped is not in use
+    """The memory that pods can be given, so without the pools of huge pages."""
+
+    used_bytes: int  # a cache that can be dropped is not in use
     available_bytes: int
+    free_bytes: int = 0  # of the available, what holds no cache
+    withheld_bytes: int = 0  # of the Node's capacity: the pools, and what a hypervisor has taken back
+    arc_bytes: int = 0  # of the available, what is in ZFS's cache
+    reclaimable_slab_bytes: int = 0
 
 
 class KubepodsMemory(Struct, frozen=True):
@@ -93,7 +99,7 @@ class Processors(Struct, frozen=True):
 class NumaNode(Struct, frozen=True):
     id: int
     memory_bytes: int
-    huge_page_bytes: Mapping[str, int]  # by the size of a page, such as 2Mi
+    huge_page_bytes: Mapping[int, int]  # the pools, by the KiB of a page
 
 
 class KubeletConfig(Struct, frozen=True, rename="camel"):

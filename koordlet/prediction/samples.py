@@ -30,7 +30,7 @@ def uses_since(snapshot: Snapshot, since_s: float) -> dict[str, Use]:
     measured = []
     for pod in snapshot.pods:
         history, memory = usage.pods.get(pod.cgroup or ""), usage.pod_memory.get(pod.cgroup or "")
-        if history and (use := use_of(history, memory.anonymous_bytes if memory else None)):
+        if history and (use := use_of(history, memory.used_bytes if memory else None)):
             measured.append((pod, use))
 
     uses = {pod.pod.metadata.uid: use for pod, use in measured if pod.account.service}

@@ -95,7 +95,7 @@ def test_zones_show_huge_pages_under_their_gate(machine, gates, small, large):
     assert zones(rig) == {
         "node-0": {
             "cpu": "12",
-            "memory": str(24 * GI - small - large),
+            "memory": str(22 * GI - 200 * MI),
             "hugepages-2Mi": str(small),
             "hugepages-1Gi": str(large),
         },

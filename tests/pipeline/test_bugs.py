@@ -28,6 +28,6 @@ def test_in_a_feature(make_rig, caplog, function):
 
 
 def test_in_a_collector(make_rig, caplog, monkeypatch):
-    monkeypatch.setattr("koordlet.host.rounds.virtual_memory", bug)
+    monkeypatch.setattr("koordlet.host.memory.virtual_memory", bug)
 
     assert_reported_once(make_rig({"job": JOB}, config=CAPACITY), caplog)

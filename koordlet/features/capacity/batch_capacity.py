@@ -79,6 +79,11 @@ def _missing_input(snapshot: Snapshot, resource: Resource) -> str | None:
     return None
 
 
+def _capacity(snapshot: Snapshot, resource: Resource) -> int:
+    """Return what pods can be given of the Node's capacity."""
+    return snapshot.memory_capacity_bytes if resource.native == MEMORY else snapshot.node.status.capacity[CPU]
+
+
 def _max_after_restart(snapshot: Snapshot, resource: Resource) -> int | None:
     """Return what the last agent offered before it stopped lending, or None once there are enough samples."""
     sampled_s = snapshot.now_s - (resource.series(snapshot.usage.system).began_s or 0)
@@ -99,7 +104,7 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
     if not snapshot.settings.colocation.offers_mid:
         return Sum((), "it is not asked for").at_least(held[resource.mid], _HELD)
     lent = held[resource.batch] + snapshot.settings.third_party.get(resource.batch, 0)
-    idle = snapshot.node.status.capacity[resource.native] - resource.reserve(snapshot) - resource.system(snapshot)
+    idle = _capacity(snapshot, resource) - resource.reserve(snapshot) - resource.system(snapshot)
     idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
     left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
     why = f"but only {resource.show(left)} is idle and not lent as batch"
@@ -108,7 +113,7 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
 
 def _mid_formula(snapshot: Snapshot, resource: Resource) -> Sum:
     """Return what services reserve, but are not expected to use even at their peak."""
-    config, capacity = snapshot.settings.colocation, snapshot.node.status.capacity[resource.native]
+    config, capacity = snapshot.settings.colocation, _capacity(snapshot, resource)
     static_percent, cap_percent = (
         (config.mid_static_cpu_reserved_percent, config.mid_cpu_threshold_percent)
         if resource.native == CPU
@@ -144,15 +149,17 @@ def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int
         reclaim_percent, cap_percent = config.cpu_reclaim_threshold_percent, config.batch_cpu_threshold_percent
     else:
         reclaim_percent, cap_percent = config.memory_reclaim_threshold_percent, config.batch_memory_threshold_percent
-    capacity = snapshot.node.status.capacity[resource.native]
+    capacity = _capacity(snapshot, resource)
     margin = int(Fraction(capacity * (100 - reclaim_percent), 100))
     if reclaim_percent < 100:  # from there on, the operator overcommits on purpose
         margin = max(margin, resource.reserve(snapshot))
     by_request = _policy(snapshot, resource) == "request"
     system = settings.reserved(snapshot.node, resource.native) if by_request else resource.system(snapshot)
+    withheld = snapshot.node.status.capacity[resource.native] - capacity
+    without = f" (without {show(withheld)} that pods cannot use)" if withheld else ""
     total = Sum(
-        (Term("capacity", capacity), Term("margin", -margin), Term("system", -system), *charges),
-        f"capacity {show(capacity)} - margin {show(margin)} - system {show(system)} "
+        (Term(f"capacity{without}", capacity), Term("margin", -margin), Term("system", -system), *charges),
+        f"capacity {show(capacity)}{without} - margin {show(margin)} - system {show(system)} "
         f"- services {show(-sum(term.amount for term in charges))} ({_method(snapshot, resource)})",
     )
 

@@ -45,7 +45,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     evicted_s = last_eviction_s(snapshot, MEMORY_GATES, state.evicted_s)
     if not config.enable:
         return Outcome(state=State(evicted_s))
-    memory, capacity = snapshot.last_node_memory, snapshot.node.status.capacity.get(MEMORY)
+    memory, capacity = snapshot.last_node_memory, snapshot.memory_capacity_bytes
     if memory is None or not capacity:
         return Outcome(state.targets, state=state, waiting=True)
 

@@ -90,7 +90,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         memory = snapshot.usage.pod_memory.get(pod.cgroup or "")
         for file, size in own.protects:
             protected[file] += size
-            in_use[file] += min(size, memory.anonymous_bytes + memory.cache_bytes) if memory else size
+            in_use[file] += min(size, memory.used_bytes + memory.cache_bytes) if memory else size
 
     # Every ancestor's value caps a protection. With the kubelet's own MemoryQoS, a tier may already have more.
     given, leaks = {}, _would_leak(snapshot)

@@ -11,7 +11,7 @@ TMPFS_GROWTH = "growth_bytes"  # only a tmpfs's early eviction has it
 
 def reserve_bytes(snapshot: Snapshot) -> int:
     """Return the reserve. Its floor is for small nodes, where most "available" memory is kubelet and runtime code."""
-    config, capacity = snapshot.settings.own.pressure_guard, snapshot.node.status.capacity.get(MEMORY, 0)
+    config, capacity = snapshot.settings.own.pressure_guard, snapshot.memory_capacity_bytes
     floor = min(config.memory_reserve_min_mib * 2**20, capacity // 4)
     return max(capacity * config.memory_reserve_percent // 100, floor)
 
@@ -38,7 +38,7 @@ def detail(snapshot: Snapshot, pod: PodView) -> MemoryDetail:
 def used_bytes(snapshot: Snapshot, pod: PodView) -> int | None:
     """Return what the pod's end would make available, so without its page cache."""
     memory = snapshot.usage.pod_memory.get(pod.cgroup or "") if snapshot.last_node_memory else None
-    return memory.anonymous_bytes if memory else None
+    return memory.used_bytes if memory else None
 
 
 def held_bytes(snapshot: Snapshot, pod: PodView) -> int | None:

@@ -8,13 +8,11 @@ import yaml
 from koordlet.api.errors import InputError
 from koordlet.api.objects import convert
 from koordlet.host.collector import Collector
-from koordlet.host.collectors.numa import read_meminfo
+from koordlet.host.collectors.numa import read_huge_pages, read_meminfo
 from koordlet.host.processors import read_topology
 from koordlet.model import samples
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import Inventory, KubeletConfig, NumaNode
-
-_HUGE_PAGES_KIB = {"2Mi": 2048, "1Gi": 1024 * 1024}
 
 
 class InventoryCollector(Collector[Inventory]):
@@ -27,22 +25,13 @@ class InventoryCollector(Collector[Inventory]):
         numa_nodes = sorted(read_meminfo(roots.sys).items())
         return Inventory(
             read_topology(roots.sys),
-            tuple(_numa_node(roots.sys, node, sizes["MemTotal"]) for node, sizes in numa_nodes),
+            tuple(NumaNode(node, sizes["MemTotal"], read_huge_pages(roots.sys, node)) for node, sizes in numa_nodes),
             model[1].strip() if model else "unknown",
             vendor[1].strip() if vendor else "",
             # Only Intel's, as upstream: koord-manager picks the node's normalization ratio by this and by the model.
             turbo=_number(roots.sys / "devices/system/cpu/intel_pstate/no_turbo") == 0,
             kubelet=_kubelet_config(roots.kubelet / "config.yaml"),
         )
-
-
-def _numa_node(sys_root: Path, node: int, memory_bytes: int) -> NumaNode:
-    folder = sys_root / f"devices/system/node/node{node}/hugepages"
-    huge = {
-        size: (_number(folder / f"hugepages-{kibibytes}kB/nr_hugepages") or 0) * kibibytes * 1024
-        for size, kibibytes in _HUGE_PAGES_KIB.items()
-    }
-    return NumaNode(node, memory_bytes, huge)
 
 
 def _number(path: Path) -> int | None:

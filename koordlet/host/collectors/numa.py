@@ -27,6 +27,15 @@ def read_meminfo(sys_root: Path) -> dict[int, Counter[str]]:
     }
 
 
+def read_huge_pages(sys_root: Path, node: int) -> dict[int, int]:
+    """Return the bytes in each of a NUMA node's pools, by the KiB of a page."""
+    pools = {}
+    for path in sys_root.glob(f"devices/system/node/node{node}/hugepages/hugepages-*kB/nr_hugepages"):
+        page_kib = int(path.parent.name.removeprefix("hugepages-").removesuffix("kB"))
+        pools[page_kib] = int(path.read_text()) * page_kib * 1024
+    return pools
+
+
 class NumaCollector(Collector[NumaHistories]):
     key = samples.NUMA
     _at_s = 0.0
@@ -43,13 +52,9 @@ class NumaCollector(Collector[NumaHistories]):
         total, system = ({node: each.get(node) or History() for node in meminfo} for each in (last.total, last.system))
         if not meminfo:
             return NumaHistories()
-        in_pods: Counter[int] = Counter()
-        for pod in snapshot.pods:
-            in_pods.update(stats.numa_memory(self.host.tree, pod.cgroup) if pod.cgroup else None)
-        for node, sizes in meminfo.items():
-            used = max(sizes["MemTotal"] - sum(sizes[name] for name in _DROPPABLE), 0)
-            total[node].memory_bytes.add(now_s, used, keep_s)
-            system[node].memory_bytes.add(now_s, max(used - in_pods[node], 0), keep_s)
+        for node, (used_bytes, system_bytes) in self._memory(snapshot, meminfo).items():
+            total[node].memory_bytes.add(now_s, used_bytes, keep_s)
+            system[node].memory_bytes.add(now_s, system_bytes, keep_s)
 
         system_milli = usage.system.cpu_milli.mean(self._at_s)
         millicores = self._millicores(now_s)
@@ -59,6 +64,22 @@ class NumaCollector(Collector[NumaHistories]):
                 share = millicores[node] / (sum(millicores.values()) or 1)
                 system[node].cpu_milli.add(now_s, system_milli * share, keep_s)
         return NumaHistories(total, system)
+
+    def _memory(self, snapshot: Snapshot, meminfo: Mapping[int, Counter[str]]) -> dict[int, tuple[int, int]]:
+        """Return what each node uses, and how much of that is outside pods."""
+        in_pods: Counter[int] = Counter()
+        for cgroup in filter(None, (pod.cgroup for pod in snapshot.pods)):
+            anonymous, memory = stats.numa_memory(self.host.tree, cgroup) or {}, snapshot.usage.pod_memory.get(cgroup)
+            in_pods.update(anonymous)
+            in_pods.update(_shared_out(memory.kernel_bytes if memory else 0, anonymous))
+        used = {}
+        for node, sizes in meminfo.items():
+            pools = sum(read_huge_pages(self.host.roots.sys, node).values())
+            used[node] = max(sizes["MemTotal"] - pools - sum(sizes[name] for name in _DROPPABLE), 0)
+        outside = {node: max(size - in_pods[node], 0) for node, size in used.items()}
+        arc_bytes = snapshot.usage.node_memory.arc_bytes if snapshot.usage.node_memory else 0
+        arc = _shared_out(min(arc_bytes, sum(outside.values())), outside)
+        return {node: (used[node] - arc[node], outside[node] - arc[node]) for node in used}
 
     def _millicores(self, now_s: float) -> dict[int, float]:
         """Return each node's use. psutil drops the CPUs' numbers, which are not their places while one is offline."""
@@ -73,3 +94,9 @@ class NumaCollector(Collector[NumaHistories]):
             seconds = max(self._ticks[cpu] - before[cpu], 0) / os.sysconf("SC_CLK_TCK")
             used[self._nodes[cpu]] = used.get(self._nodes[cpu], 0) + seconds / elapsed_s * 1000
         return used
+
+
+def _shared_out(size: int, weights: Mapping[int, int]) -> dict[int, int]:
+    """Split what no counter gives by NUMA node."""
+    total = sum(weights.values()) or 1
+    return {node: size * weight // total for node, weight in weights.items()}
