@@ -15,7 +15,7 @@ from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
 from koordlet.kube.answers import Stream
-from koordlet.kube.client import Client, Verb
+from koordlet.kube.client import Client, Turn, Verb
 from koordlet.kube.credentials import Credentials
 from koordlet.kube.errors import ApiError
 from koordlet.kube.events import EventRecorder
@@ -43,9 +43,16 @@ class _LoggedClient(Client):
         self.watching: set[str] = set()
         self._log = log
 
-    def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
+    def send(
+        self,
+        verb: Verb,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        turn: Turn = "ordinary",
+    ) -> bytes:
         with self._logged(verb):
-            answer = super().send(verb, path, query, body)
+            answer = super().send(verb, path, query, body, turn)
         self._log.received.append((time.monotonic(), "answers to writes", len(answer)))
         return answer
 

@@ -70,7 +70,8 @@ def single_pass(config: Config) -> tuple[Status, bool]:
     cluster.send_capacity(state, offer)
     if audit:
         audit.add_writes(status.writes)
-    attempts = cluster.send_evictions(audit)
+    cluster.evictions.flush(only_round=True)
+    attempts = cluster.record_evictions(audit)
     if refusals := tuple(attempt.notice for attempt in attempts if attempt.cause):
         cluster.send_capacity(state, offer)  # these pods count again
     notices = (*status.notices, *cluster.notices, *_flush(audit))

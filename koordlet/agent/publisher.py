@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster, is_new
 from koordlet.api.notices import Notice, Reason
+from koordlet.api.settings import Settings
 from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
@@ -39,6 +40,7 @@ class Publisher:
         self._status = Status()
         self._publishing = threading.Lock()
         self._halted_by = ""
+        self._basis: object = None  # what the last offer rested on, besides usage
         self._synced: tuple[object, ...] = ()
         self._synced_s = -math.inf
         self._report_notices: tuple[Notice, ...] = ()
@@ -58,6 +60,10 @@ class Publisher:
         self._status = status
         if status.evictions:
             self.evict(status.evictions)
+        elif self._cluster.evictions.has_results:  # of requests that were answered late
+            self._soon(self._evict)
+        if status.snapshot and status.snapshot.settings.paused:
+            self._cluster.evictions.cancel()
         if self._audit:
             self._audit.add_writes(status.writes)
             if self._audit.waiting:
@@ -65,7 +71,7 @@ class Publisher:
         recorded = self._record(self._log.report(status, now_s), state, now_s)
         if self._cluster.publisher and (self._sync_is_due(state, now_s) or recorded):
             self._synced_s = now_s
-            self._soon(self._sync)
+            self._sync_soon()
 
     def evict(self, evictions: Iterable[Eviction]) -> None:
         self._cluster.evictions.submit(evictions)
@@ -139,6 +145,9 @@ class Publisher:
             unusable = any(notice.reason == Reason.HOST_UNUSABLE for notice in status.notices)
             if cause := self._halted_by or ("the host is unusable" if unusable else ""):
                 offer = frozen_offer(state.node, self.held(), cause, offer)
+            if (basis := (cause, status.snapshot and _chosen(status.snapshot.settings))) != self._basis:
+                self._basis = basis
+                publisher.allow_raise()
             self._cluster.send_capacity(state, offer, at_once=at_once)
         finally:
             self._publishing.release()
@@ -152,19 +161,31 @@ class Publisher:
         thread.join(_PUBLISH_WAIT_S)
         return not thread.is_alive()
 
-    def _sync(self) -> None:
-        self._publish()
+    def _sync_soon(self) -> None:
+        # Two jobs, so that a slow report or Event does not hold up the next fall of capacity.
+        self._soon(self._report)
+        self._soon(self._publish)
+
+    def _report(self) -> None:
         if self._cluster.reporter and (state := self._cluster.source.inputs().state):
             self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
         if self._cluster.recorder:
             self._cluster.recorder.flush()
 
     def _evict(self) -> None:
-        self._publish_at_once()  # first, or the scheduler would refill the victim's place
-        for attempt in self._cluster.send_evictions(self._audit):
+        if self._cluster.evictions.waiting:
+            time.sleep(self._cluster.evictions.pause_s)
+            self._publish_at_once()  # first, or the scheduler would refill the victim's place
+            self._cluster.evictions.flush()
+        for attempt in self._cluster.record_evictions(self._audit):
             self._metrics.count(attempt)
             if is_new(attempt):
                 log_eviction(attempt)
                 self._evicted.append(attempt)
             if attempt.cause or is_new(attempt):  # a pod that runs on counts again, and an Event may wait
-                self._soon(self._sync)
+                self._sync_soon()
+
+
+def _chosen(settings: Settings) -> tuple[object, ...]:
+    """Return what an operator has set. Third parties' allocations are left out, as they change with their jobs."""
+    return settings.colocation, settings.spec, settings.reservation, settings.normalization_ratio, settings.paused

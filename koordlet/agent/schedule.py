@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 Job = Callable[[], None]
 
-_SLOW_JOBS = 4  # reports, evictions, the audit log and blocking collectors: none waits for another
+_SLOW_JOBS = 8  # capacity, reports, evictions, the audit log and blocking collectors: none waits for another
 
 
 class _SkippingTrigger(IntervalTrigger):  # type: ignore[misc]

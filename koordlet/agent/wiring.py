@@ -13,7 +13,7 @@ from koordlet.agent.pipeline import Pipeline
 from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
 from koordlet.api.notices import Notice
-from koordlet.cluster.evictions import Evictions
+from koordlet.cluster.evictions import Evictions, Line
 from koordlet.cluster.source import Source
 from koordlet.features.capacity.holdings import held_by
 from koordlet.host.kernel import Host, Roots
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 _MAX_OPEN_FILES = 65536
 _SPARE_DESCRIPTORS = 256
+_EVICTIONS_IN_FLIGHT = 16  # enough for the default rate limit, if an answer takes 0.8 s
 
 
 class Config(Struct, frozen=True):
@@ -76,9 +77,8 @@ class Cluster(Struct):
         if self.publisher and offer is not None:
             self.notices = self.publisher.sync(state.node, offer, self.held(state), at_once=at_once)
 
-    def send_evictions(self, audit: AuditLog | None) -> list[Attempt]:
-        """Ask for the evictions that wait, and queue their audit records and Events. Lower the capacity first."""
-        self.evictions.flush()
+    def record_evictions(self, audit: AuditLog | None) -> list[Attempt]:
+        """Return the attempts that have finished, and queue their audit records and Events."""
         attempts = self.evictions.take_attempts()
         if audit:
             audit.add_evictions(attempts)
@@ -135,5 +135,6 @@ def open_cluster(config: Config) -> Cluster:
     if not config.dry_run:
         cluster.recorder = EventRecorder(client, config.node_name)
         cluster.reporter = Reporter(client, config.node_name)
-        cluster.evictions = Evictions(partial(evict, client))
+        line = Line(client.wait_turn, client.drop_idle_connections, _EVICTIONS_IN_FLIGHT)
+        cluster.evictions = Evictions(partial(evict, client), line=line)
     return cluster

@@ -25,6 +25,7 @@ from koordlet.model.cluster import ExtendedResources
 
 LEASE_INTERVAL_S = 300
 CACHE_LAG_S = 10
+RAISE_EVERY_S = 30  # each raise may be followed by falls, which cannot wait
 QUICK_RETRIES = 3  # within one sync, as `run --once` has no second
 MAX_QUICK_WAIT_S = 3
 # Near zero, noise alone would pass any relative threshold every few seconds.
@@ -73,6 +74,7 @@ class CapacityPublisher:
         self._lease_read_at_s = self._written_at_s = -math.inf
         self._held: Mapping[str, int] = {}  # the most that pods have held since the Node was last up to date
         self._origin: Mapping[str, int] = {}  # as last written
+        self._raised_at_s = -math.inf
         self._written: _Status | None = None
         self._written_over: Node | None = None
         self._outdated: deque[_Status] = deque(maxlen=8)  # what the cache may show until our writes reach it
@@ -80,6 +82,10 @@ class CapacityPublisher:
     @property
     def writes(self) -> bool:
         return self._mode not in _READ_ONLY and not self.yielding
+
+    def allow_raise(self) -> None:
+        """Let the next raise go at once, as an operator waits for it."""
+        self._raised_at_s = -math.inf
 
     def sync(
         self, node: Node, offer: ExtendedResources, held: Mapping[str, int] | None = None, *, at_once: bool = False
@@ -97,6 +103,8 @@ class CapacityPublisher:
             self.yielding = self.failed = False
             self._notices = ()
             return ()
+        if self._clock() - self._raised_at_s < RAISE_EVERY_S:
+            offer = self._not_raised(offer)
         raised = {name: amount for name, amount in held.items() if amount > offer.amounts.get(name, 0)}
         offer = replace(offer, amounts={**offer.amounts, **raised})
         desired = _desired_status(offer)
@@ -107,25 +115,51 @@ class CapacityPublisher:
             self.failed, self._held = False, held
         if not (due or lease_due):
             return self._notices if self.yielding else ()
-        if self._retries.waiting and not at_once:
+        # Only a raise that no pod needs can wait out a long backoff.
+        pressing = due and any(
+            old is not None and not held.get(name, 0) <= old <= offer.amounts.get(name, 0)
+            for name, old in current.allocatable.items()
+        )
+        if (self._retries.waiting_even_if_pressing if pressing else self._retries.waiting) and not at_once:
             self.failed = due
             return self._notices
         try:
             self._notices = self._read_lease() if self._mode == "auto" else ()
             due = self._is_due(current, desired, offer, held)
             if due:
+                rises = self._rises(offer, held)
                 self._written = self._hand_over(current) if self.yielding else self._write(desired)
                 self._outdated.append(current)
                 self._written_over, self._written_at_s = node, self._clock()
                 self._held, self._origin = held, offer.before_third_parties
+                self._raised_at_s = self._clock() if rises else self._raised_at_s
             self.failed = False
             self._retries.reset()
         except ApiError as error:
             self.failed = due
-            self._retries.failed(error.retry_after_s)
+            self._retries.failed(error)
             verb = "hand over" if self.yielding else "publish" if offer.amounts else "withdraw"
             self._notices = (_explain(error, verb),)
         return self._notices
+
+    def _not_raised(self, offer: ExtendedResources) -> ExtendedResources:
+        """Return the offer with no figure above the last that was written."""
+
+        def capped(amounts: Mapping[str, int], last: Mapping[str, int | None]) -> dict[str, int]:
+            return {name: n if (old := last.get(name)) is None else min(n, old) for name, n in amounts.items()}
+
+        amounts = capped(offer.amounts, self._written.allocatable if self._written else {})
+        return replace(offer, amounts=amounts, before_third_parties=capped(offer.before_third_parties, self._origin))
+
+    def _rises(self, offer: ExtendedResources, held: Mapping[str, int]) -> bool:
+        """Return whether much more is offered than was last written, other than for what pods hold."""
+        last = self._written.allocatable if self._written else {}
+        pairs = [(name, last.get(name), new) for name, new in offer.amounts.items() if new > held.get(name, 0)]
+        pairs += [(name, self._origin.get(name), new) for name, new in offer.before_third_parties.items()]
+        return any(
+            old is not None and new > old and _differs(old, new, offer.diff_threshold, _NOISE[name])
+            for name, old, new in pairs
+        )
 
     def _current(self, node: Node) -> _Status:
         """Return what the Node holds, allowing for a cache that does not show our last write yet."""
@@ -165,7 +199,7 @@ class CapacityPublisher:
         if old is None or new is None:
             return False
         holding = held.get(name, 0)
-        return old < holding or (new < old and (new == holding or holding < self._held.get(name, 0)))
+        return old < holding or (new < old and (new == holding or new < self._held.get(name, 0)))
 
     def _read_lease(self) -> tuple[Notice, ...]:
         notices: tuple[Notice, ...] = ()
@@ -194,7 +228,7 @@ class CapacityPublisher:
         backoff = Backoff(first_s=0.05)
         for retries_left in range(QUICK_RETRIES, -1, -1):
             try:
-                self._client.send("patch", self._path, body=patch)
+                self._client.send("patch", self._path, body=patch, turn="urgent")
                 return
             except ApiError as error:
                 wait_s = backoff.next_s(MAX_QUICK_WAIT_S, error.retry_after_s)

@@ -56,7 +56,7 @@ class _ReportWriter:
         try:
             write()
         except (ApiError, InputError) as error:
-            self._retries.failed(error.retry_after_s if isinstance(error, ApiError) else 0)
+            self._retries.failed(error)
             message = f"cannot write {self._resource}: {error}"
             if isinstance(error, ForbiddenError):
                 self.notice = Notice(Reason.REPORT_NOT_SENT, message, remedy=f"The agent needs {self._verbs} on it.")

@@ -21,13 +21,15 @@ from koordlet.api.objects import T, decode_json
 from koordlet.kube.answers import MAX_ERROR_BYTES, MAX_LIST_BYTES, MAX_OBJECT_BYTES, Stream, chunks_of
 from koordlet.kube.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
 from koordlet.kube.errors import ApiError, ClusterError, StatusBody, UnavailableError, error_for
-from koordlet.kube.pacing import TokenBucket
+from koordlet.kube.pacing import RateLimit
 from koordlet.kube.transport import open_pool, root_cause
 
 Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
+Turn = Literal["ordinary", "urgent", "taken"]  # under the rate limit; "taken" follows `wait_turn`
 
 CONNECT_TIMEOUT_S = 5
 READ_TIMEOUT_S = 20
+URGENT_TIMEOUT_S = 10  # as the kubelet has it for its Node's status
 TOKEN_MAX_AGE_S = 60
 MAX_RETRY_AFTER_S = 300
 MAX_MESSAGE_CHARS = 300
@@ -50,12 +52,20 @@ class Client:
         self._pool = open_pool(credentials)
         self._date_header = ""
         self._streams: WeakSet[Stream] = WeakSet()
-        self._bucket = TokenBucket(qps, max(burst, 1), clock()) if qps > 0 else None
+        self._limit = RateLimit(qps, max(burst, 1), clock) if qps > 0 else None
         self._lock = threading.Lock()
 
-    def send(self, verb: Verb, path: str, query: Mapping[str, str] | None = None, body: object = None) -> bytes:
+    def send(
+        self,
+        verb: Verb,
+        path: str,
+        query: Mapping[str, str] | None = None,
+        body: object = None,
+        turn: Turn = "ordinary",
+    ) -> bytes:
         """Send a request and return the response's body, or raise ApiError. `_BODY_TYPES` lists the kinds of patch."""
-        response = self._open(verb, self._url(path, query or {}), body, READ_TIMEOUT_S)
+        silence_s = URGENT_TIMEOUT_S if turn == "urgent" else READ_TIMEOUT_S
+        response = self._open(verb, self._url(path, query or {}), body, silence_s, turn)
         with self._network_errors():
             return b"".join(chunks_of(response, MAX_OBJECT_BYTES))
 
@@ -88,6 +98,13 @@ class Client:
         date = parsedate_tz(self._date_header)
         return mktime_tz(date) if date else time.time()
 
+    def wait_turn(self, *, urgent: bool = True) -> None:
+        if self._limit:
+            self._limit.wait(urgent=urgent)
+
+    def drop_idle_connections(self) -> None:
+        self._pool.clear()
+
     def hang_up(self) -> None:
         """End every watch and drop the idle connections. Where one has gone silent, the others probably have too."""
         self._pool.clear()
@@ -98,7 +115,11 @@ class Client:
     def _url(self, path: str, query: Mapping[str, str]) -> str:
         return f"{self.host}{path}?{urlencode(query)}".removesuffix("?")
 
-    def _open(self, verb: Verb, url: str, body: object, silence_s: float) -> urllib3.BaseHTTPResponse:
+    def _open(
+        self, verb: Verb, url: str, body: object, silence_s: float, turn: Turn = "ordinary"
+    ) -> urllib3.BaseHTTPResponse:
+        if turn != "taken":
+            self.wait_turn(urgent=turn == "urgent")
         if self._clock() - self._token_read_at_s >= TOKEN_MAX_AGE_S:
             self._reread_token()
         token = self._authorization
@@ -114,10 +135,6 @@ class Client:
         return response
 
     def _attempt(self, verb: Verb, url: str, body: object, silence_s: float) -> urllib3.BaseHTTPResponse:
-        with self._lock:
-            wait_s = self._bucket.reserve_s(self._clock()) if self._bucket else 0
-        if wait_s:
-            time.sleep(wait_s)
         headers = {"Accept": "application/json", "User-Agent": "koordlet"}
         if self._authorization:
             headers["Authorization"] = self._authorization

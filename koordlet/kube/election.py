@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from koordlet.api.kinds import LEASE
 from koordlet.api.objects import Lease
-from koordlet.kube.client import Client
+from koordlet.kube.client import Client, Turn
 from koordlet.kube.errors import ConflictError, NotFoundError
 
 LEASE_DURATION_S = 15
@@ -14,17 +14,17 @@ RENEW_DEADLINE_S = 10  # a leader that has not renewed for so long stops, well b
 RETRY_PERIOD_S = 2
 
 
-def read_lease(client: Client, namespace: str, name: str) -> Lease:
+def read_lease(client: Client, namespace: str, name: str, turn: Turn = "ordinary") -> Lease:
     """Return the Lease, or an empty one if it does not exist."""
     try:
-        return client.decode(client.send("get", LEASE.path(name, namespace=namespace)), Lease)
+        return client.decode(client.send("get", LEASE.path(name, namespace=namespace), turn=turn), Lease)
     except NotFoundError:
         return Lease()
 
 
 def has_leader(client: Client, namespace: str, name: str) -> bool:
     """Return whether somebody holds the Lease now, for an observer that reads it only once."""
-    spec = read_lease(client, namespace, name).spec
+    spec = read_lease(client, namespace, name, "urgent").spec  # a fall of capacity waits for it
     renewed = spec.renew_time or spec.acquire_time
     if not spec.holder_identity or not renewed:  # a leader that stops cleanly clears the holder
         return False

@@ -105,7 +105,7 @@ class EventRecorder:
             try:
                 arrived = self._send(*queue[0])
             except UnavailableError as error:
-                self._retries.failed(error.retry_after_s)
+                self._retries.failed(error)
                 return
             if not arrived and queue is self._announced:
                 self.lost_announcements += 1

@@ -2,7 +2,12 @@
 
 import math
 import random
+import threading
+import time
 from collections.abc import Callable
+from contextlib import nullcontext
+
+from koordlet.kube.errors import ApiError, UnavailableError
 
 
 class Backoff:
@@ -24,22 +29,33 @@ class Backoff:
 class Retries:
     """The backoff of a writer that is called every second, and skips its turns after a failure."""
 
-    FIRST_S, MAX_S = 2, 60
+    FIRST_S, PRESSING_S = 2, 3
+    MAX_OUTAGE_S, MAX_S = 20, 60  # any other fault waits for a person
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
         self._backoff = Backoff(self.FIRST_S)
-        self._next_s = -math.inf
+        self._next_s = self._next_if_pressing_s = -math.inf
 
     @property
     def waiting(self) -> bool:
         return self._clock() < self._next_s
 
-    def failed(self, retry_after_s: float) -> None:
-        self._next_s = self._clock() + self._backoff.next_s(self.MAX_S, retry_after_s)
+    @property
+    def waiting_even_if_pressing(self) -> bool:
+        """Whether a write must wait that is to follow the server's return within seconds."""
+        return self._clock() < self._next_if_pressing_s
+
+    def failed(self, error: Exception) -> None:
+        now_s, outage = self._clock(), isinstance(error, UnavailableError)
+        retry_after_s = error.retry_after_s if isinstance(error, ApiError) else 0
+        wait_s = self._backoff.next_s(self.MAX_OUTAGE_S if outage else self.MAX_S, retry_after_s)
+        self._next_s = now_s + wait_s
+        self._next_if_pressing_s = now_s + min(wait_s, max(self.PRESSING_S, retry_after_s) if outage else math.inf)
 
     def reset(self) -> None:
         self._backoff.reset()
+        self._next_s = self._next_if_pressing_s = -math.inf
 
 
 class TokenBucket:
@@ -67,3 +83,18 @@ class TokenBucket:
     def _fill(self, now_s: float) -> None:
         self._tokens = min(self._tokens + (now_s - self._filled_at_s) * self._per_s, self._burst)
         self._filled_at_s = now_s
+
+
+class RateLimit:
+    """A token bucket for many threads, in which an urgent request waits for at most one that is not."""
+
+    def __init__(self, per_s: float, burst: int, clock: Callable[[], float]) -> None:
+        self._clock, self._bucket = clock, TokenBucket(per_s, burst, clock())
+        self._lock, self._one_at_a_time = threading.Lock(), threading.Lock()
+
+    def wait(self, *, urgent: bool) -> None:
+        with nullcontext() if urgent else self._one_at_a_time:
+            with self._lock:
+                wait_s = self._bucket.reserve_s(self._clock())
+            if wait_s:
+                time.sleep(wait_s)

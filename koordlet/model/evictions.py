@@ -8,6 +8,8 @@ from msgspec import Struct
 from koordlet.api.gangs import Gang
 from koordlet.api.notices import Notice, Reason, Subject
 
+ANSWER_S = 2.5  # with no answer for longer, the API server counts as down, and is asked again
+
 
 class Eviction(Struct, frozen=True):
     pod: Subject
@@ -29,12 +31,25 @@ class Verdict(StrEnum):
     REPORTED = "reported"  # in a dry run, or with nobody to send it to
 
 
+class Answer(Struct, frozen=True):
+    verdict: Verdict
+    cause: str = ""  # why the pod stays
+    retry_after_s: float = 0
+    maybe_pods_fault: bool = False  # it failed, but another pod's eviction might not
+
+
 class Attempt(Struct, frozen=True):
     eviction: Eviction
     verdict: Verdict
-    at_s: float  # monotonic; of the verdict
+    at_s: float  # monotonic; of the verdict or, while there is none, of the request
     cause: str = ""
     repeated: bool = False  # the attempt before it failed of the same cause
+    # False while it waits for its turn. One that leaves the queue unsent has failed, but not by the server's fault.
+    sent: bool = True
+    errors: int = 0  # the failures since the last real answer that may be this pod's own
+
+    def overdue(self, now_s: float) -> bool:
+        return self.verdict is Verdict.PENDING and self.sent and now_s - self.at_s >= ANSWER_S
 
     @property
     def notice(self) -> Notice:

@@ -11,9 +11,10 @@ from koordlet.api.names import BATCH_CPU
 from koordlet.api.notices import Subject
 from koordlet.cluster.evictions import Evictions
 from koordlet.model.cluster import ClusterState, ExtendedResources, Inputs
-from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.evictions import Answer, Eviction, Verdict
 from koordlet.model.status import Status
 from koordlet.testing import container, node, pod
+from tests.support.builders import snapshot
 
 STATE = ClusterState(node(), tuple(pod(name, container(batch_cpu=500)) for name in ("victim", "other")))
 
@@ -30,7 +31,9 @@ def evict(sync, send):
     return jobs
 
 
-@pytest.mark.parametrize(("answer", "held_after"), [((Verdict.EVICTED, ""), 500), ((Verdict.REFUSED, "no"), 1000)])
+@pytest.mark.parametrize(
+    ("answer", "held_after"), [(Answer(Verdict.EVICTED), 500), (Answer(Verdict.REFUSED, "no"), 1000)]
+)
 def test_capacity_falls_before_the_eviction_and_comes_back_after_a_refusal(answer, held_after):
     calls = []
 
@@ -45,7 +48,9 @@ def test_capacity_falls_before_the_eviction_and_comes_back_after_a_refusal(answe
 def test_a_capacity_update_that_hangs_does_not_hold_the_eviction_up():
     evicted, gave_up = threading.Event(), []
 
-    evict(lambda *_, **__: gave_up.append(not evicted.wait(30)) or (), lambda _: evicted.set() or (Verdict.EVICTED, ""))
+    evict(
+        lambda *_, **__: gave_up.append(not evicted.wait(30)) or (), lambda _: evicted.set() or Answer(Verdict.EVICTED)
+    )
 
     assert evicted.is_set()
     assert not any(gave_up)
@@ -66,3 +71,29 @@ def test_a_halt_needs_no_tick_and_ends_with_its_cause():
     publisher.post(status, STATE, 20)
 
     assert offered == [9000, 1000, 1000, 9000]
+
+
+def test_events_are_no_part_of_the_job_that_lowers_capacity():
+    jobs, cluster = [], Cluster(Mock(inputs=lambda: Inputs(STATE)), Mock(sync=Mock(return_value=())), Mock())
+    Publisher("node-1", cluster, None, Mock(), jobs.append).post(Status(offer=ExtendedResources()), None, 0)
+
+    done = []
+    for job in jobs:
+        job()
+        done.append((cluster.recorder.flush.call_count, cluster.publisher.sync.call_count))
+
+    assert done == [(1, 0), (1, 1)]
+
+
+def test_a_raise_may_go_at_once_after_a_change_of_settings_or_a_halt():
+    cluster = Cluster(Mock(inputs=lambda: Inputs(STATE)), Mock(sync=Mock(return_value=())))
+    publisher, allowed = Publisher("node-1", cluster, None, Mock(), lambda job: job()), []
+
+    for step, (percent, halt) in enumerate([(60, ""), (60, ""), (80, ""), (80, "stalled"), (80, "")]):
+        settings = snapshot(config={"colocation-config": {"cpuReclaimThresholdPercent": percent}})
+        cluster.publisher.reset_mock()
+        publisher.halt(halt)
+        publisher.post(Status(snapshot=settings, offer=ExtendedResources({BATCH_CPU: step})), STATE, step)
+        allowed.append(cluster.publisher.allow_raise.called)
+
+    assert allowed == [True, False, True, True, True]

@@ -32,7 +32,7 @@ class Quiet(Client):
         self.clock, self.missing, self.seen, self.selectors = kit.Clock(), missing, [], {}
         self.clock.now_s, self.node = 0, convert(kit.node(), Node)
 
-    def send(self, verb, path, query=None, body=None):
+    def send(self, verb, path, query=None, body=None, turn=None):
         what = path.rpartition("/")[2]
         self.seen.append((self.clock(), verb))
         if what in self.missing or verb == "get":

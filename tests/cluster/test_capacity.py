@@ -315,3 +315,68 @@ def test_what_pods_hold_never_makes_anothers_figures_ours(rig):
     r.publisher.sync(r.node(), ExtendedResources(), {CPU: 500})
 
     assert (r.published(), r.client.requests.total()) == (900, 0)
+
+
+def patched(mock):
+    return [int(each["body"]["status"]["allocatable"][CPU]) for each in mock.requests("patch", "status")]
+
+
+class Following:
+    """A publisher on the mock, whose Node shows each patch at once."""
+
+    def __init__(self, mock):
+        self.mock, self.clock, self.node = mock, kit.Clock(), convert(kit.node(), Node)
+        self.publisher = CapacityPublisher(connect(mock.kubeconfig, 0, 0), "n1", "always", self.clock, pace=1)
+
+    def sync(self, millicores, held=0, after_s=1):
+        self.clock.now_s += after_s
+        before = len(self.mock.seen)
+        self.publisher.sync(self.node, ExtendedResources({CPU: millicores}, {CPU: millicores}), {CPU: held})
+        if len(self.mock.seen) > before and not self.publisher.failed:
+            body = self.mock.seen[-1]["body"]
+            status = {key: {CPU: amounts[CPU]} for key, amounts in body["status"].items()}
+            self.node = convert({"metadata": {"name": "n1", **body["metadata"]}, "status": status}, Node)
+        return self.node.status.allocatable[CPU]
+
+
+@pytest.mark.parametrize("held", [0, 9000], ids=["the figure moves", "only the annotation moves"])
+def test_a_job_a_second_makes_two_raises_a_minute_and_no_fall_waits(mock, held):
+    following = Following(mock)
+
+    for millicores in [2000, 3000] * 60:
+        assert following.sync(millicores, held, after_s=0.5) <= max(millicores, held)
+
+    assert len(patched(mock)) == 1 + 2 + 2
+
+
+def test_batch_jobs_that_end_with_room_to_spare_make_no_patch(mock):
+    following = Following(mock)
+
+    for step in range(60):
+        following.sync(25000 - step, held=2000 - step % 2 * 1000)
+
+    assert patched(mock) == [25000]
+
+
+def test_raises_that_do_not_wait(mock):
+    following = Following(mock)
+
+    assert [following.sync(each) for each in (1000, 2000, 3000)] == [1000, 2000, 2000], "the first does not"
+    assert following.sync(3000, held=2500) == 2500, "nor one for what pods hold"
+    following.publisher.allow_raise()
+    assert [following.sync(each) for each in (3000, 4000)] == [3000, 3000]
+    assert following.sync(4000, after_s=30) == 4000
+
+
+@pytest.mark.parametrize(
+    ("millicores", "held", "within_s"),
+    [pytest.param(1000, 0, 3, id="a fall"), pytest.param(0, 6000, 3, id="what pods hold"), (9000, 0, 30)],
+)
+def test_capacity_follows_the_end_of_a_long_outage(mock, millicores, held, within_s):
+    following = Following(mock)
+    following.sync(5000)
+    mock.refuse("patch", "status", 503, times=10)
+    while mock.answers["patch", "status"]:
+        following.sync(millicores, held)
+
+    assert following.sync(millicores, held, after_s=within_s) == max(millicores, held)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 import yaml
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from koordlet.api.notices import Subject
 from koordlet.cluster.evict_api import evict
 from koordlet.kube.client import connect
-from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.evictions import Answer, Eviction, Verdict
 from tests.cluster import kit
 from tests.conformance.node import NODE_NAME, Node
 from tests.conformance.play import LAYOUTS
@@ -56,21 +56,21 @@ def budget(server, pod, *, allowed=0):
 def test_the_pod_gets_the_capped_grace_period(own_apiserver, client, pod):
     budget(own_apiserver, pod, allowed=1)
 
-    assert evict(client, eviction_of(pod)) == (Verdict.EVICTED, "")
+    assert evict(client, eviction_of(pod)) == Answer(Verdict.EVICTED)
     assert (pod["spec"]["terminationGracePeriodSeconds"], grace_of(own_apiserver, pod)) == (30, 10)
 
 
 def test_a_terminating_pod_has_its_grace_period_cut(own_apiserver, client, pod):
     own_apiserver.request("DELETE", f"{own_apiserver.path_of(pod)}?gracePeriodSeconds=600")
 
-    assert evict(client, eviction_of(pod)) == (Verdict.EVICTED, "")
+    assert evict(client, eviction_of(pod)) == Answer(Verdict.EVICTED)
     assert grace_of(own_apiserver, pod) <= 10
 
 
 def test_a_disruption_budget_refuses(own_apiserver, client, pod):
     name = budget(own_apiserver, pod)
 
-    verdict, cause = evict(client, eviction_of(pod))
+    verdict, cause, *_ = astuple(evict(client, eviction_of(pod)))
 
     assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.REFUSED, None)
     assert "answered 429" in cause
@@ -83,7 +83,7 @@ def test_a_killed_pod_that_stays_is_marked_as_disrupted(own_apiserver, pod, only
     budget(own_apiserver, pod, allowed=int(only_mark))
     killing = replace(eviction_of(pod), killed=True, only_mark=only_mark)
 
-    verdict, _ = evict(connect(own_apiserver.token_kubeconfig("default", "marker"), 0, 1), killing)
+    verdict = evict(connect(own_apiserver.token_kubeconfig("default", "marker"), 0, 1), killing).verdict
 
     conditions = {each["type"]: each["status"] for each in own_apiserver.get(pod)["status"]["conditions"]}
     assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.REFUSED, None)
@@ -94,7 +94,7 @@ def test_two_budgets_refuse(own_apiserver, client, pod):
     budget(own_apiserver, pod, allowed=1)
     budget(own_apiserver, pod, allowed=1)
 
-    verdict, cause = evict(client, eviction_of(pod))
+    verdict, cause, *_ = astuple(evict(client, eviction_of(pod)))
 
     assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.REFUSED, None)
     assert cause.endswith("answered 500: the pod is under more than one disruption budget")
@@ -106,18 +106,20 @@ def test_a_successor_of_the_same_name_is_spared(own_apiserver, client, name):
     own_apiserver.delete(first)
     second = own_apiserver.apply(kit.pod(name) | {"status": RUNNING})
 
-    assert evict(client, eviction_of(first)) == (Verdict.GONE, "")
+    assert evict(client, eviction_of(first)) == Answer(Verdict.GONE)
     assert grace_of(own_apiserver, second) is None
 
 
 def test_a_pod_that_is_gone(own_apiserver, client, pod):
     own_apiserver.delete(pod)
 
-    assert evict(client, eviction_of(pod)) == (Verdict.GONE, "")
+    assert evict(client, eviction_of(pod)) == Answer(Verdict.GONE)
 
 
 def test_missing_rbac_is_named(own_apiserver, pod):
-    verdict, cause = evict(connect(own_apiserver.token_kubeconfig("default", "nobody"), 0, 1), eviction_of(pod))
+    verdict, cause, *_ = astuple(
+        evict(connect(own_apiserver.token_kubeconfig("default", "nobody"), 0, 1), eviction_of(pod))
+    )
 
     assert (verdict, grace_of(own_apiserver, pod)) == (Verdict.FAILED, None)
     assert cause.endswith("The agent needs create on pods/eviction")
@@ -140,9 +142,26 @@ def test_missing_rbac_is_named(own_apiserver, pod):
 def test_other_answers(mock, status, body, verdict):
     mock.refuse("create", "eviction", status, body=(body if isinstance(body, str) else json.dumps(body)).encode())
 
-    found, cause = evict(connect(mock.kubeconfig, 0, 1), eviction_of(kit.pod()))
+    found, cause, *_ = astuple(evict(connect(mock.kubeconfig, 0, 1), eviction_of(kit.pod())))
 
     assert (found, f"answered {status}" in cause) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "retry_after_s", "maybe_pods_fault"),
+    [
+        (429, "", 2, False),
+        (503, "", 0, False),
+        (500, "etcdserver: request timed out", 0, False),
+        (500, 'Internal error occurred: failed calling webhook "x"', 0, True),
+    ],
+)
+def test_what_a_failure_says_of_the_next_request(mock, status, message, retry_after_s, maybe_pods_fault):
+    mock.refuse("create", "eviction", status, retry_after=retry_after_s, body=json.dumps({"message": message}).encode())
+
+    answer = evict(connect(mock.kubeconfig, 0, 1), eviction_of(kit.pod()))
+
+    assert (answer.retry_after_s, answer.maybe_pods_fault) == (retry_after_s, maybe_pods_fault)
 
 
 def admit(server, folder, case):
@@ -199,6 +218,6 @@ def test_the_server_is_down(own_apiserver, client, pod):
     """The last in this file, as the server is not started again."""
     own_apiserver.stop()
 
-    verdict, cause = evict(client, eviction_of(pod))
+    verdict, cause, *_ = astuple(evict(client, eviction_of(pod)))
 
     assert (verdict, cause.startswith("cannot reach the API server")) == (Verdict.FAILED, True)

@@ -206,9 +206,9 @@ def test_a_victim_has_its_own_grace_period_up_to_the_cap(own_s, settings, grace_
         pytest.param(Verdict.GONE, 1, [], id="gone"),
         pytest.param(Verdict.REPORTED, 200, [], id="a dry run names no stand-in"),
         pytest.param(Verdict.PENDING, 1, [], id="asked for"),
-        pytest.param(Verdict.PENDING, 4, [], id="a slow server may yet grant it"),
+        pytest.param(Verdict.PENDING, 4, ["b"], id="a slow server may yet grant it, so no other is asked for"),
         pytest.param(Verdict.REFUSED, 1, ["a", "c"], id="a refusal frees nothing and starts no rest"),
-        pytest.param(Verdict.FAILED, 1, ["a", "c"], id="nor does a failure"),
+        pytest.param(Verdict.FAILED, 1, ["b"], id="an outage does not cost it its place"),
         pytest.param(Verdict.REFUSED, 10, ["b"], id="retried"),
     ],
 )
@@ -338,3 +338,35 @@ def test_the_end_of_a_hold(later, limits):
     outcome = run(job("b", 20.3), state=state, attempts=refused(B), now_s=NOW_S + 1, **later)
 
     assert targeted(outcome, MEMORY_MAX) == limits
+
+
+def changed(attempts, **fields):
+    return {pod: replace(attempt, **fields) for pod, attempt in attempts.items()}
+
+
+@pytest.mark.parametrize(("verdict", "expected"), [(Verdict.PENDING, []), (Verdict.FAILED, ["b"])])
+def test_a_wait_in_our_own_queue_is_no_outage(verdict, expected):
+    outcome = run(A, B, C, attempts=changed(tried(B, verdict, 4), sent=False))
+
+    assert (victims(outcome), outcome.targets) == (expected, ())
+
+
+def test_a_round_that_was_cut_short_goes_on_during_the_rest_but_takes_nobody_new():
+    attempts = tried(A, Verdict.EVICTED) | tried(C, Verdict.FAILED)
+
+    assert victims(run(A, B, C, threshold=50, attempts=attempts)) == ["c"]
+
+
+@pytest.mark.parametrize(("pods", "errors", "expected"), [([A, B], 9, ["b"]), ([A, B], 10, ["a"]), ([B], 10, ["b"])])
+def test_a_pod_that_keeps_failing_alone_makes_way(pods, errors, expected):
+    attempts = changed(tried(B, Verdict.FAILED), errors=errors)
+
+    assert victims(run(*pods, used_gb=96, threshold=80, attempts=attempts)) == expected
+
+
+@pytest.mark.parametrize(("ago_s", "asked"), [(29, 0), (30, 18)])
+def test_many_refusals_are_retried_within_half_a_minute_if_nobody_else_can_go(ago_s, asked):
+    pods = [job(f"p{n}", 1) for n in range(100)]
+    attempts = {pod: attempt for each in pods for pod, attempt in tried(each, Verdict.REFUSED, ago_s).items()}
+
+    assert len(victims(run(*pods, attempts=attempts))) == asked

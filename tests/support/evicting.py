@@ -9,7 +9,7 @@ from cgroups.memory import Memory, MemoryDetail
 from koordlet.api import names
 from koordlet.api.objects import Pod, convert
 from koordlet.cluster.evictions import Evictions
-from koordlet.model.evictions import Attempt, Eviction, Verdict
+from koordlet.model.evictions import Answer, Attempt, Eviction, Verdict
 from koordlet.model.snapshot import PodView
 from koordlet.model.usage import NodeMemory
 from koordlet.testing import container, node, pod_document
@@ -93,7 +93,7 @@ def answering(rig, **verdicts):
     def send(eviction):
         asked.append(eviction.pod.name)
         verdict = verdicts.get(eviction.pod.name, Verdict.EVICTED)
-        return verdict, "" if verdict is Verdict.EVICTED else "no"
+        return Answer(verdict, "" if verdict is Verdict.EVICTED else "no")
 
     rig.evictions = Evictions(send, lambda: rig.now_s)
     return asked

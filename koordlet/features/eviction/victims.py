@@ -8,14 +8,16 @@ from koordlet.api.notices import Notice, Reason, Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import EvictionCandidates
 from koordlet.features.eviction.least_work import Turn, broken_gangs, least_work_first
-from koordlet.model.evictions import Eviction, Verdict
+from koordlet.model.evictions import ANSWER_S, Attempt, Eviction, Verdict
 from koordlet.model.snapshot import PodView, Snapshot
 
 RETRY_S = 10  # after a refusal, at least
+LAST_HOPE_RETRY_S = 30  # and at most, if no other pod can go in its place
+MAX_ERRORS = 10  # after so many that may be its own, a pod makes way for the next
 _MAX_GRACE_S = 3600
 _MAX_UNCUT_GRACE_S = 10  # the kubelet does not shorten a grace period that has begun; only a kill does
 _KILL_S = 2  # after the grace period, for the kubelet to kill the containers
-_ANSWER_S = 3  # with no answer for longer, the API server counts as down
+_RESUME_S = 10  # for so long, an eviction that did not get through is still part of its round
 FUTILE_SHARE = 0.02  # of the need: victims that free less in all are not worth their lost work
 
 
@@ -58,6 +60,20 @@ def _unanswered(snapshot: Snapshot) -> bool:
     return any(attempt.verdict is Verdict.PENDING for attempt in snapshot.attempts.values())
 
 
+def _api_down(snapshot: Snapshot) -> bool:
+    """Return whether the API server is down, by the latest request that it has answered or should have."""
+    now_s, sent = snapshot.now_s, (attempt for attempt in snapshot.attempts.values() if attempt.sent)
+    judged = (attempt for attempt in sent if attempt.verdict is not Verdict.PENDING or attempt.overdue(now_s))
+    latest = max(judged, key=lambda attempt: attempt.at_s, default=None)
+    down = (Verdict.FAILED, Verdict.PENDING)
+    return latest is not None and latest.verdict in down and now_s - latest.at_s < 3 * RETRY_S
+
+
+def _was_turned_down(attempt: Attempt) -> bool:
+    """Return whether another pod may fare better. An outage says nothing of a pod, so it keeps its place."""
+    return attempt.verdict is Verdict.REFUSED or (attempt.verdict is Verdict.FAILED and attempt.errors >= MAX_ERRORS)
+
+
 def sampled_a_departed_pod(snapshot: Snapshot) -> bool:
     """Return whether the node's latest sample still includes a pod that has just gone."""
     return not snapshot.usage.pods.keys() <= {pod.cgroup for pod in snapshot.pods}
@@ -68,11 +84,13 @@ class Round:
 
     def __init__(self, snapshot: Snapshot, *, resting: bool) -> None:
         self._snapshot = snapshot
-        self._resting = resting or _unanswered(snapshot) or sampled_a_departed_pod(snapshot)
+        self._resting = resting or _unanswered(snapshot)
+        self._stale = sampled_a_departed_pod(snapshot)
+        self._api_down = _api_down(snapshot)
         self._asked_grace_s = snapshot.settings.own.eviction_grace_period_seconds
         self._grace_s = self._asked_grace_s or _MAX_GRACE_S
         # One round may try only one pod, and retries must not keep it from ever reaching the last.
-        every, refusals = snapshot.intervals, sum(bool(attempt.cause) for attempt in snapshot.attempts.values())
+        every, refusals = snapshot.intervals, sum(map(_was_turned_down, snapshot.attempts.values()))
         self._retry_s = max(RETRY_S, 2 * refusals * max(every.collect_s, every.cpu_evict_s, every.memory_evict_s))
         self.killed: set[Subject] = set()  # by the last resort: what they hold counts as freed
         self.evictions: list[Eviction] = []
@@ -100,9 +118,14 @@ class Round:
             return
 
         taken = _enough(self.turns(candidates, [pod for pod in victims if not self._refused_lately(pod)]), need, left)
+        if (uncovered := left - need.freed_by(turn.pod for turn in taken)) > 0:
+            last_hopes = [pod for pod in victims if self._refused_lately(pod) and self._is_last_hope_due(pod)]
+            taken += _enough(self.turns(candidates, last_hopes), need, uncovered)
         if need.shortage:
             self._hold(need, victims, [turn.pod for turn in taken], left)
-        if not self._resting:
+        if self._resting:
+            taken = _enough(self.turns(candidates, list(filter(self._unfinished, victims))), need, left)
+        if not self._stale:
             self.evictions += [self._eviction(turn, need) for turn in taken]
 
     def turns(self, candidates: EvictionCandidates, victims: Iterable[PodView]) -> Iterator[Turn]:
@@ -117,11 +140,11 @@ class Round:
 
     def _hold(self, need: Need, victims: list[PodView], taken: list[PodView], left: int) -> None:
         """Note the batch and mid pods that are needed, but cannot be evicted."""
-        attempts = self._snapshot.attempts
-        if not self._api_down():
-            # A retry will most likely be refused again.
-            left -= need.freed_by(pod for pod in taken if pod.subject not in attempts)
-            victims = [pod for pod in victims if pod.subject in attempts]
+        if not self._api_down:
+            # A retry will most likely be refused again. One that only our own queue held up has not been tried.
+            tried = {pod for pod, attempt in self._snapshot.attempts.items() if attempt.sent}
+            left -= need.freed_by(pod for pod in taken if pod.subject not in tried)
+            victims = [pod for pod in victims if pod.subject in tried]
         # Both usage modes answer the same shortage, so a later one that covers it leaves nothing to hold.
         blocked = _enough(self.turns(need.candidates, [pod for pod in victims if not pod.account.service]), need, left)
         earlier = self.unevictable if left > 0 else {}
@@ -143,7 +166,8 @@ class Round:
         snapshot, metadata = self._snapshot, pod.pod.metadata
         if attempt := snapshot.attempts.get(pod.subject):
             age_s = snapshot.now_s - attempt.at_s
-            if attempt.verdict is Verdict.REPORTED or (attempt.verdict is Verdict.PENDING and age_s < _ANSWER_S):
+            hopeful = age_s < ANSWER_S if attempt.sent else not self._api_down
+            if attempt.verdict is Verdict.REPORTED or (attempt.verdict is Verdict.PENDING and hopeful):
                 return True
             if attempt.verdict in (Verdict.EVICTED, Verdict.GONE):
                 return age_s < attempt.eviction.grace_s + _KILL_S
@@ -161,12 +185,15 @@ class Round:
 
     def _refused_lately(self, pod: PodView) -> bool:
         attempt = self._snapshot.attempts.get(pod.subject)
-        return attempt is not None and self._snapshot.now_s - attempt.at_s < self._retry_s
+        return bool(attempt and _was_turned_down(attempt) and self._snapshot.now_s - attempt.at_s < self._retry_s)
 
-    def _api_down(self) -> bool:
-        """Return whether the API server is down, by the latest attempt."""
-        now_s, attempts = self._snapshot.now_s, self._snapshot.attempts.values()
-        judged = [a for a in attempts if a.verdict is not Verdict.PENDING or now_s - a.at_s >= _ANSWER_S]
-        latest = max(judged, key=lambda attempt: attempt.at_s, default=None)
-        down = (Verdict.FAILED, Verdict.PENDING)
-        return latest is not None and latest.verdict in down and now_s - latest.at_s < 3 * RETRY_S
+    def _is_last_hope_due(self, pod: PodView) -> bool:
+        attempt = self._snapshot.attempts[pod.subject]
+        return attempt.verdict is Verdict.FAILED or self._snapshot.now_s - attempt.at_s >= LAST_HOPE_RETRY_S
+
+    def _unfinished(self, pod: PodView) -> bool:
+        """Return whether an earlier round chose the pod and did not get through. Asking again needs no rest."""
+        now_s, attempt = self._snapshot.now_s, self._snapshot.attempts.get(pod.subject)
+        if attempt is None or _was_turned_down(attempt):
+            return False
+        return attempt.overdue(now_s) or (attempt.verdict is Verdict.FAILED and now_s - attempt.at_s < _RESUME_S)
