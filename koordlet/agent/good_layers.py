@@ -11,7 +11,10 @@ import msgspec
 from msgspec import Struct
 
 from koordlet.api.documents import Document
+from koordlet.api.notices import Notice, Reason
+from koordlet.enforce import checksums
 from koordlet.enforce.journal import replace_file
+from koordlet.enforce.journal_format import decoded
 
 FORMAT_VERSION = 1
 
@@ -22,18 +25,32 @@ class GoodLayers(Struct, frozen=True):
     pods: Mapping[str, Mapping[str, Document]] = {}  # by UID
 
 
+class _Unsealed(GoodLayers, frozen=True, forbid_unknown_fields=True):
+    """A file without a checksum, as earlier releases wrote it."""
+
+
 class LayerStore:
     def __init__(self, folder: Path, *, writable: bool) -> None:
         self._path, self._writable = folder / "layers.json", writable
         self.stored = GoodLayers()
-        # These are only a fallback: without them, a broken layer is an empty one.
-        with contextlib.suppress(OSError, ValueError, RecursionError):
-            loaded = msgspec.json.decode(self._path.read_bytes(), type=GoodLayers)
-            if loaded.version == FORMAT_VERSION:
-                self.stored = loaded
+        self.notices: tuple[Notice, ...] = ()
+        self._damaged = False
+        with contextlib.suppress(OSError):
+            self._load(self._path.read_bytes())
 
     def save(self, layers: GoodLayers) -> None:
-        if self._writable and layers != self.stored:
+        if self._writable and (self._damaged or layers != self.stored):
             with contextlib.suppress(OSError):
-                replace_file(self._path, msgspec.json.encode(layers))
-                self.stored = layers
+                replace_file(self._path, checksums.sealed(msgspec.json.encode(layers)))
+                self.stored, self._damaged = layers, False
+
+    def _load(self, content: bytes) -> None:
+        trusted = content if checksums.is_intact(content) or decoded(content, _Unsealed) else checksums.mended(content)
+        loaded = decoded(trusted or b"", GoodLayers)
+        self._damaged = loaded is None or trusted != content
+        if loaded is None:
+            message = f"{self._path} is damaged, so a layer of settings that is broken now has no last good version"
+            remedy = "None is needed, unless another warning names a broken layer."
+            self.notices = (Notice(Reason.FILE_UNREADABLE, message, severity="warning", remedy=remedy),)
+        elif loaded.version == FORMAT_VERSION:
+            self.stored = loaded

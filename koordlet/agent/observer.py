@@ -38,7 +38,7 @@ class Observer:
 
     @property
     def notices(self) -> Iterator[Notice]:
-        yield from (*self._kernel_notices, *self._reader.notices, *self._pods.notices)
+        yield from (*self._kernel_notices, *self._store.notices, *self._reader.notices, *self._pods.notices)
 
     def observe(self, state: ClusterState, now_s: float, wall_s: float) -> Snapshot:
         last = self._snapshot

@@ -112,7 +112,7 @@ def restore(config: Config) -> tuple[Status, bool]:
             audit.add_writes(writes)
         notices += (*hangs.notices, *_flush(audit))
         status = Status(notices=tuple(dict.fromkeys(notices)), writes=tuple(writes))
-        return status, config.dry_run or not (any(journal) or journal.notices)
+        return status, config.dry_run or (journal.complete and not any(journal))
 
 
 def _follow_resizes(config: Config, host: Host, journal: Journal) -> tuple[Notice, ...]:

@@ -88,6 +88,7 @@ class PendingAdjustments:
     def adopt(self, tree: Hierarchy, now_s: float) -> set[str]:
         """Move the entries whose cgroups exist to the main journal, and return their pods' cgroups."""
         with self._lock:
+            self._waiting.catch_up()
             waiting = [entry for entry in self._waiting if entry.knob in KNOBS]
         self._seen_s = {entry.place: self._seen_s.get(entry.place, now_s) for entry in waiting}
         children = functools.cache(tree.children)

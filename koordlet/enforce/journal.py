@@ -8,18 +8,18 @@ import contextlib
 import fcntl
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api.errors import OperatorError
 from koordlet.api.notices import Notice, Reason
+from koordlet.enforce import journal_format
+from koordlet.enforce.journal_format import FORMAT_VERSION, Contents, decoded, header_line, lines_of
 
-FORMAT_VERSION = 1
 _ANNEX = "nri"
 _SLACK_LINES = 500  # superseded lines that may pile up, beyond one for each live entry
 _PROBE_BYTES = 16 * 2**10  # the entries of a few pods
@@ -27,11 +27,6 @@ _PROBE_BYTES = 16 * 2**10  # the entries of a few pods
 
 class StateError(OperatorError):
     """The state folder cannot be used."""
-
-
-class Header(Struct, frozen=True, rename="camel"):
-    version: int
-    boot_id: str = ""
 
 
 class Entry(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -54,13 +49,18 @@ class Journal:
     def __init__(self, folder: Path, boot_id: str) -> None:
         self.folder, self.boot_id = folder, boot_id
         self._path = folder / "journal.jsonl"
-        self._header = Header(FORMAT_VERSION, boot_id)
+        self._copy = self._path.with_suffix(".damaged")
         self._scopes: dict[str, dict[tuple[str, str], Entry]] = {}
         self._lines: int | None = None  # None while the file is not known to match memory
+        self._size_bytes = 0  # of the entries in the file
+        self._stamp: tuple[int, ...] | None = None  # of the file as we left it
+        self._damaged_content: bytes | None = None  # yet to be copied
         self._behind = False  # memory has entries that could not be stored
         self._failed = False  # the last attempt to store
         self._lock: int | None = None
+        self._lossy = False  # damage may have cost entries
         self.notices: tuple[Notice, ...] = ()
+        self.complete = True  # neither this journal nor its annex is lossy
 
     def absence(self) -> Notice | None:
         """Return a notice if there is certainly no journal. Any other fault shows when it is opened."""
@@ -104,6 +104,7 @@ class Journal:
         annex._lock = None if self._lock is None else os.dup(self._lock)
         annex.load()
         self.notices += annex.notices
+        self.complete &= annex.complete
         return annex
 
     def close(self) -> None:
@@ -113,25 +114,31 @@ class Journal:
 
     def load(self) -> None:
         try:
-            first, *lines = self._path.read_bytes().split(b"\n")
+            stamp, content = self._read_stamp(), self._path.read_bytes()
+            found = journal_format.read(content, self.boot_id)
+            # A power cut can leave a file without a header, and the cgroups that it spoke of are gone.
+            if not found.of_this_boot and self._path.stat().st_mtime < _boot_time_s():
+                found = Contents()
         except FileNotFoundError:
             return
         except OSError as error:
             raise StateError(f"cannot read {self._path}: {error.strerror}", "Run as the agent's user.") from error
-        header = _decoded(first, Header)
-        if header and header.version > FORMAT_VERSION:
+        except journal_format.LaterFormatError as error:
             raise StateError(
-                f"{self._path} has format {header.version}, from a later koordlet; this one reads up to "
-                f"{FORMAT_VERSION}",
+                f"{self._path} has format {error}, from a later koordlet; this one reads up to {FORMAT_VERSION}",
                 "Run `koordlet restore` with the later one first.",
-            )
-        if header and header.boot_id != self._header.boot_id:
-            return
-        # What follows the last newline is a torn record: the write that it announced was never made.
-        entries = [_decoded(line, Entry) for line in lines[:-1]] if header else [None]
+            ) from error
+        entries = [decoded(record, Entry) for record in found.records]
         self._remember(filter(None, entries))
-        if None in entries:
-            self._back_up_damaged()
+        self._stamp, lost = stamp, found.lost or None in entries
+        # A loss stands until an operator removes the copy, or a second `restore` would claim that all is undone.
+        self._lossy = lost or (found.lost_before and self._copy.exists())
+        self.complete = not self._lossy
+        if found.damaged or self._lossy:
+            self.notices = (self._damage_notice(),)
+        if (found.damaged or lost) and self.locked:
+            self._damaged_content, self._behind = content, True
+            self.catch_up()
 
     def entries(self, scope: str) -> Mapping[tuple[str, str], Entry]:
         """Return a scope's entries, by place and knob."""
@@ -158,8 +165,8 @@ class Journal:
         return not self._behind
 
     def catch_up(self) -> None:
-        """Store what `settle` could not, if there is room by now."""
-        if self._behind:
+        """Store what `settle` could not, if there is room by now, and replace a file that somebody has changed."""
+        if self._behind or (self.locked and self._stamp != self._read_stamp()):
             with contextlib.suppress(OSError):
                 self._store(())
 
@@ -192,31 +199,53 @@ class Journal:
 
     def _store(self, entries: Sequence[Entry]) -> None:
         assert self._lock is not None, "only the holder of the lock writes"
-        encode = msgspec.json.Encoder().encode_lines
         lines, self._lines, self._failed = self._lines, None, True
         live = sum(map(len, self._scopes.values()))
-        if lines is not None and not self._behind and lines < 2 * live + _SLACK_LINES and self._path.exists():
-            with self._path.open("ab") as file:
-                file.write(encode(entries))
+        as_we_left_it = not self._behind and self._stamp == self._read_stamp()
+        if lines is not None and lines < 2 * live + _SLACK_LINES and as_we_left_it:
+            self._append(lines_of(entries))
             self._lines = lines + len(entries)
         else:
             merged = {(entry.scope, entry.place, entry.knob): entry for entry in (*self, *entries)}
             kept = [entry for entry in merged.values() if entry.ours]
-            self.folder.mkdir(exist_ok=True)
-            replace_file(self._path, encode([self._header, *kept]))
+            self._rewrite(lines_of(kept))
             self._lines, self._behind = len(kept), False
-        self._failed = False
+        self._stamp, self._failed = self._read_stamp(), False
 
-    def _back_up_damaged(self) -> None:
-        copy = self._path.with_suffix(".damaged")
-        message = f"{self._path} is damaged, so some original values may be lost"
-        if self._lock is not None:
-            with contextlib.suppress(OSError):
-                copy.write_bytes(self._path.read_bytes())
-                message += f"; a copy is at {copy}"
-            with contextlib.suppress(OSError):
-                self._store(())  # or the damage would be found again at every start
-        self.notices = (Notice(Reason.JOURNAL_DAMAGED, message, severity="warning"),)
+    def _append(self, lines: bytes) -> None:
+        with self._path.open("ab") as file:
+            file.write(lines)
+        self._size_bytes += len(lines)
+        with self._path.open("r+b", buffering=0) as file:
+            file.write(header_line(self.boot_id, self._size_bytes, lossy=self._lossy))
+
+    def _rewrite(self, lines: bytes) -> None:
+        self.folder.mkdir(exist_ok=True)
+        if self._damaged_content is not None:
+            self._copy.write_bytes(self._damaged_content)
+            self._damaged_content = None
+        replace_file(self._path, header_line(self.boot_id, len(lines), lossy=self._lossy) + lines)
+        self._size_bytes = len(lines)
+
+    def _read_stamp(self) -> tuple[int, ...] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _damage_notice(self) -> Notice:
+        if not self._lossy:
+            message, remedy = f"{self._path} is damaged, but every entry was recovered", "None is needed."
+        else:
+            message = f"{self._path} is damaged, so some files may hold values of ours that cannot be undone"
+            remedy = f"Reboot. Or replace the pods that ran then, check the QoS tiers, and remove {self._copy}."
+        return Notice(Reason.JOURNAL_DAMAGED, message, severity="warning", remedy=remedy)
+
+
+def _boot_time_s() -> float:
+    """Return when the kernel started, by the clock that gives files their times."""
+    return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -227,13 +256,3 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-
-
-Record = TypeVar("Record", Header, Entry)
-
-
-def _decoded(line: bytes, kind: type[Record]) -> Record | None:
-    try:
-        return msgspec.json.decode(line, type=kind)
-    except (ValueError, RecursionError):
-        return None

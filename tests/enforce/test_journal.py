@@ -67,13 +67,14 @@ def test_a_later_format_is_refused_and_left_alone(tmp_path):
         loaded(tmp_path)
 
 
-def test_a_journal_torn_at_any_byte_gives_the_records_before_the_tear(tmp_path):
+def test_an_earlier_releases_journal_torn_at_any_byte_gives_the_records_before_the_tear(tmp_path):
     content = FORMAT_1.read_bytes()
     for length in range(content.index(b"\n") + 1, len(content)):
         (tmp_path / "journal.jsonl").write_bytes(content[:length])
         torn = loaded(tmp_path)
         (tmp_path / "journal.jsonl").write_bytes(content[: content.rindex(b"\n", 0, length) + 1])
-        assert (list(torn), torn.notices) == (list(loaded(tmp_path)), ())
+        assert set(torn) == set(loaded(tmp_path)) or content[length] == ord("\n")
+        assert torn.complete == content[:length].endswith(b"\n"), "without a size, it may have been cut"
 
 
 def test_a_damaged_line_is_named_and_kept_and_spoils_no_other(tmp_path):

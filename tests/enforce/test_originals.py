@@ -95,13 +95,6 @@ def test_a_pod_that_has_just_changed_is_compared_at_every_tick(make_rig):
     assert 0 in repairs[4:], "later, only the sweep looks"
 
 
-def test_a_damaged_header_fails_only_the_first_restore(make_rig):
-    rig = make_rig({"web": WEB})
-    (rig.state_dir / "journal.jsonl").write_text("")
-
-    assert [rig.restore()[1] for _ in range(2)] == [False, True]
-
-
 def test_an_unknown_knob_is_named_and_kept_and_holds_up_no_other(make_rig):
     rig = make_rig({"job": JOB})
     rig.tick()
