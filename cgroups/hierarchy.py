@@ -112,9 +112,10 @@ class Hierarchy:
         return self.parse(self.file(cgroup, knob), lambda content: knob.parse(content.decode().strip()))
 
     def usable_cpus(self, cgroup: str) -> int | None:
-        """Return the cgroup's own set of CPUs or, where that is empty, the one that it inherits."""
+        """Return the CPUs that the cgroup can use. On v2 its own set may be empty, or wider than its parent's."""
         path = f"{self.folder(cgroup, 'cpuset')}/{'cpuset.cpus.effective' if self.v2 else 'cpuset.effective_cpus'}"
-        return self.read(cgroup, CPUS) or self.parse(path, lambda content: CPUS.parse(content.decode()))
+        own, effective = self.read(cgroup, CPUS), self.parse(path, lambda content: CPUS.parse(content.decode()))
+        return (own & effective or effective) if own and effective else own or effective
 
     def period_us(self, cgroup: str) -> int:
         path = f"{self.folder(cgroup)}/{'cpu.max' if self.v2 else 'cpu.cfs_period_us'}"

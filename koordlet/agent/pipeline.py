@@ -31,7 +31,7 @@ from koordlet.model.evictions import Attempt
 from koordlet.model.feature import Feature
 from koordlet.model.forecast import PredictionConfig
 from koordlet.model.outcome import DesiredState
-from koordlet.model.samples import NOTHING, PRESSURE, SampleKeys
+from koordlet.model.samples import FOREIGN_CPUS, NOTHING, PRESSURE, PROCESSORS, SampleKeys
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.status import Reading, Status
 from koordlet.model.usage import History
@@ -159,6 +159,9 @@ class Pipeline:
         extra = self._extra[0] if snapshot.now_s < self._extra[1] else NOTHING
         needs = self._runner.samples(snapshot) | self._forecaster.samples(snapshot) | extra
         self._sampler.sample(snapshot, needs)
+        if PROCESSORS in needs and (processors := snapshot.usage.processors):
+            sets = self._enforcer.foreign_cpus.read(snapshot, processors.every, of_pods=FOREIGN_CPUS in needs)
+            snapshot.usage.collected[FOREIGN_CPUS] = sets
         return needs
 
     def _probe_journal(self, snapshot: Snapshot) -> str:

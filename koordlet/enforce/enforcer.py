@@ -14,6 +14,7 @@ from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.backends.cgroup.scopes import CgroupBackend
 from koordlet.enforce.backends.resctrl import ResctrlBackend
 from koordlet.enforce.backends.tunables import TunableBackend
+from koordlet.enforce.foreign_cpus import ForeignCpus
 from koordlet.enforce.retention import Mode, Retention
 from koordlet.enforce.takeover import take_over
 from koordlet.enforce.writer import Writer
@@ -31,6 +32,7 @@ class Enforcer:
         """Set up the backends. `protective` names the policies that a pod's pause does not stop."""
         tree, journal, dry_run = files.tree, writer.journal, writer.dry_run
         self.adjustments = PendingAdjustments(journal)
+        self.foreign_cpus = ForeignCpus(tree, journal, RESYNC_S)
         self._tree, self._journal, self._protective, self._dry_run = tree, journal, protective, dry_run
         self._cgroups = CgroupBackend(tree, writer, single_pass=single_pass)
         tunables, groups = TunableBackend(files, writer), ResctrlBackend(resctrl, tree, writer)
@@ -77,7 +79,10 @@ class Enforcer:
         return [review for backend in reversed(self._backends) for review in backend.review(desired, keep, pod)]
 
     def enforce(self, snapshot: Snapshot, desired: DesiredState) -> list[Write]:
-        self._cgroups.invalidate(self.adjustments.adopt(self._tree, snapshot.now_s))
+        adopted = self.adjustments.adopt(self._tree, snapshot.now_s)
+        self._cgroups.invalidate(adopted)
+        if adopted or not self._taken_over:
+            self.foreign_cpus.expire()
         if not self._taken_over:
             take_over(self._tree, self._journal, snapshot, desired)
             self._cgroups.invalidate(pod.cgroup for pod in snapshot.pods if pod.cgroup)

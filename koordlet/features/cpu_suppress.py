@@ -1,9 +1,9 @@
 """BECPUSuppress: holds the besteffort tier to what everything else leaves under a threshold."""
 
 import math
-from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,18 +12,21 @@ from cgroups.knobs import CPU_QUOTA_US, CPUS
 from koordlet.api.classes import KubeQos, Qos
 from koordlet.api.documents import Document
 from koordlet.api.names import CPU
-from koordlet.api.nodeslo import HostApplication
+from koordlet.api.nodeslo import HostApplication, Thresholds
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.settings import Settings
 from koordlet.features.common import non_batch_pods, origins, requirements
 from koordlet.features.common.origins import THRESHOLDS
+from koordlet.features.cpuset import batch_cpus
+from koordlet.features.cpuset.batch_cpus import Eligible
+from koordlet.features.cpuset.cpu_count import Demand, steady_count
+from koordlet.features.cpuset.cpu_pools import short_capacity_milli
 from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
 from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Request, Setting
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Cpu
 
 GATE = "BECPUSuppress"
 _POLICY = "cpuSuppressPolicy"
@@ -32,6 +35,7 @@ _MIN_CPUS = 2
 _ROOM_STEP_MILLI = 50  # so that not every sample moves every batch container's quota
 _SAMPLES = {samples.NODE, samples.POD_CPU, samples.BEST_EFFORT_QUOTA}
 _BY_CPUS = {samples.PROCESSORS, samples.BEST_EFFORT}
+_ALSO = {samples.PROCESSORS, samples.NON_BATCH_PODS}  # it does not wait for these
 
 
 class Budget(Struct, frozen=True):
@@ -39,6 +43,7 @@ class Budget(Struct, frozen=True):
     room_milli: int  # of those, for the pods in the tier that are not batch pods
     others_milli: int
     batch_milli: int
+    capacity_milli: int
     reason: str
 
 
@@ -47,13 +52,19 @@ class State(Struct, frozen=True):
     stepped_s: float = -math.inf
     starved: frozenset[str] = frozenset()
     room_milli: int = 0  # for the tier's non-batch pods, in whole steps
+    config: Thresholds | None = None
+    # With a set of CPUs:
+    eligible: Eligible = Eligible()
+    demand: Demand = Demand()
+    below: int = 0  # the set of the cgroups in the tier
+    quota: Target | None = None  # while the sets that others chose leave the containers more CPUs than the bound
 
 
 def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     config = snapshot.settings.spec.thresholds
     if not config.enable or BATCH_POOLS_GATE in snapshot.gates:
         return samples.NOTHING
-    return _SAMPLES | {samples.NON_BATCH_PODS} | (_BY_CPUS if _by_cpus(snapshot) else samples.NOTHING)
+    return _SAMPLES | _ALSO | (_BY_CPUS | {samples.FOREIGN_CPUS} if _by_cpus(snapshot) else samples.NOTHING)
 
 
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
@@ -73,20 +84,21 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         # A run that a changed object brought forward is no step upward.
         every = snapshot.intervals
         may_rise = usage.sampled_s - state.stepped_s >= max(every.suppress_s, every.collect_s) - every.collect_s / 2
-        bound = _cpus(snapshot, budget, state.bound, may_rise=may_rise) if by_cpus else None
-        if by_cpus and not bound:
+        by_sets = _cpus(snapshot, budget, state, may_rise=may_rise) if by_cpus else None
+        if by_cpus and not by_sets:
             cause = "there is no cpuset controller or no CPU that they may have"
             message = f"batch pods are suppressed by quota, as {cause}"
             notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, setting=_POLICY, field=(THRESHOLDS, _POLICY)))
-        bound = bound or _quota(snapshot, budget, state.bound, may_rise=may_rise)
-        if state.bound and (bound.knob, bound.value) == (state.bound.knob, state.bound.value):
-            bound = state.bound  # with its old reason, so that nothing is planned again
-        stepped_s = usage.sampled_s if may_rise else state.stepped_s
-        room_milli = math.ceil(non_batch_pods.room_milli(snapshot) / _ROOM_STEP_MILLI) * _ROOM_STEP_MILLI
-        state = State(bound, stepped_s, starved, room_milli)
+        state = replace(
+            by_sets or State(_quota(snapshot, budget, state.bound, may_rise=may_rise)),
+            stepped_s=usage.sampled_s if may_rise else state.stepped_s,
+            starved=starved,
+            room_milli=math.ceil(non_batch_pods.room_milli(snapshot) / _ROOM_STEP_MILLI) * _ROOM_STEP_MILLI,
+            config=config,
+        )
     if state.bound is None:
         return Outcome(state=state, waiting=True, undecided=True)
-    targets = tuple(_targets(snapshot, state.bound))
+    targets = _targets(snapshot, state, state.bound)
     if state.starved:
         bound_milli = state.bound.value.bit_count() * 1000 if state.bound.knob is CPUS else state.bound.value // 100
         targets += tuple(non_batch_pods.make_room(snapshot, max(bound_milli - state.room_milli, 0)))
@@ -95,7 +107,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
 
 def calculate_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | None:
     settings, usage = snapshot.settings, snapshot.usage
-    config, capacity = settings.spec.thresholds, snapshot.node.status.capacity.get(CPU)
+    config, capacity = settings.spec.thresholds, _capacity_milli(snapshot)
     system = usage.system.cpu_milli.last(snapshot.fresh_s)
     if system is None or not capacity:
         return None
@@ -119,7 +131,17 @@ def calculate_budget(snapshot: Snapshot, *, starved: bool = False) -> Budget | N
     ):
         if floor_milli and floor_milli > millicores:
             millicores, reason = floor_milli, f"{reason}, raised to {floor_milli}m for {name}"
-    return Budget(millicores, room_milli, services + system, int(used[True]), reason)
+    return Budget(millicores, room_milli, services + system, int(used[True]), capacity, reason)
+
+
+def _capacity_milli(snapshot: Snapshot) -> int:
+    """Return the Node's CPU capacity, or as much of it as pods can really use."""
+    processors, usable_milli = snapshot.usage.processors, None
+    if processors:
+        # The kernel spreads no work over isolated CPUs, so only a pinned pod uses them.
+        cpus = processors.every & ~(processors.isolated & ~reduce(or_, processors.given.values(), 0))
+        usable_milli = short_capacity_milli(snapshot, processors, cpus)
+    return usable_milli or snapshot.node.status.capacity.get(CPU, 0)
 
 
 def _in_the_tier(application: HostApplication) -> bool:
@@ -131,80 +153,57 @@ def _quota(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise:
     found_milli = snapshot.usage.best_effort.quota_milli
     now_us = last.value if last and last.knob is CPU_QUOTA_US else found_milli and found_milli * 100
     quota_us, reason = max(budget.millicores * 100, _MIN_QUOTA_US), budget.reason
-    whole_us = snapshot.node.status.capacity[CPU] * 100
+    whole_us = budget.capacity_milli * 100
     if now_us:
         max_us = max(now_us + may_rise * whole_us // 10, budget.room_milli * 100)
         if abs(quota_us - now_us) < whole_us / 100 and quota_us > _MIN_QUOTA_US and now_us >= budget.room_milli * 100:
             quota_us = now_us
         elif quota_us > max_us:
             quota_us, reason = max_us, f"{reason}; it rises by a tenth of the node at a time"
-    return Target(snapshot.tiers.best_effort, CPU_QUOTA_US, quota_us, reason, descends=True)
+    return _unless_same(Target(snapshot.tiers.best_effort, CPU_QUOTA_US, quota_us, reason, descends=True), last)
 
 
-def _cpus(snapshot: Snapshot, budget: Budget, last: Target | None, *, may_rise: bool) -> Target | None:
+def _cpus(snapshot: Snapshot, budget: Budget, state: State, *, may_rise: bool) -> State | None:
     processors = snapshot.usage.processors
     if processors is None or CPUS not in snapshot.kernel.knobs:
         return None
-    held = {Qos.LSE: 0, Qos.LSR: 0}
-    for pod in snapshot.pods:
-        if pod.account.qos in held:
-            held[pod.account.qos] |= pod.annotations.placement.cpus
-    free = processors.shared & ~snapshot.settings.withheld_cpus & ~held[Qos.LSE]
-    eligible = [cpu for cpu in processors.cpus if free >> cpu.id & 1]
-    if not eligible:
+    eligible = batch_cpus.eligible_cpus(snapshot, processors)
+    if not eligible.cpus:
         return None
-    count, reason = max(math.ceil(budget.millicores / 1000), _MIN_CPUS), budget.reason
-    now = last.value.bit_count() if last and last.knob is CPUS else snapshot.usage.best_effort.cpu_count
-    step = may_rise * math.ceil(len(processors.cpus) / 10)
-    if now and count > (most := max(now + step, math.ceil(budget.room_milli / 1000))):
-        count, reason = most, f"{reason}; it rises by a tenth of the node at a time"
-    cpus = pick_cpus(eligible, held[Qos.LSR], count)
-    reason = f"{cpus.bit_count()} of {len(eligible)} eligible CPUs, for {reason}"
-    return Target(snapshot.tiers.best_effort, CPUS, cpus, reason, descends=True)
+    wanted = min(max(math.ceil(budget.millicores / 1000), _MIN_CPUS), len(eligible.cpus))
+    ours = state.bound.value.bit_count() if state.bound and state.bound.knob is CPUS else 0
+    held, step = ours or snapshot.usage.best_effort.cpu_count or wanted, math.ceil(len(processors.cpus) / 10)
+    if wanted < ours <= math.ceil((budget.millicores + budget.capacity_milli / 100) / 1000):
+        wanted = ours  # as with the quota, a hundredth of the node is no reason for a cut
+    demand = state.demand if state.config == snapshot.settings.spec.thresholds else Demand()
+    count, demand = steady_count(demand, wanted, held, max(step, _MIN_CPUS), snapshot.now_s)
+    count = max(min(count, held + may_rise * step), min(wanted, math.ceil(budget.room_milli / 1000)))
+
+    cpus, slowly = eligible.pick(count), "; it rises slowly" if count < wanted else ""
+    reason = f"{cpus.bit_count()} of {len(eligible.cpus)} eligible CPUs, for {budget.reason}{slowly}"
+    bound = Target(snapshot.tiers.best_effort, CPUS, cpus, reason, MergeOp.AT_MOST, descends=True)
+    quota = None
+    if snapshot.usage.get(samples.FOREIGN_CPUS):
+        sets = (each for _, each in batch_cpus.container_cpus(snapshot, eligible, cpus))
+        if reduce(or_, sets, 0).bit_count() > count:
+            quota = _quota(snapshot, budget, state.quota, may_rise=may_rise)
+    below = batch_cpus.cpus_below_tier(snapshot, eligible, cpus, state.below)
+    return State(_unless_same(bound, state.bound), eligible=eligible, demand=demand, below=below, quota=quota)
 
 
-def pick_cpus(eligible: Sequence[Cpu], held_by_services: int, count: int) -> int:
-    """Return a mask of `count` CPUs. Those that LSR pods hold give their share of the count, and no more."""
-    held = [cpu for cpu in eligible if held_by_services >> cpu.id & 1]
-    others = [cpu for cpu in eligible if not held_by_services >> cpu.id & 1]
-    count = min(count, len(eligible))
-    from_held = count * len(held) // len(eligible)
-    return sum(1 << cpu.id for cpu in (*_spread(held, from_held), *_spread(others, count - from_held)))
+def _unless_same(bound: Target, last: Target | None) -> Target:
+    """Keep the last bound, with its old reason, so that nothing is planned again."""
+    return last if last and (last.knob, last.value) == (bound.knob, bound.value) else bound
 
 
-def _spread(pool: Sequence[Cpu], count: int) -> list[Cpu]:
-    """Pick whole cores first, which share no caches with a service, from each NUMA node and socket in turn."""
-    by_place: dict[tuple[int, int], list[Cpu]] = {}
-    for cpu in sorted(pool, key=lambda cpu: (cpu.core, cpu.id)):
-        by_place.setdefault((cpu.numa_node, cpu.socket), []).append(cpu)
-    turns = deque(sorted(by_place.values(), key=lambda free: (-len(free), free[0].id)))
-    picked: list[Cpu] = []
-    for at_once in (2, 1):
-        misses = 0
-        while count - len(picked) >= at_once and misses < len(turns):
-            free = turns[0]
-            siblings = next(([one, other] for one, other in pairwise(free) if one.core == other.core), [])
-            taken = siblings if at_once == 2 else free[:1]
-            for cpu in taken:
-                free.remove(cpu)
-            picked += taken
-            misses = 0 if taken else misses + 1
-            turns.rotate(-1)
-    return picked
-
-
-def _targets(snapshot: Snapshot, bound: Target) -> Iterator[Target]:
-    processors = snapshot.usage.processors
-    pinning = processors.pinning if processors else None
-    if bound.knob is not CPUS or pinning is False:
-        yield bound
-        return
-    # A static CPU manager gives a new container the whole shared pool, which v1 refuses under a narrower parent.
-    # Where the pool is unknown, a container's own set stands for it.
-    op = MergeOp.SET if pinning else MergeOp.AT_MOST
-    for pod in snapshot.pods:
-        for container in pod.containers if pod.tier == bound.cgroup else ():
-            yield from (replace(bound, cgroup=cgroup, op=op, descends=False) for cgroup in container.cgroups)
+def _targets(snapshot: Snapshot, state: State, bound: Target) -> tuple[Target, ...]:
+    if bound.knob is not CPUS:
+        return (bound,)
+    if batch_cpus.may_narrow_tier(snapshot, state.eligible):
+        return batch_cpus.narrow_tier(bound, state.below)
+    sets = batch_cpus.container_cpus(snapshot, state.eligible, bound.value)
+    targets = tuple(replace(bound, cgroup=cgroup, value=cpus, descends=False) for cgroup, cpus in sets)
+    return (*targets, state.quota) if state.quota else targets
 
 
 def _gauges(bound: Target, budget: Budget | None) -> Iterator[GaugeSample]:

@@ -10,7 +10,7 @@ from koordlet.api.node_resources import kubelet_reserved
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Metadata
 from koordlet.api.reports import CPU_TOPOLOGY, MANAGED_BY, NodeResourceTopology, Zone, ZoneResource
-from koordlet.features.cpuset.cpu_pools import calculate_pools, first_cpus, held_by_kubelet, reserved_cpus
+from koordlet.features.cpuset.cpu_pools import calculate_pools, reserved_by_kubelet, reserved_cpus
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Loss, Request
 from koordlet.model.outcome import Outcome
@@ -122,21 +122,18 @@ def _annotations(snapshot: Snapshot, inventory: Inventory, processors: Processor
 
 
 def _allocations(snapshot: Snapshot, processors: Processors) -> Iterator[dict[str, object]]:
-    """Yield the kubelet's pins. It knows a static pod by another UID, so that one goes without a name."""
+    """Yield every pin of the kubelet's. It knows a static pod by another UID, so that one goes without a name."""
     pods = {pod.pod.metadata.uid: pod for pod in snapshot.pods}
-    for uid, given in sorted(processors.given.items()):
+    for uid, cpus in sorted(processors.given.items()):
         pod = pods.get(uid)
-        if cpus := held_by_kubelet(pod, processors) if pod else given:
-            named = {"namespace": pod.pod.metadata.namespace, "name": pod.pod.metadata.name} if pod else {}
-            yield {**named, "uid": uid, "cpuset": render_cpu_list(cpus), "managedByKubelet": True}
+        named = {"namespace": pod.pod.metadata.namespace, "name": pod.pod.metadata.name} if pod else {}
+        yield {**named, "uid": uid, "cpuset": render_cpu_list(cpus), "managedByKubelet": True}
 
 
 def _manager_policy(snapshot: Snapshot, inventory: Inventory, processors: Processors) -> dict[str, object]:
     if not processors.pinning:
         return {"policy": "none"}
-    kubelet, status = inventory.kubelet or KubeletConfig(), snapshot.node.status
-    kept_milli = max(status.capacity.get(names.CPU, 0) - status.allocatable.get(names.CPU, 0), 0)
-    reserved = kubelet.reserved_cpus or render_cpu_list(first_cpus(inventory.cpus, kept_milli))
+    kubelet, reserved = inventory.kubelet or KubeletConfig(), render_cpu_list(reserved_by_kubelet(snapshot, processors))
     found = {"policy": "static", "options": kubelet.cpu_manager_policy_options, "reservedCPUs": reserved}
     return {name: value for name, value in found.items() if value}
 

@@ -7,18 +7,20 @@ from typing import Any
 
 import psutil
 
+from cgroups.cpulist import parse_cpu_list
 from cgroups.errors import CgroupError
 from koordlet.api.notices import Notice, Reason
 from koordlet.host.collector import HARDWARE_S, Collector
 from koordlet.host.collectors import COLLECTORS
 from koordlet.host.kernel import Host
-from koordlet.host.processors import read_processors, read_topology
+from koordlet.host.kubelet import read_kubelet_config
+from koordlet.host.processors import Machine, read_machine, read_processors, read_usable_cpus
 from koordlet.host.rounds import Rounds
 from koordlet.host.waits import FastPollSampler
 from koordlet.isolation import Isolation
 from koordlet.model.samples import CPU_WAITS, PROCESSORS, SampleKey, SampleKeys
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import Cpu, FastPoll, Usage
+from koordlet.model.usage import FastPoll, Usage
 
 _EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 
@@ -41,8 +43,8 @@ class Sampler:
         self._fast_polls = FastPollSampler(host, clock, partial(self._fail, CPU_WAITS))
         self._collectors: list[Collector[Any]] = [c(host, clock, partial(self._fail, c.key)) for c in COLLECTORS]
         self._collected: dict[Key, tuple[float, int]] = {}  # when, and at which revision
-        self._topology: tuple[Cpu, ...] = ()
-        self._topology_read_s = 0.0
+        self._machine, self._machine_read_s = Machine(), -math.inf
+        self._kubelet_fault = ""
 
     @property
     def notices(self) -> Iterator[Notice]:
@@ -125,13 +127,25 @@ class Sampler:
 
     def _processors(self, snapshot: Snapshot) -> None:
         found = None  # a failure leaves no stale value, and NRI's thread sees no gap between two good ones
-        roots, now_s = self._host.roots, self.usage.sampled_s
+        roots, tree, root, now_s = self._host.roots, self._host.tree, snapshot.tiers.root, self.usage.sampled_s
         try:
-            if not self._topology or now_s - self._topology_read_s >= HARDWARE_S:
-                self._topology, self._topology_read_s = read_topology(roots.sys), now_s
-            found = read_processors(self._topology, self._host.tree.usable_cpus(snapshot.tiers.root), roots.kubelet)
+            if now_s - self._machine_read_s >= HARDWARE_S:
+                self._machine, self._machine_read_s = read_machine(roots.sys, tree, root, self._reserved_cpus()), now_s
+            if self._kubelet_fault:
+                self._fail(PROCESSORS, self._kubelet_fault)
+            found = read_processors(self._machine, read_usable_cpus(tree, root), roots.kubelet)
         finally:
             self.usage.processors = found
+
+    def _reserved_cpus(self) -> int:
+        """Return the kubelet's reservedSystemCPUs or, while its file is broken, the last that it had."""
+        self._kubelet_fault = ""
+        try:
+            config = read_kubelet_config(self._host.roots.kubelet)
+            return parse_cpu_list(config.reserved_cpus) if config else 0
+        except (OSError, ValueError) as error:
+            self._kubelet_fault = f"the kubelet's reservedSystemCPUs: {error}"
+            return self._machine.reserved
 
     def _fast_poll(self, pods: Sequence[PodView], snapshot: Snapshot) -> None:
         self.usage.fast_poll = FastPoll(self._clock())  # a failure leaves no stale waits

@@ -14,7 +14,7 @@ from koordlet.agent.inspection import Inspection
 from koordlet.api.classes import Qos
 from koordlet.api.names import NAMESPACE
 from koordlet.enforce.takeover import follows_upstream
-from koordlet.host.processors import read_processors
+from koordlet.host.processors import read_cpu_manager
 from koordlet.insight.documents import Check, Finding
 from koordlet.insight.findings import RIVALS, checked
 from koordlet.model.snapshot import PodView, Snapshot
@@ -35,7 +35,7 @@ class _KubeletConfig(Struct, rename="camel"):
 
 def check_rivals(inspection: Inspection, snapshot: Snapshot, configured: Collection[str]) -> Check:
     """Report the other writers. One is only a note unless it contests a file of a feature in `configured`."""
-    pinning = read_processors((), None, inspection.config.roots.kubelet).pinning
+    pinning, _, _ = read_cpu_manager(inspection.config.roots.kubelet)
     settings, outcomes = snapshot.settings, inspection.pipeline.desired.outcomes
     knobs = {target.knob for name, outcome in outcomes.items() if name in configured for target in outcome.targets}
     thresholds = settings.spec.thresholds

@@ -50,3 +50,6 @@ RESCTRL = SampleKey[ResctrlCounters]("resctrl", needs_baseline=False)
 NUMA: "SampleKey[NumaHistories]" = SampleKey("numa")
 INVENTORY: "SampleKey[Inventory]" = SampleKey("inventory", needs_baseline=False)
 DISKS: "SampleKey[Disks]" = SampleKey("disks", needs_baseline=False)
+
+# By cgroup, the sets of CPUs that other writers chose. PROCESSORS brings the besteffort tier's, and this those in pods.
+FOREIGN_CPUS = SampleKey[Mapping[str, int]]("foreign cpus", needs_baseline=False)

@@ -90,6 +90,11 @@ class Processors(Struct, frozen=True):
     pinning: bool | None  # whether the kubelet's CPU manager is static; None if unknown
     shared: int  # as a mask, those that it has not given to one container
     given: Mapping[str, int] = {}  # by pod UID, those that it has
+    online: tuple[Cpu, ...] = ()  # the whole machine's
+    reserved: int = 0  # the kubelet's, where a list of them is known
+    isolated: int = 0  # by isolcpus
+    tickless: int = 0  # by nohz_full
+    quota_milli: int | None = None  # on all pods together, as in a container
 
     @property
     def every(self) -> int:

@@ -5,7 +5,8 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS
-from koordlet.features.cpu_suppress import calculate_budget, decide, needed_samples, pick_cpus
+from koordlet.features.cpu_suppress import calculate_budget, decide, needed_samples
+from koordlet.features.cpuset.batch_cpus import pick_cpus
 from koordlet.model import samples
 from koordlet.model.outcome import MergeOp
 from koordlet.model.snapshot import Intervals
@@ -176,16 +177,16 @@ def test_a_change_of_policy_waits_until_the_cpus_have_been_read():
 
 
 @pytest.mark.parametrize(
-    ("manager", "picked", "op"),
+    ("manager", "picked"),
     [
-        pytest.param({"pinning": True, "shared": 0b11111100}, "4-5", MergeOp.SET, id="static"),
-        pytest.param({"pinning": None}, "0-1", MergeOp.AT_MOST, id="unknown"),
+        pytest.param({"pinning": True, "shared": 0b11111100}, "4-5", id="static"),
+        pytest.param({"pinning": None}, "0-1", id="unknown"),
     ],
 )
-def test_a_cpu_manager_leaves_only_containers_to_narrow(manager, picked, op):
+def test_a_cpu_manager_leaves_only_containers_to_narrow(manager, picked):
     outcome = decide(scene((WEB, 8), cpus=8, policy="cpuset", **manager), None)
 
-    assert (sets(outcome), outcome.targets[0].op) == ({"job/main": picked}, op)
+    assert (sets(outcome), outcome.targets[0].op) == ({"job/main": picked}, MergeOp.AT_MOST)
 
 
 def test_under_the_static_manager_a_step_starts_from_the_last_pick():

@@ -131,19 +131,36 @@ def test_pools_leave_out_what_is_pinned_or_reserved(machine):
 
 
 def test_what_the_kubelet_has_pinned(machine):
-    rig = machine({"db": TWO_CPUS, "web": TWO_CPUS | {"qos": "LS"}}, node={"allocatable": {"cpu": "13500m"}})
+    pods = {"db": TWO_CPUS, "web": TWO_CPUS | {"qos": "LS"}, "lsr": pinned("LSR", "12-13")}
+    rig = machine(pods, node={"allocatable": {"cpu": "13500m"}})
     entries = {uid_of("db"): {"a": "4", "b": "5"}, uid_of("web"): {"main": "6-7"}, "zz-static": {"etcd": "14"}}
-    state = {"policyName": "static", "defaultCpuSet": "0-3,8-13,15", "entries": entries}
+    state = {"policyName": "static", "defaultCpuSet": "0-2,8,12-13,15", "entries": entries}
+    entries[uid_of("lsr")] = {"main": "3,9"}  # the scheduler's choice is not the kubelet's
+    state["podEntries"] = {"zz-whole": {"cpuSet": "10-11"}}
     put(rig.roots.kubelet / "cpu_manager_state", json.dumps(state))
 
     found = annotations(rig)
 
     assert found[MANAGER] == {"policy": "static", "reservedCPUs": "0-2"}
-    assert found[f"{N}pod-cpu-allocs"] == [
-        {"namespace": "default", "name": "db", "uid": uid_of("db"), "cpuset": "4-5", "managedByKubelet": True},
-        {"uid": "zz-static", "cpuset": "14", "managedByKubelet": True},
-    ]
-    assert found[f"{N}cpu-shared-pools"] == pools("0-3,6-11", "12-13,15")
+    allocations = {each.pop("uid"): each for each in found[f"{N}pod-cpu-allocs"]}
+    assert allocations == {
+        uid_of("db"): {"namespace": "default", "name": "db", "cpuset": "4-5", "managedByKubelet": True},
+        uid_of("web"): {"namespace": "default", "name": "web", "cpuset": "6-7", "managedByKubelet": True},
+        uid_of("lsr"): {"namespace": "default", "name": "lsr", "cpuset": "3,9", "managedByKubelet": True},
+        "zz-static": {"cpuset": "14", "managedByKubelet": True},
+        "zz-whole": {"cpuset": "10-11", "managedByKubelet": True},
+    }
+    assert found[f"{N}cpu-shared-pools"] == pools("0-2,8", "12-13,15")
+    assert found[f"{N}be-cpu-shared-pools"] == pools("8", "12-13,15")
+
+
+def test_a_strict_reservation_is_in_no_pool(machine):
+    rig = machine(kubelet=None, node={"allocatable": {"cpu": 14}})
+    put(rig.roots.kubelet / "cpu_manager_state", json.dumps({"policyName": "static", "defaultCpuSet": "0-10,12-14"}))
+
+    found = annotations(rig)
+
+    assert (found[MANAGER]["reservedCPUs"], found[f"{N}cpu-shared-pools"]) == ("11,15", pools("0-10", "12-14"))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from koordlet.host.processors import read_processors, read_topology
+from koordlet.host.processors import Machine, read_processors, read_topology
 from koordlet.model.usage import Cpu
 from tests.conformance.node import put
 
@@ -48,6 +48,6 @@ def test_the_cpu_manager_where_pods_may_not_use_the_first_cpu(tmp_path, state, p
     if state:
         put(tmp_path / "cpu_manager_state", state)
 
-    processors = read_processors(FOUR, 0b1110, tmp_path)
+    processors = read_processors(Machine(FOUR), 0b1110, tmp_path)
 
     assert (processors.cpus, processors.pinning, processors.shared) == (FOUR[1:], pinning, shared)

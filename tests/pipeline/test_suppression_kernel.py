@@ -138,6 +138,18 @@ def test_the_static_cpu_manager_can_give_a_new_container_the_whole_pool(narrow):
     assert values(rig, "cpuset") == values(rig, "cpuset", "late") == ["0-1", "0-1", 1]
 
 
+def test_a_container_that_a_plugin_has_pinned_is_not_moved_and_no_write_is_refused(narrow):
+    rig = narrow()
+    tick(rig.edit(nodeslo=None))
+    rig.node.start_pod("pinned", JOB)
+    rig["pinned/main", "cpuset"] = "0"
+
+    tick(rig.edit(pods={"pinned": JOB}, nodeslo=BY_CPUS), 3)
+
+    assert (values(rig, "cpuset"), values(rig, "cpuset", "pinned")) == (["0-1", "0-1", 1], ["0-1", "0-1", 0])
+    assert rig[TIER, "quota"] == 30_000  # 65% of 2 CPUs, less the reserved one
+
+
 @pytest.fixture(params=[False, True], ids=["idle from the start", "weighted first"])
 def idled(make_rig, request):
     need_cgroup_v1()

@@ -11,7 +11,7 @@ from koordlet.api.lending import charged_use
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.quantity import MAX_AMOUNT
-from koordlet.features.capacity import explanation
+from koordlet.features.capacity import cpu_bounds, explanation
 from koordlet.features.capacity.holdings import held_in, withdrawal
 from koordlet.features.capacity.reclaimed import RESOURCES, Resource, Sum
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH
@@ -27,7 +27,7 @@ _POLICIES = {CPU: ("usage", "maxUsageRequest"), MEMORY: ("usage", "maxUsageReque
 
 
 def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
-    return samples.USAGE if snapshot.settings.colocation.enable else samples.NOTHING
+    return samples.USAGE | {samples.PROCESSORS} if snapshot.settings.colocation.enable else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, unsampled_since_s: float | None) -> Outcome:
@@ -108,7 +108,11 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
     idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
     left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
     why = f"but only {resource.show(left)} is idle and not lent as batch"
-    return _mid_formula(snapshot, resource).at_most(left, why).at_least(held[resource.mid], _HELD)
+    total = _mid_formula(snapshot, resource).at_most(left, why)
+    if resource.native == CPU:
+        taken = (*charges, *resource.reservations(snapshot), Term("lent", -math.ceil(lent / resource.ratio(snapshot))))
+        total = cpu_bounds.within_batch_pool(total, snapshot, 100, resource.system(snapshot), taken)
+    return total.at_least(0, "raised to 0").at_least(held[resource.mid], _HELD)
 
 
 def _mid_formula(snapshot: Snapshot, resource: Resource) -> Sum:
@@ -162,6 +166,9 @@ def _batch(snapshot: Snapshot, resource: Resource, charges: list[Term], mid: int
         f"capacity {show(capacity)}{without} - margin {show(margin)} - system {show(system)} "
         f"- services {show(-sum(term.amount for term in charges))} ({_method(snapshot, resource)})",
     )
+    if resource.native == CPU:
+        total = cpu_bounds.within_batch_pool(total, snapshot, reclaim_percent, system, charges)
+        total = cpu_bounds.within_tier(total, snapshot)
 
     for held in resource.reservations(snapshot):
         total = total.changed_to(total.amount + held.amount, f"less {show(-held.amount)} for {held.label}")

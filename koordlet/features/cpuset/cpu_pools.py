@@ -1,15 +1,14 @@
-"""Which CPUs are held by one pod, and which are left to share. Sets of CPUs are masks."""
+"""Which CPUs are set aside or held by one pod, and which are left to share. Sets of CPUs are masks."""
 
 import math
 from collections.abc import Iterable
-from functools import reduce
-from operator import or_
 
 from msgspec import Struct
 
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU, STATIC_POD_HASH
+from koordlet.model import samples
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Cpu, Processors
 
@@ -20,16 +19,14 @@ class Pools(Struct, frozen=True):
 
 
 def calculate_pools(snapshot: Snapshot, processors: Processors) -> Pools:
-    shared = batch = _for_pods(snapshot, processors)
+    shared = _for_pods(snapshot, processors)
+    # Services may run on these, as the kubelet lets them.
+    batch = shared & ~(reserved_by_kubelet(snapshot, processors) | processors.isolated | processors.tickless)
     for pod in snapshot.pods:
-        own, by_kubelet = pod.annotations.placement.cpus, held_by_kubelet(pod, processors)
-        if own and pin_conflict(snapshot, pod, processors):
-            own, by_kubelet = 0, given_by_kubelet(pod, processors)
-        shared &= ~(own | by_kubelet)
-        batch &= ~(by_kubelet | (own if pod.account.qos is Qos.LSE else 0))
-    # Such as static pods, whose mirrors have UIDs of their own.
-    for uid in processors.given.keys() - {pod.pod.metadata.uid for pod in snapshot.pods}:
-        shared, batch = shared & ~processors.given[uid], batch & ~processors.given[uid]
+        if (own := pod.annotations.placement.cpus) and not pin_conflict(snapshot, pod, processors):
+            shared &= ~own
+            if pod.account.qos is Qos.LSE:
+                batch &= ~own
     return Pools(shared, batch)
 
 
@@ -40,9 +37,20 @@ def pin_conflict(snapshot: Snapshot, pod: PodView, processors: Processors) -> st
         return "the kubelet's own pins are unknown"
     if given:
         return "" if given == own else f"the kubelet has pinned the pod to {render_cpu_list(given)}"
-    pinned = reduce(or_, processors.given.values(), 0)
-    taken = own & ~(processors.shared & ~pinned & _for_pods(snapshot, processors))
-    return f"CPUs {render_cpu_list(taken)} are absent, reserved or pinned by the kubelet" if taken else ""
+    if taken := own & ~_for_pods(snapshot, processors):
+        return f"CPUs {render_cpu_list(taken)} are absent, reserved or pinned by the kubelet"
+    for container in pod.containers:
+        if own & ~(allowed := left_by_others(snapshot, pod.tier, pod.cgroup, *container.cgroups)):
+            return f"something else holds its container {container.name} to {render_cpu_list(allowed) or 'other CPUs'}"
+    return ""
+
+
+def left_by_others(snapshot: Snapshot, *cgroups: str | None) -> int:
+    """Return the CPUs that the sets of other writers leave in all of these cgroups. Without any, all bits are set."""
+    foreign, allowed = snapshot.usage.get(samples.FOREIGN_CPUS) or {}, -1
+    for cgroup in cgroups:
+        allowed &= foreign.get(cgroup or "", -1)
+    return allowed
 
 
 def given_by_kubelet(pod: PodView, processors: Processors) -> int:
@@ -53,10 +61,17 @@ def given_by_kubelet(pod: PodView, processors: Processors) -> int:
     return processors.given.get(digest if static else metadata.uid, 0)
 
 
-def held_by_kubelet(pod: PodView, processors: Processors) -> int:
-    """Return what the kubelet's CPU manager gave the pod, where that must be reported to koord-scheduler."""
-    cpus = processors.given.get(pod.pod.metadata.uid, 0)
-    return 0 if pod.annotations.placement.cpus or pod.account.labelled_qos in (Qos.LS, Qos.BE) else cpus
+def reserved_by_kubelet(snapshot: Snapshot, processors: Processors) -> int:
+    """Return the kubelet's reserved CPUs. Without a list, only a static CPU manager makes CPUs of an amount."""
+    if processors.reserved or not processors.pinning:
+        return processors.reserved
+    return first_cpus(processors.online or processors.cpus, kept_by_kubelet_milli(snapshot))
+
+
+def kept_by_kubelet_milli(snapshot: Snapshot) -> int:
+    status = snapshot.node.status
+    capacity_milli = status.capacity.get(CPU, 0)
+    return max(capacity_milli - status.allocatable.get(CPU, capacity_milli), 0)
 
 
 def reserved_cpus(snapshot: Snapshot, cpus: Iterable[Cpu]) -> int:
@@ -71,5 +86,12 @@ def first_cpus(cpus: Iterable[Cpu], millicores: int) -> int:
     return sum(1 << cpu.id for cpu in ordered[: math.ceil(millicores / 1000)])
 
 
+def short_capacity_milli(snapshot: Snapshot, processors: Processors, cpus: int) -> int | None:
+    """Return the CPU time that pods can have on these CPUs, or None if the Node's figures allow for what is missing."""
+    usable_milli = min(cpus.bit_count() * 1000, processors.quota_milli or math.inf)
+    reserved_milli = math.ceil(snapshot.settings.reserved(snapshot.node, CPU) / 1000) * 1000
+    return int(usable_milli) if usable_milli < snapshot.node.status.capacity.get(CPU, 0) - reserved_milli else None
+
+
 def _for_pods(snapshot: Snapshot, processors: Processors) -> int:
-    return processors.every & ~snapshot.settings.withheld_cpus & ~reserved_cpus(snapshot, processors.cpus)
+    return processors.shared & ~snapshot.settings.withheld_cpus & ~reserved_cpus(snapshot, processors.cpus)

@@ -34,6 +34,8 @@ _PINS_UNKNOWN = Notice(
 
 
 def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
+    if any(pod.annotations.placement.cpus for pod in snapshot.pods):
+        return {samples.PROCESSORS, samples.FOREIGN_CPUS}
     return {samples.PROCESSORS} if snapshot.topology_served or _anything_placed(snapshot) else samples.NOTHING
 
 
@@ -78,7 +80,7 @@ def _anything_placed(snapshot: Snapshot) -> bool:
     settings = snapshot.settings
     services = any(application.qos == Qos.LS for application in settings.spec.host_applications)
     by_operator = settings.reservation.amount(CPU) or settings.system_cpus.cpuset or services
-    return bool(by_operator) or any(map(_is_annotated, snapshot.pods))
+    return bool(by_operator) or BATCH_POOLS_GATE in snapshot.gates or any(map(_is_annotated, snapshot.pods))
 
 
 def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools) -> Iterator[Target | Notice]:
@@ -93,7 +95,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
     cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
     if own:
         reason = f"the scheduler gave it CPUs {render_cpu_list(own)}"
-        yield from (Target(cgroup, CPUS, own, reason) for cgroup in cgroups)
+        yield from (Target(cgroup, CPUS, own, reason, MergeOp.AT_MOST) for cgroup in cgroups)
         if LIFTS_QUOTA in snapshot.gates and pod.account.labelled_qos in (Qos.LSE, Qos.LSR, None):
             reason = f"{reason}, which bound it without a quota"
             yield from (Target(cgroup, CPU_QUOTA_US, UNLIMITED, reason) for cgroup in pod.owners)
@@ -121,6 +123,8 @@ def _pool(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools
     best_effort = account.qos is not Qos.LS and account.kube_qos is KubeQos.BEST_EFFORT
     if (account.batch or best_effort) and BATCH_POOLS_GATE in snapshot.gates:
         return pools.batch, _pool_reason("batch", pools.batch, processors)
+    if account.batch and not best_effort and (apart := pools.shared & pools.batch):
+        return apart, _pool_reason("shared", apart, processors)
     if best_effort or (processors.pinning and account.labelled_qos is not Qos.LS):
         return 0, ""
     return pools.shared, _pool_reason("shared", pools.shared, processors)
