@@ -7,6 +7,7 @@ from msgspec import Raw, field
 
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.kinds import Kind
+from koordlet.api.nulls import decode_object
 from koordlet.api.objects import Identity, T, Wire, decode_json
 from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, NotFoundError
@@ -67,7 +68,7 @@ class Lister:
         try:
             for item in Pages(self._client, kind.path(), selector):
                 try:
-                    yield decode_json(item, kind.schema)
+                    yield decode_object(item, kind.schema)
                 except InputError as error:
                     identity = read_identity(item)
                     name = f"{identity.namespace}/{identity.name}".removeprefix("/") or "without a name"

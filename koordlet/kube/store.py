@@ -9,7 +9,8 @@ from msgspec import Raw, Struct
 from koordlet.api.errors import InputError
 from koordlet.api.kinds import Kind
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Identity, decode_json, keep_if_same
+from koordlet.api.nulls import decode_object
+from koordlet.api.objects import Identity, keep_if_same
 from koordlet.kube.listing import read_identity
 
 V = TypeVar("V")
@@ -79,7 +80,7 @@ class Store(Generic[V]):
 
     def _decode(self, item: Raw) -> tuple[_Key, V | None, Unreadable | None]:
         try:
-            decoded = decode_json(item, self._kind.schema)
+            decoded = decode_object(item, self._kind.schema)
             key = (decoded.metadata.namespace, decoded.metadata.name)
             return key, keep_if_same(self._values.get(key), self._transform(decoded)), None
         except (InputError, RecursionError) as error:  # an untyped field can be too deep to compare
