@@ -19,6 +19,7 @@ from koordlet.manifests.reader import check_size, is_manifest_name
 SETTLE_S = 0.01  # lets the steps of one save arrive together
 BLANK_DELAY_S = 1  # a truncation shows in the size before inotify reports it
 WRITER_TIMEOUT_S = 5  # a writer that neither writes nor closes is taken to be done
+ENDED_POLL_S = 60  # for the files of ended pods, which may be thousands. Inotify still reports them at once.
 
 _EVENTS = flags.MODIFY | flags.CLOSE_WRITE | flags.CREATE | flags.DELETE | flags.MOVED_FROM | flags.MOVED_TO
 
@@ -42,6 +43,7 @@ class Folder:
         self._wake_fd: int | None = None
         self._touched: set[str] = set()  # timestamps are too coarse to show every edit
         self._writing: dict[str, float] = {}  # files that are open for writing, and when they last grew
+        self._polled_all_s = 0.0
 
     def start_watching(self) -> None:
         self._wake_fd = os.eventfd(0)
@@ -76,13 +78,23 @@ class Folder:
         self._add_watch()  # every time, as the folder may be new or replaced
         self._take_events()
         touched, self._touched = self._touched, set()
-        files = {}
+        files, poll_all = {}, self._must_poll_all(touched)
         for name in sorted(filter(is_manifest_name, os.listdir(self._path))):
-            file = self._files.get(name) if name in self._writing else self._read_file(name, name in touched)
+            file = self._files.get(name)
+            rests = file and file.contents.ended and not (poll_all or name in touched)
+            if not (rests or name in self._writing):
+                file = self._read_file(name, name in touched)
             if file:
                 files[name] = file
         self._files = files
         return {name: file.contents for name, file in files.items()}
+
+    def _must_poll_all(self, touched: set[str]) -> bool:
+        # A ConfigMap volume swaps the link `..data`, and lost events have no name.
+        unnamed = not self._inotify or "" in touched or any(name.startswith("..") for name in touched)
+        if due := unnamed or time.monotonic() - self._polled_all_s >= ENDED_POLL_S:
+            self._polled_all_s = time.monotonic()
+        return due
 
     def _read_file(self, name: str, touched: bool) -> _File | None:
         path, old = os.path.join(self._path, name), self._files.get(name)

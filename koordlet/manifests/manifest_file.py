@@ -10,7 +10,7 @@ from koordlet.api.configmap import CONFIG_KEYS
 from koordlet.api.documents import did_you_mean
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
-from koordlet.api.objects import Wire, convert, object_key
+from koordlet.api.objects import Pod, Wire, convert, object_key
 from koordlet.api.trimming import trimmed
 from koordlet.manifests.parsing import Map, parse, shown, text_of, tidy
 from koordlet.manifests.reader import Item, unwrap
@@ -41,6 +41,7 @@ class Contents(Struct, frozen=True):
     found: tuple[Found, ...] = ()
     problems: tuple[str, ...] = ()  # parts of the file that could be any object
     blank: bool = False  # no bytes at all, as in the midst of a rewrite
+    ended: bool = False  # it holds only pods that have ended
 
 
 def read_contents(data: bytes) -> Contents:
@@ -56,7 +57,8 @@ def read_contents(data: bytes) -> Contents:
                 found.append(replace(part, good=part.good and trimmed(part.good)))
             elif len(problems) < MAX_PROBLEMS:
                 problems.append(f"{item.place}: {part}")
-    return Contents(tuple(found), tuple(problems), blank=not data)
+    ended = bool(found) and not problems and all(isinstance(each.good, Pod) and not each.good.active for each in found)
+    return Contents(tuple(found), tuple(problems), blank=not data, ended=ended)
 
 
 def is_agent_list(item: Item) -> bool:

@@ -194,3 +194,18 @@ def test_a_folder_that_goes_and_comes_back(tmp_path, follow, monkeypatch, inotif
 
     spare.rename(place)
     wait_for(lambda: (percent(source), reasons(source)) == (9, []))
+
+
+def test_an_ended_pods_file_is_not_polled_but_its_edit_is_seen(tmp_path, source, follow, monkeypatch):
+    write(tmp_path / "done.yaml", pod("done") | {"status": {"phase": "Succeeded"}})
+    follow(source)
+    catch_up(tmp_path, source)
+    assert (pod_names(source), source.inputs().state.ended) == (["beside"], {"default/done": "Succeeded"})
+    looked_at, read_file = set(), folder.Folder._read_file
+    monkeypatch.setattr(folder.Folder, "_read_file", lambda *args: looked_at.add(args[1]) or read_file(*args))
+
+    catch_up(tmp_path, source)
+    assert looked_at == {"node.yaml", "slo.yaml"}
+
+    write(tmp_path / "done.yaml", pod("done"))
+    wait_for(lambda: pod_names(source) == ["beside", "done"])
