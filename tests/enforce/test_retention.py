@@ -84,13 +84,14 @@ def test_a_gap_in_the_status_keeps_limits_and_withdraws_what_loosens(make_rig):
     assert rig["job/main", "quota"] == 50_000
 
 
-def test_on_v1_a_deleted_pod_keeps_its_limits_while_processes_run_that_the_agent_cannot_see(make_rig):
+@pytest.mark.parametrize("gone", [None, {"phase": "Failed"}], ids=["deleted", "ended"])
+def test_on_v1_a_pod_keeps_its_limits_while_processes_run_that_the_agent_cannot_see(make_rig, gone):
     rig = make_rig({"job": JOB}, layout="v1-cgroupfs")
     rig.tick()
     count = rig.node.file("job", "pids/pids.current", None)
     put(count, 2)
 
-    assert rig.edit(pods={"job": None}).tick(5) == []
+    assert rig.edit(pods={"job": gone}).tick(5) == []
 
     put(count, 0)
     rig.tick(4)

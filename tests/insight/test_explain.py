@@ -10,7 +10,7 @@ from koordlet.api.objects import Wire
 from koordlet.features import FEATURES
 from koordlet.insight import documents
 from koordlet.insight.explain_screen import print_node, print_pod
-from koordlet.insight.questions import AboutPod
+from koordlet.insight.questions import AboutPod, NoSuchPod
 from koordlet.insight.unknown_pod import describe_absence
 from koordlet.model.evictions import Verdict
 from tests.insight import kit
@@ -314,6 +314,12 @@ def test_an_unknown_pod(koordlet, name, code, said):
 
     assert (done.code, done.out) == (code, "")
     assert said in done.err
+
+
+def test_without_word_of_ended_pods_an_absent_one_may_have_ended():
+    absent = NoSuchPod("n1", (), None, ())
+
+    assert describe_absence("default/a", absent)[0] == "there is no pod default/a on the node n1, or it has ended"
 
 
 def test_a_pod_that_has_ended(make_rig):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from koordlet.api import annotation_rules, names, reservations
+from koordlet.api import annotation_rules, kinds, names, reservations
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.kube.client import connect
 from koordlet.kube.pacing import Backoff
@@ -209,7 +209,7 @@ def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_starts_no_tick(m
     resize = {"type": "PodResizePending", "reason": "Infeasible"}
 
     def version(text):
-        annotations = read | {"kubectl.kubernetes.io/last-applied-configuration": text}
+        annotations = read | {"kubectl.kubernetes.io/last-applied-configuration": text, "a.koordinator.sh/b": text}
         return pod(annotations=annotations) | {"status": {"conditions": [{"type": "Ready", "reason": text}, resize]}}
 
     mock.items["pods"] = [version("one")]
@@ -221,3 +221,21 @@ def test_what_nothing_reads_of_a_pod_is_not_kept_and_its_change_starts_no_tick(m
     wait_for(lambda: len(pod_names(source)) == 2)
     assert source.inputs().state.pods[0] is kept
     assert (kept.metadata.annotations, [each.reason for each in kept.status.conditions]) == (read, ["Infeasible"])
+
+
+def test_ended_pods_and_other_nodes_reservations_are_not_held(mock, follow):
+    def reserved(name, node_name, phase):
+        return {"metadata": {"name": name}, "status": {"nodeName": node_name, "phase": phase}}
+
+    mock.items["pods"] = [pod("done") | {"status": {"phase": "Failed"}}, pod("web")]
+    mock.items["reservations"] = [
+        reserved("ours", "n1", "Available"),
+        reserved("far", "n2", "Available"),
+        reserved("used up", "n1", "Succeeded"),
+    ]
+    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", more=[kinds.RESERVATION])
+
+    source.load()
+
+    held = [each.metadata.name for watcher in source._watchers for each in watcher.store.values()]
+    assert held == ["n1", "web", "ours"]
