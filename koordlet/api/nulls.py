@@ -5,6 +5,7 @@ a custom resource's free-form parts, such as a Reservation's template.
 """
 
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
@@ -19,7 +20,7 @@ def decode_object(data: bytes | msgspec.Raw, kind: type[T]) -> T:
     except InputError as error:
         if "got `null`" in str(error):
             with suppress(RecursionError):
-                return decode_json(msgspec.json.encode(_without_nulls(decode_json(data, object))), kind)
+                return decode_json(msgspec.json.encode(_without_nulls(decode_json(data, dict[str, Any]))), kind)
         raise
 
 
