@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,6 +16,7 @@ from koordlet.cli.common import CommandError, Kubeconfig, Output, input_errors, 
 from koordlet.cli.go_values import parse_address
 
 if TYPE_CHECKING:
+    from koordlet.queues.submitted.owner import FindRuntime
     from koordlet.queues.submitted.submission import Submission
 
 log = logging.getLogger(__name__)
@@ -84,9 +86,11 @@ def fit(
     """Check whether the pods in a file fit the cluster now. Show where they fit, or exit with 1."""
     from koordlet.kube.listing import Lister
     from koordlet.queues.fit import check_fit
+    from koordlet.queues.lookups import training_runtime
 
-    submission = _read(file, namespace)
-    lister = Lister(open_client(kubeconfig))
+    client = cache(lambda: open_client(kubeconfig))  # a fault in the file is named first
+    submission = _read(file, namespace, cache(lambda key: training_runtime(Lister(client()), key)))
+    lister = Lister(client())
     with input_errors(_display_name(file)):
         result = check_fit(submission, lister, as_batch=as_batch)
     if output == "json":
@@ -134,14 +138,14 @@ def admission_check(
     controller.run(stop)
 
 
-def _read(file: str, namespace: str) -> "Submission":
+def _read(file: str, namespace: str, in_cluster: "FindRuntime" = lambda _: None) -> "Submission":
     from koordlet.queues.submitted.reader import read_submission
 
     with input_errors(_display_name(file)):
         if file == "-":
-            return read_submission(sys.stdin.buffer, namespace)
+            return read_submission(sys.stdin.buffer, namespace, in_cluster)
         with open(file, "rb") as opened:
-            return read_submission(opened, namespace)
+            return read_submission(opened, namespace, in_cluster)
 
 
 def _display_name(file: str) -> str:

@@ -53,22 +53,21 @@ class RuntimeClass(Wire, frozen=True):
 
 
 class Defaults(Struct, frozen=True):
-    """LimitRanges and RuntimeClasses. Where two give a default or share a name, the earlier one wins."""
+    container_limits: Mapping[str, Sequence[LimitRangeItem]] = {}  # by namespace
+    runtime_classes: Mapping[str, RuntimeClass] = {}
 
-    limit_ranges: Sequence[LimitRange] = ()
-    runtime_classes: Sequence[RuntimeClass] = ()
-
-    def container_limits(self, namespace: str) -> list[LimitRangeItem]:
-        local = (each for each in self.limit_ranges if each.metadata.namespace == namespace)
-        return [item for each in local for item in each.spec.limits if item.type == "Container"]
-
-    def runtime_class(self, name: str) -> RuntimeClass | None:
-        return next((each for each in self.runtime_classes if each.metadata.name == name), None)
+    @classmethod
+    def of(cls, limit_ranges: Sequence[LimitRange], runtime_classes: Sequence[RuntimeClass]) -> "Defaults":
+        """Index the objects. Where two give a default or share a name, the earlier one wins."""
+        limits: dict[str, list[LimitRangeItem]] = {}
+        for each in limit_ranges:
+            limits.setdefault(each.metadata.namespace, []).extend(i for i in each.spec.limits if i.type == "Container")
+        return cls(limits, {each.metadata.name: each for each in reversed(runtime_classes)})
 
 
 def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -> PlannedPod:
     """Return the pod that the API server would store and, with `as_batch`, as Koordinator's webhook leaves it."""
-    limits = defaults.container_limits(pod.metadata.namespace)
+    limits = defaults.container_limits.get(pod.metadata.namespace, ())
     spec = _with_pod_level(pod).spec
     spec = _with_runtime_class(_with_limit_ranges(_each_container(spec, defaulted), limits), defaults)
     if as_batch:
@@ -80,7 +79,7 @@ def as_created(pod: PlannedPod, defaults: Defaults, *, as_batch: bool = False) -
 
 def as_queued(workload: Workload, defaults: Defaults) -> Workload:
     """Return the Workload as Kueue counts it: a LimitRange's default request comes before the container's limit."""
-    limits = defaults.container_limits(workload.metadata.namespace)
+    limits = defaults.container_limits.get(workload.metadata.namespace, ())
     pod_sets = []
     for pod_set in workload.spec.pod_sets:
         spec = _with_limit_ranges(_with_runtime_class(pod_set.template.spec, defaults), limits)
@@ -111,7 +110,7 @@ def _with_limit_ranges(spec: TemplateSpec, items: Sequence[LimitRangeItem]) -> T
 
 
 def _with_runtime_class(spec: TemplateSpec, defaults: Defaults) -> TemplateSpec:
-    runtime = defaults.runtime_class(spec.runtime_class_name)
+    runtime = defaults.runtime_classes.get(spec.runtime_class_name)
     if not runtime:
         return spec
     return replace(

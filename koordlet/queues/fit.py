@@ -15,9 +15,10 @@ from koordlet.api.reservations import POD_SLOTS
 from koordlet.kube.listing import Lister
 from koordlet.queues import kinds
 from koordlet.queues.defaulting import Defaults, as_created
-from koordlet.queues.objects.kueue import GROUP, VERSIONS, ClusterQueue, ResourceFlavor
+from koordlet.queues.lookups import of_device_classes
+from koordlet.queues.objects.kueue import GROUP, VERSIONS, LocalQueueRules, QueueRules, ResourceFlavor
 from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
-from koordlet.queues.pod_warnings import pod_warnings
+from koordlet.queues.pod_warnings import pod_warnings, uncounted
 from koordlet.queues.room.eligibility import Eligibility
 from koordlet.queues.room.packing import Packing, largest_count, pack, pod_set_info
 from koordlet.queues.room.shortage import Shortage, describe, shortages
@@ -49,7 +50,7 @@ class Smaller(Struct, frozen=True, rename="camel"):
 class Fit(Struct, frozen=True, rename="camel"):
     """The result, as `-o json` prints it."""
 
-    fits: bool
+    fits: bool  # never, if something was left out
     pod_sets: Sequence[PodSetFit]
     reasons: Sequence[str]
     smaller: Smaller | None
@@ -59,18 +60,20 @@ class Fit(Struct, frozen=True, rename="camel"):
 
 class _Kueue(Struct, frozen=True):
     flavors: Mapping[str, ResourceFlavor]
-    queues: Mapping[str, ClusterQueue]  # by the key of each LocalQueue that leads to it
+    queues: Mapping[str, QueueRules]  # by the key of each LocalQueue that leads to it
 
 
 class _Queue(Struct, frozen=True):
     """The flavors that a queue could give to a pod set that has none yet. Quota plays no part here."""
 
-    cluster_queue: ClusterQueue
+    cluster_queue: QueueRules
     flavors: Mapping[str, ResourceFlavor]
 
     def uncovered(self, resources: Collection[str]) -> list[str]:
         """Return the resources for which it has no quota. Kueue's settings may rename or ignore them."""
-        return sorted(set(resources) - {resource for _flavor, resource, _quota in self.cluster_queue.spec.quotas()})
+        return sorted(
+            set(resources).difference(*(group.resources for group in self.cluster_queue.spec.resource_groups))
+        )
 
     def assign(
         self, pods: PlannedPodSet, resources: Collection[str], eligibility: Eligibility, rooms: Rooms
@@ -86,7 +89,7 @@ class _Queue(Struct, frozen=True):
         groups = [
             [usable[each.name] for each in group.flavors if each.name in usable]
             for group in self.cluster_queue.spec.resource_groups
-            if any(quota.name in resources for each in group.flavors for quota in each.resources)
+            if not group.resources.isdisjoint(resources)
         ]
         return product(*groups)
 
@@ -102,17 +105,20 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
     count = sum(len(each.workload.spec.pod_sets if each.workload else each.pod_sets) for each in submission.objects)
     if count > MAX_POD_SETS:
         raise InputError(f"it holds {count} pod sets, and at most {MAX_POD_SETS} can be placed together")
-    defaults = Defaults(
+    kueue, nodes = _read_kueue(submission, lister), list(lister.each(kinds.NODE))
+    warnings = [*submission.warnings, *lister.problems]
+    lister.problems.clear()  # an object of the next kinds that cannot be read makes the room seem larger
+    defaults = Defaults.of(
         [*submission.limit_ranges, *lister.each(kinds.LIMIT_RANGE)],
         [*submission.runtime_classes, *lister.each(kinds.RUNTIME_CLASS)],
     )
-    kueue = _read_kueue(submission, lister)
+    devices = of_device_classes(lister, _resources(submission, defaults), warnings)
     served = lister.served_version(RESERVATION.group, (RESERVATION.version,))
     pods = lister.each(kinds.POD, kinds.UNFINISHED_PODS)
-    cluster = build_snapshot(lister.each(kinds.NODE), lister.each(RESERVATION) if served else (), map(pod_info, pods))
+    cluster = build_snapshot(nodes, lister.each(RESERVATION) if served else (), map(pod_info, pods), devices)
     eligibility = Eligibility(cluster.nodes)
 
-    pod_sets, warnings = [], [*submission.warnings, *lister.problems]
+    pod_sets, left_out = [], [*submission.left_out, *lister.problems]
     for obj in submission.objects:
         applied = Defaults() if obj.final else defaults
         mutated = obj.workload.of_plain_pods if obj.workload else obj.stored
@@ -120,7 +126,8 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
         for original in _unbound(obj, kueue, cluster, warnings):
             pod = as_created(original.pod, applied, as_batch=as_batch and not mutated)
             planned = replace(original, name=submission.name_of(obj, original.name), pod=pod)
-            notes = [] if obj.final else list(pod_warnings(pod, applied))
+            missing = [] if obj.final else list(uncounted(pod, applied))
+            notes = [] if obj.final else [note for note in pod_warnings(pod, applied) if note not in missing]
             if queue:
                 # Under --as-batch the queue's quota is for the template's names, unless Kueue renames them too.
                 resources = pod_requests(pod)
@@ -130,8 +137,19 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
                 planned = queue.assign(planned, resources, eligibility, cluster.rooms)
             pod_sets.append(planned)
             warnings += [f"{planned.name}: {note}" for note in notes]
+            left_out += [f"{planned.name}: {note}" for note in missing]
     packing = pack([pod_set_info(planned, eligibility) for planned in pod_sets], cluster.rooms)
-    return _report(pod_sets, packing, cluster, warnings)
+    result = _report(pod_sets, packing, cluster, warnings)
+    if not left_out:
+        return result
+    return replace(result, fits=False, smaller=None, reasons=[*result.reasons, *(f"{part}." for part in left_out)])
+
+
+def _resources(submission: Submission, defaults: Defaults) -> Iterator[str]:
+    for obj in submission.objects:
+        of_workload = (each.template.pod(obj.namespace) for each in obj.workload.spec.pod_sets) if obj.workload else ()
+        for pod in (*of_workload, *(planned.pod for planned in obj.pod_sets)):
+            yield from pod_requests(as_created(pod, defaults))
 
 
 def _read_kueue(submission: Submission, lister: Lister) -> _Kueue:
@@ -140,8 +158,12 @@ def _read_kueue(submission: Submission, lister: Lister) -> _Kueue:
     if version is None:
         return _Kueue(submission.flavors, {})
     flavors = {each.metadata.name: each for each in lister.each(kinds.RESOURCE_FLAVOR.at(version))}
-    by_name = {each.metadata.name: each for each in lister.each(kinds.CLUSTER_QUEUE.at(version))}
-    local = (each for each in lister.each(kinds.LOCAL_QUEUE.at(version)) if each.spec.cluster_queue in by_name)
+    by_name = {each.metadata.name: each for each in lister.each(kinds.CLUSTER_QUEUE.at(version).read_as(QueueRules))}
+    local = (
+        each
+        for each in lister.each(kinds.LOCAL_QUEUE.at(version).read_as(LocalQueueRules))
+        if each.spec.cluster_queue in by_name
+    )
     return _Kueue(flavors | submission.flavors, {each.key: by_name[each.spec.cluster_queue] for each in local})
 
 
@@ -194,7 +216,7 @@ def _report(pod_sets: list[PlannedPodSet], packing: Packing, cluster: Snapshot, 
         warnings.append("nothing here asks for reclaimed capacity; --as-batch reads cpu and memory as batch resources")
     if others := max((cluster.wanted[resource] for resource in asked), default=0):
         warnings.append(f"pods without a node that ask for the same reclaimed resources, and may come first: {others}")
-    not_checked = [name for planned in pod_sets for name in unchecked(planned)]
+    not_checked = [name for planned in pod_sets for name in unchecked(planned, cluster.of_device_classes)]
     not_checked += ["the anti-affinity of running pods"] * cluster.has_anti_affinity + ["quota", "preemption"]
     smaller = None if packing.fits else _smaller(pod_sets, packing, cluster.rooms)
     return Fit(packing.fits, fits, describe(packing, short), smaller, list(dict.fromkeys(not_checked)), warnings)

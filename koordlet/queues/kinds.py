@@ -3,8 +3,8 @@
 from koordlet.api import kinds
 from koordlet.api.kinds import Kind
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
-from koordlet.queues.objects import kueue
-from koordlet.queues.objects.listed import ListedNode, ListedPod
+from koordlet.queues.objects import kueue, trainer
+from koordlet.queues.objects.listed import DeviceClass, ListedNode, ListedPod
 
 UNFINISHED_PODS = kinds.UNFINISHED_PODS
 _KUEUE = f"{kueue.GROUP}/{kueue.VERSIONS[0]}"
@@ -13,6 +13,11 @@ NODE = kinds.NODE.read_as(ListedNode)
 POD = kinds.POD.read_as(ListedPod)
 LIMIT_RANGE = Kind("LimitRange", LimitRange, "v1", "limitranges", namespaced=True)
 RUNTIME_CLASS = Kind("RuntimeClass", RuntimeClass, "node.k8s.io/v1", "runtimeclasses")
+DEVICE_CLASS = Kind("DeviceClass", DeviceClass, "resource.k8s.io/v1", "deviceclasses")
+TRAINING_RUNTIMES = (
+    Kind("ClusterTrainingRuntime", trainer.TrainingRuntime, trainer.API_VERSION, "clustertrainingruntimes"),
+    Kind("TrainingRuntime", trainer.TrainingRuntime, trainer.API_VERSION, "trainingruntimes", namespaced=True),
+)
 WORKLOAD = Kind("Workload", kueue.Workload, _KUEUE, "workloads", namespaced=True)
 RESOURCE_FLAVOR = Kind("ResourceFlavor", kueue.ResourceFlavor, _KUEUE, "resourceflavors")
 ADMISSION_CHECK = Kind("AdmissionCheck", kueue.AdmissionCheck, _KUEUE, "admissionchecks")

@@ -1,11 +1,12 @@
 """The pods that an object would start, as sets of identical pods."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api import reservations
+from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError, quoted
 from koordlet.queues.objects.kueue import ResourceFlavor, Workload
 from koordlet.queues.objects.templates import PlannedPod
@@ -22,6 +23,8 @@ class PlannedPodSet(Struct, frozen=True):
     flavors: tuple[ResourceFlavor, ...] = ()
     pinned: bool = False  # Kueue has chosen its topology domains
     excluded_by: str = ""  # what keeps it off every node
+    on_each_node: bool = False  # a DaemonSet's: `count` is for one node
+    uncharged_bytes: int = 0  # the part of a pod's memory request that Kueue does not charge
 
 
 def workload_pod_sets(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[PlannedPodSet]:
@@ -44,7 +47,7 @@ def workload_pod_sets(workload: Workload, flavors: Mapping[str, ResourceFlavor])
     return planned
 
 
-def unchecked(planned: PlannedPodSet) -> Iterator[str]:
+def unchecked(planned: PlannedPodSet, of_device_classes: Collection[str]) -> Iterator[str]:
     """Yield the scheduling constraints of these pods that packing ignores."""
     spec, annotations = planned.pod.spec, planned.pod.metadata.annotations
     ports = [port for container in (*spec.init_containers, *spec.containers) for port in container.ports]
@@ -55,6 +58,9 @@ def unchecked(planned: PlannedPodSet) -> Iterator[str]:
         "host ports": any(port.host_port or spec.host_network for port in ports),
         "persistent volumes": any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes),
         "resource claims": spec.resource_claims,
+        "a DeviceClass's devices": any(
+            n and name in of_device_classes for name, n in pod_requests(planned.pod).items()
+        ),
         "scheduling gates": any(gate.name != _ADMISSION_GATE for gate in spec.scheduling_gates),
         "Kueue's topology": planned.pinned or _REQUIRED_TOPOLOGY in annotations,
         "reservation affinity": reservations.AFFINITY in annotations,

@@ -11,18 +11,23 @@ from koordlet.queues.objects.templates import PlannedPod
 
 def pod_warnings(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
     """Yield a warning for each thing that the pod's author probably did not mean."""
-    runtime = created.spec.runtime_class_name
-    if runtime and not defaults.runtime_class(runtime) and not created.spec.overhead:
-        yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
+    yield from uncounted(created, defaults)
     if 0 < (millicores := pod_requests(created).get(BATCH_CPU, 0)) <= PROBABLY_CORES:
         yield f"batch-cpu counts millicores, and this pod asks for {millicores}; one core is 1000"
     for refusal in _refusals(created, defaults):
         yield f"the API server would refuse the pod: {refusal}"
 
 
+def uncounted(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
+    """Yield what is missing from the pod's requests."""
+    runtime = created.spec.runtime_class_name
+    if runtime and runtime not in defaults.runtime_classes and not created.spec.overhead:
+        yield f"RuntimeClass {runtime} was not found, so its overhead is not counted"
+
+
 def _refusals(created: PlannedPod, defaults: Defaults) -> Iterator[str]:
     """Yield the reasons why the API server would reject a container of this pod."""
-    items = defaults.container_limits(created.metadata.namespace)
+    items = defaults.container_limits.get(created.metadata.namespace, ())
     for container in every_container(created):
         requests, limits = container.resources.requests, container.resources.limits
         bounds = [("request", requests, "above its limit", limits)]

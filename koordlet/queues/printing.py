@@ -35,7 +35,8 @@ def print_fit(console: Console, fit: "Fit") -> None:
         (s.name, f"{s.placed} of {s.count}", show_amounts(s.requests), ", ".join(s.flavors), _where(s.nodes))
         for s in fit.pod_sets
     ]
-    title = "It fits" if fit.fits else "It does not fit"
+    short = any(each.placed < each.count for each in fit.pod_sets)
+    title = "It fits" if fit.fits else "It does not fit" if short else "It may not fit, as something was left out"
     print_table(console, title, ("Pod set", "Placed", "Each", "Flavors", "Where"), rows)
     lines = list(fit.reasons)
     if smaller := fit.smaller:

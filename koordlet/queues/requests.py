@@ -1,11 +1,14 @@
 """`koordlet requests`: what each pod set in a file asks for."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
 
 from koordlet.api.accounting import pod_requests
+from koordlet.api.names import MEMORY
+from koordlet.api.quantity import show_bytes
 from koordlet.queues.defaulting import Defaults, as_created, as_queued
+from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.pod_warnings import pod_warnings
 from koordlet.queues.submitted.submission import Submission
 from koordlet.queues.submitted.task_groups import as_its_scheduler_counts
@@ -19,17 +22,18 @@ class PodSetRequests(Struct, frozen=True):
 
 def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], list[str]]:
     """Return the pod sets in the order of the file, and warnings."""
-    rows, warnings = [], list(submission.warnings)
+    rows, warnings = [], [*submission.left_out, *submission.warnings]
+    in_file = Defaults.of(submission.limit_ranges, submission.runtime_classes)
     for obj in submission.objects:
-        defaults = Defaults() if obj.final else Defaults(submission.limit_ranges, submission.runtime_classes)
+        defaults = Defaults() if obj.final else in_file
         if workload := obj.workload:
             pods = [pod_set.template.pod(obj.namespace) for pod_set in workload.spec.pod_sets]
             counted = [(each.name, each.count, each.requests) for each in as_queued(workload, defaults).usage()]
         else:
             pods = [planned.pod for planned in obj.pod_sets]
-            counted = [
-                (each.name, each.count, pod_requests(as_its_scheduler_counts(as_created(each.pod, defaults))))
-                for each in obj.pod_sets
+            counted = [(each.name, each.count, _charged(each, defaults)) for each in obj.pod_sets]
+            warnings += [
+                f"{submission.name_of(obj, each.name)}: {note}" for each in obj.pod_sets for note in _notes(each)
             ]
         for pod, (pod_set, count, requests) in zip(pods, counted, strict=True):
             name = submission.name_of(obj, pod_set)
@@ -37,3 +41,18 @@ def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], li
             if not obj.final:
                 warnings += [f"{name}: {warning}" for warning in pod_warnings(as_created(pod, defaults), defaults)]
     return rows, warnings
+
+
+def _charged(planned: PlannedPodSet, defaults: Defaults) -> Mapping[str, int]:
+    requests = pod_requests(as_its_scheduler_counts(as_created(planned.pod, defaults)))
+    if not planned.uncharged_bytes:
+        return requests
+    return requests | {MEMORY: max(requests[MEMORY] - planned.uncharged_bytes, 0)}
+
+
+def _notes(planned: PlannedPodSet) -> Iterator[str]:
+    if planned.on_each_node:
+        yield "it is counted as one pod, and not as one on each node"
+    if planned.uncharged_bytes:
+        more = show_bytes(planned.uncharged_bytes)
+        yield f"this is the memory that Kueue charges. Each pod requests {more} more, which `fit` counts"

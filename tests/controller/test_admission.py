@@ -10,9 +10,9 @@ import pytest
 from koordlet.kube.client import connect
 from koordlet.kube.election import Election
 from koordlet.queues.room.snapshot import POD_SET
-from koordlet.testing import container, pod_set, reservation, resource_flavor, workload
+from koordlet.testing import cluster_queue, container, pod_set, reservation, resource_flavor, workload
 from tests.deploy.tools import DEPLOY, NAMESPACE, kustomize, program
-from tests.queues.cluster import BATCH_CPU, KUEUE, batch_node, batch_pod
+from tests.queues.cluster import BATCH_CPU, KUEUE, batch_node, batch_pod, custom
 from tests.support.apiserver import wait_for
 from tests.support.daemon import Daemon
 
@@ -70,8 +70,8 @@ class FakeKueue:
         )
         cluster.add(self.ours, self.theirs, resource_flavor(version=version))
 
-    def reserve(self, name, cores, **fields):
-        pods = pod_set("main", container(batch_cpu=1000), count=cores)
+    def reserve(self, name, cores, devices=None, **fields):
+        pods = pod_set("main", container(batch_cpu=1000, **(devices or {})), count=cores)
         checks = {"room": "Pending", "other": "Pending"}
         document = workload(name, pods, reserved_in="batch", checks=checks, version=self._version, **fields)
         self._cluster.add({**document, "status": None})
@@ -145,6 +145,21 @@ def test_a_workloads_life(empty_cluster, start, version):
     assert replica.metric("koordlet_admission_api_requests_total", code="403") is None
     assert (replica.get("/readyz"), replica.stop()) == ((200, "ok\n"), 0)
     assert "level=warning" not in replica.log
+
+
+def test_a_device_class_and_a_strict_queue_whose_quota_cannot_be_parsed(empty_cluster, start):
+    kueue, gpu = FakeKueue(empty_cluster), "example.com/gpu"
+    strict = cluster_queue("batch", {"default": {"batch_cpu": "1e1.5"}})
+    strict["spec"]["queueingStrategy"] = "StrictFIFO"
+    empty_cluster.add(batch_node("n", 3000), strict)
+    first, second = kueue.reserve("first", 1, {gpu: 1}, priority=5), kueue.reserve("second", 1)
+    start("log")
+    kueue.awaits(first, "Pending", f"short of {gpu}")
+    kueue.awaits(second, "Pending", "batch is StrictFIFO")
+
+    empty_cluster.add(custom("resource.k8s.io/v1", "DeviceClass", {"extendedResourceName": gpu}))
+
+    kueue.awaits(first, "Ready", "Not checked: a DeviceClass's devices.")
 
 
 def test_the_next_leader_carries_on(empty_cluster, start):

@@ -29,6 +29,10 @@ def job(count, *containers, name="job", job_labels=None, job_annotations=None, *
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
+def custom(api_version, kind, spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}, "spec": spec}
+
+
 def limit_range(name="usual", namespace="default", **item):
     spec = {"limits": [{"type": "Container", **item}]}
     return {"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": name, "namespace": namespace}, "spec": spec}
@@ -64,6 +68,14 @@ class QueueCluster:
 
     def install_reservations(self):
         self._install("scheduling.koordinator.sh_reservations.yaml")
+
+    def install_schemaless(self, group, version, kind):
+        """A cluster-wide kind of which only the objects matter."""
+        plural, schema = f"{kind.lower()}s", {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        versions = [{"name": version, "served": True, "storage": True, "schema": {"openAPIV3Schema": schema}}]
+        spec = {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": versions}
+        self.server.request("POST", CRDS, {"metadata": {"name": f"{plural}.{group}"}, "spec": spec})
+        wait_for(lambda: self._serves(f"/apis/{group}/{version}", plural), 120)
 
     def install_kueue(self, version="v1beta2"):
         """With v1beta1, the server serves only that, as under a Kueue before 0.15."""

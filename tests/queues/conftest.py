@@ -23,12 +23,26 @@ def command(monkeypatch):
     return run
 
 
+@pytest.fixture
+def sets(command):
+    """The name, count and requests of each pod set, from `koordlet requests`."""
+
+    def run(*documents):
+        done = command("requests", "-f", "-", "-o", "json", given=documents)
+        assert done.code == 0, done.err
+        assert all(each.keys() == {"name", "count", "requests"} for each in json.loads(done.out))
+        return [tuple(each.values()) for each in json.loads(done.out)]
+
+    return run
+
+
 @pytest.fixture(scope="session")
 def queue_server(tmp_path_factory):
     """Not the shared API server: these tests count every node, run a scheduler and change what Kueue's CRDs serve."""
     need_apiserver()
     # No kubelet will lift the taint of a new node.
     flags = ["--disable-admission-plugins=TaintNodesByCondition", "--delete-collection-workers=8"]
+    flags.append("--feature-gates=DRAExtendedResource=true")  # it is on by default from 1.36
     with ApiServer(tmp_path_factory.mktemp("queue-apiserver"), flags) as server:
         yield QueueCluster(server)
 

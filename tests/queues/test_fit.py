@@ -6,8 +6,18 @@ import socket
 import pytest
 
 from koordlet.kube import listing
-from koordlet.testing import cluster_queue, container, local_queue, pod_set, reservation, resource_flavor, workload
-from tests.queues.cluster import BATCH_CPU, CRDS, batch_node, batch_pod, job, limit_range, runtime_class
+from koordlet.testing import (
+    cluster_queue,
+    container,
+    local_queue,
+    node_document,
+    pod_set,
+    reservation,
+    resource_flavor,
+    workload,
+)
+from tests.queues.cluster import BATCH_CPU, CRDS, batch_node, batch_pod, custom, job, limit_range, runtime_class
+from tests.queues.test_operators import INCOMPLETE, NODE, leader_worker_set, replicated, runtime, spark, train_job
 from tests.support.apiserver import wait_for
 
 CORE = container(batch_cpu=1000)
@@ -235,3 +245,109 @@ def test_a_pod_that_is_on_its_node_is_not_counted_again(empty_cluster, fit):
     result = fit(running | {"metadata": running["metadata"] | {"creationTimestamp": "2026-01-01T00:00:00Z"}})
 
     assert (result["fits"], where(result)) == (True, [{}])
+
+
+def native_node(name, cpu=64, **fields):
+    return node_document(name, cpu=cpu, **fields)
+
+
+def test_an_answer_that_left_something_out_is_not_a_yes(empty_cluster, fit, command):
+    empty_cluster.add(native_node("a"))
+    assert fit(job(1), custom("v1", "Service", {}))["fits"]
+
+    for documents, what in INCOMPLETE:
+        result = fit(job(1), *documents)
+        assert (result["fits"], what in result["reasons"][-1]) == (False, True), what
+    done = command("fit", "-f", "-", "--kubeconfig", empty_cluster.server.kubeconfig, given=[job(1), *INCOMPLETE[0][0]])
+    assert (done.code, "It may not fit, as something was left out" in done.out) == (1, True)
+
+
+def test_every_pod_of_a_leader_worker_set_needs_room(empty_cluster, fit):
+    empty_cluster.add(native_node("a", 15))
+
+    assert fit(leader_worker_set())["smaller"]["count"] == 7
+
+
+def test_sparks_pods_need_room_for_their_overhead(empty_cluster, fit):
+    # The driver takes 512Mi + 384Mi, and an executor 1024Mi + 384Mi. Kueue charges 2560Mi for all three.
+    empty_cluster.add(native_node("a", memory="3711Mi"))
+    assert fit(spark({"instances": 2}))["smaller"] == {"name": "executor", "count": 1, "minCount": None}
+    empty_cluster.add(native_node("b", memory="3712Mi", labels={"pool": "b"}))
+    assert where(fit(spark({"instances": 2}, nodeSelector={"pool": "b"}))) == [{"b": 1}, {"b": 2}]
+
+
+B = {"nodeSelector": {"pool": "b"}}
+PATCHED_JOBS = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": {"spec": B}}}}]}
+
+
+def test_a_train_job_takes_its_runtime_from_the_cluster(empty_cluster, fit):
+    empty_cluster.install_schemaless("trainer.kubeflow.org", "v1alpha1", "ClusterTrainingRuntime")
+    empty_cluster.add(
+        native_node("a"), native_node("b", labels={"pool": "b"}), runtime(replicated("node", "trainer", NODE))
+    )
+
+    for patch, node in (
+        ({}, "a"),
+        ({"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": PATCHED_JOBS}}}]}, "b"),
+        ({"podTemplateOverrides": [{"targetJobs": [{"name": "node"}], "spec": B}]}, "b"),
+        ({"podSpecOverrides": [{"targetJobs": [{"name": "node"}], **B}]}, "b"),
+    ):
+        result = fit(train_job(spec=patch, numNodes=3))
+        assert (result["fits"], where(result)) == (True, [{node: 3}])
+
+
+def test_a_daemon_set_needs_room_on_each_of_its_nodes(empty_cluster, fit):
+    empty_cluster.add(
+        batch_node("a", 9000), batch_node("b", 1000, unschedulable=True), batch_node("c", 0, taints=[SPOT])
+    )
+    daemons = custom("apps/v1", "DaemonSet", {"template": {"spec": {"containers": [CORE]}}})
+
+    assert where(fit(job(8, CORE), daemons)) == [{"a": 8}, {"a": 1, "b": 1}]
+    assert fit(job(9, CORE), daemons)["smaller"] == {"name": "Job/default/job/main", "count": 8, "minCount": None}
+    empty_cluster.add(batch_node("d", 999))
+    assert fit(daemons)["reasons"][0].startswith("main: no room for 1 of 3 pods")
+
+
+def test_a_device_class_provides_what_a_node_does_not_list(empty_cluster, fit):
+    gpu, implicit = "example.com/gpu", "deviceclass.resource.kubernetes.io/x"
+    empty_cluster.add(native_node("a", allocatable={gpu: 1}), native_node("b", 2))
+    three = job(3, container(cpu=1, **{gpu: 1}))
+    assert where(fit(three)) == [{"a": 1}]
+
+    empty_cluster.add(custom("resource.k8s.io/v1", "DeviceClass", {"extendedResourceName": gpu}))
+
+    result = fit(three)
+    assert (result["fits"], where(result)) == (True, [{"a": 1, "b": 2}])
+    assert result["unchecked"][0] == "a DeviceClass's devices"
+    assert fit(job(3, container(**{implicit: 1})))["fits"]
+    assert [each["resource"] for each in fit(job(4, container(cpu=1, **{gpu: 1})))["podSets"][0]["short"]] == ["cpu"]
+
+
+def test_nulls_that_the_api_server_sends(empty_cluster, fit):
+    empty_cluster.install_reservations()
+    held = reservation("r", container(requests={"batch_cpu": 3000}), owners={"team": "a"}, on="a")
+    held["spec"]["template"]["spec"]["initContainers"] = None
+    stored = empty_cluster.add(batch_node("a", 4000), held)
+    assert stored["spec"]["template"]["spec"]["initContainers"] is None
+    assert empty_cluster.add(limit_range() | {"spec": {}})["spec"] == {"limits": None}
+
+    assert [fit(job(count, CORE))["fits"] for count in (1, 2)] == [True, False]
+
+
+def test_a_quota_that_cannot_be_parsed_hides_no_flavor(empty_cluster, fit):
+    empty_cluster.install_kueue()
+    empty_cluster.add(
+        batch_node("a", 9000),
+        batch_node("b", 1000, labels={"pool": "b"}),
+        resource_flavor("b", labels={"pool": "b"}),
+        cluster_queue("batch", {"b": {"batch_cpu": "1e1.5"}}),
+        local_queue(),
+    )
+
+    assert where(fit(job(2, CORE, job_labels=QUEUED))) == [{"b": 1}]
+
+
+def test_a_cron_job_is_queued_by_its_jobs_labels(fit):
+    cron_job = custom("batch/v1", "CronJob", {"jobTemplate": job(1, CORE, job_labels=QUEUED)})
+
+    assert "LocalQueue default/batch" in fit(cron_job)["warnings"][0]

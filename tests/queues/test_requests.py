@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from koordlet.testing import container, pod_document, pod_set, reservation, workload
-from tests.queues.cluster import BATCH_CPU, job, limit_range, runtime_class
+from tests.queues.cluster import BATCH_CPU, custom, job, limit_range, runtime_class
 
 MI = 1024**2
 GROUPS = "yunikorn.apache.org/task-groups"
@@ -16,22 +16,7 @@ def asking(name="main", *, sidecar=False, **requests):
     return container(name, requests=requests, sidecar=sidecar)
 
 
-def custom(api_version, kind, spec):
-    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": "x"}, "spec": spec}
-
-
 TEMPLATE = {"spec": {"containers": [asking(cpu=1)]}}
-
-
-@pytest.fixture
-def sets(command):
-    def run(*documents):
-        done = command("requests", "-f", "-", "-o", "json", given=documents)
-        assert done.code == 0, done.err
-        assert all(each.keys() == {"name", "count", "requests"} for each in json.loads(done.out))
-        return [tuple(each.values()) for each in json.loads(done.out)]
-
-    return run
 
 
 def resizing(*, infeasible=False, **spec):
@@ -248,7 +233,6 @@ def test_several_objects_are_told_apart_and_defaults_keep_to_their_namespace(set
         ([job(1, container(batch_cpu="500m"))], "batch-cpu counts millicores, and this pod asks for 1;"),
         ([job(1, asking(cpu=2)), limit_range(default={"cpu": 1})], "cpu request 2000m is above its limit 1000m"),
         ([custom("apps/v1", "DaemonSet", {"template": TEMPLATE})], "counted as one pod"),
-        ([job(1), custom("a.example/v1", "Set", {"workerTemplate": TEMPLATE})], "Set/default/x is not counted"),
         (
             [job(3, annotations={GROUPS: [{"name": "g", "minMember": 2, "minResource": {}}]})],
             "leaves out 3 of its pods",

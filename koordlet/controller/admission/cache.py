@@ -11,7 +11,7 @@ from koordlet.kube.client import Client
 from koordlet.kube.store import Store, V
 from koordlet.kube.watch import Informers, ListWatch
 from koordlet.queues import kinds
-from koordlet.queues.objects.kueue import ClusterQueue
+from koordlet.queues.objects.kueue import QueueRules
 from koordlet.queues.room.snapshot import pod_info
 
 NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks
@@ -27,9 +27,10 @@ class Cache:
         self.pods = self._watch_as(kinds.POD, pod_info, kinds.UNFINISHED_PODS)
         self.limit_ranges = self._watch(kinds.LIMIT_RANGE)
         self.runtime_classes = self._watch(kinds.RUNTIME_CLASS)
+        self.device_classes = self._watch(kinds.DEVICE_CLASS)
         self.reservations = self._watch(RESERVATION)
         self.flavors = self._watch(kinds.RESOURCE_FLAVOR.at(version))
-        self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version), _name_if_strict)
+        self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version).read_as(QueueRules), _name_if_strict)
         self.checks = self._watch(kinds.ADMISSION_CHECK.at(version), lambda each: each.spec.controller_name == NAME)
         self.workloads = self._watch(kinds.WORKLOAD.at(version), holds_quota)
 
@@ -44,9 +45,9 @@ class Cache:
         return self._watch_as(kind, lambda each: each if wanted(each) else None)
 
     def _watch_as(self, kind: Kind[Any], transform: Callable[[Any], V | None], selector: str = "") -> Store[V]:
-        source = ListWatch(kind, selector, optional=kind is RESERVATION, paged=True)
+        source = ListWatch(kind, selector, optional=kind in (RESERVATION, kinds.DEVICE_CLASS), paged=True)
         return self.informers.add(source, Store(kind, transform))
 
 
-def _name_if_strict(queue: ClusterQueue) -> str | None:
+def _name_if_strict(queue: QueueRules) -> str | None:
     return queue.metadata.name if queue.spec.queueing_strategy == "StrictFIFO" else None

@@ -151,12 +151,13 @@ class Controller:
         workloads = [each for each in writer.newest(cache.workloads.values()) if our_entries(each, checks)]
         if not workloads:
             return []
+        devices = {resource for each in cache.device_classes.values() for resource in each.resources}
         inputs = Inputs(
-            build_snapshot(cache.nodes.values(), cache.reservations.values(), cache.pods.values()),
+            build_snapshot(cache.nodes.values(), cache.reservations.values(), cache.pods.values(), devices),
             workloads,
             checks,
             {flavor.metadata.name: flavor for flavor in cache.flavors.values()},
-            Defaults(cache.limit_ranges.values(), cache.runtime_classes.values()),
+            Defaults.of(cache.limit_ranges.values(), cache.runtime_classes.values()),
             set(cache.strict_queues.values()),
         )
         return evaluate(inputs, self._settings, now)

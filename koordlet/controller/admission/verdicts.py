@@ -115,7 +115,7 @@ def _candidate(
         bound = inputs.cluster.bound[pod_set_key(workload.metadata, planned.name)]
         pod = as_created(planned.pod, inputs.defaults, as_batch=settings.as_batch and not workload.of_plain_pods)
         infos.append(pod_set_info(replace(planned, pod=pod, count=max(planned.count - bound, 0)), eligibility))
-        not_checked += unchecked(planned)
+        not_checked += unchecked(replace(planned, pod=pod), inputs.cluster.of_device_classes)
     return _Candidate(workload, entries, infos, list(dict.fromkeys(not_checked)))
 
 

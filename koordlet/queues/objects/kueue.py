@@ -210,7 +210,6 @@ class ClusterQueueSpec(Wire, frozen=True):
     admission_checks_strategy: CheckStrategy = CheckStrategy()
     admission_checks: tuple[str, ...] = ()  # v1beta1 has this short form too
     stop_policy: str = "None"
-    queueing_strategy: str = ""
 
     @property
     def checks(self) -> tuple[str, ...]:
@@ -247,11 +246,39 @@ class ClusterQueue(Wire, frozen=True):
     status: QueueStatus = QueueStatus()
 
 
+class FlavorResources(Wire, frozen=True):
+    name: str
+    resources: tuple[Named, ...] = ()
+
+
+class FlavorGroup(Wire, frozen=True):
+    flavors: tuple[FlavorResources, ...] = ()
+
+    @property
+    def resources(self) -> set[str]:
+        return {each.name for flavor in self.flavors for each in flavor.resources}
+
+
+class QueueRulesSpec(Wire, frozen=True):
+    resource_groups: tuple[FlavorGroup, ...] = ()
+    queueing_strategy: str = ""
+
+
+class QueueRules(Wire, frozen=True):
+    """A ClusterQueue without its amounts, so that one that cannot be parsed does not hide its flavors and strategy."""
+
+    metadata: Metadata
+    spec: QueueRulesSpec = QueueRulesSpec()
+
+
 class LocalQueueSpec(Wire, frozen=True):
     cluster_queue: str = ""
     stop_policy: str = "None"
 
 
-class LocalQueue(PartialObject, frozen=True):
+class LocalQueueRules(PartialObject, frozen=True):
     spec: LocalQueueSpec = LocalQueueSpec()
+
+
+class LocalQueue(LocalQueueRules, frozen=True):
     status: QueueStatus = QueueStatus()

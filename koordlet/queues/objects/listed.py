@@ -1,9 +1,8 @@
-"""Nodes and pods as the cluster-wide commands read them: the agent's fields, and a few more."""
+"""Nodes, pods and DeviceClasses as the cluster-wide commands read them."""
 
 from msgspec import field
 
-from koordlet.api.objects import Node, NodeStatus, Pod, PodSpec, Wire
-from koordlet.queues.objects.kueue import Condition
+from koordlet.api.objects import Metadata, Node, NodeStatus, Pod, PodSpec, Wire
 from koordlet.queues.objects.templates import PodAffinity, Taint
 
 
@@ -16,8 +15,13 @@ class ListedNode(Node, frozen=True):
     spec: NodeSpec = NodeSpec()
 
 
+class _Condition(Wire, frozen=True):
+    type: str = ""
+    status: str = ""
+
+
 class _Status(NodeStatus, frozen=True):
-    conditions: tuple[Condition, ...] = ()
+    conditions: tuple[_Condition, ...] = ()
 
 
 class NodeWithConditions(ListedNode, frozen=True):
@@ -41,3 +45,17 @@ class _ListedSpec(PodSpec, frozen=True):
 
 class ListedPod(Pod, frozen=True):
     spec: _ListedSpec
+
+
+class _DeviceClassSpec(Wire, frozen=True):
+    extended_resource_name: str = ""
+
+
+class DeviceClass(Wire, frozen=True):
+    metadata: Metadata
+    spec: _DeviceClassSpec = _DeviceClassSpec()
+
+    @property
+    def resources(self) -> set[str]:
+        """Return the extended resources by which a pod can ask for its devices. No Node needs to list them."""
+        return {f"deviceclass.resource.kubernetes.io/{self.metadata.name}", self.spec.extended_resource_name} - {""}

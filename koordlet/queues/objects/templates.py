@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from msgspec import field
+from msgspec.structs import replace
 
 from koordlet.api.objects import Container, Metadata, Named, OwnerReference, Pod, PodSpec, Present, Wire
 from koordlet.api.selectors import NodeSelector
@@ -83,10 +84,17 @@ class TemplateMetadata(Wire, frozen=True):
     labels: Mapping[str, str] = {}
     annotations: Mapping[str, str] = {}
 
+    def updated(self, labels: Mapping[str, str], annotations: Mapping[str, str]) -> "TemplateMetadata":
+        return TemplateMetadata({**self.labels, **labels}, {**self.annotations, **annotations})
+
 
 class Template(Wire, frozen=True):
     spec: TemplateSpec
     metadata: TemplateMetadata = TemplateMetadata()
+
+    def with_claim(self) -> "Template":
+        """Return the template with a persistent volume, as `volumeClaimTemplates` add one."""
+        return replace(self, spec=replace(self.spec, volumes=(Volume(Present()),)))
 
     def pod(self, namespace: str = "", owners: tuple[OwnerReference, ...] = ()) -> PlannedPod:
         of_job = {label: owner.name for owner in owners if owner.kind == "Job" for label in _JOB_NAME_LABELS}

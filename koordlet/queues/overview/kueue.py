@@ -9,6 +9,7 @@ from koordlet.api.quantity import show_amount
 from koordlet.kube.errors import ClusterError
 from koordlet.kube.listing import Lister
 from koordlet.queues import kinds
+from koordlet.queues.lookups import of_device_classes
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.kueue import ClusterQueue, LocalQueue, ResourceFlavor, Workload, find_condition
 from koordlet.queues.objects.listed import NodeWithConditions
@@ -80,7 +81,9 @@ def kueue_overview(lister: Lister, now: datetime) -> tuple[KueueOverview, list[s
     holders = {"ClusterQueue": queues, "Cohort": list(lister.each(kinds.COHORT.at(version)))}
     nodes = lister.each(kinds.NODE.read_as(NodeWithConditions))
     capacity = Capacity(nodes, lister.each(kinds.RESOURCE_FLAVOR.at(version)))
-    quotas, warnings = quota_rows(holders, capacity)
+    problems: list[str] = []
+    named = (resource for group in holders.values() for queue in group for _, resource, _ in queue.spec.quotas())
+    quotas, warnings = quota_rows(holders, capacity, of_device_classes(lister, named, problems))
 
     local_queues = {each.key: each for each in lister.each(kinds.LOCAL_QUEUE.at(version))}
     names = {queue.metadata.name for queue in queues}
@@ -96,7 +99,7 @@ def kueue_overview(lister: Lister, now: datetime) -> tuple[KueueOverview, list[s
         tuple(map(_local_queue, local_queues.values())),
         tuple(row for _, row in sorted(waiting, key=lambda each: (each[1].cluster_queue, each[0]))),
     )
-    return overview, [*warnings, *lister.problems]
+    return overview, [*warnings, *problems, *lister.problems]
 
 
 def _state(queue: ClusterQueue | LocalQueue) -> str:
@@ -180,9 +183,9 @@ class Capacity:
 
 
 def quota_rows(
-    holders: Mapping[str, Sequence[ClusterQueue]], capacity: Capacity
+    holders: Mapping[str, Sequence[ClusterQueue]], capacity: Capacity, uncounted: Collection[str] = ()
 ) -> tuple[tuple[QuotaRow, ...], list[str]]:
-    """Return the rows and their warnings. `holders` maps a kind to its objects."""
+    """Return the rows and their warnings. `holders` maps a kind to its objects. Nodes do not list `uncounted`."""
     shares: dict[str, dict[str, list[Share]]] = {}  # by resource, then by flavor
     for kind, queues in holders.items():
         for queue in queues:
@@ -193,7 +196,7 @@ def quota_rows(
     rows, warnings = [], []
     for resource, by_flavor in sorted(shares.items()):
         quotas = {flavor: sum(share.quota for share in each) for flavor, each in sorted(by_flavor.items())}
-        excess = list(_overpromised(resource, quotas, capacity))
+        excess = [] if resource in uncounted else list(_overpromised(resource, quotas, capacity))
         warnings += [_warning(resource, flavors, quotas, exists, capacity) for flavors, exists in excess]
         for flavor, quota in quotas.items():
             exists = capacity.total(capacity.having(flavor, resource), resource)

@@ -17,6 +17,14 @@ MAX_RULES = 128
 MAX_VALUES = 10_000
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", "NoSchedule")
+# The DaemonSet controller adds these to its pods.
+_OF_DAEMONS = (
+    *(Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoExecute") for key in ("not-ready", "unreachable")),
+    *(
+        Toleration(f"node.kubernetes.io/{key}", "Exists", effect="NoSchedule")
+        for key in ("disk-pressure", "memory-pressure", "pid-pressure", "unschedulable")
+    ),
+)
 
 
 class Eligible(Struct, frozen=True):
@@ -60,6 +68,7 @@ class Eligibility:
         spec = planned.pod.spec
         labels = {f"flavor {flavor.metadata.name}": flavor.spec.node_labels for flavor in planned.flavors}
         tolerations = (*spec.tolerations, *(each for flavor in planned.flavors for each in flavor.spec.tolerations))
+        tolerations += _OF_DAEMONS if planned.on_each_node else ()
         affinity = spec.affinity.node_affinity.required
         rules = _Rules(spec.node_name, {"node selector": spec.node_selector, **labels}, affinity, tolerations)
         key = msgspec.json.encode(rules)

@@ -1,6 +1,5 @@
 """Puts pod sets on nodes. Whatever it places has room; for one set, it places as many as can be."""
 
-from collections import ChainMap
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -22,11 +21,14 @@ class PodSetInfo(Struct, frozen=True):
     requests: Mapping[str, int]  # of one pod, with its pod slot and without zeros
     eligible: Eligible
     metadata: Metadata  # a Reservation matches its owners by this
+    one_per_node: bool = False
 
 
 def pod_set_info(pods: PlannedPodSet, eligibility: Eligibility) -> PodSetInfo:
     requests = {name: amount for name, amount in sorted(pod_requests(pods.pod).items()) if amount}
-    return PodSetInfo(pods.name, pods.count, requests | {POD_SLOTS: 1}, eligibility.of(pods), pods.pod.metadata)
+    eligible = eligibility.of(pods)
+    count = len(eligible.names) if pods.on_each_node else pods.count
+    return PodSetInfo(pods.name, count, requests | {POD_SLOTS: 1}, eligible, pods.pod.metadata, pods.on_each_node)
 
 
 class Packing(Struct, frozen=True):
@@ -46,8 +48,12 @@ class Packing(Struct, frozen=True):
 def pack(infos: Sequence[PodSetInfo], rooms: Rooms) -> Packing:
     """Place pod sets. The one with the fewest places goes first, on the nodes that later sets would miss least."""
     slots = [_slots_by_node(info, rooms, limit=None if len(infos) > 1 else info.count) for info in infos]
+    return _pack(infos, rooms, slots)
+
+
+def _pack(infos: Sequence[PodSetInfo], rooms: Rooms, slots: Sequence[Mapping[str, int]]) -> Packing:
     places = [sum(by_node.values()) for by_node in slots]
-    order = sorted(range(len(infos)), key=lambda i: places[i])
+    order = sorted(range(len(infos)), key=lambda i: (not infos[i].one_per_node, places[i]))
 
     preferred: dict[int, list[str]] = {}
     worth: dict[str, float] = {}  # of a node to the later sets: how many of their pods it would take on average
@@ -58,13 +64,15 @@ def pack(infos: Sequence[PodSetInfo], rooms: Rooms) -> Packing:
 
     placed: list[dict[str, int]] = [{} for _ in infos]
     changed: Rooms = {}
-    current = ChainMap(changed, rooms)
     for i in order:
-        left = infos[i].count
+        info, left = infos[i], infos[i].count
         for name in preferred[i]:
             if not left:
                 break
-            count, current[name] = _place(infos[i], current[name], left)
+            room = changed.get(name) or rooms[name]
+            if not (room.reservations or _has_room(info.requests, room.free)):
+                continue
+            count, changed[name] = _place(info, room, 1 if info.one_per_node else left)
             if count:
                 placed[i][name] = count
                 left -= count
@@ -73,14 +81,39 @@ def pack(infos: Sequence[PodSetInfo], rooms: Rooms) -> Packing:
 
 def largest_count(infos: Sequence[PodSetInfo], index: int, rooms: Rooms) -> int:
     """Return the most pods of one set, short of all, with which every set was found to fit, or else 0."""
-    low, high = 0, min(infos[index].count - 1, sum(_slots_by_node(infos[index], rooms, None).values()))
+    own = infos[index]
+    low, high = 0, min(own.count - 1, _most_by_totals(infos, index, rooms))
+    if high < 1:
+        return 0
+    slots = [_slots_by_node(info, rooms, None) for info in infos]
+    high = min(high, sum(slots[index].values()))
     if len(infos) == 1:
-        return max(high, 0)
+        return high
+
+    def with_count(count: int) -> Packing:
+        fewer = replace(own, count=count)
+        slots[index] = _slots_by_node(fewer, rooms, None)
+        return _pack([*infos[:index], fewer, *infos[index + 1 :]], rooms, slots)
+
+    if not (others := with_count(0)).fits:
+        return 0
+    # What the other sets leave is mostly the answer, so the search starts there.
+    guess = min(sum(_slots_by_node(own, rooms | others.changed, None).values()), high)
     while low < high:
-        middle = (low + high + 1) // 2
-        fewer = [replace(info, count=middle) if i == index else info for i, info in enumerate(infos)]
-        low, high = (middle, high) if pack(fewer, rooms).fits else (low, middle - 1)
+        count = next((each for each in (guess, guess + 1) if low < each <= high), (low + high + 1) // 2)
+        low, high = (count, high) if with_count(count).fits else (low, count - 1)
     return low
+
+
+def _most_by_totals(infos: Sequence[PodSetInfo], index: int, rooms: Rooms) -> int:
+    """Bound the count of one set without packing: by what the others would leave if all nodes were one."""
+    parts = [part for room in rooms.values() for part in (room.free, *(held.left for held in room.reservations))]
+    left = {
+        resource: sum(max(part.get(resource, 0), 0) for part in parts)
+        - sum(info.count * info.requests.get(resource, 0) for i, info in enumerate(infos) if i != index)
+        for resource in infos[index].requests
+    }
+    return _times(infos[index].requests, left)
 
 
 def _slots_by_node(info: PodSetInfo, rooms: Rooms, limit: int | None) -> dict[str, int]:
@@ -90,11 +123,18 @@ def _slots_by_node(info: PodSetInfo, rooms: Rooms, limit: int | None) -> dict[st
     for name in info.eligible.names if info.count else ():
         room = rooms[name]
         if count := _place(info, room, info.count)[0] if room.reservations else _times(info.requests, room.free):
-            slots[name] = count
-            found += count
+            slots[name] = 1 if info.one_per_node else count
+            found += slots[name]
             if limit is not None and found >= limit:
                 break
     return slots
+
+
+def _has_room(requests: Mapping[str, int], available: Mapping[str, int]) -> bool:
+    for resource, amount in requests.items():  # noqa: SIM110 (a generator takes twice as long)
+        if available.get(resource, 0) < amount:
+            return False
+    return True
 
 
 def _times(requests: Mapping[str, int], available: Mapping[str, int]) -> int:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from koordlet.api.quantity import short_name, show_amount
 from koordlet.api.reservations import POD_SLOTS
 from koordlet.queues.room.packing import Packing, PodSetInfo
-from koordlet.queues.room.snapshot import Rooms
+from koordlet.queues.room.snapshot import UNCOUNTED, Rooms
 
 _MAX_RULES_NAMED = 4
 
@@ -52,7 +52,8 @@ def _shortages(info: PodSetInfo, missing: int, rooms: Rooms) -> list[Shortage]:
     found = []
     for resource, amount in info.requests.items():
         free = [left for room in eligible if (left := room.free.get(resource, 0)) > 0]
-        if lacking := len(eligible) - sum(left >= amount for left in free):
+        lacking = len(eligible) - sum(left >= amount for left in free)
+        if lacking and max(free, default=0) < UNCOUNTED // 2:
             reserved = sum(each.left.get(resource, 0) for each in reservations)
             found.append(Shortage(resource, lacking, amount * missing, sum(free), max(free, default=0), reserved))
     return sorted(found, key=lambda shortage: -shortage.nodes)

@@ -1,7 +1,7 @@
 """What is free on each node, once pods and Reservations have theirs."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -12,6 +12,9 @@ from koordlet.queues.objects.listed import ListedNode, ListedPod
 
 # On the pods of a Workload that the admission check has passed: `<workload>/<pod set>`.
 POD_SET = "koordlet.koordinator.sh/pod-set"
+
+# What a node is taken to have of a DeviceClass's resource. Which devices belong to a class only the scheduler can tell.
+UNCOUNTED = 2**127
 
 PodSetKey = tuple[str, str]  # the namespace, and `<workload>/<pod set>`
 
@@ -66,10 +69,14 @@ class Snapshot(Struct, frozen=True):
     unbound: Counter[PodSetKey]
     wanted: Counter[str]  # by resource, how many unbound pods ask for it
     has_anti_affinity: bool
+    of_device_classes: Collection[str]  # the resources that DeviceClasses provide
 
 
 def build_snapshot(
-    nodes: Iterable[ListedNode], reservations: Iterable[Reservation], pods: Iterable[PodInfo]
+    nodes: Iterable[ListedNode],
+    reservations: Iterable[Reservation],
+    pods: Iterable[PodInfo],
+    of_device_classes: Collection[str] = (),
 ) -> Snapshot:
     """Work out what is free on each node. Pods are read once and not kept, so they can stream from the API server."""
     by_name = {node.metadata.name: node for node in sorted(nodes, key=lambda node: node.metadata.name)}
@@ -101,5 +108,8 @@ def build_snapshot(
         reserved[name].append(held := ReservationRoom(reservation, unclaimed(reservation, inside), bool(inside)))
         for resource, amount in held.left.items():
             free[name][resource] -= amount
+    for name, node in by_name.items():
+        # As for the scheduler, a node's own figure comes first.
+        free[name].update((each, UNCOUNTED) for each in of_device_classes if not node.status.allocatable.get(each))
     rooms = {name: NodeRoom(left, tuple(reserved[name])) for name, left in free.items()}
-    return Snapshot(by_name, rooms, bound, unbound, wanted, has_anti_affinity)
+    return Snapshot(by_name, rooms, bound, unbound, wanted, has_anti_affinity, of_device_classes)

@@ -5,23 +5,24 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api.errors import InputError, quoted
-from koordlet.api.objects import Metadata, OwnerReference, Present, T, Wire, convert
+from koordlet.api.objects import T, Wire, convert
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template, Volume
+from koordlet.queues.objects.templates import Template, TemplateMetadata
 from koordlet.queues.pod_sets import PlannedPodSet
+from koordlet.queues.submitted.owner import Owner
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 _RESOURCE_KEYS = frozenset(("requests", "limits", "claims"))
 
 
 class _Scale(Wire, frozen=True):
-    """The fields by which built-in controllers, JobSet, Kubeflow, KubeRay and Volcano multiply a template."""
+    """The fields by which built-in controllers, JobSet, Kubeflow and Volcano multiply a template."""
 
     replicas: Count = 1
-    num_of_hosts: Count = 1
     parallelism: Count = 1
     completions: Count | None = None
     completion_mode: str = ""
@@ -33,13 +34,57 @@ class _JobStatus(Wire, frozen=True):
     failed_indexes: str = ""
 
 
-def template_pod_sets(document: Mapping[str, Any], kind: str, metadata: Metadata) -> list[PlannedPodSet]:
-    owners = (OwnerReference(kind, metadata.name, metadata.uid),)
-    status = _read(document.get("status", {}), _JobStatus, "status") if kind == "Job" else _JobStatus()
-    body = {key: value for key, value in document.items() if key not in ("metadata", "status")}
-    found = list(_templates(body, "", "main", status))
-    minimum = _min_parallelism(metadata) if kind == "Job" else None
-    return [PlannedPodSet(name, count, each.pod(metadata.namespace, owners), minimum) for name, count, each in found]
+class _JobTemplate(Wire, frozen=True):
+    metadata: TemplateMetadata = TemplateMetadata()
+
+
+class _CronJobSpec(Wire, frozen=True):
+    job_template: _JobTemplate = _JobTemplate()
+
+
+class _CronJob(Wire, frozen=True):
+    spec: _CronJobSpec = _CronJobSpec()
+
+
+class JobsDone(Wire, frozen=True):
+    """How many Jobs of one name have succeeded, in a JobSet or a TrainJob."""
+
+    name: str = ""
+    succeeded: Count = 0
+
+
+class _JobSetStatus(Wire, frozen=True):
+    replicated_jobs_status: tuple[JobsDone, ...] = ()
+
+
+class _Progress(Struct, frozen=True):
+    job: _JobStatus
+    jobs: Mapping[str, int]  # how many have succeeded, by name
+
+
+def unfinished(jobs: int, succeeded: int) -> int:
+    """As in Kueue, a status that counts more Jobs than exist frees nothing."""
+    return jobs - succeeded if succeeded <= jobs else jobs
+
+
+def template_pod_sets(owner: Owner) -> Iterator[PlannedPodSet]:
+    kind, status = owner.kind, owner.document.get("status", {})
+    job = _read(status if kind == "Job" else {}, _JobStatus, "status")
+    jobs = _read(status if kind == "JobSet" else {}, _JobSetStatus, "status").replicated_jobs_status
+    progress = _Progress(job, {each.name: each.succeeded for each in jobs})
+    body = {key: value for key, value in owner.document.items() if key not in ("metadata", "status")}
+    minimum = _min_parallelism(job_metadata(owner)) if kind in ("Job", "CronJob") else None
+    for name, count, template in _templates(body, "", "main", progress):
+        yield replace(owner.pod_set(name, count, template), min_count=minimum, on_each_node=kind == "DaemonSet")
+
+
+def job_metadata(owner: Owner) -> TemplateMetadata:
+    """Return the labels and annotations that Kueue reads. A CronJob has them in its Jobs' template."""
+    own = TemplateMetadata(owner.metadata.labels, owner.metadata.annotations)
+    if owner.kind != "CronJob":
+        return own
+    inner = owner.read(_CronJob).spec.job_template.metadata
+    return own.updated(inner.labels, inner.annotations)
 
 
 def check_resource_keys(value: object, place: str = "") -> None:
@@ -48,7 +93,7 @@ def check_resource_keys(value: object, place: str = "") -> None:
         for i, item in enumerate(value):
             check_resource_keys(item, f"{place}[{i}]")
     elif isinstance(value, dict):
-        if re.search(r"\.(containers|initContainers)\[\d+\]$", place) and (unknown := _misplaced_keys(value)):
+        if unknown := _misplaced_keys(value, place):
             raise InputError(f"{place[1:]}: unknown key {quoted(unknown[0])}; check spelling and indentation")
         main, init = value.get("containers"), value.get("initContainers", [])
         if isinstance(main, list) and isinstance(init, list):
@@ -59,30 +104,41 @@ def check_resource_keys(value: object, place: str = "") -> None:
             check_resource_keys(item, f"{place}.{key}")
 
 
-def _misplaced_keys(container: Mapping[str, Any]) -> list[str]:
-    resources = container["resources"] if isinstance(container.get("resources"), dict) else {}
+def _misplaced_keys(part: Mapping[str, Any], place: str) -> list[str]:
+    if place.endswith((".resourcesPerNode", ".autoscalerOptions.resources")):
+        return [key for key in part if key not in _RESOURCE_KEYS]
+    if not re.search(r"\.(containers|initContainers|sidecars)\[\d+\]$", place):
+        return []
+    resources = part["resources"] if isinstance(part.get("resources"), dict) else {}
     inner = [f"resources.{key}" for key in resources if key not in _RESOURCE_KEYS]
-    return [key for key in container if key in _RESOURCE_KEYS or key == "resource"] + inner
+    return [key for key in part if key in _RESOURCE_KEYS or key == "resource"] + inner
 
 
-def _templates(part: Mapping[str, Any], place: str, name: str, job: _JobStatus) -> Iterator[tuple[str, int, Template]]:
+def _templates(part: Mapping[str, Any], place: str, name: str, done: _Progress) -> Iterator[tuple[str, int, Template]]:
     for key, value in part.items():
         inner = f"{place}.{key}".lstrip(".")
         if key == "template" and _is_pod_template(value):
             scale, template = _read(part, _Scale, place), _read(value, Template, inner)
             if part.get("volumeClaimTemplates"):
-                template = replace(template, spec=replace(template.spec, volumes=(Volume(Present()),)))
-            yield name, scale.replicas * scale.num_of_hosts * _running(scale, job), template
+                template = template.with_claim()
+            yield name, scale.replicas * _running(scale, done.job), template
         elif isinstance(value, dict):
-            named = name if key in ("spec", "template", "jobTemplate") else key.removesuffix("GroupSpec").lower()
-            for found, count, template in _templates(value, inner, named, job):
+            named = name if key in ("spec", "template", "jobTemplate") else key.lower()
+            for found, count, template in _templates(value, inner, named, done):
                 # A JobSet's `template` is a Job's, and its `replicas` count Jobs.
-                yield found, count * (_read(part, _Scale, place).replicas if key == "template" else 1), template
+                if key == "template":
+                    yield (
+                        found,
+                        count * unfinished(_read(part, _Scale, place).replicas, done.jobs.get(name, 0)),
+                        template,
+                    )
+                else:
+                    yield found, count, template
         elif isinstance(value, list):
             for i, item in enumerate(value):
                 if isinstance(item, dict):
-                    named = str(item.get("name") or item.get("groupName") or f"{key}-{i}")
-                    yield from _templates(item, f"{inner}[{i}]", named, job)
+                    named = str(item.get("name") or f"{key}-{i}")
+                    yield from _templates(item, f"{inner}[{i}]", named, done)
 
 
 def _is_pod_template(value: object) -> bool:
@@ -109,7 +165,7 @@ def _count_indexes(text: str) -> int:
     return count
 
 
-def _min_parallelism(metadata: Metadata) -> int | None:
+def _min_parallelism(metadata: TemplateMetadata) -> int | None:
     text = metadata.annotations.get(MIN_PARALLELISM)
     if text is not None and not re.fullmatch("[0-9]{1,10}", text):
         raise InputError(f"annotation {MIN_PARALLELISM}: {quoted(text)} is not a count")

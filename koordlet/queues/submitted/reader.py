@@ -1,51 +1,62 @@
 """Reads the file that `koordlet requests` and `koordlet fit` are given."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from msgspec.structs import replace
 
 from koordlet.api import reservations
-from koordlet.api.errors import InputError, quoted
+from koordlet.api.errors import InputError
 from koordlet.api.gangs import application_id
-from koordlet.api.kinds import RESERVATION
 from koordlet.api.objects import Amounts, PartialObject, Resources, convert
 from koordlet.manifests.parsing import MAX_DEPTH, shown, text_of, tidy
-from koordlet.manifests.reader import read_documents, unwrap
-from koordlet.queues import kinds
+from koordlet.manifests.reader import Item, read_documents, unwrap
 from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.templates import PlannedPod, TemplateContainer
+from koordlet.queues.objects.trainer import RuntimeKey, TrainingRuntime
 from koordlet.queues.pod_sets import PlannedPodSet
-from koordlet.queues.submitted.controllers import check_resource_keys, template_pod_sets
+from koordlet.queues.submitted.controllers import check_resource_keys, job_metadata
+from koordlet.queues.submitted.counting import QUEUE_NAME, count_pods, is_known
+from koordlet.queues.submitted.owner import FindRuntime, Owner
+from koordlet.queues.submitted.pod_groups import complete_pod_groups
 from koordlet.queues.submitted.submission import Submission, SubmittedObject
 from koordlet.queues.submitted.task_groups import GROUP_NAME, task_groups
 
-QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+_Gangs = dict[tuple[str, str], Counter[str]]  # by namespace and application, the places left in each task group
 
-_KUEUE = tuple(f"{kueue.GROUP}/{version}" for version in kueue.VERSIONS)
-_API_VERSIONS = {
-    **dict.fromkeys(("PodTemplate", "ReplicationController"), ("v1",)),
-    **dict.fromkeys(("Job", "CronJob"), ("batch/v1",)),
-    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), ("apps/v1",)),
-    **dict.fromkeys(("Workload", "ResourceFlavor"), _KUEUE),
-    **{kind.name: (kind.api_version,) for kind in (kinds.POD, kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, RESERVATION)},
-}
+_NO_TEMPLATE = "it has no pod template with spec.containers; check spelling and indentation"
 
 
-def read_submission(file: BinaryIO, namespace: str) -> Submission:
+def read_submission(file: BinaryIO, namespace: str, in_cluster: FindRuntime) -> Submission:
     """Read the objects that bear on pods, and skip the others. Those that name no namespace are in `namespace`."""
     submission = Submission()
+    runtimes: dict[RuntimeKey, TrainingRuntime] = {}
+    owners = []
     for item in unwrap(read_documents(file), lambda item: "items" in item.document, MAX_DEPTH):
         if item.problem:
             raise InputError(f"{item.place}: {item.problem}")
-        try:
-            _add(submission, item.kind, tidy(item.document), namespace)
-        except InputError as error:
-            name = text_of(item.document.part("metadata").get("name"))
-            raise InputError(f"{item.place}, {shown(f'{item.kind} {name}'.strip())}: {error}") from error
+        with _errors_of(item):
+            document = _with_names(tidy(item.document), namespace)
+            known = item.kind if is_known(item.kind, text_of(document.get("apiVersion"))) else ""
+            check_resource_keys(document)
+            if not _add_setting(submission, runtimes, known, document):
+                owners.append((item, known, document))
+    gangs: _Gangs = {}
+    for item, known, document in owners:  # only now, as a TrainJob may come before its runtime
+        with _errors_of(item):
+            metadata = convert(document, PartialObject).metadata
+            owner = Owner(item.kind, document, metadata, lambda key: runtimes.get(key) or in_cluster(key))
+            obj = _read_object(owner, known, gangs)
+        submission.left_out += [f"{obj.title}: {part}" for part in owner.left_out]
+        if obj.pod_sets or obj.workload:
+            submission.objects.append(obj)
     if not submission.objects:
-        raise InputError("it holds no Pod, Workload, Reservation or object with a pod template")
+        why = "".join(f"; {part}" for part in submission.left_out[:1])
+        raise InputError(f"it holds no Pod, Workload, Reservation or object with a pod template{why}")
+    complete_pod_groups(submission)
     used = {obj.namespace for obj in submission.objects}
     submission.warnings += [
         f"LimitRange {each.metadata.name} applies to nothing: no pod is in its namespace, {each.metadata.namespace}"
@@ -55,88 +66,83 @@ def read_submission(file: BinaryIO, namespace: str) -> Submission:
     return submission
 
 
-def _add(submission: Submission, kind: str, document: dict[str, Any], namespace: str) -> None:
-    known = kind if _is_known(kind, text_of(document.get("apiVersion"))) else ""
+@contextmanager
+def _errors_of(item: Item) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        name = text_of(item.document.part("metadata").get("name"))
+        raise InputError(f"{item.place}, {shown(f'{item.kind} {name}'.strip())}: {error}") from error
+
+
+def _with_names(document: dict[str, Any], namespace: str) -> dict[str, Any]:
     own = document.get("metadata", {})
-    if isinstance(own, dict):
-        names = {"name": own.get("name") or own.get("generateName", ""), "namespace": own.get("namespace") or namespace}
-        document["metadata"] = own | names
-    if known == "LimitRange":
+    if not isinstance(own, dict):
+        return document
+    names = {"name": own.get("name") or own.get("generateName", ""), "namespace": own.get("namespace") or namespace}
+    return document | {"metadata": own | names}
+
+
+def _add_setting(
+    submission: Submission, runtimes: dict[RuntimeKey, TrainingRuntime], kind: str, document: Mapping[str, Any]
+) -> bool:
+    """Keep an object that shapes the pods of others, and return whether it is one."""
+    if kind == "LimitRange":
         submission.limit_ranges.append(convert(document, LimitRange))
-    elif known == "RuntimeClass":
+    elif kind == "RuntimeClass":
         submission.runtime_classes.append(convert(document, RuntimeClass))
-    elif known == "ResourceFlavor":
+    elif kind == "ResourceFlavor":
         flavor = convert(document, kueue.ResourceFlavor)
         submission.flavors[flavor.metadata.name] = flavor
+    elif kind in ("TrainingRuntime", "ClusterTrainingRuntime"):
+        runtime = convert(document, TrainingRuntime)
+        runtimes[runtime.metadata.namespace if kind == "TrainingRuntime" else "", runtime.metadata.name] = runtime
     else:
-        check_resource_keys(document)
-        obj = _read_object(kind, known, document, submission.warnings)
-        gang = obj.namespace, obj.application
-        if obj.application and any((each.namespace, each.application) == gang for each in submission.objects):
-            return  # every member declares the whole gang
-        if obj.pod_sets or (obj.workload and obj.workload.spec.pod_sets):
-            submission.objects.append(obj)
-        elif known:
-            raise InputError("it has no pod template with spec.containers; check spelling and indentation")
-        elif _mentions_containers(document.get("spec")):
-            submission.warnings.append(f"{obj.title} is not counted: its containers are in no `template`")
-
-
-def _is_known(kind: str, api_version: str) -> bool:
-    """Return whether this is a kind that we know, and not a namesake such as Volcano's Job, whose group has a dot."""
-    if meant := next((name for name in _API_VERSIONS if name != kind and name.lower() == kind.lower()), None):
-        raise InputError(f"did you mean kind {meant}?")
-    known = _API_VERSIONS.get(kind, ())
-    if not known or api_version in ("", *known):
-        return bool(known)
-    group = api_version.rpartition("/")[0]
-    if "." in group and group != known[0].rpartition("/")[0]:
         return False
-    raise InputError(f"unknown API version {quoted(api_version)}; a {kind} is read as {' or '.join(known)}")
+    return True
 
 
-def _read_object(kind: str, known: str, document: Mapping[str, Any], warnings: list[str]) -> SubmittedObject:
-    metadata = convert(document, PartialObject).metadata
+def _read_object(owner: Owner, known: str, gangs: _Gangs) -> SubmittedObject:
+    metadata = owner.metadata
     where = "" if known == "Reservation" else f"{metadata.namespace}/"
-    obj = SubmittedObject(f"{kind}/{where}{metadata.name}", metadata.namespace, metadata.labels.get(QUEUE_NAME, ""))
+    queue = job_metadata(owner).labels.get(QUEUE_NAME, "")
+    obj = SubmittedObject(f"{owner.kind}/{where}{metadata.name}", metadata.namespace, queue)
     if known == "Workload":
-        workload = convert(document, kueue.Workload)
+        workload = owner.read(kueue.Workload)
+        if not workload.spec.pod_sets:
+            raise InputError(_NO_TEMPLATE)
         return replace(obj, workload=workload, queue=workload.spec.queue_name)
-    if known == "Pod":
-        pod_sets = [PlannedPodSet("main", 1, convert(document, PlannedPod))]
-    else:
-        pod_sets = template_pod_sets(document, kind, metadata)
+    pod_sets = [PlannedPodSet("main", 1, owner.read(PlannedPod))] if known == "Pod" else count_pods(owner)
+    if not pod_sets and known not in ("", "AppWrapper"):
+        raise InputError(_NO_TEMPLATE)
     if known == "Reservation":
-        placed = convert(document, reservations.Reservation).active
-        return replace(obj, pod_sets=tuple(_reserved(each, document) for each in pod_sets), final=True, placed=placed)
-    if known == "DaemonSet":
-        warnings.append(f"{obj.title} is counted as one pod, and not as one on each node")
+        reservation = owner.read(reservations.Reservation)
+        reserved = tuple(_reserved(each, reservation) for each in pod_sets)
+        return replace(obj, pod_sets=reserved, final=True, placed=reservation.active)
     if gang := next(filter(None, (task_groups(planned.pod) for planned in pod_sets)), None):
-        warnings += _beyond_the_gang(obj.title, pod_sets, gang)
         application = application_id(pod_sets[0].pod.metadata, metadata.namespace)
-        return replace(obj, pod_sets=tuple(gang), application=application)
+        repeated = application and (obj.namespace, application) in gangs  # every member declares the whole gang
+        places = Counter({group.name: group.count for group in gang})
+        if application:
+            places = gangs.setdefault((obj.namespace, application), places)
+        owner.left_out.extend(_beyond_the_gang(pod_sets, places))
+        return replace(obj, pod_sets=() if repeated else tuple(gang), application=application)
     stored = known == "Pod" and bool(metadata.creation_timestamp)
     placed = stored and bool(pod_sets[0].pod.spec.node_name)
     return replace(obj, pod_sets=tuple(pod_sets), final=stored, stored=stored, placed=placed)
 
 
-def _reserved(planned: PlannedPodSet, document: Mapping[str, Any]) -> PlannedPodSet:
+def _reserved(planned: PlannedPodSet, reservation: reservations.Reservation) -> PlannedPodSet:
     """Give a Reservation's pod set the requests of its reserve pod, keeping the template's constraints."""
-    [whole] = reservations.reserve_pod(convert(document, reservations.Reservation)).spec.containers
+    [whole] = reservations.reserve_pod(reservation).spec.containers
     only = (TemplateContainer(whole.name, whole.resources),)
     spec = replace(planned.pod.spec, containers=only, init_containers=(), overhead=Amounts(), resources=Resources())
     return replace(planned, pod=replace(planned.pod, spec=spec))
 
 
-def _beyond_the_gang(title: str, pod_sets: list[PlannedPodSet], gang: list[PlannedPodSet]) -> Iterator[str]:
-    members = {group.name: group.count for group in gang}
+def _beyond_the_gang(pod_sets: list[PlannedPodSet], places: Counter[str]) -> Iterator[str]:
     for planned in pod_sets:
-        beyond = planned.count - members.get(planned.pod.metadata.annotations.get(GROUP_NAME, ""), 0)
-        if beyond > 0:
-            yield f"{title}: only its task groups are counted, which leaves out {beyond} of its pods"
-
-
-def _mentions_containers(value: object) -> bool:
-    if isinstance(value, dict):
-        return isinstance(value.get("containers"), list) or any(map(_mentions_containers, value.values()))
-    return isinstance(value, list) and any(map(_mentions_containers, value))
+        group = planned.pod.metadata.annotations.get(GROUP_NAME, "")
+        if (beyond := planned.count - places[group]) > 0:
+            yield f"only its task groups are counted, which leaves out {beyond} of its pods"
+        places[group] = max(-beyond, 0)

@@ -27,6 +27,7 @@ class Submission(Struct):
     runtime_classes: list[RuntimeClass] = []
     flavors: dict[str, kueue.ResourceFlavor] = {}
     warnings: list[str] = []
+    left_out: list[str] = []  # pods that are not counted, so that `fit` cannot say yes
 
     def name_of(self, obj: SubmittedObject, pod_set: str) -> str:
         """Name a pod set. Most are called `main`, so among several objects each has its object in front."""

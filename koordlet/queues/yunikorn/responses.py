@@ -9,6 +9,8 @@ from msgspec import Struct, field
 
 from koordlet.api.objects import Wire
 
+_MaybeNested = Mapping[str, int | dict[str, int] | None]  # 1.5 and 1.6 send `{"Resources": {...}}`
+
 
 class Partition(Wire, frozen=True):
     name: str
@@ -65,11 +67,24 @@ class Node(Wire, frozen=True):
 
 class QueueUsage(Wire, frozen=True):
     path: str = field(name="queuePath")
-    resource_usage: Mapping[str, int] = {}
-    max_resources: Mapping[str, int] = {}
+    sent_usage: _MaybeNested = field(default={}, name="resourceUsage")
+    sent_max: _MaybeNested = field(default={}, name="maxResources")
     running_applications: tuple[str, ...] = ()
     max_applications: int = 0
     children: tuple["QueueUsage", ...] = ()
+
+    @property
+    def resource_usage(self) -> Mapping[str, int]:
+        return _flat(self.sent_usage)
+
+    @property
+    def max_resources(self) -> Mapping[str, int]:
+        return _flat(self.sent_max)
+
+
+def _flat(sent: _MaybeNested) -> Mapping[str, int]:
+    nested = sent.get("Resources")
+    return nested if isinstance(nested, dict) else {name: n for name, n in sent.items() if isinstance(n, int)}
 
 
 class Tracker(Wire, frozen=True):

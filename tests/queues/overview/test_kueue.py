@@ -64,9 +64,10 @@ def scene(version):
     on_hold = local_queue("held", "gone", version=version)
     on_hold["spec"]["stopPolicy"] = "Hold"
     requeued = condition("Requeued", "True", ago=timedelta(hours=3))
+    timeless = {"type": "Ready", "status": "True"}  # the API server sends its times as null
     return [
         node_document("a", allocatable={"batch_cpu": 9000}, labels=SPOT),
-        with_status(node_document("b", allocatable={"batch_cpu": 5000}, labels=SPOT), condition("Ready", "True")),
+        with_status(node_document("b", allocatable={"batch_cpu": 5000}, labels=SPOT), timeless),
         with_status(node_document("down", allocatable={"batch_cpu": 7000}, labels=SPOT), condition("Ready", "Unknown")),
         node_document("cordoned", allocatable={"batch_cpu": 7000}, labels=SPOT, unschedulable=True),
         node_document("elsewhere", allocatable={"batch_cpu": 7000}),

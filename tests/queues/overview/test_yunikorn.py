@@ -37,6 +37,20 @@ def batch_cpu(row, *keys):
     return tuple(row[key].get(BATCH_CPU) for key in keys)
 
 
+def test_before_1_7_usage_is_nested():
+    def nested(use):
+        amounts = {key: {"Resources": use.get(key)} for key in ("resourceUsage", "maxResources")}
+        return use | amounts | {"children": [nested(child) for child in use.get("children", ())]}
+
+    paths = USERS, USERS.replace("users", "groups")
+    old = {path: [each | {"queues": nested(each["queues"])} for each in recorded()[path]] for path in paths}
+
+    found = overview(old)
+
+    assert found == overview()
+    assert any(row["used"] for row in found["yunikorn"]["users"])
+
+
 def test_capacity_is_that_of_the_schedulable_nodes():
     found = partition()
 

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from unittest.mock import Mock
 
 import pytest
 
@@ -11,6 +12,7 @@ from koordlet.api.reservations import ALLOCATED, Reservation
 from koordlet.queues.objects.listed import ListedNode, ListedPod
 from koordlet.queues.objects.templates import PlannedPod, Template
 from koordlet.queues.pod_sets import PlannedPodSet
+from koordlet.queues.room import packing as packing_module
 from koordlet.queues.room.eligibility import Eligibility
 from koordlet.queues.room.packing import largest_count, pack, pod_set_info
 from koordlet.queues.room.snapshot import build_snapshot, pod_info
@@ -136,6 +138,16 @@ def test_the_largest_count_leaves_room_for_the_other_sets():
         largest_count(needs(cluster, (1, batch_pod("lead", 2500)), (50, batch_pod("rest", 1000))), 1, cluster.rooms)
         == 4
     )
+
+
+@pytest.mark.parametrize(("others", "largest", "most_packings"), [(30, 100, 2), (50, 0, 0)])
+def test_the_largest_count_takes_few_packings(monkeypatch, others, largest, most_packings):
+    cluster = snapshot_of([batch_node(str(i), 4000) for i in range(100)])
+    infos = needs(cluster, (5000, batch_pod("large", 1000)), *[(others, batch_pod("other", 1000))] * 10)
+    counted = Mock(wraps=packing_module._pack)
+    monkeypatch.setattr(packing_module, "_pack", counted)
+
+    assert (largest_count(infos, 0, cluster.rooms), counted.call_count) == (largest, most_packings)
 
 
 def test_rules_are_limited():
