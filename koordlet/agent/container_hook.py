@@ -33,7 +33,7 @@ class ContainerHook:
             return Limits()
         place, resources = f"{pod.cgroup}/{request.id}", pod.account.containers[request.name]
         container = ContainerView(request.name, request.id, (place,), resources, resources)
-        pod = replace(pod, containers=(container,), sandboxes=())
+        pod = replace(pod, containers=(container,), sandboxes=(), guest=None)
         safe, paused = _safe_knobs(snapshot, pod, request), snapshot.settings.paused or pod.annotations.paused
         targets = {
             name: [

@@ -98,6 +98,7 @@ class PodSpec(Wire, frozen=True):
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
     scheduler_name: str = ""
+    runtime_class_name: str = ""
     restart_policy: str = "Always"
     priority: int = 0
     termination_grace_period_seconds: int = 30

@@ -63,7 +63,8 @@ class Retention(Struct, dict=True):
         pod_cgroup = self.pod_cgroup(cgroup) if pod_cgroup is None else pod_cgroup
         pod = self._pods.get(pod_cgroup)
         # A live container that the status does not name is unknown, or looks like a sandbox.
-        named = pod and cgroup in pod.cgroups and (on_sandbox or cgroup not in pod.sandboxes)
+        child = "/".join(cgroup.split("/")[: pod_cgroup.count("/") + 2])  # what lies deeper goes with it
+        named = pod and child in pod.cgroups and (on_sandbox or pod.guest or child not in pod.sandboxes)
         if not pod_cgroup or named or (pod and loosens):
             return False
         # Protective targets come from the tier, and need neither the pod's object nor its status.

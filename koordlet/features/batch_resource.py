@@ -114,10 +114,17 @@ def _pod_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction | Non
     """Sum containers' tightest limits as Kubernetes does. Return None if one has none, or all are native."""
     every = {**divisors, native: 1}
     limits = {name: _tightest(resources.limits, every)[0] for name, resources in pod.account.containers.items()}
-    if not any(map(pod.account.total.limits.get, divisors)) or not all(limits.values()):
+    # A sandboxed runtime has no cgroups to limit one by one, so an init container counts only until it has ended.
+    ended = _ended_init_containers(pod) if pod.guest else ()
+    if not any(map(pod.account.total.limits.get, divisors)) or not all(limits[n] for n in limits if n not in ended):
         return None
     overhead, _ = _tightest(pod.pod.spec.overhead, every)
     return aggregate(pod.pod, lambda container: limits[container.name], Fraction()) + overhead
+
+
+def _ended_init_containers(pod: PodView) -> set[str]:
+    ended = {status.name for status in pod.pod.status.init_container_statuses if status.state.terminated}
+    return {each.name for each in pod.pod.spec.init_containers if each.name in ended and not is_sidecar(each)}
 
 
 def _unnamed_container_limit(pod: PodView, divisors: _Divisors, native: str) -> Fraction:

@@ -107,7 +107,7 @@ def _spread(snapshot: Snapshot, source: _Source, tunable: Tunable, value: str) -
     yield source.cgroup, source.pod, value
     if tunable.startswith("blkio.throttle"):
         # On v1 it binds only its own cgroup's tasks, so each container is given it.
-        yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.containers)
+        yield from ((container.cgroups[-1], pod, value) for pod in bound for container in pod.host_containers)
 
 
 def _has_a_class(pod: PodView) -> bool:
@@ -123,7 +123,9 @@ def _find(block: Block, source: _Source, disks: Disks) -> tuple[tuple[str, ...],
             return disks.volume_groups.get(block.name, ()), "the node has no active volume of such a group"
         case "podvolume" if source.pod:
             remedy = "no running container mounts such a volume from a disk, or the agent lacks hostPID"
-            return disks.volumes.get((source.cgroup, block.name), ()), remedy if source.pod.containers else ""
+            if source.pod.guest:
+                remedy = "a sandboxed runtime hides the pod's mounts; name the device"
+            return disks.volumes.get((source.cgroup, block.name), ()), remedy if source.pod.host_containers else ""
     return (), "the type must be device, volumegroup or, in a pod's annotation, podvolume"
 
 

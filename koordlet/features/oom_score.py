@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from cgroups.tunables import Tunable
 from koordlet.api.annotation_rules import KEY
 from koordlet.api.names import OOM_SCORE, OOM_SCORES
-from koordlet.api.notices import annotation_field
+from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.features.common import origins
 from koordlet.model.feature import Feature, Gate, Privilege, Request
 from koordlet.model.outcome import GaugeSample, Outcome, TunableTarget
@@ -17,10 +17,13 @@ _TO_CAP = f"Unless you trust every pod's author, cap oomScore in {KEY}: docs/sec
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
-    tunables, gauges = [], []
+    tunables, gauges, notices = [], [], []
     for pod in snapshot.pods:
         placement, metadata = pod.annotations.placement, pod.pod.metadata
-        for container in pod.containers:
+        if pod.guest and placement.oom_scores:
+            message = f"annotation {OOM_SCORES} is ignored, as a sandboxed runtime has one score for all: {OOM_SCORE}"
+            notices.append(Notice(Reason.UNSUPPORTED_SETTING, message, pod.subject, field=annotation_field(OOM_SCORES)))
+        for container in pod.host_containers:
             if (score := placement.oom_scores.get(container.name, placement.oom_score)) is None:
                 continue
             name, cgroup = OOM_SCORES if container.name in placement.oom_scores else OOM_SCORE, container.cgroups[-1]
@@ -28,7 +31,7 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
             labels = {"pod_name": metadata.name, "pod_namespace": metadata.namespace or "default"}
             labels |= {"pod_uid": metadata.uid, "container_name": container.name}
             gauges.append(GaugeSample("container_oom_score_adj", "The score that a container asks for", score, labels))
-    return Outcome(tunables=tuple(tunables), gauges=tuple(gauges))
+    return Outcome(tunables=tuple(tunables), gauges=tuple(gauges), notices=tuple(notices))
 
 
 def _is_annotated(pod: PodView) -> bool:

@@ -17,6 +17,7 @@ from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod
 from koordlet.host.layout import PodFolder, find_containers
+from koordlet.host.sandboxes import with_guest
 from koordlet.isolation import Isolation
 from koordlet.model.snapshot import ContainerView, PodView
 from koordlet.model.unnamed_containers import starts_unbounded
@@ -76,7 +77,9 @@ class PodTracker:
 
     @property
     def searching(self) -> bool:
-        return any(each.watched or each.missing_since_s is not None for each in self.tracked.values())
+        return any(
+            each.watched or (each.missing_since_s is not None and not each.view.guest) for each in self.tracked.values()
+        )
 
     def _track(self, uid: str, pod: Pod, folder: PodFolder | None, now_s: float) -> Tracked:
         known = self.tracked.get(uid)
@@ -89,7 +92,7 @@ class PodTracker:
             notices = (*reader.notices, *restriction_notices(pod, view.annotations), *paused, *failure)
             sandbox_id = known.sandbox_id if known else ""
             known = Tracked(view, folder, notices, reader.good, self._annotation_limits, since_s, found=found)
-            known.sandbox_id, known.watched = sandbox_id, starts_unbounded(view)
+            known.sandbox_id = sandbox_id
         elif known.folder == folder and not _relist_is_due(known, now_s):
             return known
         elif known.folder != folder:
@@ -145,9 +148,15 @@ class PodTracker:
             sandboxes=self._sandbox_first(tracked, found),
             cgroup_mismatch=settled and not containers and not unlisted,
             unlisted=unlisted,
+            guest=None,
+            overhead_cgroup=None,
         )
+        # Under an ordinary runtime too a pod has only its sandbox for a moment, when a container has just exited.
+        if not unlisted and (updated.cgroup_mismatch or view.pod.spec.runtime_class_name):
+            with contextlib.suppress(UnreadableError):  # the samples meet the same fault, and name it
+                updated = with_guest(self._tree, updated, tracked.found)
         tracked.view = view if updated == view else updated
-        tracked.listed_s = now_s
+        tracked.listed_s, tracked.watched = now_s, starts_unbounded(updated)
 
     def _sandbox_first(self, tracked: Tracked, unnamed: Mapping[str, tuple[str, ...]]) -> tuple[str, ...]:
         """Order the cgroups, the sandbox's first. It is made before any container, and cgroupfs counts inodes up."""

@@ -33,6 +33,7 @@ class SampledCgroups:
         self.revision = snapshot.revision
         self._tree, self._pods, self._tier = tree, snapshot.pods, snapshot.tiers.best_effort
         self.pods = [pod.cgroup for pod in snapshot.pods if pod.cgroup and not pod.cgroup_mismatch]
+        self.overheads = {pod.overhead_cgroup: pod.cgroup for pod in self._pods if pod.overhead_cgroup and pod.cgroup}
         self.applications = {a.name: cgroup_of(a, snapshot.tiers) for a in snapshot.settings.spec.host_applications}
 
     @cached_property
@@ -44,13 +45,17 @@ class SampledCgroups:
         return Column(self._tree, stats.memory, self._pods_and_applications)
 
     @cached_property
+    def overhead_memory(self) -> Column[Memory]:
+        return Column(self._tree, stats.memory, self.overheads)
+
+    @cached_property
     def pod_kernel_memory(self) -> tuple[Column[int], Column[int]]:
         return Column(self._tree, stats.kernel_bytes, self.pods), Column(self._tree, stats.socket_bytes, self.pods)
 
     @cached_property
     def limited(self) -> Mapping[str, str]:
         """Each cgroup of the containers that have a CPU limit, with the container's first."""
-        containers = (each for pod in self._pods for each in pod.containers if CPU in each.resources.limits)
+        containers = (each for pod in self._pods for each in pod.quota_containers if CPU in each.resources.limits)
         return {cgroup: container.cgroups[0] for container in containers for cgroup in container.cgroups}
 
     @cached_property
@@ -70,7 +75,7 @@ class SampledCgroups:
     def best_effort_cpus(self) -> tuple[Column[int], Column[int]]:
         """The own and the inherited cpusets. Never a sandbox's, which the kubelet's CPU manager leaves wide."""
         batch = (pod for pod in self._pods if pod.account.batch and pod.tier == self._tier)
-        cgroups = (self._tier, *(container.cgroups[0] for pod in batch for container in pod.containers))
+        cgroups = (self._tier, *(container.cgroups[0] for pod in batch for container in pod.host_containers))
         return Column(self._tree, stats.own_cpu_count, cgroups), Column(self._tree, stats.usable_cpu_count, cgroups)
 
     @cached_property
@@ -180,6 +185,9 @@ class Rounds:
         usage.pod_memory = sampled.pod_memory.read(self._fail)
         if not self._tree.v2:
             self._add_kernel_memory_on_v1(sampled, snapshot.tiers.root)
+        for overhead, more in sampled.overhead_memory.read(self._fail).items():
+            if own := usage.pod_memory.get(cgroup := sampled.overheads[overhead]):
+                usage.pod_memory[cgroup] = replace(own, anonymous_bytes=own.anonymous_bytes + more.used_bytes)
         for cgroup, memory in usage.pod_memory.items():
             used = memory.used_bytes
             histories[cgroup].memory_bytes.add(at_s, used + memory.cache_bytes if with_cache else used, keep_s)

@@ -43,8 +43,8 @@ class _Watched:
 
 
 def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
-    limited = [cgroup for each in pod.containers if CPU in each.actuated.limits for cgroup in each.cgroups]
-    return [*limited, pod_cgroup] if limited or CPU in pod.pod.spec.resources.limits else []
+    limited = [cgroup for each in pod.host_containers if CPU in each.actuated.limits for cgroup in each.cgroups]
+    return [*dict.fromkeys((*limited, pod_cgroup))] if limited or CPU in pod.pod.spec.resources.limits else []
 
 
 class CpuWaitMeter:
@@ -75,7 +75,7 @@ class CpuWaitMeter:
             self._readings[name] = now
             if last and (wait := _wait_between(last, now)):
                 waits[name] = wait
-        self.no_signal = any(pod.containers for pod in pods) and not any(r.counters for r in self._readings.values())
+        self.no_signal = any(p.host_containers for p in pods) and not any(r.counters for r in self._readings.values())
         return waits
 
     def _read_schedstat(self, pod: PodView, now: _Reading, last: _Reading | None, max_threads: int) -> None:
@@ -83,7 +83,8 @@ class CpuWaitMeter:
         if last and now_s - last.listed_s < _RELIST_THREADS_S:
             now.threads, now.listed_s = last.threads, last.listed_s
         else:
-            listed = [thread for each in pod.containers for thread in self._tree.threads(each.cgroups[-1]) if thread]
+            cgroups = (container.cgroups[-1] for container in pod.host_containers)
+            listed = [thread for cgroup in cgroups for thread in self._tree.threads(cgroup) if thread]
             now.threads, now.listed_s = listed[:: -(-len(listed) // max_threads) or 1], now_s
         for thread in now.threads:
             with contextlib.suppress(OSError, ValueError):  # it has ended

@@ -1,17 +1,26 @@
 """All that a feature may know: the node at one moment. Cgroups are named by their path below the root."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
-from koordlet.api.accounting import RESIZE_PENDING, Account, aggregate, has_condition, is_sidecar, statuses
+from koordlet.api.accounting import (
+    RESIZE_PENDING,
+    Account,
+    aggregate,
+    cgroup_limit,
+    has_condition,
+    is_sidecar,
+    statuses,
+)
 from koordlet.api.names import MEMORY, RECLAIMED_RESOURCES
 from koordlet.api.node_resources import huge_page_bytes
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Container, Node, Pod, Resources
+from koordlet.api.objects import Amounts, Container, Node, Pod, Resources
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.reservations import Reservation
 from koordlet.api.settings import Settings
@@ -63,6 +72,9 @@ class PodView(Struct, frozen=True, dict=True):
     sandboxes: tuple[str, ...] = ()
     cgroup_mismatch: bool = False  # its containers run, but not under its cgroup, whose counters therefore mean nothing
     unlisted: bool = False  # its cgroup cannot be listed, so it may have containers beyond those here
+    # Under gVisor or Kata it has no containers here. All of them run in this: its sandbox's cgroup, or its own.
+    guest: str | None = None
+    overhead_cgroup: str | None = None  # Kata's, outside the pod's
 
     @property
     def subject(self) -> Subject:
@@ -75,6 +87,26 @@ class PodView(Struct, frozen=True, dict=True):
     @cached_property
     def cgroups(self) -> tuple[str, ...]:
         return tuple(self.owners)
+
+    @cached_property
+    def host_containers(self) -> tuple[ContainerView, ...]:
+        """Its containers as the host sees them: a guest is one, of the whole pod's size."""
+        if not self.guest:
+            return self.containers
+
+        def total(resources_of: Callable[[Container], Resources]) -> Resources:
+            limits = {name: cgroup_limit(self.pod, name, resources_of) for name in self.account.total.limits}
+            return Resources(self.account.total.requests, Amounts({name: n for name, n in limits.items() if n}))
+
+        asked = total(lambda container: self.account.containers[container.name])
+        return (ContainerView("", self.pod.metadata.uid, (self.guest,), asked, total(self.actuated)),)
+
+    @cached_property
+    def quota_containers(self) -> tuple[ContainerView, ...]:
+        """The same, by the cgroups that hold their CPU limits. A guest has only the pod's quota."""
+        if self.guest and self.cgroup:
+            return tuple(replace(each, cgroups=(self.cgroup,)) for each in self.host_containers)
+        return self.containers
 
     @property
     def owners(self) -> dict[str, str]:

@@ -107,6 +107,8 @@ def _pod_object(name: str, pod: Spec, runtime: str) -> Spec:
     if "owners" in pod:
         meta["ownerReferences"] = [{"name": "owner", "uid": uid_of("owner"), **each} for each in pod["owners"]]
     spec = {"nodeName": NODE_NAME, "priority": pod.get("priority", 0)}
+    if "runtimeClassName" in pod:
+        spec["runtimeClassName"] = pod["runtimeClassName"]
     status = {"phase": pod.get("phase", "Running"), "qosClass": kube_qos(pod)}
     for cname, container in pod["containers"].items():
         kind = container.get("kind")

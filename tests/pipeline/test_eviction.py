@@ -4,7 +4,7 @@ import pytest
 
 from koordlet.model.evictions import Verdict
 from tests.support.builders import GI
-from tests.support.evicting import answering, thresholds
+from tests.support.evicting import answering, set_available, thresholds
 from tests.support.rig import PAUSED
 
 GUARD = {"extensions": {"koordlet": {"pressureGuard": {"enable": True}}}}
@@ -12,14 +12,6 @@ GUARD = {"extensions": {"koordlet": {"pressureGuard": {"enable": True}}}}
 
 def using(memory, limits=None, **fields):
     return {"qos": "BE", "containers": {"main": {"uses": {"memory": memory}, "limits": limits or {}}}, **fields}
-
-
-def set_available(rig, gi, cached_gi=0):
-    sizes = {"MemTotal": 32, "MemFree": gi - cached_gi, "MemAvailable": gi, "Cached": cached_gi}
-    sizes |= dict.fromkeys(("Buffers", "Active", "Inactive", "Shmem", "Slab", "SReclaimable"), 0)
-    (rig.roots.proc / "meminfo").write_text(
-        "".join(f"{name}: {int(size * 2**20)} kB\n" for name, size in sizes.items())
-    )
 
 
 @pytest.fixture

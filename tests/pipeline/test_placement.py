@@ -7,9 +7,9 @@ import subprocess
 import pytest
 
 from koordlet.model.writes import Result
-from tests.conformance.node import REAL_CPUSET, put
+from tests.conformance.node import put
 from tests.conformance.objects import uid_of
-from tests.support.needs import need_cgroup_v1, skip_or_fail
+from tests.support.needs import need_cpuset_v1
 from tests.support.rig import JOB, PAUSED, WEB
 
 STATUS = "scheduling.koordinator.sh/resource-status"
@@ -195,9 +195,7 @@ def test_a_host_application_without_a_cgroup_of_its_own_is_named(make_node, path
 
 @pytest.fixture
 def real(make_rig):
-    need_cgroup_v1()
-    if not (os.access(REAL_CPUSET / "cpuset.cpus", os.W_OK) and os.sched_getaffinity(0) >= {0, 1}):
-        skip_or_fail("needs a cgroup v1 cpuset controller, and CPUs 0 and 1")
+    need_cpuset_v1()
     pods = {"db": pinned("1", cores=1), "web": WEB, "job": JOB}
     return make_rig(pods, layout="v1-real", host={"cpus": 2, "real_cpuset": True}, gates=(*GATES, "BECPUSuppress"))
 

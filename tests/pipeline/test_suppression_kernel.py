@@ -1,13 +1,12 @@
 """Suppression and cpu.idle in scratch cgroups of the running kernel, which refuses what plain folders accept."""
 
-import os
 import subprocess
 
 import pytest
 
 from koordlet.model.writes import Result
-from tests.conformance.node import REAL_CPU, REAL_CPUSET, put
-from tests.support.needs import need_cgroup_v1, skip_or_fail
+from tests.conformance.node import REAL_CPU, put
+from tests.support.needs import need_cgroup_v1, need_cpuset_v1, skip_or_fail
 
 TIER = "@besteffort"
 JOB = {"qos": "BE", "containers": {"main": {"limits": {"batch-cpu": 1500}}}}
@@ -44,9 +43,7 @@ def limited(make_rig):
 
 @pytest.fixture
 def narrow(make_rig):
-    need_cgroup_v1()
-    if not (os.access(REAL_CPUSET / "cpuset.cpus", os.W_OK) and os.sched_getaffinity(0) >= {0, 1}):
-        skip_or_fail("needs a cgroup v1 cpuset controller, and CPUs 0 and 1")
+    need_cpuset_v1()
 
     def make(**host):
         host |= {"cpus": 2, "real_cpuset": True}

@@ -97,3 +97,11 @@ def answering(rig, **verdicts):
 
     rig.evictions = Evictions(send, lambda: rig.now_s)
     return asked
+
+
+def set_available(rig, gi, cached_gi=0):
+    sizes = {"MemTotal": 32, "MemFree": gi - cached_gi, "MemAvailable": gi, "Cached": cached_gi}
+    sizes |= dict.fromkeys(("Buffers", "Active", "Inactive", "Shmem", "Slab", "SReclaimable"), 0)
+    (rig.roots.proc / "meminfo").write_text(
+        "".join(f"{name}: {int(size * 2**20)} kB\n" for name, size in sizes.items())
+    )

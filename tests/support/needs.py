@@ -34,3 +34,9 @@ def need_cgroup_v1():
     """Scratch cgroups of the running kernel. Cgroup v2 is tested on a real node, by `make e2e`."""
     if not os.access("/sys/fs/cgroup/cpu/cpu.cfs_burst_us", os.W_OK):
         skip_or_fail("needs root, and a cgroup v1 CPU controller with burst (Linux 5.14)")
+
+
+def need_cpuset_v1():
+    need_cgroup_v1()
+    if not (os.access("/sys/fs/cgroup/cpuset/cpuset.cpus", os.W_OK) and os.sched_getaffinity(0) >= {0, 1}):
+        skip_or_fail("needs a cgroup v1 cpuset controller, and CPUs 0 and 1")

@@ -3,13 +3,14 @@
 import contextlib
 import errno
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.errors import GoneError, UnreadableError
 from cgroups.tunable_files import TunableFiles
-from cgroups.tunables import UNSET, Tunable, cgroup_of, laid_over, reverted, satisfies
+from cgroups.tunables import UNSET, Tunable, cgroup_of, disk_place, laid_over, reverted, satisfies
 from koordlet.api.errors import quoted
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.base import FullSyncBackend
@@ -72,7 +73,7 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
     def _sync(self, targets: Mapping[str, Sequence[TunableTarget]], keep: Retention) -> None:
         for request in self._requests(targets):
             try:
-                if request.target.binds_paused_pod or request.cgroup not in keep.paused_cgroups:
+                if request.target.binds_paused_pod or keep.pod_cgroup(request.cgroup) not in keep.paused_cgroups:
                     self._sync_one(request, keep)
             except UnreadableError as error:
                 message = f"{request.target.tunable} of {request.owner}: {error}"
@@ -84,7 +85,7 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
         """Return an undo for each journalled tunable that has no target, and then the targets."""
         wanted: dict[tuple[str, str], _Request] = {}
         for policy, own in targets.items():
-            for target in own:
+            for target in chain.from_iterable(map(self._with_nested, own)):
                 earlier = wanted.get(key := (target.place, target.tunable))
                 wanted[key] = _Request(target, (*earlier.policies, policy) if earlier else (policy,))
         # Undo in reverse, as one may rest on another: a disk's weight on its cost controller.
@@ -94,6 +95,16 @@ class TunableBackend(FullSyncBackend[TunableTarget]):
             if key not in wanted and entry.knob in self.knobs
         ]
         return [*undos, *wanted.values()]
+
+    def _with_nested(self, target: TunableTarget) -> Iterator[TunableTarget]:
+        """Yield a target and, as a limit of v1 binds only its own cgroup's tasks, one for each inside a container."""
+        yield target
+        if target.pod and target.tunable.startswith("blkio.throttle"):
+            cgroup, _, disk = target.place.rpartition(" ")
+            if any(cgroup in container.cgroups for container in target.pod.host_containers):
+                with contextlib.suppress(UnreadableError):  # the target's own file meets the same fault
+                    _, *nested = self._files.tree.subtree(cgroup, "blkio")
+                    yield from (replace(target, place=disk_place(each, disk)) for each in nested)
 
     def _stored(self, target: TunableTarget) -> Entry | None:
         return self._journal.entries(TUNABLES_SCOPE).get((target.place, target.tunable))

@@ -60,4 +60,4 @@ def min_batch_milli(snapshot: Snapshot) -> int:
 
 def _batch_containers(snapshot: Snapshot) -> list[ContainerView]:
     tier = snapshot.tiers.best_effort
-    return [each for pod in snapshot.pods if pod.tier == tier and pod.account.batch for each in pod.containers]
+    return [each for pod in snapshot.pods if pod.tier == tier and pod.account.batch for each in pod.host_containers]

@@ -89,7 +89,7 @@ def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
         return (), ()
     config = cpu_burst(snapshot.settings, pod.annotations)
     # On v1 a raised container makes the kernel refuse the pod's new quota, so step aside for a resize.
-    scaled = pod.containers if config.policy in _SCALING and not pod.resizing else ()
+    scaled = pod.quota_containers if config.policy in _SCALING and not pod.resizing else ()
     candidates = tuple(
         Candidate(container, config, normalization.ratio_of(snapshot, pod))
         for container in scaled
@@ -103,13 +103,13 @@ def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Targ
     percent = config.cpu_burst_percent if snapshot.kernel.anolis else min(config.cpu_burst_percent, 100)
     clamped = ", clamped to the quota" if percent < config.cpu_burst_percent else ""
     total_us = 0
-    for container in pod.containers:
+    for container in pod.quota_containers:
         if container.lasting and (limit_milli := container.resources.limits.get(CPU)):
             total_us += limit_milli * percent
             reason = f"cpuBurstPercent {config.cpu_burst_percent} of limit {limit_milli}m{clamped}"
             yield from (Target(cgroup, CPU_BURST_US, limit_milli * percent, reason) for cgroup in container.cgroups)
     pod_limit_milli = cgroup_limit(pod.pod, CPU, lambda container: container.resources)
-    if pod.cgroup and pod_limit_milli and total_us:
+    if pod.cgroup and pod_limit_milli and total_us and not pod.guest:
         burst_us = total_us if snapshot.kernel.anolis else min(total_us, pod_limit_milli * 100)
         yield Target(pod.cgroup, CPU_BURST_US, burst_us, "the sum of its containers' bursts")
 
@@ -142,7 +142,7 @@ def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
         reason = f"pods that are labelled {pod.account.labelled_qos} do not burst"
     elif config.policy == "none":
         reason = origins.describe(settings[0])
-    elif not any(CPU in container.resources.limits for container in pod.containers):
+    elif not any(CPU in container.resources.limits for container in pod.quota_containers):
         reason = "no running container of it has a CPU limit"
     elif config.policy == "cfsQuotaBurstOnly":
         reason = "a quota is raised only while its container is throttled and the node is idle"

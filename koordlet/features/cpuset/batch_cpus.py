@@ -50,7 +50,7 @@ def _pinned_by_others(snapshot: Snapshot, processors: Processors) -> int:
     pinned, for_batch = 0, foreign.get(snapshot.tiers.best_effort, 0)
     for pod in snapshot.pods:
         for cgroup in () if pod.annotations.placement.cpus else foreign.keys() & pod.cgroups:
-            if pod.account.batch and cgroup not in pod.sandboxes:
+            if pod.account.batch and (pod.guest or cgroup not in pod.sandboxes):
                 for_batch |= foreign[cgroup]
             elif foreign[cgroup].bit_count() * 2 <= len(processors.cpus):
                 pinned |= foreign[cgroup]
@@ -121,6 +121,6 @@ def container_cpus(snapshot: Snapshot, eligible: Eligible, picked: int) -> Itera
         return (eligible.pick(picked.bit_count(), allowed) or allowed) if picked & ~allowed else picked
 
     for pod in snapshot.pods:
-        for container in pod.containers if pod.tier == snapshot.tiers.best_effort else ():
+        for container in pod.host_containers if pod.tier == snapshot.tiers.best_effort else ():
             if cpus := within(left_by_others(snapshot, pod.cgroup, *container.cgroups)):
                 yield from ((cgroup, cpus) for cgroup in container.cgroups)

@@ -39,9 +39,10 @@ def pin_conflict(snapshot: Snapshot, pod: PodView, processors: Processors) -> st
         return "" if given == own else f"the kubelet has pinned the pod to {render_cpu_list(given)}"
     if taken := own & ~_for_pods(snapshot, processors):
         return f"CPUs {render_cpu_list(taken)} are absent, reserved or pinned by the kubelet"
-    for container in pod.containers:
+    for container in pod.host_containers:
         if own & ~(allowed := left_by_others(snapshot, pod.tier, pod.cgroup, *container.cgroups)):
-            return f"something else holds its container {container.name} to {render_cpu_list(allowed) or 'other CPUs'}"
+            part = f"container {container.name}" if container.name else "sandbox"
+            return f"something else holds its {part} to {render_cpu_list(allowed) or 'other CPUs'}"
     return ""
 
 

@@ -92,7 +92,7 @@ def _place(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pool
         own = 0
     if given_by_kubelet(pod, processors) or is_the_agent(pod.pod):
         return
-    cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup]
+    cgroups = [cgroup for cgroup in pod.owners if cgroup != pod.cgroup or cgroup == pod.guest]
     if own:
         reason = f"the scheduler gave it CPUs {render_cpu_list(own)}"
         yield from (Target(cgroup, CPUS, own, reason, MergeOp.AT_MOST) for cgroup in cgroups)

@@ -204,6 +204,10 @@ def _for_pod(
         asked, granted = pod.account.containers, granted_requests(pod.pod)
         pod_request = aggregate(pod.pod, lambda each: memory(asked[each.name].requests, granted[each.name]), 0)
     yield from _protections(pod_cgroup, pod_request, ask.values)
+    if pod.guest:  # the enforcer passes the pod's protections down to it
+        [guest] = pod.host_containers
+        limit = memory(guest.resources.limits, guest.actuated.limits) or allocatable
+        yield from _throttle(pod.guest, pod_request, limit, ask.values)
     yield from (Target(pod_cgroup, *flag) for flag in flags)
     yield from _page_cache(pod, pod_cgroup, ask.values)
 

@@ -157,11 +157,12 @@ def _priorities(snapshot: Snapshot) -> Iterator[Target]:
         if pod.tier != snapshot.tiers.best_effort:
             # Not idle: the kubelet writes such a pod's weight in a resize, which the kernel would then refuse.
             yield Target(pod.cgroup, CPU_WEIGHT, MIN_SHARES, "a batch pod in the services' tier gives way to them")
-        elif may_idle and whole_pods and (pod.containers or pod.sandboxes):
+        elif may_idle and whole_pods and (pod.host_containers or pod.sandboxes):
             # Not before: the kubelet may yet write its weight, which idle would refuse.
             yield Target(pod.cgroup, CPU_IDLE, 1, _IDLE)
         elif may_idle and _may_idle_containers(snapshot):
-            yield from (Target(container.cgroups[0], CPU_IDLE, 1, _IDLE) for container in pod.containers)
+            cgroups = (container.cgroups[0] for container in pod.host_containers)
+            yield from (Target(cgroup, CPU_IDLE, 1, _IDLE) for cgroup in cgroups if cgroup != pod.cgroup)
 
 
 def _caps(snapshot: Snapshot, state: State, floor_milli: float) -> Iterator[Target]:
@@ -184,7 +185,7 @@ def _caps(snapshot: Snapshot, state: State, floor_milli: float) -> Iterator[Targ
             yield from non_batch_pods.make_room(snapshot, quota_us(tier) / 100)
     for pod in workloads.outside:
         # Not the pod's quota: on v1 the runtime could not start a container whose own limit is above it.
-        cgroups = (cgroup for container in pod.containers for cgroup in container.cgroups)
+        cgroups = (cgroup for container in pod.host_containers for cgroup in container.cgroups)
         yield from (Target(cgroup, CPU_QUOTA_US, quota_us(pod.cgroup or ""), reason, MergeOp.CAP) for cgroup in cgroups)
 
 

@@ -1,5 +1,7 @@
 """How much memory is to be kept available, how much is, and how much each pod would give back."""
 
+from msgspec.structs import replace
+
 from cgroups.memory import MemoryDetail
 from koordlet.api.names import MEMORY
 from koordlet.model.snapshot import PodView, Snapshot
@@ -32,7 +34,12 @@ def dirty_bytes(snapshot: Snapshot) -> int:
 
 
 def detail(snapshot: Snapshot, pod: PodView) -> MemoryDetail:
-    return snapshot.usage.memory_details.get(pod.cgroup or "") or MemoryDetail()
+    found = snapshot.usage.memory_details.get(pod.cgroup or "") or MemoryDetail()
+    if not pod.guest:
+        return found
+    # All of a guest's memory is shared memory, which goes with its processes. A kill misses only Kata's overhead.
+    outside = (used_bytes(snapshot, pod) or 0) - snapshot.usage.charged_bytes.get(pod.cgroup or "", 0)
+    return replace(found, shared_bytes=max(outside, 0) if pod.overhead_cgroup else 0)
 
 
 def used_bytes(snapshot: Snapshot, pod: PodView) -> int | None:

@@ -60,7 +60,10 @@ def not_mounted(setting: str) -> Notice:
 
 
 def members_of(pod: PodView) -> tuple[str, ...]:
-    return tuple(cgroup for cgroup in pod.owners if cgroup != pod.cgroup)
+    """Return the cgroups whose threads are the pod's. Each stands for those below it too."""
+    if pod.guest and pod.guest == pod.cgroup:
+        return (pod.guest,)
+    return tuple(cgroup for cgroup in pod.owners if cgroup.rpartition("/")[0] == pod.cgroup)
 
 
 def bandwidth_value(hardware: Hardware, limits: Bandwidth, percent: int, amd_peak: int) -> int:

@@ -5,7 +5,7 @@
 | any    | Start from the original, and apply the targets in the order of `MergeOp`. |
 | quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised or normalized. |
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
-|        | A pod's is at most the sum of its containers'. |
+|        | A pod's is at most the sum of its containers', if any of those is to have one. |
 | weight | None while the cgroup is idle. Leaving idle resets it, so whoever makes a cgroup idle answers for it. |
 | idle   | On v2, not on a container whose CPUs another has chosen. Its updates write a weight, which idle refuses. |
 | CPUs   | At most means the CPUs in both sets or, if there is none, the first. |
@@ -64,8 +64,9 @@ def merge(
             if files.original(cgroup, CPUS):
                 del decisions[cgroup, CPU_IDLE]
     # Deepest first, as a pod's burst rests on its containers'.
+    of_containers = any(knob is CPU_BURST_US and cgroup != pod for cgroup, knob in by_file)
     for cgroup in sorted((cgroup for cgroup, knob in decisions if knob is CPU_BURST_US), key=len, reverse=True):
-        _clamp_burst(cgroup, cgroup == pod, decisions, files, kernel)
+        _clamp_burst(cgroup, cgroup == pod and of_containers, decisions, files, kernel)
     for cgroup in [cgroup for cgroup, knob in decisions if knob is CPU_WEIGHT]:
         if _final(cgroup, CPU_IDLE, decisions, files):
             del decisions[cgroup, CPU_WEIGHT]
@@ -137,14 +138,14 @@ def _raise_pod_quota(pod: str, decisions: dict[File, Decision], files: Originals
         decisions[pod, CPU_QUOTA_US] = Decision(min(quota_us + raised_us, MAX_QUOTA_US), tuple(policies), reason)
 
 
-def _clamp_burst(cgroup: str, is_pod: bool, decisions: dict[File, Decision], files: Originals, kernel: Kernel) -> None:
+def _clamp_burst(cgroup: str, is_sum: bool, decisions: dict[File, Decision], files: Originals, kernel: Kernel) -> None:
     decision = decisions.pop((cgroup, CPU_BURST_US))
     kubelet_us = files.original(cgroup, CPU_QUOTA_US)
     final_us = _final(cgroup, CPU_QUOTA_US, decisions, files)
     if kubelet_us is None or final_us is None or UNLIMITED in (kubelet_us, final_us):
         return
     burst_us, reason = decision.value, decision.reason
-    if is_pod:
+    if is_sum:
         burst_us = min(burst_us, sum(each.value for _, each in _of_containers(cgroup, CPU_BURST_US, decisions)))
         if not burst_us:
             return

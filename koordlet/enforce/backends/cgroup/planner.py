@@ -51,7 +51,10 @@ class Planner(Struct):
 
     def plan(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Plan:
         reader, copies = self._reader(scope, pod)
-        every_target = descent.with_descended(self.tree, scope, targets, self.from_tiers)
+        if self.tree.v2 and not self.kernel.recursive_protection and pod and _protects(targets):
+            # It counts the cgroups below, so a new one leads to a new plan.
+            reader.seen.append((path := f"{self.tree.folder(scope)}/cgroup.stat", self.tree.files.read(path)))
+        every_target = self._with_descended(scope, targets, pod)
         decisions = merge(every_target, scope or None, reader, self.kernel)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=reader.seen)
         comparison = _Comparison(self, scope, pod, reader, decisions, plan)
@@ -70,8 +73,7 @@ class Planner(Struct):
     def review(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Iterator[FileReview]:
         """Describe the files that have a target or a journal entry, and a pod's limits in any case."""
         reader = CgroupReader(self.tree, self.journal.entries(scope), pod)
-        every_target = descent.with_descended(self.tree, scope, targets, self.from_tiers)
-        decisions = merge(every_target, scope or None, reader, self.kernel)
+        decisions = merge(self._with_descended(scope, targets, pod), scope or None, reader, self.kernel)
         limited = [cgroup for cgroup in pod.owners if cgroup not in pod.sandboxes] if pod else []
         usual = product(limited, (CPU_QUOTA_US, CPU_WEIGHT, MEMORY_MAX))
         for cgroup, knob in dict.fromkeys((*usual, *decisions, *self._journalled(scope))):
@@ -83,11 +85,18 @@ class Planner(Struct):
                     review = replace(review, wanted=wanted, policies=decision.policies, reason=decision.reason)
                 yield review
 
+    def _with_descended(
+        self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None
+    ) -> Mapping[str, Sequence[Target]]:
+        own = descent.with_nested(self.tree, self.kernel, pod, targets) if pod else targets
+        return descent.with_descended(self.tree, scope, own, self.from_tiers)
+
     def _reader(self, scope: str, pod: PodView | None) -> tuple[CgroupReader, list[File]]:
         """Return the scope's reader and, on v1, the cpusets that may have inherited our value."""
         stored, tier_file = self.journal.entries(scope), (scope.rpartition("/")[0], CPUS.name)
         tier_cpus = self.journal.entries(descent.TIERS_SCOPE).get(tier_file)
-        if self.tree.v2 or not (tier_cpus or (scope, CPUS.name) in stored):
+        of_a_pod = scope not in (descent.TIERS_SCOPE, descent.APPLICATIONS_SCOPE)
+        if self.tree.v2 or not (tier_cpus or (of_a_pod and any(knob == CPUS.name for _, knob in stored))):
             return CgroupReader(self.tree, stored, pod), []
         reader = CgroupReader(self.tree, {**stored, tier_file: tier_cpus} if tier_cpus else stored, pod)
         return reader, [(cgroup, CPUS) for cgroup in descent.reach(self.tree, scope, CPUS)]
@@ -109,6 +118,10 @@ class Planner(Struct):
             return None  # a cgroup that has just gone, or is still being made, is routine
         message = f"{name} is asked for, but the cgroup {cgroup} lacks it; is its controller enabled there?"
         return Notice(Reason.FILE_UNREADABLE, message, subject, features=(policy,))
+
+
+def _protects(targets: Mapping[str, Sequence[Target]]) -> bool:
+    return any(target.knob in descent.PROTECTIONS for own in targets.values() for target in own)
 
 
 def _annotated(pod: PodView, knob: Knob) -> bool:
