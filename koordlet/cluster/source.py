@@ -13,6 +13,7 @@ from koordlet.api import kinds
 from koordlet.api.installation import Installation
 from koordlet.api.notices import Notice
 from koordlet.api.objects import T, Wire
+from koordlet.api.undone_edits import UndoneEdits
 from koordlet.model.cluster import ClusterState, Inputs
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class Source(ABC):
     def __init__(self, installation: Installation) -> None:
         self._installation = installation
         self._inputs = Inputs(None)
+        self._undone_edits = UndoneEdits()
         self._on_change: Callable[[], None] | None = None
 
     @abstractmethod
@@ -71,6 +73,9 @@ class Source(ABC):
     def _set_inputs(self, state: ClusterState | None, notices: Iterable[Notice]) -> None:
         """Replace the inputs if they differ. Call from one thread at a time."""
         old, state = self._inputs, state and replace(state, installation=self._installation)
+        if state:
+            self._undone_edits.see(state.nodeslo, state.config_map)
+        notices = (*notices, *self._undone_edits.notices)
         new = Inputs(old.state if _same(old.state, state) else state, tuple(dict.fromkeys(notices)))
         if new.state is old.state and new.notices == old.notices:
             return

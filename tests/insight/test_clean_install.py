@@ -13,6 +13,7 @@ from tests.conformance.node import put
 from tests.deploy.tools import NAMESPACE, chart
 from tests.insight import kit
 from tests.support.command import run_command
+from tests.support.manager import OF_THE_MANAGER
 from tests.support.rig import JOB, WEB
 
 V1_FILES = ["burst", "idle"]  # which came after the oldest stock kernels with cgroup v1
@@ -23,23 +24,6 @@ HOSTS = {
     "v2, Linux 5.10": ("v2-cgroupfs", {"kernel": "5.10.0", "lacks": V1_FILES}, False),
     "v1": ("v1-cgroupfs", {}, True),
     "v1, bare": ("v1-docker", {"kernel": "5.4.0", "lacks": V1_FILES, "psi": False, "kubelet_dir": False}, False),
-}
-# What koord-manager writes into every NodeSLO under upstream's stock ConfigMap, as far as it is not empty.
-OF_THE_MANAGER = {
-    "resourceUsedThresholdWithBE": {
-        "enable": True,
-        "cpuSuppressThresholdPercent": 65,
-        "cpuSuppressPolicy": "cpuset",
-        "memoryEvictThresholdPercent": 70,
-    },
-    "cpuBurstStrategy": {
-        "policy": "none",
-        "cpuBurstPercent": 1000,
-        "cfsQuotaBurstPercent": 300,
-        "cfsQuotaBurstPeriodSeconds": -1,
-        "sharePoolThresholdPercent": 50,
-    },
-    "systemStrategy": {"totalNetworkBandwidth": "0"},
 }
 
 
