@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from koordlet.api import kinds
 from koordlet.api.installation import STANDARD, Installation
-from koordlet.api.names import CONFIG_MAP, NAMESPACE
+from koordlet.api.names import BATCH_CPU, CONFIG_MAP, NAMESPACE
 from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import Pod, Wire
 from koordlet.api.reservations import Reservation
@@ -19,6 +19,7 @@ from koordlet.kube.client import Client
 from koordlet.kube.errors import ClusterError, ForbiddenError, NotFoundError, UnavailableError
 from koordlet.kube.store import Store, Unreadable
 from koordlet.kube.watch import Failure, Informers, ListWatch, Timing, Watcher
+from koordlet.model.cluster import ClusterState
 
 TIMING = Timing(spread_s=5)
 _EXTRAS = (kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.RESERVATION)  # the agent does its work without these
@@ -85,7 +86,12 @@ class ApiSource(Source):
                 objects += values
                 notices += map(_invalid_object, unreadable)
                 complete &= watcher.kind in _EXTRAS or all(each.kept for each in unreadable)
-            self._set_inputs(state_of(objects, complete=complete, topology_served=served) if synced else None, notices)
+            state = state_of(objects, complete=complete, topology_served=served) if synced else None
+            # A new koord-manager removes our figures until it has a NodeMetric, whose CRD may have come with it.
+            if _figures_removed(self._inputs.state, state):
+                for watcher in self._watchers:
+                    watcher.look_for_crd()
+            self._set_inputs(state, notices)
 
     def _watch_notices(self) -> Iterator[Notice]:
         outage = None
@@ -110,6 +116,10 @@ def _kept(node_name: str, whole: Wire) -> Wire | None:
     if isinstance(whole, Reservation) and not (whole.active and whole.status.node_name == node_name):
         return None
     return None if isinstance(whole, Pod) and not whole.active else trimmed(whole)
+
+
+def _figures_removed(old: ClusterState | None, new: ClusterState | None) -> bool:
+    return bool(old and new and BATCH_CPU in old.node.status.allocatable.keys() - new.node.status.allocatable.keys())
 
 
 def _is_served(watcher: Watcher) -> bool:

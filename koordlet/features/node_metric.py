@@ -8,12 +8,13 @@ from msgspec import Struct
 
 from koordlet.api import reports
 from koordlet.api.durations import render_duration
-from koordlet.api.names import CPU, MEMORY
+from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.node_resources import huge_page_bytes
 from koordlet.api.reports import AggregatedUsage, NodeMetricStatus, NodeUsage, NumaUsage, PodUsage, ResourceMap
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Loss, Request
 from koordlet.model.outcome import GaugeSample, Outcome
+from koordlet.model.published import is_ours
 from koordlet.model.snapshot import Snapshot
 from koordlet.model.usage import History, NumaHistories, Series
 
@@ -35,10 +36,18 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if not snapshot.reporting:
         return Outcome()
     state = earlier or State(snapshot.now_s)  # the first report has an interval of samples too
-    if snapshot.now_s - state.reported_s >= snapshot.settings.colocation.report_interval_s:
+    due = snapshot.now_s - state.reported_s >= snapshot.settings.colocation.report_interval_s
+    if due or (state.report is None and _is_awaited(snapshot)):
         shown = "NodeMetricPromMetrics" in snapshot.gates
         state = State(snapshot.now_s, _report(snapshot), tuple(_gauges(snapshot)) if shown else ())
     return Outcome(report=state.report, gauges=state.gauges, state=state)
+
+
+def _is_awaited(snapshot: Snapshot) -> bool:
+    """Return whether capacity hangs on the first report, as koord-manager lends nothing without one."""
+    from_manager = BATCH_CPU in snapshot.node.status.allocatable and not is_ours(snapshot.node)
+    sampled = snapshot.usage.tried(*samples.USAGE) and len(_means(snapshot, snapshot.usage.system)) == 2
+    return snapshot.settings.colocation.enable and sampled and not from_manager
 
 
 def percentile(ordered: Sequence[float], share: float) -> float:

@@ -76,7 +76,7 @@ class Watcher:
         self._busy = False  # the last answer was a 429
         self._refused_since_s = math.inf
         self._stream: Stream | None = None
-        self._stopped = threading.Event()
+        self._stopped, self._woken = threading.Event(), threading.Event()
         # Kept apart, so that the 410 at the end of an outage does not wait out the outage's long delay.
         self._after_failure = Backoff(timing.first_retry_s)
         self._after_watch = Backoff(timing.first_retry_s)
@@ -93,7 +93,7 @@ class Watcher:
 
     def run(self) -> None:
         delay_s = 0.0
-        while not self._stopped.wait(delay_s):
+        while self._pause(delay_s):
             try:
                 delay_s = self._list_and_watch()
             except Exception as error:
@@ -106,8 +106,20 @@ class Watcher:
 
     def stop(self) -> None:
         self._stopped.set()
+        self._woken.set()
         if stream := self._stream:
             stream.abort()
+
+    def look_for_crd(self) -> None:
+        """Try again now, if the kind's CRD was missing."""
+        if (failure := self.failure) and self.source.is_missing_crd(failure.error):
+            self._woken.set()
+
+    def _pause(self, delay_s: float) -> bool:
+        """Wait, unless woken, and return whether to go on."""
+        if self._woken.wait(delay_s):
+            self._woken.clear()
+        return not self._stopped.is_set()
 
     def _list_and_watch(self) -> float:
         """List if needed, watch once, and return how long to wait before the next round."""

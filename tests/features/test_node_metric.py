@@ -6,6 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from koordlet.api.names import BATCH_CPU, PUBLISHED_BY_AGENT
 from koordlet.api.objects import convert
 from koordlet.api.reports import NodeMetric
 from koordlet.features import node_metric as policy
@@ -112,6 +113,28 @@ def test_one_report_an_interval_and_none_before_the_first(reporting):
         times.append(rig.status.reports[0].update_time[-6:-1] if rig.status.reports else None)
 
     assert times == [None] * 30 + ["17:11"] * 30 + ["17:41"] * 30 + ["18:11"]
+
+
+@pytest.mark.parametrize(
+    ("node", "at_once"),
+    [
+        pytest.param({}, True, id="the manager has removed the figures"),
+        pytest.param({"allocatable": {BATCH_CPU: "5"}, "annotations": {PUBLISHED_BY_AGENT: "true"}}, True, id="ours"),
+        pytest.param({"allocatable": {BATCH_CPU: "5"}}, False, id="the manager's, from the last agent's report"),
+    ],
+)
+def test_the_first_report_does_not_wait_where_capacity_hangs_on_it(make_rig, node, at_once):
+    config = {"colocation-config": {"enable": True}}
+    rig = make_rig(PODS, gates=[policy.GATE, "BatchCapacity"], config=config, node=node)
+    rig.tick(3)
+
+    rig.state = replace(rig.state, node_metric=convert(node_metric("node-1"), NodeMetric))
+    rig.tick()
+    first = rig.status.reports
+    rig.tick(5)
+
+    assert [used(msgspec.to_builtins(each.node_metric.node_usage)) for each in first] == [(3, 4)] * at_once
+    assert rig.status.reports == first
 
 
 def test_without_a_nodemetric_nothing_is_sampled(make_rig):
