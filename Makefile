@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults fuzz lint format bench bench-latency bench-fit bench-nri bench-soak bench-api-load bench-node generate lock
+.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-fit bench-nri bench-soak bench-api-load bench-node generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -19,6 +19,11 @@ faults: $(INSTALLED)
 # Needs atheris: see docs/inputs.md.
 fuzz: $(INSTALLED)
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+# make interop MANAGER=... SCHEDULER=... KOORDINATOR=...; see docs/interop.md.
+interop: $(INSTALLED)
+	$(BIN)/pytest -o addopts= --import-mode=importlib -v -ra --tb=short tests/interop \
+		--manager="$(MANAGER)" --scheduler="$(SCHEDULER)" --koordinator="$(KOORDINATOR)" $(ARGS)
 
 # Needs kube-apiserver and etcd: see docs/footprint.md.
 bench: $(INSTALLED)

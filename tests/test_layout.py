@@ -9,6 +9,7 @@ SUITES = {
     "conformance",  # the command, as a black box
     "e2e",  # on a real node
     "faults",  # the promises, under random faults
+    "interop",  # beside Koordinator's manager and scheduler
     "pipeline",  # one feature through the whole pipeline
     "fuzz",  # the parsers
 }
