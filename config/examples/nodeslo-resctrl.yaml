@@ -12,6 +12,6 @@ spec:
         catRangeStartPercent: 0
         catRangeEndPercent: 30
         mbaPercent: 50
-  extensions:
+  extensions: # or, beside koord-manager, the key koordlet-config of the ConfigMap
     koordlet:
       amdPeakBandwidth: 240 # on AMD only: what 100% stands for, in 1/8 GB/s
