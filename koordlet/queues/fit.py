@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from koordlet.api.accounting import pod_requests
 from koordlet.api.errors import InputError
-from koordlet.api.kinds import RESERVATION
+from koordlet.api.kinds import RESERVATION, UNFINISHED_PODS
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.objects import object_key
 from koordlet.api.reservations import POD_SLOTS
@@ -114,7 +114,7 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
     )
     devices = of_device_classes(lister, _resources(submission, defaults), warnings)
     served = lister.served_version(RESERVATION.group, (RESERVATION.version,))
-    pods = lister.each(kinds.POD, kinds.UNFINISHED_PODS)
+    pods = lister.each(kinds.POD, UNFINISHED_PODS)
     cluster = build_snapshot(nodes, lister.each(RESERVATION) if served else (), map(pod_info, pods), devices)
     eligibility = Eligibility(cluster.nodes)
 

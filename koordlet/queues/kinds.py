@@ -6,7 +6,6 @@ from koordlet.queues.defaulting import LimitRange, RuntimeClass
 from koordlet.queues.objects import kueue, trainer
 from koordlet.queues.objects.listed import DeviceClass, ListedNode, ListedPod
 
-UNFINISHED_PODS = kinds.UNFINISHED_PODS
 _KUEUE = f"{kueue.GROUP}/{kueue.VERSIONS[0]}"
 
 NODE = kinds.NODE.read_as(ListedNode)

@@ -12,7 +12,7 @@ from koordlet.queues.objects.kueue import ResourceFlavor, Workload
 from koordlet.queues.objects.templates import PlannedPod
 
 _ADMISSION_GATE = "kueue.x-k8s.io/admission"  # on plain pods, until they are admitted
-_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
+REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 
 
 class PlannedPodSet(Struct, frozen=True):
@@ -62,7 +62,7 @@ def unchecked(planned: PlannedPodSet, of_device_classes: Collection[str]) -> Ite
             n and name in of_device_classes for name, n in pod_requests(planned.pod).items()
         ),
         "scheduling gates": any(gate.name != _ADMISSION_GATE for gate in spec.scheduling_gates),
-        "Kueue's topology": planned.pinned or _REQUIRED_TOPOLOGY in annotations,
+        "Kueue's topology": planned.pinned or REQUIRED_TOPOLOGY in annotations,
         "reservation affinity": reservations.AFFINITY in annotations,
         "its scheduler's own rules": spec.scheduler_name not in ("", "default-scheduler"),
     }

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from koordlet.api.kinds import Kind
 from koordlet.api.objects import Identity, decode_json, format_time
+from koordlet.controller.admission.trimming import trimmed_workload
 from koordlet.controller.admission.verdicts import Verdict, our_entries
 from koordlet.kube.client import Client
 from koordlet.queues import kinds
@@ -58,7 +59,8 @@ class Writer:
         answer = self._apply(kinds.WORKLOAD, own, {"admissionChecks": entries})
         last = self._written.get(own.uid)
         earlier = last.replaced if last and last.workload is workload else frozenset()
-        self._written[own.uid] = _Written(decode_json(answer, Workload), earlier | {own.resource_version}, now)
+        stored = trimmed_workload(decode_json(answer, Workload))
+        self._written[own.uid] = _Written(stored, earlier | {own.resource_version}, now)
 
     def activate(self, check: AdmissionCheck, now: datetime) -> None:
         """Mark the check Active. Until then, Kueue keeps every ClusterQueue that names it inactive."""

@@ -12,6 +12,7 @@ from koordlet.queues.objects.listed import ListedNode, ListedPod
 
 # On the pods of a Workload that the admission check has passed: `<workload>/<pod set>`.
 POD_SET = "koordlet.koordinator.sh/pod-set"
+MAX_KEY_CHARS = 320  # longer than any true one, while an annotation may have 256 KiB
 
 # What a node is taken to have of a DeviceClass's resource. Which devices belong to a class only the scheduler can tell.
 UNCOUNTED = 2**127
@@ -42,8 +43,8 @@ def pod_info(pod: ListedPod) -> PodInfo:
     return PodInfo(
         pod.spec.node_name,
         pod_requests(pod),
-        reservation_uid(pod),
-        (metadata.namespace, key) if key and not metadata.deletion_timestamp else None,
+        reservation_uid(pod)[:MAX_KEY_CHARS],
+        (metadata.namespace, key[:MAX_KEY_CHARS]) if key and not metadata.deletion_timestamp else None,
         bool(pod.spec.affinity.pod_anti_affinity.required),
     )
 
