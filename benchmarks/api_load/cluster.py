@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from benchmarks.fit.pages import record
 from koordlet.api.names import CONFIG_MAP, NAMESPACE
 from koordlet.kube.client import Client
-from koordlet.kube.credentials import Credentials
+from koordlet.kube.credentials import Credentials, Tls
 from tests.support.apiserver import ApiServer
 
 ETCD_FLAGS = ("--experimental-watch-progress-notify-interval=5s",)  # as kubeadm sets it; bookmarks depend on it
@@ -24,7 +24,7 @@ def install(server: ApiServer) -> Credentials:
     for document in yaml.safe_load_all((_ROOT / "deploy/agent/manifests.yaml").read_text()):
         if document and document["kind"] in _ACCESS:
             server.apply(document)
-    return Credentials(server.url, f"Bearer {server.token(NAMESPACE, 'koordlet')}", str(server.ca_file))
+    return Credentials(server.url, f"Bearer {server.token(NAMESPACE, 'koordlet')}", Tls(server.ca_file.read_bytes()))
 
 
 def populate(server: ApiServer, admin: Client, names: list[str], pods: int) -> None:

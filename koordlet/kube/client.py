@@ -19,10 +19,12 @@ import urllib3
 from koordlet.api.errors import InputError
 from koordlet.api.objects import T, decode_json
 from koordlet.kube.answers import MAX_ERROR_BYTES, MAX_LIST_BYTES, MAX_OBJECT_BYTES, Stream, chunks_of
-from koordlet.kube.credentials import SERVICE_ACCOUNT_FOLDER, Loader, find_credentials
+from koordlet.kube.credentials import Loader
 from koordlet.kube.errors import ApiError, ClusterError, StatusBody, UnavailableError, error_for
 from koordlet.kube.pacing import RateLimit
-from koordlet.kube.transport import open_pool, root_cause
+from koordlet.kube.session import Access, Session
+from koordlet.kube.sources import SERVICE_ACCOUNT_FOLDER, find_credentials
+from koordlet.kube.transport import root_cause
 
 Verb = Literal["get", "list", "watch", "create", "update", "patch", "merge", "apply"]
 Turn = Literal["ordinary", "urgent", "taken"]  # under the rate limit; "taken" follows `wait_turn`
@@ -30,7 +32,6 @@ Turn = Literal["ordinary", "urgent", "taken"]  # under the rate limit; "taken" f
 CONNECT_TIMEOUT_S = 5
 READ_TIMEOUT_S = 20
 URGENT_TIMEOUT_S = 10  # as the kubelet has it for its Node's status
-TOKEN_MAX_AGE_S = 60
 MAX_RETRY_AFTER_S = 300
 MAX_MESSAGE_CHARS = 300
 
@@ -43,13 +44,8 @@ class Client:
 
     def __init__(self, load: Loader, qps: float, burst: int, clock: Callable[[], float]) -> None:
         self.requests: Counter[tuple[str, str]] = Counter()  # by verb and status code; "0" is no answer
-        self._load = load
-        self._clock = clock
-        credentials = load()
-        self.host = credentials.host
-        self._authorization = credentials.authorization
-        self._token_read_at_s = clock()
-        self._pool = open_pool(credentials)
+        self._session = Session(load, clock)
+        self.host = self._session.access.credentials.host
         self._date_header = ""
         self._streams: WeakSet[Stream] = WeakSet()
         self._limit = RateLimit(qps, max(burst, 1), clock) if qps > 0 else None
@@ -103,11 +99,11 @@ class Client:
             self._limit.wait(urgent=urgent)
 
     def drop_idle_connections(self) -> None:
-        self._pool.clear()
+        self._session.access.pool.clear()
 
     def hang_up(self) -> None:
         """End every watch and drop the idle connections. Where one has gone silent, the others probably have too."""
-        self._pool.clear()
+        self.drop_idle_connections()
         with self._lock:
             for stream in self._streams:
                 stream.abort()
@@ -120,49 +116,38 @@ class Client:
     ) -> urllib3.BaseHTTPResponse:
         if turn != "taken":
             self.wait_turn(urgent=turn == "urgent")
-        if self._clock() - self._token_read_at_s >= TOKEN_MAX_AGE_S:
-            self._reread_token()
-        token = self._authorization
+        access = self._session.current()
         with self._network_errors():
-            response = self._attempt(verb, url, body, silence_s)
-            if response.status == HTTPStatus.UNAUTHORIZED:
-                self._reread_token()
-                if self._authorization != token:
-                    _status_of(response)  # frees the connection
-                    response = self._attempt(verb, url, body, silence_s)
+            response = self._attempt(access, verb, url, body, silence_s)
+            if response.status == HTTPStatus.UNAUTHORIZED and (renewed := self._session.renew(access)) is not access:
+                _status_of(response)  # frees the connection
+                response = self._attempt(renewed, verb, url, body, silence_s)
             if response.status >= HTTPStatus.MULTIPLE_CHOICES:
                 raise self._error_from(response)
         return response
 
-    def _attempt(self, verb: Verb, url: str, body: object, silence_s: float) -> urllib3.BaseHTTPResponse:
-        headers = {"Accept": "application/json", "User-Agent": "koordlet"}
-        if self._authorization:
-            headers["Authorization"] = self._authorization
+    def _attempt(
+        self, access: Access, verb: Verb, url: str, body: object, silence_s: float
+    ) -> urllib3.BaseHTTPResponse:
+        headers = access.headers() | {"Accept": "application/json", "User-Agent": "koordlet"}
         if body is not None:
             headers["Content-Type"] = f"application/{_BODY_TYPES.get(verb, 'json')}"
         method, data = _METHODS.get(verb, "GET"), None if body is None else msgspec.json.encode(body)
         limit = urllib3.Timeout(connect=CONNECT_TIMEOUT_S, read=silence_s)
         status = 0
         try:
-            response = self._pool.request(method, url, body=data, headers=headers, timeout=limit, preload_content=False)
+            response = access.pool.request(method, url, data, headers=headers, timeout=limit, preload_content=False)
             status, self._date_header = response.status, response.headers.get("Date", "")
             return response
         finally:
             with self._lock:
                 self.requests["patch" if verb == "merge" else verb, str(status)] += 1
 
-    def _reread_token(self) -> None:
-        self._token_read_at_s = self._clock()
-        with suppress(ClusterError):  # the file may be in mid-rotation, and the old token may still do
-            fresh = self._load()
-            # After `kubectl config use-context`, the token is another cluster's.
-            if fresh.host == self.host and fresh.authorization:
-                self._authorization = fresh.authorization
-
     def _error_from(self, response: urllib3.BaseHTTPResponse) -> ApiError:
         message, remedy, body = f"the API server at {self.host} answered {response.status}", "", _status_of(response)
         if response.status == HTTPStatus.UNAUTHORIZED:
             message += ": it does not accept the agent's credentials"
+            message += self._session.failure and f", which cannot be renewed: {self._session.failure}"
             remedy = "Renew the token or certificate."
         elif response.status < HTTPStatus.INTERNAL_SERVER_ERROR and body.message:
             message += f": {body.message[:MAX_MESSAGE_CHARS]}"
@@ -178,12 +163,13 @@ class Client:
             yield
         except (urllib3.exceptions.HTTPError, OSError) as error:
             if isinstance(error, urllib3.exceptions.ReadTimeoutError):
-                self._pool.clear()  # or each idle connection would take its own timeout to find dead
+                self.drop_idle_connections()  # or each would take its own timeout to find dead
             cause = root_cause(error)
             if isinstance(cause, ssl.SSLCertVerificationError):
                 message = f"the certificate of {self.host} is not trusted: {cause.verify_message}"
                 raise ApiError(message, remedy="Check the server's address and the certificate authority.") from error
-            why = getattr(cause, "strerror", None) or type(cause).__name__
+            refusal = str(cause) if type(cause) is OSError else ""  # a proxy's, which has no errno
+            why = getattr(cause, "strerror", None) or refusal[:MAX_MESSAGE_CHARS] or type(cause).__name__
             raise UnavailableError(f"cannot reach the API server at {self.host}: {why}") from error
 
 

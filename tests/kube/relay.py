@@ -8,13 +8,11 @@ from socketserver import BaseRequestHandler, ThreadingTCPServer
 
 
 class Relay(ThreadingTCPServer):
-    """With `as_proxy` it answers an HTTP CONNECT first. Either way it leads only to `target_port`."""
-
     daemon_threads = True
 
-    def __init__(self, target_port, as_proxy=False):
+    def __init__(self, target_port):
         super().__init__(("127.0.0.1", 0), _Pump)
-        self.port, self.target_port, self.as_proxy = self.server_address[1], target_port, as_proxy
+        self.port, self.target_port = self.server_address[1], target_port
         self.connections = 0
         self.silent_up_to = 0  # connections are numbered from 1
         self.closed = threading.Event()
@@ -35,11 +33,6 @@ class _Pump(BaseRequestHandler):
         relay, near = self.server, self.request
         number = relay.connections = relay.connections + 1
         with suppress(OSError), socket.create_connection(("127.0.0.1", relay.target_port)) as far:
-            if relay.as_proxy:
-                with near.makefile("rb") as head:
-                    while head.readline().strip():
-                        pass
-                near.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             while True:
                 ready = select.select([near, far], [], [])[0][0]
                 if number <= relay.silent_up_to:

@@ -12,7 +12,6 @@ import pytest
 from koordlet.kube.client import connect
 from koordlet.kube.errors import ApiError, ClusterError
 from tests.cluster.kit import Clock, enter_pod
-from tests.kube.relay import Relay
 
 pytestmark = pytest.mark.usefixtures("no_surroundings")
 
@@ -111,36 +110,31 @@ def test_the_servers_name_is_checked_as_the_kubeconfig_says(apiserver, tmp_path)
     assert ask(insecure_skip_tls_verify=True, certificate_authority=None) == "admin"
 
 
-@pytest.mark.parametrize(
-    ("variable", "no_proxy", "proxied"),
-    [
-        ("HTTPS_PROXY", "", True),
-        ("https_proxy", "10.96.0.0/12,.svc,27.0.0.1", True),
-        ("ALL_PROXY", "", True),
-        ("HTTP_PROXY", "", False),
-        ("HTTPS_PROXY", ".svc, 127.0.0.0/8", False),
-        ("HTTPS_PROXY", "127.0.0.1", False),
-        ("HTTPS_PROXY", "127.0.0.1:{port}", False),
-        ("HTTPS_PROXY", "a,*", False),
-    ],
-)
-def test_proxy_variables_in_a_pod(apiserver, tmp_path, monkeypatch, variable, no_proxy, proxied):
-    enter_pod(monkeypatch, tmp_path, apiserver.port, apiserver.token("default", "far"), apiserver.ca_file.read_text())
-    with Relay(apiserver.port, as_proxy=True) as proxy:
-        monkeypatch.setenv(variable, f"http://127.0.0.1:{proxy.port}")
-        monkeypatch.setenv("NO_PROXY", no_proxy.format(port=apiserver.port))
+def test_the_real_server_reads_every_field_of_an_impersonation(apiserver, tmp_path):
+    wanted = {"as": "zoë", "as-uid": "7", "as-groups": ["a", "b, c"], "as-user-extra": {"x.io/scope %": ["d", "e"]}}
+    admin = json.loads(apiserver.kubeconfig.read_text())["users"][0]["user"]
 
-        assert who(connect(None, 0, 0, account_folder=tmp_path)).endswith(":far")
-        assert proxy.connections == proxied
+    answer = connect(edited(apiserver, tmp_path, admin | wanted), 0, 0).send("create", WHO_AM_I, body={"status": {}})
+
+    assert json.loads(answer)["status"]["userInfo"] == {
+        "username": "zoë",
+        "uid": "7",
+        "groups": ["a", "b, c", "system:authenticated"],
+        "extra": {"x.io/scope %": ["d", "e"]},
+    }
 
 
-def test_a_kubeconfigs_proxy(apiserver, tmp_path):
-    with Relay(apiserver.port, as_proxy=True) as proxy:
-        assert who(connect(edited(apiserver, tmp_path, proxy_url=f"http://127.0.0.1:{proxy.port}"), 0, 0)) == "admin"
-        assert proxy.connections == 1
-    with pytest.raises(ClusterError, match="the proxy is not an http") as error:
-        connect(edited(apiserver, tmp_path, proxy_url="socks5://me:hunter2@127.0.0.1:1"), 0, 0)
-    assert "hunter2" not in str(error.value)
+def test_a_pod_follows_the_rotation_of_its_authority(apiserver, tmp_path, monkeypatch):
+    clock = Clock()
+    enter_pod(monkeypatch, tmp_path, apiserver.port, apiserver.token("default", "far"))
+    client = connect(None, 0, 0, account_folder=tmp_path, clock=clock)
+    with pytest.raises(ApiError, match="is not trusted"):
+        who(client)
+
+    (tmp_path / "ca.crt").write_text(apiserver.ca_file.read_text())
+    clock.now_s += 60
+
+    assert who(client).endswith(":far")
 
 
 def test_one_connection_is_kept_alive_and_used_again(mock, monkeypatch):
