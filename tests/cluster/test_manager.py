@@ -81,6 +81,14 @@ def test_so_is_what_a_new_manager_overwrites_but_not_what_it_keeps(followed):
     wait_for(lambda: not followed.said)
 
 
+def test_without_its_name_the_manager_is_known_by_its_defaults(followed):
+    followed.create(OWN, "kubectl")
+
+    followed.update(OF_THE_MANAGER, "a-fork")
+
+    assert "erased what was written to spec.extensions.koordlet.annotationRules" in followed.said
+
+
 @pytest.mark.parametrize(
     ("writer", "before", "after"),
     [("koordinator-manager", OF_THE_MANAGER | AUTO, OF_THE_MANAGER), ("kubectl", OWN | AUTO, {})],

@@ -16,21 +16,21 @@ CLONE_NEWNET = 0x40000000
 
 
 def pytest_addoption(parser):
-    parser.addoption("--manager", type=Path, help="the program koord-manager")
-    parser.addoption("--scheduler", type=Path, help="the program koord-scheduler")
-    parser.addoption("--koordinator", type=Path, help="Koordinator's checkout, for the manifests in config/")
+    parser.addoption("--manager", help="the program koord-manager")
+    parser.addoption("--scheduler", help="the program koord-scheduler")
+    parser.addoption("--koordinator", help="Koordinator's checkout, for the manifests in config/")
 
 
 @pytest.fixture(scope="session")
 def koordinator(request):
     paths = {name: request.config.getoption(name) for name in ("manager", "scheduler", "koordinator")}
     for name, path in paths.items():
-        if not (path and ((path / "config/crd/bases").is_dir() if name == "koordinator" else path.is_file())):
+        if not (path and (Path(path, "config/crd/bases").is_dir() if name == "koordinator" else Path(path).is_file())):
             pytest.exit(f"--{name} is {path or 'not given'}: docs/interop.md says what it must name", 4)
     if reason := unavailable_reason():
         pytest.exit(reason, 4)
     _leave_the_network()
-    return Koordinator(*(path.resolve() for path in paths.values()))
+    return Koordinator(*(Path(path).resolve() for path in paths.values()))
 
 
 def _leave_the_network():
