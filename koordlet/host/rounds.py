@@ -276,7 +276,8 @@ class Rounds:
         # Not all of that difference is the kernel's: memory.stat lags behind the charge.
         surely_kernel = min(kernel, stats.kernel_bytes(tree, root) or 0)
         held = max(surely_kernel - node.reclaimable_slab_bytes, 0) if node else 0
-        return KubepodsMemory(memory.anonymous_bytes + held, charged, limit, unsure_bytes=kernel - held)
+        used = memory.anonymous_bytes + held
+        return KubepodsMemory(used, charged, limit, unsure_bytes=kernel - held, kernel_bytes=held)
 
     def _record_kills(self, root: str) -> None:
         """Record OOM kills and, on v1, hits of kubepods' limit.

@@ -75,7 +75,7 @@ class KillOrder(Struct, frozen=True):
     tiers: Tiers
     victims: Mapping[str, Eviction]  # by cgroup, in the order of killing
     doomed: int  # the first so many are evicted already, and on v1 are killed at once
-    # On v1 only: what all pods may use, and what those outside the besteffort tier can reach within their requests.
+    # For v1, in anonymous memory: what all pods may use, and what those outside the besteffort tier have requested.
     threshold_bytes: int
     requested_bytes: int
 

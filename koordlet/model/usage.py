@@ -76,6 +76,7 @@ class KubepodsMemory(Struct, frozen=True):
     limit_bytes: int
     high_bytes: int = UNLIMITED
     unsure_bytes: int = 0  # on v1, the kernel's own share, which reclaim may or may not take
+    kernel_bytes: int = 0  # on v1, the part of `used_bytes` that memory.stat leaves out
 
 
 class Cpu(Struct, frozen=True, gc=False):

@@ -8,7 +8,7 @@ from koordlet.features.eviction.memory_last_resort import LastResort, kill_evict
 from koordlet.features.eviction.victims import FUTILE_SHARE
 from koordlet.features.pressure_guard.early_eviction import growth_bytes
 from koordlet.features.pressure_guard.memory_limits import killable_bytes
-from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes, used_bytes
+from koordlet.features.pressure_guard.memory_reserve import CRITICAL_SHARE, reserve_bytes
 from koordlet.model.outcome import KillOrder
 from koordlet.model.snapshot import PodView, Snapshot
 
@@ -33,7 +33,10 @@ def kill_order(
     doomed = dict(list(doomed.items())[: 4 * _MAX_VICTIMS])
     if not doomed and not following:
         return None
-    best_effort = sum(used_bytes(snapshot, pod) or 0 for pod in snapshot.pods if pod.tier == tiers.best_effort)
-    threshold_bytes = pods.used_bytes + room_bytes - int(reserve * CRITICAL_SHARE)
-    requested_bytes = pods.used_bytes - best_effort + growth_bytes(snapshot)
+    anonymous = pods.used_bytes - pods.kernel_bytes
+    in_tier = (
+        snapshot.usage.pod_memory.get(pod.cgroup or "") for pod in snapshot.pods if pod.tier == tiers.best_effort
+    )
+    threshold_bytes = anonymous + room_bytes - int(reserve * CRITICAL_SHARE)
+    requested_bytes = anonymous - sum(each.anonymous_bytes for each in in_tier if each) + growth_bytes(snapshot)
     return KillOrder(tiers, doomed | following, len(doomed), threshold_bytes, requested_bytes)
