@@ -13,6 +13,7 @@ from koordlet.agent.container_hook import ContainerHook
 from koordlet.agent.forecaster import Forecaster
 from koordlet.agent.gates import Gates, ineffective_settings
 from koordlet.agent.good_layers import LayerStore
+from koordlet.agent.idle_settings import IdleSettings
 from koordlet.agent.observer import Observer
 from koordlet.agent.offers import final_offer
 from koordlet.agent.runner import FeatureRunner
@@ -93,6 +94,7 @@ class Pipeline:
         self._enforcer = Enforcer(host.tunable_files, host.resctrl, writer, protective, single_pass=single_pass)
         self.container_hook = ContainerHook(features, self._enforcer.adjustments)
         self._last: tuple[Snapshot, DesiredState] | None = None
+        self._idle_settings = IdleSettings(features)
         self._ineffective: tuple[Notice, ...] = ()
         self._extra = NOTHING, -math.inf
         self._journal_fault, self._probed_s = "", -math.inf
@@ -107,7 +109,7 @@ class Pipeline:
                 self._sampler.sample_processors(snapshot)  # to distinguish its cpusets from the kubelet's
             snapshot = replace(snapshot, inherited=self._enforcer.inherited(snapshot))
         if self._last is None or self._last[0].revision != snapshot.revision:
-            self._ineffective = tuple(ineffective_settings(snapshot))
+            self._ineffective = (*ineffective_settings(snapshot), *self._idle_settings.find(snapshot))
         desired = self._runner.run(snapshot)
         if not self._runner.watched:
             self._sampler.sample_fast_poll(snapshot, ())

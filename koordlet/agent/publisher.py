@@ -13,7 +13,7 @@ from koordlet.api.settings import Settings
 from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
 from koordlet.model.cluster import ClusterState
-from koordlet.model.evictions import Attempt, Eviction
+from koordlet.model.evictions import Attempt, Eviction, Verdict
 from koordlet.model.published import is_ours
 from koordlet.model.status import Status
 from koordlet.model.writes import Write
@@ -179,6 +179,8 @@ class Publisher:
             self._cluster.evictions.flush()
         for attempt in self._cluster.record_evictions(self._audit):
             self._metrics.count(attempt)
+            if attempt.verdict is Verdict.EVICTED:  # a node that is this short must not go by old objects
+                self._cluster.source.end_outage()
             if is_new(attempt):
                 log_eviction(attempt)
                 self._evicted.append(attempt)

@@ -75,6 +75,10 @@ class ApiSource(Source):
         self._on_change = None
         self._informers.stop()
 
+    def end_outage(self) -> None:
+        for watcher in self._watchers:
+            watcher.end_outage()
+
     def _update(self) -> None:
         with self._lock:
             # Read first: a list may arrive at any moment, and is marked only once its objects are there.

@@ -135,13 +135,13 @@ class ManifestSource(Source):
         in_force = {each.file for each in entries.values() if each.good}
         readable_before = {each.file for each in self._entries.values()}
         for file, contents in files.items():
-            if contents.problems and file not in readable_before:
+            if (contents.problems or contents.blank) and file not in readable_before:
                 entries[Key(_UNREAD, file)] = _Entry(file, None)
             kept = file in in_force and Key(_UNREAD, file) not in entries
             for problem in contents.problems:
                 yield self._invalid(file, problem, kept=kept)
-            if contents.blank and file in in_force:
-                yield self._invalid(file, "it is empty (delete the file to delete its objects)", kept=True)
+            if contents.blank:
+                yield self._invalid(file, "it is empty (delete the file to delete its objects)", kept=kept)
 
     def _missing_objects(self, found: list[tuple[str, Found]], nodes: list[str]) -> Iterator[Notice]:
         name = self._node_name

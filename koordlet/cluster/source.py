@@ -66,6 +66,9 @@ class Source(ABC):
     def close(self) -> None:
         """Stop reading, promptly."""
 
+    def end_outage(self) -> None:  # noqa: B027 (a folder has none)
+        """Cut short any wait for the API server, which has just answered."""
+
     def inputs(self) -> Inputs:
         """Return the latest inputs, from memory. They stay the same object until something changes."""
         return self._inputs

@@ -9,6 +9,7 @@ from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import KNOBS, MEMORY_MAX, MEMORY_SWAP
 from koordlet.enforce.journal import Entry
 from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.unnamed_containers import unnamed_containers
 
 RESTORE = "the original goes back"
 UNDO = f"no longer asked for: {RESTORE}"
@@ -65,6 +66,8 @@ class Retention(Struct, dict=True):
         # A live container that the status does not name is unknown, or looks like a sandbox.
         child = "/".join(cgroup.split("/")[: pod_cgroup.count("/") + 2])  # what lies deeper goes with it
         named = pod and child in pod.cgroups and (on_sandbox or pod.guest or child not in pod.sandboxes)
+        if pod and not pod.containers and unnamed_containers(pod) and cgroup == pod_cgroup:
+            named = False  # its manifest may have been cut short, as the status comes last
         if not pod_cgroup or named or (pod and loosens):
             return False
         # Protective targets come from the tier, and need neither the pod's object nor its status.

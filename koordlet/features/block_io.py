@@ -8,11 +8,15 @@ from msgspec.structs import replace
 
 from cgroups.tunables import Tunable, disk_place, laid_over
 from koordlet.api.classes import Qos
+from koordlet.api.documents import Document
 from koordlet.api.errors import Field, quoted
 from koordlet.api.names import BLKIO_QOS
-from koordlet.api.nodeslo import Block, IoConfig
+from koordlet.api.nodeslo import BlkioQos, Block, IoConfig
 from koordlet.api.notices import Notice, Reason, annotation_field
+from koordlet.api.objects import convert
+from koordlet.api.settings import Settings
 from koordlet.features.common import origins
+from koordlet.features.common.switches import enabled_blocks
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, PodInaction, Privilege, Request
 from koordlet.model.outcome import Outcome, TunableTarget
@@ -191,6 +195,26 @@ def _notices(snapshot: Snapshot) -> Iterator[Notice]:
             yield Notice(Reason.INVALID_SETTING, message, pod.subject, field=annotation_field(BLKIO_QOS))
 
 
+def _lint(layer: Document, settings: Settings) -> Iterator[Notice]:
+    for field, written in enabled_blocks(layer, settings, "blkioQOS"):
+        if not settings.asked[origins.CLASSES][field[1]]["blkioQOS"].get("blocks"):
+            yield origins.ineffective("has no effect without blocks", field)
+        for position, block in enumerate(convert(written, BlkioQos).blocks):
+            yield from _lint_block(block.io_cfg, (*field, "blocks", position), is_root=field[1] == "cgroupRoot")
+
+
+def _lint_pod(_snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
+    for position, block in enumerate(pod.annotations.placement.blocks):
+        yield from _lint_block(block.io_cfg, annotation_field(BLKIO_QOS, "blocks", position), is_root=False)
+
+
+def _lint_block(config: IoConfig, field: Field, *, is_root: bool) -> Iterator[Notice]:
+    if config == IoConfig() and not is_root:
+        yield origins.ineffective("has no effect without a limit or a weight in ioCfg", field)
+    if not config.enable_user_model and any(n for key, n in origins.values_of(config).items() if "model" in key):
+        yield origins.ineffective("its cost model has no effect without enableUserModel: true", (*field, "ioCfg"))
+
+
 def _requests(snapshot: Snapshot) -> Iterator[Request]:
     yield from origins.class_requests(snapshot, GATE, "blkioQOS", lambda each: each.blkio.enable)
     yield from (origins.pod_request(GATE, BLKIO_QOS, pod) for pod in snapshot.pods if pod.annotations.placement.blocks)
@@ -219,5 +243,7 @@ FEATURE = Feature[None](
     privileges=(Privilege(BLKIO_QOS, "set its own disk limits"),),
     foreseeable=False,
     explain_pod=_explain,
+    lint=_lint,
+    lint_pod=_lint_pod,
     ideal_samples=_every_disk,
 )

@@ -219,6 +219,10 @@ def _requests(snapshot: Snapshot) -> Iterator[Request]:
     # The block's switch also serves eviction, and may have been written for that alone.
     if snapshot.settings.spec.thresholds.enable and snapshot.gates.isdisjoint((*CPU_GATES, *MEMORY_GATES)):
         yield Request(GATE, THRESHOLDS, (THRESHOLDS,))
+    elif snapshot.settings.spec.thresholds.enable:
+        written, defaults = snapshot.settings.asked[THRESHOLDS], origins.values_of(Thresholds())
+        tuned = (key for key, value in written.items() if key.startswith("cpuSuppress") and value != defaults[key])
+        yield from (Request(GATE, key, (THRESHOLDS, key)) for key in tuned)
 
 
 def _by_cpus(snapshot: Snapshot) -> bool:

@@ -12,6 +12,7 @@ from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.own_pod import is_the_agent
 from koordlet.features.common import origins
 from koordlet.features.common.pod_rank import service_in_tier
+from koordlet.features.common.switches import unread_classes
 from koordlet.model.applications import own_cgroups
 from koordlet.model.feature import Feature, Gate, PodInaction, Privilege, Request, Requirement
 from koordlet.model.outcome import Outcome, Target, TunableTarget
@@ -98,6 +99,10 @@ def _lint_pod(_snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
     if (own := pod.annotations.placement.cpu_qos) and own.group_identity and not own.enable:
         field = annotation_field(CPU_QOS, "groupIdentity")
         yield origins.ineffective("has no effect without enable: true", field, "enable")
+    if own and own.sched_idle:
+        yield origins.ineffective(
+            "has no effect: core scheduling is not implemented", annotation_field(CPU_QOS, "schedIdle")
+        )
 
 
 FEATURE = Feature[None](
@@ -110,5 +115,6 @@ FEATURE = Feature[None](
     requires=(Requirement(lambda kernel: "" if kernel.anolis else _NEEDS_ANOLIS, _WITHOUT_ANOLIS, names=("cpuQOS",)),),
     privileges=(Privilege(CPU_QOS, "raise its group identity", lambda snapshot: snapshot.kernel.anolis),),
     explain_pod=_explain,
+    lint=lambda layer, settings: unread_classes(layer, settings, "cpuQOS", "systemClass", "cgroupRoot"),
     lint_pod=_lint_pod,
 )

@@ -115,6 +115,11 @@ class Watcher:
         if (failure := self.failure) and self.source.is_missing_crd(failure.error):
             self._woken.set()
 
+    def end_outage(self) -> None:
+        """Try again now, if the server was out of reach and not merely busy."""
+        if (failure := self.failure) and isinstance(failure.error, UnavailableError) and not self._busy:
+            self._woken.set()
+
     def _pause(self, delay_s: float) -> bool:
         """Wait, unless woken, and return whether to go on."""
         if self._woken.wait(delay_s):
@@ -151,6 +156,9 @@ class Watcher:
         if isinstance(error, NotFoundError):
             return self._after_missing.next_s(timing.refused_retry_s)
         max_s = timing.refused_retry_s if isinstance(failure.error, ForbiddenError) else timing.outage_retry_s
+        # Until the first list the node is undefended, and few agents start during an outage.
+        if isinstance(error, UnavailableError) and not (self.store.synced or self._busy):
+            max_s = min(max_s, timing.first_retry_s)
         return self._after_failure.next_s(max_s, error.retry_after_s) + random.uniform(0, timing.spread_s)
 
     def _earlier_failure(self, error: ApiError) -> Failure | None:

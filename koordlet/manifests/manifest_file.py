@@ -40,7 +40,7 @@ class Found(Struct, frozen=True):
 class Contents(Struct, frozen=True):
     found: tuple[Found, ...] = ()
     problems: tuple[str, ...] = ()  # parts of the file that could be any object
-    blank: bool = False  # no bytes at all, as in the midst of a rewrite
+    blank: bool = False  # nothing but white space, as in the midst of a rewrite
     ended: bool = False  # it holds only pods that have ended
 
 
@@ -58,7 +58,7 @@ def read_contents(data: bytes) -> Contents:
             elif len(problems) < MAX_PROBLEMS:
                 problems.append(f"{item.place}: {part}")
     ended = bool(found) and not problems and all(isinstance(each.good, Pod) and not each.good.active for each in found)
-    return Contents(tuple(found), tuple(problems), blank=not data, ended=ended)
+    return Contents(tuple(found), tuple(problems), blank=not data.strip(), ended=ended)
 
 
 def is_agent_list(item: Item) -> bool:

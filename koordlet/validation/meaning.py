@@ -15,14 +15,13 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.api.objects import ConfigMap, Node, NodeSLO, SpecMetadata, convert
 from koordlet.api.settings import Settings, read_settings
 from koordlet.features import FEATURES
+from koordlet.features.common.switches import not_enabled
 from koordlet.validation import stand_in
 from koordlet.validation.findings import Field, Issue, warning
 from koordlet.validation.stand_in import OpenGates
 
 _METADATA = SpecMetadata("stand-in")
 _MAX_PATTERNS_COMPARED = 500
-_ALWAYS_ON = ("resourceQOSStrategy", "systemClass", "memoryQOS")
-_SAMPLING_PREFIX = "metric"  # these keys say how the node is sampled, which holds for its NodeMetric too
 
 
 def settings_of(
@@ -93,24 +92,10 @@ def _all_enabled(settings: Settings) -> Settings:
 
 def _lints(layer: Document, settings: Settings) -> Iterator[Issue]:
     """Yield what `layer` itself writes that is valid, but does nothing or works against another setting."""
-    colocation = msgspec.to_builtins(settings.colocation, enc_hook=dict)
-    yield from _not_enabled(layer, msgspec.to_builtins(settings.spec) | {COLOCATION_KEY: colocation}, ())
+    for notice in not_enabled(layer, settings):
+        yield Issue("warning", notice.field, notice.message, frozenset(notice.related))
     yield from (issue_of(notice, layer) for feature in FEATURES for notice in feature.lint(layer, settings))
     yield from _unused_rules(layer)
-
-
-def _not_enabled(written: Document, in_force: Document, field: Field) -> Iterator[Issue]:
-    if in_force.get("enable") is not False:
-        for key, value in written.items():
-            if isinstance(value, dict) and isinstance(in_force.get(key), dict):
-                yield from _not_enabled(value, in_force[key], (*field, key))
-    elif written.get("enable"):
-        if field == (COLOCATION_KEY,):
-            yield warning((*field, "enable"), "has no effect without the cluster's enable: nodes can opt out, not in")
-    elif "enable" not in written and field != _ALWAYS_ON:
-        for key in written:
-            if not key.startswith(_SAMPLING_PREFIX):
-                yield Issue("warning", (*field, key), "has no effect without enable: true", frozenset(["enable"]))
 
 
 def _unused_rules(layer: Document) -> Iterator[Issue]:

@@ -8,8 +8,7 @@ from koordlet.api import names
 from koordlet.api.accounting import every_container
 from koordlet.api.annotation_limits import AnnotationLimits, read_pod
 from koordlet.api.annotation_rules import LABELS
-from koordlet.api.classes import Priority, Qos
-from koordlet.api.errors import none_of
+from koordlet.api.labels import invalid_labels
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Pod, Resources
 from koordlet.api.pod_settings import read_annotations
@@ -23,21 +22,15 @@ from koordlet.validation.spelling import OF_PODS, meant_resource, misspelt_metad
 from koordlet.validation.stand_in import OpenGates
 from koordlet.validation.templates import Template
 
-_LABEL_VALUES = {
-    names.QOS_CLASS: tuple(Qos),
-    names.PRIORITY_CLASS: tuple(Priority),
-    names.EVICTION_ENABLED: ("true", "false"),
-}
 _MIN_MEMORY_BYTES = 2**20
+_BURSTING = {"cpuBurstStrategy": {"policy": "auto"}}  # a pod may leave its policy to the node
 
 
 def check_pod(template: Template, gates: OpenGates) -> Iterator[Issue]:
     pod, fields = template.pod, template.resources_at
     yield from template.errors
     yield from misspelt_metadata(pod.metadata, OF_PODS)
-    for name, words in _LABEL_VALUES.items():
-        if (value := pod.metadata.labels.get(name, words[0])) not in words:
-            yield error(("metadata", "labels", name), none_of(value, words))
+    yield from (error(notice.field, notice.message) for notice in invalid_labels(pod.metadata))
 
     reader = CheckingReader()
     view = stand_in.view_of(pod, read_annotations(pod, reader))
@@ -57,7 +50,8 @@ def _check_features(
     layers = {str(field[-1]): layer for field, layer in reader.layers.items()}
     document = {"metadata": {"annotations": {**view.pod.metadata.annotations, **layers}}, "spec": {"containers": []}}
     containers = {field: name for name, field in fields.items()}
-    lints = (notice for feature in FEATURES for notice in feature.lint_pod(snapshot, view))
+    on_any_node = replace(snapshot, settings=settings_of(spec=_BURSTING))
+    lints = (notice for feature in FEATURES for notice in feature.lint_pod(on_any_node, view))
     for notice in (*stand_in.notices_on(snapshot, gates), *lints):
         issue = issue_of(notice, document)
         if name := containers.get(notice.field):  # the field says which

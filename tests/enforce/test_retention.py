@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+import yaml
 
 from tests.conformance.node import put
 from tests.support.rig import AUTO, HOT, JOB, PAUSED, WEB, resized
@@ -127,3 +128,18 @@ def test_a_paused_pods_upsize_to_an_earlier_size_is_not_taken_for_a_raise_of_our
     rig["job", "quota"] = 200_000
 
     assert rig.edit(pods=sized(2, actuated=0.5)).tick() == []
+
+
+@pytest.mark.parametrize("cut", [lambda text: text.partition("    resources:")[0], lambda _: "\n", lambda _: ""])
+def test_a_manifest_that_is_cut_short_frees_no_batch_pod_after_a_restart(make_rig, cut):
+    rig = make_rig({"job": JOB})
+    rig.tick()
+    limited, folder = rig.changed(), rig.node.root / "manifests"
+    *others, pod = yaml.safe_load_all((folder / "node.yaml").read_text())
+    (folder / "node.yaml").write_text(yaml.safe_dump_all(others))
+    (folder / "pod.yaml").write_text(cut(yaml.safe_dump(pod)))
+
+    rig.load(folder)
+    rig.start().tick(5)
+
+    assert rig.changed() == limited != {}

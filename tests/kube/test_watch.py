@@ -239,3 +239,21 @@ def test_ended_pods_and_other_nodes_reservations_are_not_held(mock, follow):
 
     held = [each.metadata.name for watcher in source._watchers for each in watcher.store.values()]
     assert held == ["n1", "web", "ours"]
+
+
+def test_an_agent_that_starts_in_an_outage_does_not_back_off_for_long(mock):
+    mock.refuse("list", "nodes", 503, times=10)
+    watcher = ApiSource(connect(mock.kubeconfig, 0, 0), "n1")._watchers[0]
+
+    assert max(watcher._list_and_watch() for _ in range(10)) <= 6
+
+
+def test_a_watch_stops_waiting_once_the_server_is_known_to_be_back(mock, follow):
+    mock.refuse("watch", "pods", 503)
+    source = ApiSource(connect(mock.kubeconfig, 0, 0), "n1", quick(first_retry_s=3600, outage_retry_s=3600))
+    follow(source)
+    wait_for(lambda: reasons(source) == ["APIUnavailable"])
+
+    source.end_outage()
+
+    wait_for(lambda: reasons(source) == [])

@@ -85,12 +85,13 @@ def test_the_last_good_version_stays(tmp_path, source, follow, monkeypatch, brok
 
 
 @pytest.mark.parametrize("mend", [lambda path: write(path, pod()), lambda path: path.unlink()])
-def test_incomplete_until_a_file_that_was_never_good_is_mended(tmp_path, source, follow, mend):
+@pytest.mark.parametrize("text", ["kind: [", ""])
+def test_incomplete_until_a_file_that_was_never_good_is_mended(tmp_path, source, follow, mend, text):
     follow(source)
-    (tmp_path / "new.yaml").write_text("kind: [")
+    (tmp_path / "new.yaml").write_text(text)
     wait_for(lambda: not source.inputs().state.complete)
     catch_up(tmp_path, source)
-    assert not source.inputs().state.complete
+    assert (source.inputs().state.complete, reasons(source)) == (False, ["InvalidManifest"])
 
     mend(tmp_path / "new.yaml")
 

@@ -53,7 +53,7 @@ def load(folder, files, node_name="n1"):
         pytest.param({"a.json": json.dumps(AS_LIST).encode("utf-8-sig")}, id="JSON with a BOM"),
         pytest.param({"a.json": json.dumps(AS_LIST, indent="\t")}, id="tabs and an escaped emoji"),
         pytest.param({"a.yaml": yaml.safe_dump(AS_LIST)}, id="List"),
-        pytest.param({"a.yaml": f"# hi\n---\n---\n{CLEAN}---\n# bye\n", "b.yaml": ""}, id="empty documents"),
+        pytest.param({"a.yaml": f"# hi\n---\n---\n{CLEAN}---\n# bye\n", "b.yaml": "# none\n"}, id="empty documents"),
         pytest.param(
             {"a.yaml": CLEAN.replace("metadata:\n", "metadata:\n  labels:\n  creationTimestamp: null\n")},
             id="nulls",

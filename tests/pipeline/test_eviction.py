@@ -199,4 +199,4 @@ def test_a_threshold_in_a_block_that_nobody_enabled_is_named(make_rig, switch, n
 
     rig.tick()
 
-    assert ("memoryEvictThresholdPercent has no effect" in rig.warnings) == named
+    assert ("memoryEvictThresholdPercent: has no effect" in rig.warnings) == named

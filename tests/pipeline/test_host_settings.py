@@ -22,7 +22,7 @@ SWITCH = ("sys/kernel/sched_group_identity_enabled", "sys/kernel/sched_core")
         ({"watermarkScaleFactor": 9}, {}, "outside 10 to 400"),
         ({"pageCacheLimitEnabled": 2}, {}, "outside 0 to 1"),
         ({"pageCacheLimitEnabled": 0}, {}, "has no"),
-        ({"totalNetworkBandwidth": "1G"}, {}, ""),
+        ({"totalNetworkBandwidth": "1G"}, {}, "not implemented"),
     ],
 )
 def test_a_system_setting_out_of_range_is_skipped_and_named(make_rig, settings, changed, said):
@@ -208,7 +208,8 @@ def test_only_an_ls_pod_may_choose_its_identity(anolis, own, value):
     anolis.edit(nodeslo=cpu_qos("ls", "be"), pods={"web": annotated, "job": annotated}).tick()
 
     assert (identities(anolis).get("web"), identities(anolis)["job"]) == (value, -1)
-    assert [notice.subject.name for notice in anolis.status.notices] == ["job"]
+    warned = {notice.subject.name for notice in anolis.status.notices}
+    assert warned == ({"job"} if "enable" in own else {"job", "web"})
 
 
 def test_an_annotation_does_not_turn_the_kernels_switch(anolis):

@@ -72,7 +72,10 @@ def nested(field, value):
         (CLASSES, {"memoryQOS": {}}, "error", "memoryQOS", f"a place such as spec.{CLASSES}.lsrClass"),
         (
             f"{CLASSES}.beClass.blkioQOS",
-            {"enable": True, "blocks": [{"name": "/dev/a", "type": "device"}, {"name": "/dev/b", "type": "disk"}]},
+            {
+                "enable": True,
+                "blocks": [{"name": "/dev/a", "type": kind, "ioCfg": {"readBPS": 9}} for kind in ("device", "disk")],
+            },
             *("error", "blocks[1].type", "the type must be"),
         ),
         ("systemStrategy", {"watermarkScaleFactor": 401}, "error", "watermarkScaleFactor", "outside 10 to 400"),

@@ -7,7 +7,7 @@ from koordlet.testing import container, node_document, pod_document
 from koordlet.validation.spelling import OF_NODES, OF_PODS
 from tests.validation.kit import assert_found, findings
 
-SERVICE, BATCH = container(cpu=1), container(batch_cpu=1000)
+SERVICE, BATCH = container(cpu=1, requests={"cpu": 1, "memory": "1Gi"}), container(batch_cpu=1000)
 RESOURCES = "spec.containers[0].resources"
 
 
@@ -32,7 +32,7 @@ def template(*containers, **fields):
         (names.MEMORY_QOS, {"oomKillGroup": 2}, "error", ".oomKillGroup", "outside 0 to 1"),
         (names.MEMORY_QOS, {"minLimitPercent": 9, "lowLimitPercent": 8}, "warning", ".lowLimitPercent", "is raised"),
         (names.CPU_QOS, {"groupIdentity": 2}, "warning", ".groupIdentity", "without enable"),
-        (names.BLKIO_QOS, {"blocks": [{"name": "data", "type": "podvolume"}]}, "error", "", "no QoS label"),
+        (names.BLKIO_QOS, {"blocks": [{"type": "podvolume", "ioCfg": {"readBPS": 9}}]}, "error", "", "no QoS label"),
         (names.POD_RESCTRL, {"llc": {"schemata": {"range": [9, 1]}}}, "error", ".llc.schemata.range", "two rising"),
         (names.RESOURCE_STATUS, {"cpuset": "0-3"}, "error", "", "requests only 1000m"),
         (names.OOM_SCORES, {"mian": 5}, "error", "", "no container 'mian'"),

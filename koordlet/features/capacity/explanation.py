@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from koordlet.api.colocation import Colocation
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document
@@ -45,6 +47,7 @@ def explain_pod(snapshot: Snapshot, pod: PodView) -> PodInaction:
 
 
 def lint(layer: Document, settings: Settings) -> Iterator[Notice]:
+    yield from _unused_keys(layer.get(COLOCATION_KEY, {}), settings.colocation)
     thresholds, colocation = settings.spec.thresholds, settings.colocation
     offered, evicted = colocation.memory_reclaim_threshold_percent, thresholds.memory_evict_threshold_percent
     if offered > evicted and thresholds.enable and colocation.enable:
@@ -53,4 +56,19 @@ def lint(layer: Document, settings: Settings) -> Iterator[Notice]:
             f"memoryReclaimThresholdPercent {offered} is above memoryEvictThresholdPercent {evicted}, "
             "so batch pods that use what is offered can be evicted"
         )
-        yield from (origins.ineffective(message, (block, key)) for block, key in fields if key in layer.get(block, {}))
+        found = (origins.ineffective(message, (block, key)) for block, key in fields if key in layer.get(block, {}))
+        yield from (replace(notice, severity="note") for notice in found)  # each setting does have its effect
+
+
+def _unused_keys(written: Document, config: Colocation) -> Iterator[Notice]:
+    for key, in_force_s in (
+        ("metricAggregateDurationSeconds", config.window_s),
+        ("metricReportIntervalSeconds", config.report_interval_s),
+    ):
+        if written.get(key) == origins.values_of(config)[key] < in_force_s:
+            yield origins.ineffective(f"acts as {in_force_s}, which is the least", (COLOCATION_KEY, key))
+    static = config.mid_reclaim_mode == "static"
+    unused = ("midUnallocatedPercent",) if static else ("midStaticCPUReservedPercent", "midStaticMemoryReservedPercent")
+    for key in filter(written.get, unused if config.enable else ()):
+        message = f"has no effect {'under' if static else 'without'} midReclaimMode static"
+        yield origins.ineffective(message, (COLOCATION_KEY, key), "midReclaimMode")

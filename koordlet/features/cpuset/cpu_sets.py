@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from cgroups.cpulist import cpus_in, parse_cpu_list, render_cpu_list
 from cgroups.knobs import CPU_QUOTA_US, CPUS, UNLIMITED
-from koordlet.api.classes import KubeQos, Qos
-from koordlet.api.errors import quoted
+from koordlet.api.classes import KubeQos, Priority, Qos
+from koordlet.api.documents import Document
+from koordlet.api.errors import none_of, quoted
 from koordlet.api.names import CPU, RESOURCE_STATUS
 from koordlet.api.notices import Notice, Reason, annotation_field
 from koordlet.api.own_pod import is_the_agent
 from koordlet.api.placement import UNPLACED
+from koordlet.api.settings import Settings
 from koordlet.features.common import origins, requirements
 from koordlet.features.cpuset.cpu_pools import Pools, calculate_pools, given_by_kubelet, pin_conflict
 from koordlet.model import samples
@@ -159,6 +161,14 @@ def _is_annotated(pod: PodView) -> bool:
     return bool(pod.annotations.placement.cpus or pod.annotations.placement.numa_nodes)
 
 
+def _lint(layer: Document, _settings: Settings) -> Iterator[Notice]:
+    for position, application in enumerate(layer.get("hostApplications", ())):
+        for key, words in (("qos", tuple(Qos)), ("priority", tuple(Priority))):
+            if (word := application.get(key)) and word not in words:
+                message = f"has no effect: {none_of(word, words)}"
+                yield origins.ineffective(message, ("hostApplications", position, key))
+
+
 FEATURE = Feature[None](
     name=GATE,
     purpose="holds pods to their CPUs",
@@ -171,5 +181,6 @@ FEATURE = Feature[None](
     requests=origins.annotation_requests(GATE, RESOURCE_STATUS, _is_annotated),
     requires=(requirements.cpuset_controller(),),
     privileges=(Privilege(RESOURCE_STATUS, "take CPUs out of the shared pool"),),
+    lint=_lint,
     explain_pod=lambda _, pod: PodInaction((), _UNPINNED, requested=_is_annotated(pod)),
 )

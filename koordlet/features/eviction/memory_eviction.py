@@ -124,11 +124,12 @@ FEATURE = Feature(
     opens=_opens,
     protective=True,
     requests=_requests,
-    warnings=thresholds.missing_enable,
     requires=(requirements.memory_controller(),),
     api_resources={"pods/eviction": Loss.ALL},
     privileges=(Privilege(EVICTION_POLICY, "opt out of eviction"),),
     blocked=partial(modes.all_misconfigured, MEMORY_GATES),
     explain_node=modes.activity(MEMORY),
+    warnings=thresholds.unused_priority,
+    lint=thresholds.lint,
     lint_pod=_lint_pod,
 )

@@ -2,9 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from koordlet.api.notices import Notice, Reason
+from msgspec.structs import replace
+
+from koordlet.api.colocation import MAX_WINDOW_S
+from koordlet.api.documents import Document
+from koordlet.api.nodeslo import Thresholds
+from koordlet.api.notices import Notice
 from koordlet.api.settings import Settings
-from koordlet.features.common.origins import THRESHOLDS, operator_keys
+from koordlet.features.common.origins import THRESHOLDS, ineffective, operator_keys, values_of
 from koordlet.features.eviction.candidates import GUARD
 from koordlet.model.feature import Request
 from koordlet.model.snapshot import Snapshot
@@ -20,6 +25,23 @@ _KEYS = {
     "CPUEvict": "cpuEvictThresholdPercent",
     "MemoryAllocatableEvict": "memoryAllocatableEvictThresholdPercent",
 }
+# One of these without its threshold opens the gate too, so that the mode says what it lacks.
+_OTHER_BOUNDS = {
+    "BECPUEvict": "cpuEvictBESatisfactionUpperPercent",
+    "CPUAllocatableEvict": "cpuAllocatableEvictLowerPercent",
+    "CPUEvict": "cpuEvictLowerPercent",
+    "MemoryAllocatableEvict": "memoryAllocatableEvictLowerPercent",
+}
+_PRIORITY = "evictEnabledPriorityThreshold"
+_WINDOW = "cpuEvictTimeWindowSeconds"
+_SATISFACTION = (_KEYS["BECPUEvict"],)
+# The keys that only tune a mode, with the thresholds of which one must be set.
+_TUNING = {
+    "cpuEvictBEUsageThresholdPercent": _SATISFACTION,
+    "cpuEvictPolicy": _SATISFACTION,
+    _WINDOW: (*_SATISFACTION, _KEYS["CPUEvict"]),
+    "allocatableEvictPriorityThreshold": (_KEYS["CPUAllocatableEvict"], _KEYS["MemoryAllocatableEvict"]),
+}
 
 
 def requested_keys(settings: Settings) -> set[str]:
@@ -30,12 +52,21 @@ def requested_keys(settings: Settings) -> set[str]:
 
 def threshold_requests(settings: Settings, gates: Iterable[str]) -> list[Request]:
     keys = requested_keys(settings)
-    return [Request(gate, _KEYS[gate], (THRESHOLDS, _KEYS[gate])) for gate in gates if _KEYS.get(gate) in keys]
+    bounds = {gate: key for table in (_OTHER_BOUNDS, _KEYS) for gate, key in table.items() if key in keys}
+    return [Request(gate, bounds[gate], (THRESHOLDS, bounds[gate])) for gate in gates if gate in bounds]
 
 
-def missing_enable(snapshot: Snapshot) -> Iterator[Notice]:
-    keys = operator_keys(snapshot.settings, THRESHOLDS, _MANAGERS_DEFAULTS)
-    if "enable" not in keys and (idle := sorted(keys & {MEMORY_THRESHOLD, *_KEYS.values()})):
-        switch, field = f"{THRESHOLDS}.enable", (THRESHOLDS, idle[0])
-        message = f"{', '.join(idle)} has no effect without {switch}"
-        yield Notice(Reason.UNSUPPORTED_SETTING, message, setting=switch, field=field, related=("enable",))
+def unused_priority(snapshot: Snapshot) -> Iterator[Notice]:
+    keys, needed = requested_keys(snapshot.settings), (MEMORY_THRESHOLD, _KEYS["CPUEvict"])
+    if _PRIORITY in keys and keys.isdisjoint(needed) and "MemoryEvict" not in snapshot.gates:
+        message = f"{_PRIORITY} has no effect without {' or '.join(needed)}"
+        yield replace(ineffective(message, (THRESHOLDS, _PRIORITY)), setting=_PRIORITY)
+
+
+def lint(layer: Document, settings: Settings) -> Iterator[Notice]:
+    written, defaults = layer.get(THRESHOLDS, {}) if settings.spec.thresholds.enable else {}, values_of(Thresholds())
+    for key, needed in _TUNING.items():
+        if written.get(key, defaults[key]) != defaults[key] and settings.asked[THRESHOLDS].keys().isdisjoint(needed):
+            yield ineffective(f"has no effect without {' or '.join(needed)}", (THRESHOLDS, key), *needed)
+    if written.get(_WINDOW, 0) > MAX_WINDOW_S:
+        yield ineffective(f"acts as {MAX_WINDOW_S}, as samples are kept in memory", (THRESHOLDS, _WINDOW))

@@ -8,6 +8,7 @@ from koordlet.api.names import POD_RESCTRL
 from koordlet.api.nodeslo import ResctrlQos
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.common import origins
+from koordlet.features.common.switches import unread_classes
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Requirement
 from koordlet.model.outcome import GroupTarget, Outcome
@@ -134,6 +135,7 @@ FEATURE = Feature[None](
     decide=decide,
     requests=lambda snapshot: origins.class_requests(snapshot, GATE, "resctrlQOS", lambda each: each.resctrl.enable),
     requires=(MOUNTED,),
+    lint=lambda layer, settings: unread_classes(layer, settings, "resctrlQOS", "systemClass", "cgroupRoot"),
     explain_pod=lambda snapshot, pod: origins.by_class(
         snapshot.settings, pod.account.settings_class, "resctrlQOS", "its class has no resctrl group"
     ),

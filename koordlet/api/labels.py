@@ -1,0 +1,21 @@
+"""The pod labels that take one of a few words. Any other value counts as no label."""
+
+from collections.abc import Iterator
+
+from koordlet.api import names
+from koordlet.api.classes import Priority, Qos
+from koordlet.api.errors import none_of
+from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Metadata
+
+_WORDS = {
+    names.QOS_CLASS: tuple(Qos),
+    names.PRIORITY_CLASS: tuple(Priority),
+    names.EVICTION_ENABLED: ("true", "false"),
+}
+
+
+def invalid_labels(metadata: Metadata) -> Iterator[Notice]:
+    for name, words in _WORDS.items():
+        if (value := metadata.labels.get(name, words[0])) not in words:
+            yield Notice(Reason.INVALID_SETTING, none_of(value, words), field=("metadata", "labels", name))
