@@ -1,6 +1,6 @@
 """Computes a pod's effective requests and limits by Kubernetes' rules, and its QoS and priority classes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from fractions import Fraction
 from typing import TypeVar
@@ -76,9 +76,36 @@ def granted_requests(pod: Pod) -> dict[str, Amounts]:
 
 def granted_request(pod: Pod, resource: str) -> int:
     """Return the whole pod's admitted request, which bounds its claim on anything that pods share."""
-    granted, own = granted_requests(pod), Resources() if has_condition(pod, RESIZE_PENDING) else pod.spec.resources
+    granted, own = granted_requests(pod), granted_pod_level(pod)
     total = aggregate(pod, lambda container: granted[container.name].get(resource, 0), 0)
     return (own.requests.get(resource) or total or own.limits.get(resource, 0)) + pod.spec.overhead.get(resource, 0)
+
+
+def granted_pod_level(pod: Pod) -> Resources:
+    """Return `spec.resources` as the node has admitted it. What a pending resize hides is left out.
+
+    That is always the CPU limit, as the status has the quota that we may have written.
+    """
+    own, status, pending = pod.spec.resources, pod.status, has_condition(pod, RESIZE_PENDING)
+    if not ((own.requests or own.limits) and (pending or status.allocated_resources)):
+        return own
+
+    def without_overhead(amounts: Amounts, resources: Iterable[str]) -> Amounts:
+        return Amounts({n: max(amounts[n] - pod.spec.overhead.get(n, 0), 0) for n in resources if n in amounts})
+
+    actuated = status.resources or Resources()
+    requests = without_overhead(status.allocated_resources or actuated.requests, _pod_level(own.limits | own.requests))
+    limits = without_overhead(actuated.limits, own.limits.keys() & {MEMORY}) if pending else own.limits
+    return Resources(requests, limits)
+
+
+def unclaimed_request(pod: Pod, resource: str) -> int:
+    """Return the part of the admitted pod-level request that no container requests, and that all of them share."""
+    if not (pod.spec.resources.requests or pod.spec.resources.limits):
+        return 0
+    granted = granted_requests(pod)
+    claimed = aggregate(pod, lambda container: granted[container.name].get(resource, 0), 0)
+    return max(granted_request(pod, resource) - pod.spec.overhead.get(resource, 0) - claimed, 0)
 
 
 def pod_level_requests(pod: Pod) -> Amounts:
@@ -132,9 +159,11 @@ def aggregate(pod: Pod, amount_of: Callable[[Container], Number], zero: Number) 
     return max(peak, sum(map(amount_of, pod.spec.containers), sidecars))
 
 
-def cgroup_limit(pod: Pod, resource: str, resources_of: Callable[[Container], Resources]) -> int | None:
+def cgroup_limit(
+    pod: Pod, resource: str, resources_of: Callable[[Container], Resources], pod_level: Resources | None = None
+) -> int | None:
     """Return the kubelet's limit on the pod's cgroup, or None unless the pod or every container has one."""
-    limit = pod.spec.resources.limits.get(resource)
+    limit = (pod_level or pod.spec.resources).limits.get(resource)
     if not limit:
         if not all(resources_of(container).limits.get(resource) for container in every_container(pod)):
             return None
@@ -197,6 +226,8 @@ def _requests(pod: Pod, containers: Mapping[str, Resources], observed: Mapping[s
             lists = (desired, status.resources.requests, status.allocated_resources)
             held[container.name] = {name: max(a.get(name, 0) for a in lists) for each in lists for name in each}
     requests = _with_pod_level(pod, held)
+    for name, admitted in granted_pod_level(pod).requests.items():
+        requests[name] = admitted if infeasible else max(requests.get(name, 0), admitted)
     for name, amount in pod.spec.overhead.items():
         requests[name] = requests.get(name, 0) + amount
     return requests
@@ -214,7 +245,7 @@ def _limits(pod: Pod) -> Amounts:
     return Amounts({name: limit and limit + pod.spec.overhead.get(name, 0) for name, limit in limits.items()})
 
 
-def _pod_level(amounts: Amounts) -> dict[str, int]:
+def _pod_level(amounts: Mapping[str, int]) -> dict[str, int]:
     return {name: n for name, n in amounts.items() if name in (CPU, MEMORY) or name.startswith("hugepages-")}
 
 

@@ -180,6 +180,7 @@ def _capped(
             placement = replace(placement, oom_scores=scores)
         case names.OOM_SCORE if (score := placement.oom_score) is not None:
             floors = caps.kubelet_scores(pod, totals, limits.node_memory_bytes)
-            if any(score < floors[key] for key in floors.keys() - placement.oom_scores.keys()):
+            # Even where every container has a score of its own, an ephemeral one or a sandboxed runtime gets this one.
+            if any(score < floors[key] for key in floors.keys() - placement.oom_scores.keys() or floors):
                 placement = replace(placement, oom_score=None)
     return replace(asked, placement=placement)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from koordlet.api import names
-from koordlet.api.accounting import Account, statuses
+from koordlet.api.accounting import Account, statuses, unclaimed_request
 from koordlet.api.classes import KubeQos, Priority, Qos
 from koordlet.api.documents import Document
 from koordlet.api.nodeslo import CpuBurst, MemoryQos, ResctrlQos
@@ -114,10 +114,11 @@ def kubelet_scores(pod: Pod, account: Account, node_memory_bytes: int) -> dict[s
         guaranteed = account.kube_qos is KubeQos.GUARANTEED
         return dict.fromkeys(account.containers, _GUARANTEED_SCORE if guaranteed else _BEST_EFFORT_SCORE)
     scores, observed = {}, statuses(pod)
+    shared = unclaimed_request(pod, names.MEMORY) // max(len(account.containers), 1)
     for name, resources in account.containers.items():
         # A pending resize may never be granted.
         actuated = (observed[name].resources if name in observed else None) or resources
-        request = min(each.requests.get(names.MEMORY, 0) for each in (resources, actuated))
+        request = min(each.requests.get(names.MEMORY, 0) for each in (resources, actuated)) + shared
         permille = 1000 * request // node_memory_bytes if node_memory_bytes > 0 else 0
         scores[name] = min(max(1000 - permille, 1000 + _GUARANTEED_SCORE), _BEST_EFFORT_SCORE - 1)
     return scores

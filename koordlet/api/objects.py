@@ -135,8 +135,9 @@ class PodStatus(Wire, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
-    # The kubelet reads these from the pod's cgroup. They echo our own writes, so only their presence counts.
-    resources: Present | None = None
+    ephemeral_container_statuses: tuple[ContainerStatus, ...] = ()
+    resources: Resources | None = None  # the kubelet reads them from the pod's cgroup, so they echo our own writes
+    allocated_resources: Amounts = _NO_AMOUNTS  # the requests that the kubelet has admitted, with the overhead
 
 
 class Pod(PartialObject, frozen=True):

@@ -31,6 +31,7 @@ class _Given(Struct, frozen=True):
 
     limits: Limits
     v2: bool
+    has_pod_level_limit = False  # there is no pod's file here
 
     def original(self, _cgroup: str, knob: Knob) -> int | None:
         limits = self.limits

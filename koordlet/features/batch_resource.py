@@ -77,7 +77,9 @@ def _quotas(pod: PodView, pod_cgroup: str, snapshot: Snapshot) -> Iterator[Targe
             for cgroup in container.cgroups:
                 yield _target(cgroup, CPU_QUOTA_US, math.ceil(millicores * 100), reason)
 
-    if (total := _pod_limit(pod, divisors, CPU)) is not None:
+    # The runtime starts a container at the pod-level limit, which v1 would refuse under a lower quota on the pod.
+    stays = not snapshot.kernel.v2 and CPU in pod.pod.spec.resources.limits
+    if not stays and (total := _pod_limit(pod, divisors, CPU)) is not None:
         if not snapshot.kernel.v2:
             # v1 refuses a child above its parent, and the runtime starts a container at its native limit.
             sizes = (*pod.account.containers.values(), *filter(None, pod.reported.values()))  # both, in mid-resize

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 
-from cgroups.knobs import CPU_QUOTA_US
+from cgroups.knobs import CPU_QUOTA_US, UNLIMITED
 from koordlet.api.accounting import cgroup_limit
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU
@@ -37,13 +37,19 @@ def _quotas(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
     if ratio == 1 or not pod.cgroup or is_the_agent(pod.pod):
         return
     # Not the spec's limits: those may hold a resize that is never granted.
-    limits = {cgroup: each.actuated.limits.get(CPU) for each in pod.containers for cgroup in each.cgroups}
+    limits = {cgroup: pod.limit(each.actuated, CPU) for each in pod.containers for cgroup in each.cgroups}
     if snapshot.kernel.v2:  # under a lowered pod quota, v1 would not let the runtime start a container
-        limits[pod.cgroup] = cgroup_limit(pod.pod, CPU, pod.actuated)
+        limits[pod.cgroup] = cgroup_limit(pod.pod, CPU, pod.actuated) or 0
+    # While a pod-level resize is pending, only the kubelet's quota shows the limit that is in force.
+    own = {cgroup for each in pod.containers if each.actuated.limits.get(CPU) for cgroup in each.cgroups}
+    unknown = limits.keys() - own if pod.size_unknown and CPU in pod.pod.spec.resources.limits else ()
+    divided, op = f"divided by the node's normalization ratio {ratio:g}", MergeOp.AT_MOST_IF_LIMITED
     for cgroup, millicores in limits.items():
-        if millicores:
-            reason = f"limit {millicores}m, divided by the node's normalization ratio {ratio:g}"
-            yield Target(cgroup, CPU_QUOTA_US, normalized_us(millicores, ratio), reason, MergeOp.AT_MOST_IF_LIMITED)
+        if cgroup in unknown:
+            reason = f"the kubelet's quota, {divided}"
+            yield Target(cgroup, CPU_QUOTA_US, UNLIMITED, reason, op, max_of_quota=1 / Fraction(str(ratio)))
+        elif millicores:
+            yield Target(cgroup, CPU_QUOTA_US, normalized_us(millicores, ratio), f"limit {millicores}m, {divided}", op)
 
 
 def trace(snapshot: Snapshot) -> tuple[Setting, ...]:

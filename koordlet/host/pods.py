@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
 from koordlet.api import names
-from koordlet.api.accounting import every_container, is_sidecar, statuses
+from koordlet.api.accounting import statuses
 from koordlet.api.annotation_limits import AnnotationLimits, read_pod, restriction_notices
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Reason
-from koordlet.api.objects import Pod
+from koordlet.api.objects import Pod, Resources
 from koordlet.host.layout import PodFolder, find_containers
 from koordlet.host.sandboxes import with_guest
 from koordlet.isolation import Isolation
@@ -119,20 +119,13 @@ class PodTracker:
             tracked.unlisted = Notice(Reason.FILE_UNREADABLE, message, tracked.view.subject)
         view, folder, found = tracked.view, tracked.folder, dict(tracked.found)
         unlisted = tracked.unlisted is not None
-        observed = statuses(view.pod)
-        init_only = {container.name for container in view.pod.spec.init_containers if not is_sidecar(container)}
-        containers, missing = [], unlisted
-        for container in every_container(view.pod):
-            status = observed.get(container.name)
-            if status is None:
-                continue
-            cgroups = found.pop(status.container_id.rpartition("://")[2], None)
-            if cgroups:
-                resources = view.account.containers[container.name]
-                lasting = container.name not in init_only
+        observed, containers, missing = statuses(view.pod), [], unlisted
+        named = (observed[name] for name in view.account.containers if name in observed)
+        for status in (*named, *view.pod.status.ephemeral_container_statuses):
+            if cgroups := found.pop(status.container_id.rpartition("://")[2], None):
+                resources = view.account.containers.get(status.name, Resources())  # an ephemeral container has none
                 actuated = status.resources or resources
-                located = ContainerView(container.name, status.container_id, cgroups, resources, actuated, lasting)
-                containers.append(located)
+                containers.append(ContainerView(status.name, status.container_id, cgroups, resources, actuated))
             elif folder and status.state.running and not view.pod.metadata.deletion_timestamp:
                 missing = True
 

@@ -54,9 +54,10 @@ class SampledCgroups:
 
     @cached_property
     def limited(self) -> Mapping[str, str]:
-        """Each cgroup of the containers that have a CPU limit, with the container's first."""
-        containers = (each for pod in self._pods for each in pod.quota_containers if CPU in each.resources.limits)
-        return {cgroup: container.cgroups[0] for container in containers for cgroup in container.cgroups}
+        """Each cgroup of the containers that have a CPU limit, with the container's first; and pods with their own."""
+        containers = (each for pod in self._pods for each in pod.quota_containers if pod.limit(each.resources, CPU))
+        pods = {pod.cgroup: pod.cgroup for pod in self._pods if pod.cgroup and CPU in pod.pod.spec.resources.limits}
+        return pods | {cgroup: container.cgroups[0] for container in containers for cgroup in container.cgroups}
 
     @cached_property
     def container_cpu(self) -> Column[int]:

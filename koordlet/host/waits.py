@@ -43,7 +43,7 @@ class _Watched:
 
 
 def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
-    limited = [cgroup for each in pod.host_containers if CPU in each.actuated.limits for cgroup in each.cgroups]
+    limited = [cgroup for each in pod.host_containers if pod.limit(each.actuated, CPU) for cgroup in each.cgroups]
     return [*dict.fromkeys((*limited, pod_cgroup))] if limited or CPU in pod.pod.spec.resources.limits else []
 
 

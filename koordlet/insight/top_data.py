@@ -56,7 +56,9 @@ def collect_top_data(inspection: Inspection, snapshot: Snapshot) -> TopData:
         warnings=common.warnings(inspection.status.notices),
     )
     cgroups = {
-        pod.pod.key: Cgroups(pod.cgroup, {c.cgroups[0]: c.actuated.limits.get(names.CPU) for c in pod.quota_containers})
+        pod.pod.key: Cgroups(
+            pod.cgroup, {c.cgroups[0]: pod.limit(c.actuated, names.CPU) or None for c in pod.quota_containers}
+        )
         for pod in snapshot.pods
         if pod.cgroup and not pod.cgroup_mismatch
     }

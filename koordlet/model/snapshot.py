@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from cgroups.knobs import Knob
 from cgroups.schemata import Hardware
 from koordlet.api.accounting import (
+    RESIZE_IN_PROGRESS,
     RESIZE_PENDING,
     Account,
     aggregate,
@@ -58,7 +59,6 @@ class ContainerView(Struct, frozen=True):
     cgroups: tuple[str, ...]  # under crun a second one, inside the first, has limits of its own
     resources: Resources  # as in the spec
     actuated: Resources  # as the kubelet has applied them; differs in mid-resize
-    lasting: bool = True  # False for an init container that is no sidecar
 
 
 class PodView(Struct, frozen=True, dict=True):
@@ -127,8 +127,11 @@ class PodView(Struct, frozen=True, dict=True):
 
     @cached_property
     def resizing(self) -> bool:
+        if self.size_unknown or (self._has_pod_level and has_condition(self.pod, RESIZE_IN_PROGRESS)):
+            return True
+        # A status may or may not show the pod-level limit that a container inherits.
         return any(
-            actuated.limits.get(resource) != self.account.containers[name].limits.get(resource)
+            self.limit(actuated, resource) != self.limit(self.account.containers[name], resource)
             for name, actuated in self.reported.items()
             if actuated
             for resource in ("cpu", "memory")
@@ -137,8 +140,15 @@ class PodView(Struct, frozen=True, dict=True):
     @property
     def size_unknown(self) -> bool:
         """Whether a pod-level resize is pending. The spec is then not in force, and the status echoes our writes."""
-        own = self.pod.spec.resources
-        return bool(own.requests or own.limits) and has_condition(self.pod, RESIZE_PENDING)
+        return self._has_pod_level and has_condition(self.pod, RESIZE_PENDING)
+
+    @property
+    def _has_pod_level(self) -> bool:
+        return bool(self.pod.spec.resources.requests or self.pod.spec.resources.limits)
+
+    def limit(self, container: Resources, resource: str) -> int:
+        """Return a container's limit, or 0. The kubelet gives the pod-level limit to one that has none."""
+        return container.limits.get(resource) or self.pod.spec.resources.limits.get(resource, 0)
 
     def actuated(self, container: Container) -> Resources:
         """Return the resources that the kubelet has applied or, where the status does not say, the spec's."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from cgroups import knobs
-from koordlet.api.accounting import account, every_container, is_sidecar, statuses
+from koordlet.api.accounting import account, every_container, statuses
 from koordlet.api.annotation_limits import AnnotationLimits, read_pod
 from koordlet.api.classes import KubeQos
 from koordlet.api.layers import LayerReader
@@ -56,8 +56,7 @@ def view(
         outer, resources = f"{cgroup}/{each.name}", totals.containers[each.name]
         cgroups = (outer, f"{outer}/container") if crun else (outer,)
         actuated = (observed[each.name].resources if each.name in observed else None) or resources
-        lasting = is_sidecar(each) or each in pod.spec.containers
-        containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, actuated, lasting))
+        containers.append(ContainerView(each.name, f"containerd://{outer}", cgroups, resources, actuated))
     return PodView(pod, totals, annotations, cgroup, tuple(containers), (f"{cgroup}/sandbox",))
 
 

@@ -1,6 +1,7 @@
 import pytest
 
 from koordlet.api.accounting import account, cgroup_limit, granted_request
+from koordlet.api.caps import kubelet_scores
 from koordlet.api.names import BATCH_CPU, PRIORITY_CLASS
 from koordlet.api.objects import Pod, convert
 from koordlet.testing import container, pod, pod_document
@@ -147,6 +148,22 @@ def test_priority_class(fields, priority):
 
 
 @pytest.mark.parametrize(
+    ("asked", "reason", "held"), [(8, "Deferred", 8100), (1, "Deferred", 2100), (900, "Infeasible", 2100)]
+)
+def test_in_a_pod_level_resize_a_pod_holds_what_the_scheduler_counts(asked, reason, held):
+    status = {"conditions": [{"type": "PodResizePending", "reason": reason}], "allocatedResources": {"cpu": "2100m"}}
+    resizing = pod("p", resources={"requests": {"cpu": asked}}, overhead={"cpu": "100m"}, status=status)
+
+    assert (account(resizing).total.requests["cpu"], granted_request(resizing, "cpu")) == (held, 2100)
+
+
+def test_the_kubelets_oom_score_shares_out_the_pod_level_request():
+    shared = pod("p", asks("a", memory=100), asks("b"), resources={"requests": {"memory": 300}})
+
+    assert kubelet_scores(shared, account(shared), 1000) == {"a": 800, "b": 900}
+
+
+@pytest.mark.parametrize(
     ("status", "pod_level", "granted"),
     [
         pytest.param({}, {}, 900, id="as admitted"),
@@ -156,6 +173,7 @@ def test_priority_class(fields, priority):
         ),
         pytest.param({"conditions": [{"type": "PodResizePending"}]}, {}, 0, id="resized before it ever started"),
         pytest.param({"conditions": [{"type": "PodResizePending"}]}, {"memory": 950}, 0, id="or at the pod's level"),
+        pytest.param({"allocatedResources": {"memory": 920}}, {"memory": 950}, 920, id="a resize not seen yet"),
     ],
 )
 def test_a_request_is_granted_only_as_far_as_the_status_shows(status, pod_level, granted):

@@ -27,17 +27,17 @@ def bursts(*pods, kernel=V2, **fields):
 @pytest.mark.parametrize(
     ("kernel", "percent", "values"),
     [
-        pytest.param(ANOLIS, 1000, (5_000_000, 3_000_000, 8_000_000), id="Anolis takes it all"),
-        pytest.param(V2, 1000, (500_000, 300_000, 800_000), id="mainline is clamped to the quota"),
-        pytest.param(V2, 40, (200_000, 120_000, 320_000), id="below the quota"),
+        pytest.param(ANOLIS, 1000, (1_000_000, 5_000_000, 3_000_000, 8_000_000), id="Anolis takes it all"),
+        pytest.param(V2, 1000, (100_000, 500_000, 300_000, 800_000), id="mainline is clamped to the quota"),
+        pytest.param(V2, 40, (40_000, 200_000, 120_000, 320_000), id="below the quota"),
     ],
 )
-def test_static_burst_of_containers_and_sidecars(kernel, percent, values):
+def test_static_burst_of_every_kind_of_container(kernel, percent, values):
     init = [container("setup", cpu=1), container("b", cpu=3, sidecar=True)]
 
     found = bursts(pod("web", container("a", cpu=5), init=init), kernel=kernel, cpuBurstPercent=percent)
 
-    assert found == dict(zip(("web/a", "web/b", "web"), values, strict=True))
+    assert found == dict(zip(("web/setup", "web/a", "web/b", "web"), values, strict=True))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_a_pods_protection_covers_its_containers_and_native_sidecars(main):
     found = targeted(outcome(classes(minLimitPercent=100), pod("p", main, init=init)), MEMORY_MIN)
 
     assert (found["p"], found["p/main"], found["p/proxy"]) == (3 * GI, 2 * GI, GI)
-    assert "p/setup" not in found
+    assert found["p/setup"] == GI, "while it runs"
 
 
 @pytest.mark.parametrize(

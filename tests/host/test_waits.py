@@ -12,6 +12,7 @@ from tests.support.builders import view
 
 FREE = view(pod("free", container(requests={"cpu": 1})))
 LIMITED = view(pod("limited", container(cpu=1)))
+POD_LEVEL = view(pod("shared", container(), resources={"limits": {"cpu": 1}}))
 
 
 class Counters:
@@ -76,12 +77,13 @@ def test_running_counts_for_one_cpu_as_stalling_does(counters):
     assert poll() == Wait(20_000, 125_000)
 
 
-def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(counters):
-    _, poll = polls(counters, LIMITED)
+@pytest.mark.parametrize("limited", [LIMITED, POD_LEVEL], ids=["its own limit", "the pod's"])
+def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(counters, limited):
+    _, poll = polls(counters, limited)
     waits = []
     # 40 ms under its quota in the second poll, booked in the third; then 30 ms for others in the fifth.
     for waited_ms, throttled_ms in ((100, 100), (140, 100), (140, 140), (140, 140), (170, 140), (170, 140)):
-        counters.cpu(LIMITED, waited_ms=waited_ms, ran_ms=0, throttled_ms=throttled_ms)
+        counters.cpu(limited, waited_ms=waited_ms, ran_ms=0, throttled_ms=throttled_ms)
         waits.append(poll())
 
     assert [wait and wait.waited_us for wait in waits] == [None, None, 0, 0, 0, 30_000]

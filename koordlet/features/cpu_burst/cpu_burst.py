@@ -1,6 +1,7 @@
 """CPUBurst: lets a service run above its CPU limit for a moment (the kernel's burst), or while the node is idle."""
 
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
 from functools import partial
 
 from msgspec import Struct
@@ -70,7 +71,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     step = ready and (state.stepped_s is None or sampled_s - state.stepped_s >= interval_s - slack_s)
     # One that is at its limit and has no limiter stays there until it is throttled.
     moving = state.candidates.keys() if changed else {*state.scalings, *snapshot.usage.throttled}
-    due = [state.candidates[cgroup] for cgroup in moving if cgroup in state.candidates]
+    due = [c for cgroup, c in state.candidates.items() if cgroup in moving or c.pod_cgroup in moving] if moving else []
     scalings = quota_burst.rescale(snapshot, due, state.scalings, step=step and bool(due))
     raises = tuple(target for cgroup in sorted(scalings) for target in scalings[cgroup].targets)
     return Outcome(
@@ -90,10 +91,12 @@ def _for_pod(snapshot: Snapshot, pod: PodView) -> _Found:
     config = cpu_burst(snapshot.settings, pod.annotations)
     # On v1 a raised container makes the kernel refuse the pod's new quota, so step aside for a resize.
     scaled = pod.quota_containers if config.policy in _SCALING and not pod.resizing else ()
+    ratio = normalization.ratio_of(snapshot, pod)
+    pod_limit_milli = pod.pod.spec.resources.limits.get(CPU, 0)
     candidates = tuple(
-        Candidate(container, config, normalization.ratio_of(snapshot, pod))
+        Candidate(container, limit_milli, config, ratio, pod.cgroup if pod_limit_milli else None, pod_limit_milli)
         for container in scaled
-        if container.lasting and container.resources.limits.get(CPU)
+        if (limit_milli := pod.limit(container.resources, CPU))
     )
     return tuple(_bursts(pod, config, snapshot)) if config.policy in _STATIC else (), candidates
 
@@ -102,16 +105,19 @@ def _bursts(pod: PodView, config: CpuBurst, snapshot: Snapshot) -> Iterator[Targ
     """Yield bursts clamped to the spec, which a resize changes first. The enforcer clamps them to live quotas."""
     percent = config.cpu_burst_percent if snapshot.kernel.anolis else min(config.cpu_burst_percent, 100)
     clamped = ", clamped to the quota" if percent < config.cpu_burst_percent else ""
-    total_us = 0
+    total_us, share = 0, Fraction(percent, 100)
     for container in pod.quota_containers:
-        if container.lasting and (limit_milli := container.resources.limits.get(CPU)):
+        if limit_milli := pod.limit(container.resources, CPU):
             total_us += limit_milli * percent
             reason = f"cpuBurstPercent {config.cpu_burst_percent} of limit {limit_milli}m{clamped}"
-            yield from (Target(cgroup, CPU_BURST_US, limit_milli * percent, reason) for cgroup in container.cgroups)
+            for cgroup in container.cgroups:
+                yield Target(cgroup, CPU_BURST_US, limit_milli * percent, reason, max_of_quota=share)
     pod_limit_milli = cgroup_limit(pod.pod, CPU, lambda container: container.resources)
     if pod.cgroup and pod_limit_milli and total_us and not pod.guest:
-        burst_us = total_us if snapshot.kernel.anolis else min(total_us, pod_limit_milli * 100)
-        yield Target(pod.cgroup, CPU_BURST_US, burst_us, "the sum of its containers' bursts")
+        reason = "the sum of its containers' bursts"
+        if total_us > pod_limit_milli * percent:
+            reason = f"cpuBurstPercent {config.cpu_burst_percent} of the pod's limit {pod_limit_milli}m{clamped}"
+        yield Target(pod.cgroup, CPU_BURST_US, min(total_us, pod_limit_milli * percent), reason, max_of_quota=share)
 
 
 def _requests(snapshot: Snapshot) -> Iterator[Request]:
@@ -142,7 +148,7 @@ def _explain(snapshot: Snapshot, pod: PodView) -> PodInaction:
         reason = f"pods that are labelled {pod.account.labelled_qos} do not burst"
     elif config.policy == "none":
         reason = origins.describe(settings[0])
-    elif not any(CPU in container.resources.limits for container in pod.quota_containers):
+    elif not any(pod.limit(container.resources, CPU) for container in pod.quota_containers):
         reason = "no running container of it has a CPU limit"
     elif config.policy == "cfsQuotaBurstOnly":
         reason = "a quota is raised only while its container is throttled and the node is idle"

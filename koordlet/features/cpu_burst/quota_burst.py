@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from fractions import Fraction
 
 from msgspec import Struct
 
@@ -13,6 +14,7 @@ from koordlet.api.nodeslo import CpuBurst
 from koordlet.features.normalization import normalized_us
 from koordlet.model.outcome import MergeOp, Target
 from koordlet.model.snapshot import ContainerView, Snapshot
+from koordlet.model.usage import Usage
 
 _UP, _DOWN = 1.2, 0.8
 
@@ -26,8 +28,12 @@ class NodeState(StrEnum):
 
 class Candidate(Struct, frozen=True):
     container: ContainerView
+    limit_milli: int
     config: CpuBurst
-    ratio: float = 1  # of normalization
+    ratio: float  # of normalization
+    # Only under a pod-level limit, which can throttle containers that are all within their own.
+    pod_cgroup: str | None
+    pod_limit_milli: int
 
 
 class Bucket(Struct, frozen=True, gc=False):
@@ -75,6 +81,14 @@ def refill(bucket: Bucket | None, config: CpuBurst, used_percent: int, now_s: fl
     return Bucket(capacity, min(max(bucket.tokens + gained, -capacity), capacity), now_s)
 
 
+def _used_percent(candidate: Candidate, usage: Usage) -> int:
+    """Return the container's use of its limit or, if that is more, the pod's use of a pod-level limit."""
+    limits = {candidate.container.cgroups[0]: candidate.limit_milli / candidate.ratio}
+    if candidate.pod_cgroup:
+        limits[candidate.pod_cgroup] = candidate.pod_limit_milli / candidate.ratio
+    return max(int(usage.container_cpu_milli.get(cgroup, base) * 100 / base) for cgroup, base in limits.items())
+
+
 def rescale(
     snapshot: Snapshot, candidates: Iterable[Candidate], earlier: Mapping[str, Scaling], *, step: bool
 ) -> dict[str, Scaling]:
@@ -83,7 +97,7 @@ def rescale(
     usage, scalings = snapshot.usage, {}
     for candidate in candidates:
         container, config = candidate.container, candidate.config
-        cgroup, limit_milli = container.cgroups[0], container.resources.limits[CPU]
+        cgroup, limit_milli = container.cgroups[0], candidate.limit_milli
         base_us = max(normalized_us(limit_milli, candidate.ratio), MIN_QUOTA_US)
         was = earlier.get(cgroup)
         if was is None or was.base_us != base_us:
@@ -95,14 +109,12 @@ def rescale(
             if config.cfs_quota_burst_period_seconds < 0:
                 bucket = None
             else:
-                base_milli = limit_milli / candidate.ratio
-                used_percent = int(usage.container_cpu_milli.get(cgroup, base_milli) * 100 / base_milli)
-                bucket = refill(bucket, config, used_percent, usage.sampled_s, container.id)
+                bucket = refill(bucket, config, _used_percent(candidate, usage), usage.sampled_s, container.id)
             if bucket and bucket.tokens <= 0:
                 factor, cause = _DOWN, f"its {config.cfs_quota_burst_period_seconds} s allowance is spent"
             elif state is NodeState.OVERLOAD:
                 factor, cause = _DOWN, load
-            elif state is NodeState.IDLE and cgroup in usage.throttled:
+            elif state is NodeState.IDLE and (cgroup in usage.throttled or candidate.pod_cgroup in usage.throttled):
                 factor, cause = _UP, f"throttled, and {load}"
 
         ceiling_us = max(base_us * config.cfs_quota_burst_percent // 100, base_us)
@@ -112,7 +124,12 @@ def rescale(
             targets = ()
         elif quota_us != was.quota_us or len(targets) != len(container.cgroups):
             reason = f"{cause}: {quota_us // 100}m, between its limit {base_us // 100}m and {ceiling_us // 100}m"
-            targets = tuple(Target(c, CPU_QUOTA_US, quota_us, reason, MergeOp.AT_LEAST) for c in container.cgroups)
+            # No status shows a pod-level resize that the kubelet is yet to see, and may never grant.
+            most = Fraction(ceiling_us, limit_milli * 100) if candidate.pod_cgroup else None
+            targets = tuple(
+                Target(each, CPU_QUOTA_US, quota_us, reason, MergeOp.AT_LEAST, max_of_quota=most)
+                for each in container.cgroups
+            )
         if quota_us != base_us or config.cfs_quota_burst_period_seconds >= 0:
             scalings[cgroup] = Scaling(base_us, quota_us, bucket, targets)
     return scalings

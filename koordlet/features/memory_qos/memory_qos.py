@@ -7,7 +7,14 @@ from msgspec import Struct
 
 from cgroups import knobs
 from cgroups.knobs import MEMORY_HIGH, MEMORY_LOW, MEMORY_MIN, MEMORY_OOM_GROUP, PAGE_BYTES, Knob
-from koordlet.api.accounting import aggregate, cgroup_limit, granted_request, granted_requests
+from koordlet.api.accounting import (
+    aggregate,
+    cgroup_limit,
+    granted_pod_level,
+    granted_request,
+    granted_requests,
+    unclaimed_request,
+)
 from koordlet.api.classes import Qos
 from koordlet.api.names import BATCH_MEMORY, MEMORY, MEMORY_QOS
 from koordlet.api.nodeslo import MemoryQos
@@ -191,20 +198,28 @@ def _for_pod(
         return (in_spec.get(BATCH_MEMORY) if pod.account.batch else 0) or actuated.get(MEMORY, 0)
 
     allocatable = snapshot.node.status.allocatable.get(MEMORY, 0)
+    on_batch_memory = bool(pod.account.total.requests.get(BATCH_MEMORY))
+    pod_limit = granted_pod_level(pod.pod).limits.get(MEMORY)
+    shared = 0 if on_batch_memory else unclaimed_request(pod.pod, MEMORY)
+    # Pages are charged to containers. Only memory_recursiveprot passes the rest of the pod's protection down to them.
+    passed_down = 0 if snapshot.kernel.recursive_protection else shared
     for container in pod.containers:
         request = memory(container.resources.requests, container.actuated.requests)
-        limit = memory(container.resources.limits, container.actuated.limits) or allocatable
-        for cgroup in container.cgroups if container.lasting else ():
-            yield from _protections(cgroup, request, ask.values)
-            yield from _throttle(cgroup, request, limit, ask.values)
+        limit = memory(container.resources.limits, container.actuated.limits) or pod_limit or allocatable
+        for cgroup in container.cgroups:
+            yield from _protections(cgroup, request + passed_down, ask.values)
+            yield from _throttle(cgroup, request + shared, limit, ask.values)
             yield from (Target(cgroup, *flag) for flag in flags)
     pod_request = granted_request(pod.pod, MEMORY)
-    if pod.account.total.requests.get(BATCH_MEMORY):
+    if pod_limit and not on_batch_memory:  # its containers can reach it together, with each below its own
+        yield from _throttle(pod_cgroup, pod_request, pod_limit + pod.pod.spec.overhead.get(MEMORY, 0), ask.values)
+    if on_batch_memory:
         # The pod's value caps its containers', so it must cover those with a native request too.
         asked, granted = pod.account.containers, granted_requests(pod.pod)
         pod_request = aggregate(pod.pod, lambda each: memory(asked[each.name].requests, granted[each.name]), 0)
     yield from _protections(pod_cgroup, pod_request, ask.values)
-    if pod.guest:  # the enforcer passes the pod's protections down to it
+    # The enforcer passes the pod's protections down to a guest. Under a pod-level limit it has its memory.high above.
+    if pod.guest and (on_batch_memory or MEMORY not in pod.pod.spec.resources.limits):
         [guest] = pod.host_containers
         limit = memory(guest.resources.limits, guest.actuated.limits) or allocatable
         yield from _throttle(pod.guest, pod_request, limit, ask.values)
@@ -236,7 +251,7 @@ def _page_cache(pod: PodView, cgroup: str, values: MemoryQos) -> Iterator[Target
     if size is None and enable is None and values.page_cache_limit_percent is None:
         return
     limit = cgroup_limit(pod.pod, BATCH_MEMORY, lambda container: container.resources)
-    limit = limit or cgroup_limit(pod.pod, MEMORY, pod.actuated)
+    limit = limit or cgroup_limit(pod.pod, MEMORY, pod.actuated, granted_pod_level(pod.pod))
     if size is not None:
         size = max(min(size, limit or size), 0)
     elif limit and values.page_cache_limit_percent is not None:

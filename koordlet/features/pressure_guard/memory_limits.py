@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from cgroups.knobs import MEMORY_HIGH, MEMORY_MAX, UNLIMITED
-from koordlet.api.accounting import cgroup_limit
+from koordlet.api.accounting import cgroup_limit, granted_pod_level
 from koordlet.api.names import BATCH_MEMORY, MEMORY, MID_MEMORY
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.victims import FUTILE_SHARE
@@ -73,5 +73,7 @@ def _on_kubepods(snapshot: Snapshot, victims: Sequence[PodView], room_bytes: int
 
 
 def _own_limit(pod: PodView) -> int:
-    limits = (cgroup_limit(pod.pod, name, lambda each: each.resources) for name in (BATCH_MEMORY, MID_MEMORY, MEMORY))
+    limits = [cgroup_limit(pod.pod, name, lambda each: each.resources) for name in (BATCH_MEMORY, MID_MEMORY)]
+    # Not the spec's native limit, which may hold a downsize that is never granted.
+    limits.append(cgroup_limit(pod.pod, MEMORY, pod.actuated, granted_pod_level(pod.pod)))
     return min(filter(None, limits), default=UNLIMITED)

@@ -70,7 +70,7 @@ def _mounted_volumes(host: Host, pod: PodView) -> Iterator[tuple[str, str]]:
             with contextlib.suppress(OSError):  # it has ended
                 lines = map(bytes.split, (host.proc / f"{pid}/mountinfo").read_bytes().splitlines())
                 numbers = {_unescaped(fields[4]): fields[2].decode() for fields in lines}
-                for mount in mounts[container.name]:
+                for mount in mounts.get(container.name, ()):
                     yield mount.name, numbers.get(posixpath.normpath(f"/{mount.mount_path.lstrip('/')}").encode(), "")
 
 

@@ -4,6 +4,7 @@
 |--------|------|
 | any    | Start from the original, and apply the targets in the order of `MergeOp`. |
 | quota  | A pod's also gains what its containers' were raised by. An unlimited one is not raised or normalized. |
+|        | Under a pod-level limit, it rises by no larger a share than any of theirs. |
 | burst  | At most the smaller of our quota and the kubelet's; none under an unlimited quota. |
 |        | A pod's is at most the sum of its containers', if any of those is to have one. |
 | weight | None while the cgroup is idle. Leaving idle resets it, so whoever makes a cgroup idle answers for it. |
@@ -11,8 +12,10 @@
 | CPUs   | At most means the CPUs in both sets or, if there is none, the first. |
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 from typing import Protocol
 
 from msgspec import Struct
@@ -28,6 +31,9 @@ _IF_LIMITED = (MergeOp.AT_MOST_IF_LIMITED, MergeOp.CAP_IF_LIMITED)
 
 
 class Originals(Protocol):
+    @property
+    def has_pod_level_limit(self) -> bool: ...
+
     def original(self, cgroup: str, knob: Knob) -> int | None:
         """Return what the file would hold without the agent, or None if there is no such file."""
 
@@ -80,12 +86,12 @@ def merge(
 def _combine(original: int, asking: list[tuple[str, Target]], files: Originals, kernel: Kernel) -> Decision:
     if len(asking) == 1 and asking[0][1].op < MergeOp.AT_LEAST:  # as nearly always, and several times quicker
         [(policy, target)] = asking
-        value = _applied(target, in_file_units(target, files, kernel), original)
+        value = _applied(target, _wanted(target, files, kernel), original)
         return Decision(value, (policy,), target.reason, target.binds_paused_pod)
     asking.sort(key=lambda pair: pair[1].op)
     value, raised, counted = original, 0, []
     for policy, target in asking:
-        before, value = value, _applied(target, in_file_units(target, files, kernel), value)
+        before, value = value, _applied(target, _wanted(target, files, kernel), value)
         if target.op >= MergeOp.AT_LEAST:
             raised = max(raised + value - before, 0)
         if target.op < MergeOp.CAP or value != before:  # a cap that does not bite has no part in the value
@@ -102,6 +108,17 @@ def _applied(target: Target, wanted: int, value: int) -> int:
     if target.op is MergeOp.AT_LEAST:
         return max(value, wanted)
     return value if value == UNLIMITED and target.op in _IF_LIMITED else min(value, wanted)
+
+
+def _wanted(target: Target, files: Originals, kernel: Kernel) -> int:
+    value = in_file_units(target, files, kernel)
+    if target.max_of_quota is None:
+        return value
+    kubelet_us = files.original(target.cgroup, CPU_QUOTA_US)
+    if kubelet_us is None or kubelet_us == UNLIMITED:
+        return value
+    least_us = knobs.MIN_QUOTA_US if target.knob is CPU_QUOTA_US else 0
+    return min(value, max(math.ceil(kubelet_us * target.max_of_quota), least_us))
 
 
 def in_file_units(target: Target, files: Originals, kernel: Kernel) -> int:
@@ -125,14 +142,17 @@ def _of_containers(pod: str, knob: Knob, decisions: Mapping[File, Decision]) -> 
 
 
 def _raise_pod_quota(pod: str, decisions: dict[File, Decision], files: Originals) -> None:
-    raised_us = 0
+    raised_us, share = 0, Fraction()
     policies: dict[str, None] = {}
     for cgroup, decision in _of_containers(pod, CPU_QUOTA_US, decisions):
         if decision.raised:
             raised_us += decision.raised * files.period_us(pod) // files.period_us(cgroup)
+            share = max(share, Fraction(decision.raised, max(decision.value - decision.raised, 1)))
             policies |= dict.fromkeys(decision.policies)
     if raised_us and (quota_us := _final(pod, CPU_QUOTA_US, decisions, files)) not in (None, UNLIMITED):
         assert quota_us is not None
+        if files.has_pod_level_limit:  # its containers' quotas may add up to many times its own
+            raised_us = min(raised_us, math.ceil(quota_us * share))
         base = "its" if (pod, CPU_QUOTA_US) in decisions else "the kubelet's"
         reason = f"{base} {quota_us} plus {raised_us} that its containers were raised by"
         decisions[pod, CPU_QUOTA_US] = Decision(min(quota_us + raised_us, MAX_QUOTA_US), tuple(policies), reason)

@@ -39,6 +39,10 @@ class CgroupReader:
         self.seen: list[tuple[str, bytes | None]] = []  # while these read the same, so does the plan
         self.unreadable: dict[tuple[str, Knob], str] = {}  # a message for each
 
+    @property
+    def has_pod_level_limit(self) -> bool:
+        return self._pod is not None and CPU in self._pod.pod.spec.resources.limits
+
     def state(self, cgroup: str, knob: Knob) -> FileState | None:
         """Return the file's state, or None if it is missing or unreadable."""
         if (cgroup, knob) not in self._states:
@@ -73,7 +77,7 @@ class CgroupReader:
     def kubelets_own(self, cgroup: str, knob: Knob) -> int | None:
         """Return a quota, memory limit or weight as the kubelet and the runtime set it, or None if that is unsure."""
         pod, basis = self._pod, self._basis(cgroup, knob)[0]
-        if pod is None or pod.resizing or pod.pod.spec.resources.limits:
+        if pod is None or pod.resizing:
             return None
         if knob is CPU_WEIGHT:  # runtimes agree only on the least
             return None if pod.account.total.requests.get(CPU) else self._kubelet_value(cgroup, knob, 0)
@@ -84,7 +88,8 @@ class CgroupReader:
         pod = self._pod
         if pod is None or not has_condition(pod.pod, RESIZE_IN_PROGRESS) or has_condition(pod.pod, RESIZE_PENDING):
             return False
-        sizes = {inner: basis_in(each.resources, knob) for each in pod.containers for inner in each.cgroups}
+        inherited = self._pod_level_limit(knob)
+        sizes = {inner: basis_in(c.resources, knob) or inherited for c in pod.containers for inner in c.cgroups}
         if knob in _FROM_LIMITS:
             whole = cgroup_limit(pod.pod, _FROM_LIMITS[knob], lambda each: pod.account.containers[each.name])
         else:
@@ -138,10 +143,16 @@ class CgroupReader:
     def _rests_on_the_spec(self, cgroup: str, knob: Knob) -> bool:
         """Return whether no status shows what the kubelet applied, as for pod-level resources and a pod's weight."""
         pod = self._pod
-        if pod is None or cgroup != pod.cgroup:
+        if pod is None:
             return False
+        if cgroup != pod.cgroup:
+            return any(cgroup in each.cgroups and not basis_in(each.actuated, knob) for each in pod.containers)
         own = pod.pod.spec.resources
         return knob is CPU_WEIGHT or bool(own.requests or own.limits)
+
+    def _pod_level_limit(self, knob: Knob) -> int:
+        """Return the limit that the kubelet gives a container which has none, or 0."""
+        return basis_in(self._pod.pod.spec.resources, knob) if self._pod and knob in _FROM_LIMITS else 0
 
     def _is_kubelets(self, cgroup: str, knob: Knob, basis: int, value: int) -> bool:
         """Return whether a runtime could have set this. They differ in rounding under systemd, and in v2's weights."""
@@ -180,12 +191,14 @@ class CgroupReader:
             return 0, False
         for container in pod.containers:
             if cgroup in container.cgroups:
-                return basis_in(container.actuated, knob), pod.reported.get(container.name) is not None
+                if basis := basis_in(container.actuated, knob):
+                    return basis, pod.reported.get(container.name) is not None
+                return self._pod_level_limit(knob), not pod.size_unknown
         if cgroup != pod.cgroup:
             return 0, False
         is_limit = knob in _FROM_LIMITS
-        basis = cgroup_limit(pod.pod, resource, pod.actuated) if is_limit else pod.actuated_request(resource)
-        return basis or 0, None not in pod.reported.values() and not pod.size_unknown
+        whole = cgroup_limit(pod.pod, resource, pod.actuated) if is_limit else pod.actuated_request(resource)
+        return whole or 0, None not in pod.reported.values() and not pod.size_unknown
 
     def _kubelet_value(self, cgroup: str, knob: Knob, basis: int) -> int:
         if knob is CPU_QUOTA_US:

@@ -165,8 +165,6 @@ class _Comparison(Struct):
             return
         if decision is None:
             state, decision = self._undo(cgroup, knob, state)
-        elif self._has_unknown_size(cgroup, knob, state):
-            decision = replace(decision, value=state.current)
         entry = self._entry(cgroup, knob, state, decision)
         if not (decision.dormant or knob.same(state.current, decision.value)):
             move, subject = Move(cgroup, knob, state.current, decision.value), self.pod.subject if self.pod else None
@@ -220,13 +218,6 @@ class _Comparison(Struct):
         return Owner(
             OwnerKind.TIER if self.scope == descent.TIERS_SCOPE else OwnerKind.CGROUP, cgroup.rpartition("/")[2]
         )
-
-    def _has_unknown_size(self, cgroup: str, knob: Knob, state: FileState) -> bool:
-        """Return whether this is a service's lowered quota, which is a share of a pod-level limit that is unknown."""
-        pod = self.pod
-        if not (knob is CPU_QUOTA_US and cgroup == self.scope and pod and pod.account.service and pod.size_unknown):
-            return False
-        return self.planner.tree.v2 and max(state.current, self.decisions[cgroup, knob].value) <= state.original
 
     def _keep(self, knob: Knob, state: FileState, stored: Entry | None, *, frozen: bool) -> None:
         """Keep the journal true of a file that is left alone."""
