@@ -75,7 +75,7 @@ class Killer:
         with theirs:
             command = [sys.executable, "-IS", str(_SCRIPT)]
             process = subprocess.Popen(command, stdin=theirs, env=os.environ | _KEEP_THE_HEAP)
-        threading.Thread(target=self._listen, args=[ours.dup(), process], name="killer", daemon=True).start()
+        threading.Thread(target=self._listen, args=(ours.dup(), process), name="killer", daemon=True).start()
         self._socket = ours
         return ours
 
