@@ -147,7 +147,7 @@ def test_numa_nodes_leave_out_their_pools_and_their_share_of_the_arc(node):
 
 def first_node_metric(rig):
     rig.state = replace(rig.state, node_metric=convert(node_metric("node-1", durations=["50s"]), NodeMetric))
-    rig.tick(31)
+    rig.tick(35)  # the first report may come before there are percentiles
     return json.loads(msgspec.json.encode(rig.status.reports[0]))["nodeMetric"]
 
 
