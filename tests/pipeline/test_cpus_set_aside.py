@@ -133,6 +133,12 @@ def test_a_plugins_set_is_narrowed_within_itself_and_a_quota_keeps_the_total(squ
     assert (rig.restore()[1], rig.changed()) == (True, {})
 
 
+def test_on_v1_the_tier_stays_wide_for_a_plugin_that_has_pinned_a_service(squeezed):
+    rig = squeezed(layout="v1-cgroupfs", own={"web/app": "0-3"})
+
+    assert rig.changed() == {("job/main", "cpuset"): "4-5"}
+
+
 def test_a_set_that_a_plugin_writes_later_is_not_moved_and_the_tier_makes_way(squeezed):
     rig = squeezed()
 

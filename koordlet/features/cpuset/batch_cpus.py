@@ -94,7 +94,9 @@ def may_narrow_tier(snapshot: Snapshot, eligible: Eligible) -> bool:
     if processors is None or processors.pinning is not False:
         return False
     foreign = snapshot.usage.get(samples.FOREIGN_CPUS) or {}
-    return not any(eligible.mask & ~cpus and cgroup.startswith(tier) for cgroup, cpus in foreign.items())
+    # Whoever pins a service may pin the next batch container too, which on v1 could then not start.
+    watched = tier if snapshot.kernel.v2 else ""
+    return not any(eligible.mask & ~cpus and cgroup.startswith(watched) for cgroup, cpus in foreign.items())
 
 
 def cpus_below_tier(snapshot: Snapshot, eligible: Eligible, picked: int, before: int) -> int:
