@@ -38,7 +38,8 @@ def _quotas(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
         return
     # Not the spec's limits: those may hold a resize that is never granted.
     limits = {cgroup: pod.limit(each.actuated, CPU) for each in pod.containers for cgroup in each.cgroups}
-    if snapshot.kernel.v2:  # under a lowered pod quota, v1 would not let the runtime start a container
+    # Under a lowered pod quota, v1 would not let the runtime start a container. gVisor sets no quota below the pod's.
+    if snapshot.kernel.v2 or pod.guest == pod.cgroup:
         limits[pod.cgroup] = cgroup_limit(pod.pod, CPU, pod.actuated) or 0
     # While a pod-level resize is pending, only the kubelet's quota shows the limit that is in force.
     own = {cgroup for each in pod.containers if each.actuated.limits.get(CPU) for cgroup in each.cgroups}

@@ -2,12 +2,14 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 from msgspec import Struct
 
 from cgroups import stats
+from cgroups.errors import UnreadableError
 from cgroups.hierarchy import Hierarchy
+from cgroups.knobs import CPU_QUOTA_US, UNLIMITED
 from cgroups.stats import Column
 from koordlet.api.names import CPU
 from koordlet.host.kernel import Host
@@ -17,7 +19,8 @@ from koordlet.model.usage import FastPoll, Wait
 
 NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
 MAX_THREADS = 512  # read in one poll, where there is no PSI
-_RELIST_THREADS_S = 1
+_MAX_NESTED = 32  # looked at in one container
+_RELIST_THREADS_S, _RELIST_NESTED_S = 1, 30
 _THROTTLED_LATELY_S = 60
 _STALE_S = 1  # after a longer gap, the counters' rise says nothing of the present
 _STOLEN_WEIGHT = 2  # what queued up meanwhile waits too
@@ -34,9 +37,9 @@ class _Reading(Struct):
 
 
 class _Watched:
-    def __init__(self, tree: Hierarchy, pods: Sequence[PodView]) -> None:
-        self.pods = pods
-        self.limited = {pod.cgroup: _with_quota(pod, pod.cgroup) for pod in pods if pod.cgroup}
+    def __init__(self, tree: Hierarchy, pods: Sequence[PodView], listed_s: float) -> None:
+        self.pods, self.listed_s = pods, listed_s
+        self.limited = {p.cgroup: _with_quota(p, p.cgroup) + _nested_with_quota(tree, p) for p in pods if p.cgroup}
         self.throttled_us = Column(tree, stats.throttled_us, chain.from_iterable(self.limited.values()))
         self.stalled_us = Column(tree, stats.cpu_stalled_us, self.limited)
         self.used_ns = Column(tree, stats.cpu_used_ns, self.limited)
@@ -47,18 +50,27 @@ def _with_quota(pod: PodView, pod_cgroup: str) -> list[str]:
     return [*dict.fromkeys((*limited, pod_cgroup))] if limited or CPU in pod.pod.spec.resources.limits else []
 
 
+def _nested_with_quota(tree: Hierarchy, pod: PodView) -> list[str]:
+    """Return those that the pod has made and limited itself, as Docker in it does. No counter above shows theirs."""
+    try:
+        inside = (islice(tree.subtree(each.cgroups[-1]), 1, 1 + _MAX_NESTED) for each in pod.host_containers)
+        return [each for each in chain(*inside) if tree.read(each, CPU_QUOTA_US) not in (None, UNLIMITED)]
+    except UnreadableError:
+        return []
+
+
 class CpuWaitMeter:
     """Measures CPU waits by pressure stall time or, where cgroups have none, by the threads' run-queue delay."""
 
     def __init__(self, host: Host, fail: Callable[[object], None]) -> None:
         self._tree, self._proc, self._fail = host.tree, host.proc, fail
-        self._watched = _Watched(self._tree, [])
+        self._watched = _Watched(self._tree, [], 0)
         self._readings: dict[str, _Reading] = {}
         self.no_signal = False  # there were pods to measure, and none had either signal
 
     def measure(self, pods: Sequence[PodView], now_s: float) -> dict[str, Wait]:
-        if pods != self._watched.pods:
-            self._watched = _Watched(self._tree, pods)
+        if pods != self._watched.pods or now_s - self._watched.listed_s >= _RELIST_NESTED_S:
+            self._watched = _Watched(self._tree, pods, now_s)
         watched, before, self._readings, waits = self._watched, self._readings, {}, {}
         throttled, stalled = watched.throttled_us.read(self._fail), watched.stalled_us.read(self._fail)
         used_ns = watched.used_ns.read(self._fail) if stalled else {}
@@ -160,7 +172,7 @@ class MemoryStallMeter:
         before, self._counters, shares = self._counters, {}, {}
         for pod in pods:
             if pod.cgroup and (stalled_us := stats.memory_stalled_us(self._tree, pod.cgroup)) is not None:
-                limited = [pod.cgroup] if self._tree.v2 else pod.owners
+                limited = [pod.cgroup] if self._tree.v2 else self._tree.subtree(pod.cgroup, "memory")
                 hits = sum(stats.memory_limit_hits(self._tree, cgroup) or 0 for cgroup in limited)
                 self._counters[pod.cgroup] = stalled_us, hits
                 stalled_before_us, hits_before = before.get(pod.cgroup, (stalled_us, hits))

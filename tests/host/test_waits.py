@@ -89,6 +89,19 @@ def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(
     assert [wait and wait.waited_us for wait in waits] == [None, None, 0, 0, 0, 30_000]
 
 
+def test_what_the_quota_of_a_cgroup_that_the_pod_made_later_causes_is_left_out_too(counters):
+    meter, nested = CpuWaitMeter(counters.host, pytest.fail), counters.cgroups / FREE.containers[0].cgroups[0] / "inner"
+    counters.cpu(FREE, waited_ms=0, ran_ms=0)
+    meter.measure([FREE], 1000)
+    counters.put(nested / "cpu.max", "10000 100000")
+    for poll in range(1, 5):
+        counters.cpu(FREE, waited_ms=90 * poll, ran_ms=10 * poll)
+        counters.put(nested / "cpu.stat", f"throttled_usec {90_000 * poll}\n")
+        waits = meter.measure([FREE], 1030 + poll / 10)
+
+    assert waits == {FREE.cgroup: Wait(0, 10_000)}
+
+
 def test_without_psi_the_threads_delays_are_summed_and_a_new_thread_brings_no_past(counters):
     meter, poll = polls(counters, FREE)
     counters.threads(FREE, t11=(100, 1000), t12=(200, 2000))

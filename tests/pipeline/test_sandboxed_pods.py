@@ -212,6 +212,16 @@ def test_a_service_bursts_at_its_pods_quota(boxed, kind):
     assert rig.changed() == {}
 
 
+@pytest.mark.parametrize("kind", ["gvisor-v2-systemd", "gvisor-v1-cgroupfs"])
+def test_a_services_limit_is_normalized(boxed, kind):
+    node = {"annotations": {"node.koordinator.sh/cpu-normalization-ratio": "2.00"}}
+    rig, _ = boxed(kind, WEB, gates=["CPUNormalization"], node=node)
+
+    rig.tick()
+
+    assert rig.changed() == {("boxed", "quota"): "100000"}
+
+
 @pytest.mark.parametrize("kind", ["gvisor-v2-systemd", "gvisor-v2-cgroupfs"])
 def test_its_memory_is_protected_and_throttled(boxed, kind):
     asked = {"enable": True, "minLimitPercent": 50, "throttlingPercent": 50}
