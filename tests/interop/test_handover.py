@@ -41,12 +41,18 @@ def test_capacity_does_not_wait_for_a_report_interval_when_the_manager_starts(cl
     assert gap_s < 10  # the report interval is 60 s
 
 
-def test_the_agent_takes_over_from_a_dead_manager(cluster, machine):
+@pytest.fixture
+def node(cluster, machine):
+    """The manager lends on it, and its agent is down."""
     cluster.install_crds()
     cluster.start_manager()
     node = machine(SERVICE)
     node.wait_for_manager()
     node.kill_agent()
+    return node
+
+
+def test_the_agent_takes_over_from_a_dead_manager(cluster, node):
     node.agent.command[1:3] = ["-c", HURRIED]
     node.agent.start()
     wait_for(lambda: node.agent.metric("koordlet_capacity_yielding"))
@@ -56,12 +62,7 @@ def test_the_agent_takes_over_from_a_dead_manager(cluster, machine):
     wait_for(lambda: node.marked and near(node.figures(), IDLE_BESIDE_SERVICE), 60)
 
 
-def test_the_agent_yields_when_the_manager_returns(cluster, machine):
-    cluster.install_crds()
-    cluster.start_manager()
-    node = machine(SERVICE)
-    node.wait_for_manager()
-    node.kill_agent()
+def test_the_agent_yields_when_the_manager_returns(cluster, node):
     cluster.kill_manager()
     cluster.request("DELETE", "/apis/coordination.k8s.io/v1/namespaces/koordinator-system/leases/koordinator-manager")
     node.agent.start()
