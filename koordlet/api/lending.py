@@ -1,13 +1,16 @@
 """Separates usage of reclaimed capacity from the rest, which is charged whatever a pod's labels and priority."""
 
 from koordlet.api.accounting import Account
-from koordlet.api.classes import KubeQos
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MID_CPU, MID_MEMORY
+from koordlet.api.classes import KubeQos, Qos
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
+
+_RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
 
 
-def is_scavenger(account: Account) -> bool:
-    """Return whether this is a BestEffort pod labelled BE. It requests nothing, so its usage counts as idle."""
-    return account.batch and account.kube_qos is KubeQos.BEST_EFFORT and not account.on_reclaimed_resources
+def is_scavenger(account: Account, resource: str) -> bool:
+    """Return whether this is a BestEffort pod labelled BE that requests none of it. Its usage counts as idle."""
+    asks = not account.total.requests.keys().isdisjoint(_RECLAIMED[resource])
+    return account.labelled_qos is Qos.BE and account.kube_qos is KubeQos.BEST_EFFORT and not asks
 
 
 def borrowed(account: Account, resource: str, normalization_ratio: float) -> int:
@@ -19,4 +22,6 @@ def borrowed(account: Account, resource: str, normalization_ratio: float) -> int
 
 
 def charged_use(account: Account, resource: str, used: float, normalization_ratio: float) -> float:
-    return 0 if is_scavenger(account) else max(used - borrowed(account, resource, normalization_ratio), 0)
+    if is_scavenger(account, resource):
+        return 0
+    return max(used - borrowed(account, resource, normalization_ratio), 0)

@@ -381,10 +381,11 @@ def test_it_outlasts_the_figures_of_a_node_that_has_stopped_lending():
     assert targeted(Guard(None).run(available_gb=3, pods=[last]), MEMORY_MAX) == {"last": KILLED}
 
 
-def test_a_pod_that_asks_for_nothing_goes_before_one_that_was_lent_its_memory():
+@pytest.mark.parametrize("pod", [A, job("a", 10, asks={"batch_cpu": "1000"})])
+def test_a_pod_that_asks_for_no_memory_goes_before_one_that_was_lent_it(pod):
     admitted = job("admitted", 10, asks={"batch_memory": "10G"}, priority=-100)
 
-    assert victims(Guard().run(4, available_gb=5, pods=[admitted, A])) == ["a"]
+    assert victims(Guard().run(4, available_gb=5, pods=[admitted, pod])) == ["a"]
 
 
 @pytest.mark.parametrize(

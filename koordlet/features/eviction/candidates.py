@@ -26,6 +26,7 @@ class EvictionCandidates(Struct, frozen=True):
     size: Callable[[PodView], float | None]  # within a rank, the largest goes first
     highest: int | None = None  # the priority up to which it takes labelled pods; None if it takes batch pods
     by_requests: bool = False
+    resource: str = names.MEMORY  # matters only to the modes that take batch pods
 
     def immunity(self, pod: PodView) -> str:
         """Return why this mode cannot take the pod, even as a last resort, or "" if it can."""
@@ -33,7 +34,7 @@ class EvictionCandidates(Struct, frozen=True):
         if _is_static(pod):
             return "it is a static pod"
         # Anyone can name an owner, so that counts only for a pod that is charged in full.
-        lent = account.on_reclaimed_resources or is_scavenger(account)
+        lent = account.on_reclaimed_resources or is_scavenger(account, self.resource)
         if not lent and any(owner.kind == "DaemonSet" for owner in pod.pod.metadata.owner_references):
             return "it belongs to a DaemonSet"
         if pod.pod.spec.priority >= SYSTEM_CRITICAL_PRIORITY:
@@ -64,7 +65,7 @@ class EvictionCandidates(Struct, frozen=True):
     def _rank(self, pod: PodView) -> tuple[int, ...]:
         if self.highest is None:
             # A pod that asks for nothing is not charged, so it must go before those that were lent what it uses.
-            return pod.account.mid, not is_scavenger(pod.account), pod.pod.spec.priority
+            return pod.account.mid, not is_scavenger(pod.account, self.resource), pod.pod.spec.priority
         terms, priority = pod.annotations.eviction, effective_priority(pod)
         return terms.rank, priority, priority if terms.sub_priority is None else terms.sub_priority
 
@@ -104,7 +105,8 @@ def by_satisfaction(snapshot: Snapshot) -> EvictionCandidates:
     def use_over_request(pod: PodView) -> float:
         return (snapshot.last_cpu_milli(pod) or 0) / request(pod)
 
-    return EvictionCandidates("BECPUEvict", request, snapshot.last_cpu_milli, use_over_request, by_requests=True)
+    use = snapshot.last_cpu_milli
+    return EvictionCandidates("BECPUEvict", request, use, use_over_request, by_requests=True, resource=names.CPU)
 
 
 def by_requests(snapshot: Snapshot, gate: str, native: str, highest: int) -> dict[str, EvictionCandidates]:
