@@ -45,7 +45,8 @@ class LayerStore:
                 self.stored, self._damaged = layers, False
 
     def _load(self, content: bytes) -> None:
-        trusted = content if checksums.is_intact(content) or decoded(content, _Unsealed) else checksums.mended(content)
+        unsealed = decoded(content, _Unsealed) is not None
+        trusted = content if unsealed or checksums.is_intact(content) else checksums.mended(content)
         loaded = decoded(trusted or b"", GoodLayers)
         self._damaged = loaded is None or trusted != content
         if loaded is None:

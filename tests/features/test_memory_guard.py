@@ -257,6 +257,14 @@ def test_near_the_reserve_batch_pods_meet_their_limit_before_all_pods_do():
     assert [target.needs_agent for target in outcome.targets] == [False, False, True]
 
 
+@pytest.mark.parametrize("pending", [False, True])
+def test_only_a_granted_limit_of_its_own_spares_a_pod_the_guards(pending):
+    status = {"conditions": [{"type": "PodResizePending"}] * pending}
+    limited = job("a", 10, resources={"limits": {"memory": "11G"}}, status=status)
+
+    assert ("a" in highs(Guard().run(available_gb=10, pods=(limited, B, WEB), kubepods=kubepods(52)))) == pending
+
+
 def test_the_limit_on_kubepods_does_not_follow_what_is_taken_beyond_it():
     guard = Guard()
 
