@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from koordlet.api.notices import Subject
 from koordlet.model.evictions import ANSWER_S, Answer, Attempt, Eviction, Verdict
 
-STALE_S = 5  # one that has waited longer rests on old samples, so the next round decides on it again
+STALE_S = 5  # one that has waited longer rests on old samples, unless a later round has asked for it again
 REMEMBERED_S = 300
 MIN_PAUSE_S = 1  # from a request that fails to the next flush
 MAX_PAUSE_S = 3  # a longer Retry-After is cut to this, as the node may not last
@@ -171,6 +171,6 @@ class Evictions:
 def _covers(last: Attempt, eviction: Eviction, now_s: float) -> bool:
     """Return whether the last attempt makes this one needless. A feature may not have seen its answer yet."""
     if last.verdict is Verdict.PENDING:
-        return not last.overdue(now_s) and (last.eviction.killed or not eviction.killed)
+        return now_s - last.at_s < ANSWER_S and (last.eviction.killed or not eviction.killed)
     just_gone = last.verdict in (Verdict.EVICTED, Verdict.GONE) and now_s - last.at_s < ANSWER_S
     return just_gone and eviction.grace_s >= last.eviction.grace_s

@@ -8,7 +8,7 @@ from msgspec import Struct
 from koordlet.api.gangs import Gang
 from koordlet.api.notices import Notice, Reason, Subject
 
-ANSWER_S = 2.5  # with no answer for longer, the API server counts as down, and is asked again
+ANSWER_S = 2.5  # a pending eviction is then asked for again, and if it was sent the API server counts as down
 
 
 class Eviction(Struct, frozen=True):

@@ -56,6 +56,18 @@ def test_what_our_own_limit_holds_up_is_left_to_the_next_round_and_blamed_on_nob
     assert len(evictions.take_attempts()) == 7
 
 
+def test_what_is_asked_for_again_stays_in_the_queue():
+    clock = Clock()
+    evictions = Evictions(lambda _: EVICTED, clock)
+
+    for still_needed in ([A, B], [B]):
+        evictions.submit(still_needed)
+        clock.now_s += 3
+    evictions.flush()
+
+    assert [each.eviction for each in evictions.take_attempts()] == [B]
+
+
 @pytest.mark.parametrize(("retry_after_s", "requests", "pause_s"), [(0, 2, 1), (2, 1, 2), (30, 1, 3)])
 def test_a_failing_server_is_not_sent_the_whole_round(retry_after_s, requests, pause_s):
     evictions = Evictions(lambda _: Answer(Verdict.FAILED, "down", retry_after_s), Clock())

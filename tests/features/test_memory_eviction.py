@@ -344,11 +344,11 @@ def changed(attempts, **fields):
     return {pod: replace(attempt, **fields) for pod, attempt in attempts.items()}
 
 
-@pytest.mark.parametrize(("verdict", "expected"), [(Verdict.PENDING, []), (Verdict.FAILED, ["b"])])
-def test_a_wait_in_our_own_queue_is_no_outage(verdict, expected):
+@pytest.mark.parametrize("verdict", [Verdict.PENDING, Verdict.FAILED])
+def test_a_wait_in_our_own_queue_is_no_outage(verdict):
     outcome = run(A, B, C, attempts=changed(tried(B, verdict, 4), sent=False))
 
-    assert (victims(outcome), outcome.targets) == (expected, ())
+    assert (victims(outcome), outcome.targets) == (["b"], ())
 
 
 def test_a_round_that_was_cut_short_goes_on_during_the_rest_but_takes_nobody_new():

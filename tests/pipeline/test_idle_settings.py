@@ -104,6 +104,7 @@ def annotated(name, value, pod=WEB):
         (WEB | {"labels": {"koordinator.sh/eviction-enabled": "True"}}, "eviction-enabled"),
         (annotated("eviction-policy", '["BeMemoryEvict"]'), "'BeMemoryEvict' is none of"),
         (annotated("cpuBurst", {"policy": "auto"}, JOB), "not for batch pods"),
+        (annotated("cpuBurst", {"cpuBurstPercent": 50}), "under policy none"),
         (annotated("cpuQOS", {"groupIdentity": 2}), "without enable"),
         (annotated("memoryQOS", {"policy": "auto"}), "Anolis"),
         (annotated("memoryQOS", ON), "write policy"),

@@ -15,7 +15,6 @@ from koordlet.api.errors import Field
 from koordlet.api.names import CPU, CPU_BURST
 from koordlet.api.nodeslo import CpuBurst
 from koordlet.api.notices import Notice, annotation_field
-from koordlet.api.objects import convert
 from koordlet.api.pod_settings import cpu_burst
 from koordlet.features import normalization
 from koordlet.features.common import origins, requirements
@@ -171,8 +170,8 @@ def _lint(written: Document, config: CpuBurst, field: Field) -> Iterator[Notice]
 
 def _lint_pod(snapshot: Snapshot, pod: PodView) -> Iterator[Notice]:
     written, field = pod.annotations.cpu_burst, annotation_field(CPU_BURST)
-    if "policy" in written:  # else the node's policy decides
-        yield from _lint(written, convert(written, CpuBurst), field)
+    if written:
+        yield from _lint(written, cpu_burst(snapshot.settings, pod.annotations), field)
     # A patch may lack the containers, and with them their limits.
     asks = written and written.get("policy") != "none" and snapshot.complete
     if asks and not (_burstable(pod) and any(_bursts(pod, CpuBurst(), snapshot))):

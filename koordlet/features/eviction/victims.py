@@ -166,7 +166,7 @@ class Round:
         snapshot, metadata = self._snapshot, pod.pod.metadata
         if attempt := snapshot.attempts.get(pod.subject):
             age_s = snapshot.now_s - attempt.at_s
-            hopeful = age_s < ANSWER_S if attempt.sent else not self._api_down
+            hopeful = age_s < ANSWER_S and (attempt.sent or not self._api_down)
             if attempt.verdict is Verdict.REPORTED or (attempt.verdict is Verdict.PENDING and hopeful):
                 return True
             if attempt.verdict in (Verdict.EVICTED, Verdict.GONE):
@@ -196,4 +196,7 @@ class Round:
         now_s, attempt = self._snapshot.now_s, self._snapshot.attempts.get(pod.subject)
         if attempt is None or _was_turned_down(attempt):
             return False
-        return attempt.overdue(now_s) or (attempt.verdict is Verdict.FAILED and now_s - attempt.at_s < _RESUME_S)
+        age_s = now_s - attempt.at_s
+        if attempt.verdict is Verdict.PENDING:
+            return age_s >= ANSWER_S
+        return attempt.verdict is Verdict.FAILED and age_s < _RESUME_S
