@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 from msgspec import Struct, field
@@ -124,9 +125,9 @@ def _check_settings(parts: list[_Part], gates: OpenGates) -> list[AnnotationLimi
             _add(part, config_map.check_data(data, gates))
     in_force = [settings_of(data) for data in configs.values()]
     nodes = {part.settings.metadata.name: part.settings for part in parts if isinstance(part.settings, Node)}
+    first_below = {place: path for path in reversed(configs) for place in _upwards(path)}
     for part in parts:
-        path = os.path.abspath(part.file)
-        nearest = max(configs, key=lambda other: len(os.path.commonpath((path, other))), default="")
+        nearest = next((first_below[place] for place in _upwards(part.file) if place in first_below), "")
         if isinstance(part.settings, NodeSLO):
             node = nodes.get(part.settings.metadata.name, stand_in.NODE)
             _add(part, _check_nodeslo(part.settings, part.reader, node, configs.get(nearest), gates))
@@ -138,6 +139,11 @@ def _check_settings(parts: list[_Part], gates: OpenGates) -> list[AnnotationLimi
         in_force = [replace(settings, rules_lost=True) for settings in in_force]
     distinct = {settings.own.annotation_rules: settings for settings in reversed(in_force)}
     return [AnnotationLimits.of(settings, stand_in.NODE) for settings in distinct.values()]
+
+
+def _upwards(file: str) -> tuple[Path, ...]:
+    path = Path(os.path.abspath(file))
+    return path, *path.parents
 
 
 def _check_spelling_of_rules(part: _Part) -> bool:
