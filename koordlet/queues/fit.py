@@ -20,7 +20,7 @@ from koordlet.queues.objects.kueue import GROUP, VERSIONS, LocalQueueRules, Queu
 from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
 from koordlet.queues.pod_warnings import pod_warnings, uncounted
 from koordlet.queues.room.eligibility import Eligibility
-from koordlet.queues.room.packing import Packing, largest_count, pack, pod_set_info
+from koordlet.queues.room.packing import Packing, largest_count, most_by_totals, pack, pod_set_info
 from koordlet.queues.room.shortage import Shortage, describe, shortages
 from koordlet.queues.room.snapshot import Rooms, Snapshot, build_snapshot, pod_info, pod_set_key
 from koordlet.queues.submitted.submission import Submission, SubmittedObject
@@ -224,8 +224,8 @@ def _report(pod_sets: list[PlannedPodSet], packing: Packing, cluster: Snapshot, 
 
 def _smaller(pod_sets: list[PlannedPodSet], packing: Packing, rooms: Rooms) -> Smaller | None:
     """Shrink one set until all fit: the one that Kueue may shrink, else one that is short, else the largest."""
-    missing = packing.missing
-    shrinkable = (i for i, planned in enumerate(pod_sets) if planned.count > 1)
+    missing, most = packing.missing, most_by_totals(packing.infos, rooms)
+    shrinkable = (i for i, planned in enumerate(pod_sets) if planned.count > 1 and most[i] > 0)
     order = sorted(shrinkable, key=lambda i: (pod_sets[i].min_count is None, not missing[i], -pod_sets[i].count))
     for i in order[:_MAX_SETS_SHRUNK]:
         if count := largest_count(packing.infos, i, rooms):

@@ -351,3 +351,12 @@ def test_a_cron_job_is_queued_by_its_jobs_labels(fit):
     cron_job = custom("batch/v1", "CronJob", {"jobTemplate": job(1, CORE, job_labels=QUEUED)})
 
     assert "LocalQueue default/batch" in fit(cron_job)["warnings"][0]
+
+
+def test_the_set_to_shrink_need_not_be_one_that_is_short(empty_cluster, fit):
+    empty_cluster.add(batch_node("a", 10000))
+    small = [job(2, container(batch_cpu=500), name=f"small-{i}") for i in range(4)]
+
+    result = fit(*small, job(20, CORE))
+
+    assert result["smaller"] == {"name": "Job/default/job/main", "count": 6, "minCount": None}

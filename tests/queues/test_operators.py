@@ -277,6 +277,7 @@ INCOMPLETE = [
     ([leader_worker_set(leaderTemplte=template(1))], "spec.leaderWorkerTemplate.leaderTemplte.spec are not counted"),
     ([custom("argoproj.io/v1alpha1", "Workflow", {"templates": [{"container": {"image": "a"}}]})], "it is not counted"),
     ([custom("spark.apache.org/v1", "SparkApplication", {})], "it is not counted"),
+    ([ray("RayJobs", JOB)], "what KubeRay adds to its templates is not counted"),
     ([FOUR], "its ClusterTrainingRuntime x was not found"),
     ([of_group(3), of_group(3)], "1 of the 3 pods of group g are not in the file"),
     ([in_gang("a"), in_gang("b")], "Pod/default/b: only its task groups are counted"),

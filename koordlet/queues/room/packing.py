@@ -1,5 +1,6 @@
 """Puts pod sets on nodes. Whatever it places has room; for one set, it places as many as can be."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
@@ -11,6 +12,9 @@ from koordlet.api.reservations import POD_SLOTS
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.room.eligibility import Eligibility, Eligible
 from koordlet.queues.room.snapshot import NodeRoom, ReservationRoom, Rooms
+
+# The search for a smaller count settles for what it has found once it has packed so many pairs of a set and a node.
+_SEARCH_PAIRS = 250_000
 
 
 class PodSetInfo(Struct, frozen=True):
@@ -82,7 +86,7 @@ def _pack(infos: Sequence[PodSetInfo], rooms: Rooms, slots: Sequence[Mapping[str
 def largest_count(infos: Sequence[PodSetInfo], index: int, rooms: Rooms) -> int:
     """Return the most pods of one set, short of all, with which every set was found to fit, or else 0."""
     own = infos[index]
-    low, high = 0, min(own.count - 1, _most_by_totals(infos, index, rooms))
+    low, high = 0, min(own.count - 1, most_by_totals(infos, rooms)[index])
     if high < 1:
         return 0
     slots = [_slots_by_node(info, rooms, None) for info in infos]
@@ -99,21 +103,23 @@ def largest_count(infos: Sequence[PodSetInfo], index: int, rooms: Rooms) -> int:
         return 0
     # What the other sets leave is mostly the answer, so the search starts there.
     guess = min(sum(_slots_by_node(own, rooms | others.changed, None).values()), high)
-    while low < high:
+    tries = _SEARCH_PAIRS // sum(map(len, slots), len(own.eligible.names))
+    while low < high and (tries > 0 or not low):
+        tries -= 1
         count = next((each for each in (guess, guess + 1) if low < each <= high), (low + high + 1) // 2)
         low, high = (count, high) if with_count(count).fits else (low, count - 1)
     return low
 
 
-def _most_by_totals(infos: Sequence[PodSetInfo], index: int, rooms: Rooms) -> int:
-    """Bound the count of one set without packing: by what the others would leave if all nodes were one."""
-    parts = [part for room in rooms.values() for part in (room.free, *(held.left for held in room.reservations))]
-    left = {
-        resource: sum(max(part.get(resource, 0), 0) for part in parts)
-        - sum(info.count * info.requests.get(resource, 0) for i, info in enumerate(infos) if i != index)
-        for resource in infos[index].requests
-    }
-    return _times(infos[index].requests, left)
+def most_by_totals(infos: Sequence[PodSetInfo], rooms: Rooms) -> list[int]:
+    """Bound each set's count without packing: by what the others would leave if all nodes were one."""
+    spare: Counter[str] = Counter()
+    for room in rooms.values():
+        for part in (room.free, *(held.left for held in room.reservations)):
+            spare.update({resource: amount for resource, amount in part.items() if amount > 0})
+    for info in infos:
+        spare.subtract({resource: amount * info.count for resource, amount in info.requests.items()})
+    return [info.count + min(spare[name] // amount for name, amount in info.requests.items()) for info in infos]
 
 
 def _slots_by_node(info: PodSetInfo, rooms: Rooms, limit: int | None) -> dict[str, int]:

@@ -82,7 +82,7 @@ def count_pods(owner: Owner) -> list[PlannedPodSet]:
     """Return an object's pod sets. If it seems to start other pods too, say so in its `left_out`."""
     if owner.kind == "CustomResourceDefinition":  # its schema may hold pod templates as defaults
         return []
-    known = is_known(owner.kind, text_of(owner.document.get("apiVersion")))
+    known = is_known(owner.kind, api_version := text_of(owner.document.get("apiVersion")))
     reader = _READERS[owner.kind] if known and owner.kind in _READERS else _Reader(())
     pod_sets = list(reader.read(owner))
     parts = list(_parts(owner.document.get("spec"), "spec"))
@@ -90,6 +90,8 @@ def count_pods(owner: Owner) -> list[PlannedPodSet]:
     unread = (place for place in specs if not re.fullmatch(reader.templates, place.removesuffix(".spec")))
     if first := next(unread, None):
         owner.left_out.append(f"the containers in {shown(first)} are not counted")
+    elif pod_sets and api_version in _RAY and not known:
+        owner.left_out.append("its kind is unknown, so what KubeRay adds to its templates is not counted")
     elif not (pod_sets or owner.left_out):
         has_image = any(isinstance(part.get("image"), str) for _, part in parts)
         if has_image or QUEUE_NAME in owner.metadata.labels or owner.kind in _READERS:

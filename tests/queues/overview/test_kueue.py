@@ -16,6 +16,7 @@ from koordlet.testing import (
     resource_flavor,
     workload,
 )
+from tests.queues.cluster import custom
 from tests.queues.overview.kit import queues, recorded, report, serving
 from tests.support.apiserver import ApiServer, RequestError, wait_for
 from tests.support.needs import need_apiserver, upstream_crd
@@ -92,7 +93,7 @@ def scene(version):
 def empty(tmp_path_factory):
     """A server of its own, as the overview is of a whole cluster, and which versions it serves is under test."""
     need_apiserver()
-    with ApiServer(tmp_path_factory.mktemp("apiserver")) as server:
+    with ApiServer(tmp_path_factory.mktemp("apiserver"), ["--feature-gates=DRAExtendedResource=true"]) as server:
         yield server, queues("--kubeconfig", server.kubeconfig)
 
 
@@ -272,3 +273,18 @@ def test_a_kubeconfig_that_is_not_there(tmp_path):
     done = queues("--kubeconfig", tmp_path / "missing")
 
     assert (done.code, "there is no such file" in done.err) == (1, True)
+
+
+def test_quota_for_what_a_device_class_provides_is_not_overpromised(cluster):
+    queue = cluster_queue("devices", {"spot": {"example.com/gpu": 8}}, version=cluster.version)
+    devices = custom("resource.k8s.io/v1", "DeviceClass", {"extendedResourceName": "example.com/gpu"})
+    flagged = []
+    for document in (queue, devices):
+        cluster.apply(document)
+        flagged.append(
+            any("example.com/gpu" in each for each in report("--kubeconfig", cluster.kubeconfig)["warnings"])
+        )
+    for document in (queue, devices):
+        cluster.delete(document)
+
+    assert flagged == [True, False]

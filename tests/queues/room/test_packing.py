@@ -150,6 +150,14 @@ def test_the_largest_count_takes_few_packings(monkeypatch, others, largest, most
     assert (largest_count(infos, 0, cluster.rooms), counted.call_count) == (largest, most_packings)
 
 
+def test_a_search_that_runs_out_of_tries_still_gives_a_count_that_fits(monkeypatch):
+    cluster = snapshot_of([batch_node("a", 4000), batch_node("b", 3000)])
+    infos = needs(cluster, (1, batch_pod("lead", 2500)), (50, batch_pod("rest", 1000)))
+    monkeypatch.setattr(packing_module, "_SEARCH_PAIRS", 0)
+
+    assert 3 <= largest_count(infos, 1, cluster.rooms) <= 4
+
+
 def test_rules_are_limited():
     pod = batch_pod("p", 1, tolerations=[{"key": f"k{i}"} for i in range(129)])
 
