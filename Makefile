@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-fit bench-nri bench-soak bench-api-load bench-node generate lock
+.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-fit bench-growth bench-nri bench-soak bench-api-load bench-node generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -33,7 +33,7 @@ bench: $(INSTALLED)
 bench-latency: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.latency $(ARGS)
 
-bench-fit bench-nri bench-soak: $(INSTALLED)
+bench-fit bench-growth bench-nri bench-soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 bench-api-load: $(INSTALLED)

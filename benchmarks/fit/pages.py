@@ -71,11 +71,11 @@ def write_pages(recorded: dict[str, str], folder: Path, nodes: int) -> int:
         "spec": {"controllerName": "koordlet.koordinator.sh/capacity"},
         "status": active,
     }
-    _write(folder, "nodes", nodes, node)
-    _write(folder, "pods", nodes * PODS_PER_NODE, pod)
-    _write(folder, "workloads", WAITING_WORKLOADS, waiting)
-    _write(folder, "admissionchecks", 1, lambda _: json.dumps(check))
-    _write(folder, "resourceflavors", 1, lambda _: json.dumps(resource_flavor()))
+    write(folder, "nodes", nodes, node)
+    write(folder, "pods", nodes * PODS_PER_NODE, pod)
+    write(folder, "workloads", WAITING_WORKLOADS, waiting)
+    write(folder, "admissionchecks", 1, lambda _: json.dumps(check))
+    write(folder, "resourceflavors", 1, lambda _: json.dumps(resource_flavor()))
     return sum(path.stat().st_size for path in folder.iterdir())
 
 
@@ -139,7 +139,7 @@ def serving(folder: Path) -> Iterator[Path]:
             server.shutdown()
 
 
-def _write(folder: Path, plural: str, count: int, item: Callable[[int], str]) -> None:
+def write(folder: Path, plural: str, count: int, item: Callable[[int], str]) -> None:
     for start in range(0, count, PAGE_SIZE):
         end = min(start + PAGE_SIZE, count)
         metadata = json.dumps({"resourceVersion": "1", "continue": str(end) if end < count else ""})
