@@ -25,6 +25,7 @@ pgrefill pgactivate pgdeactivate pglazyfree pglazyfreed zswpin zswpout thp_fault
 
 def furnish(node: Node) -> None:
     """This machine's CPUs, and no resctrl, as on most virtual machines."""
+    shutil.rmtree(node.folder / "sys")
     for source in (path for pattern in _SYS_FILES for path in Path("/sys").glob(pattern)):
         copy = node.folder / "sys" / source.relative_to("/sys")
         copy.parent.mkdir(parents=True, exist_ok=True)

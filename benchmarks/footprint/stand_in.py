@@ -1,5 +1,6 @@
 """A node for one agent's run: the kubelet's cgroups, fresh, with a process in each container."""
 
+import os
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -39,6 +40,7 @@ class StandIn:
         self.api, self.pods = cluster, [pod for pod, _ in pods]
         self.node_name = pods[0][1]["spec"]["nodeName"]
         self._stack, size = stack, scenario.node_size(len(pods))
+        self._suppressed_milli = size.cpu_milli
         cluster.reset_node(self.node_name, size)
         scratch = stack.enter_context(scratch_cgroups(also=("cpuset", "unified"))) if kernel else None
         self._node = Node(folder, size, self.pods, scratch)
@@ -57,13 +59,14 @@ class StandIn:
 
     def by_usage(self) -> dict[str, range]:
         """Quota burst at its ceiling, and suppression, to within 2% of the node."""
-        tree, node_us, starved = self._node.tree, self._node.size.cpu_milli * 100, self.pods[0]
+        tree, node_us, starved = self._node.tree, self._suppressed_milli * 100, self.pods[0]
         max_us = node_us * work.SUPPRESS_PERCENT // 100
         used_us = 0 if self._node.scratch else sum(c.used.cpu_milli for c in self._node.cgroups[1].inside) * 100
+        min_us = max(max_us - used_us - 40_000 - node_us // 50, node_us * work.FLOOR_PERCENT // 100)
         ceiling_us = scenario.STARVED_CEILING_US
         return {
             tree.file(container_cgroup(starved, "sidecar"), CPU_QUOTA_US): range(ceiling_us, ceiling_us + 1),
-            tree.file(f"{ROOT}/besteffort", CPU_QUOTA_US): range(max_us - used_us - 40_000 - node_us // 50, max_us),
+            tree.file(f"{ROOT}/besteffort", CPU_QUOTA_US): range(min_us, max_us),
         }
 
     @contextmanager
@@ -74,6 +77,9 @@ class StandIn:
             kubelet = ("--kubelet-insecure-tls=true", f"--kubelet-read-only-port={self._kubelet.server_port}")
             command, environment = [*agents.peer_command(peer, roots, folder / "peer"), *kubelet], {}
         else:
+            # Our agent goes by the CPUs that the pods can really use, and the peer by the Node's.
+            cpus = len(os.sched_getaffinity(0)) if self._node.scratch else os.cpu_count() or 1
+            self._suppressed_milli = min(self._suppressed_milli, cpus * 1000)
             this_checkout = {"PYTHONPATH": str(agents.REPOSITORY)}  # wherever the package is installed from
             command, environment = agents.our_command(roots), agents.image_environment() | this_checkout
         with agents.running(command, environment | {"NODE_NAME": self.node_name}, access, folder / "log") as process:

@@ -12,7 +12,7 @@ Locate = Callable[[Pod, str | None], str]  # the cgroup of a pod, or of its name
 
 SUPPRESS_PERCENT = 65
 BURST_PERCENTS = (100, 50, 75)  # at the start, and then in turns
-_FLOOR_PERCENT = 50  # or no batch pod could start on an emulated node
+FLOOR_PERCENT = 50  # or no batch pod could start on an emulated node
 _PAGE_BYTES = 4096
 _KNOBS = (
     *("cpu.cfs_burst_us", "cpu.cfs_quota_us", "cpu.shares", "cpu.idle", "cpuset.cpus", "memory.limit_in_bytes"),
@@ -27,7 +27,7 @@ def nodeslo(node_name: str, burst_percent: int) -> Document:
     for settings in document["spec"]["resourceQOSStrategy"].values():
         del settings["resctrlQOS"]
     suppression = {"enable": True, "cpuSuppressPolicy": "cfsQuota", "cpuSuppressThresholdPercent": SUPPRESS_PERCENT}
-    document["spec"]["resourceUsedThresholdWithBE"] = suppression | {"cpuSuppressMinPercent": _FLOOR_PERCENT}
+    document["spec"]["resourceUsedThresholdWithBE"] = suppression | {"cpuSuppressMinPercent": FLOOR_PERCENT}
     return document
 
 

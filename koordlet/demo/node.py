@@ -1,9 +1,10 @@
-"""A node's files as the kubelet leaves them: cgroups, /proc and resctrl, below one folder.
+"""A node's files as the kubelet leaves them: cgroups, /proc, /sys and resctrl, below one folder.
 
 With scratch cgroups, the CPU files are the kernel's. Otherwise all are plain files, laid out as cgroup v2.
 """
 
 import itertools
+import math
 import os
 import uuid
 from collections.abc import Mapping, Sequence
@@ -60,6 +61,7 @@ class Node:
         for cgroup in self.cgroups:
             self.build(cgroup)
         self._build_proc()
+        self._build_cpus()
         self._build_resctrl()
 
     def build(self, cgroup: Cgroup) -> None:
@@ -139,6 +141,12 @@ class Node:
             "sys/kernel/osrelease": "6.12.0",
         }
         _write_files(self.folder / "proc", files)
+
+    def _build_cpus(self) -> None:
+        folder, count = self.folder / "sys/devices/system/cpu", math.ceil(self.size.cpu_milli / 1000)
+        _write_files(folder, {"online": f"0-{count - 1}"})
+        for cpu in range(count):
+            _write_files(folder / f"cpu{cpu}/topology", {"physical_package_id": 0, "thread_siblings_list": cpu})
 
     def _build_resctrl(self) -> None:
         resctrl = self.folder / "sys-fs/resctrl"
