@@ -17,7 +17,7 @@ from koordlet.testing import (
     workload,
 )
 from tests.queues.cluster import BATCH_CPU, CRDS, batch_node, batch_pod, custom, job, limit_range, runtime_class
-from tests.queues.test_operators import INCOMPLETE, NODE, leader_worker_set, replicated, runtime, spark, train_job
+from tests.queues.operators import INCOMPLETE, NODE, leader_worker_set, replicated, runtime, spark, train_job
 from tests.support.apiserver import wait_for
 
 CORE = container(batch_cpu=1000)

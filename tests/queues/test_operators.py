@@ -6,28 +6,30 @@ import pytest
 
 from koordlet.testing import container, pod_document
 from tests.queues.cluster import custom, job
+from tests.queues.operators import (
+    FOUR,
+    GPU,
+    INCOMPLETE,
+    JOB,
+    NODE,
+    QUEUED,
+    STRANGE,
+    app_wrapper,
+    leader_worker_set,
+    of_group,
+    ray,
+    ray_cluster,
+    replicated,
+    runtime,
+    spark,
+    template,
+    train_job,
+)
 
 MI = 1024**2
-GPU = "nvidia.com/gpu"
-
-
-def template(cpu, name="main", **spec):
-    return {"spec": {"containers": [container(name, requests={"cpu": cpu})], **spec}}
-
-
-def ray_cluster(group=None, **spec):
-    workers = {"groupName": "pool", "replicas": 3, "template": template(2)} | (group or {})
-    return {"headGroupSpec": {"template": template(1)}, "workerGroupSpecs": [workers], **spec}
-
-
-def ray(kind, spec):
-    return custom("ray.io/v1", kind, spec)
-
-
 HEAD, POOL = ("head", 1, {"cpu": 1000}), ("pool", 3, {"cpu": 2000})
 SUBMITTER = ("submitter", 1, {"cpu": 500, "memory": 200 * MI})
 AUTOSCALED = ("head", 1, {"cpu": 1500, "memory": 512 * MI})
-JOB = {"rayClusterSpec": ray_cluster()}
 
 
 @pytest.mark.parametrize(
@@ -86,22 +88,12 @@ def test_ray(sets, kind, spec, expected):
     assert sets(ray(kind, spec)) == expected
 
 
-def leader_worker_set(**group):
-    spec = {"replicas": 2, "leaderWorkerTemplate": {"size": 4, "workerTemplate": template(2), **group}}
-    return custom("leaderworkerset.x-k8s.io/v1", "LeaderWorkerSet", spec)
-
-
 def test_a_leader_is_one_of_its_group(sets):
     assert sets(leader_worker_set()) == [("main", 8, {"cpu": 2000})]
     assert sets(leader_worker_set(leaderTemplate=template(1))) == [
         ("leader", 2, {"cpu": 1000}),
         ("worker", 6, {"cpu": 2000}),
     ]
-
-
-def spark(executor=None, **spec):
-    roles = {"driver": {"coreRequest": "700m", "memory": "512m"}, "executor": executor or {}}
-    return custom("sparkoperator.k8s.io/v1beta2", "SparkApplication", roles | spec)
 
 
 @pytest.mark.parametrize(
@@ -175,25 +167,8 @@ def test_spark(command, document, count, requests, more):
     assert f"executor: this is the memory that Kueue charges. Each pod requests {more} more" in done.err
 
 
-def replicated(name, step, pod, **fields):
-    labels = {"trainer.kubeflow.org/trainjob-ancestor-step": step} if step else {}
-    return {"name": name, "template": {"metadata": {"labels": labels}, "spec": {"template": pod}}, **fields}
-
-
-def runtime(*jobs, kind="ClusterTrainingRuntime", **policy):
-    spec = {"mlPolicy": policy, "template": {"spec": {"replicatedJobs": jobs}}}
-    return custom("trainer.kubeflow.org/v1alpha1", kind, spec)
-
-
-def train_job(kind="ClusterTrainingRuntime", spec=None, **trainer):
-    spec = {"runtimeRef": {"name": "x", "kind": kind}, "trainer": trainer, **(spec or {})}
-    return custom("trainer.kubeflow.org/v1alpha1", "TrainJob", spec)
-
-
-NODE = template(1, "node")
 TORCH = replicated("data", "dataset-initializer", template("300m")), replicated("node", "trainer", NODE)
 MPI = replicated("launcher", "trainer", NODE), replicated("node", "", NODE)
-FOUR = train_job(numNodes=4, resourcesPerNode={"limits": {GPU: 2}})
 DATA, WITH_GPUS = ("data", 1, {"cpu": 300}), {"cpu": 1000, GPU: 2}
 
 
@@ -230,13 +205,6 @@ def test_a_job_set_frees_the_jobs_that_have_succeeded(sets):
     assert sets(document) == [("w", 12, {"cpu": 1000})]
 
 
-def app_wrapper(*components):
-    return custom("workload.codeflare.dev/v1beta2", "AppWrapper", {"components": components})
-
-
-STRANGE = custom("a.example/v1", "Set", {"size": 6, "roles": [{"pod": template(4)}]})
-
-
 def test_an_app_wrapper_holds_objects_of_any_kind(sets):
     wrapper = app_wrapper(
         {"template": pod_document("p", container(cpu="100m"))},
@@ -254,35 +222,8 @@ def test_an_app_wrapper_holds_objects_of_any_kind(sets):
     ]
 
 
-def of_group(total, **annotations):
-    annotations = {
-        f"kueue.x-k8s.io/pod-group-{key}": text for key, text in (annotations | {"total-count": total}).items()
-    }
-    return pod_document("p", container(cpu=1), labels={"kueue.x-k8s.io/pod-group-name": "g"}, annotations=annotations)
-
-
 def test_under_fast_admission_one_pod_stands_for_its_group(sets):
     assert sets(of_group(5, **{"fast-admission": "true"})) == [("main", 5, {"cpu": 1000})]
-
-
-def in_gang(name):
-    groups = [{"name": "g", "minMember": 1, "minResource": {}}]
-    annotations = {"yunikorn.apache.org/task-groups": groups, "yunikorn.apache.org/task-group-name": "g"}
-    return pod_document(name, labels={"applicationId": "app"}, annotations=annotations)
-
-
-INCOMPLETE = [
-    ([STRANGE], "Set/default/x: the containers in spec.roles[0].pod.spec are not counted"),
-    ([app_wrapper({"template": STRANGE})], "AppWrapper/default/x: its Set x: the containers in"),
-    ([leader_worker_set(leaderTemplte=template(1))], "spec.leaderWorkerTemplate.leaderTemplte.spec are not counted"),
-    ([custom("argoproj.io/v1alpha1", "Workflow", {"templates": [{"container": {"image": "a"}}]})], "it is not counted"),
-    ([custom("spark.apache.org/v1", "SparkApplication", {})], "it is not counted"),
-    ([ray("RayJobs", JOB)], "what KubeRay adds to its templates is not counted"),
-    ([FOUR], "its ClusterTrainingRuntime x was not found"),
-    ([of_group(3), of_group(3)], "1 of the 3 pods of group g are not in the file"),
-    ([in_gang("a"), in_gang("b")], "Pod/default/b: only its task groups are counted"),
-    ([job(1, runtimeClassName="vm", name="other")], "RuntimeClass vm was not found"),
-]
 
 
 @pytest.mark.parametrize(("documents", "what"), INCOMPLETE, ids=lambda value: value if isinstance(value, str) else "")
@@ -290,6 +231,18 @@ def test_what_is_left_out_is_named(command, documents, what):
     done = command("requests", "-f", "-", given=[job(1), *documents])
 
     assert (done.code, what in done.err) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind"),
+    [("v1", "PersistentVolumeClaim"), ("policy/v1", "PodDisruptionBudget"), ("rbac.authorization.k8s.io/v1", "Role")],
+)
+def test_a_queues_label_on_a_built_in_kind_without_pods_leaves_nothing_out(command, api_version, kind):
+    document = custom(api_version, kind, {"resources": {"requests": {"storage": "1Gi"}}}) | {"metadata": QUEUED}
+
+    done = command("requests", "-f", "-", given=[job(1), document])
+
+    assert (done.code, done.err) == (0, "")
 
 
 @pytest.mark.parametrize(

@@ -19,16 +19,19 @@ from koordlet.queues.submitted.owner import Owner
 
 QUEUE_NAME = "kueue.x-k8s.io/queue-name"
 
+# Our readers cover the kinds of these groups that start pods. A chart may put a queue's label on all the others.
+_BUILT_IN = re.compile(r"((policy|autoscaling|(networking|rbac\.authorization|resource|storage)\.k8s\.io)/)?v\w+")
 _ANYWHERE = ".*"
-_RAY_GROUPS = r"(headGroupSpec|workerGroupSpecs\[\d+\])\.template"
-_RAY_JOB = rf"(rayClusterSpec\.{_RAY_GROUPS}|submitterPodTemplate)"
+_RAY_GROUPS = r"(headGroupSpec|workerGroupSpecs\[\d+\])\.template\.spec"
+_RAY_JOB = rf"(rayClusterSpec\.{_RAY_GROUPS}|submitterPodTemplate\.spec)"
+_SPARK_ROLES = r"(driver|executor)\.template\.spec"
 _RAY, _SPARK = ("ray.io/v1", "ray.io/v1alpha1"), ("sparkoperator.k8s.io/v1beta2",)
 
 
 class _Reader(Struct, frozen=True):
     api_versions: tuple[str, ...]
     read: Callable[[Owner], Iterable[PlannedPodSet]] = template_pod_sets
-    templates: str = r"(.*\.)?template"  # a pattern for the places where it looks for pod templates
+    pod_specs: str = r".*\.template\.spec"  # a pattern for the places where it looks for containers
 
 
 _READERS = {
@@ -43,12 +46,10 @@ _READERS = {
     "LeaderWorkerSet": _Reader(
         ("leaderworkerset.x-k8s.io/v1",),
         leader_worker_set.pod_sets,
-        r"spec\.leaderWorkerTemplate\.(leader|worker)Template",
+        r"spec\.leaderWorkerTemplate\.(leader|worker)Template\.spec",
     ),
-    "SparkApplication": _Reader(_SPARK, spark.application, r"spec\.(driver|executor)\.template"),
-    "ScheduledSparkApplication": _Reader(
-        _SPARK, spark.scheduled_application, r"spec\.template\.(driver|executor)\.template"
-    ),
+    "SparkApplication": _Reader(_SPARK, spark.application, rf"spec\.{_SPARK_ROLES}"),
+    "ScheduledSparkApplication": _Reader(_SPARK, spark.scheduled_application, rf"spec\.template\.{_SPARK_ROLES}"),
     "TrainJob": _Reader((TRAINER,), trainer.pod_sets, _ANYWHERE),
     "AppWrapper": _Reader(
         ("workload.codeflare.dev/v1beta2",),
@@ -87,16 +88,22 @@ def count_pods(owner: Owner) -> list[PlannedPodSet]:
     pod_sets = list(reader.read(owner))
     parts = list(_parts(owner.document.get("spec"), "spec"))
     specs = (place for place, part in parts if isinstance(part.get("containers"), list))
-    unread = (place for place in specs if not re.fullmatch(reader.templates, place.removesuffix(".spec")))
+    unread = (place for place in specs if not re.fullmatch(reader.pod_specs, place))
     if first := next(unread, None):
         owner.left_out.append(f"the containers in {shown(first)} are not counted")
     elif pod_sets and api_version in _RAY and not known:
         owner.left_out.append("its kind is unknown, so what KubeRay adds to its templates is not counted")
-    elif not (pod_sets or owner.left_out):
-        has_image = any(isinstance(part.get("image"), str) for _, part in parts)
-        if has_image or QUEUE_NAME in owner.metadata.labels or owner.kind in _READERS:
+    elif not (pod_sets or owner.left_out or (_BUILT_IN.fullmatch(api_version) and not known)):
+        described = any(_describes_a_container(part) for _, part in parts)
+        if described or QUEUE_NAME in owner.metadata.labels or owner.kind in _READERS:
             owner.left_out.append("it is not counted, as it has no pod template")
     return pod_sets
+
+
+def _describes_a_container(part: dict[str, object]) -> bool:
+    resources = part.get("resources")
+    sized = isinstance(resources, dict) and ("requests" in resources or "limits" in resources)
+    return sized or isinstance(part.get("image"), str)
 
 
 def _parts(value: object, place: str) -> Iterator[tuple[str, dict[str, object]]]:
