@@ -59,7 +59,8 @@ class IdleSettings:
         found = list(invalid_labels(pod.pod.metadata))
         if pod.pod.metadata.annotations:
             # Until all its containers run, it is not known what they have.
-            snapshot = replace(snapshot, complete=len(pod.containers) >= len(pod.pod.spec.containers))
+            running = {container.name for container in pod.containers}
+            snapshot = replace(snapshot, complete=all(each.name in running for each in pod.pod.spec.containers))
             restricted = {each.name for each in pod.annotations.restrictions}  # these have their own warning
             lints = (notice for feature in self._features for notice in feature.lint_pod(snapshot, pod))
             found += islice((notice for notice in lints if restricted.isdisjoint(notice.field)), _MAX_FOR_POD)

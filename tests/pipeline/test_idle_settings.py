@@ -3,6 +3,7 @@
 import pytest
 
 from koordlet.agent.gates import IMPLEMENTED
+from tests.nri import containers
 from tests.support.rig import JOB, WEB
 
 GATES = IMPLEMENTED - {"MemoryEvict", "ResctrlCollector", "PSICollector", "BECPUManager"}
@@ -115,6 +116,17 @@ def test_a_pods_setting_without_effect_is_named(make_rig, pod, named):
     found = [line for line in warnings_of(make_rig, pod).splitlines() if named in line]
 
     assert [line.startswith("Pod default/web: ") for line in found] == [True]
+
+
+def test_burst_is_not_called_useless_while_only_a_sidecar_without_a_limit_runs(make_rig):
+    pod = WEB | {"containers": {"proxy": {"kind": "sidecar"}, **WEB["containers"]}}
+    rig = make_rig({"web": annotated("cpuBurst", {"policy": "auto"}, pod)})
+    containers.remove(rig.node, "web/app")
+    rig.load(containers.write_unnamed(rig.node, rig.case, "web/app"))
+
+    rig.tick(2)
+
+    assert rig.warnings == ""
 
 
 @pytest.mark.parametrize(
