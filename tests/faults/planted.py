@@ -22,7 +22,7 @@ FAULTS = (
         "if False",
     ),
     ("the journal comes after the write", "enforce/writer.py", "() if self.dry_run else entries", "()"),
-    ("a torn record counts as damage", "enforce/journal.py", "in lines[:-1]]", "in lines if line]"),
+    ("a torn record counts as damage", "enforce/journal_format.py", '.split(b"\\n")[:-1]', ".splitlines()"),
     ("a cgroup's inode is ignored", f"{CGROUP}/originals.py", " or entry.inode != inode:", ":"),
     (
         "a foreign write moves no original",
@@ -59,8 +59,8 @@ FAULTS = (
     (
         "a burst ignores a downsize",
         "features/cpu_burst/cpu_burst.py",
-        "limit_milli := container.resources",
-        "limit_milli := container.actuated",
+        "if limit_milli := pod.limit(container.resources",
+        "if limit_milli := pod.limit(container.actuated",
     ),
     ("SIGTERM leaves bursts", f"{CGROUP}/scopes.py", " or (t.loosens and mode.stopping)", ""),
     ("a pod's weight is read back", "features/batch_resource.py", "read_back(snapshot) or ", ""),
