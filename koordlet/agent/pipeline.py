@@ -42,7 +42,7 @@ _PROBE_EVERY_S = 5
 _PAUSED = Notice(
     Reason.PAUSED,
     f"the Node has the annotation {PAUSE}, so nothing is undone or evicted, no more capacity is lent, "
-    "and nothing is written but new batch pods' first limits",
+    "and nothing is written but new batch pods' first limits, and what a resize needs",
     severity="warning",
 )
 _NOT_SAMPLED = Notice(

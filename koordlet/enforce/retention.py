@@ -26,7 +26,7 @@ class Mode(Struct, frozen=True, kw_only=True):
     silent: frozenset[str] = frozenset()  # those that have failed, or cannot decide yet
     protective: frozenset[str] = frozenset()  # those that a pod's pause does not stop
     complete: bool = True  # every pod's object could be read
-    paused: bool = False  # the Node is paused: batch pods get their first limits, and nothing else changes
+    paused: bool = False  # the Node is paused: batch pods get their first limits, and bursts yield to a resize
     unattended: bool = False  # no daemon would lift a limit that needs an agent, so those are undone
     stopping: bool = False  # bursts and raised quotas are undone
     restoring: bool = False  # everything is undone

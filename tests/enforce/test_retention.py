@@ -56,6 +56,22 @@ def test_a_paused_pods_raises_step_aside_for_a_resize(make_rig):
     assert (rig["web", "quota"], rig["web/app", "quota"], rig["web/app", "burst"]) == (200_000, 200_000, 100_000)
 
 
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-real"])
+def test_on_a_paused_node_only_the_pod_that_is_resized_steps_aside(make_rig, layout):
+    rig = make_rig({"web": HOT, "other": HOT}, layout=layout, nodeslo=AUTO)
+    rig.tick(3)
+    rig.edit(node=PAUSED).tick()
+
+    writes = rig.edit(pods=resized(1, actuated=2)).tick()
+
+    assert {str(write.owner) for write in writes} == {"default/web", "default/web/app"}
+    assert [(rig[each, "quota"], rig[each, "burst"]) for each in ("web", "web/app")] == [(200_000, 100_000)] * 2
+    rig["web/app", "quota"] = rig["web", "quota"] = 100_000  # the kubelet's writes, which a real kernel must accept
+    assert rig.edit(pods=resized(1, actuated=1), nodeslo=None).tick(5) + rig.pipeline.withdraw() == []
+    rig.restore()
+    assert rig.changed() == {("web", "quota"): "100000", ("web/app", "quota"): "100000"}
+
+
 def test_a_paused_pods_burst_is_not_raised_for_a_resize(make_rig):
     rig = paused_while_raised(make_rig)
     rig["web/app", "quota"] = 400_000

@@ -151,10 +151,9 @@ class Agent:
         if syscalls.room_bytes is None:
             for layer in (self._settings.spec, *self._settings.keys.values(), *(pod.burst for pod in pods)):
                 layer.was_stored()
-        if not self._settings.paused:
-            for pod in pods:
-                if pod.running == pod.named and not any(place.startswith(pod.cgroup) for place, _ in syscalls.refused):
-                    pod.may_wait = False
+        for pod in pods:
+            if pod.running == pod.named and not any(place.startswith(pod.cgroup) for place, _ in syscalls.refused):
+                pod.may_wait = False
 
     def _open(self, *, dry_run):
         clock, gates = Clock(lambda: self.now_s, lambda: 1.8e9 + self.now_s), Gates(self._promises.gates)

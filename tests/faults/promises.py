@@ -80,7 +80,9 @@ class Promises:
                 first = "batch" in askers and not (each.undoes and not self.kernel.doubts.get((each.place, each.knob)))
                 on_kubepods = each.place == self.kubelet.tiers["root"] and each.knob in ("memory.high", "memory.max")
                 lifted = each.undoes and on_kubepods  # nobody would make room under the guard's limit
-                assert first or lifted, f"promise 1: the Node is paused, yet {each}"
+                resizing = pod and pod.spec != pod.reported
+                yields = resizing and each.knob in ("cpu.max", "cpu.max.burst") and each.undoes and each.new < each.old
+                assert first or lifted or yields, f"promise 1: the Node is paused, yet {each}"
             assert askers or each.undoes, f"promise 1: nothing asks for {each}"
             if (
                 pod

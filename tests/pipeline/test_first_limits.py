@@ -78,6 +78,19 @@ def test_the_bound_is_repaired_after_the_runtime_writes_its_own_values(staged):
     assert limits(staged, MAIN) == (200_000, 3 * GIB)
 
 
+def test_systemds_reset_of_the_pod_is_repaired_before_the_status_names_a_container(make_rig):
+    rig = make_rig({"job": JOB})
+    containers.remove(rig.node, MAIN)
+    rig.load(containers.write_unnamed(rig.node, rig.case, MAIN))
+    rig.tick()
+    containers.start(rig.node, MAIN)
+    rig["job", "quota"] = rig["job", "memory.max"] = "max"
+
+    rig.tick(5)
+
+    assert limits(rig, "job") == (50_000, 2 * GIB)
+
+
 def test_an_init_container_without_a_limit_is_freed_once_it_is_named(staged):
     containers.start(staged.node, MAIN)
     staged.tick()

@@ -181,21 +181,20 @@ class _Comparison(Struct):
         if entry and state.overwritten and entry.place == self.scope and self._is_starting_under_systemd():
             # systemd puts the kubelet's values back on a pod whenever a container starts. That is no edit.
             untouched = knob.render(state.current) == entry.original
-        if mode.paused:
-            return not (untouched and decision and decision.binds_paused_pod)
-        if not (pod and pod.annotations.paused):
-            return False
-        if any(mode.protective.intersection(each.policies) for each in (decision, entry) if each):
-            return False
-        if knob is CPU_WEIGHT and entry and entry.place == pod.cgroup and decision is None:
-            return False  # it would outweigh a service, or come back as a request
+        if not mode.paused:
+            if not (pod and pod.annotations.paused):
+                return False
+            if any(mode.protective.intersection(each.policies) for each in (decision, entry) if each):
+                return False
+            if knob is CPU_WEIGHT and entry and entry.place == pod.cgroup and decision is None:
+                return False  # it would outweigh a service, or come back as a request
         if untouched:
             return not (decision and decision.binds_paused_pod)
-        if state.overwritten or not _loosened(knob, state):
+        if pod is None or state.overwritten or not _loosened(knob, state):
             return True
         # Left in place, it would make the kernel refuse a downsize.
         lowered = (decision.value if decision else state.original) < state.current
-        return not (mode.stopping or (lowered and pod.resizing))
+        return not ((mode.stopping and not mode.paused) or (lowered and pod.resizing))
 
     def _is_starting_under_systemd(self) -> bool:
         if not (self.pod and self.scope.endswith(".slice")):
@@ -204,8 +203,9 @@ class _Comparison(Struct):
         return self.pod.pod.status.phase == "Pending" or any(c.cgroups[0] not in limited for c in self.pod.containers)
 
     def _is_retained(self, cgroup: str, knob: Knob, state: FileState, decision: Decision | None) -> bool:
-        if decision and state.overwritten and self.pod and cgroup in unnamed_containers(self.pod):
-            return False  # the runtime wrote its own values just after ours
+        unnamed = unnamed_containers(self.pod) if decision and state.overwritten and self.pod else ()
+        if unnamed and cgroup in (*unnamed, self.scope):
+            return False  # the runtime wrote its own values just after ours, and systemd did so on the pod
         if (entry := state.entry) is None:
             return False
         keep, asked_by = self.planner.keep, decision.policies if decision else ()

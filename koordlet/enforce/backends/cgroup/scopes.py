@@ -165,6 +165,8 @@ class CgroupBackend:
 
     def _first_limits(self, scope: _Scope) -> dict[str, list[Target]]:
         """Return the targets for a paused Node. Its tiers keep their quotas, and v1 refuses a larger one below them."""
+        if scope.pod and scope.pod.resizing and not scope.pod.account.batch:
+            return scope.targets  # only a burst or a raised quota that is in the way follows them
         tier, max_us = scope.pod and scope.pod.tier, UNLIMITED
         if tier and not self._tree.v2 and (quota_us := self._tree.read(tier, CPU_QUOTA_US)):
             max_us = quota_us * DEFAULT_PERIOD_US // self._tree.period_us(tier)
