@@ -1,12 +1,16 @@
 """CPUs that somebody set aside, and sets that somebody chose, on a made-up node of 16 CPUs with adjacent siblings."""
 
 import json
+import math
 import shutil
 
 import pytest
 
 from koordlet.api.names import BATCH_CPU, MID_CPU
+from koordlet.features.eviction import cpu_eviction
 from tests.conformance.node import put, uid_of
+from tests.support.evicting import ENABLED
+from tests.support.guarding import Guarded
 
 TIER, N = "@besteffort", "node.koordinator.sh/"
 JOB = {"qos": "BE", "containers": {"main": {}}}
@@ -212,6 +216,53 @@ def test_where_kubepods_lacks_the_controller_the_cpus_are_those_of_the_root(make
     rig.tick(2)
 
     assert rig.status.offer.amounts[BATCH_CPU] == 1400
+
+
+FOUR_CPUS = {"effective": "0-3"}
+
+
+@pytest.mark.parametrize(
+    ("given", "system", "pod", "used_milli"),
+    [
+        pytest.param({}, 0, 3.5, None, id="3.5 of 16"),
+        pytest.param(FOUR_CPUS, 0, 3.5, 3500, id="3.5 of 4"),
+        pytest.param(FOUR_CPUS, 12, 2, None, id="a busy host around the node"),
+        pytest.param({"sysfs": {"online": "0-3"}}, 1.5, 2, 3500, id="the system has no other CPUs"),
+    ],
+)
+def test_eviction_by_use_follows_the_pods_cpus(make_rig, given, system, pod, used_milli):
+    job = {"qos": "BE", "labels": ENABLED, "containers": {"main": {"uses": {"cpu": pod}}}}
+    thresholds = {"enable": True, "cpuEvictThresholdPercent": 80, "evictEnabledPriorityThreshold": 7999}
+    objects = {"nodeslo": {"resourceUsedThresholdWithBE": thresholds}, "host": {"system": {"cpu": system}}}
+    rig = make_rig({"job": job}, gates=["CPUEvict"], **objects)
+
+    set_aside(rig, **given).tick(2)
+
+    evictions = cpu_eviction.decide(rig.status.snapshot, -math.inf).evictions  # without the rest after a start
+    expected = [pytest.approx(used_milli, abs=20)] if used_milli else []
+    assert [each.figures["used_millicores"] for each in evictions] == expected
+
+
+@pytest.mark.parametrize(("system", "cores", "raised"), [(0, 3, False), (12, 1, True)])
+def test_quota_burst_follows_the_load_on_the_pods_cpus(make_rig, system, cores, raised):
+    """It stops at 50% of them."""
+    web = {"qos": "LS", "containers": {"app": {"limits": {"cpu": cores}, "uses": {"cpu": cores, "throttled": 1}}}}
+    nodeslo = {"cpuBurstStrategy": {"policy": "cfsQuotaBurstOnly"}}
+    rig = make_rig({"web": web}, gates=["CPUBurst"], nodeslo=nodeslo, host={"system": {"cpu": system}})
+
+    set_aside(rig, **FOUR_CPUS).tick(3)
+
+    assert (rig["web/app", "quota"] > cores * 100_000) is raised
+
+
+def test_the_guards_floor_is_a_twentieth_of_the_pods_cpus(make_rig):
+    node = Guarded(make_rig, {"job": {"qos": "BE", "containers": {"main": {"uses": {"cpu": 2}}}}})
+    set_aside(node.rig, **FOUR_CPUS)
+    node.fast_polls(12)
+
+    node.fast_polls(3, waited_ms=90)
+
+    assert node.rig[TIER, "quota"] == 20_000
 
 
 def use(rig, cores):

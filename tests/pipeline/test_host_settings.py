@@ -8,6 +8,7 @@ import pytest
 from cgroups.files import write_file
 from tests.conformance.node import put
 from tests.support.rig import JOB, PAUSED, WEB
+from tests.support.runtimes import nest
 
 SCORE, SCORES = "koordinator.sh/oom-score-adj", "koordinator.sh/oom-score-adj-spec"
 SWITCH = ("sys/kernel/sched_group_identity_enabled", "sys/kernel/sched_core")
@@ -156,6 +157,16 @@ def identities(rig):
 
 def switches(rig):
     return [int((rig.roots.proc / name).read_text()) for name in SWITCH]
+
+
+def test_an_identity_reaches_the_cgroups_inside_a_container_and_leaves_them(anolis):
+    put(inner := identity_file(anolis, nest(anolis, "job/main", "init.scope")), 0)
+
+    anolis.edit(nodeslo=cpu_qos("be")).tick()
+    assert int(inner.read_text()) == -1
+
+    anolis.edit(nodeslo=None).tick()
+    assert int(inner.read_text()) == 0
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_low_priority_follows_lending_and_cuts_are_opt_in(make_rig, node, nodesl
     rig.tick()
 
     assert (rig["job", "idle"], rig.pipeline.polling_fast) == (idle, cuts)
-    assert cpu_guard.needed_samples(rig.status.snapshot) == ({samples.POD_CPU} if cuts else set())
+    assert cpu_guard.needed_samples(rig.status.snapshot) == ({samples.POD_CPU, samples.PROCESSORS} if cuts else set())
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if not scaling:
         return {samples.NODE}
     limited = any(config.cfs_quota_burst_period_seconds >= 0 for config in scaling)
-    needed = {samples.NODE, samples.POD_CPU, samples.THROTTLING}
+    needed = {samples.NODE, samples.POD_CPU, samples.THROTTLING, samples.PROCESSORS}
     return needed | {samples.CONTAINER_CPU} if limited else needed
 
 

@@ -11,6 +11,7 @@ from cgroups.knobs import CPU_QUOTA_US, MIN_QUOTA_US
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU
 from koordlet.api.nodeslo import CpuBurst
+from koordlet.features.cpuset.cpu_pools import pods_capacity_milli
 from koordlet.features.normalization import normalized_us
 from koordlet.model.outcome import MergeOp, Target
 from koordlet.model.snapshot import ContainerView, Snapshot
@@ -57,7 +58,8 @@ def node_state(snapshot: Snapshot) -> tuple[NodeState, str]:
     used_milli = snapshot.usage.node.cpu_milli.mean(since_s)
     if used_milli is None:
         return NodeState.UNKNOWN, "the node is not sampled"
-    pool_milli = snapshot.node.status.capacity.get(CPU, 0)
+    pool_milli, rest_milli = pods_capacity_milli(snapshot)
+    used_milli -= min(snapshot.usage.system.cpu_milli.mean(since_s) or 0, rest_milli)  # it may run where pods cannot
     for pod in snapshot.pods:
         pinned = pod.account.labelled_qos in (Qos.LSE, Qos.LSR) and not pod.account.batch
         if pinned:

@@ -94,5 +94,13 @@ def short_capacity_milli(snapshot: Snapshot, processors: Processors, cpus: int) 
     return int(usable_milli) if usable_milli < snapshot.node.status.capacity.get(CPU, 0) - reserved_milli else None
 
 
+def pods_capacity_milli(snapshot: Snapshot) -> tuple[int, int]:
+    """Return the CPU time that all pods together can have and, where that is short, the rest of the machine's."""
+    processors = snapshot.usage.processors
+    if processors and (short_milli := short_capacity_milli(snapshot, processors, processors.every)):
+        return short_milli, max(len(processors.online) * 1000 - short_milli, 0)
+    return snapshot.node.status.capacity.get(CPU, 0), 0
+
+
 def _for_pods(snapshot: Snapshot, processors: Processors) -> int:
     return processors.shared & ~snapshot.settings.withheld_cpus & ~reserved_cpus(snapshot, processors.cpus)

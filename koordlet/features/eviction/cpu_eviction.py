@@ -8,6 +8,7 @@ from koordlet.api.colocation import MAX_WINDOW_S
 from koordlet.api.names import BATCH_CPU, CPU, EVICTION_POLICY
 from koordlet.api.nodeslo import Thresholds
 from koordlet.api.notices import Notice, Reason
+from koordlet.features.cpuset.cpu_pools import pods_capacity_milli
 from koordlet.features.eviction import modes
 from koordlet.features.eviction.candidates import by_cpu_use, by_satisfaction
 from koordlet.features.eviction.modes import Band, allocatable_needs, misconfigured, usage_band
@@ -33,7 +34,8 @@ def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     by_others = (config.cpu_evict_threshold_percent, config.cpu_allocatable_evict_threshold_percent) != (None, None)
     if not (config.enable and (by_satisfaction or by_others)):
         return samples.NOTHING
-    return {samples.NODE, samples.POD_CPU} | ({samples.BEST_EFFORT} if by_satisfaction else samples.NOTHING)
+    needed = {samples.NODE, samples.POD_CPU} | ({samples.BEST_EFFORT} if by_satisfaction else samples.NOTHING)
+    return needed if config.cpu_evict_threshold_percent is None else needed | {samples.PROCESSORS}
 
 
 def decide(snapshot: Snapshot, rested_from_s: float | None) -> Outcome:
@@ -108,7 +110,11 @@ def _usage(snapshot: Snapshot, config: Thresholds) -> Iterator[Need | Notice]:
     if not isinstance(band, Band) or config.evict_enabled_priority_threshold is None:
         yield band if isinstance(band, Notice) else modes.without_priority("CPUEvict")
         return
-    used, capacity = _mean_and_last(snapshot, snapshot.usage.node.cpu_milli), snapshot.node.status.capacity.get(CPU)
+    capacity, rest_milli = pods_capacity_milli(snapshot)
+    used = _mean_and_last(snapshot, snapshot.usage.node.cpu_milli)
+    if used and rest_milli:  # the system may be running where pods cannot
+        system = _mean_and_last(snapshot, snapshot.usage.system.cpu_milli) or used
+        used = used[0] - min(system[0], rest_milli), used[1] - min(system[1], rest_milli)
     if not used or not capacity or used[0] * 100 // capacity < band.upper:
         return
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from cgroups.knobs import CPU_IDLE, CPU_QUOTA_US, CPU_WEIGHT, MIN_SHARES
-from koordlet.api.names import CPU
 from koordlet.api.notices import Notice, Reason
 from koordlet.features.common import non_batch_pods, pod_rank, requirements
+from koordlet.features.cpuset.cpu_pools import pods_capacity_milli
 from koordlet.features.pressure_guard import settings as guard
 from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
 from koordlet.model import samples
@@ -39,6 +39,7 @@ class Workloads(Struct, frozen=True):
     services: tuple[PodView, ...] = ()
     others_milli: float = 0  # what the tier's non-batch pods use
     room_milli: int = 0
+    capacity_milli: int = 0
 
 
 class Priorities(Struct, frozen=True):
@@ -57,7 +58,7 @@ class State(Struct, frozen=True):
 def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if not (snapshot.guarded and any(pod.account.batch for pod in snapshot.pods)):
         return samples.NOTHING
-    cuts = {samples.POD_CPU} if snapshot.settings.own.pressure_guard.enable else samples.NOTHING
+    cuts = {samples.POD_CPU, samples.PROCESSORS} if snapshot.settings.own.pressure_guard.enable else samples.NOTHING
     return cuts | ({samples.PROCESSORS} if _may_idle(snapshot) and not _may_idle_pods(snapshot) else samples.NOTHING)
 
 
@@ -75,7 +76,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
         alive = {pod.cgroup for pod in snapshot.pods}
         controller = replace(controller, services={name: s for name, s in controller.services.items() if name in alive})
 
-    capacity = snapshot.node.status.capacity.get(CPU, 0)
+    capacity = workloads.capacity_milli
     floor_milli = max(capacity * config.cpu_floor_percent / 100, _MIN_FLOOR_MILLI)
     active = snapshot.now_s - workloads.active_s < _ACTIVE_FOR_S and bool(workloads.services) and capacity > 0
     if not active:
@@ -128,6 +129,7 @@ def _workloads(snapshot: Snapshot, last: Workloads) -> Workloads:
         tuple(services),
         sum(snapshot.last_cpu_milli(pod) or 0 for pod in non_batch_pods.non_batch_pods(snapshot)),
         last.room_milli if last.room_milli / 2 < room_milli <= last.room_milli else room_milli,
+        pods_capacity_milli(snapshot)[0],
     )
 
 
