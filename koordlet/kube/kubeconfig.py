@@ -34,8 +34,8 @@ class Variable(Struct, frozen=True):
 
 
 class Plugin(Struct, frozen=True, rename="camel"):
-    command: str
-    api_version: str
+    command: str = ""  # nothing is required, as a user that is not the current one may be incomplete
+    api_version: str = ""
     args: tuple[str, ...] = ()
     env: tuple[Variable, ...] = ()
     install_hint: str = ""

@@ -22,6 +22,11 @@ _EXPIRED_TOKEN = "e30.eyJleHAiOjB9."  # {}.{"exp":0}, unsigned
 def credentials(paths: Sequence[Path]) -> Credentials:
     context = current_context(paths)
     cluster, user = context.cluster, context.user
+    server = _server(cluster.server)
+    host = server._replace(auth=None, query=None, fragment=None).url.rstrip("/")
+    impersonation = tuple((name, header_value(value)) for name, value in _impersonation(user))
+    if server.scheme == "http":  # anybody on the way could read a secret, so kubectl does not log in either
+        return Credentials(host, proxy=cluster.proxy_url, impersonation=impersonation)
     tls = Tls(
         _pem(cluster.certificate_authority_data, cluster.certificate_authority, context.cluster_file),
         _pem(user.client_certificate_data, user.client_certificate, context.user_file),
@@ -29,7 +34,7 @@ def credentials(paths: Sequence[Path]) -> Credentials:
         verify=not cluster.insecure_skip_tls_verify,
         server_name=cluster.tls_server_name,
     )
-    server, authorization, expires_s = _server(cluster.server, tls), _authorization(context), None
+    authorization, expires_s = _authorization(context), None
     if user.plugin and not (authorization or tls.certificate):
         issued = run_plugin(user.plugin, context.user_file.parent, cluster, tls.authority)
         certificate, key = (issued.client_certificate_data or "").encode(), (issued.client_key_data or "").encode()
@@ -38,8 +43,6 @@ def credentials(paths: Sequence[Path]) -> Credentials:
         expires_s = issued.expiration_timestamp.timestamp() if issued.expiration_timestamp else None
     if server.auth and not authorization:
         authorization = f"Basic {base64.b64encode(unquote(server.auth).encode()).decode()}"
-    host = server._replace(auth=None, query=None, fragment=None).url.rstrip("/")
-    impersonation = tuple((name, header_value(value)) for name, value in _impersonation(user))
     return Credentials(host, header_value(authorization), tls, cluster.proxy_url, impersonation, expires_s)
 
 
@@ -52,10 +55,9 @@ def _pem(data: str, path: str, kubeconfig: Path) -> bytes:
         raise ClusterError("the data of a certificate or key is not base64") from error
 
 
-def _server(text: str, tls: Tls) -> Url:
-    scheme = "" if "://" in text else "http://" if tls == Tls() else "https://"
+def _server(text: str) -> Url:
     try:
-        server = parse_url(scheme + text)
+        server = parse_url(text if "://" in text else f"http://{text}")
     except ValueError as error:  # its text may quote a password
         raise ClusterError("its server is not a URL") from error
     if server.scheme not in ("http", "https") or not server.host:

@@ -76,30 +76,10 @@ def test_a_revoked_token_is_reread_at_once(apiserver, tmp_path, monkeypatch, in_
     assert client.requests["create", "401"] == 1
 
 
-def test_the_token_file_is_reread_each_minute_and_may_be_empty_for_a_moment(mock, tmp_path):
-    token, clock = tmp_path / "token", Clock()
-    token.write_text("one\n")
-    mock.write_kubeconfig({"tokenFile": str(token)})
-    client = connect(mock.kubeconfig, 0, 0, clock=clock)
+def test_the_client_names_itself(mock):
+    connect(mock.kubeconfig, 0, 0).send("get", "/x")
 
-    for text in ("", "two"):
-        token.write_text(text)
-        clock.now_s += 60
-        client.send("get", "/x")
-
-    assert [request["headers"]["Authorization"] for request in mock.seen] == ["Bearer one", "Bearer two"]
     assert mock.seen[0]["headers"]["User-Agent"] == "koordlet"
-
-
-def test_another_clusters_token_is_never_sent(mock):
-    client = connect(mock.kubeconfig, 0, 0)
-    mock.write_kubeconfig({"token": "other"}, scheme="https")
-    mock.refuse("get", "x", 401)
-
-    with pytest.raises(ApiError, match="credentials"):
-        client.send("get", "/x")
-
-    assert len(mock.seen) == 1
 
 
 def test_requests_beyond_the_burst_wait_their_turn(mock, monkeypatch):

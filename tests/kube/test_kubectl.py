@@ -141,10 +141,28 @@ def test_a_server_with_a_path(bench, suffix):
     assert bench.agreed()["path"] == "/k8s/clusters/c-1/version"
 
 
-def test_a_server_without_a_scheme(bench):
+@pytest.mark.parametrize("scheme", ["http://", ""])
+@pytest.mark.parametrize(
+    "user",
+    [
+        {"token": "t"},
+        {"username": "me", "password": "pw"},
+        {"exec": {"apiVersion": VERSION, "command": "false", "interactiveMode": "Never"}},
+    ],
+)
+def test_a_server_without_tls_is_sent_no_secret(bench, scheme, user):
     bench.server.tls = None
+    bench.write(user | {"as": "you"}, server=f"{scheme}127.0.0.1:{bench.server.port}")
 
-    assert bench.write({}, authority=None, server=f"127.0.0.1:{bench.server.port}").agreed() == ANONYMOUS
+    assert bench.agreed() == ANONYMOUS | {"impersonate-user": ["you"]}
+
+
+def test_another_user_may_be_incomplete(bench):
+    document = bench.document()
+    document["users"].append({"name": "unused", "user": {"exec": {"args": ["a"]}}})
+    bench.path.write_text(yaml.safe_dump(document))
+
+    assert bench.agreed()
 
 
 @pytest.mark.parametrize(
@@ -293,6 +311,31 @@ def test_a_plugins_certificate_is_kept_until_it_expires_or_is_refused(bench, mon
     bench.server.revoked = {"alice"}
     with pytest.raises(ApiError, match=r"cannot be renewed: the exec plugin .* gave neither"):
         presented(3702)
+
+
+def test_the_token_file_is_reread_each_minute_and_may_be_empty_for_a_moment(bench):
+    (token := bench.folder / "token").write_text("one\n")
+    bench.write({"tokenFile": "token"})
+    client = connect(None, 0, 0, clock=(clock := Clock()))
+
+    for text in ("", "two"):
+        token.write_text(text)
+        clock.now_s += 60
+        client.send("get", "/version")
+
+    assert [each["authorization"] for each in bench.server.seen] == [["Bearer one"], ["Bearer two"]]
+
+
+def test_another_clusters_token_is_never_sent(bench):
+    bench.write({"token": "own"})
+    client = connect(None, 0, 0)
+    bench.write({"token": "other"}, host=NAME)
+    bench.server.revoked = {None}
+
+    with pytest.raises(ApiError, match="now names another server"):
+        client.send("get", "/version")
+
+    assert [each["authorization"] for each in bench.server.seen] == [["Bearer own"]]
 
 
 def test_a_rotated_certificate_file_is_used_within_a_minute(bench):
