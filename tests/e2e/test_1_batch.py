@@ -14,13 +14,16 @@ SPIN_THEN_ALLOCATE = "until [ -e /go ]; do :; done; exec dd if=/dev/zero of=/dev
 
 
 def test_batch_memory_is_what_the_node_leaves_idle(node, agent):
-    status = node.object()["status"]
-    capacity = int(status["capacity"]["memory"].removesuffix("Ki")) * 1024
-    text = status["allocatable"][BATCH_MEMORY]
-    offered = int(text.rstrip("kM")) * {"k": 10**3, "M": 10**6}.get(text[-1], 1)
+    def is_offered():
+        status = node.object()["status"]
+        capacity = int(status["capacity"]["memory"].removesuffix("Ki")) * 1024
+        text = status["allocatable"][BATCH_MEMORY]
+        offered = int(text.rstrip("kM")) * {"k": 10**3, "M": 10**6}.get(text[-1], 1)
 
-    # 65% of the node, less what the kubelet, containerd and the agent use.
-    assert 100 * MIB < capacity * 0.65 - offered < 1024 * MIB
+        # 65% of the node, less what the kubelet, containerd and the agent use.
+        assert 100 * MIB < capacity * 0.65 - offered < 1024 * MIB
+
+    eventually(is_offered, 45)  # a raise may wait 30 s
 
 
 def test_a_batch_pod_is_throttled_and_oom_killed(node, agent, request, report):
