@@ -13,6 +13,7 @@ from koordlet.api.annotation_limits import AnnotationLimits, restriction_notices
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.api.objects import Amounts, Node, Pod, convert
+from koordlet.api.trimming import trimmed
 from koordlet.model.samples import EVERY_ROUND
 from koordlet.model.snapshot import Intervals, PodView, Snapshot
 from koordlet.model.usage import BestEffort, Cpu, History, NodeMemory, Processors, Usage
@@ -37,9 +38,10 @@ def snapshot(
     `use` is the steady `cpu` and `memory` use of pods by name, and `system` that of the rest of the node.
     Raises ValueError for a setting or annotation that the agent would warn of and ignore.
     """
-    on, reader, opened = on or node(), LayerReader({}), resolve_gates((gates or {}).items())
+    on, reader, opened = trimmed(on or node()), LayerReader({}), resolve_gates((gates or {}).items())
     in_force = settings(spec, config, on=on, reader=reader)
-    views = tuple(view(pod, reader=reader, annotation_limits=AnnotationLimits.of(in_force, on)) for pod in pods)
+    limits = AnnotationLimits.of(in_force, on)
+    views = tuple(view(trimmed(pod), reader=reader, annotation_limits=limits) for pod in pods if pod.active)
     if notices := [*reader.notices, *opened.notices]:
         raise ValueError("; ".join(map(str, notices)))
     kernel, guards = (V2, {CPU_IDLE}) if cgroup_v2 else (V1, {CPU_IDLE, MEMORY_SOFT_LIMIT})

@@ -14,8 +14,8 @@ from koordlet.api.trimming import POD_ANNOTATIONS, POD_LABELS, trimmed
 from koordlet.insight.questions import AboutHealth, AboutPod
 from tests.cluster.kit import config_map, node, pod
 from tests.fuzz.busy_node import BusyNode
-from tests.fuzz.test_pod_cost import bytes_held
 from tests.insight import kit
+from tests.support.sizes import bytes_held
 
 WIDE = "😀" + "x" * 250_000  # Python then takes four bytes for each character
 MANY = range(5000)

@@ -10,7 +10,7 @@ from koordlet.kube.client import connect
 from koordlet.queues.room.snapshot import POD_SET
 from koordlet.testing import pod_set, workload
 from tests.cluster.kit import MockServer, node, pod
-from tests.fuzz.test_pod_cost import bytes_held
+from tests.support.sizes import bytes_held
 
 LONG = "x" * 100_000
 TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"

@@ -9,12 +9,13 @@ from koordlet.model.snapshot import Intervals
 from tests.support.rig import GIB, JOB, PAUSED, Rig
 
 ROOT, TIER = ("@root", "memory.max"), ("@besteffort", "memory.max")
+MOOD = "koordinator.sh/mood"  # the agent keeps only Koordinator's annotations of a Node
 
 
 @pytest.fixture
 def rig(tmp_path):
     def decide(snapshot, _state):
-        mood = snapshot.node.metadata.annotations.get("mood")
+        mood = snapshot.node.metadata.annotations.get(MOOD)
         if mood == "failing":
             raise RuntimeError
         line = Target(snapshot.tiers.root, MEMORY_MAX, 20 * GIB, "a line", MergeOp.AT_MOST, needs_agent=True)
@@ -31,7 +32,7 @@ def rig(tmp_path):
     made.close()
 
 
-@pytest.mark.parametrize("node", [PAUSED, {"annotations": {"mood": "failing"}}], ids=str)
+@pytest.mark.parametrize("node", [PAUSED, {"annotations": {MOOD: "failing"}}], ids=str)
 def test_it_goes_when_nobody_would_make_room_under_it(rig, node):
     rig.tick()
     assert rig[ROOT] == 20 * GIB
@@ -41,7 +42,7 @@ def test_it_goes_when_nobody_would_make_room_under_it(rig, node):
     assert rig.changed().keys() == {TIER}
 
 
-@pytest.mark.parametrize("node", [{}, {"annotations": {"mood": "undecided"}}], ids=str)
+@pytest.mark.parametrize("node", [{}, {"annotations": {MOOD: "undecided"}}], ids=str)
 def test_it_goes_with_the_daemon_whatever_holds(rig, node):
     rig.tick()
     rig.edit(node=node).tick()

@@ -1,9 +1,6 @@
 """What one pod can cost the agent. Work is counted in calls, and memory in bytes held: neither depends on load."""
 
 import cProfile
-import gc
-import sys
-from types import FunctionType, ModuleType
 
 import pytest
 from msgspec.structs import replace
@@ -14,19 +11,7 @@ from tests.conformance.objects import objects_of
 from tests.fuzz import samples
 from tests.fuzz.busy_node import PODS
 from tests.fuzz.witness import Telemetry, parse_metrics
-
-
-def bytes_held(root):
-    """Structs that the collector does not track still tell it their fields."""
-    seen, waiting = {}, [root]
-    while waiting:
-        each = waiting.pop()
-        if id(each) not in seen and not isinstance(each, type | ModuleType | FunctionType):
-            seen[id(each)] = each
-            waiting += gc.get_referents(each)
-            waiting += [getattr(each, name, None) for name in getattr(type(each), "__struct_fields__", ())]
-            waiting += each if isinstance(each, dict) else ()
-    return sum(map(sys.getsizeof, seen.values()))
+from tests.support.sizes import bytes_held
 
 
 def pod_of(name, description):

@@ -45,6 +45,17 @@ def test_a_mistake_fails_the_test_that_makes_it(pods, fields, named):
         snapshot(*pods, **fields)
 
 
+def test_a_feature_sees_only_what_it_would_on_a_node():
+    unread = {"example.com/mood": "fine"}
+    web, done = pod("web", qos="LS", labels=unread, annotations=unread), pod("done", status={"phase": "Succeeded"})
+
+    seen = snapshot(web, done, on=node(annotations=unread))
+
+    [metadata] = [each.pod.metadata for each in seen.pods]
+    assert metadata.labels == {"koordinator.sh/qosClass": "LS"}
+    assert metadata.annotations == seen.node.metadata.annotations == {}
+
+
 def test_nothing_is_asked_for_by_default():
     assert decide(snapshot(pod())) == {"wishes": {}, "evictions": [], "capacity": {}, "warnings": []}
 
