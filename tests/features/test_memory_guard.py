@@ -239,7 +239,8 @@ def test_the_api_server_is_told_of_a_kill_however_late_it_answers():
     later = guard.run(600, pods=dead, attempts=answered(first, Verdict.FAILED))
 
     assert (later.evictions, later.targets) == (first.evictions, ())
-    assert guard.run(pods=dead, attempts=answered(first, Verdict.PENDING)).evictions == ()
+    silent = {pod: replace(each, at_s=guard.now_s) for pod, each in answered(first, Verdict.PENDING).items()}
+    assert [guard.run(pods=dead, attempts=silent).evictions for _ in range(3)] == [(), (), first.evictions]
     assert guard.run(pods=dead, attempts=answered(first, Verdict.REFUSED)).evictions == ()
 
 
@@ -299,6 +300,7 @@ def test_on_v1_a_pod_that_the_kernel_killed_for_our_limit_is_marked(seen, marked
     outcome = guard.run(available_gb=12, kernel=V1, pods=[job("a", 8), B, WEB], kubepods=kubepods(50), seen=seen)
 
     assert [(each.pod.name, each.only_mark) for each in outcome.evictions] == marked
+    assert outcome.kill_order.doomed == 0
 
 
 @pytest.mark.parametrize(("request_gb", "available_gb", "expected"), [(80, 10, ["a"]), (80, 11, []), (41, 10, [])])
@@ -351,6 +353,25 @@ def test_the_eviction_of_the_killer_process_victim_is_retried():
     failed = {eviction.pod: Attempt(eviction, Verdict.FAILED, NOW_S, "no answer")}
 
     assert guard.run(30, available_gb=20, pods=[job("a")], attempts=failed).evictions == (eviction,)
+
+
+def test_the_killer_process_victim_is_not_doomed_once_it_has_restarted():
+    guard, fields = Guard(), {"available_gb": 10, "kernel": V1, "pods": [A], "kubepods": kubepods(52)}
+    [eviction] = guard.run(**fields).kill_order.victims.values()
+    failed = {eviction.pod: Attempt(eviction, Verdict.FAILED, NOW_S, "no answer")}
+
+    assert order_of(guard.run(attempts=failed, **fields)) == (["a"], 0)
+
+
+@pytest.mark.parametrize("paused", [False, True])
+def test_without_a_sample_the_order_stands_until_the_node_is_paused(paused):
+    first = Guard().run(available_gb=10, kubepods=kubepods(52))
+    now = loaded_node([A, B, WEB], ["PressureGuard"], Guard().spec, used_gb=110)
+    now.usage.node_memory = None
+
+    outcome = decide(replace(now, settings=replace(now.settings, paused=paused)), first.state)
+
+    assert outcome.kill_order == (None if paused else first.kill_order)
 
 
 def test_stalls_with_memory_to_spare_do_not_stop_a_pods_growth():

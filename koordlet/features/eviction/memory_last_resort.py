@@ -49,7 +49,8 @@ class LastResort(Struct, frozen=True):
 
     def evictions(self, snapshot: Snapshot) -> list[Eviction]:
         """Return the evictions to request, again and again until the API server answers."""
-        pending = {pod for pod, attempt in snapshot.attempts.items() if attempt.verdict is Verdict.PENDING}
+        attempts, now_s = snapshot.attempts.items(), snapshot.now_s
+        pending = {pod for pod, each in attempts if each.verdict is Verdict.PENDING and not each.overdue(now_s)}
         return [kill.eviction for pod, kill in self.kills.items() if not kill.answered and pod not in pending]
 
     def freeing(self, snapshot: Snapshot) -> set[Subject]:

@@ -21,9 +21,10 @@ def kill_order(
     reserve, tiers = reserve_bytes(snapshot), snapshot.tiers
     if not (pods := snapshot.usage.kubepods_memory):
         return None
-    freeing = last.freeing(snapshot)
-    doomed = {pod.cgroup: last.kills[pod.subject].eviction for pod in victims if pod.cgroup and pod.subject in freeing}
-    others = [pod for pod in victims if pod.cgroup and pod.subject not in freeing and killable_bytes(snapshot, [pod])]
+    # The tick's own choices. The rest met the kernel or the killer process, and what is left of them may live.
+    chosen = {pod for pod in last.freeing(snapshot) if not last.kills[pod].may_regrow}
+    doomed = {pod.cgroup: last.kills[pod.subject].eviction for pod in victims if pod.cgroup and pod.subject in chosen}
+    others = [pod for pod in victims if pod.cgroup and pod.subject not in chosen and killable_bytes(snapshot, [pod])]
     if killable_bytes(snapshot, others) < reserve * FUTILE_SHARE:
         others = []
     cause = "pods stalled at the limit on kubepods" if snapshot.kernel.v2 else "pods grew too fast for an eviction"

@@ -83,7 +83,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     after_a_crash = earlier is None and not snapshot.intervals.single_pass  # for all that this agent knows
     limited_on_v1 = not snapshot.kernel.v2 and (snapshot.tiers.root in state.standing or after_a_crash)
     if (room := memory_reserve.room_bytes(snapshot, limit_is_ours=limited_on_v1)) is None:
-        return Outcome(state.targets, kill_order=state.kill_order, state=earlier and state, waiting=True)
+        order = None if snapshot.settings.paused else state.kill_order
+        return Outcome(state.targets, kill_order=order, state=earlier and state, waiting=True)
 
     throttled_since_s = min(state.throttled_since_s, now_s) if _throttled(snapshot, state) else math.inf
     state = replace(state, throttled_since_s=throttled_since_s)
