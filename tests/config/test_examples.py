@@ -38,9 +38,9 @@ BY_NODESLO = {
 }
 
 
-def plan(tmp_path, manifests, *flags):
+def plan(tmp_path, manifests, *flags, cpus=16, memory="64Gi"):
     """The warnings, the capacity, and each file's new value."""
-    host = Node(tmp_path / "host", LAYOUTS["v2-cgroupfs"] | {"resctrl": INTEL}, {})
+    host = Node(tmp_path / "host", LAYOUTS["v2-cgroupfs"] | {"resctrl": INTEL, "cpus": cpus, "memory": memory}, {})
     roots = [*host.flags(), f"--cgroup-root-dir={EXAMPLES}/cgroup", f"--manifests={manifests}"]
     command = [sys.executable, "-m", "koordlet", "plan", "-ojson", "--collect-res-used-interval=50ms", *roots, *flags]
     done = subprocess.run(command, stdout=subprocess.PIPE, check=True, env=os.environ | {"NODE_NAME": ""})
@@ -52,11 +52,16 @@ def plan(tmp_path, manifests, *flags):
     return report["warnings"], report["capacity"], writes
 
 
-def test_the_folder_works_as_it_is(tmp_path):
-    # CPU: 60% of 16, less 1 that is not allocatable and the service's 1. Memory: 65% of 64Gi, less 4Gi and 1Gi.
-    capacity = {"kubernetes.io/batch-cpu": 7600, "kubernetes.io/batch-memory": pytest.approx(36.6 * GI, abs=1)}
+@pytest.mark.parametrize(
+    ("cpus", "memory", "batch_milli", "batch_gi"),
+    [pytest.param(16, "64Gi", 7600, 36.6, id="as large as the Node"), pytest.param(8, "32Gi", 2800, 15.8, id="half")],
+)
+def test_the_folder_works_as_it_is(tmp_path, cpus, memory, batch_milli, batch_gi):
+    # 60% of the machine's CPUs, less 1 that is not allocatable and the service's 1. 65% of memory, less 4Gi and 1Gi.
+    batch_bytes = pytest.approx(batch_gi * GI, abs=1)
+    capacity = {"kubernetes.io/batch-cpu": batch_milli, "kubernetes.io/batch-memory": batch_bytes}
 
-    assert plan(tmp_path, EXAMPLES) == ([], capacity, ALWAYS)
+    assert plan(tmp_path, EXAMPLES, cpus=cpus, memory=memory) == ([], capacity, ALWAYS)
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("nodeslo-*.yaml")))
