@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from koordlet.model.outcome import KillOrder
 _SCRIPT = Path(__file__).with_name("killer_process.py")
 _MAX_PATH_BYTES = 4096
 _RESTART_AFTER_S = 5
+_ORDERS_KEPT = 8
+_LAST_KILL_S = 3
 # Or glibc would give back pages, and the process would stall when it takes them again.
 _KEEP_THE_HEAP = {"MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
@@ -32,20 +35,23 @@ class Killer:
         self._tree, self._on_kill = tree, on_kill
         self._socket: socket.socket | None = None
         self._started_s = -math.inf
-        self._evictions: dict[str, Eviction] = {}  # by folder
+        self._listener: threading.Thread | None = None
+        # By folder. A report may cross the next orders, which no longer name a pod that is dead.
+        self._evictions: deque[dict[str, Eviction]] = deque(maxlen=_ORDERS_KEPT)
 
     def follow(self, order: KillOrder | None) -> None:
         if order is None:
-            self.close()
+            self._dismiss()
             self.notices, self._started_s = (), -math.inf
             return
         folders = {self._tree.folder(cgroup, "memory"): eviction for cgroup, eviction in order.victims.items()}
-        self._evictions = dict(list(folders.items())[order.doomed :])  # the others' evictions are under way
+        self._evictions.appendleft(dict(list(folders.items())[order.doomed :]))  # the others' evictions are under way
         message = {
             "v2": self._tree.v2,
             "kubepods": self._tree.folder(order.tiers.root, "memory"),
             "best_effort": self._tree.folder(order.tiers.best_effort, "memory"),
             "victims": list(folders),
+            "guests": [self._tree.folder(cgroup, "memory") for cgroup in order.guests],
             "doomed": order.doomed,
             "threshold_bytes": order.threshold_bytes,
             "requested_bytes": order.requested_bytes,
@@ -57,11 +63,17 @@ class Killer:
         except BlockingIOError:  # it is busy with a kill, and the next tick brings a newer order
             pass
         except OSError as error:
-            self.close()
+            self._dismiss()
             text = f"the process that kills batch pods between two ticks is not running ({error.strerror})"
             self.notices = (Notice(Reason.KILLER_NOT_RUNNING, text, severity="warning"),)
 
     def close(self) -> None:
+        """End the process, and let a kill that is under way put the victim's limit back."""
+        self._dismiss()
+        if self._listener:
+            self._listener.join(_LAST_KILL_S)
+
+    def _dismiss(self) -> None:
         if self._socket:
             with self._socket:
                 self._socket.shutdown(socket.SHUT_WR)  # the listener has a copy of the descriptor
@@ -75,13 +87,15 @@ class Killer:
         with theirs:
             command = [sys.executable, "-IS", str(_SCRIPT)]
             process = subprocess.Popen(command, stdin=theirs, env=os.environ | _KEEP_THE_HEAP)
-        threading.Thread(target=self._listen, args=(ours.dup(), process), name="killer", daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, args=(ours.dup(), process), name="killer", daemon=True)
+        self._listener.start()
         self._socket = ours
         return ours
 
     def _listen(self, channel: socket.socket, process: subprocess.Popen[bytes]) -> None:
         with channel, contextlib.suppress(ConnectionError):
             while folder := channel.recv(_MAX_PATH_BYTES):
-                if eviction := self._evictions.get(os.fsdecode(folder)):
+                found = (evictions.get(os.fsdecode(folder)) for evictions in self._evictions.copy())
+                if eviction := next(filter(None, found), None):
                     self._on_kill(eviction)
         process.wait()

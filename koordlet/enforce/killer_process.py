@@ -8,6 +8,7 @@ Its standard input is a socket. An order arrives there, as `killer.py` sends it,
 """
 
 import ctypes
+import fcntl
 import marshal
 import mmap
 import os
@@ -27,7 +28,10 @@ KILLING_LIMIT_BYTES = 16 * 2**20  # the sandbox must still fit
 FREEING_S = 10  # for so long, what a killed pod still holds counts as freed
 _POLL_S = 0.1
 _PATIENCE_S = 2  # on v2, the agent has this long to end a stall
-_RATE_WINDOW_S = 0.5
+_RECLAIMED_BYTES = 4 * 2**20  # between two polls: reclaim is getting somewhere
+_REGROWN_BYTES = 64 * 2**20
+_MAX_KILLS_A_POLL = 8  # each takes two processes, which the agent's own memory limit must hold
+_RATE_WINDOW_S = 1
 _SERVICE_LEAD_S = 3  # a victim that gets no CPU keeps its memory until the OOM reaper comes, after 2 s
 _BATCH_LEAD_S = 0.3
 _PUSH_BYTES = 4 * 2**20
@@ -43,7 +47,7 @@ class ThrottleWatch:
         self._current, self._high = (os.open(f"{order['kubepods']}/{name}", os.O_RDONLY) for name in names)
         self._limits: dict[str, int] = {}  # the victims' open memory.max, in their order
         self._killed_s: dict[str, float] = {}
-        self._calm_s: float | None = None
+        self._calm_s, self._last_bytes = 0.0, 2**64
 
     def arm(self, order: Order) -> None:
         earlier, self._limits = self._limits, {}
@@ -58,9 +62,10 @@ class ThrottleWatch:
             os.close(limit)
 
     def poll(self, now_s: float, report: Report) -> None:
-        high = _read(self._high)
-        if self._calm_s is None or high == b"max" or int(_read(self._current)) <= int(high) * THROTTLED_FROM:
+        high, size = _read(self._high), int(_read(self._current))
+        if high == b"max" or size <= int(high) * THROTTLED_FROM or size < self._last_bytes - _RECLAIMED_BYTES:
             self._calm_s = now_s
+        self._last_bytes = size
         if now_s - self._calm_s < _PATIENCE_S:
             return
         self._killed_s = {folder: at_s for folder, at_s in self._killed_s.items() if now_s - at_s < FREEING_S}
@@ -80,7 +85,8 @@ def _kill_v2(limit: int) -> bool:
     try:
         before = _read(limit)
         os.pwrite(limit, b"%d\n" % KILLING_LIMIT_BYTES, 0)
-        os.pwrite(limit, before + b"\n", 0)
+        if before != b"%d" % KILLING_LIMIT_BYTES:  # that is the agent's own, which it may have lifted meanwhile
+            os.pwrite(limit, before + b"\n", 0)
     except OSError:
         return False
     return True
@@ -93,29 +99,45 @@ class GrowthWatch:
         self._kill = kill
         self._order: Order = {}
         self._samples: deque[tuple[float, int, int]] = deque()  # when, all pods' bytes, and the besteffort tier's
-        self._killed_s: dict[str, float] = {}
+        self._dying: dict[str, tuple[float, int]] = {}  # when each was killed, and the least that it has held since
+        self._doomed_and_killed: set[str] = set()
 
     def arm(self, order: Order) -> None:
         self._order = order
+        self._doomed_and_killed.intersection_update(order["victims"][: order["doomed"]])
 
     def poll(self, now_s: float, report: Report) -> None:
-        self._killed_s = {folder: at_s for folder, at_s in self._killed_s.items() if now_s - at_s < FREEING_S}
         # The victims are read first, so that memory which is freed meanwhile takes no further victim.
-        freeing = sum(map(_anonymous_bytes, self._killed_s))
-        excess = self._expected_bytes(now_s) - self._order["threshold_bytes"] - freeing
+        freeing = self._freeing_bytes(now_s)
+        excess, kills = self._expected_bytes(now_s) - self._order["threshold_bytes"] - freeing, 0
         for position, folder in enumerate(self._order["victims"]):
             doomed = position < self._order["doomed"]
-            if not doomed and excess <= 0:
+            if kills == _MAX_KILLS_A_POLL or not (doomed or excess > 0):
                 return
-            if folder not in self._killed_s and (size := _anonymous_bytes(folder)):
-                self._killed_s[folder] = now_s
-                excess -= size
+            wanted = excess > 0 or folder not in self._doomed_and_killed
+            if doomed:
+                self._doomed_and_killed.add(folder)
+            if wanted and folder not in self._dying and (size := self._killable_bytes(folder)):
+                self._dying[folder] = now_s, size
+                excess, kills = excess - size, kills + 1
                 report(folder)
                 self._kill(folder)
 
+    def _freeing_bytes(self, now_s: float) -> int:
+        """Return what the killed have yet to give back. One whose container has started again is alive."""
+        dying, self._dying = self._dying, {}
+        for folder, (killed_s, least) in dying.items():
+            if now_s - killed_s < FREEING_S and (size := self._killable_bytes(folder)) < least + _REGROWN_BYTES:
+                self._dying[folder] = killed_s, min(size, least)
+        return sum(least for _, least in self._dying.values())
+
+    def _killable_bytes(self, folder: str) -> int:
+        anonymous, shared = _memory(folder)
+        return anonymous if folder in self._order["guests"] else max(anonymous - shared, 0)
+
     def _expected_bytes(self, now_s: float) -> int:
         order, samples = self._order, self._samples
-        used, best_effort = _anonymous_bytes(order["kubepods"]), _anonymous_bytes(order["best_effort"])
+        (used, _), (best_effort, _) = _memory(order["kubepods"]), _memory(order["best_effort"])
         samples.append((now_s, used, best_effort))
         while len(samples) > 1 and now_s - samples[1][0] >= _RATE_WINDOW_S:
             samples.popleft()
@@ -128,15 +150,16 @@ class GrowthWatch:
         return used + int(max(by_services, (used - used_then) / elapsed_s * _BATCH_LEAD_S, 0))
 
 
-def _anonymous_bytes(folder: str) -> int:
-    """Return what reclaim cannot take from a v1 cgroup, or 0 if it is gone."""
+def _memory(folder: str) -> tuple[int, int]:
+    """Return a v1 cgroup's anonymous bytes, and how many of those are shared. One that is gone has none."""
     try:
         with open(f"{folder}/memory.stat", "rb", buffering=0) as file:
             words = file.read().split()
     except OSError:
-        return 0
+        return 0, 0
     stat = dict(zip(words[::2], words[1::2], strict=False))
-    return sum(int(stat.get(key, 0)) for key in (b"total_active_anon", b"total_inactive_anon", b"total_unevictable"))
+    lists = b"total_active_anon", b"total_inactive_anon", b"total_unevictable"
+    return sum(int(stat.get(key, 0)) for key in lists), int(stat.get(b"total_shmem", 0))
 
 
 def _number(path: str) -> int:
@@ -169,6 +192,8 @@ def _fork(work: Callable[[str], None], folder: str) -> int:
 def _kill_v1(folder: str) -> None:
     """Run the pod out of memory, and put its limit back. v1 refuses a limit that reclaim cannot reach."""
     limit = f"{folder}/memory.limit_in_bytes"
+    # An earlier kill may still be under way, and its limit must not be taken for the one to put back.
+    fcntl.flock(os.open(limit, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
     before = _number(limit)
     try:
         for _ in range(_PUSHES):  # the OOM killer may take the pusher while an earlier victim is still exiting
@@ -196,7 +221,8 @@ def _push(folder: str) -> None:
 def main() -> None:
     ctypes.CDLL(None).mlockall(_MCL_CURRENT)  # the agent reports a refusal of its own
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # it ends when the agent closes the socket
+    for number in (signal.SIGINT, signal.SIGTERM):  # it ends when the agent closes the socket, never within a kill
+        signal.signal(number, signal.SIG_IGN)
     watch: ThrottleWatch | GrowthWatch | None = None
     while True:
         if select.select([0], [], [], _POLL_S)[0]:

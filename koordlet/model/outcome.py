@@ -81,6 +81,7 @@ class KillOrder(Struct, frozen=True):
     # For v1, in anonymous memory: what all pods may use, and what those outside the besteffort tier have requested.
     threshold_bytes: int
     requested_bytes: int
+    guests: frozenset[str] = frozenset()  # victims under gVisor or Kata, whose shared memory dies with them
 
 
 class GaugeSample(Struct, frozen=True):

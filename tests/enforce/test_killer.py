@@ -44,6 +44,7 @@ def throttle_kills(kubepods, currents):
         pytest.param([1010] * 6, {}, id="nobody sleeps under 1% over"),
         pytest.param([900, 1100, 900, 1100, 900], {}, id="the agent ends each stall in time"),
         pytest.param([900, 1100, 1100, 900, 900], {2: "a"}, id="one victim is enough"),
+        pytest.param([50 * MB, 40 * MB, 30 * MB, 20 * MB, 900], {}, id="reclaim is at work"),
         pytest.param([900] + [1100] * 8, {2: "a", 4: "b"}, id="the stall goes on"),
     ],
 )
@@ -52,17 +53,20 @@ def test_on_v2_a_stall_costs_a_victim(throttled, currents, kills):
     assert (throttled / "a/memory.max").read_text() == "2000000000\n"
 
 
-def growth_kills(root, steps, *, requested_mb=9000, doomed=0):
-    """Each step is half a second: the services' MB, and each victim's. All may use 5,000 MB."""
+def growth_kills(root, steps, *, requested_mb=9000, doomed=0, tmpfs="", guests=""):
+    """Each step is a second: the services' MB, and each victim's. All may use 5,000 MB."""
     watch, kills = GrowthWatch(lambda folder: None), {}
     order = {"kubepods": root / "all", "best_effort": root / "tier", "victims": [str(root / name) for name in "abc"]}
+    order["guests"] = [str(root / name) for name in guests]
     watch.arm(order | {"doomed": doomed, "threshold_bytes": 5000 * MB, "requested_bytes": requested_mb * MB})
+
     for step, (services, *victims) in enumerate(steps):
         sizes = {"all": services + sum(victims), "tier": sum(victims), **dict(zip("abc", victims, strict=False))}
         for name, size in sizes.items():
             (root / name).mkdir(exist_ok=True)
-            (root / name / "memory.stat").write_text(f"total_cache {9000 * MB}\ntotal_inactive_anon {size * MB}\n")
-        watch.poll(step / 2, lambda folder, step=step: kills.update({folder[-1]: step}))
+            stat = f"total_cache {9000 * MB}\ntotal_shmem {size * MB * (name == tmpfs)}\ntotal_inactive_anon {size * MB}\n"
+            (root / name / "memory.stat").write_text(stat)
+        watch.poll(step, lambda folder, step=step: kills.update({folder[-1]: step}))
     return kills
 
 
@@ -71,12 +75,15 @@ def growth_kills(root, steps, *, requested_mb=9000, doomed=0):
     [
         pytest.param([(2900, 1000, 1000)] * 3, {}, {}, id="at rest under the threshold"),
         pytest.param([(3100, 1000, 1000)] * 3, {}, {"a": 0}, id="over it, and a dying victim counts as freed"),
-        pytest.param([(0, 1000, 1000), (400, 1000, 1000), (800, 1000, 1000)], {}, {"a": 2}, id="2,400 MB in 3 s"),
-        pytest.param([(0, 1000, 1000), (600, 1000, 1000)], {}, {"a": 1, "b": 1}, id="one victim is too little"),
-        pytest.param([(0, 1000, 1000), (600, 1000, 1000)], {"requested_mb": 2900}, {}, id="the requests fit"),
+        pytest.param([(0, 1000, 1000), (700, 1000, 1000), (1400, 1000, 1000)], {}, {"a": 2}, id="2,100 MB in 3 s"),
+        pytest.param([(0, 1000, 1000), (1200, 1000, 1000)], {}, {"a": 1, "b": 1}, id="one victim is too little"),
+        pytest.param([(0, 1000, 1000), (1200, 1000, 1000)], {"requested_mb": 2900}, {}, id="the requests fit"),
         pytest.param([(0, 1000), (0, 2500)], {}, {}, id="a batch pod starts"),
-        pytest.param([(0, 3000), (0, 4500)], {}, {"a": 1}, id="a batch pod is about to take it all"),
-        pytest.param([(0, 1000, 1000)] * 2, {"doomed": 1}, {"a": 0}, id="the tick has chosen"),
+        pytest.param([(0, 3000), (0, 4600)], {}, {"a": 1}, id="a batch pod is about to take it all"),
+        pytest.param([(0, 1000, 1000)] * 12, {"doomed": 1}, {"a": 0}, id="the tick's choice is killed once"),
+        pytest.param([(3100, 1000, 1000)], {"tmpfs": "a"}, {"b": 0}, id="a kill frees no tmpfs"),
+        pytest.param([(3100, 1000, 1000)], {"tmpfs": "a", "guests": "a"}, {"a": 0}, id="but for a sandbox's"),
+        pytest.param([(4100, 1000), (4100, 0), (4100, 1000)], {}, {"a": 2}, id="a restarted victim is killed again"),
     ],
 )
 def test_on_v1_it_kills_ahead_of_growth(tmp_path, steps, fields, kills):
@@ -106,7 +113,7 @@ def test_the_process_needs_no_further_word_and_its_victim_is_evicted(throttled):
     running.follow(order)
 
     assert evicted.get(timeout=60) == eviction
-    running.follow(None)
+    running.close()
 
 
 def test_a_process_that_cannot_start_is_named(throttled, monkeypatch):

@@ -40,4 +40,6 @@ def kill_order(
     )
     threshold_bytes = anonymous + room_bytes - int(reserve * CRITICAL_SHARE)
     requested_bytes = anonymous - sum(each.anonymous_bytes for each in in_tier if each) + growth_bytes(snapshot)
-    return KillOrder(tiers, doomed | following, len(doomed), threshold_bytes, requested_bytes)
+    named = doomed | following
+    guests = frozenset(pod.cgroup for pod in victims if pod.guest and pod.cgroup and pod.cgroup in named)
+    return KillOrder(tiers, named, len(doomed), threshold_bytes, requested_bytes, guests)
