@@ -64,7 +64,9 @@ def growth_kills(root, steps, *, requested_mb=9000, doomed=0, tmpfs="", guests="
         sizes = {"all": services + sum(victims), "tier": sum(victims), **dict(zip("abc", victims, strict=False))}
         for name, size in sizes.items():
             (root / name).mkdir(exist_ok=True)
-            stat = f"total_cache {9000 * MB}\ntotal_shmem {size * MB * (name == tmpfs)}\ntotal_inactive_anon {size * MB}\n"
+            stat = (
+                f"total_cache {9000 * MB}\ntotal_shmem {size * MB * (name == tmpfs)}\ntotal_inactive_anon {size * MB}\n"
+            )
             (root / name / "memory.stat").write_text(stat)
         watch.poll(step, lambda folder, step=step: kills.update({folder[-1]: step}))
     return kills

@@ -10,13 +10,15 @@ from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.usage import KubepodsMemory
 from koordlet.testing import node
-from tests.support.builders import GI, MI, NOW_S, V1, G, snapshot, targeted
+from tests.support import builders
+from tests.support.builders import GI, MI, NOW_S, G, snapshot, targeted
 from tests.support.evicting import amounts_needed, job, loaded_node, terminating, tried, victims
 
 A, B, WEB = job("a", 10), job("b", 2, priority=1), job("web", 40, qos="LS")
 SQUEEZED = {"a": 10 * G, "b": 2 * G}
 ROOM_TO_GROW = {name: size + 256 * MI for name, size in SQUEEZED.items()}
 KILLED = 16 * MI
+V1, NEW_V1 = (replace(builders.V1, release=release) for release in ((6, 0), (6, 1)))
 
 
 class Guard:
@@ -308,6 +310,48 @@ def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb
     pods = [job("a", 10, tmpfs_gb=10), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
 
     assert victims(Guard().run(available_gb=available_gb, pods=pods, kernel=V1)) == expected
+
+
+@pytest.mark.parametrize(
+    ("kernel", "size_gb", "request_gb", "available_gb", "expected"),
+    [
+        pytest.param(NEW_V1, 10, 80, 10, {"a": 10}, id="less than the reserve of 6G and 4Gi to grow"),
+        pytest.param(NEW_V1, 10, 80, 11, {}, id="room for both"),
+        pytest.param(NEW_V1, 10, 43, 9.1, {}, id="room for all that the service may take"),
+        pytest.param(NEW_V1, 2, 80, 10, {}, id="too small to matter"),
+        pytest.param(V1, 10, 80, 10, {}, id="the OOM killer still waits for its victim"),
+        pytest.param(builders.V2, 10, 80, 10, {}, id="the agent can kill"),
+    ],
+)
+def test_without_a_safe_kill_a_heap_goes_before_services_can_need_it(
+    kernel, size_gb, request_gb, available_gb, expected
+):
+    pods = [job("a", size_gb), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
+
+    assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == expected
+
+
+def test_without_a_safe_kill_small_pods_count_together_and_go_by_priority():
+    pods = [job("a", 2, priority=1), job("b", 2), job("web", 40, qos="LS", asks={"memory": "80G"})]
+
+    assert graces(Guard().run(available_gb=10, pods=pods, kernel=NEW_V1)) == {"b": 10}
+
+
+@pytest.mark.parametrize(
+    ("others", "verdict", "killed"),
+    [
+        pytest.param([], Verdict.REFUSED, ["a"], id="a budget"),
+        pytest.param([], Verdict.FAILED, ["a"], id="an outage"),
+        pytest.param([LATER], Verdict.REFUSED, [], id="another pod can be evicted"),
+    ],
+)
+def test_without_a_safe_kill_a_pod_that_cannot_be_evicted_ahead_is_killed_ahead(others, verdict, killed):
+    pods = [A, *others, job("web", 40, qos="LS", asks={"memory": "80G"})]
+
+    outcome = Guard().run(available_gb=10, pods=pods, kernel=NEW_V1, kubepods=kubepods(52), attempts=tried(A, verdict))
+
+    names, doomed = order_of(outcome)
+    assert names[:doomed] == killed == [each.pod.name for each in outcome.evictions if each.killed]
 
 
 def order_of(outcome):

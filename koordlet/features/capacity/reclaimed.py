@@ -8,6 +8,7 @@ from msgspec import Struct
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
 from koordlet.api.quantity import show_bytes
 from koordlet.api.reservations import reservation_uid, unclaimed
+from koordlet.features.pressure_guard.early_eviction import growth_bytes, lacks_a_safe_kill
 from koordlet.features.pressure_guard.memory_reserve import reserve_bytes
 from koordlet.model.cluster import Term
 from koordlet.model.snapshot import Snapshot
@@ -39,7 +40,7 @@ class Resource(Struct, frozen=True):
         """Return what the guard keeps available. Pods that were placed on it would only be evicted."""
         if self.native != MEMORY or snapshot.settings.own.pressure_guard.enable is False:
             return 0
-        return reserve_bytes(snapshot)
+        return reserve_bytes(snapshot) + (growth_bytes(snapshot) if lacks_a_safe_kill(snapshot.kernel) else 0)
 
     def ratio(self, snapshot: Snapshot) -> Fraction:
         """Return how much of the batch resource a real millicore or byte is worth."""

@@ -152,6 +152,15 @@ def _kill_enough(
         yield pod.subject, Kill(eviction, snapshot.now_s, limit if killable else None)
 
 
+def kill_ahead(
+    snapshot: Snapshot, state: LastResort, candidates: EvictionCandidates, pods: Iterable[PodView], cause: str
+) -> LastResort:
+    """Kill pods that must go before a shortage, and cannot be evicted."""
+    turns = killing_order(snapshot, candidates, pods)
+    kills = {turn.pod.subject: Kill(kill_eviction(candidates, turn, cause, {}), snapshot.now_s) for turn in turns}
+    return replace(state, kills={**state.kills, **kills})
+
+
 def killing_order(snapshot: Snapshot, candidates: EvictionCandidates, pods: Iterable[PodView]) -> list[Turn]:
     def reluctance(turn: Turn) -> tuple[bool, bool, bool]:
         attempt = snapshot.attempts.get(turn.pod.subject)

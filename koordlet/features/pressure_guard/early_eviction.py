@@ -1,4 +1,4 @@
-"""Evicts a large tmpfs before services grow: no kill frees it, and cgroup v1 cannot make them wait."""
+"""Evicts before services grow, where cgroup v1 could not free a pod's memory in time once they do."""
 
 from msgspec.structs import replace
 
@@ -9,7 +9,16 @@ from koordlet.features.eviction.candidates import by_lent_memory
 from koordlet.features.eviction.victims import Need
 from koordlet.features.pressure_guard.memory_limits import NEAR_BYTES, killable_bytes
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH, detail, reserve_bytes, used_bytes
-from koordlet.model.snapshot import PodView, Snapshot
+from koordlet.model.snapshot import Kernel, PodView, Snapshot
+
+
+def lacks_a_safe_kill(kernel: Kernel) -> bool:
+    """Return whether the OOM killer may take a service too, if the service outruns the killer process.
+
+    From Linux 6.1, exit_mmap() hides a victim from the OOM killer before its transparent huge pages are freed. A
+    BestEffort victim has so little CPU weight that the growing service gets there first.
+    """
+    return not kernel.v2 and kernel.release >= (6, 1)
 
 
 def growth_bytes(snapshot: Snapshot) -> int:
@@ -22,21 +31,25 @@ def growth_bytes(snapshot: Snapshot) -> int:
 def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
     if snapshot.kernel.v2:
         return None
-    reserve = reserve_bytes(snapshot)
+    reserve, no_kill = reserve_bytes(snapshot), lacks_a_safe_kill(snapshot.kernel)
 
     def large_tmpfs(pod: PodView) -> int:
         size = detail(snapshot, pod).shared_bytes
         return size if size >= reserve / 2 else 0
 
-    if not any(map(large_tmpfs, victims)):
+    # Without a kill, many small pods are as slow to free as one large one, so all go in the usual order.
+    slow = sum((used_bytes(snapshot, pod) or 0) if no_kill else large_tmpfs(pod) for pod in victims)
+    if not slow or slow < reserve / 2:
         return None
-    growth, free = growth_bytes(snapshot), available + killable_bytes(snapshot, victims)
+    growth, free = growth_bytes(snapshot), available + (0 if no_kill else killable_bytes(snapshot, victims))
     if (lacking := growth + reserve - free) <= 0:
         return None
+    cause = "on cgroup v1" if no_kill else "with files in a tmpfs"
     reason = (
-        f"services may take {show_bytes(growth)} more within their requests, but with files in a tmpfs only "
+        f"services may take {show_bytes(growth)} more within their requests, but {cause} only "
         f"{show_bytes(free)} could be freed in time (reserve {show_bytes(reserve)})"
     )
-    candidates = replace(by_lent_memory(snapshot), frees=large_tmpfs, size=large_tmpfs)
-    figures = {"available_bytes": available, TMPFS_GROWTH: growth}
-    return Need(candidates, lacking, reason, figures, shortage=False, unkillable=lambda _: True)
+    lent = by_lent_memory(snapshot)
+    candidates = lent if no_kill else replace(lent, frees=large_tmpfs, size=large_tmpfs)
+    figures = {"available_bytes": available, "unused_request_bytes" if no_kill else TMPFS_GROWTH: growth}
+    return Need(candidates, lacking, reason, figures, shortage=no_kill, unkillable=lambda _: True)

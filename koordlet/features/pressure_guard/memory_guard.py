@@ -12,7 +12,7 @@ from koordlet.api.names import EVICTION_POLICY
 from koordlet.api.quantity import show_bytes
 from koordlet.features.common import requirements
 from koordlet.features.eviction.candidates import GUARD, by_lent_memory
-from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, last_resort, lowered_limits
+from koordlet.features.eviction.memory_last_resort import DYING_S, LastResort, kill_ahead, last_resort, lowered_limits
 from koordlet.features.eviction.modes import describe_caps
 from koordlet.features.eviction.victims import Need, Round, last_eviction_s
 from koordlet.features.pressure_guard import early_eviction, memory_reserve
@@ -104,10 +104,7 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     killing = last_resort(snapshot, state.last_resort, candidates, available, _at_our_limit(snapshot, state, victims))
     state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
     near = is_near(snapshot, room, was_near=bool(state.standing or state.kill_order))
-    standing = standing_limits(snapshot, victims, room, state.standing) if near else {}
-    order = kill_order(snapshot, victims, candidates, killing, room) if near else None
-    state = replace(state, last_resort=killing if state.shortage else killing.released())
-    state = replace(state, standing=standing, kill_order=order)
+    state = replace(state, standing=standing_limits(snapshot, victims, room, state.standing) if near else {})
 
     evicting = Round(snapshot, resting=now_s - state.evicted_s < snapshot.intervals.memory_evict_cooldown_s)
     evicting.killed = killing.freeing(snapshot)
@@ -115,11 +112,16 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if short and shortage and (available < reserve * CRITICAL_SHARE or now_s - shortage.short_since_s >= EVICT_AFTER_S):
         figures = {"available_bytes": available, "reserve_bytes": reserve, "stall_percent": stall_percent}
         need = Need(candidates, 2 * reserve - available, cause, figures)
-        evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot, state)))
+        evicting.cover(replace(need, unkillable=partial(_unkillable, snapshot)))
         holds = lowered_limits(snapshot, evicting.unevictable, shortage.holds)
         state = replace(state, shortage=replace(shortage, holds=holds))
     if ahead := early_eviction.need(snapshot, victims, available):
+        evicting.unevictable = {}
         evicting.cover(ahead)
+        if near and (blocked := [pod for pod in evicting.unevictable.values() if _mostly_heap(snapshot, pod)]):
+            killing = kill_ahead(snapshot, killing, candidates, blocked, f"{ahead.reason}, and no eviction is granted")
+    order = kill_order(snapshot, victims, candidates, killing, room) if near else None
+    state = replace(state, last_resort=killing if state.shortage else killing.released(), kill_order=order)
     stalled, squeezed = stall_percent / 100, len(shortage.squeezes) if shortage else 0
     gauges = (
         GaugeSample("guard_memory_stall_ratio", "The share of time that the worst-off service stalls", stalled),
@@ -135,10 +137,16 @@ def _throttled(snapshot: Snapshot, state: State) -> bool:
     return pods is not None and limited and pods.charged_bytes > pods.high_bytes * _THROTTLED_FROM
 
 
-def _unkillable(snapshot: Snapshot, state: State, pod: PodView) -> bool:
-    """Return whether a pod outlasts a kill. That frees no tmpfs, and v1 cannot make services wait meanwhile."""
-    mostly_heap = 2 * killable_bytes(snapshot, [pod]) >= (used_bytes(snapshot, pod) or 0)
-    return not (snapshot.kernel.v2 or (state.kill_order and mostly_heap))
+def _mostly_heap(snapshot: Snapshot, pod: PodView) -> bool:
+    return 2 * killable_bytes(snapshot, [pod]) >= (used_bytes(snapshot, pod) or 0)
+
+
+def _unkillable(snapshot: Snapshot, pod: PodView) -> bool:
+    """Return whether a kill could come too late. It frees no tmpfs, and v1 cannot make services wait meanwhile."""
+    if snapshot.kernel.v2:
+        return False
+    watched = snapshot.usage.kubepods_memory and not early_eviction.lacks_a_safe_kill(snapshot.kernel)
+    return not (watched and _mostly_heap(snapshot, pod))
 
 
 def _at_our_limit(snapshot: Snapshot, state: State, victims: list[PodView]) -> Collection[str]:
