@@ -1,14 +1,21 @@
 """Pod templates, with the fields that decide where a pod may run."""
 
 from collections.abc import Mapping
+from typing import Generic
 
 from msgspec import field
 from msgspec.structs import replace
 
-from koordlet.api.objects import Container, Metadata, Named, OwnerReference, Pod, PodSpec, Present, Wire
+from koordlet.api.objects import Container, Metadata, Named, OwnerReference, Pod, PodSpec, Present, T, Wire
 from koordlet.api.selectors import NodeSelector
 
 _JOB_NAME_LABELS = ("job-name", "batch.kubernetes.io/job-name")
+
+
+class WithSpec(Wire, Generic[T], frozen=True):
+    """An object or a template of which only the spec matters."""
+
+    spec: T
 
 
 class Taint(Wire, frozen=True):

@@ -2,7 +2,7 @@
 
 from koordlet.api.objects import Metadata, Wire
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template, TemplateMetadata
+from koordlet.queues.objects.templates import Template, TemplateMetadata, WithSpec
 
 API_VERSION = "trainer.kubeflow.org/v1alpha1"
 
@@ -29,10 +29,6 @@ class JobSetSpec(Wire, frozen=True):
     replicated_jobs: tuple[ReplicatedJob, ...]
 
 
-class JobSetTemplate(Wire, frozen=True):
-    spec: JobSetSpec
-
-
 class MpiPolicy(Wire, frozen=True):
     run_launcher_as_node: bool = False
 
@@ -43,7 +39,7 @@ class MlPolicy(Wire, frozen=True):
 
 
 class RuntimeSpec(Wire, frozen=True):
-    template: JobSetTemplate
+    template: WithSpec[JobSetSpec]
     ml_policy: MlPolicy | None = None
 
 

@@ -10,7 +10,7 @@ from koordlet.api.errors import InputError, quoted
 from koordlet.api.objects import Wire, convert
 from koordlet.manifests.parsing import text_of
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template, TemplateMetadata
+from koordlet.queues.objects.templates import Template, TemplateMetadata, WithSpec
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.submitted.owner import Owner
 
@@ -29,10 +29,6 @@ class _Spec(Wire, frozen=True):
     components: tuple[_Component, ...]
 
 
-class _AppWrapper(Wire, frozen=True):
-    spec: _Spec
-
-
 class _Metadata(TemplateMetadata, frozen=True):
     name: str = ""
 
@@ -44,7 +40,7 @@ class _Wrapped(Wire, frozen=True):
 def pod_sets(owner: Owner, count: Callable[[Owner], list[PlannedPodSet]]) -> Iterator[PlannedPodSet]:
     """Yield the pod sets under the names that Kueue gives them. `count` reads an object of any kind."""
     found = []
-    for i, component in enumerate(owner.read(_AppWrapper).spec.components):
+    for i, component in enumerate(owner.read(WithSpec[_Spec]).spec.components):
         try:
             found += _component(owner, component, count)
         except InputError as error:

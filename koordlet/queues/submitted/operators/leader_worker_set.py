@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from koordlet.api.objects import Present, Wire
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template
+from koordlet.queues.objects.templates import Template, WithSpec
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.submitted.owner import Owner
 
@@ -24,12 +24,8 @@ class _Spec(Wire, frozen=True):
     replicas: Count = 1
 
 
-class _LeaderWorkerSet(Wire, frozen=True):
-    spec: _Spec
-
-
 def pod_sets(owner: Owner) -> Iterator[PlannedPodSet]:
-    spec = owner.read(_LeaderWorkerSet).spec
+    spec = owner.read(WithSpec[_Spec]).spec
     group = spec.leader_worker_template
     roles = [("main", group.size, group.worker_template)]
     if group.leader_template:

@@ -9,7 +9,7 @@ from koordlet.api.errors import InputError, quoted
 from koordlet.api.names import CPU, MEMORY
 from koordlet.api.objects import Amounts, Present, Resources, Wire
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template, TemplateContainer, TemplateSpec
+from koordlet.queues.objects.templates import Template, TemplateContainer, TemplateSpec, WithSpec
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.submitted.owner import Owner
 
@@ -76,36 +76,20 @@ class _CronJobSpec(Wire, frozen=True):
     job_template: _JobSpec
 
 
-class _Cluster(Wire, frozen=True):
-    spec: _ClusterSpec
-
-
-class _Job(Wire, frozen=True):
-    spec: _JobSpec
-
-
-class _Service(Wire, frozen=True):
-    spec: _ServiceSpec
-
-
-class _CronJob(Wire, frozen=True):
-    spec: _CronJobSpec
-
-
 def cluster(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _cluster(owner, owner.read(_Cluster).spec)
+    return _cluster(owner, owner.read(WithSpec[_ClusterSpec]).spec)
 
 
 def service(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _cluster(owner, owner.read(_Service).spec.ray_cluster_config)
+    return _cluster(owner, owner.read(WithSpec[_ServiceSpec]).spec.ray_cluster_config)
 
 
 def job(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _job(owner, owner.read(_Job).spec)
+    return _job(owner, owner.read(WithSpec[_JobSpec]).spec)
 
 
 def cron_job(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _job(owner, owner.read(_CronJob).spec.job_template)
+    return _job(owner, owner.read(WithSpec[_CronJobSpec]).spec.job_template)
 
 
 def _job(owner: Owner, spec: _JobSpec) -> Iterator[PlannedPodSet]:

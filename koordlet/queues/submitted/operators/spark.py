@@ -14,7 +14,7 @@ from koordlet.api.quantity import parse_amount, parse_quantity
 from koordlet.manifests.parsing import text_of
 from koordlet.queues.objects import templates
 from koordlet.queues.objects.kueue import Count
-from koordlet.queues.objects.templates import Template, TemplateContainer, TemplateMetadata, TemplateSpec
+from koordlet.queues.objects.templates import Template, TemplateContainer, TemplateMetadata, TemplateSpec, WithSpec
 from koordlet.queues.pod_sets import PlannedPodSet
 from koordlet.queues.submitted.owner import Owner
 
@@ -83,14 +83,6 @@ class _ScheduleSpec(Wire, frozen=True):
     template: _Spec
 
 
-class _Application(Wire, frozen=True):
-    spec: _Spec
-
-
-class _Scheduled(Wire, frozen=True):
-    spec: _ScheduleSpec
-
-
 class _Conf(Struct, frozen=True):
     """Spark's properties, without `spark.` in front. Each method's errors name the property."""
 
@@ -121,11 +113,11 @@ class _Conf(Struct, frozen=True):
 
 
 def application(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _pod_sets(owner, owner.read(_Application).spec)
+    return _pod_sets(owner, owner.read(WithSpec[_Spec]).spec)
 
 
 def scheduled_application(owner: Owner) -> Iterator[PlannedPodSet]:
-    return _pod_sets(owner, owner.read(_Scheduled).spec.template)
+    return _pod_sets(owner, owner.read(WithSpec[_ScheduleSpec]).spec.template)
 
 
 def _pod_sets(owner: Owner, spec: _Spec) -> Iterator[PlannedPodSet]:
