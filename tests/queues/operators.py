@@ -80,7 +80,10 @@ INCOMPLETE = [
     ([leader_worker_set(leaderTemplte=template(1))], "spec.leaderWorkerTemplate.leaderTemplte.spec are not counted"),
     ([custom("argoproj.io/v1alpha1", "Workflow", {"templates": [{"container": {"image": "a"}}]})], "it is not counted"),
     ([custom("spark.apache.org/v1", "SparkApplication", {})], "it is not counted"),
-    ([custom("a.example/v1", "Set", {"a": {"template": NODE}, "b": {"template": NODE["spec"]}})], "spec.b.template are"),
+    (
+        [custom("a.example/v1", "Set", {"a": {"template": NODE}, "b": {"template": NODE["spec"]}})],
+        "spec.b.template are",
+    ),
     ([spark({"template": NODE["spec"]})], "the containers in spec.executor.template are not counted"),
     ([custom("a.example/v1", "Model", {"predictor": {"resources": {"limits": {"cpu": 4}}}})], "it is not counted"),
     ([custom("a.example/v1", "Run", {}) | {"metadata": QUEUED}], "it is not counted"),
