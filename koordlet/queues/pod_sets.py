@@ -25,6 +25,7 @@ class PlannedPodSet(Struct, frozen=True):
     excluded_by: str = ""  # what keeps it off every node
     on_each_node: bool = False  # a DaemonSet's: `count` is for one node
     uncharged_bytes: int = 0  # the part of a pod's memory request that Kueue does not charge
+    overcharged_millicores: int = 0  # what Kueue charges beyond a pod's CPU request
 
 
 def workload_pod_sets(workload: Workload, flavors: Mapping[str, ResourceFlavor]) -> list[PlannedPodSet]:

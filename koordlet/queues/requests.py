@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from msgspec import Struct
 
 from koordlet.api.accounting import pod_requests
-from koordlet.api.names import MEMORY
+from koordlet.api.names import CPU, MEMORY
 from koordlet.api.quantity import show_bytes
 from koordlet.queues.defaulting import Defaults, as_created, as_queued
 from koordlet.queues.pod_sets import PlannedPodSet
@@ -45,9 +45,12 @@ def effective_requests(submission: Submission) -> tuple[list[PodSetRequests], li
 
 def _charged(planned: PlannedPodSet, defaults: Defaults) -> Mapping[str, int]:
     requests = pod_requests(as_its_scheduler_counts(as_created(planned.pod, defaults)))
-    if not planned.uncharged_bytes:
+    if not (planned.uncharged_bytes or planned.overcharged_millicores):
         return requests
-    return requests | {MEMORY: max(requests[MEMORY] - planned.uncharged_bytes, 0)}
+    return requests | {
+        CPU: requests[CPU] + planned.overcharged_millicores,
+        MEMORY: max(requests[MEMORY] - planned.uncharged_bytes, 0),
+    }
 
 
 def _notes(planned: PlannedPodSet) -> Iterator[str]:

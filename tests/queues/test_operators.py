@@ -101,11 +101,18 @@ def test_a_leader_is_one_of_its_group(sets):
     [
         pytest.param(spark(), 1, {"cpu": 1000, "memory": 1024 * MI}, "384Mi", id="defaults"),
         pytest.param(
-            spark({"instances": 5, "cores": 4, "coreRequest": "1500m", "memory": "8G"}),
+            spark({"instances": 5, "cores": 4, "coreRequest": "1500m", "coreLimit": "4", "memory": "8G"}),
             5,
             {"cpu": 1500, "memory": 8192 * MI},
             "819Mi",
             id="a request comes before cores",
+        ),
+        pytest.param(
+            spark({"cores": 1, "coreLimit": "1200m"}),
+            1,
+            {"cpu": 1200, "memory": 1024 * MI},
+            "384Mi",
+            id="without a request Kueue charges the limit",
         ),
         pytest.param(
             spark({"cores": 3, "memory": "2000"}, type="Python", sparkConf={"spark.executor.pyspark.memory": "100"}),

@@ -125,8 +125,12 @@ def _pod_sets(owner: Owner, spec: _Spec) -> Iterator[PlannedPodSet]:
     for name, role, count in (("driver", spec.driver, 1), ("executor", spec.executor, _initial_executors(conf))):
         heap_mib = conf.mebibytes(f"{name}.memory", 1024)
         overhead_mib = _overhead_mib(name, heap_mib, spec.type, conf)
-        template = _template(name, role, spec, conf, _resources(name, role, conf, (heap_mib + overhead_mib) * _MI))
-        yield replace(owner.pod_set(name, count, template), uncharged_bytes=overhead_mib * _MI)
+        resources = _resources(name, role, conf, (heap_mib + overhead_mib) * _MI)
+        planned = owner.pod_set(name, count, _template(name, role, spec, conf, resources))
+        # Kueue does not read `cores`, so without `coreRequest` it takes `coreLimit` for the request.
+        by_limit = role.core_request is None and role.core_limit is not None
+        beyond = max(resources.limits.get(CPU, 0) - resources.requests[CPU], 0) if by_limit else 0
+        yield replace(planned, uncharged_bytes=overhead_mib * _MI, overcharged_millicores=beyond)
 
 
 def _submitted_conf(spec: _Spec) -> _Conf:
