@@ -67,7 +67,8 @@ def test_on_a_paused_node_only_the_pod_that_is_resized_steps_aside(make_rig, lay
     assert {str(write.owner) for write in writes} == {"default/web", "default/web/app"}
     assert [(rig[each, "quota"], rig[each, "burst"]) for each in ("web", "web/app")] == [(200_000, 100_000)] * 2
     rig["web/app", "quota"] = rig["web", "quota"] = 100_000  # the kubelet's writes, which a real kernel must accept
-    assert rig.edit(pods=resized(1, actuated=1), nodeslo=None).tick(5) + rig.pipeline.withdraw() == []
+    done = {"web": {"containers": {"app": {"enacted": {"limits": {"cpu": 1, "memory": "2Gi"}}}}}}
+    assert rig.edit(pods=done, nodeslo=None).tick(5) + rig.pipeline.withdraw() == []
     rig.restore()
     assert rig.changed() == {("web", "quota"): "100000", ("web/app", "quota"): "100000"}
 

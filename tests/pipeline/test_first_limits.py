@@ -84,6 +84,8 @@ def test_systemds_reset_of_the_pod_is_repaired_before_the_status_names_a_contain
     rig.load(containers.write_unnamed(rig.node, rig.case, MAIN))
     rig.tick()
     containers.start(rig.node, MAIN)
+    rig.tick(60)
+    assert len(rig.status.snapshot.pods[0].sandboxes) == 2  # the agent has seen the new cgroup
     rig["job", "quota"] = rig["job", "memory.max"] = "max"
 
     rig.tick(5)
