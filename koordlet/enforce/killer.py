@@ -86,7 +86,7 @@ class Killer:
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with theirs:
             command = [sys.executable, "-IS", str(_SCRIPT)]
-            process = subprocess.Popen(command, stdin=theirs, env=os.environ | _KEEP_THE_HEAP)
+            process = subprocess.Popen(command, stdin=theirs.fileno(), env=os.environ | _KEEP_THE_HEAP)
         self._listener = threading.Thread(target=self._listen, args=(ours.dup(), process), name="killer", daemon=True)
         self._listener.start()
         self._socket = ours
