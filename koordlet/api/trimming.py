@@ -4,6 +4,7 @@ A label or annotation of a pod that is not named here never reaches the code tha
 """
 
 from collections.abc import Collection, Mapping
+from typing import overload
 
 from msgspec.structs import replace
 
@@ -24,6 +25,12 @@ _MAX_NAME_CHARS = 253
 _TOO_LONG = "(too long)".ljust(MAX_ANNOTATION_BYTES + 1, ".")
 
 
+@overload
+def trimmed(whole: Pod) -> Pod: ...
+@overload
+def trimmed(whole: Node) -> Node: ...
+@overload
+def trimmed(whole: Wire) -> Wire: ...
 def trimmed(whole: Wire) -> Wire:
     match whole:
         case Pod(metadata=metadata) if not whole.active:
