@@ -10,16 +10,20 @@ from tests.e2e import workloads
 from tests.e2e.shell import LAB_DIR, apply, eventually, kubectl
 from tests.e2e.workloads import MIB, batch, both, container, pod
 
+SHIM = "containerd-shim-runsc-v1"
 HOLD_48_MIB = "dd if=/dev/zero of=/dev/shm/held bs=1M count=48 && exec sleep 9999"
 LIMITS = {"quota": 80_000, "memory": 256 * MIB}
 NO_LIMITS = {"quota": None, "memory": None}
 
 
 @pytest.fixture
-def runtimes(node, agent):
+def runtimes(node, agent, report):
     """The names of the runtimes, each of which runs a pod of that name."""
-    # gVisor has no systemd driver for cgroup v1.
-    names = ("crun",) if node.mode == "v1-systemd" else ("crun", "runsc")
+    # gVisor has no systemd driver for cgroup v1, and Debian's package of it has no shim for containerd.
+    with_gvisor = node.mode != "v1-systemd" and node.sh(f"command -v {SHIM} || true").strip()
+    names = ("crun", "runsc") if with_gvisor else ("crun",)
+    if not with_gvisor:
+        report(f"gVisor was not run: it needs {SHIM}, and another mode than v1-systemd")
     kind = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass"}
     apply(*(kind | {"metadata": {"name": name}, "handler": name} for name in names))
     main = container("main", batch(800, 256), HOLD_48_MIB)

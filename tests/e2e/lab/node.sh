@@ -88,6 +88,8 @@ END
   platform = "ptrace"
   systemd-cgroup = "$systemd"
 END
+  local shim=containerd-shim-runsc-v1 # Debian's runsc comes without it
+  [[ ! -f $LAB_DIR/$shim ]] || tar -C "$LAB_DIR" -c "$shim" | in_guest tar -C /usr/local/bin -xm
   tar -C "$etc" -c kubernetes containerd | in_guest sh -c 'tar -C /etc -xm && systemctl start containerd'
   rm -r "$etc"
 }
