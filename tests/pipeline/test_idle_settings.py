@@ -4,28 +4,12 @@ import pytest
 
 from koordlet.agent.gates import IMPLEMENTED
 from tests.nri import containers
+from tests.support.manager import OF_THE_MANAGER
 from tests.support.rig import JOB, WEB
 
 GATES = IMPLEMENTED - {"MemoryEvict", "ResctrlCollector", "PSICollector", "BECPUManager"}
 THRESHOLDS, CLASSES = "resourceUsedThresholdWithBE", "resourceQOSStrategy"
 ON = {"enable": True}
-OF_THE_MANAGER = {
-    THRESHOLDS: {
-        "enable": False,
-        "cpuSuppressThresholdPercent": 65,
-        "cpuSuppressPolicy": "cpuset",
-        "memoryEvictThresholdPercent": 70,
-        "cpuEvictPolicy": "evictByRealLimit",
-    },
-    "cpuBurstStrategy": {
-        "policy": "none",
-        "cpuBurstPercent": 1000,
-        "cfsQuotaBurstPercent": 300,
-        "cfsQuotaBurstPeriodSeconds": -1,
-        "sharePoolThresholdPercent": 50,
-    },
-    "systemStrategy": {"totalNetworkBandwidth": "0"},
-}
 
 
 def managed(block, **fields):
@@ -132,8 +116,8 @@ def test_burst_is_not_called_useless_while_only_a_sidecar_without_a_limit_runs(m
 @pytest.mark.parametrize(
     "objects",
     [
-        {"nodeslo": OF_THE_MANAGER},
-        {"nodeslo": managed(THRESHOLDS, **ON)} | colocation(**ON),
+        {"nodeslo": managed(THRESHOLDS, enable=False)},
+        {"nodeslo": OF_THE_MANAGER} | colocation(**ON),
         {"nodeslo": managed("cpuBurstStrategy", policy="cpuBurstOnly")},
         pytest.param(of_class("lsClass", "memoryQOS", enable=False, minLimitPercent=50), id="off on purpose"),
         pytest.param(colocation(enable=False, cpuReclaimThresholdPercent=80), id="for another pool"),
