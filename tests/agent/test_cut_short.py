@@ -28,11 +28,11 @@ def hang(rig, path):
     """Until the path is taken out of the set that this returns."""
     files = rig.pipeline._host.tree.files
 
-    def read(wanted):
+    def read(wanted, **options):
         if wanted == str(path):
             files.set_aside.add(wanted)
             raise Abandoned
-        return OpenFiles.read(files, wanted)
+        return OpenFiles.read(files, wanted, **options)
 
     files.read = read
     with pytest.raises(Abandoned):

@@ -73,7 +73,7 @@ def resources_of(pod):
 
 
 def predicted(document, ranges, **options):
-    defaults = Defaults([convert(each, LimitRange) for each in ranges], [convert(SANDBOX, RuntimeClass)])
+    defaults = Defaults.of([convert(each, LimitRange) for each in ranges], [convert(SANDBOX, RuntimeClass)])
     return resources_of(as_created(convert(document, PlannedPod), defaults, **options))
 
 
