@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from koordlet.api import annotation_rules, gangs, names, reservations
 from koordlet.api.layers import MAX_ANNOTATION_BYTES
-from koordlet.api.objects import ConfigMap, Container, Metadata, Node, OwnerReference, Pod, PodSpec, PodStatus, Wire
+from koordlet.api.objects import ConfigMap, Container, Metadata, Node, OwnerReference, Pod, PodSpec, PodStatus, VolumeMount, Wire
 
 POD_LABELS = frozenset(
     (*annotation_rules.LABELS, *gangs.LABELS, names.EVICTION_ENABLED, "app.kubernetes.io/name", "koord-app")
@@ -58,8 +58,8 @@ def _trimmed_pod(pod: Pod) -> Pod:
         annotations=settings | only(whole.annotations, _NAMES, _MAX_NAME_CHARS),
         owner_references=tuple(map(_shortened, whole.owner_references[:MAX_OWNERS])),
     )
-    if names.BLKIO_QOS not in settings:  # only that one names volumes
-        spec = replace(spec, containers=_unmounted(spec.containers), init_containers=_unmounted(spec.init_containers))
+    naming = settings.get(names.BLKIO_QOS, "")  # only that annotation names volumes
+    spec = replace(spec, containers=_mounting(spec.containers, naming), init_containers=_mounting(spec.init_containers, naming))
     resizing = tuple(each for each in pod.status.conditions if each.type.startswith("PodResize"))
     return Pod(metadata, spec, replace(pod.status, conditions=resizing))
 
@@ -72,5 +72,11 @@ def _shortened(owner: OwnerReference) -> OwnerReference:
     return OwnerReference(*(text[:_MAX_NAME_CHARS] for text in (owner.kind, owner.name, owner.uid)))
 
 
-def _unmounted(containers: tuple[Container, ...]) -> tuple[Container, ...]:
-    return tuple(replace(each, volume_mounts=()) for each in containers)
+def _mounting(containers: tuple[Container, ...], annotation: str) -> tuple[Container, ...]:
+    """Keep one mount of each volume that the annotation names."""
+
+    def named(container: Container) -> tuple[VolumeMount, ...]:
+        mounts = container.volume_mounts if annotation else ()
+        return tuple({each.name: each for each in mounts if f'"{each.name}"' in annotation}.values())
+
+    return tuple(replace(each, volume_mounts=named(each)) for each in containers)
