@@ -1,4 +1,4 @@
-"""On the chart's defaults, a service grows within its request into memory that a Job was lent."""
+"""On the chart's defaults for memory, a service grows within its request into memory that a Job was lent."""
 
 import json
 import time
@@ -17,6 +17,8 @@ from tests.e2e.workloads import MIB, container, pod
 LOAD = Path(__file__).with_name("memory_load.py").read_text()
 HELD_MIB, GROWTH_MIB = 1500, 2400  # of the guest's 3,900, of which the system uses about 500
 RESERVE_MIB = 768
+# An emulated node is so busy that the default threshold leaves it CPU to lend only now and then.
+ENOUGH_CPU = {"cpuReclaimThresholdPercent": 300, "batchCPUThresholdPercent": 100}
 MID = {"midReclaimMode": "static", "midStaticCPUReservedPercent": 5, "midStaticMemoryReservedPercent": 45}
 BUDGET = {
     "apiVersion": "policy/v1",
@@ -65,7 +67,11 @@ def await_line(name, line):
     eventually(has_said, 90)
 
 
-def start_victim(node, resource, kind):
+def start_victim(node, resource, kind, *, trusted=False):
+    rules = [{"namespaces": ["default"], "default": "allow"}]
+    own = {"koordlet-config": {"clusterStrategy": {"annotationRules": rules}}} if trusted else {}
+    set_config({"colocation-config": ENOUGH_CPU | (MID if resource == "mid" else {}), **own})
+
     def is_offered():
         offered = node.object()["status"]["allocatable"]
         assert parse_quantity(offered[f"kubernetes.io/{resource}-memory"]) > (HELD_MIB + 60) * MIB
@@ -190,14 +196,10 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
         # An emulated killer process takes about 2 s, and on v1 nothing holds the service back meanwhile.
         if mb_per_s != (1000 if node.cgroup == "v2" else 100):
             pytest.skip("it runs at the other rate")
-        rules = [{"namespaces": ["default"], "default": "allow"}]  # for the opt-out, which rules out an early eviction
-        set_config({"koordlet-config": {"clusterStrategy": {"annotationRules": rules}}})
     elif mb_per_s == 100 and node.mode != "v2-systemd" and (resource, kind, obstacle) != CASES[0]:
         pytest.skip("one mode is enough for the slower rate")
-    if resource == "mid":
-        set_config({"colocation-config": MID})
-    victim = start_victim(node, resource, kind)
-    if obstacle == "stall":
+    victim = start_victim(node, resource, kind, trusted=obstacle == "stall")
+    if obstacle == "stall":  # this rules out an early eviction
         kubectl("annotate", "pod", victim["name"], "koordinator.sh/eviction-policy=[]")
     if obstacle == "budget":
         apply(BUDGET)
