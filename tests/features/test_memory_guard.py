@@ -384,11 +384,18 @@ def test_a_pod_that_the_tick_kills_heads_the_order():
     [
         pytest.param({"available_gb": 13}, id="far from the reserve"),
         pytest.param({"available_gb": 10, "pods": [job("a", 0.1), WEB]}, id="no victim is worth it"),
-        pytest.param({"available_gb": 10, "pods": [job("a", 10, tmpfs_gb=10), WEB]}, id="a kill frees no tmpfs"),
+        pytest.param({"available_gb": 10, "pods": [job("a", 10, tmpfs_gb=10), WEB], "kernel": V1}, id="a kill frees no tmpfs"),
     ],
 )
 def test_no_killer_process_is_needed(fields):
     assert Guard().run(kubepods=kubepods(52), **fields).kill_order is None
+
+
+@pytest.mark.parametrize("pod", [job("a", 10, tmpfs_gb=10), job("a", 0.01, cache_gb=2, dirty_gb=2)])
+def test_the_limit_on_kubepods_never_stands_without_the_killer_process(pod):
+    outcome = Guard().run(available_gb=10, pods=[pod, WEB], kubepods=kubepods(52))
+
+    assert ("kubepods" in highs(outcome), order_of(outcome)) == (True, (["a"], 0))
 
 
 def test_the_eviction_of_the_killer_process_victim_is_retried():

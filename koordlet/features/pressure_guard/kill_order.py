@@ -24,8 +24,13 @@ def kill_order(
     # The tick's own choices. The rest met the kernel or the killer process, and what is left of them may live.
     chosen = {pod for pod in last.freeing(snapshot) if not last.kills[pod].may_regrow}
     doomed = {pod.cgroup: last.kills[pod.subject].eviction for pod in victims if pod.cgroup and pod.subject in chosen}
-    others = [pod for pod in victims if pod.cgroup and pod.subject not in chosen and killable_bytes(snapshot, [pod])]
-    if killable_bytes(snapshot, others) < reserve * FUTILE_SHARE:
+
+    def frees(pod: PodView) -> int:
+        """On v2 the services can wait until the kubelet has removed a dead pod's files."""
+        return (candidates.frees(pod) or 0) if snapshot.kernel.v2 else killable_bytes(snapshot, [pod])
+
+    others = [pod for pod in victims if pod.cgroup and pod.subject not in chosen and frees(pod)]
+    if sum(map(frees, others)) < reserve * FUTILE_SHARE:
         others = []
     cause = "pods stalled at the limit on kubepods" if snapshot.kernel.v2 else "pods grew too fast for an eviction"
     cause = f"{cause}, with {show_bytes(room_bytes)} available at the last tick (reserve {show_bytes(reserve)})"
