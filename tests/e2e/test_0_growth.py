@@ -145,7 +145,7 @@ def non_batch_pod(node):
 
 
 @pytest.fixture(autouse=True)
-def _nothing_else_is_harmed(node, stock, non_batch_pod):
+def _nothing_else_is_harmed(request, node, stock, non_batch_pod):
     def health():
         [ready] = [each for each in node.object()["status"]["conditions"] if each["type"] == "Ready"]
         containers = [workloads.main_status("bystander")["containerID"], stock.status()["containerID"]]
@@ -162,6 +162,8 @@ def _nothing_else_is_harmed(node, stock, non_batch_pod):
     kubectl("-n", NAMESPACE, "delete", "configmap", "slo-controller-config", "--ignore-not-found")
     assert "global_oom" not in kernel_log, kernel_log
     assert health() == before
+    if "tmpfs" in request.node.name:  # or it would offer no batch memory for 5 minutes
+        stock.replace()
 
 
 def job_saw_a_disruption(victim):

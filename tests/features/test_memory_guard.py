@@ -306,10 +306,11 @@ def test_on_v1_a_pod_that_the_kernel_killed_for_our_limit_is_marked(seen, marked
 
 
 @pytest.mark.parametrize(("request_gb", "available_gb", "expected"), [(80, 10, ["a"]), (80, 11, []), (41, 10, [])])
-def test_on_v1_a_large_tmpfs_goes_before_services_can_need_its_memory(request_gb, available_gb, expected):
+@pytest.mark.parametrize(("kernel", "grace_s"), [(V1, 10), (builders.V2, 30)])
+def test_a_large_tmpfs_goes_before_services_can_need_its_memory(kernel, grace_s, request_gb, available_gb, expected):
     pods = [job("a", 10, tmpfs_gb=10), job("web", 40, qos="LS", asks={"memory": f"{request_gb}G"})]
 
-    assert victims(Guard().run(available_gb=available_gb, pods=pods, kernel=V1)) == expected
+    assert graces(Guard().run(available_gb=available_gb, pods=pods, kernel=kernel)) == dict.fromkeys(expected, grace_s)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Evicts before services grow, where cgroup v1 could not free a pod's memory in time once they do."""
+"""Evicts before services grow, where a kill could not free a pod's memory in time once they do."""
 
 from msgspec.structs import replace
 
@@ -29,8 +29,6 @@ def growth_bytes(snapshot: Snapshot) -> int:
 
 
 def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | None:
-    if snapshot.kernel.v2:
-        return None
     reserve, no_kill = reserve_bytes(snapshot), lacks_a_safe_kill(snapshot.kernel)
 
     def large_tmpfs(pod: PodView) -> int:
@@ -52,4 +50,4 @@ def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | N
     lent = by_lent_memory(snapshot)
     candidates = lent if no_kill else replace(lent, frees=large_tmpfs, size=large_tmpfs)
     figures = {"available_bytes": available, "unused_request_bytes" if no_kill else TMPFS_GROWTH: growth}
-    return Need(candidates, lacking, reason, figures, shortage=no_kill, unkillable=lambda _: True)
+    return Need(candidates, lacking, reason, figures, shortage=no_kill, unkillable=lambda _: not snapshot.kernel.v2)
