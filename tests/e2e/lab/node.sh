@@ -83,9 +83,11 @@ version = 2
   disable = false
 END
   # Of gVisor's platforms, KVM is missing here, and systrap spins while it waits, which two emulated CPUs cannot spare.
+  # On this kernel, Debian's runsc takes a pod's network namespace for the host's, and refuses to use it.
   cat >"$etc/containerd/runsc.toml" <<END
 [runsc_config]
   platform = "ptrace"
+  network = "none"
   systemd-cgroup = "$systemd"
 END
   local shim=containerd-shim-runsc-v1 # Debian's runsc comes without it
