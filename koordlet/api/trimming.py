@@ -10,7 +10,18 @@ from msgspec.structs import replace
 
 from koordlet.api import annotation_rules, gangs, names, reservations
 from koordlet.api.layers import MAX_ANNOTATION_BYTES
-from koordlet.api.objects import ConfigMap, Container, Metadata, Node, OwnerReference, Pod, PodSpec, PodStatus, VolumeMount, Wire
+from koordlet.api.objects import (
+    ConfigMap,
+    Container,
+    Metadata,
+    Node,
+    OwnerReference,
+    Pod,
+    PodSpec,
+    PodStatus,
+    VolumeMount,
+    Wire,
+)
 
 POD_LABELS = frozenset(
     (*annotation_rules.LABELS, *gangs.LABELS, names.EVICTION_ENABLED, "app.kubernetes.io/name", "koord-app")
@@ -59,7 +70,9 @@ def _trimmed_pod(pod: Pod) -> Pod:
         owner_references=tuple(map(_shortened, whole.owner_references[:MAX_OWNERS])),
     )
     naming = settings.get(names.BLKIO_QOS, "")  # only that annotation names volumes
-    spec = replace(spec, containers=_mounting(spec.containers, naming), init_containers=_mounting(spec.init_containers, naming))
+    spec = replace(
+        spec, containers=_mounting(spec.containers, naming), init_containers=_mounting(spec.init_containers, naming)
+    )
     resizing = tuple(each for each in pod.status.conditions if each.type.startswith("PodResize"))
     return Pod(metadata, spec, replace(pod.status, conditions=resizing))
 

@@ -173,7 +173,9 @@ def test_an_annotation_that_breaks_its_parser_spoils_only_that_pods_annotations(
         return 1 / 0 if pod.metadata.annotations else UNPLACED
 
     monkeypatch.setattr("koordlet.api.pod_settings.read_placement", read_placement)
-    rig = make_rig({"web": WEB, "job": JOB | {"annotations": {"scheduling.koordinator.sh/resource-status": "{}"}}}, nodeslo=BURST)
+    rig = make_rig(
+        {"web": WEB, "job": JOB | {"annotations": {"scheduling.koordinator.sh/resource-status": "{}"}}}, nodeslo=BURST
+    )
 
     rig.tick()
 

@@ -72,7 +72,9 @@ def with_mounts(document):
         pytest.param(Pod, pod(ownerReferences=[{"kind": "Pod", "name": f"a{n}"} for n in MANY]), id="owners"),
         pytest.param(Pod, pod(ownerReferences=[{"kind": WIDE, "name": WIDE, "uid": WIDE}]), id="a long owner"),
         pytest.param(Pod, with_mounts(pod()), id="mounts"),
-        pytest.param(Pod, with_mounts(pod(annotations={names.BLKIO_QOS: '{"name": "a"}'})), id="mounts of a named volume"),
+        pytest.param(
+            Pod, with_mounts(pod(annotations={names.BLKIO_QOS: '{"name": "a"}'})), id="mounts of a named volume"
+        ),
         pytest.param(Pod, with_mounts(pod()) | {"status": {"phase": "Failed"}}, id="ended"),
         pytest.param(Node, node(annotations={"a": WIDE}), id="node"),
         pytest.param(ConfigMap, config_map() | {"metadata": {"name": "a", "annotations": {"a": WIDE}}}, id="settings"),

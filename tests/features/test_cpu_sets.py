@@ -65,7 +65,9 @@ MANAGED, STATIC = {"gates": ["BECPUManager"]}, {"given": {}}
         pytest.param(BURSTABLE, "SYSTEM", near(1), {}, "4-5", id="NUMA comes before SYSTEM"),
         pytest.param(BURSTABLE, "LS", near(1, resource="memory"), {}, SHARED, id="NUMA for memory alone"),
         pytest.param(BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), MANAGED, "1-3", id="batch, NUMA"),
-        pytest.param(BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), {}, BATCH_POOL, id="...only with the gate"),
+        pytest.param(
+            BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), {}, BATCH_POOL, id="...only with the gate"
+        ),
         pytest.param(BURSTABLE, "SYSTEM", {}, STATIC, "0", id="SYSTEM"),
         pytest.param(BURSTABLE, "LS", {}, STATIC, SHARED, id="LS"),
         pytest.param(container(), "LS", {}, MANAGED, SHARED, id="LS without requests"),
@@ -119,7 +121,10 @@ def test_lending_alone_keeps_batch_work_off_cpus_that_are_set_aside(set_aside, l
     now.usage.processors = replace(now.usage.processors, **set_aside)
 
     assert sets(decide(now, None)) == (dict.fromkeys(["job/main", "job/sandbox"], cpus) if cpus else {})
-    assert [{render_cpu_list(each.value) for each in on_create(now, pod)} for pod in now.pods] == [set(), {cpus} - {None}]
+    assert [{render_cpu_list(each.value) for each in on_create(now, pod)} for pod in now.pods] == [
+        set(),
+        {cpus} - {None},
+    ]
 
 
 def test_with_nothing_placed_nothing_is_sampled_or_wished():

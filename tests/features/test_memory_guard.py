@@ -385,7 +385,9 @@ def test_a_pod_that_the_tick_kills_heads_the_order():
     [
         pytest.param({"available_gb": 13}, id="far from the reserve"),
         pytest.param({"available_gb": 10, "pods": [job("a", 0.1), WEB]}, id="no victim is worth it"),
-        pytest.param({"available_gb": 10, "pods": [job("a", 10, tmpfs_gb=10), WEB], "kernel": V1}, id="a kill frees no tmpfs"),
+        pytest.param(
+            {"available_gb": 10, "pods": [job("a", 10, tmpfs_gb=10), WEB], "kernel": V1}, id="a kill frees no tmpfs"
+        ),
     ],
 )
 def test_no_killer_process_is_needed(fields):
