@@ -2,14 +2,12 @@
 
 from koordlet.api.accounting import Account
 from koordlet.api.classes import KubeQos, Qos
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
-
-_RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MID_CPU, MID_MEMORY, RECLAIMED_BY_NATIVE
 
 
 def is_scavenger(account: Account, resource: str) -> bool:
     """Return whether this is a BestEffort pod labelled BE that requests none of it. Its usage counts as idle."""
-    asks = not account.total.requests.keys().isdisjoint(_RECLAIMED[resource])
+    asks = not account.total.requests.keys().isdisjoint(RECLAIMED_BY_NATIVE[resource])
     return account.labelled_qos is Qos.BE and account.kube_qos is KubeQos.BEST_EFFORT and not asks
 
 

@@ -8,6 +8,7 @@ MID_CPU = "kubernetes.io/mid-cpu"
 MID_MEMORY = "kubernetes.io/mid-memory"
 BATCH_RESOURCES = (BATCH_CPU, BATCH_MEMORY)
 RECLAIMED_RESOURCES = (BATCH_CPU, BATCH_MEMORY, MID_CPU, MID_MEMORY)
+RECLAIMED_BY_NATIVE = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
 # Under 10m no quota is honoured exactly, and up to here a batch-cpu or mid-cpu reads like a count of cores.
 PROBABLY_CORES = 16
 

@@ -1,9 +1,7 @@
 """Containers that run before their pod's status names them."""
 
-from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY, MID_CPU, MID_MEMORY
+from koordlet.api.names import RECLAIMED_BY_NATIVE
 from koordlet.model.snapshot import PodView
-
-_RECLAIMED = {CPU: (BATCH_CPU, MID_CPU), MEMORY: (BATCH_MEMORY, MID_MEMORY)}
 
 
 def unnamed_containers(pod: PodView) -> tuple[str, ...]:
@@ -18,7 +16,7 @@ def starts_unbounded(pod: PodView) -> bool:
     account = pod.account
     return not pod.guest and any(
         not any(map(resources.limits.get, (native, *reclaimed)))
-        for native, reclaimed in _RECLAIMED.items()
+        for native, reclaimed in RECLAIMED_BY_NATIVE.items()
         if any(map(account.total.limits.get, reclaimed))
         for resources in account.containers.values()
     )

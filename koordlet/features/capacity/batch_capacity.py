@@ -104,14 +104,13 @@ def _mid(snapshot: Snapshot, resource: Resource, charges: list[Term], held: Mapp
     if not snapshot.settings.colocation.offers_mid:
         return Sum((), "it is not asked for").at_least(held[resource.mid], _HELD)
     lent = held[resource.batch] + snapshot.settings.third_party.get(resource.batch, 0)
-    idle = _capacity(snapshot, resource) - resource.reserve(snapshot) - resource.system(snapshot)
-    idle += sum(term.amount for term in (*charges, *resource.reservations(snapshot)))
-    left = max(idle - math.ceil(lent / resource.ratio(snapshot)), 0)
+    taken = (*charges, *resource.reservations(snapshot), Term("lent", -math.ceil(lent / resource.ratio(snapshot))))
+    system = resource.system(snapshot)
+    left = max(_capacity(snapshot, resource) - resource.reserve(snapshot) - system + sum(t.amount for t in taken), 0)
     why = f"but only {resource.show(left)} is idle and not lent as batch"
     total = _mid_formula(snapshot, resource).at_most(left, why)
     if resource.native == CPU:
-        taken = (*charges, *resource.reservations(snapshot), Term("lent", -math.ceil(lent / resource.ratio(snapshot))))
-        total = cpu_bounds.within_batch_pool(total, snapshot, 100, resource.system(snapshot), taken)
+        total = cpu_bounds.within_batch_pool(total, snapshot, 100, system, taken)
     return total.at_least(0, "raised to 0").at_least(held[resource.mid], _HELD)
 
 

@@ -9,7 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from koordlet.api.classes import Qos
-from koordlet.features.cpuset.cpu_pools import calculate_pools, kept_by_kubelet_milli, left_by_others
+from koordlet.api.names import CPU
+from koordlet.api.node_resources import kubelet_reserved
+from koordlet.features.cpuset.cpu_pools import calculate_pools, left_by_others
 from koordlet.model import samples
 from koordlet.model.outcome import Target
 from koordlet.model.snapshot import Snapshot
@@ -36,7 +38,7 @@ def eligible_cpus(snapshot: Snapshot, processors: Processors) -> Eligible:
     free &= left_by_others(snapshot, snapshot.tiers.best_effort)
     free = free & ~_pinned_by_others(snapshot, processors) or free
     # A list of reserved CPUs that we cannot see nearly always names the first ones.
-    unseen_list = bool(kept_by_kubelet_milli(snapshot)) and not processors.reserved
+    unseen_list = bool(kubelet_reserved(snapshot.node, CPU)) and not processors.reserved
     return Eligible(free, tuple(cpu for cpu in processors.cpus if free >> cpu.id & 1), held[Qos.LSR], unseen_list)
 
 

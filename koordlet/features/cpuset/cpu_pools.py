@@ -8,6 +8,7 @@ from msgspec import Struct
 from cgroups.cpulist import parse_cpu_list, render_cpu_list
 from koordlet.api.classes import Qos
 from koordlet.api.names import CPU, STATIC_POD_HASH
+from koordlet.api.node_resources import kubelet_reserved
 from koordlet.model import samples
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.usage import Cpu, Processors
@@ -66,13 +67,7 @@ def reserved_by_kubelet(snapshot: Snapshot, processors: Processors) -> int:
     """Return the kubelet's reserved CPUs. Without a list, only a static CPU manager makes CPUs of an amount."""
     if processors.reserved or not processors.pinning:
         return processors.reserved
-    return first_cpus(processors.online or processors.cpus, kept_by_kubelet_milli(snapshot))
-
-
-def kept_by_kubelet_milli(snapshot: Snapshot) -> int:
-    status = snapshot.node.status
-    capacity_milli = status.capacity.get(CPU, 0)
-    return max(capacity_milli - status.allocatable.get(CPU, capacity_milli), 0)
+    return first_cpus(processors.online or processors.cpus, kubelet_reserved(snapshot.node, CPU))
 
 
 def reserved_cpus(snapshot: Snapshot, cpus: Iterable[Cpu]) -> int:

@@ -71,8 +71,9 @@ def with_nested(
         for target in own:
             if target.cgroup in innermost and (op := _op_inside(target, kernel)):
                 nested = tree.subtree(target.cgroup, target.knob.controller)
-                added += [replace(target, cgroup=each, op=op) for each in nested if (each, target.knob) not in taken]
-                taken.update((each.cgroup, each.knob) for each in added)
+                new = [replace(target, cgroup=each, op=op) for each in nested if (each, target.knob) not in taken]
+                taken.update((each.cgroup, each.knob) for each in new)
+                added += new
         combined[policy] = [*own, *added]
     return combined
 
