@@ -51,7 +51,8 @@ def take_over(tree: Hierarchy, journal: Journal, snapshot: Snapshot, desired: De
         scope = pod.cgroup if pod and pod.cgroup else TIERS_SCOPE
         reader = CgroupReader(tree, journal.entries(scope), pod)
         search = _Search(snapshot, scope, pod, reader, targeted, upstream, every_cpu)
-        entries += search.leftovers(_limits(pod, reader)) if pod else ()
+        if pod and (thorough or not _may_be_resizing(pod)):
+            entries += search.leftovers(_limits(pod, reader))
         entries += search.leftovers(_qos_files(tree, snapshot, pod)) if thorough else ()
     if journal.settle(entries) and thorough and journal.locked:
         with contextlib.suppress(OSError):
@@ -109,6 +110,13 @@ class _Search(Struct, frozen=True):
         policies = (POLICY, _SUPPRESSION) if self.upstream and in_tier and knob in (CPUS, CPU_QUOTA_US) else (POLICY,)
         ours = (knob.render(left),)
         return Entry(self.scope, cgroup, knob.name, state.inode, knob.render(original), ours, policies, state.basis)
+
+
+def _may_be_resizing(pod: PodView) -> bool:
+    """Return whether a status was taken for an echo. A resize that the kubelet is yet to see looks just the same."""
+    doubted = {name for name, resources in pod.reported.items() if resources is None}
+    written = (*pod.pod.status.init_container_statuses, *pod.pod.status.container_statuses)
+    return any(status.resources and status.name in doubted for status in written)
 
 
 def _limits(pod: PodView, reader: CgroupReader) -> Iterator[Original]:

@@ -28,6 +28,21 @@ def test_our_limits_are_undone_though_the_status_echoes_them(make_rig, layout, j
     assert rig.changed() == {}
 
 
+def test_a_native_limit_that_equals_ours_stays_while_its_resize_is_yet_to_be_seen(make_rig):
+    def ask_for_more(pod):
+        container = pod["spec"]["containers"][0]
+        pod["status"]["containerStatuses"][0]["resources"] = container["resources"]
+        container["resources"] = {key: each | {"memory": "4Gi"} for key, each in container["resources"].items()}
+
+    rig = make_rig({"job": {"containers": {"main": {"limits": {"memory": "2Gi", "batch-memory": "2Gi"}}}}})
+    rig.load(rewritten(rig, ask_for_more))
+
+    rig.tick(2)
+    rig.restore()
+
+    assert (rig["job", "memory.max"], rig["job/main", "memory.max"]) == (2 * GIB, 2 * GIB)
+
+
 def pod_level(make_rig):
     rig = make_rig({"web": {"containers": {"app": {"requests": {"cpu": "500m"}}}}}, **NORMALIZED)
     rig["web", "quota"] = rig["web/app", "quota"] = 200_000
