@@ -21,14 +21,14 @@ from koordlet.features.cpuset import batch_cpus
 from koordlet.features.cpuset.batch_cpus import Eligible
 from koordlet.features.cpuset.cpu_count import Demand, steady_count
 from koordlet.features.cpuset.cpu_pools import short_capacity_milli
-from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE
+from koordlet.features.cpuset.cpu_sets import BATCH_POOLS_GATE, SUPPRESSION_GATE
 from koordlet.features.eviction.thresholds import CPU_GATES, MEMORY_GATES
 from koordlet.model import samples
 from koordlet.model.feature import Feature, Gate, Loss, NodeActivity, PodInaction, Request, Setting
 from koordlet.model.outcome import GaugeSample, MergeOp, Outcome, Target
 from koordlet.model.snapshot import PodView, Snapshot
 
-GATE = "BECPUSuppress"
+GATE = SUPPRESSION_GATE
 _POLICY = "cpuSuppressPolicy"
 _MIN_QUOTA_US = 2000
 _MIN_CPUS = 2

@@ -60,7 +60,7 @@ class Promises:
             "cpu.idle": [("PressureGuard", "guard", guarding and batch and in_tier)],
             "cpuset.cpus": [
                 ("BECPUSuppress", "suppression", suppressing and (tier or in_tier)),
-                ("CPUSetAllocator", "CPU sets", pooled and inner and not in_tier),
+                ("CPUSetAllocator", "CPU sets", pooled and inner and (batch or not in_tier)),
             ],
             "memory.max": [("BatchResource", "batch", batch), memory_guard],
             "memory.high": [memory_qos, memory_guard],

@@ -38,6 +38,11 @@ def scene(*pods, given=None, gates=(), on=None, **more):
     return snapshot(*pods, on=on, usage=usage(processors=processors), gates=frozenset(gates), **more)
 
 
+def suppressed(policy):
+    spec = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressPolicy": policy}}
+    return {"gates": ["BECPUSuppress"], "spec": spec}
+
+
 def sets(outcome):
     return {place: render_cpu_list(mask) for place, mask in targeted(outcome, CPUS).items()}
 
@@ -60,12 +65,16 @@ MANAGED, STATIC = {"gates": ["BECPUManager"]}, {"given": {}}
         pytest.param(BURSTABLE, "SYSTEM", near(1), {}, "4-5", id="NUMA comes before SYSTEM"),
         pytest.param(BURSTABLE, "LS", near(1, resource="memory"), {}, SHARED, id="NUMA for memory alone"),
         pytest.param(BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), MANAGED, "1-3", id="batch, NUMA"),
-        pytest.param(BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), {}, None, id="...only with the gate"),
+        pytest.param(
+            BATCH, "BE", near(0, resource="kubernetes.io/batch-cpu"), {}, BATCH_POOL, id="...only with the gate"
+        ),
         pytest.param(BURSTABLE, "SYSTEM", {}, STATIC, "0", id="SYSTEM"),
         pytest.param(BURSTABLE, "LS", {}, STATIC, SHARED, id="LS"),
         pytest.param(container(), "LS", {}, MANAGED, SHARED, id="LS without requests"),
         pytest.param(container(), None, {}, {}, None, id="BestEffort"),
-        pytest.param(BATCH, "BE", {}, {}, None, id="batch"),
+        pytest.param(BATCH, "BE", {}, {}, BATCH_POOL, id="batch"),
+        pytest.param(BATCH, "BE", {}, suppressed("cfsQuota"), BATCH_POOL, id="batch under a quota"),
+        pytest.param(BATCH, "BE", {}, suppressed("cpuset"), None, id="batch, left to suppression"),
         pytest.param(BATCH, None, {}, MANAGED | STATIC, BATCH_POOL, id="batch under BECPUManager"),
         pytest.param(BOTH, "LS", {}, MANAGED, BATCH_POOL, id="batch, whatever its label and tier"),
         pytest.param(BOTH, None, {}, {}, SHARED, id="batch outside the tier"),
@@ -95,6 +104,27 @@ def test_the_first_rule_that_fits(given, qos, annotations, more, cpus):
 )
 def test_the_nodes_annotations_narrow_the_pool_and_a_whole_pool_is_not_written(on, cpus):
     assert sets(decide(scene(WEB, on=on), None)).get("web/main") == cpus
+
+
+@pytest.mark.parametrize(
+    ("set_aside", "lends", "cpus"),
+    [
+        pytest.param({"reserved": 0b11}, True, "2-7", id="by the kubelet"),
+        pytest.param({"isolated": 0b11000000, "tickless": 0b100000}, True, "0-4", id="by the kernel"),
+        pytest.param({}, True, None, id="none"),
+        pytest.param({"reserved": 0b11}, False, None, id="a node that does not lend is untouched"),
+    ],
+)
+def test_lending_alone_keeps_batch_work_off_cpus_that_are_set_aside(set_aside, lends, cpus):
+    job = named("job", BATCH)
+    now = scene(WEB, job, gates=["BatchCapacity"], config={"colocation-config": {"enable": lends}})
+    now.usage.processors = replace(now.usage.processors, **set_aside)
+
+    assert sets(decide(now, None)) == (dict.fromkeys(["job/main", "job/sandbox"], cpus) if cpus else {})
+    assert [{render_cpu_list(each.value) for each in on_create(now, pod)} for pod in now.pods] == [
+        set(),
+        {cpus} - {None},
+    ]
 
 
 def test_with_nothing_placed_nothing_is_sampled_or_wished():

@@ -61,6 +61,9 @@ def check_neighbours(rig, before, version):
     for (target, knob), text in rig.node.read().items():
         if target.startswith((odd_pod.NAME, "resctrl/koordlet-")):
             assert not text.isdigit() or int(text) < 2**63
+        elif knob == "cpuset" and target.startswith("job/"):  # batch work also keeps off the kubelet's CPUs, 0 and 1
+            assert not parse_cpu_list(text) & 0b11, target
+            assert parse_cpu_list(text).bit_count() >= rig.node.cpus - 2 - version.granted_cpus, target
         elif knob == "cpuset" and text:
             assert parse_cpu_list(text).bit_count() >= rig.node.cpus - version.granted_cpus, target
         elif target.startswith("@") and knob in ("memory.min", "memory.low"):

@@ -25,6 +25,7 @@ from koordlet.model.usage import Processors
 
 GATE = "CPUSetAllocator"
 BATCH_POOLS_GATE = "BECPUManager"
+SUPPRESSION_GATE = "BECPUSuppress"
 LIFTS_QUOTA = "UnsetCPUQuota"  # open unless --disable-unset-cpu-quota is given
 _UNPINNED = "it has no CPUs of its own, and none need be kept from it"
 _PINS_UNKNOWN = Notice(
@@ -38,7 +39,8 @@ _PINS_UNKNOWN = Notice(
 def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
     if any(pod.annotations.placement.cpus for pod in snapshot.pods):
         return {samples.PROCESSORS, samples.FOREIGN_CPUS}
-    return {samples.PROCESSORS} if snapshot.topology_served or _anything_placed(snapshot) else samples.NOTHING
+    needed = snapshot.topology_served or _anything_placed(snapshot) or snapshot.lends
+    return {samples.PROCESSORS} if needed else samples.NOTHING
 
 
 def decide(snapshot: Snapshot, _state: None) -> Outcome:
@@ -50,7 +52,13 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     pools = calculate_pools(snapshot, processors)
     gauges = tuple(_gauges(snapshot, pools))
     if not _anything_placed(snapshot):
-        return Outcome(gauges=gauges)
+        lent = (
+            (pod for pod in snapshot.pods if pod.account.batch)
+            if _keeps_batch_apart(snapshot, processors, pools)
+            else ()
+        )
+        placed_batch = (each for pod in lent for each in _place(snapshot, pod, processors, pools))
+        return Outcome(tuple(each for each in placed_batch if isinstance(each, Target)), gauges=gauges)
     if CPUS not in snapshot.kernel.knobs:
         message = f"pods are not held to their CPUs, which needs {CPUS.needs}"
         return Outcome(notices=(Notice(Reason.UNSUPPORTED_SETTING, message, setting=CPUS.name),), gauges=gauges)
@@ -73,9 +81,22 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
 def on_create(snapshot: Snapshot, pod: PodView) -> Iterator[Target]:
     """Yield a new container's cpuset. A quota that is lifted a moment later does no harm, so the tick does that."""
     processors = snapshot.usage.processors
-    if processors and CPUS in snapshot.kernel.knobs and _anything_placed(snapshot):
-        found = _place(snapshot, pod, processors, calculate_pools(snapshot, processors))
+    if not processors or CPUS not in snapshot.kernel.knobs:
+        return
+    pools = calculate_pools(snapshot, processors)
+    if _anything_placed(snapshot) or (pod.account.batch and _keeps_batch_apart(snapshot, processors, pools)):
+        found = _place(snapshot, pod, processors, pools)
         yield from (each for each in found if isinstance(each, Target) and each.knob is CPUS)
+
+
+def _keeps_batch_apart(snapshot: Snapshot, processors: Processors, pools: Pools) -> bool:
+    """Return whether the node lends, and the kernel or the kubelet has set aside CPUs on which batch work could run."""
+    return snapshot.lends and CPUS in snapshot.kernel.knobs and bool(processors.shared & ~pools.batch)
+
+
+def _suppressed_by_cpuset(snapshot: Snapshot) -> bool:
+    config = snapshot.settings.spec.thresholds
+    return config.enable and config.cpu_suppress_policy == "cpuset" and SUPPRESSION_GATE in snapshot.gates
 
 
 def _anything_placed(snapshot: Snapshot) -> bool:
@@ -124,6 +145,8 @@ def _pool(snapshot: Snapshot, pod: PodView, processors: Processors, pools: Pools
         return system, "the node's system CPUs"
     best_effort = account.qos is not Qos.LS and account.kube_qos is KubeQos.BEST_EFFORT
     if (account.batch or best_effort) and BATCH_POOLS_GATE in snapshot.gates:
+        return pools.batch, _pool_reason("batch", pools.batch, processors)
+    if account.batch and best_effort and not _suppressed_by_cpuset(snapshot):  # which picks from that pool itself
         return pools.batch, _pool_reason("batch", pools.batch, processors)
     if account.batch and not best_effort and (apart := pools.shared & pools.batch):
         return apart, _pool_reason("shared", apart, processors)
