@@ -34,15 +34,17 @@ class LayerStore:
         self._path, self._writable = folder / "layers.json", writable
         self.stored = GoodLayers()
         self.notices: tuple[Notice, ...] = ()
+        self.unsaved = False  # the last try failed, as it does while the folder is full
         self._damaged = False
         with contextlib.suppress(OSError):
             self._load(self._path.read_bytes())
 
     def save(self, layers: GoodLayers) -> None:
-        if self._writable and (self._damaged or layers != self.stored):
+        self.unsaved = self._writable and (self._damaged or layers != self.stored)
+        if self.unsaved:
             with contextlib.suppress(OSError):
                 replace_file(self._path, checksums.sealed(msgspec.json.encode(layers)))
-                self.stored, self._damaged = layers, False
+                self.stored, self._damaged, self.unsaved = layers, False, False
 
     def _load(self, content: bytes) -> None:
         unsealed = decoded(content, _Unsealed) is not None

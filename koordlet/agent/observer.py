@@ -50,9 +50,10 @@ class Observer:
         same = last and _same(parts, (last.node, last.settings, last.kernel, last.tiers, last.pods, last.complete))
         reporting, served = state.node_metric is not None, state.topology_served
         facts = reporting, served, state.reservations
-        if not (last and same and facts == (last.reporting, last.topology_served, last.reservations)):
+        if not same or self._store.unsaved:
             good = {uid: each.good_layers for uid, each in self._pods.tracked.items() if each.good_layers}
             self._store.save(GoodLayers(node=self._reader.good, pods=good))
+        if not (last and same and facts == (last.reporting, last.topology_served, last.reservations)):
             fresh = Snapshot(*parts, last.revision + 1 if last else 0, self._intervals, self._usage)
             last = replace(fresh, reporting=reporting, topology_served=served, reservations=state.reservations)
         self._snapshot = replace(last, now_s=now_s, wall_s=wall_s)

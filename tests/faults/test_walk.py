@@ -11,7 +11,8 @@ import pytest
     [
         (0, 1600),
         pytest.param(93, 200, id="a crash in the undo of a newborn's CPUs, with the state folder full"),
-        pytest.param(438, 200, id="a foreign weight just after a pod stops being idle"),
+        pytest.param(438, 200, id="a start in mid-resize, where the native limit equals ours"),
+        pytest.param(1059, 200, id="settings that changed while the state folder was full"),
     ],
 )
 def test_the_promises_hold_at_every_step(seed, steps):
