@@ -13,6 +13,9 @@ import pytest
         pytest.param(93, 200, id="a crash in the undo of a newborn's CPUs, with the state folder full"),
         pytest.param(438, 200, id="a start in mid-resize, where the native limit equals ours"),
         pytest.param(1059, 200, id="settings that changed while the state folder was full"),
+        pytest.param(2034, 200, id="a restart on a paused Node, under the limit on all pods"),
+        pytest.param(2058, 200, id="SIGTERM, where suppression has raised another's quota"),
+        pytest.param(2066, 200, id="a foreign weight just before a container becomes idle"),
     ],
 )
 def test_the_promises_hold_at_every_step(seed, steps):

@@ -1,7 +1,8 @@
 """Makes planned changes: journal first, then the kernel, in an order that it accepts."""
 
 import errno
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -47,7 +48,18 @@ def execute(
         moves = safe_order(change.move for change in by_file.values())
         unchanged = {(c.move.cgroup, c.move.knob): _holding(c.entry, c.move) for c in changes}
         writer.settle((*(unchanged | _announcements(by_file, moves)).values(), *entries))
-    return answers + _write_all(tree, writer, reclaimer, by_file, moves)
+    dormant = {entry.place: entry for entry in entries if entry.knob == CPU_WEIGHT.name and entry.ours}
+    return answers + _write_all(tree, writer, reclaimer, by_file, _unless_reweighted(tree, moves, dormant))
+
+
+def _unless_reweighted(tree: Hierarchy, moves: Iterable[Move], weights: Mapping[str, Entry]) -> Iterator[Move]:
+    """Leave a cgroup to the next plan if its weight is newer than this one, as making it idle erases the weight."""
+    for move in moves:
+        if move.knob is CPU_IDLE and move.new and (planned := weights.get(move.cgroup)):
+            with suppress(UnreadableError):
+                if (tree.files.read(tree.file(move.cgroup, CPU_WEIGHT)) or b"").decode().strip() not in planned.ours:
+                    continue
+        yield move
 
 
 def _write_all(

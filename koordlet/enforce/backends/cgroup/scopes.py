@@ -11,7 +11,16 @@ from msgspec.structs import replace
 
 from cgroups.errors import CgroupError
 from cgroups.hierarchy import Hierarchy
-from cgroups.knobs import CPU_GROUP_IDENTITY, CPU_QUOTA_US, CPUS, DEFAULT_PERIOD_US, KNOBS, UNLIMITED
+from cgroups.knobs import (
+    CPU_GROUP_IDENTITY,
+    CPU_QUOTA_US,
+    CPUS,
+    DEFAULT_PERIOD_US,
+    KNOBS,
+    MEMORY_HIGH,
+    MEMORY_MAX,
+    UNLIMITED,
+)
 from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.cgroup.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending, may_meet_cap
 from koordlet.enforce.backends.cgroup.executor import execute, preview
@@ -49,7 +58,6 @@ class CgroupBackend:
         self._scope_of: dict[str, str] = {}
         self._revision = -1
         self._targets: dict[str, tuple[Target, ...]] = {}
-        self._need_agent: set[File] = set()  # the files of every target so far that needs an agent
         self._planned_under: object = None  # what the last plans assumed of the node
         self._from_tiers: list[tuple[str, Target]] = []
         self.reset()
@@ -105,7 +113,7 @@ class CgroupBackend:
         return writes
 
     def _sync(self, keep: Retention, kernel: Kernel, now_s: float, *, resync: bool) -> list[Write]:
-        dry_run, abandoned = self._writer.dry_run, frozenset(self._need_agent if keep.mode.unattended else ())
+        dry_run, abandoned = self._writer.dry_run, _abandoned(keep)
         # It is None until the plans are made, so that a pass that is cut short is made again in full.
         everything, self._planned_under = (keep.mode, kernel, abandoned) != self._planned_under, None
         tiers = self._scopes[TIERS_SCOPE]
@@ -192,7 +200,6 @@ class CgroupBackend:
     def _update_targets(self, snapshot: Snapshot, desired: DesiredState, mode: Mode) -> None:
         targets = {policy: outcome.targets for policy, outcome in desired.outcomes.items()}
         for policy, own in targets.items():
-            self._need_agent.update((target.cgroup, target.knob) for target in own if target.needs_agent)
             if mode.unattended:
                 targets[policy] = tuple(t for t in own if not (t.needs_agent or (t.loosens and mode.stopping)))
         new_cgroups = snapshot.revision != self._revision and self._update_pods(snapshot)
@@ -225,3 +232,9 @@ class CgroupBackend:
             own = by_scope.get(name, [])
             if own != scope.targets.get(policy, []):
                 scope.targets[policy], scope.stale = own, True
+
+
+def _abandoned(keep: Retention) -> frozenset[File]:
+    """Return the limits on all pods if nobody would lift them. After a restart no target may name them yet."""
+    root = keep.snapshot.tiers.root if keep.snapshot and keep.mode.unattended else None
+    return frozenset({(root, MEMORY_HIGH), (root, MEMORY_MAX)} if root else ())
