@@ -66,6 +66,8 @@ class Retention(Struct, dict=True):
         # A live container that the status does not name is unknown, or looks like a sandbox.
         child = "/".join(cgroup.split("/")[: pod_cgroup.count("/") + 2])  # what lies deeper goes with it
         named = pod and child in pod.cgroups and (on_sandbox or pod.guest or child not in pod.sandboxes)
+        if pod and pod.sandboxes == (child,) and len(pod.containers) >= len(pod.pod.spec.containers):
+            named = True  # it is the sandbox, which passes for a guest's while it is the pod's only cgroup
         if pod and not pod.containers and unnamed_containers(pod) and cgroup == pod_cgroup:
             named = False  # its manifest may have been cut short, as the status comes last
         if not pod_cgroup or named or (pod and loosens):

@@ -16,6 +16,8 @@ import pytest
         pytest.param(2034, 200, id="a restart on a paused Node, under the limit on all pods"),
         pytest.param(2058, 200, id="SIGTERM, where suppression has raised another's quota"),
         pytest.param(2066, 200, id="a foreign weight just before a container becomes idle"),
+        pytest.param(92, 200, id="the kernel refuses to end a container's idleness"),
+        pytest.param(208, 200, id="a sandbox that was taken for a guest's"),
     ],
 )
 def test_the_promises_hold_at_every_step(seed, steps):

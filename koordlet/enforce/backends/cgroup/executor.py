@@ -83,6 +83,8 @@ def _write_all(
             settled[file] = change.entry if answer.made else _holding(change.entry, move)
             if not answer.made:
                 halted.add(file)
+                if move.knob is CPU_IDLE and move.old:  # the kernel takes no weight while the cgroup is idle
+                    halted.add((move.cgroup, CPU_WEIGHT))
     # On v1 a cgroup that is created meanwhile copies its parent's old CPUs. The announcement shows them to be ours, so
     # it stands until the next plan has read them.
     writer.settle([entry for (_, knob), entry in settled.items() if tree.v2 or knob is not CPUS])
