@@ -181,11 +181,16 @@ class Kernel:
 
     def is_original(self, place, knob):
         value, original = self.now[place][knob], self.theirs[place][knob]
-        # The kernel does not empty the set of a cgroup with processes, and every CPU does the same.
-        unemptied = knob == "cpuset.cpus" and self.v2 and (value, original) == (EVERY_CPU, 0)
         doubts = self.doubts.get((place, knob), ())
         fitted = knob == "cpu.max" and not self.v2 and doubts and original < value < max(doubts)  # under the pod's
-        return value == original or unemptied or value in doubts or bool(fitted)
+        return original in self._standing_for(knob, value) or self.is_doubted(place, knob, value) or bool(fitted)
+
+    def is_doubted(self, place, knob, value):
+        return any(each in self.doubts.get((place, knob), ()) for each in self._standing_for(knob, value))
+
+    def _standing_for(self, knob, value):
+        """The kernel does not empty the set of a cgroup with processes, and every CPU does the same."""
+        return (value, 0) if knob == "cpuset.cpus" and self.v2 and value == EVERY_CPU else (value,)
 
     def changed(self):
         """The files that do not hold their originals."""

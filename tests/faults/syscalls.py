@@ -163,7 +163,7 @@ class Syscalls:
         def write():
             old = kernel.now.get(place, {}).get(knob)
             undoes = value == "absent" if place not in kernel.theirs else old != kernel.theirs[place][knob]
-            undoes |= value in kernel.doubts.get((place, knob), ())
+            undoes |= kernel.is_doubted(place, knob, value)
             refusal = errno.EBUSY if (place, knob) in self.refused and not self.rehearsing else apply() or 0
             if not self.rehearsing:
                 kernel.ours[place, knob].add(value)
