@@ -2,10 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
+from cgroups.hierarchy import Hierarchy
 from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, CPUS, MEMORY_MAX, MEMORY_SWAP, Knob
 from koordlet.enforce.adjustments import PendingAdjustments
 from koordlet.model.creation import CreateContainerRequest, Limits
@@ -17,10 +19,10 @@ _MAX_UNREPORTED = 4096
 
 
 class ContainerHook:
-    def __init__(self, features: Iterable[Feature[Any]], adjustments: PendingAdjustments) -> None:
+    def __init__(self, features: Iterable[Feature[Any]], adjustments: PendingAdjustments, tree: Hierarchy) -> None:
         self.snapshot: Snapshot | None = None
         self._policies = {feature.name: feature.on_create for feature in features if feature.on_create}
-        self._adjustments = adjustments
+        self._adjustments, self._tree = adjustments, tree
         self._writes: deque[Write] = deque(maxlen=_MAX_UNREPORTED)
 
     def adjust(self, request: CreateContainerRequest) -> Limits | None:
@@ -40,6 +42,7 @@ class ContainerHook:
                 target
                 for target in decide(snapshot, pod)
                 if target.cgroup == place and target.knob in safe and (target.binds_paused_pod or not paused)
+                if target.knob is not CPUS or self._tree.v2 or not target.value & ~self._cpus_of(pod)
             ]
             for name, decide in self._policies.items()
             if name in snapshot.gates
@@ -50,6 +53,13 @@ class ContainerHook:
 
     def take_writes(self) -> list[Write]:
         return [self._writes.popleft() for _ in range(len(self._writes))]
+
+    def _cpus_of(self, pod: PodView) -> int:
+        """Return the pod's set, beyond which v1 starts no container. The kept descriptors are the tick's."""
+        try:
+            return CPUS.parse(Path(self._tree.file(pod.cgroup or "", CPUS)).read_text().strip())
+        except (OSError, ValueError):
+            return 0
 
 
 def _safe_knobs(snapshot: Snapshot, pod: PodView, request: CreateContainerRequest) -> set[Knob]:

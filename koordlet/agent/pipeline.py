@@ -92,7 +92,7 @@ class Pipeline:
         protective = frozenset(feature.name for feature in features if feature.protective)
         writer = Writer(self._journal, dry_run)
         self._enforcer = Enforcer(host.tunable_files, host.resctrl, writer, protective, single_pass=single_pass)
-        self.container_hook = ContainerHook(features, self._enforcer.adjustments)
+        self.container_hook = ContainerHook(features, self._enforcer.adjustments, host.tree)
         self._last: tuple[Snapshot, DesiredState] | None = None
         self._idle_settings = IdleSettings(features)
         self._ineffective: tuple[Notice, ...] = ()

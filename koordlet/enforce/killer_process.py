@@ -63,7 +63,7 @@ class ThrottleWatch:
 
     def poll(self, now_s: float, report: Report) -> None:
         high, size = _read(self._high), int(_read(self._current))
-        if high == b"max" or size <= int(high) * THROTTLED_FROM or size < self._last_bytes - _RECLAIMED_BYTES:
+        if not high.isdigit() or size <= int(high) * THROTTLED_FROM or size < self._last_bytes - _RECLAIMED_BYTES:
             self._calm_s = now_s
         self._last_bytes = size
         if now_s - self._calm_s < _PATIENCE_S:

@@ -99,6 +99,15 @@ def test_on_a_paused_v1_node_the_tier_may_have_any_quota(before_creation):
     assert ask(before_creation(layout="v1-cgroupfs", node=PAUSED)) == {"shares": 512, "memory": 2 * GI}
 
 
+@pytest.mark.parametrize(("of_pod", "asked"), [("0-15", True), ("4-7", False)])
+def test_on_v1_no_cpus_are_asked_for_that_the_pod_lacks(before_creation, of_pod, asked):
+    reserving = {"annotations": {"node.koordinator.sh/reservation": '{"reservedCPUs": "0-1"}'}}
+    rig = before_creation(layout="v1-cgroupfs", node=reserving)
+    rig["job", "cpuset"] = of_pod
+
+    assert ("cpus" in ask(rig)) == asked
+
+
 def test_a_v1_node_that_merely_lends_never_caps_the_tier(before_creation):
     lending = {"allocatable": {"kubernetes.io/batch-cpu": "8000"}}
 

@@ -63,3 +63,28 @@ def test_a_plan_shows_it(rig):
     writes = rig.start(dry_run=True, intervals=Intervals(single_pass=True)).tick()
 
     assert {write.reason for write in writes} == {"a line", "a limit"}
+
+
+def test_it_goes_when_an_agent_starts_on_a_paused_node_and_has_no_target_yet(rig):
+    rig.tick()
+    rig.kill()
+
+    rig.edit(node={"annotations": PAUSED["annotations"] | {MOOD: "undecided"}}).start().tick()
+
+    assert rig.changed().keys() == {TIER}
+
+
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])
+def test_a_stopping_agent_gives_a_tier_anothers_lower_quota_back(make_rig, layout):
+    suppression = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressPolicy": "cfsQuota"}}
+    job = {"containers": {"main": {"limits": {"batch-cpu": 1500}}}}
+    rig = make_rig({"job": job}, layout=layout, nodeslo=suppression, gates=["BatchResource", "BECPUSuppress"])
+    rig["@besteffort", "quota"] = 100_000
+    for _ in range(5):
+        rig.tick()
+    assert rig["@besteffort", "quota"] > rig["job/main", "quota"] == 150_000
+
+    rig.pipeline.withdraw()
+
+    assert rig["@besteffort", "quota"] == 100_000
+    assert rig["job/main", "quota"] == (150_000 if layout == "v2-systemd" else 100_000)  # v1 allows none above it

@@ -52,11 +52,8 @@ def decide(snapshot: Snapshot, _state: None) -> Outcome:
     pools = calculate_pools(snapshot, processors)
     gauges = tuple(_gauges(snapshot, pools))
     if not _anything_placed(snapshot):
-        lent = (
-            (pod for pod in snapshot.pods if pod.account.batch)
-            if _keeps_batch_apart(snapshot, processors, pools)
-            else ()
-        )
+        apart = _keeps_batch_apart(snapshot, processors, pools)
+        lent = (pod for pod in snapshot.pods if apart and pod.account.batch)
         placed_batch = (each for pod in lent for each in _place(snapshot, pod, processors, pools))
         return Outcome(tuple(each for each in placed_batch if isinstance(each, Target)), gauges=gauges)
     if CPUS not in snapshot.kernel.knobs:

@@ -163,7 +163,7 @@ class _Comparison(Struct):
         if self.planner.in_flight and self.planner.tree.file(cgroup, knob) in self.planner.in_flight:
             self.plan.unsettled = True
             return
-        if decision is None or self._lifts_anothers_cap(knob, state, decision):
+        if decision is None:
             state, decision = self._undo(cgroup, knob, state)
         entry = self._entry(cgroup, knob, state, decision)
         if not (decision.dormant or knob.same(state.current, decision.value)):
@@ -195,11 +195,6 @@ class _Comparison(Struct):
         # Left in place, it would make the kernel refuse a downsize.
         lowered = (decision.value if decision else state.original) < state.current
         return not ((mode.stopping and not mode.paused) or (lowered and pod.resizing))
-
-    def _lifts_anothers_cap(self, knob: Knob, state: FileState, decision: Decision) -> bool:
-        """Return whether a stopping agent would leave a tier more quota than somebody had given it."""
-        on_a_tier = knob is CPU_QUOTA_US and self.scope == descent.TIERS_SCOPE
-        return self.planner.keep.mode.stopping and on_a_tier and decision.value > state.original
 
     def _is_starting_under_systemd(self) -> bool:
         if not (self.pod and self.scope.endswith(".slice")):

@@ -25,10 +25,11 @@ from koordlet.api.notices import Notice, Reason
 from koordlet.enforce.backends.cgroup.descent import APPLICATIONS_SCOPE, TIERS_SCOPE, descending, may_meet_cap
 from koordlet.enforce.backends.cgroup.executor import execute, preview
 from koordlet.enforce.backends.cgroup.merge import File
+from koordlet.enforce.backends.cgroup.originals import CgroupReader
 from koordlet.enforce.backends.cgroup.planner import Plan, Planner
 from koordlet.enforce.backends.cgroup.reclaim import Reclaimer
 from koordlet.enforce.journal import Entry
-from koordlet.enforce.retention import Mode, Retention
+from koordlet.enforce.retention import WITHDRAWAL, Mode, Retention
 from koordlet.enforce.writer import Writer
 from koordlet.isolation import Isolation
 from koordlet.model.applications import own_cgroups
@@ -202,12 +203,24 @@ class CgroupBackend:
         for policy, own in targets.items():
             if mode.unattended:
                 targets[policy] = tuple(t for t in own if not (t.needs_agent or (t.loosens and mode.stopping)))
+            if mode.stopping:
+                targets[policy] = tuple(map(self._within_anothers_cap, targets[policy]))
         new_cgroups = snapshot.revision != self._revision and self._update_pods(snapshot)
         for policy in targets.keys() | self._targets.keys():
             own = targets.get(policy, ())
             if (new_cgroups and own) or own != self._targets.get(policy, ()):
                 self._assign(policy, own)
         self._targets = targets
+
+    def _within_anothers_cap(self, target: Target) -> Target:
+        """Keep a stopping agent from leaving a tier more quota than somebody had given it."""
+        entry = self._journal.entries(TIERS_SCOPE).get((target.cgroup, CPU_QUOTA_US.name))
+        if target.knob is not CPU_QUOTA_US or entry is None:
+            return target
+        period_us = CgroupReader(self._tree, {}, None).period_us(target.cgroup)
+        original_us = CPU_QUOTA_US.parse(entry.original) * DEFAULT_PERIOD_US // period_us
+        capped = entry.original != CPU_QUOTA_US.render(UNLIMITED) and original_us < target.value
+        return replace(target, value=original_us, reason=WITHDRAWAL) if capped else target
 
     def _update_pods(self, snapshot: Snapshot) -> bool:
         pods = {pod.cgroup: pod for pod in snapshot.pods if pod.cgroup}
