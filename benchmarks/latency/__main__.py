@@ -10,7 +10,7 @@ import msgspec
 from benchmarks.latency import chart, report
 from benchmarks.latency.results import Result, Results, load
 from benchmarks.latency.run import Plan, run
-from benchmarks.latency.scenarios import SCENARIOS, Scenario
+from benchmarks.latency.scenarios import SCENARIOS, Scenario, parse_scenarios
 from benchmarks.latency.settings import USUAL, parse_guard, parse_setting
 from benchmarks.latency.verdicts import verdicts
 from koordlet.demo.errors import DemoError
@@ -19,15 +19,14 @@ from koordlet.demo.errors import DemoError
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="benchmarks.latency", description=__doc__)
     add, listed = parser.add_argument, {"action": "extend", "type": lambda text: text.split(","), "metavar": "A,B"}
-    names = ", ".join(scenario.name for scenario in SCENARIOS)
-    add("--scenario", **listed, help=f"easy, hard, burst, or any of {names} (default: all)")
+    add("--scenario", **listed, help="tuning, held-out, burst, or a pair such as redis-light-xz (default: all)")
     add("--setting", **listed, help=f"cpuset, quota and peer take a threshold (default: {', '.join(USUAL)})")
     add("--guard", action="append", default=[], metavar="NAME=JSON", help="adds the guard with these fields set")
     add("--peer", type=Path, metavar="PATH", help="adds Koordinator's koordlet binary")
     add("--rounds", type=int, default=5, help="trials of each setting (default: 5)")
     add("--seconds", type=float, default=4, help="length of a trial (default: 4)")
-    add("--warm-up", type=float, default=0.5, metavar="SECONDS", help="once an agent is at work (default: 0.5)")
-    add("--guard-warm-up", type=float, default=2, metavar="SECONDS", help="the guard's time to learn (default: 2)")
+    add("--warm-up", type=float, default=0.5, metavar="SECONDS", help="load before a trial (default: 0.5)")
+    add("--learning", type=float, default=3, metavar="SECONDS", help="the warm-up of a setting that samples (3)")
     add("--seed", type=int, default=1, help="of the arrivals and the order (default: 1)")
     add("--estimate", action="store_true", help="only say how long it would take")
     add("--allow-warnings", action="store_true", help="go on when the agent warns")
@@ -41,9 +40,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def make_plan(options: argparse.Namespace) -> Plan:
     """Raises ValueError."""
-    for name in options.scenario or ():
-        if not any(name in (scenario.name, scenario.kind) for scenario in SCENARIOS):
-            raise ValueError(f"unknown scenario {name!r}")
+    scenarios = list(dict.fromkeys(each for name in options.scenario or () for each in parse_scenarios(name)))
     settings = [*map(parse_setting, options.setting or USUAL), *map(parse_guard, options.guard)]
     with_peer = any(setting.family == "peer" for setting in settings)
     if with_peer and not options.peer:
@@ -52,15 +49,14 @@ def make_plan(options: argparse.Namespace) -> Plan:
         settings.append(parse_setting("peer"))
     if len({setting.name for setting in settings}) < len(settings):
         raise ValueError("a setting is named twice")
-    for name, least in (("rounds", 1), ("seconds", 0.1), ("warm_up", 0), ("guard_warm_up", 0)):
+    for name, least in (("rounds", 1), ("seconds", 0.1), ("warm_up", 0), ("learning", 0)):
         if not least <= getattr(options, name) < math.inf:
             raise ValueError(f"--{name.replace('_', '-')}: the least is {least}")
     for path in (options.save, options.chart):
         if path and not path.parent.is_dir():
             raise ValueError(f"there is no folder {path.parent}")
-    scenarios = [scenario for scenario in SCENARIOS if _chosen(scenario, options)]
-    sizes = options.rounds, options.seconds, options.warm_up, options.guard_warm_up, options.seed
-    return Plan(scenarios, settings, *sizes, options.peer, options.logs, options.allow_warnings)
+    sizes = options.rounds, options.seconds, options.warm_up, options.learning, options.seed
+    return Plan(scenarios or SCENARIOS, settings, *sizes, options.peer, options.logs, options.allow_warnings)
 
 
 def _chosen(scenario: Scenario, options: argparse.Namespace) -> bool:

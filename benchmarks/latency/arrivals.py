@@ -2,22 +2,15 @@
 
 import itertools
 import random
-
-from benchmarks.latency.scenarios import SHAPES, Scenario
-
-
-def mean_rate_per_s(scenario: Scenario, cpus: int) -> float:
-    return scenario.load * cpus * 1000 / scenario.request_ms
+from collections.abc import Sequence
 
 
-def arrivals_s(scenario: Scenario, cpus: int, seconds: float, seed: str) -> list[float]:
-    """A Poisson process whose rate follows the scenario's shape."""
-    phases, chance = SHAPES[scenario.shape], random.Random(seed)
-    mean_level = sum(length_s * level for length_s, level in phases) / sum(length_s for length_s, _ in phases)
-    due_s, cycle, began_s = [], itertools.cycle(phases), 0.0
-    while began_s < seconds:
-        length_s, level = next(cycle)
-        rate_per_s = mean_rate_per_s(scenario, cpus) * level / mean_level
+def arrivals_s(phases: Sequence[tuple[float, float]], seconds: float, seed: str) -> list[float]:
+    """A Poisson process whose rate follows a cycle of phases, each of which is a length and a rate."""
+    chance, due_s, began_s = random.Random(seed), [], 0.0
+    for length_s, rate_per_s in itertools.cycle(phases):
+        if began_s >= seconds:
+            break
         at_s, end_s = began_s, min(began_s + length_s, seconds)
         while rate_per_s and (at_s := at_s + chance.expovariate(rate_per_s)) < end_s:
             due_s.append(at_s)

@@ -14,7 +14,8 @@ _MAX_PERCENT = 110
 _INK, _GRID, _BAND = "#24292f", "#e4e7eb", "#d7f0e6"
 # A colour and an outline around the origin, so that the chart also reads in grey.
 _MARKS: dict[Family, tuple[str, str, str]] = {
-    "guard": ("pressure guard", "#009e73", "M0-7 7 0 0 7-7 0Z"),
+    "colocation": ("koordlet", "#009e73", "M0-7 7 0 0 7-7 0Z"),
+    "guard": ("with CPU cuts", "#d55e00", "M0-5 5 0 0 5-5 0Z"),
     "quota": ("static quota, by threshold", "#0072b2", "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0Z"),
     "cpuset": ("static cpuset", "#56b4e9", "M0-5 5 4-5 4Z"),
     "peer": ("Go koordlet", "#cc79a7", "M0 5 5-4-5-4Z"),
@@ -46,7 +47,7 @@ class _Panel:
         self._result = result
         names = result.names()
         self._base = "no-agent" if "no-agent" in names else max(names, key=self._units)
-        highest_ms = max(result.spread(name, "p99_ms").median for name in names) * 1.15
+        highest_ms = max(result.interval(name, "p99_ms").median for name in names) * 1.15
         self._step_ms = _round_up(highest_ms / 5)
         self._steps = math.ceil(highest_ms / self._step_ms)
 
@@ -55,11 +56,11 @@ class _Panel:
         yield _text(_LEFT, 18, f"{result.scenario.name} ({result.scenario.kind})", 'font-size="13" font-weight="bold"')
         yield from self._axes()
         if result.names("alone"):
-            alone_ms = result.spread("alone", "p99_ms").median
+            alone_ms = result.interval("alone", "p99_ms").median
             top, bottom = self._y(alone_ms * GUARDED_P99_RATIO), self._y(alone_ms)
             yield f'<path d="M{_LEFT} {top}H{_RIGHT}V{bottom}H{_LEFT}Z" fill="{_BAND}"/>'
             yield f'<path d="M{_LEFT} {bottom}H{_RIGHT}" stroke="{_INK}" stroke-dasharray="4 3"/>'
-        for family in reversed(_MARKS):  # the guard on top
+        for family in reversed(_MARKS):  # ours on top
             for setting in result.settings:
                 if setting.name in result.names(family):
                     yield from self._point(setting)
@@ -76,7 +77,7 @@ class _Panel:
         yield _text(-(_TOP + _BOTTOM) / 2, 15, "p99, ms", 'text-anchor="middle" transform="rotate(-90)"')
 
     def _point(self, setting: Setting) -> Iterator[str]:
-        p99 = self._result.spread(setting.name, "p99_ms")
+        p99 = self._result.interval(setting.name, "p99_ms")
         x, y = _x(100 * self._units(setting.name) / (self._units(self._base) or 1)), self._y(p99.median)
         yield f'<path d="M{x} {self._y(p99.low)}V{self._y(p99.high)}" stroke="{_MARKS[setting.family][1]}"/>'
         yield _mark(x, y, setting.family)
@@ -84,7 +85,7 @@ class _Panel:
             yield _text(x + 6, y - 5, label, f'font-size="9" fill="{_MARKS[setting.family][1]}"')
 
     def _units(self, name: str) -> float:
-        return self._result.spread(name, "batch_units_per_s").median
+        return self._result.interval(name, "batch_units_per_s").median
 
     def _y(self, ms: float) -> float:
         """A range that is too long for the panel ends at its edge."""
@@ -97,7 +98,7 @@ def _legend(families: Sequence[Family]) -> Iterator[str]:
         yield _mark(x, 18, family) + _text(x + 11, 22, _MARKS[family][0])
         x += 40 + 6 * len(_MARKS[family][0])
     band = f"Dashed: the service alone, with {GUARDED_P99_RATIO - 1:.0%} more shaded."
-    yield _text(_LEFT, 43, f"Low and to the right is good. {band} Marks are medians; bars are the range of the rounds.")
+    yield _text(_LEFT, 43, f"Low and to the right is good. {band} Marks are medians; bars are their 90% intervals.")
 
 
 def _x(percent: float) -> float:

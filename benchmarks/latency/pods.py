@@ -6,8 +6,7 @@ import uuid
 import psutil
 from msgspec import Struct, field
 
-from benchmarks.latency.scenarios import Scenario
-from koordlet.api.names import BATCH_CPU, CPU
+from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU
 from koordlet.demo import objects
 from koordlet.demo.objects import Document, Size
 
@@ -21,7 +20,7 @@ class Pod(Struct, frozen=True):
     name: str
     batch: bool
     request_milli: int  # native; 0 puts the pod in the besteffort tier
-    limit_milli: int | None = None
+    limit_milli: int | None = None  # a batch pod's is of batch-cpu, which only an agent enforces
     uid: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     @property
@@ -37,8 +36,11 @@ class Pod(Struct, frozen=True):
         return f"{self.cgroup}/{self.container_id}"
 
     def document(self, node_name: str) -> Document:
-        resources = {"requests": {CPU: f"{self.request_milli}m"} if self.request_milli else {BATCH_CPU: "1000"}}
-        if self.limit_milli:
+        resources = {"requests": {CPU: f"{self.request_milli}m"}}
+        if self.batch:
+            amounts = {BATCH_CPU: str(self.limit_milli), BATCH_MEMORY: "4Gi"}
+            resources = {"requests": amounts, "limits": amounts}
+        elif self.limit_milli:
             resources["limits"] = {CPU: f"{self.limit_milli}m"}
         container = {"name": "main", "image": "registry.example/load:1", "resources": resources}
         started = "2020-01-01T00:00:00Z"
@@ -58,13 +60,12 @@ class Pod(Struct, frozen=True):
         }
 
 
-def make_pods(scenario: Scenario, cpus: int) -> list[Pod]:
-    """The service comes first."""
+def make_pods(cpus: int, *, request: float, limit: float | None, batch: bool) -> list[Pod]:
+    """The service comes first. Its request and limit are shares of the node."""
     node_milli = cpus * 1000
-    limit_milli = round(scenario.limit * node_milli) if scenario.limit else None
-    batch_milli = round(scenario.batch_request * node_milli / _BATCH_PODS)
-    batch = [Pod(f"batch-{index}", True, batch_milli) for index in range(_BATCH_PODS) if scenario.batch]
-    return [Pod("service", False, round(scenario.request * node_milli), limit_milli), *batch]
+    limit_milli = round(limit * node_milli) if limit else None
+    jobs = [Pod(f"batch-{index}", True, 0, node_milli) for index in range(_BATCH_PODS) if batch]
+    return [Pod("service", False, round(request * node_milli), limit_milli), *jobs]
 
 
 def node_document(name: str, cpus: int) -> Document:

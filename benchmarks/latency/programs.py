@@ -1,84 +1,58 @@
-"""Builds load.c, and runs it as the service and as the batch jobs."""
+"""Finds and builds the benchmark's programs, and starts them inside a pod."""
 
+import contextlib
+import os
 import shutil
 import signal
 import subprocess
-import sys
-import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
-from benchmarks.latency.scenarios import Scenario
+from benchmarks.latency.pods import Pod
 from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
 from koordlet.demo.processes import child
 
-_COUNTER_BYTES = 8
+_STOP_TIMEOUT_S = 5
 
 
-class Program:
-    def __init__(self, folder: Path) -> None:
-        self.path = str(folder / "load")
-        self._step_ns: dict[int, float] = {}
-        if not shutil.which("cc"):
-            raise DemoError("the workloads need a C compiler, and there is no cc on PATH")
-        source = Path(__file__).with_name("load.c")
-        built = subprocess.run(["cc", "-O2", "-pthread", "-o", self.path, source], capture_output=True, text=True)
-        if built.returncode:
-            raise DemoError(f"cannot compile {source}: {built.stderr.strip()}")
-
-    def steps(self, scenario: Scenario) -> int:
-        """The work of one request. It is measured once, so every trial does the same."""
-        kib = scenario.table_kib
-        if kib not in self._step_ns:
-            self._step_ns[kib] = float(subprocess.check_output([self.path, "calibrate", str(kib)]))
-        return round(scenario.request_ms * 1e6 / self._step_ns[kib])
+def find(name: str, package: str) -> str:
+    folders = (os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin")))
+    if path := shutil.which(name, path=os.pathsep.join(folders)):
+        return path
+    raise DemoError(f"there is no {name}: install Debian's {package}")
 
 
-class Service:
-    def __init__(self, stack: ExitStack, program: Program, scenario: Scenario, cpus: int) -> None:
-        workers = scenario.workers_per_cpu * cpus
-        sizes = (scenario.table_kib, program.steps(scenario), workers, workers if scenario.fan_out else 1)
-        command = [program.path, "service", *map(str, sizes)]
-        self.process = stack.enter_context(child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-
-    def begin(self, due_s: Sequence[float], seconds: float) -> None:
-        words = (round(seconds * 1e9), len(due_s), *(round(each * 1e9) for each in due_s))
-        if self.process.poll() is None:
-            print(" ".join(map(str, words)), file=self.process.stdin, flush=True)
-
-    def finish(self) -> list[float]:
-        """Waits for the last answer. Each request's latency, in milliseconds."""
-        assert self.process.stdout
-        if not (line := self.process.stdout.readline()):
-            raise DemoError("the service's process has ended")
-        return [int(word) / 1e6 for word in line.split()]
+def run(command: Sequence[object], **options: Any) -> None:
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
+    if done.returncode:
+        raise DemoError(f"{command[0]} failed: {done.stderr.strip()}")
 
 
-class Batch:
-    """One process per CPU in each batch pod."""
+def source(name: str) -> Path:
+    return Path(__file__).with_name(f"{name}.c")
 
-    def __init__(self, stack: ExitStack, program: Program, scenario: Scenario, tree: Tree, cpus: int) -> None:
-        self._counters: dict[subprocess.Popen[str], Path] = {}
-        for pod in (pod for pod in tree.pods if pod.batch):
-            for index in range(cpus):
-                counter = tree.root.with_name(f"{pod.name}-{index}.units")
-                counter.write_bytes(bytes(_COUNTER_BYTES))
-                process = stack.enter_context(child([program.path, scenario.batch, str(counter)]))
-                tree.adopt(pod, process.pid)
-                self._counters[process] = counter
-        while not all(self._units()):  # until each has its memory
-            time.sleep(0.02)
 
-    def set_running(self, running: bool) -> None:
-        for process in self._counters:
-            process.send_signal(signal.SIGCONT if running else signal.SIGSTOP)
+def build(name: str, folder: Path) -> Path:
+    run([find("cc", "gcc"), "-O2", "-pthread", "-o", folder / name, source(name)])
+    return folder / name
 
-    def units(self) -> int:
-        return sum(self._units())
 
-    def _units(self) -> list[int]:
-        if any(process.poll() is not None for process in self._counters):
-            raise DemoError("a batch process has ended")
-        return [int.from_bytes(path.read_bytes(), sys.byteorder) for path in self._counters.values()]
+@contextlib.contextmanager
+def in_pod(tree: Tree, pod: Pod, command: Sequence[object], **options: Any) -> Iterator["subprocess.Popen[str]"]:
+    """The command waits until it is in the pod's cgroup, so that all its children are."""
+    waiting = ["sh", "-c", 'read _ && exec "$@"', "sh", *map(str, command)]
+    with child(waiting, stdin=subprocess.PIPE, **options) as process:
+        try:
+            tree.adopt(pod, process.pid)
+            print(file=process.stdin, flush=True)
+            yield process
+        finally:
+            # A server that is only killed leaves its shared memory and semaphores behind.
+            with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+                for number in (signal.SIGTERM, signal.SIGCONT):
+                    os.killpg(process.pid, number)
+                process.wait(_STOP_TIMEOUT_S)
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)

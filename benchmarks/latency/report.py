@@ -1,25 +1,25 @@
 """The results, for a person: a table per scenario, then the verdicts."""
 
+import statistics
 from collections.abc import Sequence
 
 from msgspec.structs import astuple
 
-from benchmarks.latency.results import Result
+from benchmarks.latency.results import BATCH, P99, Result
 from benchmarks.latency.verdicts import verdicts
 from koordlet.telemetry.tables import open_console, print_table
 
-_HEADERS = (
-    *("Setting", "p50 ms", "p99 ms (range)", "p99 / alone", "Batch units/s (range)", "Batch / no agent"),
-    *("Batch cores", "Service cores", "Stall %", "Agent mCPU", "Writes", "Other cores"),
-)
-_MEDIANS = {
-    "batch_cores": ".2f",
-    "service_cores": ".2f",
-    "service_stall_percent": ".1f",
-    "agent_millicores": ".0f",
-    "agent_writes": ".0f",
-    "other_cores": ".2f",
+_MEANS = {
+    "Batch cores": ("batch_cores", ".2f"),
+    "Service": ("service_cores", ".2f"),
+    "Client": ("client_cores", ".2f"),
+    "Idle": ("idle_cores", ".2f"),
+    "Stolen": ("stolen_cores", ".3f"),
+    "Stall %": ("service_stall_percent", ".1f"),
+    "Agent mCPU": ("agent_millicores", ".0f"),
+    "Writes": ("agent_writes", ".0f"),
 }
+_HEADERS = ("Setting", "p50 ms", "p99 ms", "p99 / no agent", "Batch / no agent", *_MEANS)
 
 
 def show(results: Sequence[Result]) -> None:
@@ -28,7 +28,7 @@ def show(results: Sequence[Result]) -> None:
         console.print(f"{machine}\n", markup=False)
     for result in results:
         scenario, rounds = result.scenario, len({trial.round for trial in result.trials})
-        title = f"{scenario.name} ({scenario.kind}): {scenario.describe()}. Median of {rounds} x {result.seconds:g} s"
+        title = f"{scenario.name} ({scenario.kind}): {rounds} rounds of {result.seconds:g} s"
         print_table(console, title, _HEADERS, (_cells(result, name) for name in result.names()))
         for warning in result.warnings:
             console.print(f"The agent warned: {warning}\n", markup=False)
@@ -37,20 +37,15 @@ def show(results: Sequence[Result]) -> None:
 
 
 def _cells(result: Result, name: str) -> list[str]:
-    def ranged(figure: str, style: str) -> str:
-        spread = result.spread(name, figure)
-        return f"{spread.median:{style}} ({spread.low:{style}}-{spread.high:{style}})"
-
-    def relative(base: str, figure: str) -> str:
-        ratio = result.ratio(name, base, figure)
-        return f"{ratio:.2f}" if ratio and result.scenario.batch else ""
+    def relative(figure: str) -> str:
+        ratio = result.ratio(name, "no-agent", figure)
+        return f"{ratio:.2f}" if ratio and name != "no-agent" else ""
 
     return [
         name,
-        f"{result.spread(name, 'p50_ms').median:.2f}",
-        ranged("p99_ms", ".2f"),
-        relative("alone", "p99_ms"),
-        ranged("batch_units_per_s", ".0f"),
-        relative("no-agent", "batch_units_per_s"),
-        *(f"{result.spread(name, figure).median:{style}}" for figure, style in _MEDIANS.items()),
+        f"{result.interval(name, 'p50_ms').median:.3f}",
+        f"{result.interval(name, P99):.2f}",
+        relative(P99),
+        relative(BATCH) if result.scenario.batch and name != "alone" else "",
+        *(f"{statistics.mean(result.by_round(name, figure).values()):{style}}" for figure, style in _MEANS.values()),
     ]

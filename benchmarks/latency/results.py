@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -10,6 +11,9 @@ from msgspec import Struct
 from benchmarks.latency.scenarios import Scenario
 from benchmarks.latency.settings import Family, Setting
 from koordlet.demo.errors import DemoError
+
+P99, BATCH = "p99_ms", "batch_units_per_s"
+_MISS_CHANCE = 0.1
 
 
 class Trial(Struct, frozen=True):
@@ -21,18 +25,32 @@ class Trial(Struct, frozen=True):
     requests: int = 0
     batch_cores: float = 0
     service_cores: float = 0
+    client_cores: float = 0
+    idle_cores: float = 0
+    stolen_cores: float = 0  # by the hypervisor
     service_stall_percent: float = 0
     agent_millicores: float = 0
     agent_writes: int = 0
-    other_cores: float = 0  # the rest of the machine, and what the hypervisor took
-    overhead_s: float = 0
-    repeats: int = 0  # as the hypervisor took CPU time
 
 
-class Spread(Struct, frozen=True):
+class Interval(Struct, frozen=True):
+    """A median, and where the true one lies with a confidence of 90% or more. Under five rounds it is their range."""
+
     median: float
     low: float
     high: float
+
+    @classmethod
+    def of(cls, values: Iterable[float]) -> "Interval":
+        """By the sign test, which assumes nothing of the distribution: a noisy round must not be dropped."""
+        ordered, left_out = sorted(values), 0
+        count = len(ordered)
+        while 2 * sum(math.comb(count, below) for below in range(left_out + 2)) <= _MISS_CHANCE * 2**count:
+            left_out += 1
+        return cls(statistics.median(ordered), ordered[left_out], ordered[-1 - left_out])
+
+    def __format__(self, style: str) -> str:
+        return f"{self.median:{style}} ({self.low:{style}}-{self.high:{style}})"
 
 
 class Result(Struct):
@@ -54,15 +72,14 @@ class Result(Struct):
     def by_round(self, setting: str, figure: str) -> dict[int, float]:
         return {trial.round: getattr(trial, figure) for trial in self.trials if trial.setting == setting}
 
-    def spread(self, setting: str, figure: str) -> Spread:
-        values = self.by_round(setting, figure).values()
-        return Spread(statistics.median(values), min(values), max(values))
+    def interval(self, setting: str, figure: str) -> Interval:
+        return Interval.of(self.by_round(setting, figure).values())
 
-    def ratio(self, setting: str, base: str, figure: str) -> float | None:
-        """The median of each round's ratio: the trials of a round share their arrivals. None without a pair."""
+    def ratio(self, setting: str, base: str, figure: str) -> Interval | None:
+        """Of each round's ratio, as the trials of a round share their arrivals. None without a pair."""
         ours, theirs = self.by_round(setting, figure), self.by_round(base, figure)
         ratios = [_divide(ours[each], theirs[each]) for each in ours.keys() & theirs.keys()]
-        return statistics.median(ratios) if ratios else None
+        return Interval.of(ratios) if ratios else None
 
 
 class Results(Struct):

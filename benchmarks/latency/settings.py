@@ -6,11 +6,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-Family = Literal["alone", "no-agent", "idle", "cpuset", "quota", "peer", "guard", "burst"]
+Family = Literal["alone", "no-agent", "idle", "slice", "cpuset", "quota", "peer", "colocation", "guard", "burst"]
 
 STATIC: tuple[Family, ...] = ("cpuset", "quota", "peer")
-USUAL = ("alone", "no-agent", "idle", "cpuset", "quota-35", "quota-50", "quota-65", "quota-80", "guard")
-_GATES = {"cpuset": "BECPUSuppress", "quota": "BECPUSuppress", "guard": "PressureGuard", "burst": "CPUBurst"}
+USUAL = ("alone", "no-agent", "idle", "quota-50", "quota-65", "quota-80", "quota-95", "colocation", "guard")
+LONG_SLICE_NS = 100_000_000  # the longest that the kernel takes
+_PLAIN = ("alone", "no-agent", "idle", "slice", "colocation")
 _DEFAULT_THRESHOLD_PERCENT = 65
 
 
@@ -20,9 +21,17 @@ class Setting(Struct, frozen=True):
     spec: dict[str, Any] = {}  # the NodeSLO's
 
     @property
-    def gate(self) -> str | None:
-        """None if our agent has no part in it."""
-        return _GATES.get(self.family)
+    def ours(self) -> bool:
+        return self.family in ("cpuset", "quota", "colocation", "guard", "burst")
+
+    @property
+    def lends(self) -> bool:
+        return self.family in ("colocation", "guard")
+
+    @property
+    def learns(self) -> bool:
+        """Whether it acts on samples, and so needs a longer warm-up."""
+        return self.family in (*STATIC, "guard")
 
 
 BURST_SETTINGS = (
@@ -32,13 +41,13 @@ BURST_SETTINGS = (
 
 
 def parse_setting(name: str) -> Setting:
-    if name in ("alone", "no-agent", "idle"):
+    if name in _PLAIN:
         return Setting(name, name)
     if name == "guard":
         return _guard(name, {})
     match = re.fullmatch(r"(cpuset|quota|peer)(?:-(100|[1-9]\d?))?", name)
     if not match:
-        raise ValueError(f"unknown setting {name!r}: use alone, no-agent, idle, guard, or cpuset, quota or peer[-N]")
+        raise ValueError(f"unknown setting {name!r}: use {', '.join(_PLAIN)}, guard, or cpuset, quota or peer[-N]")
     thresholds = {
         "enable": True,
         "cpuSuppressPolicy": "cpuset" if match[1] == "cpuset" else "cfsQuota",

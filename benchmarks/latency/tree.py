@@ -46,21 +46,24 @@ class Tree:
         return {path: path.read_text() for path in paths if path.exists()}
 
     def put_back(self, controls: dict[Path, str]) -> None:
-        for path, text in controls.items():
-            if path.read_text() != text:
-                path.write_text(text)
+        """The kernel refuses a weight while a cgroup is idle, and a quota or a CPU that the parent lacks."""
+        for path in sorted(controls, key=lambda path: (path.name != "cpu.idle", len(path.parts))):
+            if path.read_text() != controls[path]:
+                # Nor does it empty a set of CPUs that has tasks, on v2. Every CPU does the same.
+                path.write_text(controls[path].strip() or (self._cpu / "cpuset.cpus.effective").read_text())
+
+    def is_set(self, cgroup: str, untouched: dict[Path, str], *names: str) -> bool:
+        """Whether one of these files of the cgroup has changed."""
+        paths = (top / cgroup / name for top in self._scratch.tops for name in names)
+        return any(path.read_text() != untouched[path] for path in paths if path in untouched)
+
+    def threads(self, pod: Pod) -> list[str]:
+        return (self._cpu / pod.container / ("cgroup.threads" if self.v2 else "tasks")).read_text().split()
 
     def set_batch_idle(self) -> None:
         for pod in self.pods:
             if pod.batch:
                 (self._cpu / pod.cgroup / "cpu.idle").write_text("1")
-
-    def clear_batch_idle(self) -> None:
-        """The kernel refuses a weight while a cgroup is idle, and forgets the old one."""
-        for pod in self.pods:
-            if pod.batch:
-                (self._cpu / pod.cgroup / "cpu.idle").write_text("0")
-                self._set(pod.cgroup, knobs.CPU_WEIGHT, weight_of(shares_of(pod.request_milli), v2=self.v2))
 
     def used_s(self, pod: Pod) -> float:
         return (stats.cpu_used_ns(self._view, pod.cgroup) or 0) / 1e9
@@ -82,7 +85,7 @@ class Tree:
             weight_file = self._cpu / cgroup / (knobs.CPU_WEIGHT.name if self.v2 else knobs.CPU_WEIGHT.v1_file)
             weight_file.write_text(str(weight_of(shares_of(milli), v2=self.v2)))
         for pod in self.pods:
-            for cgroup in (pod.cgroup, pod.container) if pod.limit_milli else ():
+            for cgroup in (pod.cgroup, pod.container) if pod.limit_milli and not pod.batch else ():
                 self._set(cgroup, knobs.CPU_QUOTA_US, pod.limit_milli * 100)
 
     def _make(self, cgroup: str) -> None:

@@ -1,32 +1,27 @@
 """One scenario's processes, and one trial on them: put a setting in force, measure, take it back."""
 
-import itertools
-import subprocess
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
-from msgspec import Struct, field
-from msgspec.structs import astuple, replace
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from benchmarks.latency.arrivals import arrivals_s
+from benchmarks.latency.batch import Batch
+from benchmarks.latency.client import Client, schedule
 from benchmarks.latency.daemon import Daemon
 from benchmarks.latency.peer import Peer
-from benchmarks.latency.programs import Batch, Service
+from benchmarks.latency.pods import BEST_EFFORT
 from benchmarks.latency.results import Trial
 from benchmarks.latency.scenarios import Scenario
-from benchmarks.latency.settings import Setting
+from benchmarks.latency.settings import LONG_SLICE_NS, Setting
 from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
 from koordlet.demo.workloads import percentile
 
-# What a hypervisor takes lands in p99, whatever the setting. Such a trial is repeated, and the calmest try counts.
-MAX_STOLEN_CORES, MAX_TRIES = 0.02, 3
-_SLICE_S = 0.1  # while a setting is switched, the service gets its load in slices of this length
-_TIMEOUT_S = 20
-_FIRST_SAMPLE_S = 2.2  # two ticks
-_FEWEST_BATCH_CPUS = 2  # suppression by cpuset goes no lower, so on two CPUs it has nothing to take
 _CPUCLOCK_SCHED = 2
 
 
@@ -37,6 +32,7 @@ class _Counters(Struct, frozen=True):
     service_s: float
     stalled_s: float
     agent_s: float
+    client_s: float
     idle_s: float
     stolen_s: float
 
@@ -49,106 +45,76 @@ class Rig(Struct):
     scenario: Scenario
     cpus: int
     tree: Tree
-    service: Service
+    client: Client
     batch: Batch
-    daemon: Daemon | None
     peers: Mapping[str, Peer]
+    logs: Path
     check_warnings: Callable[[list[str]], None]
-    slices: Iterator[int] = field(default_factory=itertools.count)
 
-    def trial(self, setting: Setting, round_number: int, due_s: list[float], seconds: float, warm_up_s: float) -> Trial:
-        began_s = time.monotonic()
-        self.batch.set_running(setting.family != "alone")
-        with self._in_force(setting) as agent:
-            self._load(self.scenario, warm_up_s, f"warm-up {round_number}")
-            tries = [self._measure(agent, due_s, seconds)]
-            while tries[-1][0].stolen_s > MAX_STOLEN_CORES and len(tries) < MAX_TRIES:
-                tries.append(self._measure(agent, due_s, seconds))
-            rates, latencies_ms, writes = min(tries, key=lambda each: each[0].stolen_s)
+    def trial(self, setting: Setting, number: int, due_s: Sequence[float], seconds: float, warm_up_s: float) -> Trial:
+        """Every trial counts, however much the hypervisor took from it."""
+        requests, untouched = schedule(due_s, seconds), self.tree.controls()
+        warm_up = schedule(arrivals_s(self.scenario.phases, warm_up_s, f"warm-up {number}"), warm_up_s)
+        with ExitStack() as stack:
+            stack.callback(self.tree.put_back, untouched)
+            agent = self._put_in_force(stack, setting, number)
+            self.batch.set_running(setting.family != "alone")
+            self.client.play(warm_up)
+            if not self._is_in_force(setting, untouched):
+                raise DemoError(f"{setting.name} is not in force after {warm_up_s:g} s of warm-up")
+            daemon = agent if isinstance(agent, Daemon) else None
+            writes, before = daemon.writes() if daemon else 0, self._counters(agent)
+            latencies_ns = self.client.play(requests)
+            rates = self._counters(agent).rates_since(before)
+            if daemon:
+                writes = daemon.writes() - writes
+                self.check_warnings(daemon.warnings())
         return Trial(
             setting.name,
-            round_number,
-            p99_ms=percentile(latencies_ms, 99),
-            p50_ms=percentile(latencies_ms, 50),
-            requests=len(latencies_ms),
+            number,
+            p99_ms=percentile(latencies_ns, 99) / 1e6,
+            p50_ms=percentile(latencies_ns, 50) / 1e6,
+            requests=len(latencies_ns),
             batch_units_per_s=rates.batch_units,
             batch_cores=rates.batch_s,
             service_cores=rates.service_s,
+            client_cores=rates.client_s,
+            idle_cores=rates.idle_s,
+            stolen_cores=rates.stolen_s,
             service_stall_percent=rates.stalled_s * 100,
             agent_millicores=rates.agent_s * 1000,
             agent_writes=writes,
-            other_cores=max(self.cpus - rates.idle_s - rates.batch_s - rates.service_s - rates.agent_s, 0),
-            overhead_s=time.monotonic() - began_s - seconds,
-            repeats=len(tries) - 1,
         )
 
-    def _measure(
-        self, agent: "subprocess.Popen[str] | None", due_s: list[float], seconds: float
-    ) -> tuple[_Counters, list[float], int]:
-        writes, before = self._writes(), self._counters(agent)
-        self.service.begin(due_s, seconds)
-        latencies_ms = self.service.finish()
-        return self._counters(agent).rates_since(before), latencies_ms, self._writes() - writes
-
-    @contextmanager
-    def _in_force(self, setting: Setting) -> Iterator["subprocess.Popen[str] | None"]:
-        """Yields the agent's process, if the setting has one. Every trial starts from the kubelet's values."""
-        untouched = self.tree.controls()
-
-        def changed() -> bool:
-            return self.tree.controls() != untouched
-
-        if setting.gate:
-            daemon = self.daemon
-            daemon.set_running(True)
-            daemon.configure(setting.spec)
-            self._load_until("the agent to tick", daemon.has_ticked)
-            if setting.family in ("quota", "burst"):
-                self._load_until(f"{setting.name} to change a cgroup", changed)
-            elif setting.family == "cpuset" and self.cpus > _FEWEST_BATCH_CPUS:
-                self._load(self.scenario, _FIRST_SAMPLE_S, "first sample")
-            yield daemon.process
-            daemon.configure({})
-            self._load_until(f"{setting.name} to be undone", lambda: daemon.has_ticked() and not changed())
-            daemon.set_running(False)
-        elif peer := self.peers.get(setting.name):
+    def _put_in_force(self, stack: ExitStack, setting: Setting, number: int) -> Daemon | Peer | None:
+        if setting.ours:
+            self.batch.set_running(True)  # its first samples must not be those of a resting node
+            log = self.logs / f"{self.scenario.name}-{setting.name}-{number}.log"
+            return Daemon(stack, self.tree, self.cpus, setting, log)
+        if peer := self.peers.get(setting.name):
+            stack.callback(peer.set_running, False)
+            stack.callback(peer.check)
             peer.set_running(True)
-            self._load_until("the peer to change a cgroup", lambda: peer.check() and changed())
-            yield peer.process
-            peer.check()
-            peer.set_running(False)
-            self.tree.put_back(untouched)
-        elif setting.family == "idle":
+            return peer
+        if setting.family in ("idle", "slice"):
             self.tree.set_batch_idle()
-            yield None
-            self.tree.clear_batch_idle()
-        else:
-            yield None
-        if changed():
-            raise DemoError(f"the cgroups are not as they were before {setting.name}")
+        if setting.family == "slice":
+            stack.callback(self.batch.set_slice, 0)
+            self.batch.set_slice(LONG_SLICE_NS)
+        return None
 
-    def _load_until(self, what: str, condition: Callable[[], bool]) -> None:
-        """The load never pauses, so that an agent's samples are those of a busy service."""
-        deadline_s = time.monotonic() + _TIMEOUT_S
-        self._load_slice()
-        while not condition():
-            if time.monotonic() > deadline_s:
-                raise DemoError(f"waited {_TIMEOUT_S} s for {what}")
-            self._load_slice()
+    def _is_in_force(self, setting: Setting, untouched: dict[Path, str]) -> bool:
+        """Batch limits are always written, so only the setting's own file shows that it acts."""
+        match setting.family:
+            case "quota" | "peer":
+                return self.tree.is_set(BEST_EFFORT, untouched, "cpu.max", "cpu.cfs_quota_us")
+            case "colocation" | "guard" if setting.name == setting.family:  # a variant may do without idle pods
+                return self.tree.is_set(self.tree.pods[-1].cgroup, untouched, "cpu.idle")
+            case "burst":
+                return self.tree.is_set(self.tree.pods[0].container, untouched, "cpu.max.burst", "cpu.cfs_burst_us")
+        return True  # suppression by cpuset may have nothing to take
 
-    def _load_slice(self) -> None:
-        self._load(replace(self.scenario, shape="steady"), _SLICE_S, f"slice {next(self.slices)}")
-
-    def _load(self, scenario: Scenario, seconds: float, seed: str) -> None:
-        self.service.begin(arrivals_s(scenario, self.cpus, seconds, seed), seconds)
-        self.service.finish()
-        if self.daemon:
-            self.check_warnings(self.daemon.warnings())
-
-    def _writes(self) -> int:
-        return self.daemon.writes() if self.daemon else 0
-
-    def _counters(self, agent: "subprocess.Popen[str] | None") -> _Counters:
+    def _counters(self, agent: Daemon | Peer | None) -> _Counters:
         service, *batch = self.tree.pods
         node = psutil.cpu_times()
         return _Counters(
@@ -157,7 +123,8 @@ class Rig(Struct):
             sum(map(self.tree.used_s, batch)),
             self.tree.used_s(service),
             self.tree.stalled_s(service),
-            _cpu_s(agent.pid) if agent else 0,
+            _cpu_s(agent.process.pid) if agent else 0,
+            _cpu_s(self.client.process.pid),
             node.idle + node.iowait,
             node.steal,
         )

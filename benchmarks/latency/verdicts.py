@@ -5,17 +5,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from benchmarks.latency.results import Result
+from benchmarks.latency.results import BATCH, P99, Result
 from benchmarks.latency.settings import STATIC
 
-HARD_P99_RATIO = 1.25
+HARMFUL_P99_RATIO = 1.25
 GUARDED_P99_RATIO = 1.10
-_BATCH_GAIN = 1.5
-_EASY_BATCH_COST = 0.05
+_BATCH_KEPT, _BATCH_GAIN = 0.95, 1.5
 _BURST_CUT = 0.70
-_P99, _BATCH = "p99_ms", "batch_units_per_s"
 
-Outcome = Literal["met", "MISSED", "no rival"]
+Outcome = Literal["met", "MISSED", "unclear", "no rival", "no harm"]
+Finding = tuple[str, str, Outcome]
 
 
 class Verdict(Struct, frozen=True):
@@ -26,60 +25,47 @@ class Verdict(Struct, frozen=True):
     outcome: Outcome
 
 
-Finding = tuple[str, str, Outcome]
-
-
 def verdicts(result: Result) -> list[Verdict]:
     """A target whose settings did not run has no verdict."""
-    judges = {
-        "easy": [("guard", _easy)],
-        "hard": [("no-agent", _hardness), ("guard", _hard)],
-        "burst": [("burst", _burst)],
-    }
-    return [
-        Verdict(result.scenario.name, name, *finding)
-        for family, judge in judges[result.scenario.kind]
-        for name in result.names(family)
-        for finding in judge(result, name)
-    ]
+    judges = [(name, judge) for name in result.names("colocation", "guard") for judge in (_harmless, _wins)]
+    judges += [(name, _burst) for name in result.names("burst")]
+    return [Verdict(result.scenario.name, name, *finding) for name, judge in judges for finding in judge(result, name)]
 
 
-def _hardness(result: Result, name: str) -> Iterator[Finding]:
-    if ratio := result.ratio(name, "alone", _P99):
-        target = f"the load is hard: p99 at least {HARD_P99_RATIO - 1:.0%} over alone"
-        yield target, f"{ratio - 1:+.1%}", _outcome(ratio >= HARD_P99_RATIO)
+def _harmless(result: Result, name: str) -> Iterator[Finding]:
+    if p99 := result.ratio(name, "no-agent", P99):
+        # Noise widens the interval, and must not make a pass.
+        outcome = "MISSED" if p99.low > 1 else "met" if p99.high <= GUARDED_P99_RATIO else "unclear"
+        yield "p99 no worse than no agent's", f"{p99:.2f}", outcome
+    if kept := result.ratio(name, "no-agent", BATCH):
+        yield f"{_BATCH_KEPT:.0%} of no agent's batch work", f"{kept:.2f}", _outcome(kept.median >= _BATCH_KEPT)
 
 
-def _hard(result: Result, name: str) -> Iterator[Finding]:
-    if not (ratio := result.ratio(name, "alone", _P99)):
+def _wins(result: Result, name: str) -> Iterator[Finding]:
+    best = min(result.names("alone", "idle"), key=lambda each: result.interval(each, P99).median, default="")
+    if not (harm := result.ratio("no-agent", best, P99)):
         return
-    yield f"p99 within {GUARDED_P99_RATIO - 1:.0%} of alone", f"{ratio - 1:+.1%}", _outcome(ratio <= GUARDED_P99_RATIO)
+    if harm.median < HARMFUL_P99_RATIO:
+        yield f"without an agent, p99 is {HARMFUL_P99_RATIO - 1:.0%} over {best}", f"{harm:.2f}", "no harm"
+        return
+    p99 = result.ratio(name, best, P99)
+    yield f"p99 within {GUARDED_P99_RATIO - 1:.0%} of {best}", f"{p99:.2f}", _outcome(p99.median <= GUARDED_P99_RATIO)
 
-    # A guard that misses the first target earns no stricter bar for its rivals than the p99 that it has itself.
-    bar = max(ratio, GUARDED_P99_RATIO)
-    target = f"batch work {_BATCH_GAIN} times the best static setting's at that p99"
-    static = {each: p99 for each in result.names(*STATIC) if (p99 := result.ratio(each, "alone", _P99))}
-    gains = {each: result.ratio(name, each, _BATCH) for each, p99 in static.items() if p99 <= bar}
-    if gains := {each: gain for each, gain in gains.items() if gain is not None}:
-        best = min(gains, key=gains.get)
-        yield target, f"{gains[best]:.2f} times {best}", _outcome(gains[best] >= _BATCH_GAIN)
+    # A setting that misses the first target earns no stricter bar for its rivals than the p99 that it has itself.
+    bar = max(p99.median, GUARDED_P99_RATIO)
+    target = f"batch work {_BATCH_GAIN} times the best suppression's at that p99"
+    static = {each: result.ratio(each, best, P99).median for each in result.names(*STATIC)}
+    if gains := {each: result.ratio(name, each, BATCH).median for each in static if static[each] <= bar}:
+        rival = min(gains, key=gains.get)
+        yield target, f"{gains[rival]:.2f} times {rival}", _outcome(gains[rival] >= _BATCH_GAIN)
     elif static:
         nearest = min(static, key=static.get)
-        yield target, f"none has that p99; {nearest} is at {static[nearest] - 1:+.1%}", "no rival"
-
-
-def _easy(result: Result, name: str) -> Iterator[Finding]:
-    if (kept := result.ratio(name, "no-agent", _BATCH)) is None:
-        return
-    yield f"costs batch under {_EASY_BATCH_COST:.0%}", f"{1 - kept:.1%}", _outcome(kept > 1 - _EASY_BATCH_COST)
-    ours_ms, theirs = result.spread(name, _P99).median, result.spread("no-agent", _P99)
-    found = f"{ours_ms:.2f} ms against {theirs.low:.2f} to {theirs.high:.2f}"
-    yield "p99 no worse than no agent, beyond the spread", found, _outcome(ours_ms <= theirs.high)
+        yield target, f"none has that p99; {nearest} has {static[nearest]:.2f}", "no rival"
 
 
 def _burst(result: Result, name: str) -> Iterator[Finding]:
-    if left := result.ratio(name, "no-agent", _P99):
-        yield f"cuts p99 by {_BURST_CUT:.0%}", f"{1 - left:.1%}", _outcome(1 - left >= _BURST_CUT)
+    if left := result.ratio(name, "no-agent", P99):
+        yield f"cuts p99 by {_BURST_CUT:.0%}", f"{1 - left.median:.1%}", _outcome(1 - left.median >= _BURST_CUT)
 
 
 def _outcome(met: bool) -> Outcome:

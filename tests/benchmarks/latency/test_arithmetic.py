@@ -7,51 +7,63 @@ import pytest
 from benchmarks.latency import chart
 from benchmarks.latency.__main__ import make_parser, make_plan
 from benchmarks.latency.arrivals import arrivals_s
-from benchmarks.latency.results import Result, Results, Spread, Trial, load
-from benchmarks.latency.scenarios import SHAPES, Scenario
+from benchmarks.latency.results import Interval, Result, Results, Trial, load
+from benchmarks.latency.scenarios import SCENARIOS, Scenario
 from benchmarks.latency.settings import BURST_SETTINGS, parse_setting
 from benchmarks.latency.verdicts import verdicts
 
+PAIR = Scenario("redis", "light", "xz")
 
-def result(kind, figures):
+
+def result(figures):
     """`figures` has, for each setting, a p99 and a batch rate per round."""
-    settings = list(BURST_SETTINGS) if kind == "burst" else [*map(parse_setting, figures)]
+    settings = list(BURST_SETTINGS) if "burst" in figures else [*map(parse_setting, figures)]
     trials = [Trial(name, number, *pair) for name, rounds in figures.items() for number, pair in enumerate(rounds)]
-    return Result(Scenario("made-up", kind), settings, trials)
+    return Result(PAIR, settings, trials)
 
 
 def plan(*words):
     return make_plan(make_parser().parse_args(words))
 
 
-@pytest.mark.parametrize("shape", SHAPES)
-def test_every_shape_has_the_mean_load(shape):
-    due_s = arrivals_s(Scenario("", "easy", load=0.25, shape=shape, request_ms=2), cpus=4, seconds=172, seed="1")
+def test_each_phase_has_its_rate():
+    due_s = arrivals_s(((1, 1000), (0.5, 0), (0.5, 8000)), seconds=19.75, seed="1")
 
-    assert len(due_s) == pytest.approx(500 * 172, rel=0.02)
+    in_phase = [sum(low <= at_s % 2 < high for at_s in due_s) for low, high in ((0, 1), (1, 1.5), (1.5, 2))]
+    assert in_phase == pytest.approx([10_000, 0, 38_000], rel=0.03)
     assert due_s == sorted(due_s)
-    assert due_s[-1] < 172
-
-
-def test_a_step_triples_the_rate():
-    due_s = arrivals_s(Scenario("", "easy", shape="stepped"), cpus=40, seconds=2, seed="1")
-
-    assert sum(at_s >= 1 for at_s in due_s) / sum(at_s < 1 for at_s in due_s) == pytest.approx(3, rel=0.1)
+    assert due_s[-1] < 19.75
 
 
 def test_the_seed_decides_the_arrivals_and_the_order():
-    spin = Scenario("spin", "easy")
+    assert arrivals_s(PAIR.phases, 1, "a") == arrivals_s(PAIR.phases, 1, "a") != arrivals_s(PAIR.phases, 1, "b")
+    assert plan().order(PAIR, 0) == plan().order(PAIR, 0) != plan().order(PAIR, 1)
+    assert plan().order(PAIR, 0) != plan("--seed=2").order(PAIR, 0)
 
-    assert arrivals_s(spin, 2, 1, "a") == arrivals_s(spin, 2, 1, "a") != arrivals_s(spin, 2, 1, "b")
-    assert plan().order(spin, 0) == plan().order(spin, 0) != plan().order(spin, 1)
-    assert plan().order(spin, 0) != plan("--seed=2").order(spin, 0)
+
+def test_the_held_out_pairs_have_every_server_load_and_batch_job():
+    held_out = plan("--scenario=held-out").scenarios
+
+    assert [len({getattr(each, part) for each in held_out}) for part in ("server", "load", "batch")] == [4, 3, 4]
+    assert len({each.name for each in SCENARIOS}) == len(SCENARIOS)
+
+
+def test_any_pair_can_be_named():
+    assert plan("--scenario=nginx-heavy-xz").scenarios == [Scenario("nginx", "heavy", "xz")]
+
+
+@pytest.mark.parametrize(
+    ("count", "low", "high"), [(1, 1, 1), (5, 1, 5), (7, 1, 7), (8, 2, 7), (11, 3, 9), (20, 6, 15)]
+)
+def test_an_interval_has_the_ranks_in_the_sign_tests_table(count, low, high):
+    assert Interval.of(range(count, 0, -1)) == Interval((count + 1) / 2, low, high)
 
 
 def test_a_ratio_pairs_the_trials_of_a_round():
-    made = result("hard", {"alone": [(1, 0), (2, 0), (10, 0), (7, 0)], "guard": [(3, 0), (2, 0), (11, 0)]})
+    made = result({"alone": [(1, 0), (2, 0), (10, 0), (7, 0)], "guard": [(3, 0), (2, 0), (11, 0)]})
 
-    assert made.ratio("guard", "alone", "p99_ms") == pytest.approx(1.1)
-    assert made.spread("guard", "p99_ms") == Spread(3, 2, 11)
+    assert made.ratio("guard", "alone", "p99_ms") == Interval(1.1, 1, 3)
+    assert made.interval("guard", "p99_ms") == Interval(3, 2, 11)
 
 
 @pytest.mark.parametrize(
@@ -64,39 +76,41 @@ def test_a_ratio_pairs_the_trials_of_a_round():
         pytest.param((13, 60), ["MISSED", "MISSED"], "0.75 times quota-80", id="a slow guard has more rivals"),
     ],
 )
-def test_hard_targets(guard, outcomes, found):
+def test_where_batch_work_does_harm(guard, outcomes, found):
     static = {"quota-35": [(10, 10)], "quota-50": [(10.8, 40)], "quota-80": [(12, 80)]}
 
-    judged = verdicts(result("hard", {"alone": [(10, 0)], "guard": [guard], **static}))
+    judged = verdicts(result({"alone": [(10, 0)], "no-agent": [(12.5, 100)], "guard": [guard], **static}))
 
-    assert [verdict.outcome for verdict in judged] == outcomes
-    assert judged[1].found == found
+    assert [verdict.outcome for verdict in judged[2:]] == outcomes
+    assert judged[3].found == found
 
 
-def test_no_win_is_claimed_when_no_static_setting_holds_the_p99():
-    judged = verdicts(result("hard", {"alone": [(10, 0)], "guard": [(10, 1)], "quota": [(20, 50)]}))
+def test_the_bar_is_the_better_of_alone_and_idle_and_no_rival_is_no_win():
+    figures = {"alone": (10, 0), "idle": (5, 9), "no-agent": (20, 9), "colocation": (10, 9), "quota": (20, 5)}
 
-    assert [verdict.outcome for verdict in judged] == ["met", "no rival"]
+    judged = verdicts(result({name: [pair] for name, pair in figures.items()}))
+
+    assert [verdict.outcome for verdict in judged] == ["met", "met", "MISSED", "no rival"]
 
 
 @pytest.mark.parametrize(
-    ("kind", "figures", "outcomes"),
+    ("figures", "outcomes"),
     [
-        ("hard", {"alone": [(4, 0)], "no-agent": [(5, 1)]}, ["met"]),
-        ("hard", {"alone": [(4, 0)], "no-agent": [(4.9, 1)]}, ["MISSED"]),
-        ("hard", {"guard": [(4, 1)], "no-agent": [(5, 1)]}, []),
-        ("easy", {"no-agent": [(2, 100), (3, 100)], "guard": [(3, 96), (3, 96)]}, ["met", "met"]),
-        ("easy", {"no-agent": [(2, 100), (3, 100)], "guard": [(3, 95), (3.2, 95)]}, ["MISSED", "MISSED"]),
-        ("burst", {"no-agent": [(100, 0)], "burst": [(29, 0)]}, ["met"]),
-        ("burst", {"no-agent": [(100, 0)], "burst": [(31, 0)]}, ["MISSED"]),
+        ({"alone": [(4, 0)], "no-agent": [(4.9, 1)], "colocation": [(4.9, 1)]}, ["met", "met", "no harm"]),
+        ({"no-agent": [(2, 100), (3, 100)], "colocation": [(3, 95), (3, 95)]}, ["unclear", "met"]),
+        ({"no-agent": [(2, 100), (3, 100)], "colocation": [(2.1, 95), (3, 95)]}, ["met", "met"]),
+        ({"no-agent": [(2, 100), (3, 100)], "guard": [(3, 94), (3.2, 95)]}, ["MISSED", "MISSED"]),
+        ({"alone": [(4, 0)], "guard": [(4, 1)]}, []),
+        ({"no-agent": [(100, 0)], "burst": [(29, 0)]}, ["met"]),
+        ({"no-agent": [(100, 0)], "burst": [(31, 0)]}, ["MISSED"]),
     ],
 )
-def test_other_targets(kind, figures, outcomes):
-    assert [verdict.outcome for verdict in verdicts(result(kind, figures))] == outcomes
+def test_other_targets(figures, outcomes):
+    assert [verdict.outcome for verdict in verdicts(result(figures))] == outcomes
 
 
 def test_saved_results_read_back_the_same(tmp_path):
-    results = [result("easy", {"alone": [(2, 0)], "quota-35": [(3, 50)]})]
+    results = [result({"alone": [(2, 0)], "quota-35": [(3, 50)]})]
 
     Results(results).save(tmp_path / "results.json")
 
@@ -104,7 +118,7 @@ def test_saved_results_read_back_the_same(tmp_path):
 
 
 def test_the_chart_puts_a_better_setting_lower_and_further_right():
-    made = result("hard", {"alone": [(2, 0)], "guard": [(2, 90)], "quota": [(4, 30)]})
+    made = result({"alone": [(2, 0)], "guard": [(2, 90)], "quota": [(4, 30)]})
 
     panel = ElementTree.fromstring(chart.draw([made])).find("{*}g")
 
