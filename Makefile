@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-fit bench-growth bench-nri bench-soak bench-api-load bench-node generate lock
+.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-lending bench-fit bench-growth bench-nri bench-soak bench-api-load bench-node generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -29,9 +29,9 @@ interop: $(INSTALLED)
 bench: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.footprint $(ARGS)
 
-# Needs root and a C compiler.
-bench-latency: $(INSTALLED)
-	@$(BIN)/python -m benchmarks.latency $(ARGS)
+# They need root and a C compiler: see docs/performance.md.
+bench-latency bench-lending: $(INSTALLED)
+	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 bench-fit bench-growth bench-nri bench-soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)

@@ -77,6 +77,10 @@ class Run:
                 except (DemoError, OSError, HTTPException) as error:
                     last_words = " ".join(self._process.log.read_text().splitlines()[-3:])
                     raise DemoError(f"{error}. The agent's last words: {last_words}") from error
+                with_agent_mib = None if self._process.cgroup else meters.own_cgroups_kernel_mib()
+            if with_agent_mib:  # its share is what goes with it
+                kernel_mib = with_agent_mib - meters.own_cgroups_kernel_mib()
+                self._figures |= {"kernel_mib": kernel_mib, "charged_mib": self._figures["anonymous_mib"] + kernel_mib}
         return self._outcome
 
     def _after_start(self, wanted: Wanted) -> None:
@@ -114,6 +118,7 @@ class Run:
         self._figures |= {
             "steady_millicores": meters.rate(first, last, "cpu_s") * 1000,
             "steady_rss_mib": statistics.median(reading.rss_mib for reading in readings[1:]),
+            "anonymous_mib": statistics.median(reading.anonymous_mib for reading in readings[1:]),
             "descriptors": last.descriptors,
             **(meters.charged_mib(process.cgroup) if process.cgroup else {}),
             "samples_per_minute": samples / minutes,

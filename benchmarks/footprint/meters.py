@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec import Struct
 
 _TICKS_PER_S = os.sysconf("SC_CLK_TCK")
+_SETTLE_S = 1
 _OPENS = "syscalls:sys_enter_open*"
 
 
@@ -16,6 +17,7 @@ class Reading(Struct, frozen=True):
     at_s: float
     cpu_s: float  # with that of the programs that it has run
     rss_mib: float
+    anonymous_mib: float  # with shared memory
     peak_rss_mib: float
     descriptors: int
     reads: int  # calls, on files and sockets alike
@@ -32,6 +34,7 @@ def read(pid: int) -> Reading:
         at_s=time.monotonic(),
         cpu_s=sum(map(int, ticks)) / _TICKS_PER_S,
         rss_mib=int(fields["VmRSS:"]) / 1024,
+        anonymous_mib=(int(fields["RssAnon:"]) + int(fields["RssShmem:"])) / 1024,
         peak_rss_mib=int(fields["VmHWM:"]) / 1024,
         descriptors=len(os.listdir(folder / "fd")),
         reads=int(fields["syscr:"]),
@@ -51,6 +54,16 @@ def charged_mib(cgroup: Path) -> dict[str, float]:
         name: int(size) / 2**20 for name, size in map(str.split, (cgroup / "memory.stat").read_text().splitlines())
     }
     return {"kernel_mib": sizes["kernel"], "charged_mib": sizes["kernel"] + sizes["anon"] + sizes["shmem"]}
+
+
+def own_cgroups_kernel_mib() -> float | None:
+    """Of the v1 memory cgroup that the benchmark and its agents share. The kernel frees a closed file a moment later."""
+    lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
+    cgroup = next((path for _, controllers, path in lines if controllers == "memory"), None)
+    if cgroup is None or not (counter := Path(f"/sys/fs/cgroup/memory{cgroup}/memory.kmem.usage_in_bytes")).exists():
+        return None
+    time.sleep(_SETTLE_S)
+    return int(counter.read_text()) / 2**20
 
 
 def opens_per_s(pid: int, seconds: float) -> float | None:

@@ -26,11 +26,11 @@ class Row(Struct, frozen=True):
 
 
 ROWS = (
-    Row("steady_millicores", "Steady CPU, millicores", 20, 0.2),
+    Row("steady_millicores", "Steady CPU, millicores", ratio_target=0.1),
     Row("steady_rss_mib", "Steady RSS, MiB", 70, 0.5),
     Row("peak_rss_mib", "Peak RSS, MiB", 70, 0.5),
     Row("run_s", "  after running for, s"),
-    Row("charged_mib", "Its cgroup's memory less cache, MiB"),
+    Row("charged_mib", "Its cgroup's memory less cache, MiB", ratio_target=0.667),
     Row("kernel_mib", "  of which the kernel's"),
     Row("descriptors", "Open descriptors"),
     Row("samples_per_minute", "Reads of a pod's CPU use a minute"),
@@ -49,9 +49,9 @@ ROWS = (
     Row("edit_first_file_p95_ms", "Edit to first file, p95 ms", 250, under=True),
     Row("edit_last_file_p95_ms", "Edit to last file, p95 ms", 250, under=True),
     Row("edit_last_file_median_ms", "Edit to last file, median ms"),
-    Row("edit_cpu_ms", "CPU per edit, ms"),
+    Row("edit_cpu_ms", "CPU per edit, ms", ratio_target=1),
     Row("files_per_edit", "Files per edit"),
-    Row("new_pod_ms", "New pod to its limits, median ms"),
+    Row("new_pod_ms", "New pod to its limits, median ms", ratio_target=1),
     Row("new_container_ms", "New containers to theirs, median ms"),
     Row("files_checked", "Files found right"),
     Row("pods_reported", "Pods found in the NodeMetric"),

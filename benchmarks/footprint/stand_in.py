@@ -1,4 +1,4 @@
-"""A node for one agent's run: the kubelet's cgroups, fresh, with a process in each container."""
+"""A node for one agent's run: the kubelet's cgroups, fresh, with a process in each container. Batch pods spin."""
 
 import os
 import subprocess
@@ -15,7 +15,7 @@ from benchmarks.footprint.cluster import Cluster
 from benchmarks.footprint.files import Watch, wrong
 from benchmarks.footprint.kubelet import Kubelet
 from benchmarks.footprint.traffic import LOOPBACK, Relay, serving
-from cgroups.knobs import CPU_QUOTA_US
+from cgroups.knobs import CPU_QUOTA_US, CPU_WEIGHT, MIN_SHARES, weight_of
 from koordlet.demo.counters import counting
 from koordlet.demo.node import ROOT, Cgroup, Node, cgroups_of, container_cgroup, pod_cgroup
 from koordlet.demo.objects import Document, Pod, pod_object
@@ -103,10 +103,17 @@ class StandIn:
         return pod_s, self._limited(*containers) - began_s
 
     def _populate(self, scratch: Scratch) -> None:
-        containers = [(container_cgroup(pod, c.name), c.throttled) for pod in self.pods for c in pod.containers]
-        waking = self._stack.enter_context(child([*_WAKING, str(len(containers) - 1)], stdout=subprocess.PIPE))
-        for cgroup, throttled in containers:
-            pid = self._stack.enter_context(child(_SPINNING)).pid if throttled else int(waking.stdout.readline())
+        # An agent that is short of CPU would sample less often, and seem cheaper.
+        (scratch.cpu / CPU_WEIGHT.file_name(v2=scratch.v2)).write_text(str(weight_of(MIN_SHARES, v2=scratch.v2)))
+        spinning = {
+            container_cgroup(pod, each.name): each.throttled or (pod.batch and each is pod.containers[0])
+            for pod in self.pods
+            for each in pod.containers
+        }
+        count = len(spinning) - sum(spinning.values())
+        waking = self._stack.enter_context(child([*_WAKING, str(count)], stdout=subprocess.PIPE))
+        for cgroup, spins in sorted(spinning.items(), key=lambda pair: pair[1]):
+            pid = self._stack.enter_context(child(_SPINNING)).pid if spins else int(waking.stdout.readline())
             scratch.adopt(cgroup, pid)
 
     def _build(self, *cgroups: Cgroup) -> None:

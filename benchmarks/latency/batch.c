@@ -1,7 +1,7 @@
 /* The batch work for which Debian has no program that counts its progress.
  *
- *   batch memory|threads FILE    counts its units of work in the first 8 bytes of FILE
- *   batch slice NS TID...        gives those threads a scheduling slice; 0 is the kernel's default
+ *   batch memory|threads FILE        counts its units of work in the first 8 bytes of FILE
+ *   batch schedule POLICY NS TID...  gives those threads a scheduling policy and a slice; 0 is the default of each
  */
 #define _GNU_SOURCE
 #include <errno.h>
@@ -51,20 +51,20 @@ static void *work_and_nap(void *unused) {
     return unused;
 }
 
-static void set_slice(pid_t thread, uint64_t slice_ns) {
+static void set_scheduling(pid_t thread, uint32_t policy, uint64_t slice_ns) {
     struct {
         uint32_t size, policy;
         uint64_t flags;
         uint32_t nice, priority;
         uint64_t runtime_ns, deadline_ns, period_ns;
-    } attributes = {.size = sizeof attributes, .runtime_ns = slice_ns};
+    } attributes = {.size = sizeof attributes, .policy = policy, .runtime_ns = slice_ns};
     require(!syscall(SYS_sched_setattr, thread, &attributes, 0) || errno == ESRCH, "sched_setattr");
 }
 
 int main(int count, char **word) {
     require(count >= 3, "reading the arguments");
-    if (!strcmp(word[1], "slice")) {
-        for (int i = 3; i < count; i++) set_slice(atoi(word[i]), atoll(word[2]));
+    if (!strcmp(word[1], "schedule")) {
+        for (int i = 4; i < count; i++) set_scheduling(atoi(word[i]), atoi(word[2]), atoll(word[3]));
         return 0;
     }
     units = mmap(NULL, sizeof *units, PROT_READ | PROT_WRITE, MAP_SHARED, open(word[2], O_RDWR), 0);

@@ -63,9 +63,9 @@ class Batch:
         for process in self._counters:
             os.killpg(process.pid, signal.SIGCONT if running else signal.SIGSTOP)
 
-    def set_slice(self, slice_ns: int) -> None:
+    def set_scheduling(self, policy: int = os.SCHED_OTHER, slice_ns: int = 0) -> None:
         threads = [thread for pod in self._tree.pods if pod.batch for thread in self._tree.threads(pod)]
-        programs.run([self._program, "slice", slice_ns, *threads])
+        programs.run([self._program, "schedule", policy, slice_ns, *threads])
 
     def units(self) -> float:
         return sum(self._units())

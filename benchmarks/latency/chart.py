@@ -15,7 +15,7 @@ _INK, _GRID, _BAND = "#24292f", "#e4e7eb", "#d7f0e6"
 # A colour and an outline around the origin, so that the chart also reads in grey.
 _MARKS: dict[Family, tuple[str, str, str]] = {
     "colocation": ("koordlet", "#009e73", "M0-7 7 0 0 7-7 0Z"),
-    "guard": ("with CPU cuts", "#d55e00", "M0-5 5 0 0 5-5 0Z"),
+    "target": ("with a latency target", "#d55e00", "M0-5 5 0 0 5-5 0Z"),
     "quota": ("static quota, by threshold", "#0072b2", "M-4 0a4 4 0 1 0 8 0a4 4 0 1 0-8 0Z"),
     "cpuset": ("static cpuset", "#56b4e9", "M0-5 5 4-5 4Z"),
     "peer": ("Go koordlet", "#cc79a7", "M0 5 5-4-5-4Z"),

@@ -22,6 +22,7 @@ class Client:
     """It stands for other machines, whose requests arrive by interrupt. So it is outside the pods, and real-time."""
 
     def __init__(self, stack: ExitStack, program: Path, server: Server, port: int) -> None:
+        self.port = port
         command = [str(program), server.protocol, str(port), str(server.connections)]
         self.process = stack.enter_context(child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
         try:

@@ -22,6 +22,9 @@ class Trial(Struct, frozen=True):
     p99_ms: float
     batch_units_per_s: float
     p50_ms: float = 0
+    p90_ms: float = 0
+    own_p50_ms: float = 0  # by the server's histogram, if it has one
+    own_p90_ms: float = 0
     requests: int = 0
     batch_cores: float = 0
     service_cores: float = 0
@@ -31,6 +34,7 @@ class Trial(Struct, frozen=True):
     service_stall_percent: float = 0
     agent_millicores: float = 0
     agent_writes: int = 0
+    cut_percent: float = 0  # of the time, by the guard
 
 
 class Interval(Struct, frozen=True):

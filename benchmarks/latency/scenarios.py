@@ -17,12 +17,12 @@ class Scenario(Struct, frozen=True):
     load: str
     batch: str | None
     kind: Kind = "held-out"
-    request: float = 0.5  # the service's CPU request, as a share of the node
+    request: float | None = 0.5  # the service's CPU request, as a share of the node; None for a small one
     limit: float | None = None  # likewise
 
     @property
     def name(self) -> str:
-        return "-".join(filter(None, (self.server, self.load, self.batch)))
+        return "-".join(filter(None, (self.server, self.load, self.batch, "small" * (self.request is None))))
 
     @property
     def phases(self) -> tuple[tuple[float, int], ...]:
@@ -60,7 +60,8 @@ def parse_scenarios(name: str) -> list[Scenario]:
     if listed := [each for each in SCENARIOS if name in (each.name, each.kind)]:
         return listed
     match name.split("-"):
-        case [server, load, batch] if server in SERVERS and load in LOADS and batch in JOBS:
-            return [Scenario(server, load, batch)]
+        case [server, load, batch, *size] if server in SERVERS and load in LOADS and batch in JOBS:
+            if size in ([], ["small"]):
+                return [Scenario(server, load, batch, request=None if size else 0.5)]
     pattern = "-".join(f"({'|'.join(words)})" for words in (SERVERS, LOADS, JOBS))
-    raise ValueError(f"unknown scenario {name!r}: use tuning, held-out, burst or {pattern}")
+    raise ValueError(f"unknown scenario {name!r}: use tuning, held-out, burst or {pattern}[-small]")

@@ -1,9 +1,10 @@
-"""Debian's servers, each with a configuration of its own, as the user nobody and on loopback."""
+"""The servers, each with a configuration of its own, and on loopback."""
 
 import pwd
 import shutil
 import socket
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -82,6 +83,10 @@ def _apache(folder: Path, port: int) -> Sequence[object]:
     return [programs.find("apache2", "apache2-bin"), "-DFOREGROUND", "-f", folder / "apache.conf"]
 
 
+def _lookup(folder: Path, port: int) -> Sequence[object]:
+    return [sys.executable, "-I", Path(__file__).with_name("lookup.py"), LOOPBACK, port]
+
+
 class Server(Struct, frozen=True):
     prepare: Callable[[Path, int], Sequence[object]]  # fills a folder, and returns the command
     protocol: str
@@ -89,6 +94,8 @@ class Server(Struct, frozen=True):
     light_per_s: int
     heavy_per_s: int  # about half of two CPUs, the client's share included
     ready: str = ""  # what its log says once it takes requests, if it listens before that
+    histogram: str = ""  # of its latency, on /metrics
+    as_nobody: bool = True  # who may be unable to read our Python
 
 
 SERVERS = {
@@ -96,6 +103,7 @@ SERVERS = {
     "postgres": Server(_postgres, "postgres", 8, 2000, 12_000, "ready to accept connections"),
     "nginx": Server(_nginx, "http", 16, 2000, 20_000),
     "apache": Server(_apache, "http", 200, 400, 2000),
+    "lookup": Server(_lookup, "http", 8, 400, 1000, histogram="lookup_seconds", as_nobody=False),
 }
 
 
@@ -107,7 +115,8 @@ def start(stack: ExitStack, server: Server, tree: Tree, folder: Path) -> int:
         port = free.getsockname()[1]
     command, log = server.prepare(folder, port), folder / "output.log"
     options = {"stdout": stack.enter_context(log.open("w")), "stderr": subprocess.STDOUT, "cwd": folder}
-    process = stack.enter_context(programs.in_pod(tree, tree.pods[0], command, **options, **_UNPRIVILEGED))
+    options |= _UNPRIVILEGED if server.as_nobody else {}
+    process = stack.enter_context(programs.in_pod(tree, tree.pods[0], command, **options))
     deadline_s = time.monotonic() + _START_TIMEOUT_S
     while not (server.ready in log.read_text() and _listens(port)):
         if process.poll() is not None or time.monotonic() > deadline_s:

@@ -3,7 +3,8 @@
 CPU, CPU sets and pressure are the kernel's. Memory is plain files, so no process leaves its memory cgroup.
 """
 
-from collections.abc import Iterator, Sequence
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from cgroups.errors import CgroupError
 from cgroups.hierarchy import UNIFIED, Hierarchy
 from cgroups.knobs import Knob, shares_of, weight_of
 from koordlet.demo.errors import NoScratchError
-from koordlet.demo.scratch import Scratch, scratch_cgroups
+from koordlet.demo.scratch import Scratch, remove_tree, scratch_cgroups
 
 _CONTROLS = (
     *("cpu.cfs_quota_us", "cpu.cfs_period_us", "cpu.cfs_burst_us", "cpu.shares"),
@@ -36,6 +37,18 @@ class Tree:
         self._view = Hierarchy(root, max_open_files=0)
         self._cgroups: list[str] = []
         self._build(cpus)
+
+    def add(self, pod: Pod) -> None:
+        """A batch pod that comes later."""
+        for cgroup in (pod.cgroup, pod.container):
+            self._make(cgroup)
+            self._set(cgroup, knobs.CPU_WEIGHT, weight_of(knobs.MIN_SHARES, v2=self.v2))
+
+    def remove(self, pod: Pod) -> None:
+        for top in self._scratch.tops:
+            remove_tree(top / pod.cgroup)
+        shutil.rmtree(self._view.folder(pod.cgroup, "memory"))
+        self._cgroups = [cgroup for cgroup in self._cgroups if not cgroup.startswith(pod.cgroup)]
 
     def adopt(self, pod: Pod, pid: int) -> None:
         self._scratch.adopt(pod.container, pid)
@@ -60,13 +73,12 @@ class Tree:
     def threads(self, pod: Pod) -> list[str]:
         return (self._cpu / pod.container / ("cgroup.threads" if self.v2 else "tasks")).read_text().split()
 
-    def set_batch_idle(self) -> None:
-        for pod in self.pods:
-            if pod.batch:
-                (self._cpu / pod.cgroup / "cpu.idle").write_text("1")
+    def set_idle(self, cgroups: Iterable[str]) -> None:
+        for cgroup in cgroups:
+            (self._cpu / cgroup / "cpu.idle").write_text("1")
 
-    def used_s(self, pod: Pod) -> float:
-        return (stats.cpu_used_ns(self._view, pod.cgroup) or 0) / 1e9
+    def used_s(self, cgroup: str) -> float:
+        return (stats.cpu_used_ns(self._view, cgroup) or 0) / 1e9
 
     def stalled_s(self, pod: Pod) -> float:
         """How long some task of the pod has waited for a CPU; 0 without PSI."""

@@ -1,5 +1,6 @@
 """One scenario's processes, and one trial on them: put a setting in force, measure, take it back."""
 
+import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -12,12 +13,14 @@ from msgspec.structs import astuple
 from benchmarks.latency.arrivals import arrivals_s
 from benchmarks.latency.batch import Batch
 from benchmarks.latency.client import Client, schedule
-from benchmarks.latency.daemon import Daemon
+from benchmarks.latency.daemon import Daemon, write_manifests
+from benchmarks.latency.histogram import own_histogram, own_percentile_ms
 from benchmarks.latency.peer import Peer
 from benchmarks.latency.pods import BEST_EFFORT
 from benchmarks.latency.results import Trial
 from benchmarks.latency.scenarios import Scenario
-from benchmarks.latency.settings import LONG_SLICE_NS, Setting
+from benchmarks.latency.servers import SERVERS
+from benchmarks.latency.settings import SCHEDULING, Setting
 from benchmarks.latency.tree import Tree
 from koordlet.demo.errors import DemoError
 from koordlet.demo.workloads import percentile
@@ -64,16 +67,21 @@ class Rig(Struct):
                 raise DemoError(f"{setting.name} is not in force after {warm_up_s:g} s of warm-up")
             daemon = agent if isinstance(agent, Daemon) else None
             writes, before = daemon.writes() if daemon else 0, self._counters(agent)
-            latencies_ns = self.client.play(requests)
+            served = own_histogram(SERVERS[self.scenario.server], self.client.port)
+            began_s, latencies_ns, cut_s = time.time(), self.client.play(requests), 0.0
             rates = self._counters(agent).rates_since(before)
+            served = own_histogram(SERVERS[self.scenario.server], self.client.port, since=served)
             if daemon:
-                writes = daemon.writes() - writes
+                writes, cut_s = daemon.writes() - writes, daemon.cut_s(began_s, began_s + seconds)
                 self.check_warnings(daemon.warnings())
         return Trial(
             setting.name,
             number,
             p99_ms=percentile(latencies_ns, 99) / 1e6,
             p50_ms=percentile(latencies_ns, 50) / 1e6,
+            p90_ms=percentile(latencies_ns, 90) / 1e6,
+            own_p50_ms=own_percentile_ms(served, 50),
+            own_p90_ms=own_percentile_ms(served, 90),
             requests=len(latencies_ns),
             batch_units_per_s=rates.batch_units,
             batch_cores=rates.batch_s,
@@ -84,23 +92,28 @@ class Rig(Struct):
             service_stall_percent=rates.stalled_s * 100,
             agent_millicores=rates.agent_s * 1000,
             agent_writes=writes,
+            cut_percent=cut_s / seconds * 100,
         )
 
     def _put_in_force(self, stack: ExitStack, setting: Setting, number: int) -> Daemon | Peer | None:
         if setting.ours:
             self.batch.set_running(True)  # its first samples must not be those of a resting node
             log = self.logs / f"{self.scenario.name}-{setting.name}-{number}.log"
-            return Daemon(stack, self.tree, self.cpus, setting, log)
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.tree.root.parent)))
+            write_manifests(folder, self.tree, self.cpus, setting, self.client.port)
+            return Daemon(stack, self.tree, log, {"manifests": folder})
         if peer := self.peers.get(setting.name):
             stack.callback(peer.set_running, False)
             stack.callback(peer.check)
             peer.set_running(True)
             return peer
-        if setting.family in ("idle", "slice"):
-            self.tree.set_batch_idle()
-        if setting.family == "slice":
-            stack.callback(self.batch.set_slice, 0)
-            self.batch.set_slice(LONG_SLICE_NS)
+        if setting.family in ("idle", "slice", "policy"):
+            self.tree.set_idle(pod.cgroup for pod in self.tree.pods if pod.batch)
+        elif setting.family == "tier":
+            self.tree.set_idle([BEST_EFFORT])
+        if setting.family in SCHEDULING:
+            stack.callback(self.batch.set_scheduling)
+            self.batch.set_scheduling(*SCHEDULING[setting.family])
         return None
 
     def _is_in_force(self, setting: Setting, untouched: dict[Path, str]) -> bool:
@@ -108,20 +121,19 @@ class Rig(Struct):
         match setting.family:
             case "quota" | "peer":
                 return self.tree.is_set(BEST_EFFORT, untouched, "cpu.max", "cpu.cfs_quota_us")
-            case "colocation" | "guard" if setting.name == setting.family:  # a variant may do without idle pods
+            case "colocation" if setting.name == setting.family:  # a variant may do without idle pods
                 return self.tree.is_set(self.tree.pods[-1].cgroup, untouched, "cpu.idle")
             case "burst":
                 return self.tree.is_set(self.tree.pods[0].container, untouched, "cpu.max.burst", "cpu.cfs_burst_us")
         return True  # suppression by cpuset may have nothing to take
 
     def _counters(self, agent: Daemon | Peer | None) -> _Counters:
-        service, *batch = self.tree.pods
-        node = psutil.cpu_times()
+        service, node = self.tree.pods[0], psutil.cpu_times()
         return _Counters(
             time.monotonic(),
             self.batch.units(),
-            sum(map(self.tree.used_s, batch)),
-            self.tree.used_s(service),
+            self.tree.used_s(BEST_EFFORT),
+            self.tree.used_s(service.cgroup),
             self.tree.stalled_s(service),
             _cpu_s(agent.process.pid) if agent else 0,
             _cpu_s(self.client.process.pid),

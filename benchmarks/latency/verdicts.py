@@ -27,7 +27,7 @@ class Verdict(Struct, frozen=True):
 
 def verdicts(result: Result) -> list[Verdict]:
     """A target whose settings did not run has no verdict."""
-    judges = [(name, judge) for name in result.names("colocation", "guard") for judge in (_harmless, _wins)]
+    judges = [(name, judge) for name in result.names("colocation") for judge in (_harmless, _wins)]
     judges += [(name, _burst) for name in result.names("burst")]
     return [Verdict(result.scenario.name, name, *finding) for name, judge in judges for finding in judge(result, name)]
 

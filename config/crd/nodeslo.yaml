@@ -1296,5 +1296,11 @@ spec:
                               - allow
                               - cap
                               - ignore
+                            latencyTarget:
+                              type: string
+                              enum:
+                              - allow
+                              - cap
+                              - ignore
           status:
             type: object

@@ -8,6 +8,7 @@ imagePullSecrets: []
 
 # Lend what services leave idle to batch pods, and protect the services from them. Any other key of
 # colocation-config goes beside it, such as memoryReclaimThresholdPercent: 70.
+# Where these values turn lending on, cpuReclaimThresholdPercent is 100 unless it is set.
 colocation:
   enabled: false
 

@@ -71,8 +71,9 @@ def _safe_knobs(snapshot: Snapshot, pod: PodView, request: CreateContainerReques
         safe.discard(MEMORY_MAX)  # NRI sets a swap limit with it, and runc fails where there is no such file
     if not snapshot.kernel.v2:  # it refuses a quota or a set of CPUs beyond the parent's
         settings = snapshot.settings
-        squeezed = settings.spec.thresholds.enable or settings.own.pressure_guard.enable
-        if squeezed and pod.tier == snapshot.tiers.best_effort:  # the tier's may fall at any moment
+        if (
+            settings.spec.thresholds.enable and pod.tier == snapshot.tiers.best_effort
+        ):  # the tier's may fall at any moment
             safe -= {CPU_QUOTA_US, CPUS}
         if settings.paused or pod.annotations.paused:  # the pod's or the tier's may have been lowered by hand
             safe.discard(CPU_QUOTA_US)

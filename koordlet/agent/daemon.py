@@ -67,7 +67,7 @@ class Daemon:
         self._nri = Plugin(config.nri, self._adjust) if config.nri and not config.dry_run else None
         self._metrics = Metrics(config.node_name, self._cluster.requests, dry_run=config.dry_run)
         self._hangs = HangWatch(self._host.tree.files)
-        self._ticks = TickThread(self._tick, self._fast_poll)
+        self._ticks = TickThread(self._tick)
         tick_s = min(config.intervals.collect_s, _TICK_S) if config.intervals.collect_s > 0 else _TICK_S
         self._schedule: Schedule = Schedule(tick_s, self._ticks.tick_is_due)
         evictions, soon = self._metrics.evictions, self._schedule.soon
@@ -207,7 +207,6 @@ class Daemon:
         repairs = (write for write in status.writes if write.repair and not write.routine)
         self._repairs.extend((began_s, write) for write in repairs if write.result is Result.DONE)
         self._publisher.post(status, inputs.state, began_s)
-        self._ticks.keep_polling(wanted=bool(status.snapshot) and self._pipeline.polling_fast)
         if self._cgroup_watcher and status.snapshot:
             if status.snapshot.tiers is not self._watched:
                 self._watched = status.snapshot.tiers
@@ -216,10 +215,6 @@ class Daemon:
         self._ticked_s = time.monotonic()
         publisher, self._metrics.nri_connected = self._cluster.publisher, bool(self._nri and self._nri.connected)
         self._metrics.observe(status, self._ticked_s - began_s, yielding=bool(publisher and publisher.yielding))
-
-    def _fast_poll(self) -> None:
-        if not self._stopping and self._pipeline.fast_poll():
-            self._tick()
 
     def _adjust(self, request: CreateContainerRequest) -> Limits:
         began_s = time.perf_counter()

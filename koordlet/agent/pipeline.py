@@ -111,23 +111,9 @@ class Pipeline:
         if self._last is None or self._last[0].revision != snapshot.revision:
             self._ineffective = (*ineffective_settings(snapshot), *self._idle_settings.find(snapshot))
         desired = self._runner.run(snapshot)
-        if not self._runner.watched:
-            self._sampler.sample_fast_poll(snapshot, ())
         self._last = snapshot, desired
         writes = self.container_hook.take_writes() + self._enforcer.enforce(snapshot, desired)
         return self._status(snapshot, desired, writes, needs)
-
-    @property
-    def polling_fast(self) -> bool:
-        return bool(self._runner.watched)
-
-    def fast_poll(self) -> bool:
-        """Sample and run the features that watch pods between two ticks. Return whether a tick is needed now."""
-        if self._last is None or not (watched := self._runner.watched):
-            return False
-        snapshot = replace(self._last[0], now_s=self._clock.monotonic())
-        self._sampler.sample_fast_poll(snapshot, watched)
-        return self._runner.fast_poll(snapshot)
 
     def take_baseline(self, state: ClusterState) -> bool:
         """Take a single pass's first sample, and return whether a feature needs a second one."""

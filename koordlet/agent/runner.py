@@ -15,7 +15,7 @@ from koordlet.model.evictions import Eviction
 from koordlet.model.feature import Feature
 from koordlet.model.outcome import DesiredState, Outcome
 from koordlet.model.samples import NOTHING, SampleKeys
-from koordlet.model.snapshot import Intervals, PodView, Snapshot
+from koordlet.model.snapshot import Intervals, Snapshot
 
 _ON_FAILURE = "its files keep their values"
 
@@ -64,10 +64,6 @@ class FeatureRunner:
     def open_gates(self, settings: Settings) -> frozenset[str]:
         return self._asked.under(settings) - self._inert_gates
 
-    @property
-    def watched(self) -> list[PodView]:
-        return [pod for slot in self._slots for pod in slot.outcome.watch]
-
     def samples(self, snapshot: Snapshot) -> SampleKeys:
         self._select(snapshot)
         for slot in self._slots:
@@ -94,17 +90,6 @@ class FeatureRunner:
             evictions,
         )
 
-    def fast_poll(self, snapshot: Snapshot) -> bool:
-        """Run the features that watch pods, and return whether any target has changed."""
-        changed = False
-        for slot in self._slots:
-            if slot.outcome.watch:
-                before, ran_s = slot.outcome.targets, slot.ran_s
-                self._decide(slot, snapshot)
-                slot.ran_s = ran_s  # a fast poll is not its turn
-                changed |= slot.outcome.targets != before
-        return changed
-
     def _select(self, snapshot: Snapshot) -> None:
         """Choose the features that run. One that stops forgets its state, and so starts afresh later."""
         if snapshot.revision != self._revision:
@@ -122,7 +107,7 @@ class FeatureRunner:
             self._evictions += slot.outcome.evictions
         slot.failed = name in failures
         if slot.failed:
-            slot.outcome = replace(slot.outcome, offer=None, report=None, watch=(), notices=(failures[name],))
+            slot.outcome = replace(slot.outcome, offer=None, report=None, notices=(failures[name],))
         elif failure := failures.get(_samples_part(slot)):
             slot.outcome = replace(slot.outcome, notices=(*slot.outcome.notices, failure))
 

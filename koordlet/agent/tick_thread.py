@@ -1,15 +1,13 @@
-"""The one thread that touches the pipeline: ticks, fast polls, and whatever else must come between two ticks."""
+"""The one thread that touches the pipeline: ticks, and whatever else must come between two ticks."""
 
-import contextlib
 import logging
-import math
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable
 from itertools import islice
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 
 from cgroups.files import Abandoned
 
@@ -17,7 +15,6 @@ log = logging.getLogger(__name__)
 
 Work = Callable[[], None]
 
-_FAST_POLL_S = 0.1
 _FRAMES_WITH_A_PATH = 4  # from the innermost
 _REST_FACTOR = 2  # between ticks that changes bring forward, rest this many times as long as the last one took...
 _MAX_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot keep the agent spinning
@@ -26,12 +23,11 @@ _MAX_REST_S = 0.1  # ...up to this, so that a pod that keeps changing cannot kee
 class TickThread:
     """Runs the work that any thread submits, by the monotonic clock alone."""
 
-    def __init__(self, tick: Work, fast_poll: Work) -> None:
-        self._tick, self._fast_poll = tick, fast_poll
+    def __init__(self, tick: Work) -> None:
+        self._tick = tick
         self._queue: SimpleQueue[Work | None] = SimpleQueue()
         self._current: Work | None = None
         self._due = self._woken = False
-        self._fast_poll_at_s = math.inf
         self._rest_until_s = 0.0
         self.thread = self._spawn(None)
 
@@ -48,10 +44,6 @@ class TickThread:
         if not self._woken:
             self._woken = True
             self.submit(self._woken_tick)
-
-    def keep_polling(self, *, wanted: bool) -> None:
-        """Start or stop the fast polls. Call from the tick's thread."""
-        self._fast_poll_at_s = min(self._fast_poll_at_s, time.monotonic() + _FAST_POLL_S) if wanted else math.inf
 
     def replace(self) -> None:
         """Start the current work again on a fresh thread, as the old one hangs in a read."""
@@ -74,7 +66,7 @@ class TickThread:
         return thread
 
     def _serve(self, first: Work | None) -> None:
-        work = first or self._next()
+        work = first or self._queue.get()
         while work:
             self._current = work
             try:
@@ -83,19 +75,7 @@ class TickThread:
                 return
             except Exception:
                 log.exception("a tick failed")
-            work = self._next()
-
-    def _next(self) -> Work | None:
-        if self._fast_poll_at_s == math.inf:
-            return self._queue.get()
-        # When both are due, they take turns.
-        if (wait_s := self._fast_poll_at_s - time.monotonic()) > 0 or self._current is self._fast_poll:
-            with contextlib.suppress(Empty):
-                return self._queue.get(timeout=max(wait_s, 0))
-        now_s = time.monotonic()
-        on_time = now_s - self._fast_poll_at_s < _FAST_POLL_S / 2
-        self._fast_poll_at_s = (self._fast_poll_at_s if on_time else now_s) + _FAST_POLL_S
-        return self._fast_poll
+            work = self._queue.get()
 
     def _due_tick(self) -> None:
         try:

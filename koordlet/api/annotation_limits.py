@@ -18,6 +18,8 @@ from koordlet.api.settings import Settings
 
 _UNNAMED = f"the default for namespaces without {KEY}"
 _MISSPELT = f"the fallback for misspelt {KEY}"
+# A cap leaves nothing of these. Any list of gates, and even a broken one, only keeps the pod from eviction.
+_ONLY_GAINS = (names.EVICTION_POLICY, names.LATENCY_TARGET)
 _TRUSTING = AnnotationRule(("*",), "allow")
 
 
@@ -127,8 +129,7 @@ def _ignored_names(pod: Pod, rule: Terms) -> Iterator[str]:
     if names.SUB_PRIORITY in labels and rule.treatment(names.SUB_PRIORITY) == "ignore":
         yield names.SUB_PRIORITY
     for name in ANNOTATIONS:
-        # Any list of gates, and even a broken one, only keeps the pod from eviction.
-        barred = ("cap", "ignore") if name == names.EVICTION_POLICY else ("ignore",)
+        barred = ("cap", "ignore") if name in _ONLY_GAINS else ("ignore",)
         if name in pod.metadata.annotations and rule.treatment(name) in barred and not _own_opt_out(pod, name):
             yield name
 

@@ -32,6 +32,7 @@ class AnnotationRule(Wire, frozen=True):
     oom_score: Treatment | None = None
     eviction: Treatment | None = None
     pause: Treatment | None = None
+    latency_target: Treatment | None = None
 
     @property
     def matches_all(self) -> bool:
@@ -60,6 +61,7 @@ ANNOTATIONS = {
     names.EVICTION_POLICY: "eviction",
     names.EVICTION_PRIORITY: "eviction",
     names.PAUSE: "pause",
+    names.LATENCY_TARGET: "latency_target",
 }
 
 # This applies where no rule names the namespace. It is milder than a written `cap`: see `annotation_limits`.

@@ -201,8 +201,7 @@ class HostApplication(Wire, frozen=True):
 class PressureGuard(Wire, frozen=True):
     """Defends the services against the pods that run on what they leave idle."""
 
-    # Unset, memory protection and low CPU priority are on wherever the node lends. True adds the CPU cuts.
-    enable: bool | None = None
+    enable: bool | None = None  # unset, it is on wherever the node lends
     # How much longer a service's work may take, by waiting for a CPU, than it would without batch work.
     cpu_wait_percent: Annotated[int, Meta(ge=1, le=1000)] = 10
     cpu_floor_percent: Percent = 5  # of the node's CPUs, which batch pods always keep

@@ -39,6 +39,7 @@ class Reason(StrEnum):
     JOURNAL_DAMAGED = "JournalDamaged"
     JOURNAL_UNWRITABLE = "JournalUnwritable"
     KILLER_NOT_RUNNING = "KillerNotRunning"
+    LATENCY_NOT_MEASURED = "LatencyNotMeasured"
     MEMORY_NOT_LOCKED = "MemoryNotLocked"
     MISSING_CRD = "MissingCRD"
     NO_CAPACITY = "NoCapacity"

@@ -97,6 +97,7 @@ class PodSpec(Wire, frozen=True):
     containers: tuple[Container, ...]
     init_containers: tuple[Container, ...] = ()
     node_name: str = ""
+    host_network: bool = False
     scheduler_name: str = ""
     runtime_class_name: str = ""
     restart_policy: str = "Always"
@@ -131,6 +132,7 @@ class PodCondition(Wire, frozen=True):
 class PodStatus(Wire, frozen=True):
     phase: str = "Pending"
     qos_class: str = ""
+    pod_ip: str = field(default="", name="podIP")
     start_time: datetime | None = None
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()

@@ -12,6 +12,7 @@ from koordlet.api.annotation_rules import Treatment
 from koordlet.api.classes import Qos
 from koordlet.api.documents import Document, overlay, parse_json
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.latency_target import LatencyTarget, read_latency_target
 from koordlet.api.layers import LayerReader, read_annotation, read_pause
 from koordlet.api.nodeslo import CpuBurst, MemoryQos, Percent
 from koordlet.api.notices import Subject, annotation_field
@@ -58,6 +59,7 @@ class PodAnnotations(Struct, frozen=True):
     paused: bool = False
     placement: Placement = UNPLACED
     eviction: EvictionTerms = EvictionTerms()
+    latency_target: LatencyTarget | None = None
     restrictions: tuple[Restriction, ...] = ()  # why the above may be less than the pod asks for
 
 
@@ -76,6 +78,7 @@ def read_annotations(pod: Pod, reader: LayerReader) -> PodAnnotations:
         paused=read_pause(reader, subject, pod.metadata),
         placement=read_placement(pod, reader, subject),
         eviction=_read_eviction_terms(pod.metadata, reader, subject),
+        latency_target=read_latency_target(pod, reader, subject),
     )
 
 

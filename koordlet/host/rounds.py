@@ -15,7 +15,7 @@ from koordlet.api.names import BATCH_CPU, CPU, MEMORY
 from koordlet.host.kernel import Host
 from koordlet.host.memory import read_node_memory
 from koordlet.host.proc import cpu_times
-from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter
+from koordlet.host.waits import NO_PSI, CpuWaitMeter, MemoryStallMeter, ServiceWaitMeter
 from koordlet.model import samples
 from koordlet.model.applications import cgroup_of
 from koordlet.model.published import lendable
@@ -101,6 +101,7 @@ class Rounds:
         self._before: dict[SampleKey[Any], Counters] = {}
         self._now: dict[SampleKey[Any], Counters] = {}
         self._wait_meter = CpuWaitMeter(host, fail)
+        self._service_meter = ServiceWaitMeter(host, fail)
         self._proc, self._vmstat = host.proc, str(host.proc / "vmstat")
         self._stall_meter = MemoryStallMeter(host)
         self.collectors: Mapping[SampleKey[Any], Callable[[Snapshot], None]] = {
@@ -112,6 +113,7 @@ class Rounds:
             samples.BEST_EFFORT_QUOTA: self._best_effort_quota,
             samples.BEST_EFFORT: self._best_effort,
             samples.NON_BATCH_PODS: self._non_batch_pods,
+            samples.CPU_WAITS: self._cpu_waits,
             samples.BATCH_MEMORY: self._batch_memory,
             samples.MEMORY_STALLS: self._memory_stalls,
         }
@@ -123,7 +125,7 @@ class Rounds:
         usage.container_cpu_milli, usage.throttled = {}, set()
         usage.node_memory, usage.pod_memory, usage.charged_bytes = None, {}, {}
         usage.kubepods_memory, usage.memory_details = None, {}
-        usage.memory_stalls, usage.non_batch_pod_waits = {}, {}
+        usage.memory_stalls, usage.non_batch_pod_waits, usage.service_waits = {}, {}, {}
         self._before, self._now = self._now, {}
         if needs.isdisjoint((samples.POD_CPU, samples.POD_MEMORY)):
             usage.pods, usage.host_applications, self._histories = {}, {}, None
@@ -256,6 +258,13 @@ class Rounds:
     def _non_batch_pods(self, snapshot: Snapshot) -> None:
         pods = self._listed(snapshot).non_batch_pods
         self._usage.non_batch_pod_waits = self._wait_meter.measure(pods, self._clock())
+
+    def _cpu_waits(self, snapshot: Snapshot) -> None:
+        self._usage.service_waits = self._service_meter.measure(
+            snapshot, self._listed(snapshot).services, self._clock()
+        )
+        if self._service_meter.no_signal and snapshot.settings.own.pressure_guard.enable:  # a default needs no warning
+            self._fail(f"{NO_PSI}; without it the agent needs hostPID, to read the services' schedstat")
 
     def _batch_memory(self, snapshot: Snapshot) -> None:
         charged, details = self._listed(snapshot).batch_memory

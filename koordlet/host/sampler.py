@@ -1,7 +1,7 @@
 """Takes the samples that the running features ask for, each when it is due. A collector that fails, fails alone."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,10 @@ from koordlet.host.kernel import Host
 from koordlet.host.kubelet import read_kubelet_config
 from koordlet.host.processors import Machine, read_machine, read_processors, read_usable_cpus
 from koordlet.host.rounds import Rounds
-from koordlet.host.waits import FastPollSampler
 from koordlet.isolation import Isolation
-from koordlet.model.samples import CPU_WAITS, PROCESSORS, SampleKey, SampleKeys
-from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import FastPoll, Usage
+from koordlet.model.samples import PROCESSORS, SampleKey, SampleKeys
+from koordlet.model.snapshot import Snapshot
+from koordlet.model.usage import Usage
 
 _EARLY = 0.9  # ticks jitter, so a sample that is nearly due is due
 
@@ -40,7 +39,6 @@ class Sampler:
         self._in_background: set[Key] = set()
         self._round_key: Key = PROCESSORS
         self._rounds = Rounds(host, self.usage, clock, lambda problem: self._fail(self._round_key, problem))
-        self._fast_polls = FastPollSampler(host, clock, partial(self._fail, CPU_WAITS))
         self._collectors: list[Collector[Any]] = [c(host, clock, partial(self._fail, c.key)) for c in COLLECTORS]
         self._collected: dict[Key, tuple[float, int]] = {}  # when, and at which revision
         self._machine, self._machine_read_s = Machine(), -math.inf
@@ -65,12 +63,6 @@ class Sampler:
 
     def sample_processors(self, snapshot: Snapshot) -> None:
         self._run(PROCESSORS, self._processors, snapshot)
-
-    def sample_fast_poll(self, snapshot: Snapshot, pods: Sequence[PodView]) -> None:
-        if pods:
-            self._run(CPU_WAITS, partial(self._fast_poll, pods), snapshot)
-        else:
-            self._problems.pop(CPU_WAITS, None)
 
     def _round(self, snapshot: Snapshot, needs: SampleKeys) -> None:
         self._rounds.begin(needs)
@@ -146,7 +138,3 @@ class Sampler:
         except (OSError, ValueError) as error:
             self._kubelet_fault = f"the kubelet's reservedSystemCPUs: {error}"
             return self._machine.reserved
-
-    def _fast_poll(self, pods: Sequence[PodView], snapshot: Snapshot) -> None:
-        self.usage.fast_poll = FastPoll(self._clock())  # a failure leaves no stale waits
-        self.usage.fast_poll = self._fast_polls.sample(snapshot, pods)

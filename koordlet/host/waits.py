@@ -1,10 +1,13 @@
 """Measures how long pods wait for a CPU or for memory, through no limit of their own."""
 
 import contextlib
+import heapq
+import math
 from collections.abc import Callable, Iterable, Sequence
 from itertools import chain, islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from cgroups import stats
 from cgroups.errors import UnreadableError
@@ -15,25 +18,21 @@ from koordlet.api.names import CPU
 from koordlet.host.kernel import Host
 from koordlet.host.proc import cpu_times
 from koordlet.model.snapshot import PodView, Snapshot
-from koordlet.model.usage import FastPoll, Wait
+from koordlet.model.usage import Wait
 
 NO_PSI = "the pods' cgroups have no pressure files; PSI needs cgroup v2 or a hybrid host, and psi=1"
-MAX_THREADS = 512  # read in one poll, where there is no PSI
+MAX_THREADS = 512  # read in one round, where there is no PSI
+MAX_SERVICES = 32
 _MAX_NESTED = 32  # looked at in one container
-_RELIST_THREADS_S, _RELIST_NESTED_S = 1, 30
-_THROTTLED_LATELY_S = 60
-_STALE_S = 1  # after a longer gap, the counters' rise says nothing of the present
+_RELIST_NESTED_S = 30
+_CHOOSE_EVERY_S, _BUSIEST_OVER_S, _INCUMBENT_WEIGHT = 5, 60, 1.5
 _STOLEN_WEIGHT = 2  # what queued up meanwhile waits too
 
 
 class _Reading(Struct):
     at_s: float
     throttled_us: int
-    throttled_s: float | None  # when that last rose
     counters: dict[int, tuple[int, int]]  # µs waited and run: by thread, or with PSI for the whole pod under 0
-    threads: Sequence[int] = ()
-    listed_s: float = 0
-    deferred: Wait | None = None
 
 
 class _Watched:
@@ -78,10 +77,9 @@ class CpuWaitMeter:
             if not (name := pod.cgroup):
                 continue
             last, throttled_us = before.get(name), sum([throttled.get(cgroup, 0) for cgroup in watched.limited[name]])
-            rose = throttled_us > (last.throttled_us if last else 0)
-            now = _Reading(now_s, throttled_us, now_s if rose else last.throttled_s if last else None, {})
+            now = _Reading(now_s, throttled_us, {})
             if name not in stalled:
-                self._read_schedstat(pod, now, last, max(MAX_THREADS // len(pods), 1))
+                self._read_schedstat(pod, now, max(MAX_THREADS // len(pods), 1))
             elif name in used_ns:
                 now.counters[0] = stalled[name], used_ns[name] // 1000
             self._readings[name] = now
@@ -90,15 +88,10 @@ class CpuWaitMeter:
         self.no_signal = any(p.host_containers for p in pods) and not any(r.counters for r in self._readings.values())
         return waits
 
-    def _read_schedstat(self, pod: PodView, now: _Reading, last: _Reading | None, max_threads: int) -> None:
-        now_s = now.at_s
-        if last and now_s - last.listed_s < _RELIST_THREADS_S:
-            now.threads, now.listed_s = last.threads, last.listed_s
-        else:
-            cgroups = (container.cgroups[-1] for container in pod.host_containers)
-            listed = [thread for cgroup in cgroups for thread in self._tree.threads(cgroup) if thread]
-            now.threads, now.listed_s = listed[:: -(-len(listed) // max_threads) or 1], now_s
-        for thread in now.threads:
+    def _read_schedstat(self, pod: PodView, now: _Reading, max_threads: int) -> None:
+        cgroups = (container.cgroups[-1] for container in pod.host_containers)
+        listed = [thread for cgroup in cgroups for thread in self._tree.threads(cgroup) if thread]
+        for thread in listed[:: -(-len(listed) // max_threads) or 1]:
             with contextlib.suppress(OSError, ValueError):  # it has ended
                 ran_ns, waited_ns, _ = (self._proc / f"{thread}/schedstat").read_bytes().split()
                 now.counters[thread] = int(waited_ns) // 1000, int(ran_ns) // 1000
@@ -112,46 +105,44 @@ def _wait_between(last: _Reading, now: _Reading) -> Wait | None:
     for key in both:
         (waited, ran), (waited_before, ran_before) = now.counters[key], last.counters[key]
         waited_us, ran_us = waited_us + max(waited - waited_before, 0), ran_us + max(ran - ran_before, 0)
+    elapsed_us = (now.at_s - last.at_s) * 1e6
     if 0 in both:
-        ran_us = min(ran_us, int((now.at_s - last.at_s) * 1e6))  # stall time is that of one CPU, not of all
-    if now.throttled_s is None or now.at_s - now.throttled_s > _THROTTLED_LATELY_S:
-        return Wait(waited_us, ran_us)
-    # Waiting counts at once, and throttling only when it ends. So a pod that meets its quota is reported a poll late.
-    throttled_us = max(now.throttled_us - last.throttled_us, 0)
-    now.deferred = Wait(waited_us - throttled_us, ran_us)
-    return last.deferred and Wait(max(last.deferred.waited_us - throttled_us, 0), last.deferred.ran_us)
+        ran_us = min(ran_us, int(elapsed_us))  # stall time is that of one CPU, not of all
+    return Wait(max(waited_us - max(now.throttled_us - last.throttled_us, 0), 0), ran_us, elapsed_us)
 
 
-class FastPollSampler:
-    """Samples between two ticks: a few services' waits, and what batch work uses meanwhile."""
+class ServiceWaitMeter:
+    """Measures the CPU waits of the busiest services outside the besteffort tier."""
 
-    def __init__(self, host: Host, clock: Callable[[], float], fail: Callable[[object], None]) -> None:
-        self._host, self._clock, self._fail = host, clock, fail
+    def __init__(self, host: Host, fail: Callable[[object], None]) -> None:
         self._meter = CpuWaitMeter(host, fail)
-        self._at_s = self._stolen_s = 0.0
-        self._used_ns: dict[str, int] = {}
+        self._busiest: set[str | None] = set()
+        self._chosen_s, self._stolen_s = -math.inf, math.inf
 
-    def sample(self, snapshot: Snapshot, pods: Sequence[PodView]) -> FastPoll:
-        """Sample `pods`, which are the services to watch and the batch pods outside the besteffort tier."""
-        now_s, tier = self._clock(), snapshot.tiers.best_effort
-        elapsed_s, self._at_s = now_s - self._at_s, now_s
-        waits = self._meter.measure([pod for pod in pods if not pod.account.batch], now_s)
+    @property
+    def no_signal(self) -> bool:
+        return self._meter.no_signal
+
+    def measure(self, snapshot: Snapshot, services: Sequence[PodView], now_s: float) -> dict[str, Wait]:
+        if now_s - self._chosen_s >= _CHOOSE_EVERY_S or not self._busiest:
+            self._busiest, self._chosen_s = _busiest(snapshot, services, self._busiest), now_s
+        waits = self._meter.measure([pod for pod in services if pod.cgroup in self._busiest], now_s)
         # Time that a hypervisor takes is no fault of batch work's.
-        stolen_before_s, self._stolen_s = self._stolen_s, cpu_times().steal
+        before_s, self._stolen_s = self._stolen_s, cpu_times().steal
         cpus = max(snapshot.node.status.capacity.get(CPU, 0) / 1000, 1)
-        steal_us = max(self._stolen_s - stolen_before_s, 0) * 1e6 / cpus * _STOLEN_WEIGHT
-        before, self._used_ns, millicores = self._used_ns, {}, {}
-        for cgroup in (tier, *(pod.cgroup for pod in pods if pod.cgroup and pod.account.batch)):
-            if (used_ns := stats.cpu_used_ns(self._host.tree, cgroup)) is not None:
-                self._used_ns[cgroup] = used_ns
-                if used_ns >= before.get(cgroup, used_ns + 1) and elapsed_s > 0:
-                    millicores[cgroup] = (used_ns - before[cgroup]) / elapsed_s / 1e6
-        if self._meter.no_signal:
-            self._fail(f"{NO_PSI}; without it the agent needs hostPID, to read the services' schedstat")
-        if elapsed_s > _STALE_S:
-            return FastPoll(now_s)
-        waits = {name: Wait(max(wait.waited_us - steal_us, 0), wait.ran_us) for name, wait in waits.items()}
-        return FastPoll(now_s, waits, millicores.pop(tier, None), millicores)
+        stolen_us = max(self._stolen_s - before_s, 0) * 1e6 / cpus * _STOLEN_WEIGHT
+        return {name: replace(wait, waited_us=max(wait.waited_us - stolen_us, 0)) for name, wait in waits.items()}
+
+
+def _busiest(snapshot: Snapshot, services: Iterable[PodView], earlier: set[str | None]) -> set[str | None]:
+    def busyness(pod: PodView) -> float:
+        history = snapshot.usage.pods.get(pod.cgroup or "")
+        mean = history and history.cpu_milli.mean(snapshot.usage.sampled_s - _BUSIEST_OVER_S)
+        # One that loses its place loses its readings, so equals must not take turns.
+        return max(snapshot.last_cpu_milli(pod) or 0, mean or 0) * (_INCUMBENT_WEIGHT if pod.cgroup in earlier else 1)
+
+    outside = (pod for pod in services if pod.tier != snapshot.tiers.best_effort and not pod.cgroup_mismatch)
+    return {pod.cgroup for pod in heapq.nlargest(MAX_SERVICES, (pod for pod in outside if pod.cgroup), key=busyness)}
 
 
 class MemoryStallMeter:

@@ -14,7 +14,7 @@ from koordlet.insight.documents import Check, Finding, State
 from koordlet.insight.findings import PODS, check_of, finding_of
 from koordlet.model.feature import Feature, Loss
 from koordlet.model.outcome import DesiredState
-from koordlet.model.samples import CPU_WAITS, USAGE
+from koordlet.model.samples import USAGE
 from koordlet.model.snapshot import Snapshot
 
 _OPEN_GATE = "Start the agent with --feature-gates={}=true (the chart's featureGates), or remove the setting."
@@ -73,6 +73,6 @@ def _sole_samplers(snapshot: Snapshot, desired: DesiredState, features: list[Fea
     found: dict[str, str | None] = {}
     for feature in features:
         if feature.name in desired.outcomes and feature.name not in desired.failed:
-            for key in {*feature.samples(snapshot), *[CPU_WAITS] * bool(desired.outcomes[feature.name].watch)} - USAGE:
+            for key in feature.samples(snapshot) - USAGE:
                 found[key.name] = None if key.name in found else feature.name
     return found

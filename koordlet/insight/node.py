@@ -43,7 +43,8 @@ def _features(inspection: Inspection, snapshot: Snapshot) -> Iterator[Policy]:
         else:
             outcome = inspection.pipeline.desired.outcomes[feature.name]
             reasons = dict.fromkeys((*activity.describe(snapshot, outcome), *_publishing(inspection, outcome)))
-            yield Policy(feature.name, True, tuple(reasons), settings, {g.name: g.value for g in outcome.gauges})
+            figures = {gauge.name: gauge.value for gauge in outcome.gauges if "pod_name" not in gauge.labels}
+            yield Policy(feature.name, True, tuple(reasons), settings, figures)
 
 
 def _publishing(inspection: Inspection, outcome: Outcome) -> Iterator[str]:

@@ -116,6 +116,8 @@ def _features(inspection: Inspection, snapshot: Snapshot, pod: PodView, files: S
 
 def _actions(outcome: Outcome, pod: PodView) -> Iterator[str]:
     """Yield what the feature does that none of the pod's files shows."""
+    if note := outcome.pod_notes.get(pod.pod.key):
+        yield note
     for group in outcome.groups:
         if not set(pod.cgroups).isdisjoint(group.members):
             yield f"its threads belong in the resctrl group {group.name} ({group.reason})"

@@ -43,6 +43,7 @@ class Target(Struct, frozen=True, gc=False):
     binds_paused_pod: bool = False  # applied once even there, so that pausing is no way round a limit
     descends: bool = False  # on a QoS tier: the cgroups below follow it, as far as the kernel needs them to
     needs_agent: bool = False  # it holds services back, so it stands only while a daemon is there to lift it
+    ends_with_agent: bool = False  # a stopping agent undoes it, as it does whatever loosens a limit
     # Bounds a quota or a burst to this multiple of the kubelet's quota, which the spec may not show in mid-resize.
     max_of_quota: Fraction | None = None
 
@@ -104,10 +105,10 @@ class Outcome(Struct, frozen=True):
     kill_order: KillOrder | None = None
     notices: tuple[Notice, ...] = ()
     gauges: tuple[GaugeSample, ...] = ()
+    pod_notes: Mapping[str, str] = {}  # for `explain`, by namespace/name: what it does for a pod that no file shows
     state: Any = None  # handed back at the feature's next run
     waiting: bool = False  # for samples: run again at the next tick, whatever the interval
     undecided: bool = False  # too early to decide, so what an earlier agent wrote for this feature stays
-    watch: tuple[PodView, ...] = ()  # run again at every fast poll, with how long these pods have waited for a CPU
 
 
 class DesiredState(Struct, frozen=True):

@@ -35,11 +35,11 @@ BEST_EFFORT_QUOTA = SampleKey[None]("best effort quota")  # only its quota, whic
 NON_BATCH_PODS = SampleKey[None]("non-batch pods")  # how long those in the besteffort tier wait for a CPU
 BATCH_MEMORY = SampleKey[None]("batch memory")
 MEMORY_STALLS = SampleKey[None]("memory stalls")
-CPU_WAITS = SampleKey[None]("cpu waits")  # at each fast poll, of the pods that an outcome names
+CPU_WAITS = SampleKey[None]("cpu waits")  # of the busiest services
 USAGE: SampleKeys = frozenset((NODE, POD_CPU, POD_MEMORY))
 EVERY_ROUND: SampleKeys = USAGE | {
     *(CONTAINER_CPU, THROTTLING, PROCESSORS, BEST_EFFORT, BEST_EFFORT_QUOTA),
-    *(NON_BATCH_PODS, BATCH_MEMORY, MEMORY_STALLS),
+    *(NON_BATCH_PODS, BATCH_MEMORY, MEMORY_STALLS, CPU_WAITS),
 }
 
 # Each of these has a collector with an interval of its own.

@@ -141,17 +141,11 @@ class BestEffort(Struct):
 
 
 class Wait(Struct, frozen=True, gc=False):
-    """A pod's CPU waiting since the last poll, less what its own quota caused."""
+    """A pod's CPU waiting since the last round, less what its own quota caused."""
 
     waited_us: float
     ran_us: float
-
-
-class FastPoll(Struct, frozen=True):
-    at_s: float = 0
-    waits: dict[str, Wait] = {}
-    best_effort_milli: float | None = None
-    outside_milli: dict[str, float] = {}  # batch pods in the other tiers
+    elapsed_us: float
 
 
 class Usage(Struct):
@@ -165,7 +159,6 @@ class Usage(Struct):
     processors: Processors | None = None
     collected: dict[SampleKey[Any], Any] = {}  # each collector's latest value
     collections: Counter[tuple[SampleKey[Any], bool]] = field(default_factory=Counter)  # by whether they worked
-    fast_poll: FastPoll = field(default_factory=FastPoll)
     # Of the latest round only.
     node_memory: NodeMemory | None = None
     pod_memory: dict[str, Memory] = {}
@@ -173,6 +166,7 @@ class Usage(Struct):
     charged_bytes: dict[str, int] = {}  # batch and mid pods
     memory_details: dict[str, MemoryDetail] = {}  # likewise
     memory_stalls: dict[str, float] = {}  # services: the share of time, unless their own limits were the cause
+    service_waits: dict[str, Wait] = {}  # the busiest outside the besteffort tier, less what a hypervisor took
     non_batch_pod_waits: dict[str, Wait] = {}
     container_cpu_milli: dict[str, float] = {}
     throttled: set[str] = set()

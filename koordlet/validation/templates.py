@@ -45,6 +45,7 @@ class Template:
             PodSpec(
                 containers=tuple(self._containers(spec, "containers")),
                 init_containers=tuple(self._containers(spec, "initContainers")),
+                host_network=spec.get("hostNetwork") is True,
                 resources=self._resources(spec.get("resources"), ("spec", "resources")),
             ),
         )

@@ -15,9 +15,8 @@ def back_to_1970():
     return 60 - time.time()
 
 
-def test_ticks_repairs_fast_polls_and_sigterm_go_on_whatever_the_wall_clock_does(node):
-    guard = {"extensions": {"koordlet": {"pressureGuard": {"enable": True}}}}
-    node.write_manifests({"pods": PODS, "nodeslo": BURST | guard})
+def test_ticks_repairs_and_sigterm_go_on_whatever_the_wall_clock_does(node):
+    node.write_manifests({"pods": PODS, "nodeslo": BURST})
     agent = daemon(node)
     faults = Faults(agent, node.root)
     faults.set(offset_s=back_to_1970())
@@ -25,10 +24,8 @@ def test_ticks_repairs_fast_polls_and_sigterm_go_on_whatever_the_wall_clock_does
         wait_until(node, "web", "burst", "200000")
         for offset_s in (0, -HOUR, 0, MONTH, 0, back_to_1970()):
             faults.set(offset_s=offset_s)
-            fast_polls = faults.fast_polls
             for _ in range(2):  # the first may be the work of a tick that was under way
                 see_a_repair(node)
-            wait_for(lambda before=fast_polls: faults.fast_polls >= before + 5)
         assert agent.get("/healthz") == (200, "ok\n")
         faults.set(offset_s=0)
         assert agent.stop() == 0

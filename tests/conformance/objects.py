@@ -110,6 +110,8 @@ def _pod_object(name: str, pod: Spec, runtime: str) -> Spec:
     if "runtimeClassName" in pod:
         spec["runtimeClassName"] = pod["runtimeClassName"]
     status = {"phase": pod.get("phase", "Running"), "qosClass": kube_qos(pod)}
+    status |= {"podIP": pod["ip"]} if "ip" in pod else {}
+    spec |= {"hostNetwork": True} if pod.get("hostNetwork") else {}
     for cname, container in pod["containers"].items():
         kind = container.get("kind")
         declared = {"name": cname, "image": "example", "resources": resources(container)}

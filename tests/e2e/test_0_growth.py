@@ -210,10 +210,6 @@ def test_the_job_gives_way(node, stock, report, resource, kind, obstacle, mb_per
     used, total = node.memory()
     growth_mib = (total - used) // MIB - 200 if kind == "dirty" else GROWTH_MIB
     grower = start_grower(growth_mib, mb_per_s)
-    if (
-        node.cgroup == "v1" and kind != "dirty" and obstacle != "stall"
-    ):  # there it goes as soon as the service's request is known
-        job_saw_a_disruption(victim)
 
     with (
         slow_disk(node, victim) if kind == "dirty" else nullcontext() as dirty_mib,

@@ -60,8 +60,6 @@ class Agent:
         """False if it crashed."""
         self._loosens, self._syscalls.found_full, self.raced = True, False, False
         with self._mortal():
-            if self.pipeline.polling_fast:
-                self.pipeline.fast_poll()
             status = self.pipeline.tick(self._objects(), {})
             attempts, promises = self._judge(status.writes), self._promises
             promises.refusals_are_named(attempts, status.notices)

@@ -1,132 +1,158 @@
-"""The guard's controller, against a model node of 8 CPUs whose service waits in proportion to what batch work uses."""
+"""The guard's controller, against a model node of 8 CPUs whose service fares worse the more batch work uses."""
 
 import random
-from itertools import pairwise
+from statistics import mean
 
 import pytest
 
-from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuPressureController, adjust_limit
-from koordlet.model.usage import Wait
+from koordlet.features.pressure_guard.cpu_controller import Bounds, CpuController, Signal, adjust
 
 CAPACITY, FLOOR, IDLE = 8000, 400, 6000
-BOUNDS = Bounds(tolerance=0.1, floor_milli=FLOOR, capacity_milli=CAPACITY)
-FAST_POLLS_PER_S = 10
+BOUNDS = Bounds(FLOOR, CAPACITY)
+WEB = ("web", "latency")
 
 
 class Node:
-    def __init__(self):
-        self.controller, self.now_s, self.random = CpuPressureController(), 0.0, random.Random(1)
+    """A level of 1 is the service's target."""
+
+    def __init__(self, seed=1, goal=0.9):
+        self.controller, self.now_s, self.random, self.goal = CpuController(), 0, random.Random(seed), goal
+        self.levels = []
 
     @property
     def batch_milli(self):
-        return min(self.controller.allowed_milli or IDLE, IDLE)
+        return min(self.controller.allowed_milli(BOUNDS) or IDLE, IDLE)
 
-    def run(self, seconds, *, harm=0.0, own=0.0, ran_us=60_000, noise=0.0):
-        """`harm` is the waiting, per time run, that uncut batch work causes. Returns its use at each fast poll."""
-        used = []
-        for _ in range(round(seconds * FAST_POLLS_PER_S)):
-            self.now_s += 1 / FAST_POLLS_PER_S
-            level = (own + harm * self.batch_milli / IDLE) * self.random.uniform(1 - noise, 1 + noise)
-            self.controller = adjust_limit(
-                self.controller, {"web": Wait(level * ran_us, ran_us)}, self.batch_milli, BOUNDS, self.now_s
-            )
-            used.append(self.batch_milli)
+    def step(self, signals):
+        self.now_s += 1
+        self.controller = adjust(self.controller, signals, self.batch_milli, BOUNDS, self.now_s)
+        return self.batch_milli
+
+    def run(self, seconds, *, own=0.5, harm=0.0, noise=0.0):
+        """`harm` is what uncut batch work adds to the level. Returns its use in each second."""
+        used, self.levels = [], []
+        for _ in range(seconds):
+            level = (own + harm * self.batch_milli / IDLE) * self.random.lognormvariate(0, noise)
+            self.levels.append(level)
+            used.append(self.step({WEB: Signal(level, 1, 0.1, self.goal)}))
         return used
 
 
-def mean(values):
-    return sum(values) / len(values)
+def test_a_service_within_its_limit_cuts_nothing():
+    assert set(Node().run(600, harm=0.3, noise=0.1)) == {IDLE}
 
 
-def cuts(used):
-    return sum(after < before for before, after in pairwise(used))
-
-
-def test_waiting_within_the_tolerance_cuts_nothing():
-    assert set(Node().run(120, harm=0.06, noise=0.9)) == {IDLE}
-
-
-def test_a_service_that_hardly_runs_cannot_hold_batch_work_down():
-    assert set(Node().run(120, harm=8, ran_us=100)) == {IDLE}
-
-
-def test_the_first_beat_of_heavy_waiting_brings_a_cut():
-    node = Node()
-    node.run(5)
-
-    assert node.run(0.1, harm=0.5)[0] <= IDLE / 2
-
-
-def test_batch_work_keeps_its_floor():
-    assert min(Node().run(60, harm=50)) == FLOOR
-
-
-@pytest.mark.parametrize("harm", [0.2, 0.4, 0.8])
-def test_it_settles_where_waiting_is_bearable(harm):
-    node = Node()
-    node.run(120, harm=harm, noise=0.3)
-
-    used = node.run(300, harm=harm, noise=0.3)
-
-    assert 0.04 <= harm * mean(used) / IDLE <= 0.1
-    assert cuts(used) <= 6  # it tries a step up about once a minute
-
-
-def test_it_gives_back_in_steps_once_the_waiting_ends():
-    node = Node()
-    node.run(2, harm=1)
-
-    used = node.run(15)
-
-    assert used[0] < IDLE / 4
-    assert all(before <= after <= before + max(before / 4, 200) for before, after in pairwise(used))
-    assert node.controller.allowed_milli is None
-
-
-@pytest.mark.parametrize("own", [0.15, 0.5, 2])
-def test_a_cut_that_does_not_help_is_given_back_and_not_repeated(own):
-    node = Node()
-    first = node.run(20, own=own, noise=0.3)
-
-    later = node.run(300, own=own, noise=0.3)
-
-    assert min(first) == FLOOR
-    assert set(later) == {IDLE}
-
-
-def test_only_what_batch_work_adds_to_a_services_own_waiting_counts():
-    node = Node()
-    node.run(120, own=0.5, harm=0.6)
-
-    assert FLOOR * 1.5 < mean(node.run(120, own=0.5, harm=0.6)) < IDLE / 2
-
-
-def test_a_services_own_level_is_forgotten_when_it_falls():
-    node = Node()
-    node.run(20, own=1)
-    node.run(120)
-
-    assert min(node.run(1, harm=0.5)) < IDLE / 2
-
-
-def test_bearable_waiting_of_its_own_does_not_make_a_cut_last_for_ever():
-    node = Node()
-    node.run(0.3, harm=1)
-    assert node.batch_milli < IDLE / 2
-
-    assert node.run(90, own=0.09)[-1] == IDLE
-
-
-@pytest.mark.parametrize(("spell_s", "every_s"), [(0.1, 1), (0.1, 3), (0.3, 10)])
-def test_a_service_that_waits_for_itself_in_spells_does_not_hold_batch_work_down(spell_s, every_s):
+def test_a_spell_of_two_seconds_cuts_nothing():
     node = Node()
 
-    def cycles(seconds):
-        return [
-            used for _ in range(seconds // every_s) for used in node.run(spell_s, own=1.6) + node.run(every_s - spell_s)
-        ]
+    assert set(node.run(10) + node.run(2, own=50) + node.run(10)) == {IDLE}
 
-    cycles(120)
 
-    assert mean(cycles(600)) > IDLE * 0.8
-    assert min(node.run(2, harm=1)) <= IDLE / 2
+def test_a_cut_stays_only_after_it_has_helped_twice_and_its_lifting_has_hurt():
+    used = Node().run(10, harm=1.2)
+
+    # The goal of 0.9 lies 2/7 of the way from 0.58, beside the floor, to 1.7.
+    assert used == [IDLE] * 5 + [FLOOR, IDLE, IDLE, FLOOR, pytest.approx(2000)]
+
+
+@pytest.mark.parametrize(("harm", "bearable_milli"), [(0.7, 4286), (1, 3000), (2, 1500), (4, 750)])
+def test_batch_work_gets_what_the_target_allows(harm, bearable_milli):
+    node = Node()
+    node.run(120, harm=harm, noise=0.05)
+
+    used = node.run(1200, harm=harm, noise=0.05)
+
+    assert 0.6 * bearable_milli < mean(used) < bearable_milli
+    assert sum(level > 1 for level in node.levels) < 0.12 * 1200
+
+
+def test_without_a_goal_only_what_batch_work_adds_counts():
+    node = Node(goal=None)
+    node.run(60, own=2, harm=1)
+
+    # Beside the floor the level is 2.07, so 2.27 is borne, which is reached at 1640m.
+    assert 1200 < mean(node.run(300, own=2, harm=1)) < 1800
+
+
+def test_a_target_out_of_reach_leaves_batch_work_its_floor_while_that_helps():
+    node = Node()
+    node.run(20, own=2, harm=2)
+    used = node.run(300, own=2, harm=2)
+    assert min(used) == FLOOR
+    assert used.count(FLOOR) > 280
+
+    assert set(node.run(300, own=2)[35:55]) == {IDLE}
+
+
+def test_a_cut_is_given_up_when_the_service_gets_slow_for_its_own_reasons():
+    node = Node()
+    node.run(900, harm=1)
+
+    assert mean(node.run(120, own=3)[45:]) > 0.95 * IDLE
+
+
+def test_the_cut_is_lifted_soon_after_the_harm_ends():
+    node = Node()
+    node.run(900, harm=4)
+
+    assert node.run(20)[-1] == IDLE
+    assert node.controller.allowed_milli(BOUNDS) is None
+
+
+@pytest.mark.parametrize("noise", [0, 0.1, 0.3, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_cuts_that_do_not_help_cost_batch_work_little(seed, noise):
+    assert mean(Node(seed).run(7200, own=2, noise=noise)) > 0.97 * IDLE
+
+
+@pytest.mark.parametrize("busy_s", [1, 2, 3, 5, 10])
+@pytest.mark.parametrize("calm_s", [1, 2, 3, 5])
+def test_a_cycle_of_load_does_not_pass_for_the_effect_of_a_cut(busy_s, calm_s):
+    node, used = Node(), []
+    while len(used) < 1800:
+        used += node.run(busy_s, own=4) + node.run(calm_s)
+        assert node.controller.held_milli is None
+
+    assert mean(used) > 0.98 * IDLE
+
+
+def test_a_cut_that_makes_it_worse_lasts_one_step():
+    assert Node().run(200, own=4, harm=-2).count(FLOOR) == 1
+
+
+def test_harm_that_comes_after_a_useless_trial_is_answered_after_the_rest():
+    node = Node()
+    node.run(10, own=1.2)
+
+    used = node.run(120, own=1.2, harm=2)
+
+    assert used.index(FLOOR) == 46  # the rest of 50 s began 3 s before
+
+
+def test_the_service_that_needs_the_deeper_cut_rules():
+    node = Node()
+
+    def step():
+        harms = {"a": 1, "b": 2, "slow anyway": 0}
+        levels = {name: (0.5 if harm else 3) + harm * node.batch_milli / IDLE for name, harm in harms.items()}
+        return node.step({(name, ""): Signal(level, 1, 0.1, 0.9) for name, level in levels.items()})
+
+    used = [step() for _ in range(280)]
+
+    assert 900 < mean(used[60:]) < 1500
+
+
+def test_a_trial_waits_for_a_slow_measure_but_not_for_a_service_that_has_gone():
+    node = Node()
+    assert node.run(6, harm=2)[-1] == FLOOR
+
+    assert [node.step({WEB: Signal(None, 1, 0.1)}) for _ in range(3)] == [FLOOR] * 3
+    assert node.step({}) == IDLE
+
+
+@pytest.mark.parametrize("seconds", range(1, 40))
+def test_no_cut_outlasts_its_service(seconds):
+    node = Node()
+    node.run(seconds, harm=2)
+
+    assert node.step({}) == IDLE

@@ -355,6 +355,30 @@ def test_without_a_safe_kill_a_pod_that_cannot_be_evicted_ahead_is_killed_ahead(
     assert names[:doomed] == killed == [each.pod.name for each in outcome.evictions if each.killed]
 
 
+GROWING = job("web", 40, qos="LS", asks={"memory": "80G"})
+LEAVING = {"metadata": terminating(since_s=1, grace_s=600)}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "pods", "attempts", "killed"),
+    [
+        pytest.param(NEW_V1, [A, LATER], tried(A, Verdict.EVICTED, 0), ["a"], id="once its eviction is granted"),
+        pytest.param(NEW_V1, [job("a", 10, **LEAVING), job("b", 10, **LEAVING)], {}, ["a"], id="deleted, and enough"),
+        pytest.param(NEW_V1, [A, LATER], {}, [], id="a budget is asked first"),
+        pytest.param(V1, [job("a", 10, tmpfs_gb=9, **LEAVING)], {}, [], id="a kill at need would free enough"),
+        pytest.param(V1, [job("a", 10, tmpfs_gb=10, **LEAVING)], {}, ["a"], id="so that the kubelet frees its tmpfs"),
+        pytest.param(builders.V2, [job("a", 10, tmpfs_gb=10, **LEAVING)], {}, [], id="v2 makes the service wait"),
+    ],
+)
+def test_on_v1_no_grace_period_stands_between_a_service_and_its_request(kernel, pods, attempts, killed):
+    fields = {"kernel": kernel, "kubepods": kubepods(52), "attempts": attempts}
+
+    outcome = Guard().run(available_gb=10, pods=[*pods, GROWING], **fields)
+
+    names, doomed = order_of(outcome)
+    assert names[:doomed] == killed == [each.pod.name for each in outcome.evictions if each.killed]
+
+
 def order_of(outcome):
     return [each.pod.name for each in outcome.kill_order.victims.values()], outcome.kill_order.doomed
 

@@ -34,7 +34,6 @@ class BusyNode(Rig):
         """Unlike `tick`, it leaves the kernel's counters alone, so that only the agent writes."""
         self.now_s += seconds
         self.status = self.pipeline.tick(self.state, {})
-        self.pipeline.fast_poll()
         # Where resctrl was never readable, its policies fail on purpose, so that their groups stay.
         excused = {"RdtResctrl", "Resctrl"} if self.status.snapshot.kernel.resctrl_unknown else set()
         failures = [

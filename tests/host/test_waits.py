@@ -55,7 +55,7 @@ def counters(tmp_path):
 
 
 def polls(counters, of):
-    meter, times_s = CpuWaitMeter(counters.host, pytest.fail), (1000 + fast_poll / 8 for fast_poll in itertools.count())
+    meter, times_s = CpuWaitMeter(counters.host, pytest.fail), itertools.count(1000)
     return meter, lambda: meter.measure([of], next(times_s)).get(of.cgroup)
 
 
@@ -65,28 +65,28 @@ def test_a_wait_is_the_rise_of_the_stall_time(counters):
     assert poll() is None
     counters.cpu(FREE, waited_ms=520, ran_ms=9060)
 
-    assert poll() == Wait(20_000, 60_000)
+    assert poll() == Wait(20_000, 60_000, 10**6)
 
 
 def test_running_counts_for_one_cpu_as_stalling_does(counters):
     _, poll = polls(counters, FREE)
     counters.cpu(FREE, waited_ms=0, ran_ms=0)
     poll()
-    counters.cpu(FREE, waited_ms=20, ran_ms=800)
+    counters.cpu(FREE, waited_ms=20, ran_ms=8000)
 
-    assert poll() == Wait(20_000, 125_000)
+    assert poll() == Wait(20_000, 10**6, 10**6)
 
 
 @pytest.mark.parametrize("limited", [LIMITED, POD_LEVEL], ids=["its own limit", "the pod's"])
-def test_what_its_own_quota_causes_is_left_out_though_the_kernel_counts_it_late(counters, limited):
+def test_what_its_own_quota_causes_is_left_out(counters, limited):
     _, poll = polls(counters, limited)
     waits = []
-    # 40 ms under its quota in the second poll, booked in the third; then 30 ms for others in the fifth.
-    for waited_ms, throttled_ms in ((100, 100), (140, 100), (140, 140), (140, 140), (170, 140), (170, 140)):
+    # The kernel sums throttling over the CPUs, so it may exceed the stall time.
+    for waited_ms, throttled_ms in ((100, 100), (140, 140), (200, 260), (270, 300)):
         counters.cpu(limited, waited_ms=waited_ms, ran_ms=0, throttled_ms=throttled_ms)
         waits.append(poll())
 
-    assert [wait and wait.waited_us for wait in waits] == [None, None, 0, 0, 0, 30_000]
+    assert [wait and wait.waited_us for wait in waits] == [None, 0, 0, 30_000]
 
 
 def test_what_the_quota_of_a_cgroup_that_the_pod_made_later_causes_is_left_out_too(counters):
@@ -97,9 +97,9 @@ def test_what_the_quota_of_a_cgroup_that_the_pod_made_later_causes_is_left_out_t
     for poll in range(1, 5):
         counters.cpu(FREE, waited_ms=90 * poll, ran_ms=10 * poll)
         counters.put(nested / "cpu.stat", f"throttled_usec {90_000 * poll}\n")
-        waits = meter.measure([FREE], 1030 + poll / 10)
+        waits = meter.measure([FREE], 1030 + poll)
 
-    assert waits == {FREE.cgroup: Wait(0, 10_000)}
+    assert waits == {FREE.cgroup: Wait(0, 10_000, 10**6)}
 
 
 def test_without_psi_the_threads_delays_are_summed_and_a_new_thread_brings_no_past(counters):
@@ -108,7 +108,7 @@ def test_without_psi_the_threads_delays_are_summed_and_a_new_thread_brings_no_pa
     poll()
     counters.threads(FREE, t11=(104, 1010), t12=(203, 2020), t13=(9000, 9000))
 
-    assert poll() == Wait(7000, 30_000)
+    assert poll() == Wait(7000, 30_000, 10**6)
     assert not meter.no_signal
 
 

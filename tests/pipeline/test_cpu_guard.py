@@ -1,6 +1,7 @@
 """The pressure guard for CPU, through the whole pipeline, on made-up counters."""
 
 import shutil
+import statistics
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ SUPPRESS = {"resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressPolicy":
 
 def test_while_no_service_waits_batch_pods_are_only_made_idle(make_rig):
     node = Guarded(make_rig, {"job": JOB, "proxy": PROXY})
-    node.fast_polls(30)
+    node.run(30)
 
     assert {key for key in node.rig.changed() if key[1] != "shares"} == {("job", "idle")}
 
@@ -35,103 +36,128 @@ def test_a_batch_pod_is_idle_once_the_runtime_has_begun_on_it(make_rig, gone, id
     assert rig["job", "idle"] == idle
 
 
-def test_one_beat_of_waiting_halves_what_batch_work_uses_and_says_why(make_rig):
+def test_a_trial_cuts_to_the_floor_and_says_why(make_rig):
     node = Guarded(make_rig, {"job": JOB})
 
-    node.fast_polls(1, waited_ms=25)
+    node.until_a_trial()
 
     [write] = node.rig.status.writes
-    assert node.rig["@besteffort", "quota"] == pytest.approx(400_000, abs=10)
-    assert write.reason == "default/web waited 25 ms for a CPU while it ran 100 ms: batch work may use 4000m"
+    assert node.rig["job/main", "quota"] == 80_000
+    assert write.reason == (
+        "a trial of whether a cut helps default/web, whose work takes 30% longer by waiting for a CPU: "
+        "batch work may use 800m"
+    )
+
+
+def test_a_cut_that_does_not_help_lasts_a_second(make_rig):
+    node = Guarded(make_rig, {"job": JOB})
+
+    allowed = node.run(120, own_ms=300)
+
+    assert (allowed.count(0.8), allowed.count(16), node.rig["job/main", "quota"]) == (1, 119, "max")
+
+
+def test_a_cut_that_helps_stays_until_the_harm_ends(make_rig):
+    node = Guarded(make_rig, {"job": JOB})
+    node.run(12, harm_ms=400)
+
+    # Beside the floor it waits 4%, so it is to wait 14.4% at most, which it does beside 2.88 cores.
+    assert 2.2 < statistics.median(node.run(40, harm_ms=400)) < 3.2
+    assert node.run(20)[-1] == 16
+    assert node.rig["job/main", "quota"] == "max"
+
+
+def test_waiting_that_is_long_only_beside_tiny_requests_brings_no_trial(make_rig):
+    """It waits twice as long as it runs, which is 4% of the time."""
+    node = Guarded(make_rig, {"job": JOB, "web": overlay(WEB, {"containers": {"app": {"uses": {"cpu": 0.02}}}})})
+
+    assert set(node.run(30, harm_ms=40)) == {16}
 
 
 def test_time_that_a_hypervisor_took_is_not_held_against_batch_work(make_rig, monkeypatch):
     node = Guarded(make_rig, {"job": JOB})
-    times = psutil.cpu_times
-    monkeypatch.setattr(psutil, "cpu_times", lambda: times()._replace(steal=16 * 0.025))  # 25 ms of each CPU
+    times, began_s = psutil.cpu_times, node.rig.now_s
+    monkeypatch.setattr(psutil, "cpu_times", lambda: times()._replace(steal=16 * 0.15 * (node.rig.now_s - began_s)))
 
-    node.fast_polls(1, waited_ms=50)
-    assert node.rig["@besteffort", "quota"] == "max"
-
-    node.fast_polls(1, waited_ms=25)
-    assert node.rig["@besteffort", "quota"] == pytest.approx(400_000, abs=10)
+    assert set(node.run(20, own_ms=300)) == {16}
+    assert min(node.run(8, own_ms=600)) == 0.8
 
 
-def test_the_cut_is_lifted_after_the_waiting_has_ended(make_rig):
-    node = Guarded(make_rig, {"job": JOB})
-    node.fast_polls(1, waited_ms=25)
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])
+def test_busy_pods_share_a_cut_by_their_requests_and_nothing_else_is_throttled(make_rig, layout):
+    def job(millicores, cores):
+        return overlay(JOB, {"containers": {"main": {"requests": {"batch-cpu": millicores}, "uses": {"cpu": cores}}}})
 
-    node.fast_polls(100)
+    pods = {"large": job(3000, 4), "small": job(1000, 4), "resting": job(4000, 0), "proxy": PROXY}
+    node = Guarded(make_rig, pods, layout=layout)
 
-    assert node.rig["@besteffort", "quota"] == "max"
+    node.until_a_trial()
 
-
-def test_the_tiers_other_pods_keep_their_use_and_headroom_above_the_floor(make_rig):
-    node = Guarded(make_rig, {"job": JOB, "proxy": PROXY})
-
-    node.fast_polls(3, waited_ms=90)
-
-    assert node.rig["@besteffort", "quota"] == pytest.approx(80_000 + 30_000 + 10_000, abs=200)
+    quotas = {target: int(value) for (target, knob), value in node.rig.changed().items() if knob == "quota"}
+    assert quotas == {"large/main": 60_000, "small/main": 20_000, "resting/main": 40_000}
 
 
-def test_a_batch_pod_among_the_services_loses_its_weight_and_is_cut_by_its_containers(make_rig):
+def test_a_batch_pod_among_the_services_loses_its_weight_and_is_cut_too(make_rig):
     node = Guarded(make_rig, {"job": OUTSIDE})
 
-    node.fast_polls(1, waited_ms=25)
+    node.until_a_trial()
 
     assert node.rig.changed().keys() == {("job", "shares"), ("job/main", "quota")}
-    assert (node.rig["job", "shares"], node.rig["job/main", "quota"]) == (1, pytest.approx(400_000, abs=10))
+    assert (node.rig["job", "shares"], node.rig["job/main", "quota"]) == (1, 80_000)
 
 
 def test_a_pods_pause_does_not_stop_the_guard_but_the_nodes_does(make_rig):
     node = Guarded(make_rig, {"job": overlay(OUTSIDE, PAUSED)})
-    node.fast_polls(1, waited_ms=25)
-    halved = node.rig["job/main", "quota"]
-    assert halved != "max"
+    node.until_a_trial()
+    assert node.rig["job/main", "quota"] == 80_000
+    node.run(400)
 
     node.rig.edit(node=PAUSED).tick()
-    node.fast_polls(5, waited_ms=90)
 
-    assert node.rig["job/main", "quota"] == halved
+    assert (set(node.run(20, harm_ms=900)), node.rig["job/main", "quota"]) == ({16}, "max")
 
 
-def test_with_suppression_the_smaller_quota_rules(make_rig):
+def test_suppression_bounds_the_tier_and_the_guard_cuts_below_it(make_rig):
     node = Guarded(make_rig, {"job": JOB}, nodeslo=GUARD | SUPPRESS)
+
+    node.until_a_trial()
+
     budget_us = pytest.approx(640_000, abs=17_000)  # 65% of 16 cores, less the service's 4
-    assert node.rig["@besteffort", "quota"] == budget_us
-
-    node.fast_polls(1, waited_ms=25)
-    assert node.rig["@besteffort", "quota"] == pytest.approx(400_000, abs=10)
-
-    node.fast_polls(100)
-    assert node.rig["@besteffort", "quota"] == budget_us
+    assert (node.rig["@besteffort", "quota"], node.rig["job/main", "quota"]) == (budget_us, 80_000)
 
 
-@pytest.mark.parametrize("pods", [{}, {"job": overlay(JOB, {"containers": {"main": {"uses": {"cpu": 0}}}})}])
-def test_there_are_no_beats_without_batch_work(make_rig, pods):
-    node = Guarded(make_rig, pods)
-    node.rig.tick(61)
+def test_batch_work_that_uses_next_to_nothing_is_not_tried(make_rig):
+    node = Guarded(make_rig, {"job": overlay(JOB, {"containers": {"main": {"uses": {"cpu": 0.9}}}})})
 
-    assert not node.rig.pipeline.polling_fast
+    assert set(node.run(20, own_ms=900)) == {16}
 
 
-def test_turning_it_off_in_mid_cut_undoes_everything(make_rig):
-    node = Guarded(
-        make_rig, {"job": overlay(JOB, {"containers": {"main": {"requests": {"batch-cpu": 0}}}}), "other": OUTSIDE}
-    )
-    node.fast_polls(1, waited_ms=90)
-    assert node.rig["@besteffort", "quota"] != "max"
+@pytest.mark.parametrize("layout", ["v2-systemd", "v1-cgroupfs"])
+@pytest.mark.parametrize(
+    "end",
+    [
+        pytest.param(lambda rig: rig.pipeline.withdraw(), id="the agent stops"),
+        pytest.param(lambda rig: rig.start().tick(), id="the next agent starts after a crash"),
+        pytest.param(lambda rig: rig.edit(nodeslo={}).tick(), id="it is turned off"),
+    ],
+)
+def test_a_cut_does_not_outlast_the_guard(make_rig, end, layout):
+    limited = overlay(JOB, {"containers": {"main": {"limits": {"batch-cpu": 2000}}}})
+    node = Guarded(make_rig, {"job": limited, "other": OUTSIDE}, layout=layout)
+    node.until_a_trial()
+    assert (node.rig["job/main", "quota"], node.rig["other/main", "quota"]) == (40_000, 40_000)
 
-    node.rig.edit(nodeslo={}).tick()
+    end(node.rig)
 
-    assert node.rig.changed() == {}
-    assert not node.rig.pipeline.polling_fast
+    assert node.rig["job/main", "quota"] == 200_000
+    assert ("other/main", "quota") not in node.rig.changed()
 
 
-def test_without_psi_or_the_hosts_threads_it_says_that_it_is_blind(make_rig):
-    rig = make_rig({"web": WEB, "job": JOB}, gates=("PressureGuard",), nodeslo=GUARD, host={"psi": False})
-    rig.tick(2)
-    rig.pipeline.fast_poll()
-    rig.tick()
+@pytest.mark.parametrize(("nodeslo", "warns"), [(GUARD, True), ({}, False)], ids=["written as on", "by default"])
+def test_without_psi_or_the_hosts_threads_it_says_that_it_is_blind(make_rig, nodeslo, warns):
+    fields = {"nodeslo": nodeslo, "host": {"psi": False}, "node": {"allocatable": {"kubernetes.io/batch-cpu": "9000"}}}
+    rig = make_rig({"web": WEB, "job": JOB}, gates=("PressureGuard",), **fields)
 
-    assert "needs hostPID" in rig.warnings
+    rig.tick(3)
+
+    assert ("needs hostPID" in rig.warnings) == warns

@@ -258,11 +258,11 @@ def test_quota_burst_follows_the_load_on_the_pods_cpus(make_rig, system, cores, 
 def test_the_guards_floor_is_a_twentieth_of_the_pods_cpus(make_rig):
     node = Guarded(make_rig, {"job": {"qos": "BE", "containers": {"main": {"uses": {"cpu": 2}}}}})
     set_aside(node.rig, **FOUR_CPUS)
-    node.fast_polls(12)
+    node.run(2)
 
-    node.fast_polls(3, waited_ms=90)
+    node.until_a_trial()
 
-    assert node.rig[TIER, "quota"] == 20_000
+    assert node.rig["job/main", "quota"] == 20_000
 
 
 def use(rig, cores):

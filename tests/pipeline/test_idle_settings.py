@@ -52,7 +52,6 @@ def warnings_of(make_rig, pod=WEB, gates=GATES, **objects):
         ({"nodeslo": {"systemStrategy": {"totalNetworkBandwidth": "10G"}}}, "totalNetworkBandwidth"),
         ({"nodeslo": {"cpuBurstStrategy": {"cpuBurstPercent": 50}}}, "cpuBurstPercent"),
         ({"nodeslo": {"hostApplications": [{"name": "nginx", "qos": "ls"}]}}, "'ls' is none of"),
-        ({"nodeslo": {"extensions": {"koordlet": {"pressureGuard": {"cpuWaitPercent": 5}}}}}, "cpuWaitPercent"),
         ({"nodeslo": {THRESHOLDS: {"cpuSuppressThresholdPercent": 50}}}, "cpuSuppressThresholdPercent"),
         (thresholds(cpuEvictPolicy="evictByAllocatable"), "cpuEvictPolicy"),
         (thresholds(cpuEvictTimeWindowSeconds=7200, cpuEvictThresholdPercent=90), "acts as 3600"),

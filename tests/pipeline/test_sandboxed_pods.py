@@ -187,16 +187,16 @@ def guarded(make_rig, pods):
 def test_the_guard_cuts_it_among_the_services(make_rig):
     node = guarded(make_rig, {"boxed": OUTSIDE | CLASS})
 
-    node.fast_polls(1, waited_ms=25)
+    node.until_a_trial()
 
-    assert node.rig["boxed/@sandbox", "quota"] == pytest.approx(800_000 / 2, abs=10)
+    assert node.rig["boxed/@sandbox", "quota"] == 80_000  # the guard's floor
 
 
-def test_it_makes_room_for_the_tiers_other_pods(make_rig):
+def test_the_guard_cuts_it_in_the_besteffort_tier(make_rig):
     job = {"qos": "BE", "containers": {"main": {"requests": {"batch-cpu": 2000}, "uses": {"cpu": 8}}}}
     node = guarded(make_rig, {"boxed": job | CLASS, "proxy": PROXY})
 
-    node.fast_polls(3, waited_ms=90)
+    node.until_a_trial()
 
     assert node.rig["boxed/@sandbox", "quota"] == pytest.approx(80_000, abs=200)  # the guard's floor
 

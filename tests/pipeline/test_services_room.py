@@ -152,18 +152,18 @@ def test_weights_return_when_the_service_leaves(make_rig):
     ("node", "nodeslo", "idle", "cuts"),
     [
         pytest.param({}, {}, 0, False, id="nothing is lent"),
-        pytest.param(LENDING, {}, 1, False, id="the node lends"),
+        pytest.param(LENDING, {}, 1, True, id="the node lends"),
+        pytest.param(LENDING, guard(cpuFloorPercent=100), 1, False, id="batch work keeps all"),
         pytest.param(LENDING, guard(enable=False), 0, False, id="written as off"),
         pytest.param({}, guard(enable=True), 1, True, id="written as on"),
     ],
 )
-def test_low_priority_follows_lending_and_cuts_are_opt_in(make_rig, node, nodeslo, idle, cuts):
+def test_cpu_protection_follows_lending(make_rig, node, nodeslo, idle, cuts):
     rig = make_rig({"job": JOB, "web": WEB}, gates=GATES, host=OLD, node=node, nodeslo=nodeslo)
 
     rig.tick()
 
-    assert (rig["job", "idle"], rig.pipeline.polling_fast) == (idle, cuts)
-    assert cpu_guard.needed_samples(rig.status.snapshot) == ({samples.POD_CPU, samples.PROCESSORS} if cuts else set())
+    assert (rig["job", "idle"], samples.CPU_WAITS in cpu_guard.needed_samples(rig.status.snapshot)) == (idle, cuts)
 
 
 @pytest.mark.parametrize(

@@ -26,11 +26,6 @@ class Faults:
         self._path.with_suffix(".new").write_text(json.dumps(self._now))
         self._path.with_suffix(".new").replace(self._path)
 
-    @property
-    def fast_polls(self):
-        counter = self._path.with_name("fast-polls")
-        return counter.stat().st_size if counter.exists() else 0
-
 
 def _run(orders):
     real_ns, real_pread = time.time_ns, os.pread
@@ -52,15 +47,8 @@ def _run(orders):
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(datetime))
 
     import koordlet.agent.daemon  # noqa: F401 (for its constants)
-    from koordlet.agent.pipeline import Pipeline
     from koordlet.cli.main import main
 
-    def counted_fast_poll(pipeline, fast_poll=Pipeline.fast_poll):
-        with orders.with_name("fast-polls").open("a") as counter:
-            counter.write(".")
-        return fast_poll(pipeline)
-
-    Pipeline.fast_poll = counted_fast_poll
     for full_name, value in told("constants").items():
         module, _, name = full_name.rpartition(".")
         assert hasattr(sys.modules[module], name)

@@ -81,7 +81,6 @@ def nested(field, value):
         ("systemStrategy", {"watermarkScaleFactor": 401}, "error", "watermarkScaleFactor", "outside 10 to 400"),
         ("systemStrategy", {"minFreeKbytesFactor": 2000}, "warning", "minFreeKbytesFactor", "of the node's"),
         ("extensions", {"kordlet": {}, "theirs": {"a": 1}}, "error", "kordlet", "did you mean koordlet?"),
-        ("extensions.koordlet.pressureGuard", {"cpuWaitPercent": 5}, "warning", "cpuWaitPercent", "without enable"),
     ],
 )
 def test_one_mistake_in_a_nodeslo_is_one_finding(tmp_path, block, written, severity, key, words):

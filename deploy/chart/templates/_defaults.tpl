@@ -32,11 +32,17 @@ wherever one has: a node then belongs to its first pool in everything. Any value
 
 {{- $config := include "koordlet.colocation" (.Values.colocation | default dict) | fromJson -}}
 {{- $entries := list -}}
+{{- $lends := $config.enable -}}
 {{- range $pools -}}
   {{- $own := include "koordlet.colocation" (.colocation | default dict) | fromJson -}}
+  {{- $lends = or $lends $own.enable -}}
   {{- $entries = append $entries (merge $own (include "koordlet.pool" . | fromJson)) -}}
 {{- end -}}
 {{- if $entries }}{{ $_ := set $config "nodeConfigs" $entries }}{{ end -}}
+{{- /* Batch work gives way on the CPU at once, so all that is idle can be lent. */ -}}
+{{- if and $lends (not (hasKey $config "cpuReclaimThresholdPercent")) -}}
+  {{- $_ := set $config "cpuReclaimThresholdPercent" 100 -}}
+{{- end -}}
 {{- $_ := set $file "colocation-config" $config -}}
 
 {{- range $key, $strategy := include "koordlet.strategies" $settings | fromJson -}}

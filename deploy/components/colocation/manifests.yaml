@@ -11,4 +11,5 @@ metadata:
 data:
   defaults.yaml: |
     colocation-config:
+      cpuReclaimThresholdPercent: 100
       enable: true

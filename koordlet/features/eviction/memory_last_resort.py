@@ -155,7 +155,7 @@ def _kill_enough(
 def kill_ahead(
     snapshot: Snapshot, state: LastResort, candidates: EvictionCandidates, pods: Iterable[PodView], cause: str
 ) -> LastResort:
-    """Kill pods that must go before a shortage, and cannot be evicted."""
+    """Kill pods that must go before a shortage, and that no eviction removes in time."""
     turns = killing_order(snapshot, candidates, pods)
     kills = {turn.pod.subject: Kill(kill_eviction(candidates, turn, cause, {}), snapshot.now_s) for turn in turns}
     return replace(state, kills={**state.kills, **kills})

@@ -1,171 +1,188 @@
-"""The pressure guard's controller: from how long services wait, how much CPU batch work may have.
+"""The pressure guard's controller: from how services fare, how much CPU batch work may have.
 
-Services wait for each other too, and only a cut can tell how much. So each has its own level of waiting, which is
-learnt while batch work is at its floor, and only what exceeds that is held against batch work.
+Services are slow for reasons of their own too, and a cut leaves CPUs idle. So a cut begins as a trial, against not
+cutting, and stays only while further trials show that it helps.
 """
 
 import math
 from collections.abc import Mapping
+from statistics import median
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.model.usage import Wait
+READINGS = 6  # a service is judged by the median of so many
+# Whether each step of a trial is cut. In this order, neither a trend nor a cycle of load passes for the cut's effect.
+_FIRST_TRIAL, _RECHECK = (True, False, False, True), (False,)
+_REST_FACTOR = 50  # times the length of a cut that did not help, so those cost batch work 2% of the time at most
+_EXCUSED_S, _EXCUSED_RISE = 300, 1.25  # after it, a service must be so much worse to bring the next one sooner
+MIN_HOLD_S, MAX_HOLD_S = 15, 240
+_MAX_HOLD_AT_FLOOR_S = 30  # while the goal is missed anyway, a recheck costs the service little
+_WORTH_CUTTING = 1.5  # times the floor
+_LOWER, _LOWER_FAST, _FAR_OVER = 0.8, 0.5, 1.5
+_FIRST_RAISE, _RAISE_GROWTH = 0.05, 1.5  # a share of the cut, and how it grows with each raise in a row
+_MAX_RAISE = 0.1  # of the node
 
-_DEBT_US = 5000  # waiting beyond the tolerance adds up, and this much of it brings a cut
-_FREE_SHARE = 0.01  # of the time: a service that does next to nothing waits long for the little that it runs
-_SMOOTHING_S = 1
-_FORGETTING_S = 20  # how slowly a service's own level follows its waiting down
-_NOISE = 1.2
-_MAX_OWN_DEBT_US, _FORGETTING_DEBT_S = 500_000, 1800
-_LEARNING_S = 0.5
-_STEP_S = 0.5
-_STEP_SHARE, _MIN_STEP_SHARE = 0.25, 0.025  # of the allowance, and of the node
-MIN_HOLD_S, MAX_HOLD_S = 1.0, 16.0
-_PROBE_HOLDS = 4
-_SERIES_S = 2  # cuts that follow each other more closely are one series
-_SETTLED_S = 120  # a cut after a step up doubles the hold, unless the last cut is older than this
+Key = tuple[str, str]  # a service's cgroup, and what is measured of it
+Levels = Mapping[Key, tuple[float, ...]]
+
+
+class Signal(Struct, frozen=True, gc=False):
+    """How a service fares. A lower level is better."""
+
+    level: float | None  # None unless it is new, and was measured wholly after `changed_s`
+    limit: float  # above this, it suffers
+    tolerance: float  # a change by less than this share is no effect
+    goal: float | None = None  # without one: its level beside the floor, and the tolerance
 
 
 class Bounds(Struct, frozen=True):
-    tolerance: float  # the share by which batch work may slow a service down
     floor_milli: float
     capacity_milli: float
 
 
-class Service(Struct, frozen=True, gc=False):
-    debt_us: float = 0
-    waited_us: float = 0  # these two are smoothed, per second
-    ran_us: float = 0
-    own: float = 0  # waiting per time run, without batch work
-    before_cut: float = 0  # likewise, when the latest cut began
-    floor_waited_us: float = 0
-    floor_ran_us: float = 0
-    own_debt_us: float = 0  # the most that it ran up without batch work
-
-    @property
-    def level(self) -> float:
-        return self.waited_us / self.ran_us if self.ran_us else 0
-
-    def bearable(self, tolerance: float) -> float:
-        """Return the level at which its work, waiting included, takes longer by the tolerance."""
-        return self.own + tolerance * (1 + self.own)
-
-    def calm(self, tolerance: float) -> bool:
-        """Return whether it waits within half the tolerance. Above that the limit holds, so as not to oscillate."""
-        return self.waited_us <= self.bearable(tolerance / 2) * self.ran_us + _FREE_SHARE * 1e6
+class Trial(Struct, frozen=True):
+    steps: tuple[bool, ...]  # those that are left, the present one first
+    cut: Levels  # of the services that it may yet prove to help
+    uncut: Levels
+    used_milli: float = 0  # by batch work, before it
+    read: frozenset[Key] = frozenset()  # in this step
+    cut_for_s: float = 0
+    recheck: bool = False  # it lifts the standing cut; any other goes from there to the floor
 
 
-class CpuPressureController(Struct, frozen=True):
-    allowed_milli: float | None = None  # None: all that is idle
-    cause: str = ""  # with `{}` for the service's name
-    worst: str = ""
-    services: Mapping[str, Service] = {}
-    at_s: float = -math.inf
-    cut_s: float = -math.inf
-    raised_s: float = -math.inf
+class CpuController(Struct, frozen=True):
+    held_milli: float | None = None  # the standing cut
+    goals: Mapping[Key, float] = {}  # of the services that it helps
+    levels: Levels = {}  # the latest, outside trials
+    within: frozenset[Key] = frozenset()  # those that have met their goal since the cut last moved
+    raises: int = 0  # in a row
+    trial: Trial | None = None
+    changed_s: float = -math.inf
     hold_s: float = MIN_HOLD_S
-    before_cut_milli: float | None = None
-    learning_since_s: float | None = None
-    learnt: bool = False  # since the last cut
+    held_since_s: float = 0  # or since the last recheck
+    rest_until_s: float = -math.inf
+    excused: Mapping[Key, tuple[float, float]] = {}  # up to which level, and until when
+
+    def allowed_milli(self, bounds: Bounds) -> float | None:
+        """Return what batch work may use, or None for all that is idle."""
+        if self.trial and self.trial.recheck:
+            return None
+        if self.trial and self.trial.steps[0]:
+            return bounds.floor_milli
+        return self.held_milli and max(self.held_milli, bounds.floor_milli)
 
 
-def adjust_limit(
-    last: CpuPressureController, waits: Mapping[str, Wait], batch_milli: float, bounds: Bounds, now_s: float
-) -> CpuPressureController:
-    """Run one fast poll. `waits` are by service, and `batch_milli` is what batch work used meanwhile."""
-    elapsed_s = min(now_s - last.at_s, _SMOOTHING_S)
-    services = {**last.services}
-    for name, wait in waits.items():
-        services[name] = _observe(services.get(name, Service()), wait, bounds.tolerance, elapsed_s)
-    state = replace(last, services=services, at_s=now_s)
-    if state.learning_since_s is not None:
-        return _learn(state, bounds.tolerance) if now_s - state.learning_since_s >= _LEARNING_S else state
-    if state.learnt and state.allowed_milli == bounds.floor_milli:
-        services = {name: _absorb_floor_waits(each) for name, each in services.items()}
-        state = replace(state, services=services)
-    worst = max(waits, key=lambda name: _debt_ratio(services[name]), default="")
-    if worst and _debt_ratio(services[worst]) > 1:
-        return _cut(state, worst, waits[worst], batch_milli, bounds)
-    calm = bool(waits) and all(services[name].calm(bounds.tolerance) for name in waits)
-    if not calm and state.allowed_milli == bounds.floor_milli and not state.learnt:
-        return _begin_learning(state)
-    return _raise_limit(state, bounds, calm=calm)
+def adjust(
+    last: CpuController, signals: Mapping[Key, Signal], used_milli: float, bounds: Bounds, now_s: float
+) -> CpuController:
+    """Take one round of samples. `used_milli` is what batch work used meanwhile."""
+    goals = {key: goal for key, goal in last.goals.items() if key in signals}
+    excused = {key: excuse for key, excuse in last.excused.items() if key in signals and now_s < excuse[1]}
+    state = replace(last, goals=goals, excused=excused, held_milli=last.held_milli if goals else None)
+    if state.trial:
+        state = _go_on(state, state.trial, signals, bounds, now_s)
+    else:
+        levels = {key: _with(state.levels.get(key, ()), signal.level)[-READINGS:] for key, signal in signals.items()}
+        state = replace(state, levels=levels)
+        trial = _recheck(state, bounds, now_s) or _first_trial(state, signals, used_milli, bounds, now_s)
+        state = replace(state, trial=trial) if trial else _follow_goals(state, signals, bounds)
+    if state.allowed_milli(bounds) != last.allowed_milli(bounds):
+        return replace(state, changed_s=now_s, within=frozenset())
+    return state
 
 
-def _raise_limit(state: CpuPressureController, bounds: Bounds, *, calm: bool) -> CpuPressureController:
-    """Raise the batch CPU limit by one step; less often while services wait near the tolerance."""
-    hold_s, step_s = (state.hold_s, _STEP_S) if calm else (state.hold_s * _PROBE_HOLDS,) * 2
-    if state.allowed_milli is None or state.at_s - state.cut_s < hold_s or state.at_s - state.raised_s < step_s:
+def _with(levels: tuple[float, ...], level: float | None) -> tuple[float, ...]:
+    return levels if level is None else (*levels, level)
+
+
+def _first_trial(
+    state: CpuController, signals: Mapping[Key, Signal], used_milli: float, bounds: Bounds, now_s: float
+) -> Trial | None:
+    if now_s < state.rest_until_s or used_milli < bounds.floor_milli * _WORTH_CUTTING:
+        return None
+
+    def suffers(key: Key, levels: tuple[float, ...]) -> bool:
+        limit = max(signals[key].limit, state.excused.get(key, (0,))[0])
+        return len(levels) == READINGS and median(levels) > limit and key not in state.goals
+
+    uncut = {key: levels for key, levels in state.levels.items() if suffers(key, levels)}
+    return Trial(_FIRST_TRIAL, dict.fromkeys(uncut, ()), uncut, used_milli) if uncut else None
+
+
+def _recheck(state: CpuController, bounds: Bounds, now_s: float) -> Trial | None:
+    cut = {key: state.levels[key] for key in state.goals if state.levels[key]}
+    missed = _at_floor(state, bounds) and any(median(levels) > state.goals[key] for key, levels in cut.items())
+    if cut and now_s - state.held_since_s >= min(state.hold_s, _MAX_HOLD_AT_FLOOR_S if missed else math.inf):
+        return Trial(_RECHECK, cut, dict.fromkeys(cut, ()), recheck=True)
+    return None
+
+
+def _at_floor(state: CpuController, bounds: Bounds) -> bool:
+    return state.held_milli is not None and state.held_milli <= bounds.floor_milli
+
+
+def _go_on(
+    state: CpuController, trial: Trial, signals: Mapping[Key, Signal], bounds: Bounds, now_s: float
+) -> CpuController:
+    """Add the new levels to the trial, and take its next step once every service has one."""
+    keys, is_cut = trial.cut.keys() & signals.keys(), trial.steps[0]
+    new = {key: signals[key].level for key in keys - trial.read if signals[key].level is not None}
+    cut = {key: _with(trial.cut[key], new.get(key) if is_cut else None) for key in keys}
+    uncut = {key: _with(trial.uncut[key], None if is_cut else new.get(key)) for key in keys}
+    trial = replace(trial, cut=cut, uncut=uncut, read=trial.read.union(new))
+    if not keys <= trial.read:
+        return replace(state, trial=trial)
+    if trial.recheck:
+        return _after_recheck(state, trial, signals, now_s)
+
+    # One low level may be luck, but a second shows that the service does as well without a cut.
+    helped = {key for key in keys if sorted(uncut[key])[1] > max(cut[key]) * (1 + signals[key].tolerance)}
+    excuses = {key: (median(uncut[key]) * _EXCUSED_RISE, now_s + _EXCUSED_S) for key in keys - helped}
+    cut_for_s = trial.cut_for_s + (now_s - state.changed_s if is_cut else 0)
+    state = replace(state, excused={**state.excused, **excuses})
+    if not helped:
+        return replace(state, trial=None, rest_until_s=now_s + cut_for_s * _REST_FACTOR)
+    trial = Trial(trial.steps[1:], {key: cut[key] for key in helped}, uncut, trial.used_milli, cut_for_s=cut_for_s)
+    return replace(state, trial=trial) if trial.steps else _hold(state, trial, signals, bounds, now_s)
+
+
+def _hold(
+    state: CpuController, trial: Trial, signals: Mapping[Key, Signal], bounds: Bounds, now_s: float
+) -> CpuController:
+    """Begin where the goals would be met, if levels rose in proportion to what batch work uses."""
+    goals, share = dict(state.goals), 1.0
+    for key, levels in trial.cut.items():
+        own, signal = median(levels), signals[key]
+        goals[key] = signal.goal or own * (1 + signal.tolerance)
+        share = min(share, max(goals[key] - own, 0) / (median(trial.uncut[key]) - own))
+    held_milli = bounds.floor_milli + (trial.used_milli - bounds.floor_milli) * share
+    return CpuController(held_milli, goals, changed_s=state.changed_s, held_since_s=now_s, excused=state.excused)
+
+
+def _after_recheck(state: CpuController, trial: Trial, signals: Mapping[Key, Signal], now_s: float) -> CpuController:
+    def helps(key: Key, goal: float) -> bool:
+        held = trial.cut[key]
+        # A cut that meets the goal need only be the cause of that. One that misses it must clearly be worth its cost.
+        return trial.uncut[key][0] > (goal if median(held) <= goal else max(held) * (1 + signals[key].tolerance))
+
+    goals = {key: goal for key, goal in state.goals.items() if key not in trial.cut or helps(key, goal)}
+    if not goals:
+        return CpuController(changed_s=state.changed_s, rest_until_s=state.rest_until_s, excused=state.excused)
+    return replace(state, trial=None, goals=goals, held_since_s=now_s, hold_s=min(state.hold_s * 2, MAX_HOLD_S))
+
+
+def _follow_goals(state: CpuController, signals: Mapping[Key, Signal], bounds: Bounds) -> CpuController:
+    """Lower the cut as soon as one service misses its goal, and raise it whenever all have met theirs."""
+    if (held_milli := state.held_milli) is None:
         return state
-    raised = state.allowed_milli + max(state.allowed_milli * _STEP_SHARE, bounds.capacity_milli * _MIN_STEP_SHARE)
-    allowed = raised if raised < bounds.capacity_milli else None
-    return replace(state, allowed_milli=allowed, raised_s=state.at_s, cause="services wait within the tolerance")
-
-
-def _observe(last: Service, wait: Wait, tolerance: float, elapsed_s: float) -> Service:
-    kept = 1 - elapsed_s / _SMOOTHING_S
-    waited_us = last.waited_us * kept + wait.waited_us / _SMOOTHING_S
-    ran_us = last.ran_us * kept + wait.ran_us / _SMOOTHING_S
-    borne_us = last.bearable(tolerance) * wait.ran_us + _FREE_SHARE * elapsed_s * 1e6
-    # What it waits beside batch work is an upper bound of what it would wait alone; noise must not wear that down.
-    above = max(last.own - waited_us / ran_us * _NOISE, 0) if ran_us else 0
-    return Service(
-        max(last.debt_us + wait.waited_us - borne_us, 0),
-        waited_us,
-        ran_us,
-        last.own - above * elapsed_s / _FORGETTING_S,
-        last.before_cut,
-        last.floor_waited_us + wait.waited_us,
-        last.floor_ran_us + wait.ran_us,
-        last.own_debt_us * (1 - elapsed_s / _FORGETTING_DEBT_S),
-    )
-
-
-def _absorb_floor_waits(service: Service) -> Service:
-    """Raise a service's own level while batch work is at its floor. Learning is short, and misses bursty waiting."""
-    level = service.floor_waited_us / service.floor_ran_us if service.floor_ran_us else 0
-    debt_us = min(max(service.own_debt_us, service.debt_us), _MAX_OWN_DEBT_US)
-    return replace(service, own=max(service.own, level), own_debt_us=debt_us)
-
-
-def _debt_ratio(service: Service) -> float:
-    """Return the debt over what brings a cut. A service that waits much on its own also varies much."""
-    return service.debt_us / (_DEBT_US + service.own * service.ran_us * _LEARNING_S + service.own_debt_us * _NOISE)
-
-
-def _cut(
-    state: CpuPressureController, worst: str, wait: Wait, batch_milli: float, bounds: Bounds
-) -> CpuPressureController:
-    now_s, service = state.at_s, state.services[worst]
-    services = {name: replace(each, debt_us=0) for name, each in state.services.items()}
-    if state.raised_s >= state.cut_s or now_s - state.cut_s > _SERIES_S:  # the first of a series
-        services[worst] = replace(services[worst], before_cut=service.level)
-        after_a_raise = state.raised_s > state.cut_s > now_s - _SETTLED_S
-        hold_s = min(state.hold_s * 2, MAX_HOLD_S) if after_a_raise else state.hold_s
-        hold_s = MIN_HOLD_S if now_s - state.cut_s > _SETTLED_S else hold_s
-        state = replace(state, hold_s=hold_s, before_cut_milli=state.allowed_milli, worst=worst)
-
-    present_milli = min(batch_milli, state.allowed_milli or math.inf)
-    if present_milli <= bounds.floor_milli:
-        return _begin_learning(replace(state, services=services, cut_s=now_s))
-    allowed = max(present_milli / (4 if _debt_ratio(service) > 4 else 2), bounds.floor_milli)
-    cause = f"{{}} waited {wait.waited_us / 1000:.0f} ms for a CPU while it ran {wait.ran_us / 1000:.0f} ms"
-    return replace(state, services=services, cut_s=now_s, allowed_milli=allowed, cause=cause, worst=worst, learnt=False)
-
-
-def _begin_learning(state: CpuPressureController) -> CpuPressureController:
-    services = {name: replace(each, floor_waited_us=0, floor_ran_us=0) for name, each in state.services.items()}
-    return replace(state, services=services, learning_since_s=state.at_s, learnt=True)
-
-
-def _learn(state: CpuPressureController, tolerance: float) -> CpuPressureController:
-    """Take the waiting that is left, after a while with batch work at its floor, for the services' own."""
-    services = {
-        name: replace(each, own=each.floor_waited_us / each.floor_ran_us, debt_us=0) if each.floor_ran_us else each
-        for name, each in state.services.items()
-    }
-    state, worst = replace(state, services=services, learning_since_s=None), services.get(state.worst, Service())
-    if worst.before_cut > worst.bearable(tolerance):
-        return state
-    return replace(state, allowed_milli=state.before_cut_milli, raised_s=state.at_s, cause="cutting did not help {}")
+    ratios = {key: level / goal for key, goal in state.goals.items() if (level := signals[key].level) is not None}
+    if (worst := max(ratios.values(), default=0)) > 1:
+        lowered_milli = max(held_milli * (_LOWER_FAST if worst > _FAR_OVER else _LOWER), bounds.floor_milli)
+        return replace(state, held_milli=lowered_milli, raises=0, within=frozenset())
+    if not state.goals.keys() <= (within := state.within.union(ratios)):
+        return replace(state, within=within)
+    held_milli += min(held_milli * _FIRST_RAISE * _RAISE_GROWTH**state.raises, bounds.capacity_milli * _MAX_RAISE)
+    if held_milli >= bounds.capacity_milli:
+        return replace(state, held_milli=None, goals={})
+    return replace(state, held_milli=held_milli, raises=state.raises + 1)

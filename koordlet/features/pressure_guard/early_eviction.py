@@ -1,14 +1,18 @@
 """Evicts before services grow, where a kill could not free a pod's memory in time once they do."""
 
+from collections.abc import Collection
+
 from msgspec.structs import replace
 
 from koordlet.api.accounting import granted_request
 from koordlet.api.names import MEMORY
+from koordlet.api.notices import Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import by_lent_memory
 from koordlet.features.eviction.victims import Need
 from koordlet.features.pressure_guard.memory_limits import NEAR_BYTES, killable_bytes
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH, detail, reserve_bytes, used_bytes
+from koordlet.model.evictions import Verdict
 from koordlet.model.snapshot import Kernel, PodView, Snapshot
 
 
@@ -51,3 +55,20 @@ def need(snapshot: Snapshot, victims: list[PodView], available: int) -> Need | N
     candidates = lent if no_kill else replace(lent, frees=large_tmpfs, size=large_tmpfs)
     figures = {"available_bytes": available, "unused_request_bytes" if no_kill else TMPFS_GROWTH: growth}
     return Need(candidates, lacking, reason, figures, shortage=no_kill, unkillable=lambda _: not snapshot.kernel.v2)
+
+
+def lingering(snapshot: Snapshot, need: Need, victims: list[PodView], killed: Collection[Subject]) -> list[PodView]:
+    """Return the terminating pods to kill now. A new service may start and grow sooner than a grace period ends."""
+    if snapshot.kernel.v2:  # there the limit on kubepods makes the service wait
+        return []
+
+    def is_terminating(pod: PodView) -> bool:
+        attempt = snapshot.attempts.get(pod.subject)
+        return bool(pod.pod.metadata.deletion_timestamp or (attempt and attempt.verdict is Verdict.EVICTED))
+
+    left, taken = need.amount - need.freed_by(pod for pod in victims if pod.subject in killed), []
+    for pod in victims:
+        if left > 0 and pod.subject not in killed and is_terminating(pod) and (size := need.freed_by([pod])):
+            taken.append(pod)
+            left -= size
+    return taken

@@ -118,6 +118,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if ahead := early_eviction.need(snapshot, victims, available):
         evicting.unevictable = {}
         evicting.cover(ahead)
+        if near and (lingering := early_eviction.lingering(snapshot, ahead, victims, evicting.killed)):
+            killing = kill_ahead(snapshot, killing, candidates, lingering, ahead.reason)
         if near and (blocked := [pod for pod in evicting.unevictable.values() if _mostly_heap(snapshot, pod)]):
             killing = kill_ahead(snapshot, killing, candidates, blocked, f"{ahead.reason}, and no eviction is granted")
     order = kill_order(snapshot, victims, candidates, killing, room) if near else None

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 from koordlet.api.documents import Document
-from koordlet.api.notices import Notice
-from koordlet.api.settings import Settings
 from koordlet.features.common import origins
 from koordlet.features.common.requirements import LossIn
 from koordlet.features.eviction.candidates import GUARD
@@ -48,10 +46,3 @@ def inaction(settings: tuple[Setting, ...], pod: PodView, reason: str) -> PodIna
     if not settings[0].value:
         return PodInaction(settings, origins.describe(settings[0]))
     return PodInaction(settings, "it never holds back a service" if pod.account.service else reason)
-
-
-def lint(layer: Document, settings: Settings) -> Iterator[Notice]:
-    # All but the CPU cuts is on wherever the node lends, which the files at hand may not show.
-    for key in written_in(layer) if settings.own.pressure_guard.enable is None else ():
-        if key in ("cpuWaitPercent", "cpuFloorPercent"):
-            yield origins.ineffective("has no effect without enable: true", (*FIELD, key), "enable")

@@ -2,8 +2,9 @@
 
 from koordlet.host.collectors.disks import DiskCollector
 from koordlet.host.collectors.inventory import InventoryCollector
+from koordlet.host.collectors.latency.collector import LatencyCollector
 from koordlet.host.collectors.numa import NumaCollector
 from koordlet.host.collectors.pressure import PressureCollector
 from koordlet.host.collectors.resctrl import ResctrlCollector
 
-COLLECTORS = (PressureCollector, ResctrlCollector, NumaCollector, InventoryCollector, DiskCollector)
+COLLECTORS = (PressureCollector, ResctrlCollector, NumaCollector, InventoryCollector, DiskCollector, LatencyCollector)

@@ -202,9 +202,10 @@ class CgroupBackend:
         targets = {policy: outcome.targets for policy, outcome in desired.outcomes.items()}
         for policy, own in targets.items():
             if mode.unattended:
-                targets[policy] = tuple(t for t in own if not (t.needs_agent or (t.loosens and mode.stopping)))
+                targets[policy] = tuple(target for target in own if not target.needs_agent)
             if mode.stopping:
-                targets[policy] = tuple(map(self._within_anothers_cap, targets[policy]))
+                lasting = (target for target in targets[policy] if not (target.loosens or target.ends_with_agent))
+                targets[policy] = tuple(map(self._within_anothers_cap, lasting))
         new_cgroups = snapshot.revision != self._revision and self._update_pods(snapshot)
         for policy in targets.keys() | self._targets.keys():
             own = targets.get(policy, ())

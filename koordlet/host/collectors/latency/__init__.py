@@ -1,0 +1,1 @@
+"""Scrapes the latency histograms that services name."""
