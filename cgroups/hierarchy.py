@@ -93,14 +93,14 @@ class Hierarchy:
 
     def _ids(self, cgroup: str, file: str) -> list[int]:
         try:
-            # Through a kept descriptor, v1 repeats its first list until a second passes without a read.
-            return self.parse(f"{self.folder(cgroup)}/{file}", _parse_ids, keep_open=False) or []
+            # Never through a kept descriptor: v1 would repeat its first list until a second passes without a read.
+            return self.parse(f"{self.folder(cgroup)}/{file}", _parse_ids) or []
         except UnreadableError as error:
             if isinstance(error.__cause__, OSError) and error.__cause__.errno == errno.EOPNOTSUPP:
                 return []  # the processes of a threaded cgroup are listed by the domain above it
             raise
 
-    def parse(self, path: str, parser: Callable[[bytes], T], *, keep_open: bool = True) -> T | None:
+    def parse(self, path: str, parser: Callable[[bytes], T], *, keep_open: bool = False) -> T | None:
         """Return a file's content as `parser` reads it, or None if there is no such file."""
         content = self.files.read(path, keep_open=keep_open)
         try:

@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Callable, Mapping
+from functools import cached_property
 
 from msgspec import Struct
 
@@ -27,7 +28,7 @@ def _render_limit(value: int) -> str:
     return "max" if value == UNLIMITED else str(value)
 
 
-class Knob(Struct, frozen=True, eq=False):
+class Knob(Struct, frozen=True, eq=False, dict=True):
     """One setting. It is named by its file on cgroup v2, and journals keep that name."""
 
     name: str
@@ -37,7 +38,7 @@ class Knob(Struct, frozen=True, eq=False):
     render: Callable[[int], str] = str
     step: int = 1  # the kernel rounds a value down to a multiple of this
 
-    @property
+    @cached_property
     def controller(self) -> str:
         return self.name.partition(".")[0]
 

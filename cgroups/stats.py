@@ -51,7 +51,7 @@ class Column(Generic[T]):
         found = {}
         for cgroup, path in zip(self.cgroups, self._paths, strict=True):
             try:
-                if (value := self._tree.parse(path, self._parse)) is not None:
+                if (value := self._tree.parse(path, self._parse, keep_open=True)) is not None:
                     found[cgroup] = value
             except UnreadableError as error:
                 on_failure(error)

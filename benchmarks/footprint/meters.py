@@ -57,7 +57,7 @@ def charged_mib(cgroup: Path) -> dict[str, float]:
 
 
 def own_cgroups_kernel_mib() -> float | None:
-    """Of the v1 memory cgroup that the benchmark and its agents share. The kernel frees a closed file a moment later."""
+    """Of the v1 memory cgroup that the benchmark shares with its agents. A closed file is freed a moment later."""
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     cgroup = next((path for _, controllers, path in lines if controllers == "memory"), None)
     if cgroup is None or not (counter := Path(f"/sys/fs/cgroup/memory{cgroup}/memory.kmem.usage_in_bytes")).exists():

@@ -38,7 +38,7 @@ class IdleSettings:
             if snapshot.settings is not self._settings:
                 self._of_node = tuple(islice(dict.fromkeys(self._lint_node(snapshot.settings)), _MAX_FOR_NODE))
                 self._settings = snapshot.settings
-            self._of_pods = for_each_pod(snapshot, self._of_pods, partial(self._lint_pod, snapshot))
+            self._of_pods = for_each_pod(snapshot, self._of_pods, partial(self._lint_pod, snapshot), snapshot.settings)
         of_pods = (notice for own in self._of_pods or () for notice in own)
         return (*self._of_node, *of_pods, *self._isolation.failures.values())
 

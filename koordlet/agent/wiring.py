@@ -93,7 +93,7 @@ def is_new(attempt: Attempt) -> bool:
 
 
 def open_host(config: Config) -> Host:
-    """Open the host with the limit on descriptors raised, as a few cgroup files stay open for each container."""
+    """Open the host with the limit on descriptors raised, as a few counters stay open for each container."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     soft = max(soft, min(hard, _MAX_OPEN_FILES))
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

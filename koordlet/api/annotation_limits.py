@@ -37,11 +37,19 @@ class AnnotationLimits(Struct, frozen=True):
         """Return whether pods would be read the same. The settings are rebuilt whenever any object changes."""
         return other is not None and self._basis == other._basis
 
+    def trusts_as(self, other: "AnnotationLimits | None") -> bool:
+        """Return whether the pods that have none of the ruled annotations would be read the same."""
+        return other is not None and self._trust == other._trust
+
+    @property
+    def _trust(self) -> tuple[object, ...]:
+        settings, rules = self.settings, self.settings.own.annotation_rules
+        return rules, rules and _title_of(settings, 0), settings.rules_lost, settings.agent_namespace
+
     @property
     def _basis(self) -> tuple[object, ...]:
-        settings, rules = self.settings, self.settings.own.annotation_rules
-        trust = rules, rules and _title_of(settings, 0), settings.rules_lost, settings.agent_namespace
-        return trust, settings.spec.cpu_burst, settings.asked.get("resourceQOSStrategy"), self.node_memory_bytes
+        settings = self.settings
+        return self._trust, settings.spec.cpu_burst, settings.asked.get("resourceQOSStrategy"), self.node_memory_bytes
 
 
 class Terms(Struct, frozen=True):

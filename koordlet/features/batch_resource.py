@@ -31,7 +31,7 @@ _Divisors = Mapping[str, Fraction | int]  # for each resource that limits one fi
 
 
 def decide(snapshot: Snapshot, earlier: PerPod[_Found] | None) -> Outcome:
-    found = for_each_pod(snapshot, earlier, partial(_for_pod, snapshot))
+    found = for_each_pod(snapshot, earlier, partial(_for_pod, snapshot), snapshot.settings.normalization_ratio)
     targets = tuple(target for own, _ in found for target in own)
     if read_back(snapshot) or service_in_tier(snapshot):
         pods = {pod.cgroup for pod in snapshot.pods}

@@ -12,6 +12,7 @@ from cgroups.hierarchy import Hierarchy
 from koordlet.api import names
 from koordlet.api.accounting import statuses
 from koordlet.api.annotation_limits import AnnotationLimits, read_pod, restriction_notices
+from koordlet.api.annotation_rules import ANNOTATIONS
 from koordlet.api.documents import Document
 from koordlet.api.layers import LayerReader
 from koordlet.api.notices import Notice, Reason
@@ -66,7 +67,12 @@ class PodTracker:
         active = {pod.metadata.uid or pod.key: pod for pod in pods if pod.active}
         claimed = _claim_folders(active, folders)
         if not (limits and limits.same_as(self._annotation_limits)):
-            self._annotation_limits = limits
+            before, self._annotation_limits = self._annotation_limits, limits
+            for each in self.tracked.values() if limits and limits.trusts_as(before) else ():
+                if each.annotation_limits is before and ANNOTATIONS.keys().isdisjoint(
+                    each.view.pod.metadata.annotations
+                ):
+                    each.annotation_limits = limits
         self.tracked = {uid: self._track(uid, pod, claimed.get(uid), now_s) for uid, pod in active.items()}
         self._first = False
         self.notices = tuple(notice for each in self.tracked.values() for notice in each.notices)

@@ -14,6 +14,7 @@ from koordlet.api.accounting import (
     Account,
     aggregate,
     cgroup_limit,
+    granted_request,
     has_condition,
     is_sidecar,
     statuses,
@@ -124,6 +125,10 @@ class PodView(Struct, frozen=True, dict=True):
         observed, spec = statuses(self.pod), self.pod.spec
         names = (container.name for container in (*filter(is_sidecar, spec.init_containers), *spec.containers))
         return {name: observed[name].resources if name in observed else None for name in names}
+
+    @cached_property
+    def granted_memory_bytes(self) -> int:
+        return granted_request(self.pod, MEMORY)
 
     @cached_property
     def resizing(self) -> bool:

@@ -5,7 +5,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from logging.handlers import QueueHandler
 from queue import SimpleQueue
 
 MAX_QUEUED_CHARS = 4 * 2**20
@@ -13,22 +12,27 @@ _FLUSH_TIMEOUT_S = 2
 _DROPPED = {"levelname": "WARNING", "msg": "dropped log lines, because nothing read the log"}
 
 
-class _Spool(QueueHandler):
+class _Spool(logging.Handler):
     """Queues formatted lines. It drops those that do not fit, and logs their count where they would have been."""
 
     def __init__(self) -> None:
         self.lines: SimpleQueue[str] = SimpleQueue()
-        super().__init__(self.lines)
+        super().__init__()
         self._counting = threading.RLock()
         self._queued_chars = self._dropped = 0
 
-    def enqueue(self, record: logging.LogRecord) -> None:
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            line = self.format(record)
+        except Exception:
+            self.handleError(record)
+            return
         with self._counting:
             if self._queued_chars >= MAX_QUEUED_CHARS:
                 self._dropped += 1
             else:
-                self._queued_chars += len(record.message)
-                self.lines.put(f"{record.message}\n")
+                self._queued_chars += len(line)
+                self.lines.put(f"{line}\n")
 
     def write_batches(self) -> None:
         """Write until an empty string is queued. QueueListener would write line by line, and block the exit."""

@@ -33,9 +33,13 @@ class _KeyValues(logging.Formatter):
             **getattr(record, "fields", {}),
             **({"error": self.formatException(record.exc_info)} if record.exc_info else {}),
         }
-        # Quoting as JSON keeps a pod author's newlines and escapes from forging a line.
-        texts = {key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in fields.items()}
-        return " ".join(f"{key}={text if _PLAIN.fullmatch(text) else json.dumps(text)}" for key, text in texts.items())
+        return " ".join([f"{key}={_spelt(value)}" for key, value in fields.items()])
+
+
+def _spelt(value: object) -> str:
+    """Quoting as JSON keeps a pod author's newlines and escapes from forging a line."""
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    return text if _PLAIN.fullmatch(text) else json.dumps(text)
 
 
 def configure_logging(verbosity: int) -> None:
@@ -44,6 +48,7 @@ def configure_logging(verbosity: int) -> None:
     logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)  # libraries log only errors
     logging.getLogger("koordlet").setLevel(logging.DEBUG if verbosity >= DEBUG_VERBOSITY else logging.INFO)
     logging.captureWarnings(True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
 
 
 def log_write(write: Write) -> None:

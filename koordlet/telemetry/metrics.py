@@ -73,16 +73,20 @@ class Metrics:
             self._node = status.snapshot.node.metadata.name
         if self._node:
             self._ticks.labels(self._node).observe(took_s)
+        alike: dict[tuple[str, str, Result], list[Write]] = {}
         for write in status.writes:
             if write.result is not Result.PLANNED:
-                self._count(write)
+                alike.setdefault((write.policy, write.file, write.result), []).append(write)
+        for (policy, file, result), writes in alike.items():
+            self._count(policy, file, writes, done=result is Result.DONE)
 
-    def _count(self, write: Write) -> None:
-        done = write.result is Result.DONE
-        (self._writes if done else self._refusals).labels(self._node, write.policy, write.file).inc()
-        self._updates.labels(write.file, "success" if done else "failed").observe(write.took_s * 1000)
-        if done and write.repair:
-            self._repairs.labels(self._node, write.file, str(write.routine).lower()).inc()
+    def _count(self, policy: str, file: str, writes: list[Write], *, done: bool) -> None:
+        (self._writes if done else self._refusals).labels(self._node, policy, file).inc(len(writes))
+        durations = self._updates.labels(file, "success" if done else "failed")
+        for write in writes:
+            durations.observe(write.took_s * 1000)
+            if done and write.repair:
+                self._repairs.labels(self._node, file, str(write.routine).lower()).inc()
 
     def _external(self) -> Iterator[Metric]:
         status = self._status

@@ -94,10 +94,19 @@ def test_no_more_descriptors_are_kept_than_allowed(tmp_path):
     files, before = OpenFiles(3), len(os.listdir("/proc/self/fd"))
     for number in range(20):
         (tmp_path / str(number)).write_text(str(number))
-        assert files.read(str(tmp_path / str(number))) == b"%d" % number
+        assert files.read(str(tmp_path / str(number)), keep_open=True) == b"%d" % number
 
     assert len(os.listdir("/proc/self/fd")) - before == 3
     files.close_except(set())
+    assert len(os.listdir("/proc/self/fd")) == before
+
+
+def test_many_files_are_read_past_a_missing_one_and_none_stays_open(tmp_path):
+    files, before = OpenFiles(8), len(os.listdir("/proc/self/fd"))
+    for name in "ac":
+        (tmp_path / name).write_text(name)
+
+    assert files.read_each([str(tmp_path / name) for name in "abc"]) == [b"a", None, b"c"]
     assert len(os.listdir("/proc/self/fd")) == before
 
 
@@ -114,11 +123,11 @@ def test_a_kept_descriptor_follows_a_cgroup_that_is_removed_and_made_again(scrat
     files, child = OpenFiles(8), scratch / "a"
     child.mkdir()
     (child / "cpu.shares").write_text("7")
-    assert files.read(f"{child}/cpu.shares") == b"7\n"
+    assert files.read(f"{child}/cpu.shares", keep_open=True) == b"7\n"
 
     child.rmdir()
     child.mkdir()
-    assert files.read(f"{child}/cpu.shares") == b"1024\n"
+    assert files.read(f"{child}/cpu.shares", keep_open=True) == b"1024\n"
     child.rmdir()
     assert files.read(f"{child}/cpu.shares") is None
 

@@ -1,16 +1,19 @@
 """A batch pod spins on both CPUs, beside a service and a BestEffort system pod."""
 
-import re
 import time
+from pathlib import Path
+from statistics import median
 
 import pytest
 
 from tests.e2e import workloads
-from tests.e2e.agent import set_slo
+from tests.e2e.agent import NAMESPACE, set_slo
 from tests.e2e.shell import eventually, get, kubectl
-from tests.e2e.workloads import batch, container, guard, pod
+from tests.e2e.workloads import batch, container, guard, labelled, pod
 
-SPINNER = pod("spinner", container("main", batch(1500, 32), "yes >/dev/null & exec yes >/dev/null"))
+SPINNER = pod("spinner", container("main", batch(1500, 32), "renice 5 -p $$; yes >/dev/null & exec yes >/dev/null"))
+TIMED = ["python3", "-IS", "-c", Path(__file__).with_name("timed_service.py").read_text()]
+TARGET = {"histogram": "request_seconds", "port": 8080, "quantile": 0.5, "target": "60ms"}
 SERVE = "mkdir /www; echo here >/www/index.html; exec httpd -f -p 8080 -h /www"
 PROXY = pod("proxy", container("main", {}, SERVE), priorityClassName="system-node-critical")
 FULL_SUPPRESSION = {"enable": True, "cpuSuppressPolicy": "cfsQuota", "cpuSuppressThresholdPercent": 0}
@@ -36,23 +39,58 @@ def idle_part(node):
     return "spinner" if node.cgroup == "v2" else "spinner/main"
 
 
-def test_the_guard_cuts_batch_work_while_a_service_waits(node, agent, report):
-    def has_cut():
-        kubectl("exec", "web", "--", "sh", "-c", "timeout 3 yes >/dev/null; true")
-        assert re.search(r"msg=wrote .*policy=PressureGuard .*waited \d+ ms for a CPU", agent.log())
+def start_timed(request, annotations=None):
+    """Gives its address."""
+    request.addfinalizer(lambda: workloads.delete("timed"))
+    main = container("main", {"requests": {"cpu": "500m"}}, image="localhost/koordlet:lab", command=TIMED)
+    workloads.start(labelled(pod("timed", main), "LS", annotations))
+    eventually(lambda: kubectl("logs", "timed").index("serving"))
+    return get("pod", "timed")["status"]["podIP"]
+
+
+def spinners_cores(node, seconds):
+    before, began = node.cgroups(), time.monotonic()
+    time.sleep(seconds)
+    return (node.cgroups().cpu_seconds("spinner") - before.cpu_seconds("spinner")) / (time.monotonic() - began)
+
+
+def test_low_priority_alone_gives_a_busy_service_the_cpus(node, agent, request, report):
+    address, waits_us = start_timed(request), {}
+    for idle in (False, True):
+        set_slo(guard(cpuFloorPercent=100, idleBatchPods=idle))
+        node.expect({idle_part(node): {"idle": int(idle)}, "proxy": {"idle": 0}, "besteffort": {"idle": 0}})
+        answers = node.sh(f"for i in 1 2 3; do curl -fsS http://{address}:8080/wake; echo; done").split()
+        waits_us[idle] = median(map(int, answers))
+
+    kubectl("exec", "timed", "--", "sh", "-c", "for i in 1 2 3 4; do yes >/dev/null 2>&1 & done")
+    cores = spinners_cores(node, 4)
+
+    report(
+        f"a waking service waited {waits_us[True]} us beside an idle batch pod, and {waits_us[False]} beside a plain one; "
+        f"a busy service left it {cores * 1000:.0f}m"
+    )
+    assert cores < 0.3
+
+
+def test_the_guard_holds_batch_work_to_what_a_latency_target_allows(node, agent, request, report):
+    def holds_a_cut():
+        assert "a cut helps default/timed, whose p50 is" in agent.log()
 
     with node.recording() as history:
-        set_slo(guard(cpuFloorPercent=15))
-        node.expect({idle_part(node): {"idle": 1}, "proxy": {"idle": 0}, "besteffort": {"idle": 0}})
-        eventually(has_cut, 60)
-        has_cut()  # more of the same, as one cut can be over between two readings
+        start_timed(request, {"koordlet.koordinator.sh/latency-target": TARGET})
+        eventually(holds_a_cut, 120)
+        cores = spinners_cores(node, 12)
 
-    quotas = [quota for quota in history.values("besteffort", "quota") if quota]
-    assert quotas
-    report(f"the guard, with a floor of 300m: the tier was cut to {min(quotas) // 100}m")
-    assert 30_000 <= min(quotas) < 150_000
-    set_slo({})
-    node.expect({"spinner": {"quota": 150_000}, "besteffort": {"quota": None}})
+    report(f"a latency target that allows batch work 500m: it used {cores * 1000:.0f}m")
+    assert 0.15 < cores < 0.8
+    assert min(filter(None, history.values("spinner/main", "quota"))) <= 10_000  # the trial, at the floor of 5%
+    assert history.values("besteffort", "quota") == history.values("proxy", "quota") == [None]
+    assert agent.metric("koordlet_guard_latency_target_seconds", pod_name="timed") == 0.06
+    explained = kubectl("-n", NAMESPACE, "exec", "daemonset/koordlet", "--", "/koordlet", "explain", "default/timed")
+    assert "against a target of 60 ms" in " ".join(explained.split())
+
+    workloads.delete("timed")
+    node.expect({"spinner/main": {"quota": 150_000}})
 
 
 def test_a_system_pod_keeps_answering_under_full_suppression(node, agent, report):

@@ -52,8 +52,8 @@ def test_what_is_remembered_is_never_stale(policy, moments):
 
 def test_a_new_pod_costs_one_pods_work():
     worked_out = []
-    earlier = for_each_pod(replace(NODES[0], pods=PODS[:3]), None, lambda view: view.pod.key)
+    earlier = for_each_pod(replace(NODES[0], pods=PODS[:3]), None, lambda view: view.pod.key, ())
 
-    found = for_each_pod(replace(NODES[0], pods=PODS[1:]), earlier, lambda view: worked_out.append(view) or "new")
+    found = for_each_pod(replace(NODES[0], pods=PODS[1:]), earlier, lambda view: worked_out.append(view) or "new", ())
 
     assert (list(found), worked_out) == (["default/unlimited", "default/job", "new"], [PODS[3]])

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from koordlet.api.accounting import pod_requests, statuses
+from koordlet.api.accounting import pod_requests
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
 from koordlet.api.objects import Container, Node, Pod
@@ -63,7 +63,8 @@ def _has_finished(pod: Pod) -> bool:
 
     The scheduler goes by the phase, which changes only once the sandbox has stopped, so the offer can fall first.
     """
-    observed, policy = statuses(pod), pod.spec.restart_policy
+    observed = {each.name: each for each in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
+    policy = pod.spec.restart_policy
 
     def final_exit_code(container: Container) -> int | None:
         status = observed.get(container.name)

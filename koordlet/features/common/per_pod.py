@@ -20,9 +20,11 @@ class PerPod(Struct, Generic[T], frozen=True):
         return (result for _, result in self.results.values())
 
 
-def for_each_pod(snapshot: Snapshot, earlier: PerPod[T] | None, compute: Callable[[PodView], T]) -> PerPod[T]:
-    """Call `compute` for each new or changed pod. It may read nothing of the snapshot but the basis."""
+def for_each_pod(
+    snapshot: Snapshot, earlier: PerPod[T] | None, compute: Callable[[PodView], T], settings: object
+) -> PerPod[T]:
+    """Call `compute` for each new or changed pod. It may read only the basis, and of the settings only `settings`."""
     allocatable_bytes = snapshot.node.status.allocatable.get(MEMORY)
-    basis = snapshot.settings, snapshot.kernel, snapshot.tiers, snapshot.gates, allocatable_bytes
+    basis = settings, snapshot.kernel, snapshot.tiers, snapshot.gates, allocatable_bytes
     known = earlier.results if earlier and earlier.basis == basis else {}
     return PerPod(basis, {id(pod): known.get(id(pod)) or (pod, compute(pod)) for pod in snapshot.pods})

@@ -59,7 +59,7 @@ def needed_samples(snapshot: Snapshot) -> samples.SampleKeys:
 def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     state = earlier or State()
     if changed := state.revision != snapshot.revision:
-        found = for_each_pod(snapshot, state.found, partial(_for_pod, snapshot))
+        found = for_each_pod(snapshot, state.found, partial(_for_pod, snapshot), snapshot.settings)
         bursts = tuple(target for own, _ in found for target in own)
         candidates = {each.container.cgroups[0]: each for _, own in found for each in own}
         state = replace(state, revision=snapshot.revision, found=found, bursts=bursts, candidates=candidates)

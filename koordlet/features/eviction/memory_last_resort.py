@@ -82,11 +82,12 @@ def last_resort(
     snapshot: Snapshot,
     earlier: LastResort,
     candidates: EvictionCandidates,
+    victims: Iterable[PodView],
     available_bytes: int,
     at_our_limit: Collection[str],
 ) -> LastResort:
     """Kill pods if memory is critical. The kernel may have killed those in `at_our_limit` for a limit of ours."""
-    pods = [pod for pod in snapshot.pods if pod.cgroup and not candidates.immunity(pod)]
+    pods = [pod for pod in victims if pod.cgroup]
     state = earlier
     if snapshot.usage.sampled_s != state.sampled_s:
         frees = {pod.subject: candidates.frees(pod) or 0 for pod in pods}

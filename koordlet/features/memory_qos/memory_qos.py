@@ -87,7 +87,10 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     notices: _Notices = {}
     by_class = {qos: _asked(snapshot, qos, None, notices) for qos in Qos}
     notices |= dict.fromkeys(_no_effect(qos) for qos, asked in by_class.items() if asked and _does_nothing(*asked))
-    found = for_each_pod(snapshot, state.found, lambda p: _pod_result(snapshot, p, by_class[p.account.settings_class]))
+    classes = snapshot.settings.asked.get(origins.CLASSES)
+    found = for_each_pod(
+        snapshot, state.found, lambda pod: _pod_result(snapshot, pod, by_class[pod.account.settings_class]), classes
+    )
     targets: list[Target] = []
     protected: Counter[tuple[str, Knob]] = Counter()
     in_use: Counter[tuple[str, Knob]] = Counter()

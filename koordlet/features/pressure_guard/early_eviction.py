@@ -4,8 +4,6 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from koordlet.api.accounting import granted_request
-from koordlet.api.names import MEMORY
 from koordlet.api.notices import Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import by_lent_memory
@@ -28,7 +26,7 @@ def lacks_a_safe_kill(kernel: Kernel) -> bool:
 def growth_bytes(snapshot: Snapshot) -> int:
     """Return what services may take within their requests, in the time that an eviction takes."""
     services = (pod for pod in snapshot.pods if pod.account.service)
-    unused = sum(max(granted_request(pod.pod, MEMORY) - (used_bytes(snapshot, pod) or 0), 0) for pod in services)
+    unused = sum(max(pod.granted_memory_bytes - (used_bytes(snapshot, pod) or 0), 0) for pod in services)
     return min(unused, NEAR_BYTES)
 
 

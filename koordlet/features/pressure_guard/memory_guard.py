@@ -100,8 +100,9 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     )
 
     candidates = by_lent_memory(snapshot)
-    victims = [pod for pod in snapshot.pods if not candidates.immunity(pod)]
-    killing = last_resort(snapshot, state.last_resort, candidates, available, _at_our_limit(snapshot, state, victims))
+    victims = [pod for pod in snapshot.pods if not (pod.account.service or candidates.immunity(pod))]
+    at_our_limit = _at_our_limit(snapshot, state, victims)
+    killing = last_resort(snapshot, state.last_resort, candidates, victims, available, at_our_limit)
     state = _follow_shortage(snapshot, state, cause, short=short, stalling=stalling)
     near = is_near(snapshot, room, was_near=bool(state.standing or state.kill_order))
     state = replace(state, standing=standing_limits(snapshot, victims, room, state.standing) if near else {})

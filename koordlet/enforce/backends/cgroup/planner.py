@@ -19,7 +19,10 @@ from koordlet.enforce.retention import MEMORY_QOS_KNOBS, RESTORE, UNDO, WITHDRAW
 from koordlet.model.outcome import Target
 from koordlet.model.snapshot import Kernel, PodView
 from koordlet.model.unnamed_containers import unnamed_containers
-from koordlet.model.writes import FileReview, Owner, OwnerKind
+from koordlet.model.writes import FileReview, Owner, OwnerKind, Write
+
+# Once written, these leave nothing for the next plan to journal, and change no other file's bounds.
+_WITHOUT_SEQUEL = (CPU_BURST_US, knobs.MEMORY_MIN, knobs.MEMORY_LOW)
 
 
 class Change(Struct, frozen=True):
@@ -39,6 +42,28 @@ class Plan(Struct):
     notices: list[Notice] = []
     unsettled: bool = False  # worth another plan later, even if no file changes
 
+    def keep_the_rest_of(self, earlier: "Plan", controllers: frozenset[str]) -> None:
+        """Complete a plan of these controllers alone."""
+        self.values |= {file: value for file, value in earlier.values.items() if file[1].controller not in controllers}
+        prefixes = tuple(f"{controller}." for controller in controllers)
+        rest = (each for each in earlier.seen if not each[0].rpartition("/")[2].startswith(prefixes))
+        self.seen = list(dict.fromkeys((*self.seen, *rest)))
+
+    def take_as_made(self, tree: Hierarchy, made: Mapping[str, Write]) -> bool:
+        """Expect the changes in the files, if all were made and none bears on another plan. Return whether so.
+
+        That spares the plan which reads them back. What the kernel spells in another way then counts as drift.
+        """
+        paths = [tree.file(change.move.cgroup, change.move.knob) for change in self.changes]
+        plain = all(
+            c.move.knob in _WITHOUT_SEQUEL and (c.move.cgroup, c.move.knob) in self.values for c in self.changes
+        )
+        if self.unsettled or not plain or not all(path in made for path in paths):
+            return False
+        written = {path: f"{made[path].new}\n".encode() for path in paths}
+        self.changes, self.seen = [], [(path, written.get(path, content)) for path, content in self.seen]
+        return True
+
 
 class Planner(Struct):
     tree: Hierarchy
@@ -49,17 +74,22 @@ class Planner(Struct):
     abandoned: frozenset[File] = frozenset()  # their values need an agent, so nothing retains them
     in_flight: frozenset[str] = frozenset()  # the paths of writes that are yet to return
 
-    def plan(self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None) -> Plan:
+    def plan(
+        self, scope: str, targets: Mapping[str, Sequence[Target]], pod: PodView | None, only: frozenset[str]
+    ) -> Plan:
+        """Plan the files of the controllers in `only` or, if it is empty, of all."""
         reader, copies = self._reader(scope, pod)
+        targets = _of_controllers(targets, only)
         if self.tree.v2 and not self.kernel.recursive_protection and pod and _protects(targets):
             # It counts the cgroups below, so a new one leads to a new plan.
             reader.seen.append((path := f"{self.tree.folder(scope)}/cgroup.stat", self.tree.files.read(path)))
-        every_target = self._with_descended(scope, targets, pod)
+        every_target = _of_controllers(self._with_descended(scope, targets, pod), only)
         decisions = merge(every_target, scope or None, reader, self.kernel)
         plan = Plan(values={file: decision.value for file, decision in decisions.items()}, seen=reader.seen)
         comparison = _Comparison(self, scope, pod, reader, decisions, plan)
         for cgroup, knob in dict.fromkeys((*decisions, *self._journalled(scope), *copies)):
-            comparison.compare(cgroup, knob)
+            if not only or knob.controller in only:
+                comparison.compare(cgroup, knob)
         for file, message in reader.unreadable.items():
             stored = self.journal.entries(scope).get((file[0], file[1].name))
             asking = (policy for policy, own in every_target.items() if any((t.cgroup, t.knob) == file for t in own))
@@ -118,6 +148,12 @@ class Planner(Struct):
             return None  # a cgroup that has just gone, or is still being made, is routine
         message = f"{name} is asked for, but the cgroup {cgroup} lacks it; is its controller enabled there?"
         return Notice(Reason.FILE_UNREADABLE, message, subject, features=(policy,))
+
+
+def _of_controllers(targets: Mapping[str, Sequence[Target]], only: frozenset[str]) -> Mapping[str, Sequence[Target]]:
+    if not only:
+        return targets
+    return {policy: [target for target in own if target.knob.controller in only] for policy, own in targets.items()}
 
 
 def _protects(targets: Mapping[str, Sequence[Target]]) -> bool:

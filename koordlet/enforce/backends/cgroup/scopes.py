@@ -1,7 +1,8 @@
 """Reconciles cgroup files, and plans again only where something has changed.
 
 A scope is the files of one pod, of the QoS tiers, or of the host applications. It is planned when its targets or its
-pod change, or when a file that its last plan read no longer holds the same bytes.
+pod change, or when a file that its last plan read no longer holds the same bytes. An edit reaches every pod, so a
+settled pod is then planned only for the controllers that the edit concerns.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,6 +47,7 @@ class _Scope(Struct):
     targets: dict[str, list[Target]] = {}
     plan: Plan = field(default_factory=Plan)
     stale: bool = True
+    retargeted: frozenset[str] = frozenset()  # the controllers of the targets that have changed since its plan
     watch_closely_until_s: float = 0
 
 
@@ -118,7 +120,13 @@ class CgroupBackend:
         # It is None until the plans are made, so that a pass that is cut short is made again in full.
         everything, self._planned_under = (keep.mode, kernel, abandoned) != self._planned_under, None
         tiers = self._scopes[TIERS_SCOPE]
-        if everything or tiers.stale or (resync and tiers.plan.unsettled) or self._drifted(tiers.plan):
+        if (
+            everything
+            or tiers.stale
+            or tiers.retargeted
+            or (resync and tiers.plan.unsettled)
+            or self._drifted(tiers.plan)
+        ):
             tiers.stale = True
             self._descend()
         from_tiers = () if keep.mode.paused else self._from_tiers
@@ -126,10 +134,16 @@ class CgroupBackend:
         changes, entries = [], []
         for name, scope in list(self._scopes.items()):
             due = name != TIERS_SCOPE and (resync or now_s < scope.watch_closely_until_s)
-            if everything or scope.stale or (resync and scope.plan.unsettled) or (due and self._drifted(scope.plan)):
-                before, scope.plan = scope.plan.changes, self._plan(planner, name, scope)
+            whole = (
+                everything or scope.stale or (resync and scope.plan.unsettled) or (due and self._drifted(scope.plan))
+            )
+            if whole or scope.retargeted:
+                before, only = scope.plan, frozenset() if whole or not _is_settled(scope) else scope.retargeted
+                scope.plan, scope.retargeted = self._plan(planner, name, scope, only), frozenset()
+                if only:
+                    scope.plan.keep_the_rest_of(before, only)
                 # A dry run finds the same changes every time, and reports each once.
-                changes += [c for c in scope.plan.changes if not (dry_run and c in before)]
+                changes += [c for c in scope.plan.changes if not (dry_run and c in before.changes)]
                 entries += scope.plan.entries
                 scope.stale = bool(scope.plan.changes) and not dry_run  # to read back what is written
                 if not (name in _PERMANENT or scope.pod or scope.stale or scope.plan.unsettled or scope.plan.values):
@@ -143,6 +157,10 @@ class CgroupBackend:
             if answer.notice and (failed := self._scopes.get(answer.scope)):  # a slow write may outlast its pod
                 failed.plan.notices.append(answer.notice)
                 failed.stale, failed.plan.unsettled, failed.plan.seen = False, True, []  # retry at the next resync
+        made = {answer.write.path: answer.write for answer in answers if answer.write and answer.made}
+        for name in {change.entry.scope for change in changes} - {TIERS_SCOPE}:
+            if self._scopes[name].stale and self._scopes[name].plan.take_as_made(self._tree, made):
+                self._scopes[name].stale = False
         return [answer.write for answer in answers if answer.write]
 
     def _descend(self) -> None:
@@ -160,13 +178,13 @@ class CgroupBackend:
             self.invalidate(below)
         self._from_tiers = now
 
-    def _plan(self, planner: Planner, name: str, scope: _Scope) -> Plan:
+    def _plan(self, planner: Planner, name: str, scope: _Scope, only: frozenset[str]) -> Plan:
         """Plan one scope. A failure leaves its files as they are, and affects no other scope."""
         shown, features = name or "the QoS tiers", tuple(policy for policy, own in scope.targets.items() if own)
         with self._isolation.isolate(part := f"planning for {shown}", "its files keep their values", features):
             try:
                 targets = self._first_limits(scope) if planner.keep.mode.paused else scope.targets
-                return planner.plan(name, targets, scope.pod)
+                return planner.plan(name, targets, scope.pod, only)
             except CgroupError as error:
                 message = f"the files of {shown} are left as they are: {error!r}"
                 return Plan(notices=[Notice(Reason.FILE_UNREADABLE, message, features=features)], unsettled=True)
@@ -189,12 +207,11 @@ class CgroupBackend:
         }
 
     def _drifted(self, plan: Plan) -> bool:
-        files = self._tree.files
         if not plan.seen:
             return False
         paths, contents = zip(*plan.seen, strict=True)
         try:
-            return tuple(files.reread(paths) or map(files.read, paths)) != contents
+            return tuple(self._tree.files.read_each(paths)) != contents
         except CgroupError:
             return True
 
@@ -244,8 +261,13 @@ class CgroupBackend:
             by_scope.setdefault(self._scope_of.get(target.cgroup), []).append(target)
         for name, scope in self._scopes.items():
             own = by_scope.get(name, [])
-            if own != scope.targets.get(policy, []):
-                scope.targets[policy], scope.stale = own, True
+            if own != (before := scope.targets.get(policy, [])):
+                scope.retargeted |= {target.knob.controller for target in (*before, *own)}
+                scope.targets[policy] = own
+
+
+def _is_settled(scope: _Scope) -> bool:
+    return scope.pod is not None and not (scope.plan.changes or scope.plan.notices or scope.plan.unsettled)
 
 
 def _abandoned(keep: Retention) -> frozenset[File]:
