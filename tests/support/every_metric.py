@@ -12,6 +12,7 @@ from koordlet.api.reports import NodeMetric
 from koordlet.model.evictions import Attempt, Eviction, Verdict
 from koordlet.telemetry.metrics import Metrics
 from tests.conformance.node import put
+from tests.support.histograms import serving
 from tests.support.reporting import add_host_application, node_metric, split_in_two
 from tests.support.rig import AUTO, HOT, JOB
 
@@ -26,8 +27,13 @@ NODESLO = AUTO | {
 
 
 def every_metric(make_rig):
+    with serving() as service:
+        return _metrics_beside(service, make_rig)
+
+
+def _metrics_beside(service, make_rig):
     rig = make_rig(
-        {"web": HOT | {"annotations": {OOM_SCORE: "5"}}, "job": JOB},
+        {"web": HOT | {"annotations": {OOM_SCORE: "5"}}, "job": JOB, "api": HOT | service.pod()},
         gates=(IMPLEMENTED | SWITCHES) - {"BECPUManager"},  # which would stop suppression
         host={"resctrl": {"cbm_mask": "7ff", "schemata": "L3:0=7ff"}},
         nodeslo=NODESLO,
@@ -41,6 +47,7 @@ def every_metric(make_rig):
     rig.state = replace(rig.state, node_metric=convert(node_metric("node-1"), NodeMetric), topology_served=True)
     metrics = Metrics("node-1", Counter(), dry_run=False)
     for _ in range(65):
+        service.serve(100, 0.005)
         rig.tick()
         metrics.observe(rig.status, 0, yielding=False)
     metrics.observe_creation(0, known=True)

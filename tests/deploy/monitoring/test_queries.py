@@ -13,6 +13,7 @@ from tests.deploy.monitoring.prometheus import scraping
 from tests.deploy.tools import DEPLOY, REPO, attempt
 from tests.support.apiserver import wait_for
 from tests.support.daemon import Daemon
+from tests.support.histograms import serving
 from tests.support.live_node import NODESLO, live_node, refusing
 
 DASHBOARD = json.loads((DEPLOY / "monitoring/dashboard.json").read_text())
@@ -38,7 +39,9 @@ SPEC = {
     "cpuBurstStrategy": {"policy": "auto"},
     "resourceUsedThresholdWithBE": {"enable": True, "cpuSuppressPolicy": "cfsQuota"},
     "resourceQOSStrategy": {"beClass": {"resctrlQOS": {"enable": True}}},  # which this node cannot honour
-    "extensions": {"koordlet": {"pressureGuard": {"enable": True}}},
+    "extensions": {
+        "koordlet": {"pressureGuard": {"enable": True}, "annotationRules": [{"namespaces": ["*"], "default": "allow"}]}
+    },
 }
 FLAGS = (
     "--feature-gates=BEMemoryEvict=true,PSICollector=true",
@@ -66,6 +69,7 @@ def values(prometheus, target, node):
 def test_every_query_returns_data_and_the_rules_see_the_real_series(tmp_path):
     def without_data():
         node.write("job/main", "quota", "max")  # a rival
+        service.serve(100, 0.005)
         empty[:] = [name for name in empty if not values(prometheus, QUERIES[name], ".*")]
         return empty
 
@@ -75,7 +79,11 @@ def test_every_query_returns_data_and_the_rules_see_the_real_series(tmp_path):
     def firing(alert):
         return prometheus.now(f'ALERTS{{alertname="{alert}", alertstate="firing", node="node-1"}}')
 
-    with live_node(tmp_path, PODS, {"colocation-config": {"enable": True}}) as (server, node):
+    config = {"colocation-config": {"enable": True}}
+    with (
+        serving() as service,
+        live_node(tmp_path, PODS | {"web": PODS["web"] | service.pod()}, config) as (server, node),
+    ):
         server.apply(NODESLO | {"spec": SPEC})
         with (
             refusing(node, "api/main", "burst"),
