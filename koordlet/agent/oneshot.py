@@ -102,7 +102,7 @@ def restore(config: Config) -> tuple[Status, bool]:
 
         def undo() -> tuple[list[Write], list[Notice]]:
             unread, writer = _follow_resizes(config, host, journal), Writer(journal, config.dry_run)
-            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, frozenset(), single_pass=True)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, (), single_pass=True)
             enforcers.callback(enforcer.close)
             return enforcer.restore(), [*unread, *enforcer.notices]
 

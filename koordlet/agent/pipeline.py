@@ -89,9 +89,8 @@ class Pipeline:
         self._sampler = Sampler(host, clock.monotonic, submit)
         self._observer = Observer(host, LayerStore(state_dir, writable=not dry_run), intervals, self._sampler.usage)
         self._runner = FeatureRunner(features, gates, intervals)
-        protective = frozenset(feature.name for feature in features if feature.protective)
         writer = Writer(self._journal, dry_run)
-        self._enforcer = Enforcer(host.tunable_files, host.resctrl, writer, protective, single_pass=single_pass)
+        self._enforcer = Enforcer(host.tunable_files, host.resctrl, writer, features, single_pass=single_pass)
         self.container_hook = ContainerHook(features, self._enforcer.adjustments, host.tree)
         self._last: tuple[Snapshot, DesiredState] | None = None
         self._idle_settings = IdleSettings(features)

@@ -42,7 +42,7 @@ def _count(node: Node, age_s: float) -> None:
         used_us = int(sum(container.used.cpu_milli for container in cgroup.inside) * 1000 * age_s)
         periods = int(age_s * _PERIODS_PER_S)
         throttled = periods * any(container.throttled for container in cgroup.inside)
-        text = f"usage_usec {used_us}\nnr_periods {periods}\nnr_throttled {throttled}\n"
+        text = f"usage_usec {used_us}\nnr_periods {periods}\nnr_throttled {throttled}\nthrottled_usec 0\n"
         overwrite(f"{node.tree.folder(cgroup.path)}/cpu.stat", text)
 
     # The node's use is its pods' and a little more, whatever else the host is doing.

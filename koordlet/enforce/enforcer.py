@@ -1,6 +1,7 @@
 """Runs the backends, which reconcile the kernel's files with the desired state."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ from koordlet.enforce.foreign_cpus import ForeignCpus
 from koordlet.enforce.retention import Mode, Retention
 from koordlet.enforce.takeover import take_over
 from koordlet.enforce.writer import Writer
+from koordlet.model.feature import Feature
 from koordlet.model.outcome import DesiredState
 from koordlet.model.snapshot import PodView, Snapshot
 from koordlet.model.writes import FileReview, Write
@@ -27,13 +29,20 @@ RESYNC_S = 3.5  # with a tick each second, drift is found within 4 s
 
 class Enforcer:
     def __init__(
-        self, files: TunableFiles, resctrl: Resctrl, writer: Writer, protective: frozenset[str], *, single_pass: bool
+        self,
+        files: TunableFiles,
+        resctrl: Resctrl,
+        writer: Writer,
+        features: Sequence[Feature[Any]],
+        *,
+        single_pass: bool,
     ) -> None:
-        """Set up the backends. `protective` names the policies that a pod's pause does not stop."""
+        self._protective = frozenset(each.name for each in features if each.protective)
+        self._short_lived = frozenset((each.name, knob.name) for each in features for knob in each.short_lived)
         tree, journal, dry_run = files.tree, writer.journal, writer.dry_run
         self.adjustments = PendingAdjustments(journal)
         self.foreign_cpus = ForeignCpus(tree, journal, RESYNC_S)
-        self._tree, self._journal, self._protective, self._dry_run = tree, journal, protective, dry_run
+        self._tree, self._journal, self._dry_run = tree, journal, dry_run
         self._cgroups = CgroupBackend(tree, writer, single_pass=single_pass)
         tunables, groups = TunableBackend(files, writer), ResctrlBackend(resctrl, tree, writer)
         # Tunables come first, as a sysctl can be what makes the kernel accept a cgroup's value.
@@ -121,6 +130,7 @@ class Enforcer:
             enabled=snapshot.gates.union(desired.outcomes),
             silent=desired.silent,
             protective=self._protective,
+            short_lived=self._short_lived,
             complete=snapshot.complete,
             paused=paused,
             unattended=stopping or paused or failed or self._leaves_at_once,

@@ -25,6 +25,7 @@ class Mode(Struct, frozen=True, kw_only=True):
     enabled: frozenset[str] = frozenset()  # the policies that run, or whose gate is open
     silent: frozenset[str] = frozenset()  # those that have failed, or cannot decide yet
     protective: frozenset[str] = frozenset()  # those that a pod's pause does not stop
+    short_lived: frozenset[tuple[str, str]] = frozenset()  # policy and knob: no pause or silence keeps their values
     complete: bool = True  # every pod's object could be read
     paused: bool = False  # the Node is paused: batch pods get their first limits, and bursts yield to a resize
     unattended: bool = False  # no daemon would lift a limit that needs an agent, so those are undone

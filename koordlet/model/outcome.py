@@ -43,7 +43,6 @@ class Target(Struct, frozen=True, gc=False):
     binds_paused_pod: bool = False  # applied once even there, so that pausing is no way round a limit
     descends: bool = False  # on a QoS tier: the cgroups below follow it, as far as the kernel needs them to
     needs_agent: bool = False  # it holds services back, so it stands only while a daemon is there to lift it
-    ends_with_agent: bool = False  # a stopping agent undoes it, as it does whatever loosens a limit
     # Bounds a quota or a burst to this multiple of the kubelet's quota, which the spec may not show in mid-resize.
     max_of_quota: Fraction | None = None
 

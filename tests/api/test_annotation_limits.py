@@ -31,6 +31,7 @@ GREEDY = {
     names.EVICTION_POLICY: [],
     names.EVICTION_PRIORITY: "99",
     names.PAUSE: "true",
+    names.LATENCY_TARGET: {"histogram": "rpc", "port": 80, "target": "1ms"},
 }
 CLIMBING = {names.QOS_CLASS: "SYSTEM", names.PRIORITY_CLASS: "koord-prod", names.SUB_PRIORITY: "9999"}
 
@@ -94,6 +95,7 @@ def test_ignored_is_as_if_never_written_and_gets_one_warning():
         ("blkioQOS", {names.BLKIO_QOS}),
         ("cpuSet", {names.RESOURCE_STATUS}),
         ("resctrl", {names.POD_RESCTRL}),
+        ("latencyTarget", {names.LATENCY_TARGET}),
         ("oomScore", {names.OOM_SCORE, names.OOM_SCORES}),
         ("eviction", {names.EVICTION_POLICY, names.EVICTION_PRIORITY, names.SUB_PRIORITY}),
         ("pause", {names.PAUSE}),

@@ -14,13 +14,13 @@ from tests.support.apiserver import unavailable_reason
 from tests.support.needs import skip_or_fail
 
 AT_THE_LIMITS = {
-    "steady_millicores": 20,
     "peak_rss_mib": 70,
     "steady_writes": 0,
     "api_requests_per_minute": 3,
     "edit_last_file_p95_ms": 249,
 }
-PEER = {"steady_millicores": 100, "peak_rss_mib": 140}
+OURS = AT_THE_LIMITS | {"steady_millicores": 20, "charged_mib": 60}
+PEER = {"steady_millicores": 200, "peak_rss_mib": 140, "charged_mib": 90}
 
 
 @pytest.mark.parametrize("figure", [None, *AT_THE_LIMITS])
@@ -34,24 +34,25 @@ def test_a_figure_beyond_its_target_is_a_miss(figure):
     ("pods", "peer", "missed"),
     [
         (250, {}, []),
-        (250, {"steady_millicores": 99}, ["steady_millicores_ratio"]),
+        (250, {"steady_millicores": 199}, ["steady_millicores_ratio"]),
+        (250, {"charged_mib": 89}, ["charged_mib_ratio"]),
         (250, {"peak_rss_mib": 139}, ["peak_rss_mib_ratio"]),
         (110, {"steady_millicores": 99}, []),
     ],
 )
 def test_ratios_are_judged_on_a_full_node(pods, peer, missed):
-    assert report.judge(pods, Outcome(AT_THE_LIMITS), Outcome(PEER | peer))["missed"] == missed
+    assert report.judge(pods, Outcome(OURS), Outcome(PEER | peer))["missed"] == missed
 
 
 def test_the_table_has_ratios_and_names_the_files_that_differ(capsys):
     paths = [f"/besteffort/pod{digit * 36}/cpu.max" for digit in "12"]
-    ours = Outcome(AT_THE_LIMITS, values=dict.fromkeys(paths, "1000"))
+    ours = Outcome(OURS, values=dict.fromkeys(paths, "1000"))
     peer = Outcome(PEER, values=dict.fromkeys(paths, "max"))
 
     report.show("heading", [report.judge(250, ours, peer)])
 
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "Steady CPU, millicores 20 <= 20 met 100 0.20 <= 0.2 met" in lines
+    assert "Steady CPU, millicores 20 200 0.10 <= 0.1 met" in lines
     assert "2 /besteffort/*/cpu.max: 1000 against max" in lines
 
 

@@ -16,6 +16,7 @@ from tests.deploy.tools import DEPLOY, REPO, chart, helm_template
 
 DB = {"matchLabels": {"pool": "db"}}
 GPU = {"matchExpressions": [{"key": "gpu", "operator": "Exists"}]}
+LENDING = {"enable": True, "cpuReclaimThresholdPercent": 100}
 
 
 def defaults(**values):
@@ -24,7 +25,7 @@ def defaults(**values):
 
 def test_one_value_turns_lending_on():
     assert defaults() == {"colocation-config": {"enable": False}}
-    assert defaults(colocation={"enabled": True}) == {"colocation-config": {"enable": True}}
+    assert defaults(colocation={"enabled": True}) == {"colocation-config": LENDING}
 
 
 @pytest.mark.parametrize(("pool", "lends", "burst"), [("web", True, "cpuBurstOnly"), ("db", False, "none")])
@@ -75,7 +76,7 @@ def test_a_pool_has_an_entry_wherever_a_later_pool_has_one():
     file = defaults(colocation={"enabled": True}, settings={"hostApplications": [{"name": "agent"}]}, nodePools=pools)
 
     assert file == {
-        "colocation-config": {"enable": True, "nodeConfigs": [db | {"enable": False}, gpu]},
+        "colocation-config": LENDING | {"nodeConfigs": [db | {"enable": False}, gpu]},
         "cpu-burst-config": {"nodeStrategies": [db, gpu | {"cpuBurstPercent": 0}]},
         "host-application-config": applications | {"nodeConfigs": [db | applications, gpu | {"applications": []}]},
     }

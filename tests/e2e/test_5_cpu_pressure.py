@@ -66,7 +66,7 @@ def test_low_priority_alone_gives_a_busy_service_the_cpus(node, agent, request, 
     cores = spinners_cores(node, 4)
 
     report(
-        f"a waking service waited {waits_us[True]} us beside an idle batch pod, and {waits_us[False]} beside a plain one; "
+        f"a waking service waited {waits_us[True]} us beside an idle pod, and {waits_us[False]} beside a plain one; "
         f"a busy service left it {cores * 1000:.0f}m"
     )
     assert cores < 0.3

@@ -108,13 +108,14 @@ def test_on_v1_no_cpus_are_asked_for_that_the_pod_lacks(before_creation, of_pod,
     assert ("cpus" in ask(rig)) == asked
 
 
-def test_a_v1_node_that_merely_lends_never_caps_the_tier(before_creation):
+@pytest.mark.parametrize("nodeslo", [{}, GUARD])
+def test_on_v1_neither_lending_nor_the_guard_caps_the_tier(before_creation, nodeslo):
     lending = {"allocatable": {"kubernetes.io/batch-cpu": "8000"}}
 
-    assert ask(before_creation(layout="v1-cgroupfs", node=lending)) == LIMITS
+    assert ask(before_creation(layout="v1-cgroupfs", node=lending, nodeslo=nodeslo)) == LIMITS
 
 
-@pytest.mark.parametrize(("pod", "nodeslo"), [(JOB, SUPPRESS), (JOB, GUARD), (JOB | PAUSED, {})])
+@pytest.mark.parametrize(("pod", "nodeslo"), [(JOB, SUPPRESS), (JOB | PAUSED, {})])
 def test_on_v1_no_quota_is_asked_for_that_a_parents_might_refuse(before_creation, pod, nodeslo):
     assert ask(before_creation(pod, layout="v1-cgroupfs", nodeslo=nodeslo)) == {"shares": 512, "memory": 2 * GI}
 

@@ -118,7 +118,7 @@ class Agent:
             (self._copy / path.name).write_bytes(stored)
         with contextlib.closing(open_journal(host, self._copy, dry_run=False)) as journal:
             writer = Writer(journal, dry_run=False)
-            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, frozenset(), single_pass=True)
+            enforcer = Enforcer(host.tunable_files, host.resctrl, writer, (), single_pass=True)
             enforcer.restore()
             enforcer.close()
         self._promises.all_is_undone()

@@ -129,6 +129,17 @@ def test_harm_that_comes_after_a_useless_trial_is_answered_after_the_rest():
     assert used.index(FLOOR) == 46  # the rest of 50 s began 3 s before
 
 
+def test_the_long_useless_trial_of_one_service_does_not_keep_another_waiting():
+    node = Node()
+
+    def step(harm):
+        slow = Signal(None if node.now_s % 10 else 3, 1, 0.1, 0.9)  # it has a reading every 10 s
+        return node.step({("slow", ""): slow, WEB: Signal(0.5 + harm * node.batch_milli / IDLE, 1, 0.1, 0.9)})
+
+    assert [step(0) for _ in range(70)].count(FLOOR) == 10
+    assert max([step(2) for _ in range(115)][-5:]) < 2000
+
+
 def test_the_service_that_needs_the_deeper_cut_rules():
     node = Node()
 

@@ -364,6 +364,9 @@ LEAVING = {"metadata": terminating(since_s=1, grace_s=600)}
     [
         pytest.param(NEW_V1, [A, LATER], tried(A, Verdict.EVICTED, 0), ["a"], id="once its eviction is granted"),
         pytest.param(NEW_V1, [job("a", 10, **LEAVING), job("b", 10, **LEAVING)], {}, ["a"], id="deleted, and enough"),
+        pytest.param(
+            NEW_V1, [job("a", 10, priority=5, **LEAVING), job("b", 10, **LEAVING)], {}, ["b"], id="by priority"
+        ),
         pytest.param(NEW_V1, [A, LATER], {}, [], id="a budget is asked first"),
         pytest.param(V1, [job("a", 10, tmpfs_gb=9, **LEAVING)], {}, [], id="a kill at need would free enough"),
         pytest.param(V1, [job("a", 10, tmpfs_gb=10, **LEAVING)], {}, ["a"], id="so that the kubelet frees its tmpfs"),

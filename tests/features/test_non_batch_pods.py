@@ -21,9 +21,9 @@ def test_a_mid_pod_has_room_to_grow_up_to_its_limit(cores, millicores):
 @pytest.mark.parametrize(
     ("wait", "held"),
     [
-        pytest.param(Wait(400_000, 10_000), {"job/main": 190_000}, id="starved"),
-        pytest.param(Wait(50_000, 1000), {}, id="a short wait"),
-        pytest.param(Wait(400_000, 500_000), {}, id="it ran for longer"),
+        pytest.param(Wait(400_000, 10_000, 10**6), {"job/main": 190_000}, id="starved"),
+        pytest.param(Wait(50_000, 1000, 10**6), {}, id="a short wait"),
+        pytest.param(Wait(400_000, 500_000, 10**6), {}, id="it ran for longer"),
     ],
 )
 def test_once_one_starves_batch_work_is_held_out_of_its_room(non_batch_pod, wait, held):
@@ -39,7 +39,7 @@ def test_once_one_starves_batch_work_is_held_out_of_its_room(non_batch_pod, wait
 def test_however_many_batch_pods_there_are_a_starved_service_keeps_its_room(services_cores):
     """It uses 200m, so its room is 400m."""
     jobs = [(pod(f"job-{n}", container(batch_cpu=100 + 300 * n)), 1) for n in range(40)]
-    waits = {cgroup_of(PROXY): Wait(400_000, 10_000)}
+    waits = {cgroup_of(PROXY): Wait(400_000, 10_000, 10**6)}
 
     quotas = targeted(decide(scene((WEB, services_cores), (PROXY, 0.2), *jobs, waits=waits), None), CPU_QUOTA_US)
 

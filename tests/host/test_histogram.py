@@ -66,6 +66,12 @@ def test_only_the_series_with_the_named_labels_count():
     assert counted(*pages, labels={"route": "/api"}) == [2, 2, 2]
 
 
+def test_a_label_is_matched_by_its_value_and_not_by_its_escapes():
+    pages = [page(n, 0, r'a = "\"é\\\n,le=\"9\"" , ') + page(0, 100 * n, 'a="b",') for n in (1, 3)]
+
+    assert counted(*pages, labels={"a": '"é\\\n,le="9"'}) == [2, 2, 2]
+
+
 def test_bounds_in_milliseconds_and_a_name_with_its_suffix():
     reader = histogram(histogram="rpc_bucket", unit="milliseconds")
 

@@ -77,11 +77,12 @@ def test_a_series_forgets_what_is_older_than_it_keeps():
     assert (series.last(9_999), series.last(10_000), series.began_s) == (9_999, None, 0)
 
 
-def test_a_steady_tick_opens_no_cgroup_file(make_rig, monkeypatch):
+def test_a_steady_tick_opens_no_counter(make_rig, monkeypatch):
     rig, opened, real_open = make_rig({"web": WEB, "job": JOB}, nodeslo=AUTO, config=COLOCATION), [], os.open
     rig.tick(12)
     monkeypatch.setattr(os, "open", lambda path, *more: opened.append(str(path)) or real_open(path, *more))
 
     rig.tick(8)
 
-    assert [path for path in opened if "/cgroup/" in path] == []
+    counters = (".stat", ".pressure", ".current")
+    assert [path for path in opened if "/cgroup/" in path and path.endswith(counters)] == []

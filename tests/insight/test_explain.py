@@ -210,13 +210,13 @@ def test_the_guard_says_what_it_holds(make_rig):
 
     policies = named(kit.node(rig).policies)
 
-    assert policies["PressureGuard"].reasons == ("watching 1 of the pods; batch work has all that is idle",)
+    assert policies["PressureGuard"].reasons == ("watching 1 of the services; batch work has all that is idle",)
     squeezed = "default/job: 1Gi of memory is available (reserve 1.6Gi)"
     assert any(reason.startswith(squeezed) for reason in policies["MemoryGuard"].reasons)
     assert policies["MemoryGuard"].figures["guard_squeezed_pods"] == 1
 
 
-def test_where_the_node_lends_the_guard_is_explained_as_on_without_its_cuts(make_rig):
+def test_where_the_node_lends_the_guard_is_explained_as_on(make_rig):
     mid = {"containers": {"main": {"limits": {"kubernetes.io/mid-cpu": 1000, "kubernetes.io/mid-memory": "1Gi"}}}}
     pods = {"plain": {"containers": {"app": {}}}, "mid": mid}
     rig = make_rig(pods, config=kit.CAPACITY, gates=["PressureGuard", "BatchCapacity"])
@@ -227,7 +227,7 @@ def test_where_the_node_lends_the_guard_is_explained_as_on_without_its_cuts(make
     assert settings["enable"] == (True, "default, as the node lends")
     assert settings["memoryReserveMinMiB"] == (768, "default")
     assert (policies["MemoryGuard"].applies, "resting" in policies["MemoryGuard"].reasons[0]) == (True, False)
-    assert "cut only with pressureGuard.enable: true" in policies["PressureGuard"].reasons[0]
+    assert "batch work has all that is idle" in policies["PressureGuard"].reasons[0]
     assert named(kit.pod(rig, "plain").policies)["PressureGuard"].reasons == ("it never holds back a service",)
 
 

@@ -97,6 +97,36 @@ def test_busy_pods_share_a_cut_by_their_requests_and_nothing_else_is_throttled(m
     assert quotas == {"large/main": 60_000, "small/main": 20_000, "resting/main": 40_000}
 
 
+def test_a_pod_gains_nothing_by_more_containers(make_rig):
+    def worker(millicores):
+        return {"requests": {"batch-cpu": millicores}, "uses": {"cpu": 2}}
+
+    node = Guarded(make_rig, {"job": {"qos": "BE", "containers": {"a": worker(3000), "b": worker(1000)}}})
+
+    node.until_a_trial()
+
+    assert (node.rig["job/a", "quota"], node.rig["job/b", "quota"]) == (60_000, 20_000)
+
+
+def test_a_large_pod_that_is_nearly_idle_leaves_its_share_to_the_busy(make_rig):
+    large = overlay(JOB, {"containers": {"main": {"requests": {"batch-cpu": 14000}, "uses": {"cpu": 0.05}}}})
+    node = Guarded(make_rig, {"job": JOB, "large": large})
+
+    node.until_a_trial()
+
+    assert node.rig["job/main", "quota"] == pytest.approx(75_000, abs=10)
+
+
+def test_a_cut_does_not_stay_on_a_pod_whose_object_has_gone(make_rig):
+    node = Guarded(make_rig, {"job": overlay(JOB, {"containers": {"main": {"limits": {"batch-cpu": 2000}}}})})
+    node.until_a_trial()
+
+    node.rig.node.file("job/main", None, "cgroup.procs").write_text("4242\n")
+    node.rig.edit(pods={"job": None}).tick()
+
+    assert (node.rig["job/main", "quota"], node.rig["job", "quota"]) == ("max", 200_000)
+
+
 def test_a_batch_pod_among_the_services_loses_its_weight_and_is_cut_too(make_rig):
     node = Guarded(make_rig, {"job": OUTSIDE})
 
@@ -139,6 +169,8 @@ def test_batch_work_that_uses_next_to_nothing_is_not_tried(make_rig):
         pytest.param(lambda rig: rig.pipeline.withdraw(), id="the agent stops"),
         pytest.param(lambda rig: rig.start().tick(), id="the next agent starts after a crash"),
         pytest.param(lambda rig: rig.edit(nodeslo={}).tick(), id="it is turned off"),
+        pytest.param(lambda rig: rig.edit(node=PAUSED).tick(), id="the Node is paused"),
+        pytest.param(lambda rig: rig.edit(node=PAUSED).start().tick(), id="it is paused after a crash"),
     ],
 )
 def test_a_cut_does_not_outlast_the_guard(make_rig, end, layout):

@@ -59,7 +59,8 @@ def decide(snapshot: Snapshot, earlier: State | None) -> Outcome:
     if not (snapshot.guarded and GUARD in snapshot.gates):  # which has the last resort then
         candidates = shortages[0].candidates if shortages else by_memory_use(snapshot, "BEMemoryEvict")
         available = memory.available_bytes if shortages else capacity
-        killing = last_resort(snapshot, state.last_resort, candidates, available, state.limits)
+        victims = (pod for pod in snapshot.pods if not candidates.immunity(pod))
+        killing = last_resort(snapshot, state.last_resort, candidates, victims, available, state.limits)
         evicting.killed = killing.freeing(snapshot)
     evicting.cover_all(found)
 

@@ -15,6 +15,7 @@ READINGS = 6  # a service is judged by the median of so many
 # Whether each step of a trial is cut. In this order, neither a trend nor a cycle of load passes for the cut's effect.
 _FIRST_TRIAL, _RECHECK = (True, False, False, True), (False,)
 _REST_FACTOR = 50  # times the length of a cut that did not help, so those cost batch work 2% of the time at most
+_MAX_REST_S = 100  # of the whole node; only the services that were tried rest for longer
 _EXCUSED_S, _EXCUSED_RISE = 300, 1.25  # after it, a service must be so much worse to bring the next one sooner
 MIN_HOLD_S, MAX_HOLD_S = 15, 240
 _MAX_HOLD_AT_FLOOR_S = 30  # while the goal is missed anyway, a recheck costs the service little
@@ -138,13 +139,19 @@ def _go_on(
 
     # One low level may be luck, but a second shows that the service does as well without a cut.
     helped = {key for key in keys if sorted(uncut[key])[1] > max(cut[key]) * (1 + signals[key].tolerance)}
-    excuses = {key: (median(uncut[key]) * _EXCUSED_RISE, now_s + _EXCUSED_S) for key in keys - helped}
     cut_for_s = trial.cut_for_s + (now_s - state.changed_s if is_cut else 0)
+    rest_s = cut_for_s * _REST_FACTOR
+    excuses = {key: _excuse(median(uncut[key]), rest_s, now_s) for key in keys - helped}
     state = replace(state, excused={**state.excused, **excuses})
     if not helped:
-        return replace(state, trial=None, rest_until_s=now_s + cut_for_s * _REST_FACTOR)
+        return replace(state, trial=None, rest_until_s=now_s + min(rest_s, _MAX_REST_S))
     trial = Trial(trial.steps[1:], {key: cut[key] for key in helped}, uncut, trial.used_milli, cut_for_s=cut_for_s)
     return replace(state, trial=trial) if trial.steps else _hold(state, trial, signals, bounds, now_s)
+
+
+def _excuse(level: float, rest_s: float, now_s: float) -> tuple[float, float]:
+    long_trial = rest_s > 2 * _MAX_REST_S
+    return (math.inf, now_s + rest_s) if long_trial else (level * _EXCUSED_RISE, now_s + _EXCUSED_S)
 
 
 def _hold(

@@ -117,6 +117,7 @@ FEATURE = Feature(
     interval_s=lambda every: every.collect_s,
     samples=needed_samples,
     protective=True,
+    short_lived=(CPU_QUOTA_US,),
     requests=guard.requests,
     requires=(
         requirements.cpu_quota(guard.if_written(Loss.ALL)),

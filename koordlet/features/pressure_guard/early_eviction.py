@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from koordlet.api.notices import Subject
 from koordlet.api.quantity import show_bytes
 from koordlet.features.eviction.candidates import by_lent_memory
+from koordlet.features.eviction.memory_last_resort import killing_order
 from koordlet.features.eviction.victims import Need
 from koordlet.features.pressure_guard.memory_limits import NEAR_BYTES, killable_bytes
 from koordlet.features.pressure_guard.memory_reserve import TMPFS_GROWTH, detail, reserve_bytes, used_bytes
@@ -65,8 +66,9 @@ def lingering(snapshot: Snapshot, need: Need, victims: list[PodView], killed: Co
         return bool(pod.pod.metadata.deletion_timestamp or (attempt and attempt.verdict is Verdict.EVICTED))
 
     left, taken = need.amount - need.freed_by(pod for pod in victims if pod.subject in killed), []
-    for pod in victims:
-        if left > 0 and pod.subject not in killed and is_terminating(pod) and (size := need.freed_by([pod])):
-            taken.append(pod)
+    terminating = [pod for pod in victims if pod.subject not in killed and is_terminating(pod)]
+    for turn in killing_order(snapshot, need.candidates, terminating):
+        if left > 0 and (size := need.freed_by([turn.pod])):
+            taken.append(turn.pod)
             left -= size
     return taken

@@ -187,7 +187,7 @@ class _Comparison(Struct):
             if stored:
                 self._forget_if_gone(stored, knob)
             return
-        abandoned = state.entry is not None and (cgroup, knob) in self.planner.abandoned
+        abandoned = state.entry is not None and self._is_abandoned(cgroup, knob, state.entry, decision)
         frozen = not abandoned and self._is_frozen(knob, state, decision)
         if frozen or (not abandoned and self._is_retained(cgroup, knob, state, decision)):
             decision = self._tiers_cap(cgroup, state) if knob is CPU_QUOTA_US else None
@@ -208,6 +208,12 @@ class _Comparison(Struct):
             self.plan.changes.append(change)
         elif entry != stored and (stored or entry.ours):
             self.plan.entries.append(entry)
+
+    def _is_abandoned(self, cgroup: str, knob: Knob, entry: Entry, decision: Decision | None) -> bool:
+        """Return whether the value must go even in a pause, as nobody would lift it."""
+        gone = (policy for policy in entry.policies if not (decision and policy in decision.policies))
+        lapsed = any((policy, knob.name) in self.planner.keep.mode.short_lived for policy in gone)
+        return lapsed or (cgroup, knob) in self.planner.abandoned
 
     def _is_frozen(self, knob: Knob, state: FileState, decision: Decision | None) -> bool:
         """Return whether the Node's pause annotation, or the pod's, forbids a write to this file."""

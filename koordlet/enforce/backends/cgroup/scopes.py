@@ -221,7 +221,7 @@ class CgroupBackend:
             if mode.unattended:
                 targets[policy] = tuple(target for target in own if not target.needs_agent)
             if mode.stopping:
-                lasting = (target for target in targets[policy] if not (target.loosens or target.ends_with_agent))
+                lasting = (t for t in targets[policy] if not (t.loosens or (policy, t.knob.name) in mode.short_lived))
                 targets[policy] = tuple(map(self._within_anothers_cap, lasting))
         new_cgroups = snapshot.revision != self._revision and self._update_pods(snapshot)
         for policy in targets.keys() | self._targets.keys():

@@ -5,8 +5,6 @@ import re
 from collections import defaultdict
 from itertools import islice
 
-from prometheus_client.parser import text_string_to_metric_families
-
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.latency_target import LatencyTarget
 
@@ -15,6 +13,9 @@ MAX_BUCKETS = 200
 MAX_LABELS_BYTES = 1024
 _MAX_COUNT = 2.0**63
 _LABELS = rb'\{(?:[^"}\n]++|"(?:[^"\\\n]++|\\.)*+")*+\}'
+# prometheus_client's parser takes seconds for a large page, which a pod's author could make us spend at every scrape.
+_LABEL = re.compile(rb'[{,][ \t]*+([^\s=,{]++)[ \t]*+=[ \t]*+"((?:[^"\\]++|\\.)*+)"')
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 class Histogram:
@@ -22,7 +23,8 @@ class Histogram:
 
     def __init__(self, target: LatencyTarget) -> None:
         self._target = target
-        # The library's parser takes 100 times as long for a page, so it only sees the labels, and each of them once.
+        pairs = ((name, value.translate(_ESCAPES)) for name, value in target.labels.items())
+        self._wanted = {name.encode(errors="replace"): value.encode(errors="replace") for name, value in pairs}
         self._lines = re.compile(rb"\n%s[ \t]*+(%s)[ \t]*+(\S{1,64})" % (target.series.encode(), _LABELS))
         self._bounds_s: dict[bytes, float | None] = {}  # by labels; None where they are not the target's
         self._last: dict[bytes, float] = {}
@@ -51,15 +53,14 @@ class Histogram:
     def _bound_s(self, text: bytes) -> float | None:
         if len(text) > MAX_LABELS_BYTES:
             raise InputError(f"a series of {self._target.series} has over {MAX_LABELS_BYTES} bytes of labels")
+        labels = dict(_LABEL.findall(text))
         try:
-            [family] = text_string_to_metric_families(f"bucket{text.decode()} 0")
-            labels = family.samples[0].labels
-            bound = float(labels["le"])
+            bound = float(labels[b"le"])
         except (ValueError, LookupError):
             bound = math.nan
         if math.isnan(bound):
             raise InputError(f"a series of {self._target.series} has broken labels, or no number for le")
-        wanted = all(labels.get(name, "") == value for name, value in self._target.labels.items())
+        wanted = all(labels.get(name, b"") == value for name, value in self._wanted.items())
         return bound * self._target.unit_s if wanted and bound > 0 else None
 
     def _check(self, rises: dict[float, float]) -> None:
