@@ -120,7 +120,7 @@ def main() -> int:
     parser.add_argument("--threshold", type=int, action="append", default=[], help="also measure this one, in percent")
     parser.add_argument("--load", choices=LOADS, default="light", help="of the service, which is Apache")
     parser.add_argument("--seconds", type=int, default=60)
-    parser.add_argument("--warm-up", type=int, default=40, help="seconds; the figure is raised every 30 s at most")
+    parser.add_argument("--warm-up", type=int, default=70, help="seconds; for 60, a new service is charged its request")
     options = parser.parse_args()
     if min(options.seconds, options.warm_up) < 1:
         parser.error("--seconds and --warm-up: the least is 1")
