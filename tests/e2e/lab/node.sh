@@ -17,7 +17,7 @@ ssh_options=(-F /dev/null -i "$guest/ssh-key" -o "Port=$SSH_PORT" -o BatchMode=y
 # shellcheck disable=SC2029
 in_guest() { ssh "${ssh_options[@]}" root@127.0.0.1 "${*@Q}"; }
 
-boot() { # CGROUP
+boot() { # CGROUP [AGAIN]
   local args="root=/dev/nvme0n1 rootwait rw console=ttyS0 quiet net.ifnames=0 mitigations=off panic=-1"
   args+=" no_timer_check tsc=reliable init_on_alloc=0 systemd.ssh_auto=no"
   args+=" clearcpuid=rep_good" # QEMU is several times slower at `rep stos`, by which the kernel would clear pages
@@ -33,7 +33,13 @@ boot() { # CGROUP
     -kernel "$guest/vmlinuz-$1" -append "$args" -device virtio-rng-pci \
     -drive "id=disk,if=none,cache=unsafe,file=$LAB_DIR/run/node.qcow2" -device nvme,drive=disk,serial=lab \
     -netdev "$net" -device virtio-net-pci,netdev=net,romfile=
-  await 400 qemu ssh -n -o ConnectTimeout=8 "${ssh_options[@]}" root@127.0.0.1 true
+  if ! (await 400 qemu ssh -n -o ConnectTimeout=8 "${ssh_options[@]}" root@127.0.0.1 true); then
+    # Now and then an emulated CPU runs stale code while the booting kernel patches itself.
+    [[ $# == 1 ]] && grep -q 'int3: 0000' "$LAB_DIR/log/qemu.log" || exit 1
+    stop qemu
+    boot "$1" again
+    return
+  fi
   # A login costs an emulated guest about a second, so later commands share this one.
   rm -f "$LAB_DIR/run/ssh.sock"
   start ssh ssh -M -N "${ssh_options[@]}" root@127.0.0.1
