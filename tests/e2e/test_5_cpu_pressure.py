@@ -11,7 +11,9 @@ from tests.e2e.agent import NAMESPACE, set_slo
 from tests.e2e.shell import eventually, get, kubectl
 from tests.e2e.workloads import batch, container, guard, labelled, pod
 
-SPINNER = pod("spinner", container("main", batch(1500, 32), "renice 5 -p $$; yes >/dev/null & exec yes >/dev/null"))
+# The kernel counts only user time as niced, and `yes` spends much of its own in system calls.
+SPIN = "renice 5 -p 1 || exit; spin() { while :; do :; done; }; spin & spin"
+SPINNER = pod("spinner", container("main", batch(1500, 32), SPIN))
 TIMED = ["python3", "-IS", "-c", Path(__file__).with_name("timed_service.py").read_text()]
 TARGET = {"histogram": "request_seconds", "port": 8080, "quantile": 0.5, "target": "60ms"}
 SERVE = "mkdir /www; echo here >/www/index.html; exec httpd -f -p 8080 -h /www"
@@ -76,6 +78,8 @@ def test_the_guard_holds_batch_work_to_what_a_latency_target_allows(node, agent,
     def holds_a_cut():
         assert "a cut helps default/timed, whose p50 is" in agent.log()
 
+    # On an emulated node the agent's own pod waits, and a trial for it would put this one off.
+    set_slo(guard(cpuFloorPercent=5, cpuWaitPercent=1000))
     with node.recording() as history:
         start_timed(request, {"koordlet.koordinator.sh/latency-target": TARGET})
         eventually(holds_a_cut, 120)
