@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-lending bench-fit bench-growth bench-nri bench-soak bench-api-load bench-node generate lock
+.PHONY: demo test faults fuzz interop lint format bench bench-latency bench-lending bench-fit bench-growth bench-nri bench-soak bench-admission bench-fleet bench-api-load bench-node generate lock
 
 demo: $(INSTALLED)
 	$(BIN)/koordlet demo
@@ -33,7 +33,7 @@ bench: $(INSTALLED)
 bench-latency bench-lending: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
-bench-fit bench-growth bench-nri bench-soak: $(INSTALLED)
+bench-admission bench-fleet bench-fit bench-growth bench-nri bench-soak: $(INSTALLED)
 	@$(BIN)/python -m benchmarks.$(@:bench-%=%) $(ARGS)
 
 bench-api-load: $(INSTALLED)
@@ -54,7 +54,7 @@ format: $(INSTALLED)
 	$(BIN)/ruff check --fix .
 
 generate: $(INSTALLED) koordlet/nri/nri_pb2.py
-	for kind in nodeslo nodemetric noderesourcetopology; do \
+	for kind in nodeslo nodemetric noderesourcetopology clustercolocationprofile nodeagent; do \
 		$(BIN)/python -c 'import sys, yaml, koordlet.api.crd as crd; print("# Written by `make generate`."); yaml.safe_dump(getattr(crd, sys.argv[1] + "_crd")(), sys.stdout, sort_keys=False)' $$kind \
 			>config/crd/$$kind.yaml || exit; \
 	done

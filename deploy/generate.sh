@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes kustomize's manifests from the chart, and the chart's CRD from config/crd.
+# Writes kustomize's manifests from the chart, and the chart's CRDs from config/crd.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -14,7 +14,9 @@ render() { # FOLDER HELM_ARG...
   } >"$1/manifests.yaml"
 }
 
-cp ../config/crd/nodeslo.yaml chart/crds/
-render agent
+cp ../config/crd/{nodeslo,clustercolocationprofile,nodeagent}.yaml chart/crds/
+render agent --set controller.enabled=false
+render controller --show-only 'templates/controller*.yaml'
+render profile --show-only templates/profile.yaml
 render components/service-monitor --show-only templates/service-monitor.yaml --set metrics.serviceMonitor.enabled=true
 render components/colocation --show-only templates/defaults.yaml --set colocation.enabled=true

@@ -1,11 +1,14 @@
-# kubectl apply -k deploy
+# kubectl apply -k deploy && kubectl apply -k deploy/profile
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
+  # Where Koordinator owns the first three, build on the others.
   - namespace.yaml
-  # Where Koordinator already owns the CRD and the namespace, use deploy/agent alone.
   - chart/crds/nodeslo.yaml
+  - chart/crds/clustercolocationprofile.yaml
+  - chart/crds/nodeagent.yaml
   - agent
+  - controller
 components:
   # - components/colocation
   # - components/dry-run

@@ -11,6 +11,7 @@ set -euo pipefail
 
 namespace=koordinator-system timeout=300 force=false
 selector=app.kubernetes.io/name=koordlet
+ours='app.kubernetes.io/name in (koordlet,koordlet-controller)'
 published=koordlet.koordinator.sh/publishes-capacity
 
 say() { echo "uninstall: $*"; }
@@ -110,19 +111,29 @@ withdraw_capacity() {
   done
 }
 
+# Prints a comma and the kind, if its CRD is there.
+if_served() { # CRD
+  [[ -z $(kubectl get crd "$1" --ignore-not-found -o name) ]] || echo ",$1"
+}
+
 delete_objects() {
-  local monitors kind
+  local monitors profiles agents kind
   # The chart's hook would only withdraw the capacity again.
   [[ -z $release ]] || helm uninstall "$release" --namespace "$namespace" --no-hooks
-  monitors=$(kubectl get crd servicemonitors.monitoring.coreos.com --ignore-not-found -o name)
-  k delete --selector $selector --ignore-not-found "daemonset,job,secret,service,serviceaccount${monitors:+,servicemonitor}"
+  monitors=$(if_served servicemonitors.monitoring.coreos.com)
+  profiles=$(if_served clustercolocationprofiles.config.koordinator.sh)
+  agents=$(if_served nodeagents.koordlet.koordinator.sh)
+  kubectl delete --selector "$ours" --ignore-not-found "mutatingwebhookconfiguration,validatingwebhookconfiguration$profiles"
+  k delete --selector "$ours" --ignore-not-found "daemonset,deployment,job,secret,service,serviceaccount,role,rolebinding$monitors"
   k delete configmap --selector $selector --field-selector metadata.name=koordlet-defaults
+  k delete lease koordlet-controller --ignore-not-found
   kubectl delete --selector $selector --ignore-not-found --namespace koordinator-system role,rolebinding
-  kubectl delete --selector $selector --ignore-not-found clusterrole,clusterrolebinding,priorityclass
+  kubectl delete --selector "$ours" --ignore-not-found clusterrole,clusterrolebinding,priorityclass
   # As collections, since kubectl takes Kubernetes 1.30's empty list of these for an object without a name.
   for kind in validatingadmissionpolicybindings validatingadmissionpolicies; do
-    kubectl delete --raw "/apis/admissionregistration.k8s.io/v1/$kind?labelSelector=$selector" >/dev/null
+    kubectl delete --raw "/apis/admissionregistration.k8s.io/v1/$kind?labelSelector=${ours// /+}" >/dev/null
   done
+  [[ -z $agents ]] || kubectl delete --raw /apis/koordlet.koordinator.sh/v1alpha1/nodeagents >/dev/null
 }
 
 found=$(kubectl get daemonsets --all-namespaces --selector $selector -o jsonpath='{.items[*].metadata.namespace}')
@@ -155,6 +166,6 @@ if [[ $missing ]]; then
   $force || die "see kubectl -n $namespace logs POD -c restore. Then run this again, or pass --force"
 fi
 delete_objects
-say "left in place: the NodeSLO CRD and its objects, the ConfigMap slo-controller-config and the namespace"
+say "left in place: the CRDs, your NodeSLOs and profiles, the ConfigMap slo-controller-config and the namespace"
 [[ -z $missing ]] || die "koordlet is removed, but the nodes above are not restored"
 say "koordlet is removed"

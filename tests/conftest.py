@@ -11,7 +11,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 MEMORY_FOLDER, ROOM_BYTES = "/dev/shm", 4 * 2**30
-COSTLY_FIXTURES = ("deploy_server", "queue_server")
+COSTLY_FIXTURES = ("deploy_server", "queue_server", "controller_server")
 
 
 def pytest_configure():

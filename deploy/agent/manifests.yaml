@@ -48,6 +48,21 @@ rules:
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
   # So that the Job of a pod that the memory guard kills sees a disruption, and no failure of its own.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [koordlet.koordinator.sh], resources: [nodeagents], verbs: [create, patch]}
+---
+# What `koordlet status` reads. They are bound to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: koordlet-viewer
+  labels:
+    app.kubernetes.io/name: koordlet
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [get, list, watch]}
+  - {apiGroups: [koordlet.koordinator.sh], resources: [nodeagents], verbs: [get, list, watch]}
+  - {apiGroups: [slo.koordinator.sh], resources: [nodeslos], verbs: [get, list, watch]}
+  - {apiGroups: [config.koordinator.sh], resources: [clustercolocationprofiles], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -70,6 +85,16 @@ metadata:
 rules:
   - {apiGroups: [""], resources: [configmaps], resourceNames: [slo-controller-config], verbs: [list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [koordinator-manager], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: koordlet-viewer
+  namespace: koordinator-system
+  labels:
+    app.kubernetes.io/name: koordlet
+rules:
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
@@ -282,6 +307,7 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [noderesourcetopologies]
+      - {apiGroups: [koordlet.koordinator.sh], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [nodeagents]}
   matchConditions:
     - name: from-the-agent
       expression: request.userInfo.username == 'system:serviceaccount:koordinator-system:koordlet'
@@ -309,6 +335,11 @@ spec:
     - message: koordlet may write only to its own Node, and to the reports of that name
       reason: Forbidden
       expression: variables.isEvent || request.name == variables.node
+    - message: koordlet may report only its own namespace
+      reason: Forbidden
+      expression: |-
+        request.resource.resource != 'nodeagents' ||
+        variables.new.?status[?'namespace'].orValue('') == 'koordinator-system'
     - message: koordlet may report only Events of its own node
       reason: Forbidden
       expression: |-
@@ -317,7 +348,6 @@ spec:
           (!(variables.new.involvedObject.?kind.orValue('') in
               ['Node', 'NodeSLO', 'NodeMetric', 'NodeResourceTopology']) ||
             variables.new.involvedObject.?name.orValue('') == variables.node))
-    # Each key of either version is one of the agent's, or is the same in both.
     - message: koordlet may change only the batch resources, and the mid ones, in a Node's status
       reason: Forbidden
       expression: |-
@@ -420,10 +450,10 @@ spec:
             quantity(c.?resources.?limits[?name].orValue('0')).isGreaterThan(quantity('0'))))
         ).map(c, string(c.name))
   validations:
-    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
+    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed, or =all
       reason: Forbidden
       expression: |-
-        namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') == 'allowed'
+        namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') in ['allowed', 'all']
     - messageExpression: |-
         'every container of a batch pod needs limits for kubernetes.io/batch-cpu and ' +
         'kubernetes.io/batch-memory, or for the mid ones; missing in: ' + variables.unlimited.join(', ')

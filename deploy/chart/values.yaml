@@ -78,6 +78,32 @@ metrics:
     interval: 30s
     labels: {}
 
+# Moves pods by their profiles, holds them to quotas, and stops the lending of nodes without an agent.
+# The agents work without it.
+controller:
+  enabled: true
+  replicas: 2
+  profile:
+    # Moves the pods of namespaces that are labelled koordlet.koordinator.sh/batch=all.
+    create: true
+  # Without cert-manager, the controller makes and renews its own certificate.
+  certManager:
+    enabled: false
+    # Such as {kind: ClusterIssuer, name: ours}. Empty means a self-signed one.
+    issuerRef: {}
+  admissionCheck:
+    # Runs Kueue's admission check too, with the rights for it.
+    enabled: false
+  # Such as --agent-timeout=5m.
+  extraArgs: []
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: system-cluster-critical
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: []
+  affinity: {}
+
 # Lets each agent write only to its own Node, and only its own fields there, and disrupt pods only there.
 ownNodePolicy:
   enabled: true
@@ -88,7 +114,7 @@ batchPriorityClass:
   # Below every service, also one without a class, and below the Cluster Autoscaler's cutoff of -10.
   value: -100
 
-# Admits batch and mid resources only in namespaces labelled koordlet.koordinator.sh/batch=allowed,
+# Admits batch and mid resources only in namespaces labelled koordlet.koordinator.sh/batch=allowed or =all,
 # only with limits on every container, and their CPU only as whole millicores.
 tenantPolicy:
   enabled: true

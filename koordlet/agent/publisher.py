@@ -6,9 +6,12 @@ import time
 from collections import Counter, deque
 from collections.abc import Iterable
 
+from koordlet.agent.own_status import summarize
 from koordlet.agent.status_events import StatusEvents
 from koordlet.agent.wiring import Cluster, is_new
+from koordlet.api.node_agents import NodeAgentStatus
 from koordlet.api.notices import Notice, Reason
+from koordlet.api.objects import Node
 from koordlet.api.settings import Settings
 from koordlet.features.capacity.holdings import frozen_offer
 from koordlet.host.sampler import Submit
@@ -45,6 +48,8 @@ class Publisher:
         self._synced_s = -math.inf
         self._report_notices: tuple[Notice, ...] = ()
         self._evicted: deque[Attempt] = deque(maxlen=_MAX_EVICTIONS_KEPT)
+        self._summary: tuple[Node, NodeAgentStatus] | None = None
+        self._summarized: tuple[object, float] = None, -math.inf  # the settings' objects, and when
 
     @property
     def notices(self) -> tuple[Notice, ...]:
@@ -72,6 +77,8 @@ class Publisher:
         if self._cluster.publisher and (self._sync_is_due(state, now_s) or recorded):
             self._synced_s = now_s
             self._sync_soon()
+        if self._cluster.node_agent and state:
+            self._summarize(status, state, now_s)
 
     def evict(self, evictions: Iterable[Eviction]) -> None:
         self._cluster.evictions.submit(evictions)
@@ -126,6 +133,13 @@ class Publisher:
                 recorder.record(notice)
         return bool(notices) or recorder.announcing
 
+    def _summarize(self, status: Status, state: ClusterState, now_s: float) -> None:
+        objects, (last_objects, last_s) = (state.nodeslo, state.config_map), self._summarized
+        if objects != last_objects or now_s - last_s >= _RESYNC_S:
+            self._summarized = objects, now_s
+            self._summary = state.node, summarize(status, state, self.evicted, now_s, time.time())
+            self._soon(self._report)
+
     def _sync_is_due(self, state: ClusterState | None, now_s: float) -> bool:
         status = self._status
         before, self._synced = self._synced, (status.offer, status.reports, state)
@@ -171,6 +185,8 @@ class Publisher:
             self._report_notices = self._cluster.reporter.sync(state, self._status.reports)
         if self._cluster.recorder:
             self._cluster.recorder.flush()
+        if self._cluster.node_agent and self._summary:
+            self._cluster.node_agent.sync(*self._summary)
 
     def _evict(self) -> None:
         if self._cluster.evictions.waiting:

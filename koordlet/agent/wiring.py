@@ -28,6 +28,7 @@ from koordlet.telemetry.audit import AuditConfig, AuditLog
 
 if TYPE_CHECKING:
     from koordlet.cluster.capacity import CapacityPublisher
+    from koordlet.cluster.node_agent import NodeAgentWriter
     from koordlet.cluster.reports import Reporter
     from koordlet.kube.events import EventRecorder
 
@@ -66,6 +67,7 @@ class Cluster(Struct):
     publisher: "CapacityPublisher | None" = None
     recorder: "EventRecorder | None" = None
     reporter: "Reporter | None" = None
+    node_agent: "NodeAgentWriter | None" = None
     evictions: Evictions = field(default_factory=Evictions)
     requests: Counter[tuple[str, str]] = field(default_factory=Counter)
     notices: tuple[Notice, ...] = ()
@@ -121,6 +123,7 @@ def open_cluster(config: Config) -> Cluster:
     from koordlet.cluster.apiserver import ApiSource
     from koordlet.cluster.capacity import CapacityPublisher
     from koordlet.cluster.evict_api import evict
+    from koordlet.cluster.node_agent import NodeAgentWriter
     from koordlet.cluster.reports import Reporter
     from koordlet.kube.client import connect
     from koordlet.kube.events import EventRecorder
@@ -135,6 +138,7 @@ def open_cluster(config: Config) -> Cluster:
     if not config.dry_run:
         cluster.recorder = EventRecorder(client, config.node_name)
         cluster.reporter = Reporter(client, config.node_name)
+        cluster.node_agent = NodeAgentWriter(client)
         line = Line(client.wait_turn, client.drop_idle_connections, _EVICTIONS_IN_FLIGHT)
         cluster.evictions = Evictions(partial(evict, client), line=line)
     return cluster

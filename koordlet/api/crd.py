@@ -5,7 +5,9 @@ from typing import Any
 from msgspec import inspect
 
 from koordlet.api import kinds
+from koordlet.api.node_agents import NodeAgentStatus
 from koordlet.api.nodeslo import Extensions, NodeSloSpec
+from koordlet.api.profiles import ProfileSpec
 from koordlet.api.reports import NodeMetricSpec, NodeMetricStatus, Zone
 
 Schema = dict[str, Any]
@@ -23,6 +25,29 @@ def noderesourcetopology_crd() -> Schema:
     crd = _crd(kinds.TOPOLOGY, _schemas(topologyPolicies=tuple[str, ...], zones=tuple[Zone, ...]))
     # The API server requires this of every CRD in a k8s.io group.
     crd["metadata"]["annotations"] = {"api-approved.kubernetes.io": "unapproved, a subset of the community's v1alpha1"}
+    return crd
+
+
+def clustercolocationprofile_crd() -> Schema:
+    return _crd(kinds.PROFILE, _schemas(spec=ProfileSpec) | {"status": {"type": "object"}})
+
+
+def nodeagent_crd() -> Schema:
+    crd = _crd(kinds.NODE_AGENT, _schemas(status=NodeAgentStatus))
+    [version] = crd["spec"]["versions"]
+    del version["subresources"]  # so that one request makes the object with its status
+    columns = (
+        ("Verdict", "string", "verdict"),
+        ("Lending", "boolean", "lending"),
+        ("Protected", "boolean", "protected"),
+        ("Batch pods", "integer", "batchPods"),
+        ("Settings", "string", "settings.state"),
+        ("Updated", "date", "updated"),
+        ("Message", "string", "message"),
+    )
+    version["additionalPrinterColumns"] = [
+        {"name": name, "type": kind, "jsonPath": f".status.{field}"} for name, kind, field in columns
+    ]
     return crd
 
 

@@ -6,10 +6,15 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from koordlet.api.objects import ConfigMap, Lease, Node, NodeSLO, PartialObject, Pod, T
+from koordlet.api.limit_ranges import LimitRange
+from koordlet.api.node_agents import NodeAgent
+from koordlet.api.objects import ConfigMap, Lease, Node, NodeSLO, PartialObject, Pod, PriorityClass, T
+from koordlet.api.profiles import Profile
+from koordlet.api.quotas import ResourceQuota
 from koordlet.api.reports import NodeMetric, NodeResourceTopology
 from koordlet.api.reservations import GROUP as SCHEDULING_GROUP
 from koordlet.api.reservations import Reservation
+from koordlet.api.webhooks import PolicyBinding, WebhookConfiguration
 
 U = TypeVar("U")
 
@@ -64,6 +69,17 @@ NODE_SLO = Kind("NodeSLO", NodeSLO, "slo.koordinator.sh/v1alpha1", "nodeslos")
 NODE_METRIC = Kind("NodeMetric", NodeMetric, "slo.koordinator.sh/v1alpha1", "nodemetrics")
 TOPOLOGY = Kind("NodeResourceTopology", NodeResourceTopology, "topology.node.k8s.io/v1alpha1", "noderesourcetopologies")
 RESERVATION = Kind("Reservation", Reservation, f"{SCHEDULING_GROUP}/v1alpha1", "reservations")
+NODE_AGENT = Kind("NodeAgent", NodeAgent, "koordlet.koordinator.sh/v1alpha1", "nodeagents")
+PROFILE = Kind("ClusterColocationProfile", Profile, "config.koordinator.sh/v1alpha1", "clustercolocationprofiles")
+NAMESPACE = Kind("Namespace", PartialObject, "v1", "namespaces")
+LIMIT_RANGE = Kind("LimitRange", LimitRange, "v1", "limitranges", namespaced=True)
+QUOTA = Kind("ResourceQuota", ResourceQuota, "v1", "resourcequotas", namespaced=True)
+PRIORITY_CLASS = Kind("PriorityClass", PriorityClass, "scheduling.k8s.io/v1", "priorityclasses")
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+MUTATING = Kind("MutatingWebhookConfiguration", WebhookConfiguration, _ADMISSION, "mutatingwebhookconfigurations")
+VALIDATING = Kind("ValidatingWebhookConfiguration", WebhookConfiguration, _ADMISSION, "validatingwebhookconfigurations")
+BINDING = Kind("ValidatingAdmissionPolicyBinding", PolicyBinding, _ADMISSION, "validatingadmissionpolicybindings")
 
 _ALL: tuple[Kind[Any], ...] = (NODE, POD, CONFIG_MAP, EVENT, LEASE, NODE_SLO, NODE_METRIC, TOPOLOGY, RESERVATION)
 BY_NAME = {kind.name: kind for kind in _ALL}

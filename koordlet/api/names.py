@@ -15,6 +15,8 @@ PROBABLY_CORES = 16
 NAMESPACE = "koordinator-system"
 CONFIG_MAP = "slo-controller-config"
 MANAGER_LEASE = "koordinator-manager"
+CONTROLLER_LEASE = "koordlet-controller"
+TENANT_POLICY = "koordlet-batch-tenants"
 
 # On pods.
 QOS_CLASS = "koordinator.sh/qosClass"
@@ -34,6 +36,10 @@ EVICTION_PRIORITY = "koordinator.sh/eviction-priority"
 SUB_PRIORITY = "koordinator.sh/priority"
 STATIC_POD_HASH = "kubernetes.io/config.hash"
 STATIC_POD_MIRROR = "kubernetes.io/config.mirror"
+PROFILES = "koordlet.koordinator.sh/profile"  # those that were applied, and with a `!` those that lost their draw
+
+# On namespaces, as `allowed` or `all`, and on pods, as `never`.
+BATCH = "koordlet.koordinator.sh/batch"
 
 # On pods and on the Node.
 PAUSE = "koordlet.koordinator.sh/pause"

@@ -14,6 +14,7 @@ Severity = Literal["error", "warning", "note"]
 class Reason(StrEnum):
     """The kind of a notice. The values are public, as Event reasons and metric labels."""
 
+    AGENT_DOWN = "AgentDown"
     API_ERROR = "APIError"
     API_UNAVAILABLE = "APIUnavailable"
     ANNOTATION_RESTRICTED = "AnnotationRestricted"
@@ -40,6 +41,7 @@ class Reason(StrEnum):
     JOURNAL_UNWRITABLE = "JournalUnwritable"
     KILLER_NOT_RUNNING = "KillerNotRunning"
     LATENCY_NOT_MEASURED = "LatencyNotMeasured"
+    LIMITS_ADDED = "LimitsAdded"
     MEMORY_NOT_LOCKED = "MemoryNotLocked"
     MISSING_CRD = "MissingCRD"
     NO_CAPACITY = "NoCapacity"
@@ -47,6 +49,7 @@ class Reason(StrEnum):
     NODE_NOT_FOUND = "NodeNotFound"
     NODE_SLO_FOUND = "NodeSLOFound"
     NODE_SLO_NOT_FOR_THIS_NODE = "NodeSLONotForThisNode"
+    NOT_COLOCATED = "NotColocated"
     NOT_IMPLEMENTED = "NotImplemented"
     NOT_IN_FORCE = "NotInForce"
     NRI_UNAVAILABLE = "NriUnavailable"

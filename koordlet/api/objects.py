@@ -188,6 +188,12 @@ class ConfigMap(Wire, frozen=True):
     binary_data: Mapping[str, Any] = {}  # only to say that a key is in the wrong place
 
 
+class PriorityClass(Wire, frozen=True):
+    metadata: Metadata
+    value: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+
+
 class Identity(Wire, frozen=True):
     """The metadata that can still be read when the rest of an object cannot."""
 

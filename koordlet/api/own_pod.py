@@ -3,6 +3,7 @@
 from koordlet.api.objects import Pod
 
 SYSTEM_CRITICAL_PRIORITY = 2_000_000_000
+AGENT_LABELS = ("app.kubernetes.io/name", "koord-app")  # in our DaemonSet and in Koordinator's, as `koordlet`
 
 
 def is_the_agent(pod: Pod) -> bool:

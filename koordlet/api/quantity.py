@@ -55,6 +55,17 @@ def _amount(value: object, units: int) -> int:
 _cached_amount = lru_cache(maxsize=4096)(_amount)
 
 
+def spelt_amount(resource: str, amount: int) -> str:
+    """Return the exact quantity as the API server stores it, so that what is read back is the same text."""
+    if resource == "cpu" and amount % 1000:
+        return f"{amount}m"
+    amount //= 1000 if resource == "cpu" else 1
+    binary = resource.endswith("memory") and not amount % 1024
+    base, suffixes = (1024, [f"{each}i" for each in "KMGTPE"]) if binary else (1000, list("kMGTPE"))
+    powers = (power for power in range(len(suffixes), 0, -1) if amount and not amount % base**power)
+    return next((f"{amount // base**power}{suffixes[power - 1]}" for power in powers), str(amount))
+
+
 def show_bytes(count: int) -> str:
     """Format a size with at most four digits and a binary suffix."""
     for power, suffix in ((4, "Ti"), (3, "Gi"), (2, "Mi"), (1, "Ki")):

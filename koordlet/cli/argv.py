@@ -9,7 +9,8 @@ from koordlet.cli.options import BOOLEAN_FLAGS
 from koordlet.cli.upstream_flags import IDLE_FLAGS, Flag
 
 _SWITCHES = ("once", "dry-run", "folders", "help", "version")
-_OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check")  # these take none of the agent's flags
+# These take none of the agent's flags.
+_OWN_SYNTAX = ("validate", "requests", "fit", "queues", "admission-check", "status", "estimate", "controller")
 _SHORT_NAMES = {"h": "help", "o": "output"}
 _MAY_BE_EMPTY = ("kubeconfig", "feature-gates")  # an empty folder name would stand for the current one
 _EMPTY_IS_UNSET = (

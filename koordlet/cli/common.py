@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import msgspec
 import typer
 
+from koordlet.api.durations import parse_duration_s
 from koordlet.api.errors import InputError, OperatorError
 from koordlet.cli.go_values import parse_switches, prefix_errors
 
@@ -22,6 +23,8 @@ OUTPUT_HELP = "Print the result in this format."
 KUBECONFIG_HELP = "Use this kubeconfig. The default is KUBECONFIG, then the pod's service account, then ~/.kube/config."
 Output = Annotated[Literal["table", "json"], typer.Option("--output", "-o", help=OUTPUT_HELP)]
 Kubeconfig = Annotated[str, typer.Option(metavar="FILE", help=KUBECONFIG_HELP)]
+CONTEXT_HELP = "Use this context of the kubeconfig."
+Context = Annotated[str, typer.Option(metavar="NAME", help=CONTEXT_HELP)]
 
 
 class CommandError(OperatorError):
@@ -35,15 +38,21 @@ def parse_gates(values: Iterable[str]) -> "Gates":
         return resolve_gates(parse_switches(",".join(values)))
 
 
+def parse_seconds(text: str) -> float:
+    if (seconds := parse_duration_s(text)) < 0:
+        raise InputError("it cannot be negative")
+    return seconds
+
+
 def print_json(result: object) -> None:
     """Print JSON in ASCII, so that no control character reaches the terminal."""
     print(json.dumps(msgspec.to_builtins(result), indent=2))
 
 
-def open_client(kubeconfig: str, qps: float = 0, burst: int = 0) -> "Client":
+def open_client(kubeconfig: str, qps: float = 0, burst: int = 0, *, context: str = "") -> "Client":
     from koordlet.kube.client import connect
 
-    return connect(Path(kubeconfig) if kubeconfig else None, qps, burst)
+    return connect(Path(kubeconfig) if kubeconfig else None, qps, burst, context=context)
 
 
 def stop_on_signal() -> threading.Event:

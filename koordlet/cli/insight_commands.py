@@ -1,13 +1,13 @@
 """The commands that diagnose: `koordlet explain`, `doctor`, `top` and `validate`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from koordlet.api.errors import InputError, printable, quoted
 from koordlet.api.objects import object_key
-from koordlet.cli.common import Output, parse_gates, print_json
+from koordlet.cli.common import Context, Output, open_client, parse_gates, print_json
 from koordlet.cli.options import node_command
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MAX_KEY_CHARS = 63 + 1 + 253  # a namespace, a slash and a name
 
 Subject = Annotated[str, typer.Argument(metavar="NAMESPACE/POD|node", help="Explain this pod, or the node.")]
+Node = Annotated[str, typer.Option(metavar="NAME", help="Ask this node's agent, through kubectl exec.")]
 Files = Annotated[
     list[str],
     typer.Argument(metavar="FILE...", help="Check these YAML or JSON files or folders. Use - for standard input."),
@@ -35,14 +36,17 @@ def answer(inspection: "Inspection", question: bytes) -> bytes:
 
 
 @node_command
-def explain(config: "Config", output: str, what: Subject) -> None:
+def explain(config: "Config", output: str, what: Subject, node: Node = "", context: Context = "") -> None:
     """Explain a pod's cgroup values, or the node's capacity.
 
-    If an agent is running, this shows its state under its own flags. Otherwise it shows a preview.
+    If an agent is running, this shows its state under its own flags. Otherwise it shows a preview or,
+    without NODE_NAME and --manifests, asks the agent of the pod's node.
     """
     from koordlet.insight import asking, explain_screen, questions, screen, unknown_pod
 
     key = "" if what == "node" else _pod_key(what)
+    if node or context or (key and not (config.node_name or config.manifests or asking.has_agent(config.state_dir))):
+        _ask_remotely(config, context, node, key, ["explain", key or "node", f"--output={output}"])
     found = asking.ask_once(config, questions.AboutPod(key) if key else questions.AboutNode())
     if isinstance(found, questions.NoSuchPod):
         for line in unknown_pod.describe_absence(key, found):
@@ -58,7 +62,7 @@ def explain(config: "Config", output: str, what: Subject) -> None:
 
 
 @node_command
-def doctor(config: "Config", output: str) -> None:
+def doctor(config: "Config", output: str, node: Node = "", context: Context = "") -> None:
     """Check the host, API access and each feature. Exit with 1 if something that is configured cannot work.
 
     If an agent is running, this shows its state under its own flags. Otherwise it shows a preview.
@@ -66,6 +70,8 @@ def doctor(config: "Config", output: str) -> None:
     from koordlet.insight import doctor_screen, screen
     from koordlet.insight.doctor import check_up
 
+    if node or context:
+        _ask_remotely(config, context, node, "", ["doctor", f"--output={output}"])
     checkup = check_up(config)
     if output == "json":
         print_json(checkup)
@@ -75,7 +81,7 @@ def doctor(config: "Config", output: str) -> None:
 
 
 @node_command
-def top(config: "Config", output: str) -> None:
+def top(config: "Config", output: str, node: Node = "", context: Context = "") -> None:
     """Watch usage, throttling, pressure, burst and capacity. If the output is not a terminal, print one frame.
 
     If an agent is running, this shows its state under its own flags. Otherwise it shows a preview.
@@ -83,6 +89,8 @@ def top(config: "Config", output: str) -> None:
     from koordlet.insight import screen
     from koordlet.insight.top import censuses, one_frame, print_frame, watch
 
+    if node or context:
+        _ask_remotely(config, context, node, "", ["top", f"--output={output}"])
     console = screen.open_console()
     with censuses(config) as take:
         if output == "json":
@@ -106,6 +114,17 @@ def validate(files: Files, feature_gates: FeatureGates = None, output: Output = 
     else:
         printing.print_report(report)
     raise typer.Exit(1 if report.errors else 0)
+
+
+def _ask_remotely(config: "Config", context: str, node: str, pod: str, command: list[str]) -> NoReturn:
+    from koordlet.fleet.remote import node_of, run_beside_agent
+
+    if not (node or pod):
+        raise InputError("--context needs --node")
+    kubeconfig = str(config.kubeconfig or "")
+    client = open_client(kubeconfig, context=context)
+    flags = [f"--{name}={value}" for name, value in (("kubeconfig", kubeconfig), ("context", context)) if value]
+    raise typer.Exit(run_beside_agent(client, node or node_of(client, pod), command, flags))
 
 
 def _pod_key(what: str) -> str:

@@ -12,6 +12,7 @@ from cgroups.errors import CgroupError
 from koordlet.api.errors import InputError, OperatorError, printable
 from koordlet.cli.argv import normalise
 from koordlet.cli.common import CommandError, Kubeconfig, open_client, print_json, stop_on_signal
+from koordlet.cli.fleet_commands import controller, estimate, status
 from koordlet.cli.insight_commands import answer, doctor, explain, top, validate
 from koordlet.cli.options import node_command
 from koordlet.cli.workload_commands import admission_check, fit, queues, requests
@@ -54,8 +55,8 @@ def run(
     if once:
         from koordlet.agent import oneshot
 
-        status, published = oneshot.single_pass(config)
-        _print_status(status, output)
+        result, published = oneshot.single_pass(config)
+        _print_status(result, output)
         if not published:
             raise CommandError("batch capacity could not be published; the warnings say why")
         return
@@ -72,8 +73,8 @@ def plan(config: "Config", output: str) -> None:
     """Show what one pass would do, and write nothing. This also works beside a running agent."""
     from koordlet.agent import oneshot
 
-    status, _ = oneshot.single_pass(replace(config, dry_run=True))
-    _print_status(status, output)
+    result, _ = oneshot.single_pass(replace(config, dry_run=True))
+    _print_status(result, output)
 
 
 @node_command
@@ -81,8 +82,8 @@ def restore(config: "Config", output: str) -> None:
     """Undo every write in the journal. An API server is optional, and is used to learn of pod resizes."""
     from koordlet.agent import oneshot
 
-    status, complete = oneshot.restore(config)
-    _print_status(status, output)
+    result, complete = oneshot.restore(config)
+    _print_status(result, output)
     if not complete:
         raise CommandError("not everything could be undone; the warnings say why")
 
@@ -110,7 +111,8 @@ def withdraw_capacity(kubeconfig: Kubeconfig = "") -> None:
         raise CommandError("\n".join([*failures, "run deploy/uninstall.sh --force"]))
 
 
-for command in (run, plan, restore, demo, explain, doctor, top, validate, requests, fit, admission_check, queues):
+FROM_ANYWHERE = (status, estimate, explain, doctor, top, validate, requests, fit, queues)
+for command in (run, plan, restore, demo, *FROM_ANYWHERE, controller, admission_check):
     app.command()(command)
 app.command(hidden=True)(withdraw_capacity)  # the chart runs it after `helm uninstall`
 
@@ -127,11 +129,24 @@ def _print_status(status: "Status", output: str) -> None:
 
 
 def main() -> None:
+    _run(app, "koordlet", sys.argv[1:])
+
+
+def kubectl_plugin() -> None:
+    """Run as `kubectl koordlet`, which has no command that writes to this machine."""
+    plugin = typer.Typer(pretty_exceptions_enable=False, add_completion=False, rich_markup_mode=None)
+    plugin.callback(help="Ask about koordlet in a cluster, or about manifests for it.")(koordlet)
+    for command in FROM_ANYWHERE:
+        plugin.command()(command)
+    _run(plugin, "kubectl koordlet", sys.argv[1:] or ["--help"])
+
+
+def _run(commands: typer.Typer, name: str, argv: list[str]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as on standard error, since a locale may lack a character
     try:
-        arguments, notices = normalise(sys.argv[1:])
-        app(arguments, prog_name="koordlet", obj=notices)
+        arguments, notices = normalise(argv)
+        commands(arguments, prog_name=name, obj=notices)
     except (OperatorError, CgroupError, OSError) as error:
         for line in str(error).split("\n"):
             print(f"koordlet: {printable(line)}", file=sys.stderr)

@@ -123,17 +123,17 @@ def node_command(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the flags in `Options`. Its first two parameters receive the agent's Config and --output."""
 
     @functools.wraps(command)
-    def wrapper(context: typer.Context, **arguments: Any) -> None:
+    def wrapper(invocation: typer.Context, **arguments: Any) -> None:
         from koordlet.cli.agent_config import build_config
         from koordlet.telemetry.logs import configure_logging
 
         options = Options(**{field.name: _parse(field, arguments.pop(field.name)) for field in _FIELDS})
         configure_logging(options.v)
-        command(build_config(options, context.obj), options.output, **arguments)
+        command(build_config(options, invocation.obj), options.output, **arguments)
 
-    context = inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
+    invocation = inspect.Parameter("invocation", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context)
     _config, _output, *own = inspect.signature(command).parameters.values()
-    parameters = [context, *own, *map(_parameter, _FIELDS)]
+    parameters = [invocation, *own, *map(_parameter, _FIELDS)]
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper

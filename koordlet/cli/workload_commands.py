@@ -9,10 +9,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from koordlet.api.durations import parse_duration_s
-from koordlet.api.errors import InputError, printable
+from koordlet.api.errors import printable
 from koordlet.api.names import NAMESPACE
-from koordlet.cli.common import CommandError, Kubeconfig, Output, input_errors, open_client, print_json, stop_on_signal
+from koordlet.cli.common import (
+    CommandError,
+    Kubeconfig,
+    Output,
+    input_errors,
+    open_client,
+    parse_seconds,
+    print_json,
+    stop_on_signal,
+)
 from koordlet.cli.go_values import parse_address
 
 if TYPE_CHECKING:
@@ -30,6 +38,16 @@ File = Annotated[
 Namespace = Annotated[str, typer.Option("--namespace", "-n", metavar="NAME", help="Set the default namespace.")]
 AsBatch = Annotated[
     bool, typer.Option("--as-batch", help="Read cpu and memory as batch resources, as Koordinator's webhook would.")
+]
+RETRY_AFTER, MAX_WAIT = "2m", "10m"
+RetryAfter = Annotated[
+    str, typer.Option(metavar="DURATION", help="Requeue an admitted Workload that has not fitted for this long.")
+]
+MaxWait = Annotated[
+    str,
+    typer.Option(
+        metavar="DURATION", help="Requeue a Workload that holds quota this long without a fit. Use 0 for no limit."
+    ),
 ]
 
 
@@ -105,15 +123,8 @@ def fit(
 
 
 def admission_check(
-    retry_after: Annotated[
-        str, typer.Option(metavar="DURATION", help="Requeue an admitted Workload that has not fitted for this long.")
-    ] = "2m",
-    max_wait: Annotated[
-        str,
-        typer.Option(
-            metavar="DURATION", help="Requeue a Workload that holds quota this long without a fit. Use 0 for no limit."
-        ),
-    ] = "10m",
+    retry_after: RetryAfter = RETRY_AFTER,
+    max_wait: MaxWait = MAX_WAIT,
     as_batch: AsBatch = False,
     lease_namespace: Annotated[str, typer.Option(metavar="NAME", help="Keep the leader's Lease here.")] = NAMESPACE,
     addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Serve metrics and health here.")] = ":9317",
@@ -154,9 +165,7 @@ def _display_name(file: str) -> str:
 
 def _seconds(flag: str, text: str) -> float:
     with input_errors(flag):
-        if (seconds := parse_duration_s(text)) < 0:
-            raise InputError("it cannot be negative")
-    return seconds
+        return parse_seconds(text)
 
 
 def _warn(warnings: Iterable[str]) -> None:

@@ -19,7 +19,7 @@ from koordlet.kube.client import Client, connect
 from koordlet.kube.errors import ApiError, NotFoundError
 
 NODESLOS = kinds.NODE_SLO.plural
-_CRDS = (kinds.NODE_SLO, kinds.NODE_METRIC, kinds.TOPOLOGY)
+_CRDS = (kinds.NODE_SLO, kinds.NODE_METRIC, kinds.TOPOLOGY, kinds.NODE_AGENT)
 _WATCH = ("list", "watch")
 
 
@@ -100,6 +100,8 @@ def rights(identity: Identity, configured: Collection[str], crds: Collection[str
     if not writing:
         return
     yield Right(("create",), kinds.EVENT, "warnings and evictions do not show as Events")
+    if kinds.NODE_AGENT.plural in crds:
+        yield Right(("create", "patch"), kinds.NODE_AGENT, "`koordlet status` cannot see this node")
     yield of_features(Right(("create",), kinds.POD, "no pod can be evicted", "eviction"))
     loss = "a pod that is killed for memory looks to its Job like a failure of its own"
     yield Right(("patch",), kinds.POD, loss, "status")

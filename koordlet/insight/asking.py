@@ -1,5 +1,6 @@
 """Sends a query to the running agent or, if there is none, to a dry run."""
 
+import sys
 from pathlib import Path
 
 import msgspec
@@ -8,7 +9,7 @@ from koordlet.agent import query_socket
 from koordlet.agent.oneshot import load_cluster, passes
 from koordlet.agent.wiring import Config, open_host
 from koordlet.host.kernel import HostError
-from koordlet.insight.questions import Answer, NotReady, Question, answer
+from koordlet.insight.questions import AboutHealth, Answer, NotReady, Question, answer
 
 
 def ask_agent(state_dir: Path, question: Question, timeout_s: float = query_socket.TIMEOUT_S) -> Answer | None:
@@ -18,6 +19,10 @@ def ask_agent(state_dir: Path, question: Question, timeout_s: float = query_sock
         return None if reply is None else msgspec.json.decode(reply, type=Answer)
     except msgspec.DecodeError as error:
         raise HostError("the running agent's answer makes no sense; use the koordlet of its own release") from error
+
+
+def has_agent(state_dir: Path) -> bool:
+    return sys.platform == "linux" and ask_agent(state_dir, AboutHealth()) is not None
 
 
 def ask_once(config: Config, question: Question) -> Answer:

@@ -184,11 +184,12 @@ def connect(
     qps: float,
     burst: int,
     *,
+    context: str = "",
     account_folder: Path = SERVICE_ACCOUNT_FOLDER,
     clock: Callable[[], float] = time.monotonic,
 ) -> Client:
     """Read the credentials; no request is made yet. A `qps` of 0 or less means no limit."""
-    origin, load = find_credentials(kubeconfig, account_folder)
+    origin, load = find_credentials(kubeconfig, account_folder, context)
     try:
         return Client(load, qps, burst, clock)
     except ClusterError as error:

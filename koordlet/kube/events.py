@@ -52,8 +52,16 @@ class _Event(Struct, frozen=True):
 
 
 class EventRecorder:
-    def __init__(self, client: Client, node_name: str, clock: Callable[[], float] = time.monotonic) -> None:
-        self._client = client
+    def __init__(
+        self,
+        client: Client,
+        node_name: str,
+        clock: Callable[[], float] = time.monotonic,
+        *,
+        component: str = "koordlet",
+        interval_s: float = OVERALL_INTERVAL_S,
+    ) -> None:
+        self._client, self._component = client, component
         self._node_name = node_name
         self._clock = clock
         self._lock = threading.Lock()
@@ -64,7 +72,7 @@ class EventRecorder:
         self.lost_announcements = 0
         self._queued_at_s: dict[_Event, float] = {}
         self._by_object: dict[Subject, TokenBucket] = {}
-        self._overall = TokenBucket(1 / OVERALL_INTERVAL_S, OVERALL_BURST, clock())
+        self._overall = TokenBucket(1 / interval_s, OVERALL_BURST, clock())
         self._pod_repeats = TokenBucket(1 / POD_REPEATS_INTERVAL_S, POD_REPEATS_BURST, clock())
         self._retries = Retries(clock)
         self._refused_with: int | None = None
@@ -122,7 +130,7 @@ class EventRecorder:
             pass  # an earlier attempt did arrive
         except ApiError as error:
             if error.status != self._refused_with:
-                log.warning("cannot record Events: %s. The agent needs create on events.", error)
+                log.warning("cannot record Events: %s. %s needs create on events.", error, self._component)
             self._refused_with = error.status
             return False
         except Exception:
@@ -133,14 +141,15 @@ class EventRecorder:
     def _create(self, name: str, event: _Event) -> None:
         subject = event.subject
         now = format_time(datetime.now(UTC))
+        known = kinds.BY_NAME.get(subject.kind)  # a pod's owner may be of any kind
         body = {
             "metadata": {"name": name},
-            "involvedObject": kinds.BY_NAME[subject.kind].type_meta | asdict(subject),
+            "involvedObject": (known.type_meta if known else {}) | asdict(subject),
             "type": "Normal" if event.normal else "Warning",
             "reason": event.reason,
             "message": event.message,
-            "source": {"component": "koordlet", "host": self._node_name},
-            "reportingComponent": "koordlet",
+            "source": {"component": self._component, "host": self._node_name},
+            "reportingComponent": self._component,
             "reportingInstance": self._node_name,
             "firstTimestamp": now,
             "lastTimestamp": now,

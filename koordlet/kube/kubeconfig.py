@@ -103,7 +103,7 @@ class _YamlLoader(yaml.SafeLoader):
 _YamlLoader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 
 
-def current_context(paths: Sequence[Path]) -> CurrentContext:
+def current_context(paths: Sequence[Path], chosen: str = "") -> CurrentContext:
     """Merge the files. The first that has a name, or a current context, wins. Missing and empty ones are skipped."""
     files = {path: _read(path) for path in paths if _exists(path)}
     if not files:
@@ -115,7 +115,7 @@ def current_context(paths: Sequence[Path]) -> CurrentContext:
         entries = ((entry, path) for path, file in files.items() for entry in getattr(file, kind))
         return next(((entry, path) for entry, path in entries if entry.name == name), None)
 
-    if not (name := next(filter(None, (file.current_context for file in files.values())), "")):
+    if not (name := chosen or next(filter(None, (file.current_context for file in files.values())), "")):
         raise ClusterError("it has no current-context")
     if not (found := find("contexts", name)):
         raise ClusterError(f"it has no context {name!r}")

@@ -36,13 +36,15 @@ class _Group(Wire, frozen=True):
 class Pages:
     """Every item of one consistent list, with one item in memory at a time."""
 
-    def __init__(self, client: Client, path: str, selector: str = "", not_older_than: str | None = None) -> None:
+    def __init__(
+        self, client: Client, path: str, selector: str = "", not_older_than: str | None = None, labels: str = ""
+    ) -> None:
         """Ask for a single page if given a resource version, where "0" is any and "" the very latest."""
         self.version = ""  # where a watch would start; known once the first page has ended
         self._client, self._path = client, path
         # With a version the server answers from its cache, where it finds a node's pods by an index.
         extent = {"limit": str(PAGE_SIZE)} if not_older_than is None else {"resourceVersion": not_older_than}
-        self._query = {"fieldSelector": selector, **extent}
+        self._query = {"fieldSelector": selector, **extent} | ({"labelSelector": labels} if labels else {})
 
     def __iter__(self) -> Iterator[Raw]:
         query = dict(self._query)
@@ -63,10 +65,12 @@ class Lister:
         self.problems: list[str] = []
         self._client = client
 
-    def each(self, kind: Kind[T], selector: str = "") -> Iterator[T]:
-        """Yield the objects of all namespaces, or none if the kind's CRD is missing."""
+    def each(
+        self, kind: Kind[T], selector: str = "", *, namespace: str = "", not_older_than: str | None = None
+    ) -> Iterator[T]:
+        """Yield the objects, or none if the kind's CRD is missing."""
         try:
-            for item in Pages(self._client, kind.path(), selector):
+            for item in Pages(self._client, kind.path(namespace=namespace), selector, not_older_than):
                 try:
                     yield decode_object(item, kind.schema)
                 except InputError as error:

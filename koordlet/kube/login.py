@@ -19,8 +19,8 @@ _ALLOWED_IN_A_HEADER_NAME = "!#$&'*+^`|"  # beside what `quote` always leaves
 _EXPIRED_TOKEN = "e30.eyJleHAiOjB9."  # {}.{"exp":0}, unsigned
 
 
-def credentials(paths: Sequence[Path]) -> Credentials:
-    context = current_context(paths)
+def credentials(paths: Sequence[Path], context_name: str = "") -> Credentials:
+    context = current_context(paths, context_name)
     cluster, user = context.cluster, context.user
     server = _server(cluster.server)
     host = server._replace(auth=None, query=None, fragment=None).url.rstrip("/")

@@ -42,6 +42,9 @@ class Store(Generic[V]):
     def values(self) -> list[V]:
         return self.read()[0]
 
+    def get(self, name: str, namespace: str = "") -> V | None:
+        return self._values.get((namespace, name))
+
     def unreadable(self) -> list[Unreadable]:
         with self._lock:
             return list(self._unreadable.values())

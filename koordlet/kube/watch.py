@@ -21,6 +21,7 @@ from koordlet.kube.pacing import Backoff
 from koordlet.kube.store import Store, V
 
 STOP_TIMEOUT_S = 0.5  # a thread that is still connecting cannot be woken, and is left behind
+NOT_SYNCED = "the first lists are not in yet"
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,7 @@ class ListWatch(Struct, frozen=True):
     optional: bool = False  # without the kind's CRD there are simply no objects
     paged: bool = False  # there may be too many for one response
     timing: Timing = Timing()
+    labels: str = ""  # a selector too
 
     def is_missing_crd(self, error: ApiError) -> bool:
         return self.optional and isinstance(error, NotFoundError)
@@ -174,7 +176,8 @@ class Watcher:
         return earlier if earlier.verb == "watch" and isinstance(earlier.error, ForbiddenError) else None
 
     def _list(self) -> None:
-        pages = Pages(self._client, self._path, self.source.selector, None if self.source.paged else self._version)
+        source = self.source
+        pages = Pages(self._client, self._path, source.selector, None if source.paged else self._version, source.labels)
         try:
             self.store.replace(pages)
         except ApiError as error:
@@ -192,7 +195,7 @@ class Watcher:
             "resourceVersion": self._version,
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(term_s),
-        }
+        } | ({"labelSelector": self.source.labels} if self.source.labels else {})
         started_s = time.monotonic()
         self._stream = self._client.watch(self._path, query, term_s + self._timing.grace_s)
         if self._stopped.is_set():
@@ -248,6 +251,17 @@ class Informers:
     def add(self, source: ListWatch, store: Store[V]) -> Store[V]:
         self.watchers.append(Watcher(self._client, source, store, self._on_change))
         return store
+
+    @property
+    def synced(self) -> bool:
+        return all(watcher.store.synced for watcher in self.watchers)
+
+    def why_stale(self) -> str:
+        """Return why the stores are out of date, or "" if every kind is current."""
+        for watcher in self.watchers:
+            if (failure := watcher.failure) and not watcher.source.is_missing_crd(failure.error):
+                return f"cannot {failure.verb} {watcher.kind.plural}: {failure.error}"
+        return "" if self.synced else NOT_SYNCED
 
     def start(self) -> None:
         for watcher in self.watchers:

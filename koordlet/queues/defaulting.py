@@ -6,35 +6,13 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from koordlet.api.accounting import defaulted, pod_level_requests
+from koordlet.api.limit_ranges import LimitRange, LimitRangeItem, with_defaults
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
 from koordlet.api.objects import Amounts, Metadata, Resources, Wire
 from koordlet.queues.objects.kueue import Workload
 from koordlet.queues.objects.templates import PlannedPod, TemplateSpec, Toleration
 
 _BATCH_NAMES = {CPU: BATCH_CPU, MEMORY: BATCH_MEMORY}
-
-
-class LimitRangeItem(Wire, frozen=True):
-    type: str
-    default: Amounts = field(default_factory=Amounts)
-    default_request: Amounts = field(default_factory=Amounts)
-    min: Amounts = field(default_factory=Amounts)
-    max: Amounts = field(default_factory=Amounts)
-
-    @property
-    def stored_defaults(self) -> Resources:
-        """Return the defaults as the API server completes them when it stores a LimitRange."""
-        limits = Amounts(self.max | self.default)
-        return Resources(Amounts(self.min | limits | self.default_request), limits)
-
-
-class LimitRangeSpec(Wire, frozen=True):
-    limits: tuple[LimitRangeItem, ...] = ()
-
-
-class LimitRange(Wire, frozen=True):
-    metadata: Metadata
-    spec: LimitRangeSpec = LimitRangeSpec()
 
 
 class Overhead(Wire, frozen=True):
@@ -101,12 +79,7 @@ def _each_container(spec: TemplateSpec, change: Callable[[Resources], Resources]
 
 
 def _with_limit_ranges(spec: TemplateSpec, items: Sequence[LimitRangeItem]) -> TemplateSpec:
-    def filled(own: Resources) -> Resources:
-        for default in (item.stored_defaults for item in items):
-            own = Resources(Amounts(default.requests | own.requests), Amounts(default.limits | own.limits))
-        return own
-
-    return _each_container(spec, filled)
+    return _each_container(spec, lambda own: with_defaults(own, items))
 
 
 def _with_runtime_class(spec: TemplateSpec, defaults: Defaults) -> TemplateSpec:

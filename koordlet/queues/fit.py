@@ -13,12 +13,14 @@ from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.objects import object_key
 from koordlet.api.reservations import POD_SLOTS
 from koordlet.kube.listing import Lister
+from koordlet.profiles.surroundings import Surroundings
 from koordlet.queues import kinds
 from koordlet.queues.defaulting import Defaults, as_created
-from koordlet.queues.lookups import of_device_classes
+from koordlet.queues.lookups import of_device_classes, profiles_in_force
 from koordlet.queues.objects.kueue import GROUP, VERSIONS, LocalQueueRules, QueueRules, ResourceFlavor
 from koordlet.queues.pod_sets import PlannedPodSet, unchecked, workload_pod_sets
 from koordlet.queues.pod_warnings import pod_warnings, uncounted
+from koordlet.queues.profiled import profiled
 from koordlet.queues.room.eligibility import Eligibility
 from koordlet.queues.room.packing import Packing, largest_count, most_by_totals, pack, pod_set_info
 from koordlet.queues.room.shortage import Shortage, describe, shortages
@@ -108,10 +110,12 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
     kueue, nodes = _read_kueue(submission, lister), list(lister.each(kinds.NODE))
     warnings = [*submission.warnings, *lister.problems]
     lister.problems.clear()  # an object of the next kinds that cannot be read makes the room seem larger
+    limit_ranges = list(lister.each(kinds.LIMIT_RANGE))
     defaults = Defaults.of(
-        [*submission.limit_ranges, *lister.each(kinds.LIMIT_RANGE)],
+        [*submission.for_admission.limit_ranges, *limit_ranges],
         [*submission.runtime_classes, *lister.each(kinds.RUNTIME_CLASS)],
     )
+    around = Surroundings() if as_batch else profiles_in_force(lister, submission.for_admission, limit_ranges, warnings)
     devices = of_device_classes(lister, _resources(submission, defaults), warnings)
     served = lister.served_version(RESERVATION.group, (RESERVATION.version,))
     pods = lister.each(kinds.POD, UNFINISHED_PODS)
@@ -125,13 +129,15 @@ def check_fit(submission: Submission, lister: Lister, *, as_batch: bool) -> Fit:
         queue = _queue_to_join(obj, kueue, warnings)
         for original in _unbound(obj, kueue, cluster, warnings):
             pod = as_created(original.pod, applied, as_batch=as_batch and not mutated)
+            pod, remarks = (pod, []) if mutated or obj.final else profiled(pod, around)
             planned = replace(original, name=submission.name_of(obj, original.name), pod=pod)
             missing = [] if obj.final else list(uncounted(pod, applied))
             notes = [] if obj.final else [note for note in pod_warnings(pod, applied) if note not in missing]
+            notes += remarks
             if queue:
-                # Under --as-batch the queue's quota is for the template's names, unless Kueue renames them too.
+                # Where a webhook renames them, the quota is for the template's names, unless Kueue renames them too.
                 resources = pod_requests(pod)
-                if as_batch and queue.uncovered(resources):
+                if queue.uncovered(resources):
                     resources = pod_requests(as_created(original.pod, applied))
                 notes += [f"its ClusterQueue has no quota for {resource}" for resource in queue.uncovered(resources)]
                 planned = queue.assign(planned, resources, eligibility, cluster.rooms)

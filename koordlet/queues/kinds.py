@@ -2,7 +2,7 @@
 
 from koordlet.api import kinds
 from koordlet.api.kinds import Kind
-from koordlet.queues.defaulting import LimitRange, RuntimeClass
+from koordlet.queues.defaulting import RuntimeClass
 from koordlet.queues.objects import kueue, trainer
 from koordlet.queues.objects.listed import DeviceClass, ListedNode, ListedPod
 
@@ -10,7 +10,7 @@ _KUEUE = f"{kueue.GROUP}/{kueue.VERSIONS[0]}"
 
 NODE = kinds.NODE.read_as(ListedNode)
 POD = kinds.POD.read_as(ListedPod)
-LIMIT_RANGE = Kind("LimitRange", LimitRange, "v1", "limitranges", namespaced=True)
+LIMIT_RANGE = kinds.LIMIT_RANGE
 RUNTIME_CLASS = Kind("RuntimeClass", RuntimeClass, "node.k8s.io/v1", "runtimeclasses")
 DEVICE_CLASS = Kind("DeviceClass", DeviceClass, "resource.k8s.io/v1", "deviceclasses")
 TRAINING_RUNTIMES = (

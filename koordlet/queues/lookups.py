@@ -2,8 +2,13 @@
 
 from collections.abc import Iterable
 
+from koordlet.api.kinds import BINDING, NAMESPACE, PRIORITY_CLASS, PROFILE, QUOTA
+from koordlet.api.limit_ranges import LimitRange
+from koordlet.api.names import TENANT_POLICY
 from koordlet.kube.errors import ForbiddenError
 from koordlet.kube.listing import Lister
+from koordlet.profiles.preview import Objects
+from koordlet.profiles.surroundings import Surroundings
 from koordlet.queues import kinds
 from koordlet.queues.objects.trainer import RuntimeKey, TrainingRuntime
 
@@ -18,6 +23,23 @@ def of_device_classes(lister: Lister, resources: Iterable[str], warnings: list[s
     except ForbiddenError as error:
         warnings.append(f"only the resources that Nodes list are counted, as DeviceClasses cannot be read: {error}")
         return set()
+
+
+def profiles_in_force(
+    lister: Lister, in_file: Objects, limit_ranges: list[LimitRange], warnings: list[str]
+) -> Surroundings:
+    """Return the cluster's profiles and what bears on them, under those of the file."""
+    try:
+        profiles = list(lister.each(PROFILE)) if lister.served_version(PROFILE.group, (PROFILE.version,)) else []
+        if not (profiles or in_file.profiles):
+            return Surroundings()
+        namespaces, quotas = list(lister.each(NAMESPACE)), list(lister.each(QUOTA))
+        in_cluster = Objects(profiles, namespaces, limit_ranges, quotas, list(lister.each(PRIORITY_CLASS)))
+        bindings = lister.each(BINDING, f"metadata.name={TENANT_POLICY}")
+        return in_file.over(in_cluster, tenant_policy=any(binding.denies for binding in bindings))
+    except ForbiddenError as error:
+        warnings.append(f"no colocation profile is applied: {error}")
+        return Surroundings()
 
 
 def training_runtime(lister: Lister, key: RuntimeKey) -> TrainingRuntime | None:

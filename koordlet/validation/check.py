@@ -14,15 +14,17 @@ from koordlet.api.annotation_rules import KEY as RULES_KEY
 from koordlet.api.configmap import COLOCATION_KEY
 from koordlet.api.documents import Document
 from koordlet.api.errors import InputError, quoted
+from koordlet.api.kinds import PROFILE
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import ConfigMap, Metadata, Node, NodeSLO, Pod, convert
 from koordlet.api.settings import read_settings
 from koordlet.manifests.manifest_file import NO_NODE, Found, read_document, stray_keys
 from koordlet.manifests.parsing import Map, shown, text_of, tidy
 from koordlet.manifests.reader import Item
-from koordlet.validation import config_map, pods, stand_in
+from koordlet.profiles.preview import Objects
+from koordlet.validation import config_map, pods, profiles, stand_in
 from koordlet.validation.files import read_files
-from koordlet.validation.findings import Field, Finding, Issue, Report, error, show_field, warning
+from koordlet.validation.findings import Field, Finding, Issue, Preview, Report, error, show_field, warning
 from koordlet.validation.meaning import check_layer, settings_of
 from koordlet.validation.reader import CheckingReader
 from koordlet.validation.spelling import OF_NODES, misspelt_metadata
@@ -43,33 +45,49 @@ class _Part(Struct):
     settings: Node | NodeSLO | ConfigMap | None = None  # these wait until all files are read
     reader: CheckingReader = field(default_factory=CheckingReader)
     namespace: str = ""
-    templates: list[tuple[Field, Pod]] = []  # so do these, for the rules
+    kind: str = ""
+    templates: list[tuple[Field, Pod, Map]] = []  # so do these, for the rules and the profiles
 
 
 def validate(arguments: Sequence[str], gates: OpenGates = None) -> Report:
     """Check the files. Without `gates`, every gate that a setting needs counts as open."""
-    parts, files = [], 0
+    parts, files, for_admission = [], 0, Objects()
     for file in read_files(arguments):
         files += 1
         parts += [_Part(file.name, "", [file.issue])] if file.issue else []
-        parts += (_read(file.name, item, gates) for item in file.items)
+        parts += (_read(file.name, item, gates, for_admission) for item in file.items)
     limits = _check_settings([part for part in parts if part.settings], gates)
     for part in parts:
-        for place, pod in part.templates if part.namespace else ():
+        for place, pod, _ in part.templates if part.namespace else ():
             part.issues += (issue.under(place) for issue in pods.restrictions_of(pod, part.namespace, limits))
+    previews = tuple(_preview(parts, for_admission))
     findings = tuple(
         Finding(part.file, part.title, show_field(issue.field), issue.severity, issue.message)
         for part in parts
         for issue in sorted(dict.fromkeys(part.issues), key=lambda issue: issue.severity)
     )
     errors = sum(finding.severity == "error" for finding in findings)
-    return Report(files, sum(part.counts for part in parts), errors, len(findings) - errors, findings)
+    return Report(files, sum(part.counts for part in parts), errors, len(findings) - errors, findings, previews)
 
 
-def _read(file: str, item: Item, gates: OpenGates) -> _Part:
+def _preview(parts: list[_Part], objects: Objects) -> Iterator[Preview]:
+    around = objects.as_installed({part.namespace or "default" for part in parts})
+    for part in parts:
+        for place, _, template in part.templates:
+            result, issues = profiles.previewed(template, part.kind, part.namespace or "default", around)
+            part.issues += (issue.under(place) for issue in issues)
+            if result:
+                yield Preview(part.file, part.title, show_field(place), result)
+
+
+def _read(file: str, item: Item, gates: OpenGates, for_admission: Objects) -> _Part:
     document = item.document if isinstance(item.document, Map) else Map(())
     kind = text_of(document.get("kind")) or item.listed_kind
-    part = _Part(file, _title(kind, document) or item.place)
+    part = _Part(file, _title(kind, document) or item.place, kind=kind)
+    part.issues += profiles.take(for_admission, kind, document)
+    if kind == PROFILE.name:  # its patch is no template
+        part.counts = True
+        return part
     # The agent knows pods only once they have their names, and stops at a pod's first mistake.
     is_pod = kind == "Pod" and "/" not in text_of(document.get("apiVersion")) and not document.duplicates
     for found in () if is_pod else read_document(item):
@@ -81,7 +99,7 @@ def _read(file: str, item: Item, gates: OpenGates) -> _Part:
         part.counts, part.namespace = True, shown(text_of(document.part("metadata").get("namespace")))
         for place, found_template in templates:
             template = Template(found_template)
-            part.templates.append((place, template.pod))
+            part.templates.append((place, template.pod, found_template))
             part.issues += (issue.under(place) for issue in pods.check_pod(template, gates))
         part.issues += misplaced(document, [template for _, template in templates])
     return part

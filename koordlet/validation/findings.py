@@ -30,12 +30,22 @@ class Finding(Struct, frozen=True):
     message: str
 
 
+class Preview(Struct, frozen=True):
+    """What colocation profiles would make of a template's pods."""
+
+    file: str
+    object: str
+    field: str
+    result: str
+
+
 class Report(Struct, frozen=True):
     files: int
     objects: int  # those that hold something of ours
     errors: int
     warnings: int
     findings: tuple[Finding, ...]
+    previews: tuple[Preview, ...]
 
 
 def error(field: Field, message: str) -> Issue:

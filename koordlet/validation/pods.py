@@ -8,6 +8,7 @@ from koordlet.api import names
 from koordlet.api.accounting import every_container
 from koordlet.api.annotation_limits import AnnotationLimits, read_pod
 from koordlet.api.annotation_rules import LABELS
+from koordlet.api.errors import quoted
 from koordlet.api.labels import invalid_labels
 from koordlet.api.layers import LayerReader
 from koordlet.api.objects import Pod, Resources
@@ -31,6 +32,10 @@ def check_pod(template: Template, gates: OpenGates) -> Iterator[Issue]:
     yield from template.errors
     yield from misspelt_metadata(pod.metadata, OF_PODS)
     yield from (error(notice.field, notice.message) for notice in invalid_labels(pod.metadata))
+
+    if (value := pod.metadata.labels.get(names.BATCH, "never")) != "never":
+        message = f"{quoted(value)} has no effect on a pod: only never keeps it on ordinary capacity"
+        yield warning(("metadata", "labels", names.BATCH), message)
 
     reader = CheckingReader()
     view = stand_in.view_of(pod, read_annotations(pod, reader))

@@ -9,7 +9,7 @@ import typer
 
 from koordlet.api.errors import printable
 from koordlet.validation.files import STANDARD_INPUT
-from koordlet.validation.findings import Finding, Report
+from koordlet.validation.findings import Finding, Preview, Report
 
 _COLOURS = {"error": "red", "warning": "yellow"}
 _INDENT = " " * 11
@@ -21,6 +21,8 @@ def print_report(report: Report) -> None:
     else:
         for each in report.findings:
             print(printable(": ".join(filter(None, (_where(each), each.field, each.severity, each.message)))))
+    for preview in report.previews:
+        print(printable(": ".join(filter(None, (_where(preview), preview.field, preview.result)))))
     found = f"{_count(report.errors, 'error')} and {_count(report.warnings, 'warning')}"
     print(f"{found} in {_count(report.objects, 'object')}, from {_count(report.files, 'file')}")
 
@@ -38,7 +40,7 @@ def _print_table(findings: tuple[Finding, ...], columns: int) -> None:
         print()
 
 
-def _where(finding: Finding) -> str:
+def _where(finding: Finding | Preview) -> str:
     file = "standard input" if finding.file == STANDARD_INPUT else finding.file
     return f"{file}: {finding.object}" if finding.object else file
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 import yaml
 
-from koordlet.api.crd import nodemetric_crd, noderesourcetopology_crd, nodeslo_crd
+from koordlet.api import crd as crd_module
+from koordlet.api.crd import nodeslo_crd
 from koordlet.api.documents import read_layer
 from koordlet.api.nodeslo import NodeSloSpec
 from tests.support.apiserver import ApiServer, RequestError
@@ -43,7 +44,7 @@ def extreme(schema, ours, *, high):
 
 def test_the_files_are_current():
     files = {path.stem: yaml.safe_load(path.read_text()) for path in CONFIG.glob("crd/*")}
-    crds = nodeslo_crd(), nodemetric_crd(), noderesourcetopology_crd()
+    crds = [make() for name, make in vars(crd_module).items() if name.endswith("_crd") and not name.startswith("_")]
 
     assert files == {crd["spec"]["names"]["singular"]: crd for crd in crds}, "run `make generate`"
 

@@ -193,7 +193,7 @@ def test_help_and_version(koordlet):
 def test_the_list_of_commands_cuts_no_sentence_short(koordlet):
     listed = koordlet("-h").out.partition("Commands:")[2].strip().splitlines()
 
-    assert len(listed) == 12
+    assert len(listed) == 15
     assert [line for line in listed if line.endswith("...") or not line.endswith(".")] == []
 
 

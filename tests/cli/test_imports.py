@@ -9,8 +9,9 @@ import pytest
 
 NODE_AGENT = (*(f"koordlet.{name}" for name in ("agent", "enforce", "features", "host", "nri")), "psutil")
 NOT_THE_DAEMONS = (
-    *(f"koordlet.{name}" for name in ("controller", "demo", "insight", "queues", "testing", "validation")),
-    *("google.protobuf", "rich"),
+    *(f"koordlet.{name}" for name in ("controller", "demo", "estimate", "fleet", "insight", "profiles")),
+    *(f"koordlet.{name}" for name in ("queues", "testing", "validation")),
+    *("aiohttp", "cryptography", "google.protobuf", "rich"),
 )
 POD = "{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: app}]}}"
 
@@ -39,6 +40,8 @@ print(*sys.modules)
         ("fit -f - --kubeconfig=missing", 1),
         ("queues --kubeconfig=missing", 1),
         ("admission-check --addr=127.0.0.1:0 --kubeconfig=missing", 1),
+        ("controller --addr=127.0.0.1:0 --webhook-addr=127.0.0.1:0 --kubeconfig=missing", 1),
+        ("status --kubeconfig=missing", 1),
         ("withdraw-capacity --kubeconfig=missing", 1),
     ],
 )

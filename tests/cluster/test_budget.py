@@ -7,10 +7,12 @@ from collections import Counter
 import pytest
 
 from koordlet.api import kinds
+from koordlet.api.node_agents import NodeAgentStatus
 from koordlet.api.notices import Notice, Subject
 from koordlet.api.objects import Node, convert
 from koordlet.cluster.apiserver import ApiSource
 from koordlet.cluster.capacity import CapacityPublisher
+from koordlet.cluster.node_agent import NodeAgentWriter
 from koordlet.kube import watch
 from koordlet.kube.client import Client
 from koordlet.kube.errors import NotFoundError
@@ -33,11 +35,11 @@ class Quiet(Client):
         self.clock.now_s, self.node = 0, convert(kit.node(), Node)
 
     def send(self, verb, path, query=None, body=None, turn=None):
-        what = path.rpartition("/")[2]
+        what = "nodeagents" if "/nodeagents" in path else path.rpartition("/")[2]
         self.seen.append((self.clock(), verb))
         if what in self.missing or verb == "get":
             raise NotFoundError("", 404)
-        if verb == "patch":
+        if verb == "patch" and what != "nodeagents":
             self.node = convert(body | {"metadata": body["metadata"] | {"name": "n1"}, "status": _set(body)}, Node)
         return json.dumps({"metadata": {}, "items": []}).encode()
 
@@ -78,6 +80,7 @@ def write(server, millicores, warnings=0):
     server.clock.now_s = 0
     publisher = CapacityPublisher(server, "n1", "auto", server.clock)
     recorder = EventRecorder(server, "n1", server.clock)
+    own = NodeAgentWriter(server, server.clock)
     standing = [Notice("Odd", "so it stays", Subject("Pod", "default", f"pod-{i}", "")) for i in range(warnings)]
     for server.clock.now_s in range(0, END_S, STEP_S):
         publisher.sync(server.node, ExtendedResources({"kubernetes.io/batch-cpu": millicores + random.randint(0, 40)}))
@@ -86,6 +89,7 @@ def write(server, millicores, warnings=0):
         if server.clock() % 3000 == 0:
             recorder.announce([Notice("InForce", "", Subject("NodeSLO", "", "n1", ""), normal=True)])
         recorder.flush()
+        own.sync(server.node, NodeAgentStatus(updated=str(server.clock())))
 
 
 @pytest.fixture(autouse=True)
@@ -104,7 +108,7 @@ def seeded():
         pytest.param((), 25000, 0, 1, id="with a NodeMetric too"),
         pytest.param(REPORTS, 1, 0, 0, id="a full node, whose offer is only noise"),
         pytest.param((), 25000, 250, 1, id="a NodeMetric, and a standing warning on each of 250 pods"),
-        pytest.param((*REPORTS, "nodeslos"), 25000, 0, 0, id="no CRD at all"),
+        pytest.param((*REPORTS, "nodeslos", "nodeagents"), 25000, 0, 0, id="no CRD at all"),
     ],
 )
 def test_an_idle_node_makes_at_most_3_requests_a_minute(monkeypatch, missing, millicores, warnings, node_metrics):

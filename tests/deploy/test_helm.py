@@ -22,6 +22,7 @@ SECRET = f"/api/v1/namespaces/{NAMESPACE}/secrets/koordlet-metrics-token"
 OFFERED = {f"kubernetes.io/{tier}-{resource}": "100" for tier in ("batch", "mid") for resource in ("cpu", "memory")}
 MARKS = {"koordlet.koordinator.sh/publishes-capacity": "true", "node.koordinator.sh/originExtendedAllocatable": "{}"}
 KINDS = "daemonset,job,secret,configmap,service,serviceaccount,role,rolebinding,clusterrole,clusterrolebinding"
+KINDS += ",deployment,mutatingwebhookconfiguration,validatingwebhookconfiguration"
 KINDS += ",priorityclass,validatingadmissionpolicy,validatingadmissionpolicybinding"
 
 
@@ -56,7 +57,13 @@ def helm(server, *words):
 
 def ours(server):
     return server.kubectl(
-        "get", KINDS, "-A", "-l", "app.kubernetes.io/name=koordlet", "-o", "jsonpath={..metadata.name}"
+        "get",
+        KINDS,
+        "-A",
+        "-l",
+        "app.kubernetes.io/name in (koordlet,koordlet-controller)",
+        "-o",
+        "jsonpath={..metadata.name}",
     ).split()
 
 
@@ -130,6 +137,39 @@ def test_the_released_charts_values_can_be_reused(server, flags):
     assert "koord-batch is 5000" in notes
     defaults = server.request("GET", f"/api/v1/namespaces/{NAMESPACE}/configmaps/koordlet-defaults")
     assert ("enable: true" in defaults["data"]["defaults.yaml"]) == bool(flags)
+
+
+def test_an_upgrade_without_the_new_crds_works_and_says_what_is_left(server):
+    helm(server, "install", RELEASED)
+    server.kubectl("delete", "priorityclass", "koord-batch")
+    server.kubectl("delete", "crd", "clustercolocationprofiles.config.koordinator.sh", "--ignore-not-found")
+
+    notes = helm(server, "upgrade", CHART, "--reset-then-reuse-values")
+
+    assert "kubectl apply -f deploy/chart/crds" in notes
+    server.kubectl("apply", "-f", CHART / "crds")
+    wait_for(lambda: "batch=all\n" in helm(server, "upgrade", CHART, "--reset-then-reuse-values"))
+    assert "koordlet-batch" in server.kubectl("get", "clustercolocationprofiles")
+
+
+def test_an_upgrade_keeps_what_the_controller_has_filled_in(server):
+    helm(server, "install", CHART)
+    secret = f"/api/v1/namespaces/{NAMESPACE}/secrets/koordlet-webhook-tls"
+    configuration = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/koordlet"
+    filled = {
+        "name": "profiles.koordlet.koordinator.sh",
+        "clientConfig": {"caBundle": "YQ==", "service": {"path": "/a"}},
+    }
+    before = [
+        server.request("PATCH", secret, {"data": {"tls.crt": "YQ=="}})["data"],
+        server.request("PATCH", configuration, {"webhooks": [filled]}, "application/strategic-merge-patch+json")[
+            "webhooks"
+        ],
+    ]
+
+    helm(server, "upgrade", CHART, "--set", "colocation.enabled=true")
+
+    assert [server.request("GET", secret)["data"], server.request("GET", configuration)["webhooks"]] == before
 
 
 def test_the_token_is_random_and_kept_across_upgrades(server):

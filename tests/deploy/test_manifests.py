@@ -52,6 +52,7 @@ def test_kustomize_gives_what_the_chart_gives(tmp_path, components, values):
     objects = with_components(tmp_path, components)
 
     del objects["Namespace", NAMESPACE]  # Helm makes it with --create-namespace
+    objects |= kustomize(DEPLOY / "profile")
     charted = chart(**values)
     del charted["Secret", "koordlet-metrics-token"]
     if "colocation" in components:
@@ -76,7 +77,9 @@ def test_the_service_monitor_sends_the_token_that_the_agent_reads_and_no_other()
 def test_kustomize_holds_no_token_and_needs_none(tmp_path):
     objects = with_components(tmp_path, ["service-monitor"])
 
-    assert "Secret" not in {kind for kind, _ in objects}
+    assert [(name, "data" in each) for (kind, name), each in objects.items() if kind == "Secret"] == [
+        ("koordlet-webhook-tls", False)
+    ]
     assert "authorization" not in objects["ServiceMonitor", "koordlet"]["spec"]["endpoints"][0]
     assert [each["secret"]["optional"] for each in pod_spec(objects)["volumes"] if "secret" in each] == [True]
 
@@ -96,10 +99,11 @@ def test_components_change_only_their_own_capabilities(tmp_path, components):
     assert container["securityContext"]["capabilities"]["add"] == ["DAC_OVERRIDE"]
 
 
-def test_the_chart_carries_the_current_nodeslo_crd_and_none_that_would_start_a_report():
+def test_the_chart_carries_the_current_crds_and_none_that_would_start_a_report():
     texts = {path.name: path.read_text() for path in DEPLOY.glob("chart/crds/*")}
 
-    assert texts == {"nodeslo.yaml": (REPO / "config/crd/nodeslo.yaml").read_text()}, "run `make manifests`"
+    names = ("nodeslo.yaml", "clustercolocationprofile.yaml", "nodeagent.yaml")
+    assert texts == {name: (REPO / "config/crd" / name).read_text() for name in names}, "run `make manifests`"
 
 
 def test_the_chart_names_the_current_version():

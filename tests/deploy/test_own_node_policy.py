@@ -119,6 +119,16 @@ def test_a_write_to_another_node_is_refused(agent):
     assert "only to its own Node" in agent.patch_status("other", PUBLISH)
 
 
+def test_it_writes_its_own_nodeagent_and_names_only_its_own_namespace(agent):
+    def report(name, namespace):
+        kind = {"apiVersion": "koordlet.koordinator.sh/v1alpha1", "kind": "NodeAgent"}
+        return kind | {"metadata": {"name": name}, "status": {"namespace": namespace}}
+
+    assert "the reports of that name" in agent.create(report("other", NAMESPACE))
+    assert "only its own namespace" in agent.create(report("mine", "tenant"))
+    assert agent.create(report("mine", NAMESPACE)) == ""
+
+
 def test_it_fills_in_its_own_nodemetric_and_no_other(cluster, agent):
     mine, other = (cluster.path_of(cluster.apply(named("NodeMetric", name))) for name in ("mine", "other"))
     status = {"status": {"podsMetric": [{"name": "web"}]}}

@@ -24,6 +24,7 @@ COMPLAINTS = {
     ("pods/eviction", "create"): 'cannot create resource \\"pods/eviction',
     ("leases", "get"): "may not get the Lease",
     ("nodes/status", "patch"): "patch on nodes/status",
+    **{("nodeagents", verb): f'cannot {verb} resource \\"nodeagents' for verb in ("create", "patch")},
     **{
         ("noderesourcetopologies", verb): f'cannot {verb} resource \\"noderesourcetopologies'
         for verb in ("get", "create", "patch")

@@ -94,13 +94,18 @@ def test_nodes_that_are_not_restored_are_named(server):
     assert CPU in server.get(managed)["status"]["allocatable"]
 
 
-def test_it_removes_all_but_the_crd_and_can_run_twice(server):
+def test_it_removes_all_but_the_crds_and_can_run_twice(server):
+    server.kubectl("apply", "-k", DEPLOY / "profile")
     for _ in range(2):
         done = uninstall(server)
         assert done.returncode == 0, done.stderr
 
+    assert server.kubectl("get", "clustercolocationprofiles,nodeagents", "-o", "name") == ""
     left = server.kubectl("get", "-k", DEPLOY, "--ignore-not-found", "-o", "name").split()
-    assert [name.rpartition("/")[2] for name in left] == [NAMESPACE, "nodeslos.slo.koordinator.sh"]
+    assert [name.partition("/")[0].partition(".")[0] for name in left] == [
+        "namespace",
+        *["customresourcedefinition"] * 3,
+    ]
 
 
 def test_the_wrong_namespace_changes_nothing(server):

@@ -2,13 +2,16 @@
 
 import json
 import os
+import subprocess
+from contextlib import contextmanager
 
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.e2e.node import NAME
-from tests.e2e.shell import REPO, apply, attempt, eventually, get, kubectl, run
+from tests.e2e.shell import ENVIRONMENT, REPO, apply, attempt, eventually, get, kubectl, run
 
 NAMESPACE = "koordinator-system"
+CONTROLLER = "deployment/koordlet-controller"
 GATES = ("BEMemoryEvict", "BlkIOReconcile", "CgroupReconcile", "CPUNormalization", "PSICollector")
 HOST_GATES = ("OOMScoreAdj", "SystemConfig")  # only the chart grants what these need
 # An emulated node is busy when idle. A threshold over 100%, with a cap, makes its batch-cpu steady.
@@ -33,7 +36,7 @@ class Running:
         kubectl("-n", NAMESPACE, "rollout", "status", "daemonset/koordlet", "--timeout=400s")
 
     def pod(self):
-        pods = get("-n", NAMESPACE, "pods")["items"]
+        pods = get("-n", NAMESPACE, "pods", "-l", "app.kubernetes.io/name!=koordlet-controller")["items"]
         assert len(pods) == 1
         return pods[0]
 
@@ -87,11 +90,27 @@ class Running:
 class Chart(Running):
     """With the chart's own defaults, the image's name and the CPU limit included."""
 
-    def install(self, *, lending=False):
+    def install(self, *, lending=False, controller=False):
+        """Most scenarios go without the controller, whose two replicas would take much of so small a node."""
         self.node.sh("ctr -n k8s.io images tag --force localhost/koordlet:lab localhost/koordlet:0.1.0")
         flags = ["--namespace", NAMESPACE, "--create-namespace", *["--set=colocation.enabled=true"] * lending]
+        flags += ["--set=controller.enabled=false"] * (not controller)
         run("helm", "upgrade", "--install", "koordlet", REPO / "deploy/chart", "--reset-values", *flags)
+        if controller:  # the API server is outside the guest, and has no way to a cluster IP
+            on_loopback = json.dumps({"spec": {"type": "ExternalName", "externalName": "127.0.0.1"}})
+            kubectl("-n", NAMESPACE, "patch", "service", "koordlet-controller", "--type=merge", "--patch", on_loopback)
         self.await_ready()
+
+    @contextmanager
+    def webhooks_forwarded(self):
+        kubectl("-n", NAMESPACE, "rollout", "status", CONTROLLER, "--timeout=400s")
+        command = ["kubectl", "-n", NAMESPACE, "port-forward", "--address=127.0.0.1", CONTROLLER, "9443"]
+        with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE) as forwarding:
+            try:
+                assert forwarding.stdout.readline().startswith(b"Forwarding")
+                yield
+            finally:
+                forwarding.kill()
 
 
 class Agent(Running):
@@ -121,6 +140,7 @@ class Agent(Running):
             "dryRun": "dry-run" in options,
             "resctrl": {"enabled": "resctrl" in options},
             "nri": {"enabled": "nri" in options},
+            "controller": {"enabled": False},
         }
         flags = ["--namespace", NAMESPACE, "--create-namespace", "--values", "-"]
         run(
@@ -147,11 +167,15 @@ class Agent(Running):
             {"op": "add", "path": f"{main}/args/-", "value": flag},
             {"op": "replace", "path": f"{main}/resources/limits/cpu", "value": CPU_LIMIT},
         ]
+        without_controller = {
+            "target": {"labelSelector": "app.kubernetes.io/name=koordlet-controller"},
+            "patch": json.dumps({"$patch": "delete", "apiVersion": "v1", "kind": "Any", "metadata": {"name": "any"}}),
+        }
         overlay = {
             "resources": [deploy],
             "components": [f"{deploy}/components/{option}" for option in options if option != "nri"],
             "images": [{"name": "localhost/koordlet", "newTag": "lab"}],
-            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}],
+            "patches": [{"target": {"kind": "DaemonSet"}, "patch": json.dumps(patch)}, without_controller],
         }
         (self.folder / "kustomization.yaml").write_text(json.dumps(overlay))
         kubectl("apply", "-k", self.folder)

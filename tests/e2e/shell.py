@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ ENVIRONMENT = {
     **{name: value for name, value in os.environ.items() if not name.startswith("HELM_")},
     "KUBECONFIG": str(LAB_DIR / "admin.kubeconfig"),
     "KUBECACHEDIR": str(LAB_DIR / "kube-cache"),
-    "PATH": f"{LAB_DIR}/k8s/bin:{os.environ['PATH']}",
+    "PATH": f"{LAB_DIR}/k8s/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
 }
 
 

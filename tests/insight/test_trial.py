@@ -198,7 +198,11 @@ def test_beside_an_agent_without_rights_its_token_counts(doctor, koordlet, clust
 def test_the_rights_asked_about_are_those_shipped():
     identity = Identity(None, NODE_NAME, frozenset((*BETA_GATES, "NodeMetricReport")), False, "auto")
 
-    asked = {(right.kind.group, right.resource, verb) for right in rights(identity, (), ()) for verb in right.verbs}
+    asked = {
+        (right.kind.group, right.resource, verb)
+        for right in rights(identity, (), ("nodeagents",))
+        for verb in right.verbs
+    }
 
     assert asked == grants(SHIPPED)
 

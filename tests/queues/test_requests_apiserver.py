@@ -11,9 +11,10 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
+from koordlet.api.limit_ranges import LimitRange
 from koordlet.api.objects import convert
 from koordlet.api.quantity import parse_amount
-from koordlet.queues.defaulting import Defaults, LimitRange, RuntimeClass, as_created
+from koordlet.queues.defaulting import Defaults, RuntimeClass, as_created
 from koordlet.queues.objects.templates import PlannedPod
 from koordlet.testing import container, pod_document
 from tests.queues.cluster import BATCH_CPU, BATCH_MEMORY, limit_range, runtime_class

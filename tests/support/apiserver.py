@@ -98,10 +98,14 @@ class ApiServer:
         self.stop()
         self.start()
 
-    def request(self, method, path, body=None, content_type=None):
+    def request(self, method, path, body=None, content_type=None, headers=None):
         """As the admin. A PATCH is a merge patch unless told otherwise. Raises RequestError on a refusal."""
         usual_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": content_type or usual_type}
+        headers = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": content_type or usual_type,
+            **(headers or {}),
+        }
         connection = HTTPSConnection("127.0.0.1", self.port, timeout=30, context=self._tls)
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
@@ -259,6 +263,7 @@ class ApiServer:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--allow-privileged",
+            "--enable-aggregator-routing=true",  # or it would dial a webhook's cluster IP, which is not ours
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-key-file=accounts.key",
             "--service-account-signing-key-file=accounts.key",

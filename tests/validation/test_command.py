@@ -58,7 +58,14 @@ def test_a_warning_exits_0_and_json_has_it_all(validate):
     finding = {"file": "-", "object": "NodeSLO n1", "field": "spec.cpuBurstStrategy.cpuBurstPercent"}
     finding |= {"severity": "warning", "message": "has no effect under policy none: it needs cpuBurstOnly or auto"}
     assert done.code == 0
-    assert json.loads(done.out) == {"files": 1, "objects": 1, "errors": 0, "warnings": 1, "findings": [finding]}
+    assert json.loads(done.out) == {
+        "files": 1,
+        "objects": 1,
+        "errors": 0,
+        "warnings": 1,
+        "findings": [finding],
+        "previews": [],
+    }
 
 
 @pytest.mark.parametrize("columns", [80, 160])

@@ -204,4 +204,4 @@ def test_the_spelling_check_knows_every_name_that_the_agent_reads():
     read = {text for text in texts if "koordinator.sh/" in text}
     known = OF_PODS.labels | OF_PODS.annotations | OF_NODES.labels | OF_NODES.annotations
 
-    assert read - known == {names.ORIGIN_ALLOCATABLE, names.PUBLISHED_BY_AGENT}  # which the agent writes itself
+    assert read - known == {names.ORIGIN_ALLOCATABLE, names.PUBLISHED_BY_AGENT, names.PROFILES}  # koordlet writes these

@@ -17,6 +17,7 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE]
         resources: [noderesourcetopologies]
+      - {apiGroups: [koordlet.koordinator.sh], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [nodeagents]}
   matchConditions:
     - name: from-the-agent
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:koordlet'
@@ -44,6 +45,11 @@ spec:
     - message: koordlet may write only to its own Node, and to the reports of that name
       reason: Forbidden
       expression: variables.isEvent || request.name == variables.node
+    - message: koordlet may report only its own namespace
+      reason: Forbidden
+      expression: |-
+        request.resource.resource != 'nodeagents' ||
+        variables.new.?status[?'namespace'].orValue('') == '{{ .Release.Namespace }}'
     - message: koordlet may report only Events of its own node
       reason: Forbidden
       expression: |-
@@ -52,15 +58,10 @@ spec:
           (!(variables.new.involvedObject.?kind.orValue('') in
               ['Node', 'NodeSLO', 'NodeMetric', 'NodeResourceTopology']) ||
             variables.new.involvedObject.?name.orValue('') == variables.node))
-    # Each key of either version is one of the agent's, or is the same in both.
     - message: koordlet may change only the batch resources, and the mid ones, in a Node's status
       reason: Forbidden
       expression: |-
-        !variables.isNode || variables.both.all(a, variables.both.all(b, a.status.all(field,
-          field in ['capacity', 'allocatable']
-            ? a.status[field].all(name,
-                name in variables.resources || a.status[field][?name] == b.status[?field][?name])
-            : a.status[?field] == b.status[?field])))
+        {{- include "koordlet.onlyReclaimedChange" . | nindent 8 }}
     # A status patch can carry labels, and labels decide which pods, with their secrets, come to a node.
     - message: koordlet may change only its own annotations in a Node's metadata
       reason: Forbidden

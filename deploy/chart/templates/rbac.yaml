@@ -27,6 +27,7 @@ rules:
   - {apiGroups: [topology.node.k8s.io], resources: [noderesourcetopologies], verbs: [get, create, patch]}
   # So that the Job of a pod that the memory guard kills sees a disruption, and no failure of its own.
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [koordlet.koordinator.sh], resources: [nodeagents], verbs: [create, patch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -16,9 +16,7 @@ spec:
   matchConditions:
     - name: names-a-reclaimed-resource
       expression: |-
-        [dyn(object.spec).?containers.orValue([]), dyn(object.spec).?initContainers.orValue([])].exists(containers,
-          containers.exists(c, c.?resources.?requests.orValue({}).exists(name, name in
-            {{ include "koordlet.reclaimedResources" . }})))
+        {{- include "koordlet.namesReclaimed" . | nindent 8 }}
   variables:
     - name: containers
       expression: dyn(object.spec.containers) + dyn(object.spec).?initContainers.orValue([])
@@ -38,10 +36,10 @@ spec:
             quantity(c.?resources.?limits[?name].orValue('0')).isGreaterThan(quantity('0'))))
         ).map(c, string(c.name))
   validations:
-    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed
+    - message: batch and mid resources need a namespace labelled koordlet.koordinator.sh/batch=allowed, or =all
       reason: Forbidden
       expression: |-
-        namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') == 'allowed'
+        namespaceObject.metadata.?labels[?'koordlet.koordinator.sh/batch'].orValue('') in ['allowed', 'all']
     - messageExpression: |-
         'every container of a batch pod needs limits for kubernetes.io/batch-cpu and ' +
         'kubernetes.io/batch-memory, or for the mid ones; missing in: ' + variables.unlimited.join(', ')

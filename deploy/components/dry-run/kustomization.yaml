@@ -26,6 +26,11 @@ patches:
       - {op: remove, path: /rules/3}
       - {op: test, path: /rules/3/resources, value: [pods/status]}
       - {op: remove, path: /rules/3}
+      - {op: test, path: /rules/3/resources, value: [nodeagents]}
+      - {op: remove, path: /rules/3}
+  - target: {kind: Deployment, name: koordlet-controller}
+    patch: |
+      - {op: replace, path: /spec/replicas, value: 0}
   - target: {kind: Role, name: koordlet}
     patch: |
       - {op: test, path: /rules/1/resources, value: [leases]}

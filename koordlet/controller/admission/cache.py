@@ -16,7 +16,6 @@ from koordlet.queues.objects.kueue import QueueRules, Workload
 from koordlet.queues.room.snapshot import pod_info
 
 NAME = "koordlet.koordinator.sh/capacity"  # the controllerName of our AdmissionChecks
-NOT_SYNCED = "the first lists are not in yet"
 
 
 class Cache:
@@ -34,13 +33,6 @@ class Cache:
         self.strict_queues = self._watch_as(kinds.CLUSTER_QUEUE.at(version).read_as(QueueRules), _name_if_strict)
         self.checks = self._watch(kinds.ADMISSION_CHECK.at(version), lambda each: each.spec.controller_name == NAME)
         self.workloads = self._watch_as(kinds.WORKLOAD.at(version), _if_holding_quota)
-
-    def why_stale(self) -> str:
-        """Return why the cache is out of date, or "" if every kind is current."""
-        for watcher in self.informers.watchers:
-            if (failure := watcher.failure) and not watcher.source.is_missing_crd(failure.error):
-                return f"cannot {failure.verb} {watcher.kind.plural}: {failure.error}"
-        return "" if all(watcher.store.synced for watcher in self.informers.watchers) else NOT_SYNCED
 
     def _watch(self, kind: Kind[T], wanted: Callable[[T], bool] = lambda _: True) -> Store[T]:
         return self._watch_as(kind, lambda each: each if wanted(each) else None)

@@ -1,23 +1,20 @@
 """The admission check's loop: win the Lease, watch the cluster, evaluate, write."""
 
 import logging
-import secrets
-import socket
 import threading
 import time
-from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 
 from koordlet.api.errors import InputError
 from koordlet.api.kinds import RESERVATION
 from koordlet.api.notices import Subject
-from koordlet.controller.admission.cache import NOT_SYNCED, Cache
+from koordlet.controller.admission.cache import Cache
 from koordlet.controller.admission.metrics import Metrics
 from koordlet.controller.admission.verdicts import Inputs, Settings, Verdict, evaluate, our_entries
 from koordlet.controller.admission.writer import Writer, changes_state
+from koordlet.controller.leader import POLL_S, Leadership, Leading
 from koordlet.kube.client import Client
-from koordlet.kube.election import RETRY_PERIOD_S, Election
 from koordlet.kube.errors import ApiError, ClusterError, ConflictError, NotFoundError, UnavailableError
 from koordlet.kube.listing import Lister
 from koordlet.queues.defaulting import Defaults
@@ -28,11 +25,9 @@ from koordlet.telemetry.server import Health
 log = logging.getLogger(__name__)
 
 LEASE = "koordlet-admission-check"
-POLL_S = 0.1
 MIN_PAUSE_S = 1  # between passes. An entry's time counts whole seconds, and says in which order they passed.
 RECHECK_S = 5  # even if nothing changes, a deadline may come
 MAX_WRITES = 50  # in one pass, so that no verdict is old when it is written
-STUCK_S = 600
 
 
 class Controller:
@@ -46,54 +41,25 @@ class Controller:
         self.metrics = Metrics(client.requests)
         self.kueue_version = version
         self._client, self._settings = client, settings
-        identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
-        self._election = Election(client, namespace, LEASE, identity, time.monotonic)
-        self._problems = {"lease": "the Lease has not been read yet", "cluster": ""}
+        self._leadership = Leadership(client, namespace, LEASE)
         self._write_errors: dict[str, str] = {}
         self._unreadable: set[Subject] = set()
-        self._alive_at_s = time.monotonic()
 
     def health(self) -> Health:
-        """Report liveness and readiness. A replica that waits for the Lease is ready."""
-        stuck = time.monotonic() - self._alive_at_s > STUCK_S
-        unready = self._problems["lease"] or self._problems["cluster"]
-        return Health(f"a pass has taken over {STUCK_S} s" if stuck else "", unready)
+        return self._leadership.health()
 
     def run(self, stop: threading.Event) -> None:
-        done = threading.Event()
-        election = threading.Thread(target=self._run_election, args=(done,), name="election", daemon=True)
-        election.start()
-        try:
-            while not stop.wait(POLL_S):
-                self._alive_at_s = time.monotonic()
-                if term := self._election.term:
-                    self._lead(lambda: self._election.term == term and not stop.is_set())
-        finally:
-            done.set()  # only now, so that nothing is written after the Lease is given up
-            election.join(RETRY_PERIOD_S * 2)
+        self._leadership.run(stop, self._lead)
 
-    def _run_election(self, done: threading.Event) -> None:
-        while True:
-            last = done.is_set()
-            try:
-                self._election.resign() if last else self._election.step()
-                self._set_problem("lease", "")
-            except ApiError as error:
-                self._set_problem("lease", f"cannot use the Lease: {error}")
-            if last:
-                return
-            done.wait(RETRY_PERIOD_S)
-
-    def _lead(self, leading: Callable[[], bool]) -> None:
+    def _lead(self, leading: Leading) -> None:
         """Reconcile for one term. It starts from fresh lists, which hold all that the last leader wrote."""
-        log.info("leading")
         cache, writer = Cache(self._client, self.kueue_version), Writer(self._client, self.kueue_version)
         cache.informers.start()
         self.metrics.leader.set(1)
         earliest_s = latest_s = 0.0
         while leading():
-            self._alive_at_s = now_s = time.monotonic()
-            self._set_problem("cluster", stale := cache.why_stale())
+            now_s = time.monotonic()
+            self._leadership.set_stale(stale := cache.informers.why_stale())
             self.metrics.stale.set(bool(stale))
             if not stale and now_s >= (earliest_s if cache.changed.is_set() else latest_s):
                 cache.changed.clear()
@@ -103,13 +69,11 @@ class Controller:
                 latest_s = earliest_s + RECHECK_S - MIN_PAUSE_S
             time.sleep(POLL_S)
         cache.informers.stop()
-        self._set_problem("cluster", "")
         for gauge in (self.metrics.leader, self.metrics.stale, self.metrics.unreadable):
             gauge.set(0)
         self.metrics.count(())
-        log.info("no longer leading")
 
-    def _reconcile(self, cache: Cache, writer: Writer, leading: Callable[[], bool]) -> float:
+    def _reconcile(self, cache: Cache, writer: Writer, leading: Leading) -> float:
         """Evaluate the Workloads and write the changes. Return how long the evaluation took."""
         started_s, now = time.monotonic(), datetime.now(UTC).replace(microsecond=0)
         ours = cache.checks.values()
@@ -177,8 +141,3 @@ class Controller:
             log.warning("cannot read a %s", subject.kind, extra={"fields": fields})
         self._unreadable = set(causes)
         self.metrics.unreadable.set(len(causes))
-
-    def _set_problem(self, topic: str, problem: str) -> None:
-        if problem not in ("", NOT_SYNCED, self._problems[topic]):
-            log.warning("%s", problem)
-        self._problems[topic] = problem

@@ -4,9 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 
 from koordlet.api.accounting import pod_requests
+from koordlet.api.holdings import is_leaving
 from koordlet.api.names import RECLAIMED_RESOURCES
 from koordlet.api.notices import Subject
-from koordlet.api.objects import Container, Node, Pod
+from koordlet.api.objects import Node, Pod
 from koordlet.model.cluster import ExtendedResources, Term
 from koordlet.model.evictions import Attempt, Verdict
 from koordlet.model.published import is_ours, recorded_offer
@@ -55,26 +56,7 @@ def _held(pods: Iterable[tuple[Pod, Mapping[str, int]]], attempts: Mapping[Subje
 def _is_leaving(pod: Pod, attempts: Mapping[Subject, Attempt]) -> bool:
     attempt = attempts.get(Subject.of("Pod", pod.metadata))
     chosen = attempt is not None and attempt.verdict not in _RUNS_ON
-    return chosen or pod.metadata.deletion_timestamp is not None or not pod.active or _has_finished(pod)
-
-
-def _has_finished(pod: Pod) -> bool:
-    """Return whether the containers have ended, which the kubelet reports at once.
-
-    The scheduler goes by the phase, which changes only once the sandbox has stopped, so the offer can fall first.
-    """
-    observed = {each.name: each for each in (*pod.status.init_container_statuses, *pod.status.container_statuses)}
-    policy = pod.spec.restart_policy
-
-    def final_exit_code(container: Container) -> int | None:
-        status = observed.get(container.name)
-        if container.restart_policy or not (status and (ended := status.state.terminated)):
-            return None
-        return ended.exit_code if policy == "Never" or (policy == "OnFailure" and not ended.exit_code) else None
-
-    if any(map(final_exit_code, pod.spec.init_containers)):
-        return True
-    return all(final_exit_code(container) is not None for container in pod.spec.containers)
+    return chosen or is_leaving(pod)
 
 
 def _holding(amounts: Mapping[str, int], cause: str, recorded: Mapping[str, int]) -> ExtendedResources:

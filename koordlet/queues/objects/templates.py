@@ -73,6 +73,9 @@ class TemplateSpec(PodSpec, frozen=True):
     containers: tuple[TemplateContainer, ...]
     init_containers: tuple[TemplateContainer, ...] = ()
     runtime_class_name: str = ""
+    priority_class_name: str = ""
+    active_deadline_seconds: int | None = None
+    os: Named = Named()
     node_selector: Mapping[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()

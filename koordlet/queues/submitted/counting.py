@@ -8,6 +8,7 @@ from msgspec import Struct
 from koordlet.api.errors import InputError, quoted
 from koordlet.api.kinds import RESERVATION
 from koordlet.manifests.parsing import shown, text_of
+from koordlet.profiles import preview
 from koordlet.queues import kinds
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.templates import Template
@@ -57,7 +58,7 @@ _READERS = {
         r"spec\.components\[\d+\]\.template.*",
     ),
 }
-_OTHERS = (kinds.LIMIT_RANGE, kinds.RUNTIME_CLASS, RESERVATION, *kinds.TRAINING_RUNTIMES)
+_OTHERS = (*preview.KINDS.values(), kinds.RUNTIME_CLASS, RESERVATION, *kinds.TRAINING_RUNTIMES)
 _API_VERSIONS = {
     **{kind: reader.api_versions for kind, reader in _READERS.items()},
     **dict.fromkeys(("Workload", "ResourceFlavor"), tuple(f"{kueue.GROUP}/{version}" for version in kueue.VERSIONS)),

@@ -10,10 +10,13 @@ from msgspec.structs import replace
 from koordlet.api import reservations
 from koordlet.api.errors import InputError
 from koordlet.api.gangs import application_id
+from koordlet.api.kinds import PROFILE
 from koordlet.api.objects import Amounts, PartialObject, Resources, convert
 from koordlet.manifests.parsing import MAX_DEPTH, shown, text_of, tidy
 from koordlet.manifests.reader import Item, read_documents, unwrap
-from koordlet.queues.defaulting import LimitRange, RuntimeClass
+from koordlet.profiles import preview
+from koordlet.profiles.faults import first_fault
+from koordlet.queues.defaulting import RuntimeClass
 from koordlet.queues.objects import kueue
 from koordlet.queues.objects.templates import PlannedPod, TemplateContainer
 from koordlet.queues.objects.trainer import RuntimeKey, TrainingRuntime
@@ -60,7 +63,7 @@ def read_submission(file: BinaryIO, namespace: str, in_cluster: FindRuntime) -> 
     used = {obj.namespace for obj in submission.objects}
     submission.warnings += [
         f"LimitRange {each.metadata.name} applies to nothing: no pod is in its namespace, {each.metadata.namespace}"
-        for each in submission.limit_ranges
+        for each in submission.for_admission.limit_ranges
         if each.metadata.namespace not in used
     ]
     return submission
@@ -87,8 +90,10 @@ def _add_setting(
     submission: Submission, runtimes: dict[RuntimeKey, TrainingRuntime], kind: str, document: Mapping[str, Any]
 ) -> bool:
     """Keep an object that shapes the pods of others, and return whether it is one."""
-    if kind == "LimitRange":
-        submission.limit_ranges.append(convert(document, LimitRange))
+    if kind in preview.KINDS:
+        submission.for_admission.add(kind, document)
+        if kind == PROFILE.name and (fault := first_fault(submission.for_admission.profiles[-1].spec)):
+            raise InputError(fault)
     elif kind == "RuntimeClass":
         submission.runtime_classes.append(convert(document, RuntimeClass))
     elif kind == "ResourceFlavor":

@@ -1,8 +1,9 @@
 """What the file holds that `koordlet requests` and `koordlet fit` are given."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from koordlet.queues.defaulting import LimitRange, RuntimeClass
+from koordlet.profiles.preview import Objects
+from koordlet.queues.defaulting import RuntimeClass
 from koordlet.queues.objects import kueue
 from koordlet.queues.pod_sets import PlannedPodSet
 
@@ -23,7 +24,7 @@ class SubmittedObject(Struct, frozen=True):
 
 class Submission(Struct):
     objects: list[SubmittedObject] = []
-    limit_ranges: list[LimitRange] = []
+    for_admission: Objects = field(default_factory=Objects)
     runtime_classes: list[RuntimeClass] = []
     flavors: dict[str, kueue.ResourceFlavor] = {}
     warnings: list[str] = []

@@ -1,0 +1,5 @@
+# The controller and its webhooks.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - manifests.yaml

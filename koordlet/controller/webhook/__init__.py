@@ -1,0 +1,1 @@
+"""The webhooks, which every replica serves: profiles, and quotas on reclaimed resources."""

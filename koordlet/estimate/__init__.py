@@ -1,0 +1,1 @@
+"""`koordlet estimate`: what a cluster could lend, before anything is installed."""
