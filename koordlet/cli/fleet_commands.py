@@ -53,7 +53,7 @@ def status(
     context: Context = "",
     output: Output = "table",
 ) -> None:
-    """Show every node's agent, what it lends, and whether the settings are in force. This only reads.
+    """Show every node's agent. Say what it lends, and whether the settings are in force. This only reads.
 
     Exit with 1 if a node needs attention or, with --wait, if the time runs out.
     """
@@ -92,7 +92,7 @@ def estimate(
     context: Context = "",
     output: Output = "table",
 ) -> None:
-    """Show what the cluster could lend, and whose Jobs could borrow it. This only reads, and needs the metrics API."""
+    """Show what the cluster could lend. Name the Jobs that could borrow it. This only reads, from the metrics API."""
     from koordlet.estimate.estimate import estimate, lines
     from koordlet.kube.listing import Lister
 
@@ -122,7 +122,7 @@ def controller(
     webhook_addr: Annotated[str, typer.Option(metavar="HOST:PORT", help="Serve the webhooks here.")] = ":9443",
     kubeconfig: Kubeconfig = "",
 ) -> None:
-    """Apply colocation profiles, hold pods to quotas on reclaimed resources, and stop lending where no agent runs."""
+    """Run the cluster's controller. It applies profiles and quotas, and stops the lending where no agent runs."""
     from koordlet.controller.admission.verdicts import Settings as CheckSettings
     from koordlet.controller.controller import Controller, Settings
     from koordlet.telemetry.logs import configure_logging
