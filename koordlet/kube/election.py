@@ -3,11 +3,12 @@
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
+from http import HTTPStatus
 
 from koordlet.api.kinds import LEASE
 from koordlet.api.objects import Lease
 from koordlet.kube.client import Client, Turn
-from koordlet.kube.errors import ConflictError, NotFoundError
+from koordlet.kube.errors import ApiError, ConflictError, NotFoundError
 
 LEASE_DURATION_S = 15
 RENEW_DEADLINE_S = 10  # a leader that has not renewed for so long stops, well before another may start
@@ -82,8 +83,12 @@ class Election:
         body = {**LEASE.type_meta, "metadata": metadata, "spec": spec}
         try:  # an update also creates the Lease, and RBAC can limit that to one name
             self._client.send("update", LEASE.path(self._name, namespace=self._namespace), body=body)
-        except ConflictError:
-            return False
+        except ApiError as error:
+            # If another has just created it, the server asks for the version that we could not know.
+            made_meanwhile = error.status == HTTPStatus.UNPROCESSABLE_ENTITY and not old.metadata.resource_version
+            if isinstance(error, ConflictError) or (made_meanwhile and "resourceVersion" in error.body.message):
+                return False
+            raise
         return True
 
 
