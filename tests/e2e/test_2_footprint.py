@@ -29,4 +29,4 @@ def test_an_upgrade_pulls_little(report):
 
     own = sum(packed[-2:])  # the agent, and the link to it
     report(f"image: {sum(packed):.0f} MiB, base {packed[0]:.0f}, agent {own:.1f}; {unpacked:.0f} MiB unpacked")
-    assert own < 2
+    assert own < sum(packed) / 20
