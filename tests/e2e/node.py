@@ -47,7 +47,7 @@ class Node:
         """Returns when the new kubelet has started its cgroup manager and taken up its pods."""
         self.sh("systemctl restart kubelet")
         log = "journalctl -o cat _SYSTEMD_INVOCATION_ID=$(systemctl show -P InvocationID kubelet)"
-        eventually(lambda: self.sh(f"{log} | grep -q 'SyncLoop (PLEG)'"), 180)
+        eventually(lambda: self.sh(f"{log} | grep -q 'SyncLoop ADD.*source=.api'"), 180)
 
     def cgroups(self):
         return Cgroups(json.loads(run(LAB / "node.sh", "exec", *PROBE, "read")), get("pods", "-A")["items"])
