@@ -13,7 +13,7 @@ from koordlet.api.installation import DefaultsFile, Installation
 from koordlet.api.kinds import NODE, Kind
 from koordlet.api.layers import LayerReader
 from koordlet.api.names import BATCH_CPU, BATCH_MEMORY, CPU, MEMORY
-from koordlet.api.objects import Amounts, Metadata, Node, NodeStatus, Pod, PodSpec, PodStatus, Wire
+from koordlet.api.objects import Amounts, Metadata, Node, Pod, PodSpec, PodStatus, Wire
 from koordlet.api.pod_settings import PodAnnotations
 from koordlet.api.settings import read_settings
 from koordlet.features.capacity import batch_capacity
@@ -169,9 +169,8 @@ def _lendable(
         rounds=dict.fromkeys(USAGE, 2),
     )
     views = tuple(PodView(each.pod, each.account, PodAnnotations(), each.pod.key) for each in tenants)
-    plain = Node(node.metadata, NodeStatus(node.status.capacity, node.status.allocatable))
-    settings = read_settings(plain, None, None, LayerReader({}), installation=installation)
-    snapshot = Snapshot(plain, settings, _KERNEL, _TIERS, views, usage=usage, now_s=_NOW_S, wall_s=wall_s)
+    settings = read_settings(node, None, None, LayerReader({}), installation=installation)
+    snapshot = Snapshot(node, settings, _KERNEL, _TIERS, views, usage=usage, now_s=_NOW_S, wall_s=wall_s)
     offer = batch_capacity.decide(snapshot, None).offer
     return offer.amounts if offer else {}
 

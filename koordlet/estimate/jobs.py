@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct, field
-from msgspec.structs import replace
 
 from koordlet.api import kinds, names
 from koordlet.api.accounting import account
@@ -66,9 +65,7 @@ def candidates(lister: Lister, running: Running) -> list[Candidate]:
                 outcomes[namespace][f"its template cannot be read: {error}"] += 1
     found = []
     for namespace, counts in outcomes.items():
-        jobs, requests = counts.total(), running.requests[namespace]
-        row = Candidate(
-            namespace, jobs, counts.pop("", 0), requests[names.CPU], requests[names.MEMORY], 0, dict(counts)
-        )
-        found.append(replace(row, other_pods=running.others[namespace]))
+        jobs, movable, requests = counts.total(), counts.pop("", 0), running.requests[namespace]
+        cpu, memory, others = requests[names.CPU], requests[names.MEMORY], running.others[namespace]
+        found.append(Candidate(namespace, jobs, movable, cpu, memory, others, dict(counts)))
     return sorted(found, key=lambda each: (not each.movable_jobs, -each.cpu_requested, each.namespace))

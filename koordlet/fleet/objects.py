@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Any
 
 from msgspec import Struct, field
 
@@ -118,9 +117,8 @@ class FleetObjects:
     def _add(
         self, kind: Kind[T], keep: Callable[[T], V | None], selector: str = "", namespace: str = "", labels: str = ""
     ) -> Store[V]:
-        any_kind: Kind[Any] = kind
-        source = ListWatch(any_kind, selector, namespace, optional=bool(kind.group), labels=labels)
-        return self.informers.add(source, Store(any_kind, keep))
+        source = ListWatch(kind, selector, namespace, optional=bool(kind.group), labels=labels)
+        return self.informers.add(source, Store(kind, keep))
 
 
 def _size(node: FleetNode) -> tuple[str, Mapping[str, int]]:

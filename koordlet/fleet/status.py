@@ -11,7 +11,7 @@ from koordlet.api.names import CONFIG_MAP, CPU, MEMORY, RECLAIMED_BY_NATIVE, REC
 from koordlet.api.node_agents import AGENT_DOWN, REFRESH_S, Figures, NodeAgentStatus
 from koordlet.api.objects import Wire
 from koordlet.fleet.objects import FleetObjects, OwnPod
-from koordlet.profiles.faults import first_fault
+from koordlet.profiles.faults import describe_broken
 
 _STALE = timedelta(seconds=3 * REFRESH_S)
 _LATELY = timedelta(hours=24)
@@ -189,9 +189,7 @@ def _problems(objects: FleetObjects, pods: Sequence[OwnPod], total: Total) -> It
         yield f"namespace {objects.namespace} has no agent; if koordlet is installed elsewhere, pass --namespace"
     if (replicas := [pod.ready for pod in pods if not pod.is_agent]) and not any(replicas):
         yield "no replica of the controller is ready: no pod is moved or held to a quota, and dead agents lend on"
-    for profile in objects.profiles.values():
-        if fault := first_fault(profile.spec):
-            yield f"profile {profile.metadata.name} matches no pod: {fault}"
+    yield from describe_broken(objects.profiles.values())
     for watcher in objects.informers.watchers:
         yield from (f"cannot read {bad.subject}: {bad.cause}" for bad in watcher.store.unreadable())
 

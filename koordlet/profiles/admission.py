@@ -46,10 +46,7 @@ class Admission(Struct, frozen=True):
 
 def admit(document: Json, namespace_name: str, around: Surroundings, draw: Draw) -> Admission:
     """Return what becomes of a pod that has its defaults. Raise InputError if it is no pod."""
-    namespace = around.namespaces.get(namespace_name)
-    if namespace is None or namespace_name in around.system_namespaces:
-        return Admission(document)
-    if not (candidates := [each for each in around.profiles if each.spec.namespace_selector.matches(namespace.labels)]):
+    if not (candidates := around.profiles_for(namespace_name)):
         return Admission(document)
     pod = read_pod(document)
     if names.STATIC_POD_MIRROR in pod.metadata.annotations:
@@ -72,11 +69,11 @@ def admit(document: Json, namespace_name: str, around: Surroundings, draw: Draw)
         changed = document
         if not again:
             mark = ",".join("!" * (not won) + each.metadata.name for each, won in verdicts)
-            changed = _with_profiles(document, winners, around)
+            changed = _with_profiles(document, pod, winners, around)
             changed = merged(changed, {"metadata": {"annotations": {names.PROFILES: mark}}})
         added: list[str] = []
         if winners and not any(SKIP_TRANSLATION in each.metadata.annotations for each in winners):
-            changed, added = _moved(changed, namespace, around, again=again)
+            changed, added = _moved(changed, around.namespaces[namespace_name], around, again=again)
     except InputError as error:
         return Admission(document, applied, str(error) if applied else "", again=again)
     return Admission(changed, applied, added_limits=added, again=again)
@@ -96,12 +93,11 @@ def read_pod(document: Json) -> ScopedPod:
     return pod
 
 
-def _with_profiles(document: Json, profiles: Sequence[Profile], around: Surroundings) -> Json:
-    changed = document
+def _with_profiles(document: Json, before: ScopedPod, profiles: Sequence[Profile], around: Surroundings) -> Json:
+    changed, after = document, before
     for profile in profiles:
         changed = with_fields(changed, profile.spec)
-        read_pod(changed)  # a patch may have put anything anywhere
-    before, after = read_pod(document), read_pod(changed)
+        after = read_pod(changed)  # at each step, as a patch may have put anything anywhere
     for key, value in after.metadata.labels.items() - before.metadata.labels.items():
         if not is_label_value(value):
             raise InputError(f"its label {quoted(key)} would get the invalid value {quoted(value)}")

@@ -1,10 +1,10 @@
 """What makes a profile broken. A broken one matches no pod."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from koordlet.api.errors import Field, quoted
-from koordlet.api.profiles import ProfileSpec
+from koordlet.api.profiles import Profile, ProfileSpec
 from koordlet.profiles.patches import patch_faults
 
 _WORD = "[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -42,3 +42,9 @@ def faults(spec: ProfileSpec) -> Iterator[tuple[Field, str]]:
 
 def first_fault(spec: ProfileSpec) -> str:
     return next((f"{'.'.join(map(str, field))}: {message}" for field, message in faults(spec)), "")
+
+
+def describe_broken(profiles: Iterable[Profile]) -> Iterator[str]:
+    for profile in profiles:
+        if fault := first_fault(profile.spec):
+            yield f"profile {profile.metadata.name} matches no pod: {fault}"

@@ -68,10 +68,9 @@ class Objects(Struct):
 
 def preview(document: Json, namespace: str, around: Surroundings) -> Admission:
     """Take a pod or a template that has no defaults yet. Any profile that may win its draw does."""
-    if not (found := around.namespaces.get(namespace)):
+    if not around.profiles_for(namespace):
         return Admission(document)
-    if not any(each.spec.namespace_selector.matches(found.labels) for each in around.profiles):
-        return Admission(document)
+    found = around.namespaces[namespace]
     pod, spec = read_pod(document), dict(document["spec"])
     defaults = [i for each in found.limit_ranges for i in each.spec.limits if i.type == "Container"]
     for key, typed in (("initContainers", pod.spec.init_containers), ("containers", pod.spec.containers)):

@@ -26,6 +26,12 @@ class Surroundings(Struct, frozen=True):
     tenant_policy: bool = True
     system_namespaces: tuple[str, ...] = ()  # whose pods are never changed
 
+    def profiles_for(self, namespace: str) -> list[Profile]:
+        found = self.namespaces.get(namespace)
+        if found is None or namespace in self.system_namespaces:
+            return []
+        return [each for each in self.profiles if each.spec.namespace_selector.matches(found.labels)]
+
     @classmethod
     def of(
         cls,

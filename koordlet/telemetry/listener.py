@@ -13,7 +13,7 @@ from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from koordlet.telemetry.sockets import has_stopped_sending, is_closed, receive
+from koordlet.telemetry.sockets import family_of, has_stopped_sending, is_closed, receive
 
 log = logging.getLogger(__name__)
 
@@ -95,9 +95,7 @@ class Listener(ThreadingMixIn, WSGIServer):
     request_queue_size = 128
 
     def __init__(self, address: tuple[str, int], application: WSGIApplication) -> None:
-        # With no host, listen on IPv4 and IPv6 alike, as Go does.
-        everywhere = not address[0] and socket.has_dualstack_ipv6()
-        self.address_family = socket.AF_INET6 if everywhere or ":" in address[0] else socket.AF_INET
+        self.address_family = family_of(address[0])
         self._application = application
         self._lock = threading.Lock()
         self._clients: dict[socket.socket, _Stage] = {}  # ordered by when each entered its stage

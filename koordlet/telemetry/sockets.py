@@ -6,6 +6,11 @@ import time
 from collections.abc import Callable
 
 
+def family_of(host: str) -> socket.AddressFamily:
+    """With no host, listen on IPv4 and IPv6 alike, as Go does."""
+    return socket.AF_INET6 if ":" in host or (not host and socket.has_dualstack_ipv6()) else socket.AF_INET
+
+
 def receive(
     client: socket.socket, max_bytes: int, timeout_s: float, is_complete: Callable[[bytes], object] = lambda _: False
 ) -> bytes:

@@ -16,7 +16,7 @@ from koordlet.controller.quotas import if_capping
 from koordlet.kube.client import Client
 from koordlet.kube.store import Store
 from koordlet.kube.watch import Informers, ListWatch, Timing
-from koordlet.profiles.faults import first_fault
+from koordlet.profiles.faults import describe_broken
 from koordlet.profiles.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
@@ -76,9 +76,7 @@ class Cache:
                 return
             profiles, unreadable = self._profiles.read()
             remarks = {f"profile {bad.subject.name} matches no pod: {bad.cause}" for bad in unreadable}
-            for profile in profiles:
-                if fault := first_fault(profile.spec):
-                    remarks.add(f"profile {profile.metadata.name} matches no pod: {fault}")
+            remarks.update(describe_broken(profiles))
             if webhooks.has_managers_webhook(self.mutating.values()):
                 profiles, remarks = [], {"koord-manager's webhook is registered, so the profiles are left to it"}
             for remark in remarks - self._remarks:

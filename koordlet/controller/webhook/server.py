@@ -15,6 +15,7 @@ from koordlet.controller.metrics import Metrics
 from koordlet.controller.webhook.reviews import HEAD_BYTES, Request, UnreadablePodError, encode_answer, read_review
 from koordlet.kube.answers import MAX_OBJECT_BYTES, MIB
 from koordlet.profiles.patches import Json
+from koordlet.telemetry.sockets import family_of
 
 _LARGE_BYTES, _LARGE_WAIT_S = 256 * 1024, 0.5
 _BODY_TIMEOUT_S = 10
@@ -59,9 +60,8 @@ def serve_webhooks(
                 answer = encode_answer(error.uid, webhooks[route].unreadable(error))
             return web.Response(body=answer, content_type="application/json")
 
-    everywhere = not address[0] and socket.has_dualstack_ipv6()
-    family = socket.AF_INET6 if everywhere or ":" in address[0] else socket.AF_INET
-    listener = socket.create_server(address, family=family, dualstack_ipv6=everywhere)
+    family = family_of(address[0])
+    listener = socket.create_server(address, family=family, dualstack_ipv6=family == socket.AF_INET6 and not address[0])
     application = web.Application(client_max_size=MAX_OBJECT_BYTES)
     application.router.add_route("*", "/{path:.*}", handle)
 
